@@ -2,7 +2,7 @@
 export SCENARIO FIX IMAGE
 KUBERNETES ?= 1.32,1.30
 MODULES := . offline examples/custom-detector
-UNIT_PACKAGES := ./cmd/... ./detectors/... ./internal/... ./pkg/... ./scenarios/...
+UNIT_PACKAGES := ./cmd/... ./detectors/... ./internal/... ./pkg/... ./scenarios/... ./tools/...
 
 .PHONY: build images lab e2e unit test lint bench dist generate fixtures
 .NOTPARALLEL:
@@ -35,14 +35,14 @@ lint:
 	@scripts/lint.sh $(MODULES)
 
 bench: lab
-	go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./e2e ./internal/readers ./detectors
+	go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./e2e ./internal/gather/files ./detectors
 
 dist:
 	scripts/dist.sh
 
 # The JSON Schema and the reference pages.
 generate:
-	go test ./internal/reference ./detectors -update
+	go test ./tools/internal/reference ./detectors -update
 
 # The evidence of real runs that the detectors' tests read.
 fixtures: lab

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/capacity"
-	"github.com/k3repro/k3repro/internal/readers"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/gather/files"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -162,11 +162,11 @@ func (c liveCluster) addStuckPod(node, pod, message string) {
 
 // setRules adds lines of iptables-save to the healthy ones.
 func (c liveCluster) setRules(node, nat, filter string) {
-	read := readText(c.t, readers.Origin{Name: node + "/iptables", Node: node}, fmt.Sprintf(healthyRules, nat, filter))
+	read := readText(c.t, files.Origin{Name: node + "/iptables", Node: node}, fmt.Sprintf(healthyRules, nat, filter))
 	c.host(node).Firewall = read.Hosts[0].Firewall
 }
 
-func (c liveCluster) log(origin readers.Origin, text string) {
+func (c liveCluster) log(origin files.Origin, text string) {
 	read := readText(c.t, origin, text)
 	c.Inputs, c.Sightings = append(c.Inputs, read.Inputs...), append(c.Sightings, read.Sightings...)
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/k3repro/k3repro/internal/readers"
+	"github.com/k3repro/k3repro/internal/gather/files"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -266,7 +266,7 @@ func TestANewerKubelet(t *testing.T) {
 	c.node("agent-0").KubeletVersion = "v1.31.4+k3s1"
 	healthy("warning version-skew").check(t, c.Evidence)
 
-	c.log(readers.Origin{Name: "agent-0.log", Node: "agent-0"}, `2025-06-01T11:59:58Z failed to list *v1.Service: "spec.clusterIP" is not a known field selector`)
+	c.log(files.Origin{Name: "agent-0.log", Node: "agent-0"}, `2025-06-01T11:59:58Z failed to list *v1.Service: "spec.clusterIP" is not a known field selector`)
 	healthy("error version-skew").saying("v1.31.4+k3s1", "v1.30.3+k3s1", "never be newer than").check(t, c.Evidence)
 
 	c.node("agent-0").KubeletVersion = "v1.30.3+k3s1"
@@ -276,9 +276,9 @@ func TestANewerKubelet(t *testing.T) {
 func TestAMissingAPI(t *testing.T) {
 	c := defaultCluster(t)
 	c.APIs[0].Served = false
-	c.log(readers.Origin{Name: "agent-0.log", Node: "agent-0"},
+	c.log(files.Origin{Name: "agent-0.log", Node: "agent-0"},
 		"2025-06-01T11:59:58Z Failed to initialize CSINode: error updating CSINode annotation: timed out; caused by: the server could not find the requested resource")
-	c.log(readers.Origin{Name: "bare-server.log", Node: "bare-server"}, "2025-06-01T11:59:58Z failed to list *v1.CSINode: the server could not find the requested resource")
+	c.log(files.Origin{Name: "bare-server.log", Node: "bare-server"}, "2025-06-01T11:59:58Z failed to list *v1.CSINode: the server could not find the requested resource")
 	sound := c.host("agent-0").SubnetEnv
 	c.node("agent-0").Readiness, c.host("agent-0").SubnetEnv = evidence.Unreachable, &evidence.SubnetEnv{Missing: true}
 	finds(pastRefusal, "error version-skew", "error missing-subnet-env < version-skew").saying("a missing API, not a skew", "`CSIMigration: false` workaround no longer exists").check(t, c.Evidence)
@@ -298,7 +298,7 @@ func TestFlannelInEtcdMode(t *testing.T) {
 	}}}}
 	finds("warning cidr-headroom").check(t, c.Evidence)
 
-	c.log(readers.Origin{Name: "host-b.log", Node: "host-b"}, "2025-06-01T11:59:58Z Error registering network: failed to acquire lease: out of subnets")
+	c.log(files.Origin{Name: "host-b.log", Node: "host-b"}, "2025-06-01T11:59:58Z Error registering network: failed to acquire lease: out of subnets")
 	finds("error flannel-lease-exhaustion", "warning cidr-headroom").saying("holds 1 lease", "10.60.1.0/24 held by 172.18.0.3", "host-b").check(t, c.Evidence)
 
 	store.SubnetMax = ip("10.60.2.0")
@@ -310,10 +310,10 @@ func TestFlannelInEtcdMode(t *testing.T) {
 
 func TestAWholeLogThatFallsQuiet(t *testing.T) {
 	text := "2025-06-01T08:00:00Z Node password rejected, duplicate hostname\n"
-	finds("error node-password-rejected").check(t, readText(t, readers.Origin{Name: "excerpt"}, text+"2025-06-01T09:00:00Z all is well\n"))
+	finds("error node-password-rejected").check(t, readText(t, files.Origin{Name: "excerpt"}, text+"2025-06-01T09:00:00Z all is well\n"))
 
 	for i := range 400 {
 		text += fmt.Sprintf("2025-06-01T09:%02d:%02dZ all is well\n", i/60, i%60)
 	}
-	finds("info node-password-rejected").check(t, readText(t, readers.Origin{Name: "journal"}, text))
+	finds("info node-password-rejected").check(t, readText(t, files.Origin{Name: "journal"}, text))
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/k3repro/k3repro/detectors"
-	"github.com/k3repro/k3repro/internal/findingtext"
-	"github.com/k3repro/k3repro/internal/readers"
+	"github.com/k3repro/k3repro/internal/gather/files"
+	"github.com/k3repro/k3repro/internal/report/findings"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -24,10 +24,10 @@ import (
 //
 // then an empty line and the text.
 func TestPastes(t *testing.T) {
-	files, err := filepath.Glob("testdata/pastes/*.txt")
+	inputs, err := filepath.Glob("testdata/pastes/*.txt")
 	require.NoError(t, err)
-	require.NotEmpty(t, files)
-	for _, file := range files {
+	require.NotEmpty(t, inputs)
+	for _, file := range inputs {
 		content, err := os.ReadFile(file)
 		require.NoError(t, err)
 		for _, section := range strings.Split("\n"+string(content), "\n=== ")[1:] {
@@ -45,15 +45,15 @@ func TestPastes(t *testing.T) {
 						require.Failf(t, "unknown line in the header", "%q", line)
 					}
 				}
-				want.check(t, readText(t, readers.Origin{Name: "paste"}, text))
+				want.check(t, readText(t, files.Origin{Name: "paste"}, text))
 			})
 		}
 	}
 }
 
-func readText(t testing.TB, origin readers.Origin, text string) *evidence.Evidence {
+func readText(t testing.TB, origin files.Origin, text string) *evidence.Evidence {
 	t.Helper()
-	reader := readers.New(detector.Signs(detectors.All()))
+	reader := files.New(detector.Signs(detectors.All()))
 	require.NoError(t, reader.ReadGiven(t.Context(), origin, strings.NewReader(text)))
 	return reader.Evidence()
 }
@@ -68,7 +68,7 @@ func (e expectation) check(t *testing.T, ev *evidence.Evidence) detector.Diagnos
 	diagnosis, err := detector.Diagnose(ev, detectors.All())
 	require.NoError(t, err)
 	var printed strings.Builder
-	findingtext.Write(&printed, diagnosis)
+	findings.Write(&printed, diagnosis)
 
 	var got []string
 	for _, f := range diagnosis.Findings {

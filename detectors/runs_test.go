@@ -13,7 +13,7 @@ import (
 
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/catalog"
-	"github.com/k3repro/k3repro/internal/evidencefile"
+	"github.com/k3repro/k3repro/internal/gather/saved"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -55,7 +55,7 @@ func loadRun(t *testing.T, name string) *evidence.Evidence {
 	defer file.Close()
 	unpacked, err := gzip.NewReader(file)
 	require.NoError(t, err)
-	ev, err := evidencefile.Load(unpacked)
+	ev, err := saved.Load(unpacked)
 	require.NoError(t, err)
 	return ev
 }

@@ -16,7 +16,7 @@ import (
 	dockerimage "github.com/docker/docker/api/types/image"
 	"github.com/stretchr/testify/require"
 
-	"github.com/k3repro/k3repro/internal/images"
+	"github.com/k3repro/k3repro/internal/lab/images"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 

@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/k3repro/k3repro/detectors"
-	"github.com/k3repro/k3repro/internal/engine"
+	"github.com/k3repro/k3repro/internal/lab/engine"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/result"

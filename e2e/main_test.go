@@ -15,7 +15,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/e2e-framework/pkg/env"
 
-	"github.com/k3repro/k3repro/internal/engine"
+	"github.com/k3repro/k3repro/internal/lab/engine"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/runner"
 	"github.com/k3repro/k3repro/pkg/scenario"

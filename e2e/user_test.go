@@ -15,7 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/k3repro/k3repro/internal/cachedir"
+	"github.com/k3repro/k3repro/internal/lab/engine"
 	"github.com/k3repro/k3repro/pkg/result"
 )
 
@@ -44,7 +44,7 @@ func newUser(t testing.TB) *user {
 func newUserWithoutDocker(t testing.TB) *user {
 	u := &user{t: t, dir: t.TempDir(), cache: t.TempDir()}
 	u.env = append(slices.Clone(userEnv), "K3REPRO_CACHE_DIR="+u.cache, "KUBECONFIG="+filepath.Join(u.dir, "users-kubeconfig"))
-	images, err := cachedir.Path("images")
+	images, err := engine.CachePath("images")
 	require.NoError(t, err)
 	require.NoError(t, os.Symlink(images, filepath.Join(u.cache, "images")))
 	t.Cleanup(func() {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -54,7 +54,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	case ev.Watch != nil && ev.Watch.End.Sub(ev.Watch.Start) < conclusiveWatch:
 		return nil, fmt.Errorf("a watch of %s saw no loop, but is too short to tell: one turn can take 3 minutes, so use --watch 10m",
 			say.Duration(ev.Watch.End.Sub(ev.Watch.Start)))
-	case ev.Watch == nil && len(ev.Events) == 0 && !cluster.Complete(ev, evidence.EventList):
+	case ev.Watch == nil && len(ev.Events) == 0 && !facts.Complete(ev, evidence.EventList):
 		return nil, errors.New("it needs a watch (--watch 10m), events, or the log of the controller that deploys the agent")
 	}
 	return nil, nil

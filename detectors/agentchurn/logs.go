@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -124,7 +124,7 @@ func inLogs(ev *evidence.Evidence) []trace {
 				t.workload, t.what = evidence.Ref{Kind: "HelmRelease", Name: subject}, fmt.Sprintf("%s %d times%s", r.what, c.Count, every(interval))
 			}
 			end := inputs[c.Quote.Source.Name].Last
-			if cluster.Live(ev) && c.Writer.Name != "" {
+			if facts.Live(ev) && c.Writer.Name != "" {
 				end = ev.CollectedAt
 			}
 			if interval > 0 && end.Sub(c.Last) > max(quietPeriods*interval, young) {

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -58,7 +58,7 @@ func ageOf(ev *evidence.Evidence, w *evidence.Workload) (time.Duration, bool) {
 	if w.Age != nil {
 		return *w.Age, true
 	}
-	return ev.CollectedAt.Sub(w.Created), cluster.Live(ev) && !w.Created.IsZero()
+	return ev.CollectedAt.Sub(w.Created), facts.Live(ev) && !w.Created.IsZero()
 }
 
 // manyRevisions is more than people roll out at a loop's pace.
@@ -72,14 +72,14 @@ func inRevisions(ev *evidence.Evidence) []trace {
 	for i := range ev.Workloads {
 		w := &ev.Workloads[i]
 		age, aged := ageOf(ev, w)
-		if w.Object.Kind == "Deployment" && aged && w.Revision >= manyRevisions && age/time.Duration(w.Revision) < young && !cluster.Complete(ev, evidence.EventList) {
+		if w.Object.Kind == "Deployment" && aged && w.Revision >= manyRevisions && age/time.Duration(w.Revision) < young && !facts.Complete(ev, evidence.EventList) {
 			traces = append(traces, trace{
 				workload: w.Object, severity: detector.Warning, what: fmt.Sprintf("has been rolled out %d times in %s", w.Revision, say.Duration(age)),
 				quotes: []evidence.Quote{say.Quote(w.Source, "%s is at revision %d", w.Object.Name, w.Revision)},
 			})
 		}
 		// Where there are events, they tell more, and also whether the loop has ended.
-		if w.Object.Kind != "ReplicaSet" || cluster.Complete(ev, evidence.EventList) {
+		if w.Object.Kind != "ReplicaSet" || facts.Complete(ev, evidence.EventList) {
 			continue
 		}
 		owner := evidence.Ref{Kind: "Deployment", Namespace: w.Object.Namespace, Name: w.Object.Name[:max(0, strings.LastIndex(w.Object.Name, "-"))]}

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -69,7 +69,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 			return nil, fmt.Errorf("%s keeps restarting, but no log that was read says why, and no probe of its server was sent", clue.PodRef(a.Pod))
 		}
 	}
-	if !cluster.Complete(ev, evidence.PodList) && !cluster.HasLogs(ev) {
+	if !facts.Complete(ev, evidence.PodList) && !facts.HasLogs(ev) {
 		return nil, errors.New("it needs the agent's log")
 	}
 	return nil, nil

@@ -8,11 +8,11 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/podcidr"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -62,7 +62,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 			Message:  "the allocator once had no subnet for a node, but that node no longer waits.",
 			Evidence: clue.Quotes(s.waiting.PastRefusals),
 		}}, nil
-	case s.waiting.Whole && (s.known || !s.waiting.Any()), !s.waiting.Any() && cluster.HasMessages(ev):
+	case s.waiting.Whole && (s.known || !s.waiting.Any()), !s.waiting.Any() && facts.HasMessages(ev):
 		return nil, nil
 	}
 	return nil, errors.New("it needs the pod range and every node's podCIDR (kubectl get nodes -o json), or the controller manager's events")
@@ -70,7 +70,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 
 // judge gives no message when the range is not shown to be full.
 func (s shortage) judge() (detector.Severity, string) {
-	w, total := s.waiting, max(cluster.CountNodes(s.ev), len(s.waiting.Bare))
+	w, total := s.waiting, max(facts.CountNodes(s.ev), len(s.waiting.Bare))
 	holds := fmt.Sprintf("%s holds %s", s.pool.Range, say.Count(s.usage.Capacity, "node subnet"))
 	// kube-proxy and flannel hold only copies of the range, which can be wrong.
 	trusted := s.known && s.ranges.Origin != evidence.FromKubeProxy && s.ranges.Origin != evidence.FromFlannel
@@ -96,7 +96,7 @@ func (s shortage) judge() (detector.Severity, string) {
 			return detector.Warning, message
 		}
 		return detector.Error, message
-	case s.known && total > s.usage.Capacity && (w.Any() || w.Seen == 0 && w.Plugin == cluster.Flannel):
+	case s.known && total > s.usage.Capacity && (w.Any() || w.Seen == 0 && w.Plugin == facts.Flannel):
 		severity := detector.Warning
 		if w.Any() && trusted {
 			severity = detector.Error
@@ -147,7 +147,7 @@ func (s shortage) finding(severity detector.Severity, message string) detector.F
 
 	need := max(1, len(names), len(s.waiting.Bare))
 	if s.known && s.waiting.Seen == 0 {
-		need = max(need, cluster.CountNodes(s.ev)-s.usage.Capacity)
+		need = max(need, facts.CountNodes(s.ev)-s.usage.Capacity)
 	}
 	deleteDead := podcidr.DeleteDead(s.ev, dead, need)
 	deleteDead.Summary += " Then update the waiting nodes, or the allocator may not try them again for many minutes."
@@ -157,7 +157,7 @@ func (s shortage) finding(severity detector.Severity, message string) detector.F
 	if s.known {
 		// Subnets that look free are held by nodes whose podCIDRs were not seen.
 		if widen, whyNot := podcidr.Widen(s.ev, s.ranges, s.pool, need+s.usage.Free); whyNot == "" {
-			if cluster.IsK3s(s.ev) {
+			if facts.IsK3s(s.ev) {
 				widen.TestedBy = "cidr-exhaustion-270/widen-to-14"
 			}
 			f.Fixes = append(f.Fixes, widen)
@@ -165,7 +165,7 @@ func (s shortage) finding(severity detector.Severity, message string) detector.F
 			f.Details = append(f.Details, whyNot)
 		}
 	}
-	rebuild := podcidr.Rebuild(s.ev, s.pool, max(cluster.CountNodes(s.ev), s.usage.Capacity+need))
+	rebuild := podcidr.Rebuild(s.ev, s.pool, max(facts.CountNodes(s.ev), s.usage.Capacity+need))
 	rebuild.TestedBy = "cidr-exhaustion-270/rebuild-larger"
 	f.Fixes = append(f.Fixes, rebuild)
 	return f

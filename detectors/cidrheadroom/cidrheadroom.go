@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/podcidr"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -52,7 +52,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	case hasStore:
 	case !known:
 		return nil, errors.New("the pod range was not seen")
-	case waiting.Seen == 0 || waiting.Seen < len(ev.Nodes) || !waiting.Whole && cluster.Live(ev):
+	case waiting.Seen == 0 || waiting.Seen < len(ev.Nodes) || !waiting.Whole && facts.Live(ev):
 		return nil, errors.New("it needs every node's podCIDR (kubectl get nodes -o json)")
 	}
 	return findings, nil
@@ -80,7 +80,7 @@ func ofPool(ev *evidence.Evidence, ranges capacity.Ranges, pool capacity.Pool, u
 		f.Fixes = append(f.Fixes, fix)
 	}
 	if widen, whyNot := podcidr.Widen(ev, ranges, pool, usage.Free+1); whyNot == "" {
-		if cluster.IsK3s(ev) {
+		if facts.IsK3s(ev) {
 			widen.TestedBy = "cidr-exhaustion-270/widen-to-14"
 		}
 		f.Fixes = append(f.Fixes, widen)

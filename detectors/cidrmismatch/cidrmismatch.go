@@ -9,10 +9,10 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/podcidr"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -62,8 +62,8 @@ func New() detector.Detector {
 		Summary:   "The controller manager, flannel and the nodes disagree about the pod range.",
 		Doc:       doc,
 		Scenarios: []string{"cidr-exhaustion", "missing-subnet-env"},
-		Signs: append([]evidence.Sign{outsideRange, outsideFlannel, masqueraded, maskTooShort, serversDisagree, allocatorStarted, cluster.FlannelUp},
-			cluster.PluginSigns...),
+		Signs: append([]evidence.Sign{outsideRange, outsideFlannel, masqueraded, maskTooShort, serversDisagree, allocatorStarted, facts.FlannelUp},
+			facts.PluginSigns...),
 		Detect: detect,
 	}
 }
@@ -79,7 +79,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 		refusedAtStart(ev),
 	)
 	findings = orElse(findings, loggedByFlannel(ev, c))
-	if len(findings) == 0 && !c.possible() && !cluster.HasLogs(ev) {
+	if len(findings) == 0 && !c.possible() && !facts.HasLogs(ev) {
 		return nil, errors.New("it needs a log, subnet.env, or the pod range and the nodes' podCIDRs")
 	}
 	return findings, nil
@@ -121,10 +121,10 @@ func refusedByAllocator(ev *evidence.Evidence, clues []clue.Clue) []detector.Fin
 
 // refusedByFlannel leaves out the ranges that the allocator refuses too: then it is the range that moved, and flannel only followed.
 func refusedByFlannel(ev *evidence.Evidence, state comparison, moved []string) []detector.Finding {
-	timeline := clue.NewTimeline(ev, clue.Find(ev, cluster.FlannelUp))
-	hosts := cluster.Hosts(ev)
+	timeline := clue.NewTimeline(ev, clue.Find(ev, facts.FlannelUp))
+	hosts := facts.Hosts(ev)
 	clues, _ := clue.Split(clue.Find(ev, outsideFlannel), func(c clue.Clue) bool {
-		if host := hosts[c.Node]; host != nil && host.SubnetEnv != nil && cluster.Live(ev) && !host.SubnetEnv.Missing {
+		if host := hosts[c.Node]; host != nil && host.SubnetEnv != nil && facts.Live(ev) && !host.SubnetEnv.Missing {
 			return false
 		}
 		return !timeline.Over(c) && !state.flannelHoldsAllNodes() && !slices.Contains(moved, c.Fields["range"])
@@ -198,7 +198,7 @@ func values(field string, clues []clue.Clue) string {
 }
 
 func editRange(ev *evidence.Evidence) string {
-	if cluster.IsK3s(ev) {
+	if facts.IsK3s(ev) {
 		return "sudoedit /etc/rancher/k3s/config.yaml  # on every server: cluster-cidr, then restart k3s"
 	}
 	return "sudoedit /etc/kubernetes/manifests/kube-controller-manager.yaml  # on every control plane node: --cluster-cidr"

@@ -5,10 +5,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -21,11 +21,11 @@ type comparison struct {
 	podRanges []netip.Prefix
 	flannel   *evidence.Setting
 	held      []netip.Prefix
-	plugin    cluster.Plugin
+	plugin    facts.Plugin
 }
 
 func newComparison(ev *evidence.Evidence) comparison {
-	c := comparison{ev: ev, ranges: capacity.RangesOf(ev), held: capacity.Held(ev.Nodes), plugin: cluster.PluginOf(ev)}
+	c := comparison{ev: ev, ranges: capacity.RangesOf(ev), held: capacity.Held(ev.Nodes), plugin: facts.PluginOf(ev)}
 	if c.ranges.Origin != evidence.FromFlannel {
 		for _, pool := range c.ranges.Pools {
 			c.podRanges = append(c.podRanges, pool.Range)
@@ -63,7 +63,7 @@ func (c comparison) nodesOutside(ranges []netip.Prefix) (names []string, quotes 
 
 func (c comparison) holdsAllNodes(ranges []netip.Prefix) bool {
 	names, _ := c.nodesOutside(ranges)
-	return cluster.Live(c.ev) && cluster.Complete(c.ev, evidence.NodeList) && len(ranges) > 0 && len(names) == 0
+	return facts.Live(c.ev) && facts.Complete(c.ev, evidence.NodeList) && len(ranges) > 0 && len(names) == 0
 }
 
 func (c comparison) rangeHoldsAllNodes() bool { return c.holdsAllNodes(c.podRanges) }
@@ -75,7 +75,7 @@ func (c comparison) flannelHoldsAllNodes() bool {
 func (c comparison) nodesAgainstRange() []detector.Finding {
 	names, quotes := c.nodesOutside(c.podRanges)
 	// Managed clusters add ranges of which kube-proxy is not told.
-	if len(names) == 0 || c.ranges.AllocationOff || c.ranges.Origin == evidence.FromKubeProxy && c.plugin != cluster.Flannel {
+	if len(names) == 0 || c.ranges.AllocationOff || c.ranges.Origin == evidence.FromKubeProxy && c.plugin != facts.Flannel {
 		return nil
 	}
 	return []detector.Finding{{
@@ -89,7 +89,7 @@ func (c comparison) nodesAgainstRange() []detector.Finding {
 }
 
 func (c comparison) flannelAgainstCluster() []detector.Finding {
-	if c.flannel == nil || c.plugin != cluster.Flannel || c.ev.FlannelStore != nil {
+	if c.flannel == nil || c.plugin != facts.Flannel || c.ev.FlannelStore != nil {
 		return nil
 	}
 	network := say.List(c.flannel.ClusterCIDRs)
@@ -115,7 +115,7 @@ func (c comparison) alignFlannel(nodes []string) detector.Fix {
 	if c.flannel == nil && c.ranges.Origin == evidence.FromK3sServer {
 		return detector.Fix{
 			Summary:  fmt.Sprintf("Restart k3s on the nodes, which take %s from the server only as they start.", podRange),
-			Commands: cluster.RestartFlannel(c.ev, nodes...),
+			Commands: facts.RestartFlannel(c.ev, nodes...),
 		}
 	}
 	return detector.Fix{
@@ -129,7 +129,7 @@ func (c comparison) alignFlannel(nodes []string) detector.Fix {
 
 // subnetFiles compares each subnet.env with itself, its node and the cluster.
 func (c comparison) subnetFiles() []detector.Finding {
-	nodes := cluster.Nodes(c.ev)
+	nodes := facts.Nodes(c.ev)
 	var wrong, narrow detector.Finding
 	var wrongNodes, narrowNodes []string
 	for _, host := range c.ev.Hosts {
@@ -155,7 +155,7 @@ func (c comparison) subnetFiles() []detector.Finding {
 			wrong.Details = []string{"The file is wrong on " + say.Nodes(wrongNodes...) + "."}
 		}
 		wrong.Fixes = []detector.Fix{
-			{Summary: "If the file was written by hand, restart flannel, which writes it again.", Commands: cluster.RestartFlannel(c.ev, wrongNodes...),
+			{Summary: "If the file was written by hand, restart flannel, which writes it again.", Commands: facts.RestartFlannel(c.ev, wrongNodes...),
 				Caution: "Pods that started with the wrong subnet must then be deleted."},
 			c.alignFlannel(wrongNodes),
 		}

@@ -9,10 +9,10 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -51,7 +51,7 @@ func New() detector.Detector {
 		Summary:   "The pod or service range overlaps the other, or a network that the nodes are on.",
 		Doc:       doc,
 		Scenarios: []string{"cidr-exhaustion-270"},
-		Signs:     append([]evidence.Sign{routeRefused, flannelNetwork, kubeletAddress, cluster.FlannelAddress}, cluster.PluginSigns...),
+		Signs:     append([]evidence.Sign{routeRefused, flannelNetwork, kubeletAddress, facts.FlannelAddress}, facts.PluginSigns...),
 		Detect:    detect,
 	}
 }
@@ -142,7 +142,7 @@ func withHosts(clashes []clash) detector.Finding {
 // refuses a gateway that is an address, or the base, of one of its own networks.
 func refusedRoutes(ev *evidence.Evidence) []detector.Finding {
 	_, clues := clue.Split(clue.With("invalid", clue.Find(ev, routeRefused)), clue.NewTimeline(ev, nil).Quiet)
-	hosts := cluster.Hosts(ev)
+	hosts := facts.Hosts(ev)
 	clues, _ = clue.Split(clues, func(c clue.Clue) bool {
 		subnet, err := netip.ParsePrefix(c.Fields["subnet"])
 		return err != nil || !onOwnBridge(ev, subnet) && (hosts[c.Node] == nil || !hosts[c.Node].AllInterfaces)

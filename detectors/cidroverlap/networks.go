@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -63,8 +63,8 @@ func clusterNetworks(ev *evidence.Evidence, ranges capacity.Ranges) ownNetworks 
 		}
 	}
 	// Cloud plugins number pods from the nodes' own network, by design.
-	plugin := cluster.PluginOf(ev)
-	if plugin == cluster.Flannel || plugin == cluster.UnknownPlugin && ranges.Origin != evidence.FromKubeProxy {
+	plugin := facts.PluginOf(ev)
+	if plugin == facts.Flannel || plugin == facts.UnknownPlugin && ranges.Origin != evidence.FromKubeProxy {
 		addPodNetworks(ev, ranges, add)
 	}
 	for _, services := range ranges.Services {
@@ -180,7 +180,7 @@ func hostNetworks(ev *evidence.Evidence, ours ownNetworks) []network {
 		all := networksOf(host)
 		view := viewOf(all)
 		for _, n := range all {
-			if n.device != "" && n.device != "lo" && !cluster.IsPodDevice(n.device) && !carriesPods(n, ours, view, host.Node != "") {
+			if n.device != "" && n.device != "lo" && !facts.IsPodDevice(n.device) && !carriesPods(n, ours, view, host.Node != "") {
 				networks = append(networks, n)
 			}
 		}
@@ -195,8 +195,8 @@ func hostNetworks(ev *evidence.Evidence, ours ownNetworks) []network {
 			addAddress(address, node.Name, say.Quote(node.Source, "Node %s has InternalIP %s", node.Name, address))
 		}
 	}
-	for _, c := range clue.Find(ev, cluster.FlannelAddress, kubeletAddress) {
-		if address, err := netip.ParseAddr(c.Fields["address"]); err == nil && !cluster.Live(ev) {
+	for _, c := range clue.Find(ev, facts.FlannelAddress, kubeletAddress) {
+		if address, err := netip.ParseAddr(c.Fields["address"]); err == nil && !facts.Live(ev) {
 			addAddress(address, c.Node, c.Quote)
 		}
 	}
@@ -216,7 +216,7 @@ func viewOf(networks []network) view {
 	v := view{uplinks: map[netip.Prefix]bool{}}
 	for _, n := range networks {
 		switch {
-		case cluster.IsPodDevice(n.device):
+		case facts.IsPodDevice(n.device):
 			v.hasPodDevice = true
 		case n.routed && n.device == "eth0":
 			v.eth0Routes = append(v.eth0Routes, n.prefix)

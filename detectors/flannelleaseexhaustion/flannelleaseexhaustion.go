@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/capacity"
-	"github.com/k3repro/k3repro/internal/shell"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -40,7 +40,7 @@ func New() detector.Detector {
 		Summary:   "flannel in etcd mode has no subnet left to lease to a host.",
 		Doc:       doc,
 		Scenarios: []string{"flannel-out-of-subnets"},
-		Signs:     []evidence.Sign{outOfSubnets, picking, leased, cluster.FlannelUp, cluster.FlannelAddress},
+		Signs:     []evidence.Sign{outOfSubnets, picking, leased, facts.FlannelUp, facts.FlannelAddress},
 		Detect:    detect,
 	}
 }
@@ -48,7 +48,7 @@ func New() detector.Detector {
 func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	clues := clue.Find(ev, outOfSubnets)
 	if len(clues) == 0 {
-		if !cluster.HasNodeLogs(ev) && !slices.ContainsFunc(ev.Inputs, func(in evidence.Input) bool { return strings.Contains(in.Pod.Name, "flannel") }) {
+		if !facts.HasNodeLogs(ev) && !slices.ContainsFunc(ev.Inputs, func(in evidence.Input) bool { return strings.Contains(in.Pod.Name, "flannel") }) {
 			return nil, errors.New("it needs flannel's log")
 		}
 		return nil, nil
@@ -56,8 +56,8 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	store := ev.FlannelStore
 	leases, counted := capacity.LeasesOf(store)
 	// Pasted etcd output is often only the config, or only some of the leases.
-	whole := counted && cluster.Live(ev)
-	timeline := clue.NewTimeline(ev, clue.Find(ev, leased, cluster.FlannelUp))
+	whole := counted && facts.Live(ev)
+	timeline := clue.NewTimeline(ev, clue.Find(ev, leased, facts.FlannelUp))
 	holding := leaseHolders(ev)
 	refused, past := clue.Split(clues, func(c clue.Clue) bool {
 		switch {
@@ -112,13 +112,13 @@ func hosts(clues []clue.Clue) string {
 // addressesOf gives the addresses under which each named host could hold a lease.
 func addressesOf(ev *evidence.Evidence) map[netip.Addr]string {
 	owners := map[netip.Addr]string{}
-	for _, c := range clue.Find(ev, cluster.FlannelAddress) {
+	for _, c := range clue.Find(ev, facts.FlannelAddress) {
 		if address, err := netip.ParseAddr(c.Fields["address"]); err == nil && c.Node != "" {
 			owners[address] = c.Node
 		}
 	}
-	for name, host := range cluster.Hosts(ev) {
-		for _, address := range cluster.Addresses(host) {
+	for name, host := range facts.Hosts(ev) {
+		for _, address := range facts.Addresses(host) {
 			owners[address] = name
 		}
 	}

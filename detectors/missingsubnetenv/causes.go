@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/podcidr"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -22,7 +22,7 @@ type obstacle struct {
 
 var obstacles = []obstacle{
 	{
-		sign:  cluster.NodeListRefused,
+		sign:  facts.NodeListRefused,
 		cause: "The agent is refused the list of nodes, which its flannel needs. Servers from 1.32 on refuse it to older k3s agents.",
 		fix:   "Upgrade the agent to the server's version.", commands: []string{"k3s --version"},
 	},
@@ -58,7 +58,7 @@ func obstacleSigns() []evidence.Sign {
 
 // explain adds the cause if the evidence shows one, and ranks the causes if not.
 func explain(ev *evidence.Evidence, f *detector.Finding, nodes []string, s standing) {
-	timeline := clue.NewTimeline(ev, clue.Find(ev, cluster.FlannelUp))
+	timeline := clue.NewTimeline(ev, clue.Find(ev, facts.FlannelUp))
 	for _, o := range obstacles {
 		clues, _ := clue.Split(clue.Find(ev, o.sign), func(c clue.Clue) bool {
 			_, affected := slices.BinarySearch(nodes, c.Node)
@@ -77,7 +77,7 @@ func explain(ev *evidence.Evidence, f *detector.Finding, nodes []string, s stand
 		return
 	}
 
-	if cluster.Complete(ev, evidence.PodList) && !cluster.IsK3s(ev) && !slices.ContainsFunc(ev.Pods, cluster.IsFlannelPod) {
+	if facts.Complete(ev, evidence.PodList) && !facts.IsK3s(ev) && !slices.ContainsFunc(ev.Pods, facts.IsFlannelPod) {
 		f.Details = append(f.Details, "The cluster has no flannel pod, so flannel's CNI file is probably a leftover.")
 		f.Fixes = append(f.Fixes, detector.Fix{
 			Summary:  "Install flannel, or, if another plugin is meant to run, move flannel's CNI file away.",
@@ -87,7 +87,7 @@ func explain(ev *evidence.Evidence, f *detector.Finding, nodes []string, s stand
 	}
 
 	log := say.On("sudo journalctl -b -u k3s -u k3s-agent | grep -i flannel", nodes...)
-	if !cluster.IsK3s(ev) {
+	if !facts.IsK3s(ev) {
 		log = "kubectl -n kube-flannel logs -l app=flannel --prefix --tail=20"
 	}
 	lost := detector.PossibleCause{Summary: "The file was removed. flannel writes it only as it starts, and its log then says that it did.", Command: log}
@@ -103,13 +103,13 @@ func explain(ev *evidence.Evidence, f *detector.Finding, nodes []string, s stand
 	}
 	restart := detector.Fix{
 		Summary:  fmt.Sprintf("Restart flannel on %s, which writes the file again. Running pods are not disturbed.", say.Nodes(nodes...)),
-		Commands: append(cluster.RestartFlannel(ev, nodes...), say.On("cat /run/flannel/subnet.env", nodes...)),
+		Commands: append(facts.RestartFlannel(ev, nodes...), say.On("cat /run/flannel/subnet.env", nodes...)),
 		Caution:  "Do not write the file by hand: with another subnet in it, the node's running pods lose their traffic.",
 	}
 	if s != withPodCIDR {
 		restart.Summary = "If the node has a podCIDR, restart flannel there, which writes the file again. Without one, a restart does nothing."
 	}
-	if cluster.IsK3s(ev) {
+	if facts.IsK3s(ev) {
 		restart.TestedBy = "missing-subnet-env/restart-agent"
 	}
 	f.Fixes = append(f.Fixes, restart)

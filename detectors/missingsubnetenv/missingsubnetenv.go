@@ -8,10 +8,10 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/sandbox"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/sandbox"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -35,7 +35,7 @@ func New() detector.Detector {
 		Summary:   "Pods cannot start because flannel has not written /run/flannel/subnet.env.",
 		Doc:       doc,
 		Scenarios: []string{"missing-subnet-env", "cidr-exhaustion"},
-		Signs:     slices.Concat([]evidence.Sign{unreadable, cluster.FlannelUp}, obstacleSigns(), cluster.PluginSigns),
+		Signs:     slices.Concat([]evidence.Sign{unreadable, facts.FlannelUp}, obstacleSigns(), facts.PluginSigns),
 		Causes: []detector.ID{
 			"podcidr-unassigned", "cidr-exhaustion", "flannel-lease-exhaustion", "cidr-mismatch", "version-skew", "stale-node-address",
 		},
@@ -61,16 +61,16 @@ type group struct {
 }
 
 func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	nodes, hosts := cluster.Nodes(ev), cluster.Hosts(ev)
+	nodes, hosts := facts.Nodes(ev), facts.Hosts(ev)
 	// flannel itself reads the file of its last start, and goes on without it.
 	clues := slices.DeleteFunc(clue.Find(ev, unreadable), func(c clue.Clue) bool { return c.Fields["previous"] != "" })
 	lookedUp := slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool { return h.SubnetEnv != nil })
-	if len(clues) == 0 && !lookedUp && !cluster.HasMessages(ev) {
+	if len(clues) == 0 && !lookedUp && !facts.HasMessages(ev) {
 		return nil, errors.New("it needs pod events, a node's log or the file itself")
 	}
 
 	pods := sandbox.Read(ev, clues)
-	timeline := clue.NewTimeline(ev, clue.Find(ev, cluster.FlannelUp))
+	timeline := clue.NewTimeline(ev, clue.Find(ev, facts.FlannelUp))
 	failures, past := clue.Split(clues, func(c clue.Clue) bool {
 		if host := hosts[c.Node]; host != nil && host.SubnetEnv != nil {
 			return host.SubnetEnv.Missing || len(host.SubnetEnv.Subnets) == 0
@@ -92,10 +92,10 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 		g := groupOf(c.Node)
 		g.nodes, g.failures = append(g.nodes, c.Node), append(g.failures, c)
 	}
-	if len(failures) > 0 || cluster.PluginOf(ev) != cluster.OtherPlugin {
+	if len(failures) > 0 || facts.PluginOf(ev) != facts.OtherPlugin {
 		for _, host := range ev.Hosts {
 			// A machine that is not a Node runs no pods, and needs no such file.
-			runsPods := nodes[host.Node] != nil || !cluster.Live(ev) && (host.Node == "" || !cluster.Complete(ev, evidence.NodeList))
+			runsPods := nodes[host.Node] != nil || !facts.Live(ev) && (host.Node == "" || !facts.Complete(ev, evidence.NodeList))
 			if host.SubnetEnv != nil && host.SubnetEnv.Missing && runsPods {
 				g := groupOf(host.Node)
 				g.nodes = append(g.nodes, host.Node)
@@ -137,7 +137,7 @@ func (g group) finding(ev *evidence.Evidence, s standing, pods *sandbox.Pods) de
 	if s == withoutPodCIDR {
 		return f
 	}
-	if cluster.Live(ev) && len(g.lookups) == 0 && g.firstTry() {
+	if facts.Live(ev) && len(g.lookups) == 0 && g.firstTry() {
 		f.Severity = detector.Warning
 		f.Details = append(f.Details, "Each pod has failed only once, which is normal while flannel starts. Look again in a minute.")
 	}

@@ -8,9 +8,9 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -46,7 +46,7 @@ func New() detector.Detector {
 		ID:      "node-password-rejected",
 		Summary: "A k3s node cannot join, because the server holds another password for its name.",
 		Doc:     doc,
-		Signs:   []evidence.Sign{rejected, unverified, admitted, cluster.NodeUp},
+		Signs:   []evidence.Sign{rejected, unverified, admitted, facts.NodeUp},
 		Detect:  detect,
 	}
 }
@@ -54,13 +54,13 @@ func New() detector.Detector {
 func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	clues := slices.Concat(clue.Find(ev, rejected), clue.With("mismatch", clue.Find(ev, unverified)))
 	if len(clues) == 0 {
-		if !cluster.HasNodeLogs(ev) {
+		if !facts.HasNodeLogs(ev) {
 			return nil, errors.New("it needs the k3s log of the node or of a server")
 		}
 		return nil, nil
 	}
 	// An agent's own messages name no node, so another node's certificate must not answer them.
-	named, own := clue.Split(clue.Find(ev, admitted, cluster.NodeUp), func(c clue.Clue) bool { return c.Fields["node"] != "" })
+	named, own := clue.Split(clue.Find(ev, admitted, facts.NodeUp), func(c clue.Clue) bool { return c.Fields["node"] != "" })
 	byServer, byAgent := clue.NewTimeline(ev, named), clue.NewTimeline(ev, own)
 	past, refused := clue.Split(clues, func(c clue.Clue) bool {
 		// A server lets its own kubelet start first, and checks the password afterwards.
@@ -98,7 +98,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 			},
 			{
 				Summary:  "If two machines have one hostname, give this one a name of its own, with node-name or with-node-id.",
-				Commands: append([]string{say.On("sudoedit /etc/rancher/k3s/config.yaml", nodes...)}, cluster.Systemctl(ev, "restart", nodes...)...),
+				Commands: append([]string{say.On("sudoedit /etc/rancher/k3s/config.yaml", nodes...)}, facts.Systemctl(ev, "restart", nodes...)...),
 			},
 		},
 	}}, nil

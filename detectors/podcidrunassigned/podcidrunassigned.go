@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/podcidr"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -38,7 +38,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	full := known && usage.Free == 0
 
 	// Many plugins need no podCIDR, so a bare Node alone shows no fault.
-	needed := w.Plugin == cluster.Flannel && ev.FlannelStore == nil || w.Plugin == cluster.UnknownPlugin && len(w.Bare) < w.Seen
+	needed := w.Plugin == facts.Flannel && ev.FlannelStore == nil || w.Plugin == facts.UnknownPlugin && len(w.Bare) < w.Seen
 	overdue := len(w.Bare) > len(w.Joining) || len(w.Bare) > 0 && (full || len(w.Refusals) > 0)
 	switch {
 	case len(w.Complaints) > 0 || needed && overdue:
@@ -49,7 +49,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 			Objects:  say.NodeRefs(clue.Nodes(w.PastComplaints)...),
 			Evidence: clue.Quotes(w.PastComplaints),
 		}}, nil
-	case w.Seen == 0 && !cluster.HasLogs(ev):
+	case w.Seen == 0 && !facts.HasLogs(ev):
 		return nil, errors.New("it needs the nodes' podCIDRs (kubectl get nodes -o json) or flannel's log")
 	default:
 		return nil, nil
@@ -62,7 +62,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 		Objects:  say.NodeRefs(names...),
 		Evidence: clue.Few(slices.Concat(clue.Quotes(w.Complaints), w.BareQuotes())),
 	}
-	if w.Plugin != cluster.Flannel && len(w.Complaints)+len(w.Refusals) == 0 && !full {
+	if w.Plugin != facts.Flannel && len(w.Complaints)+len(w.Refusals) == 0 && !full {
 		f.Severity = detector.Warning
 	}
 	switch {
@@ -82,7 +82,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 			Commands: podcidr.Nudge(names),
 			TestedBy: "cidr-exhaustion/delete-dead-node",
 		}}
-	case len(w.Bare) < w.Seen || cluster.IsK3s(ev) && !fromFlannelPod(w.Complaints):
+	case len(w.Bare) < w.Seen || facts.IsK3s(ev) && !fromFlannelPod(w.Complaints):
 		// k3s always allocates, and so does a cluster in which some node has a subnet.
 		f.PossibleCauses = []detector.PossibleCause{usedUp, controllerDown, allocationOff}
 	default:
@@ -122,7 +122,7 @@ func turnAllocationOn(ev *evidence.Evidence, ranges capacity.Ranges) detector.Fi
 		podRange = ranges.Pools[0].Range.String()
 	}
 	command := "sudoedit /etc/kubernetes/manifests/kube-controller-manager.yaml  # on every control plane node"
-	if cluster.IsK3s(ev) && ranges.Origin != evidence.FromControllerManager {
+	if facts.IsK3s(ev) && ranges.Origin != evidence.FromControllerManager {
 		command = "sudoedit /etc/rancher/k3s/config.yaml  # on every server: see kube-controller-manager-arg, then restart k3s"
 	}
 	return detector.Fix{

@@ -9,12 +9,12 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/sandbox"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/capacity"
-	"github.com/k3repro/k3repro/internal/shell"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/sandbox"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -63,7 +63,7 @@ func (l ledger) full() bool { return l.reserved >= l.size }
 func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	clues, inUse := clue.Without("podman", clue.Find(ev, rangeFull)), podsWithAddresses(ev)
 	ledgers := readLedgers(ev, inUse)
-	if len(clues) == 0 && len(ledgers) == 0 && !cluster.HasMessages(ev) {
+	if len(clues) == 0 && len(ledgers) == 0 && !facts.HasMessages(ev) {
 		return nil, errors.New("it needs pod events, a node's log or a listing of /var/lib/cni/networks")
 	}
 	counted := map[string]ledger{}
@@ -142,7 +142,7 @@ func exhausted(ev *evidence.Evidence, full []ledger, failures []clue.Clue, pods 
 		f.Message = fmt.Sprintf("%s; %s.", full[0], blocked)
 	} else {
 		f.Message = fmt.Sprintf("%s no pod address left in %s, so %s.", say.Have(nodes...), say.Or(say.List(clue.Values("range", failures)), "the node's subnet"), blocked)
-		if len(nodes) == 1 && cluster.Complete(ev, evidence.PodList) {
+		if len(nodes) == 1 && facts.Complete(ev, evidence.PodList) {
 			f.Details = append(f.Details, fmt.Sprintf("The node runs %s with an address.", say.Count(inUse[nodes[0]], "pod")))
 		}
 		count := say.On("sudo find /var/lib/cni/networks -type f -name '[0-9]*' | wc -l", nodes...)
@@ -183,7 +183,7 @@ func podsWithAddresses(ev *evidence.Evidence) map[string]int {
 }
 
 func readLedgers(ev *evidence.Evidence, inUse map[string]int) []ledger {
-	nodes := cluster.Nodes(ev)
+	nodes := facts.Nodes(ev)
 	var ledgers []ledger
 	for _, host := range ev.Hosts {
 		if host.Reservations == nil {
@@ -208,7 +208,7 @@ func readLedgers(ev *evidence.Evidence, inUse map[string]int) []ledger {
 					l.reserved++
 				}
 			}
-			if host.Node != "" && cluster.Complete(ev, evidence.PodList) {
+			if host.Node != "" && facts.Complete(ev, evidence.PodList) {
 				l.pods = inUse[host.Node]
 			}
 			if i == 0 || l.size-l.reserved < tightest.size-tightest.reserved {

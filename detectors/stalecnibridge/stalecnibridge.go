@@ -9,11 +9,11 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/sandbox"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/shell"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/sandbox"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -51,10 +51,10 @@ func New() detector.Detector {
 func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	clues := clue.Without("foreign", clue.Find(ev, addressDiffers))
 	stale, compared := staleBridges(ev)
-	if len(clues) == 0 && !compared && !cluster.HasMessages(ev) {
+	if len(clues) == 0 && !compared && !facts.HasMessages(ev) {
 		return nil, errors.New("it needs pod events, a node's log, or ip addr from a node")
 	}
-	pods, timeline, hosts := sandbox.Read(ev, clues), clue.NewTimeline(ev, nil), cluster.Hosts(ev)
+	pods, timeline, hosts := sandbox.Read(ev, clues), clue.NewTimeline(ev, nil), facts.Hosts(ev)
 	failures, past := clue.Split(clues, func(c clue.Clue) bool {
 		wanted, err := netip.ParsePrefix(c.Fields["wanted"])
 		if host := hosts[c.Node]; host != nil && host.AllInterfaces && err == nil {
@@ -112,7 +112,7 @@ type staleBridge struct {
 
 // staleBridges also reports whether any bridge could be compared with its node's subnet.
 func staleBridges(ev *evidence.Evidence) (stale []staleBridge, compared bool) {
-	nodes := cluster.Nodes(ev)
+	nodes := facts.Nodes(ev)
 	for _, host := range ev.Hosts {
 		bridges := addressesOn(host, podBridge)
 		own := addressesOn(host, "flannel.1")

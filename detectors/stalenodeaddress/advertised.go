@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -37,7 +37,7 @@ var (
 
 // ofAdvertised compares what a Node tells its peers with what its machine has.
 func ofAdvertised(ev *evidence.Evidence) []detector.Finding {
-	hosts := cluster.Hosts(ev)
+	hosts := facts.Hosts(ev)
 	f := detector.Finding{Severity: detector.Error}
 	var names []string
 	for i := range ev.Nodes {
@@ -46,7 +46,7 @@ func ofAdvertised(ev *evidence.Evidence) []detector.Finding {
 		if host == nil || !host.AllInterfaces {
 			continue
 		}
-		own := cluster.Addresses(host)
+		own := facts.Addresses(host)
 		var where string
 		var address netip.Addr
 		if flannel := node.Flannel; flannel != nil && flannel.PublicIP.IsValid() && !slices.Contains(own, flannel.PublicIP) &&
@@ -103,7 +103,7 @@ func ofShared(ev *evidence.Evidence) []detector.Finding {
 			return node.InternalIPs[0]
 		})
 	}
-	if !found && !cluster.Complete(ev, evidence.NodeList) {
+	if !found && !facts.Complete(ev, evidence.NodeList) {
 		s, found = sharedInText(ev)
 	}
 	if !found {
@@ -129,7 +129,7 @@ func ofShared(ev *evidence.Evidence) []detector.Finding {
 func nameDevice(ev *evidence.Evidence, nodes []string) detector.Fix {
 	return detector.Fix{
 		Summary: "On each node, name the device that the other nodes can reach: node-ip and flannel-iface for k3s, or the kubelet's --node-ip and flannel's --iface.",
-		Commands: slices.Concat([]string{say.On("ip -brief addr", nodes...)}, cluster.Systemctl(ev, "restart", nodes...),
+		Commands: slices.Concat([]string{say.On("ip -brief addr", nodes...)}, facts.Systemctl(ev, "restart", nodes...),
 			[]string{"kubectl get nodes -o yaml | grep coreos.com/public-ip"}),
 	}
 }
@@ -186,7 +186,7 @@ func sharedByDevices(ev *evidence.Evidence) (sharing, bool) {
 // may be shown twice, so this needs different MACs, different writers, or VirtualBox's address.
 func sharedInText(ev *evidence.Evidence) (sharing, bool) {
 	annotations := clue.With("address", clue.Find(ev, publicIPAnnotation))
-	if addresses := clue.Values("address", annotations); len(addresses) == 1 && clue.Total(annotations) > 1 && len(cluster.Nodes(ev)) != 1 {
+	if addresses := clue.Values("address", annotations); len(addresses) == 1 && clue.Total(annotations) > 1 && len(facts.Nodes(ev)) != 1 {
 		address, _ := netip.ParseAddr(addresses[0])
 		// One node's MAC can change too, but seldom twice in one paste.
 		if address == virtualBoxNAT || len(clue.Values("mac", clue.Find(ev, vtepAnnotation))) > 2 {
@@ -203,7 +203,7 @@ func sharedInText(ev *evidence.Evidence) (sharing, bool) {
 	if entries, _ := clue.Split(clue.Find(ev, forwardingEntry), onNAT); len(entries) > 0 {
 		return sharing{address: virtualBoxNAT, what: "flannel's public IP", count: len(clue.Values("mac", entries)) + 1, quotes: clue.Quotes(entries)}, true
 	}
-	clues, elsewhere := clue.Split(clue.With("address", clue.Find(ev, cluster.FlannelAddress)), onNAT)
+	clues, elsewhere := clue.Split(clue.With("address", clue.Find(ev, facts.FlannelAddress)), onNAT)
 	nodes := clue.Nodes(clues)
 	if len(nodes) < 2 && len(elsewhere) == 0 && clue.Total(clues) > 1 {
 		nodes = clue.Values("node", clue.Find(ev, flannelNode))

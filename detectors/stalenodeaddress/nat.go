@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/capacity"
-	"github.com/k3repro/k3repro/internal/shell"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -24,7 +24,7 @@ type leftover struct {
 }
 
 func ofSourceNAT(ev *evidence.Evidence) []detector.Finding {
-	nodes, ranges := cluster.Nodes(ev), capacity.RangesOf(ev)
+	nodes, ranges := facts.Nodes(ev), capacity.RangesOf(ev)
 	cutOff := map[string]bool{}
 	for _, probe := range ev.Probes {
 		if !probe.Passed && (probe.Kind == evidence.PodToURL || probe.Kind == evidence.PodToService) {
@@ -38,7 +38,7 @@ func ofSourceNAT(ev *evidence.Evidence) []detector.Finding {
 		if host.Firewall == nil || !host.AllInterfaces {
 			continue
 		}
-		own := cluster.Addresses(host)
+		own := facts.Addresses(host)
 		if node := nodes[host.Node]; node != nil {
 			own = append(own, node.ExternalIPs...)
 		}
@@ -135,7 +135,7 @@ func podSourceNAT(host *evidence.Host, pods []netip.Prefix) []leftover {
 
 func ownerOf(ev *evidence.Evidence, address netip.Addr) string {
 	for i := range ev.Hosts {
-		if host := &ev.Hosts[i]; host.Node != "" && slices.Contains(cluster.Addresses(host), address) {
+		if host := &ev.Hosts[i]; host.Node != "" && slices.Contains(facts.Addresses(host), address) {
 			return host.Node
 		}
 	}

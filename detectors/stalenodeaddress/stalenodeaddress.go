@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -52,8 +52,8 @@ func New() detector.Detector {
 		Scenarios: []string{"cloned-node"},
 		Signs: append([]evidence.Sign{
 			notAMember, etcdUp, noSuchAddress, cannotListen, policyControllerUp, publicIPAnnotation, vtepAnnotation, forwardingEntry,
-			etcdLease, macChanged, flannelNode, flannelFailed, cluster.FlannelAddress, cluster.FlannelUp,
-		}, cluster.PluginSigns...),
+			etcdLease, macChanged, flannelNode, flannelFailed, facts.FlannelAddress, facts.FlannelUp,
+		}, facts.PluginSigns...),
 		Detect: detect,
 	}
 }
@@ -63,7 +63,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 		ofSourceNAT(ev), ofEtcdMembers(ev), ofMissingAddress(ev), ofAdvertised(ev), ofShared(ev), ofVTEPs(ev),
 	)
 	hasAddresses := slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool { return len(h.Interfaces) > 0 })
-	if len(findings) == 0 && !hasAddresses && !cluster.HasNodeLogs(ev) {
+	if len(findings) == 0 && !hasAddresses && !facts.HasNodeLogs(ev) {
 		return nil, errors.New("it needs a node's log, or its ip addr and iptables-save")
 	}
 	return findings, nil
@@ -158,7 +158,7 @@ func correctAddress(ev *evidence.Evidence, nodes []string) detector.Fix {
 				say.On("ip -brief addr", nodes...),
 				say.On("sudo grep -rE 'node-(external-)?ip|flannel-iface' /etc/rancher /etc/systemd/system /etc/default", nodes...),
 			},
-			cluster.Systemctl(ev, "restart", nodes...),
+			facts.Systemctl(ev, "restart", nodes...),
 			[]string{"kubectl get nodes -o wide"},
 		),
 	}

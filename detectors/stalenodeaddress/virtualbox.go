@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -30,11 +30,11 @@ func ofNATDevice(ev *evidence.Evidence) []detector.Finding {
 		return len(n.InternalIPs) > 0 && !slices.Contains(n.InternalIPs, virtualBoxNAT)
 	})
 	onPurpose := slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return slices.Contains(n.InternalIPs, virtualBoxNAT) })
-	alone := cluster.Complete(ev, evidence.NodeList) && len(ev.Nodes) == 1
-	if !elsewhere || onPurpose || alone || cluster.Live(ev) || clue.Seen(ev, flannelFailed) {
+	alone := facts.Complete(ev, evidence.NodeList) && len(ev.Nodes) == 1
+	if !elsewhere || onPurpose || alone || facts.Live(ev) || clue.Seen(ev, flannelFailed) {
 		return nil
 	}
-	choices := clue.With("address", clue.Find(ev, cluster.FlannelAddress))
+	choices := clue.With("address", clue.Find(ev, facts.FlannelAddress))
 	choices, _ = clue.Split(choices, func(c clue.Clue) bool {
 		return onNAT(c) && !slices.ContainsFunc(choices, func(later clue.Clue) bool { return later.Node == c.Node && !onNAT(later) && later.Follows(c) })
 	})
@@ -62,7 +62,7 @@ func sharedByPods(ev *evidence.Evidence) (sharing, bool) {
 	s := sharing{address: virtualBoxNAT, what: "their InternalIP"}
 	for i := range ev.Pods {
 		pod := &ev.Pods[i]
-		if slices.Contains(pod.IPs, virtualBoxNAT) && (cluster.IsFlannelPod(*pod) || strings.HasPrefix(pod.Name, "kube-proxy-")) {
+		if slices.Contains(pod.IPs, virtualBoxNAT) && (facts.IsFlannelPod(*pod) || strings.HasPrefix(pod.Name, "kube-proxy-")) {
 			s.nodes, s.quotes = append(s.nodes, pod.Node), append(s.quotes, say.Quote(pod.Source, "%s on %s has %s", pod.Name, pod.Node, virtualBoxNAT))
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -123,7 +123,7 @@ func ofVTEPs(ev *evidence.Evidence) []detector.Finding {
 
 // ofChangedMAC reads the check that flannel makes of its new device.
 func ofChangedMAC(ev *evidence.Evidence) []detector.Finding {
-	_, clues := clue.Split(clue.Find(ev, macChanged), clue.NewTimeline(ev, clue.Find(ev, cluster.FlannelUp)).Over)
+	_, clues := clue.Split(clue.Find(ev, macChanged), clue.NewTimeline(ev, clue.Find(ev, facts.FlannelUp)).Over)
 	if len(clues) == 0 {
 		return nil
 	}
@@ -143,7 +143,7 @@ func keepMAC(ev *evidence.Evidence, nodes []string) detector.Fix {
 		Summary: "Restart flannel, which gives out the present MAC. systemd changes the MAC of a new device unless told not to, so tell it.",
 		Commands: append([]string{say.On(
 			`printf '[Match]\nOriginalName=flannel*\n[Link]\nMACAddressPolicy=none\n' | sudo tee /etc/systemd/network/10-flannel.link`, nodes...,
-		)}, cluster.RestartFlannel(ev, nodes...)...),
+		)}, facts.RestartFlannel(ev, nodes...)...),
 	}
 }
 

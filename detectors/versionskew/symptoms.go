@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -114,20 +114,20 @@ func standingSymptoms(ev *evidence.Evidence, v versions) []clue.Clue {
 	// Only a running cluster's versions are known to be later than the messages.
 	matched := map[string]bool{}
 	for _, kubelet := range v.kubelets {
-		matched[kubelet.node] = cluster.Live(ev) && v.server.text != "" && kubelet.minor <= v.server.minor
+		matched[kubelet.node] = facts.Live(ev) && v.server.text != "" && kubelet.minor <= v.server.minor
 	}
-	nodes := cluster.Nodes(ev)
+	nodes := facts.Nodes(ev)
 	var standing []clue.Clue
 	for _, s := range symptoms {
 		for _, c := range clue.Find(ev, s.sign) {
 			node := nodes[c.Node]
-			left := cluster.Live(ev) && node != nil && node.Readiness == evidence.Unreachable && !isCSINode(c)
+			left := facts.Live(ev) && node != nil && node.Readiness == evidence.Unreachable && !isCSINode(c)
 			switch {
 			case s.needs != "" && c.Fields[s.needs] == "", timeline.Quiet(c), timeline.RanOnAfterStart(c, showsWithin(c)), left:
 			case isCSINode(c) && (served || timeline.Outlived(c) || readiness.Recovered(c)):
 			case !isCSINode(c) && matched[c.Node]:
 			// A server's scheduler logs this too, and a running cluster shows its versions and APIs itself.
-			case c.Sign == apiUnknown.ID && cluster.Live(ev) && v.comparable():
+			case c.Sign == apiUnknown.ID && facts.Live(ev) && v.comparable():
 			default:
 				standing = append(standing, c)
 			}

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -49,7 +49,7 @@ type versions struct {
 
 func readVersions(ev *evidence.Evidence) versions {
 	var v versions
-	listed := cluster.Nodes(ev)
+	listed := facts.Nodes(ev)
 	for i := range ev.Nodes {
 		node := &ev.Nodes[i]
 		kubelet, ok := parse(node.Name, "the kubelet of "+node.Name, node.KubeletVersion, node.Source)
@@ -60,7 +60,7 @@ func readVersions(ev *evidence.Evidence) versions {
 		if node.Server && kubelet.minor > v.server.minor {
 			v.server, v.exact = kubelet, strings.Contains(kubelet.text, "k3s")
 		}
-		if node.Readiness != evidence.Unreachable || !cluster.Live(ev) || len(ev.APIs) > 0 && !servesAll(ev) {
+		if node.Readiness != evidence.Unreachable || !facts.Live(ev) || len(ev.APIs) > 0 && !servesAll(ev) {
 			v.kubelets = append(v.kubelets, kubelet)
 		}
 	}
@@ -73,7 +73,7 @@ func readVersions(ev *evidence.Evidence) versions {
 		case !ok:
 		case version.Component == evidence.APIServer && !stated[""] && (p.minor >= fromServerNode.minor || !v.exact):
 			v.server, v.exact, stated[""] = p, true, true
-		case version.Component == evidence.Kubelet && listed[version.Node] == nil && !cluster.Live(ev) && !stated["/"+version.Node]:
+		case version.Component == evidence.Kubelet && listed[version.Node] == nil && !facts.Live(ev) && !stated["/"+version.Node]:
 			v.kubelets, stated["/"+version.Node] = append(v.kubelets, p), true
 		}
 	}

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/shell"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -46,7 +46,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	if len(older) > 0 {
 		findings = append(findings, ofOlder(v, older))
 	}
-	if len(findings) == 0 && !v.comparable() && !cluster.HasLogs(ev) {
+	if len(findings) == 0 && !v.comparable() && !facts.HasLogs(ev) {
 		return nil, errors.New("it needs the versions of the server and the nodes, or a kubelet's log")
 	}
 	return findings, nil
@@ -165,7 +165,7 @@ func matchVersions(ev *evidence.Evidence, nodes []string, server string) detecto
 	if len(nodes) > 0 {
 		fix.Commands = append(fix.Commands, "kubectl drain --ignore-daemonsets "+say.Operands("NODE", nodes...))
 	}
-	if cluster.IsK3s(ev) && server != "" {
+	if facts.IsK3s(ev) && server != "" {
 		fix.Commands = append(fix.Commands,
 			say.On("curl -sfL https://get.k3s.io | INSTALL_K3S_VERSION="+shell.Word(server)+" K3S_URL=SERVER_URL K3S_TOKEN_FILE=FILE sh -", nodes...))
 		fix.Caution += " The installer rewrites the service, so give it the node's other options again."

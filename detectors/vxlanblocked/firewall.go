@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -202,7 +202,7 @@ func (p packet) matchesDevice(pattern string) certainty {
 		return always
 	case p.device != "":
 		return known(p.device == pattern || wildcard && strings.HasPrefix(p.device, prefix))
-	case pattern == "lo" || cluster.IsPodDevice(prefix) || strings.HasPrefix(prefix, "docker") || strings.HasPrefix(prefix, "virbr"):
+	case pattern == "lo" || facts.IsPodDevice(prefix) || strings.HasPrefix(prefix, "docker") || strings.HasPrefix(prefix, "virbr"):
 		return never
 	}
 	return maybe

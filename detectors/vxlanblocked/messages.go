@@ -6,9 +6,9 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -89,7 +89,7 @@ func ofMessages(ev *evidence.Evidence) []detector.Finding {
 	}
 	zones := clue.With("zone", clue.Find(ev, zonePorts))
 	if len(zones) > 0 && len(listed)+len(clue.With("range", zones)) == 0 && !clue.Seen(ev, zoneTrusts) && !clue.Seen(ev, droppedOnArrival) &&
-		cluster.PluginOf(ev) == cluster.Flannel {
+		facts.PluginOf(ev) == facts.Flannel {
 		return report(zones, clue.Nodes(zones), "the firewall of %s opens Kubernetes' ports inbound, but not flannel's VXLAN port, UDP 8472.", say.Nodes(clue.Nodes(zones)...))
 	}
 	return ofSilence(ev)

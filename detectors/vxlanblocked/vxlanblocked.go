@@ -8,11 +8,11 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/k3repro/k3repro/detectors/internal/clue"
-	"github.com/k3repro/k3repro/detectors/internal/cluster"
-	"github.com/k3repro/k3repro/detectors/internal/say"
-	"github.com/k3repro/k3repro/internal/capacity"
-	"github.com/k3repro/k3repro/internal/shell"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -33,7 +33,7 @@ func New() detector.Detector {
 		Summary:   "A node's firewall drops flannel's VXLAN packets, so pods cannot reach pods on other nodes.",
 		Doc:       doc,
 		Scenarios: []string{"vxlan-blocked"},
-		Signs:     slices.Concat(messageSigns, cluster.PluginSigns),
+		Signs:     slices.Concat(messageSigns, facts.PluginSigns),
 		Detect:    detect,
 	}
 }
@@ -51,23 +51,23 @@ type blockage struct {
 }
 
 func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	plugin, backend := cluster.PluginOf(ev), cluster.Backend(ev)
-	alone := cluster.Complete(ev, evidence.NodeList) && len(ev.Nodes) == 1
-	if plugin == cluster.OtherPlugin || backend != "" && backend != "vxlan" || alone {
+	plugin, backend := facts.PluginOf(ev), facts.Backend(ev)
+	alone := facts.Complete(ev, evidence.NodeList) && len(ev.Nodes) == 1
+	if plugin == facts.OtherPlugin || backend != "" && backend != "vxlan" || alone {
 		return nil, nil
 	}
 
-	nodes, probes := cluster.Nodes(ev), readProbes(ev)
+	nodes, probes := facts.Nodes(ev), readProbes(ev)
 	var blockages []blockage
 	hasRules := false
 	for _, host := range ev.Hosts {
-		if host.Firewall == nil || nodes[host.Node] == nil && host.Node != "" && len(nodes) > 0 && cluster.Complete(ev, evidence.NodeList) {
+		if host.Firewall == nil || nodes[host.Node] == nil && host.Node != "" && len(nodes) > 0 && facts.Complete(ev, evidence.NodeList) {
 			continue
 		}
 		hasRules = true
 		for _, b := range blockagesOf(ev, host, nodes, probes) {
 			// A firewall that merely lacks the port matters only where flannel is known to run.
-			if b.namesPort() || plugin == cluster.Flannel {
+			if b.namesPort() || plugin == facts.Flannel {
 				blockages = append(blockages, b)
 			}
 		}

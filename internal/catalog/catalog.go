@@ -13,7 +13,6 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/k3repro/k3repro/internal/workload"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/scenario"
 	"github.com/k3repro/k3repro/scenarios"
@@ -71,18 +70,6 @@ func Fix(nameOrFile string, s *scenario.Scenario) (*scenario.Fix, error) {
 		return nil, err
 	}
 	return scenario.ParseFix(nameOrFile, data, s)
-}
-
-// Manifest reads a file of Kubernetes objects.
-func Manifest(file string) (string, error) {
-	data, err := ReadFile(file)
-	if err != nil {
-		return "", err
-	}
-	if _, err := workload.Images(string(data)); err != nil {
-		return "", fmt.Errorf("%s: %w", file, err)
-	}
-	return string(data), nil
 }
 
 // ReadFile reads a user's file as UTF-8, also when PowerShell saved it as UTF-16.

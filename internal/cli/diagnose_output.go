@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/findingtext"
-	"github.com/k3repro/k3repro/internal/safetext"
+	"github.com/k3repro/k3repro/internal/report/findings"
+	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -36,7 +36,7 @@ func writeDiagnosisJSON(w io.Writer, diagnosis detector.Diagnosis, ev *evidence.
 
 func writeDiagnosisText(w io.Writer, diagnosis detector.Diagnosis, ev *evidence.Evidence) error {
 	var out bytes.Buffer
-	findingtext.Write(&out, diagnosis)
+	findings.Write(&out, diagnosis)
 	if len(diagnosis.Findings) == 0 {
 		fmt.Fprintln(&out, "Nothing found in this evidence. That does not show that the cluster is healthy.")
 	}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/k3repro/k3repro/internal/doctor"
+	"github.com/k3repro/k3repro/internal/lab/doctor"
 )
 
 func newDoctorCommand() *cobra.Command {

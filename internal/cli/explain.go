@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/k3repro/k3repro/detectors"
-	"github.com/k3repro/k3repro/internal/findingtext"
+	"github.com/k3repro/k3repro/internal/report/findings"
 )
 
 func newExplainCommand() *cobra.Command {
@@ -27,14 +27,14 @@ With no detector, list them all.`,
 		ValidArgs: ids,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
-				findingtext.List(cmd.OutOrStdout(), all)
+				findings.List(cmd.OutOrStdout(), all)
 				return nil
 			}
 			// A second finding of one detector has an id such as cidr-overlap#2.
 			id, _, _ := strings.Cut(args[0], "#")
 			for _, d := range all {
 				if string(d.ID) == id {
-					findingtext.Explain(cmd.OutOrStdout(), d)
+					findings.Explain(cmd.OutOrStdout(), d)
 					return nil
 				}
 			}

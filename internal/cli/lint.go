@@ -10,7 +10,7 @@ import (
 
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/catalog"
-	"github.com/k3repro/k3repro/internal/safetext"
+	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 

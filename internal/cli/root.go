@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/k3repro/k3repro/internal/safetext"
+	"github.com/k3repro/k3repro/internal/text/safetext"
 )
 
 // Main runs one command and returns its exit status.

@@ -13,8 +13,9 @@ import (
 
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/catalog"
+	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/internal/report"
-	"github.com/k3repro/k3repro/internal/shell"
+	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/runner"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -102,7 +103,7 @@ func (f *runFlags) load(args []string) ([]*scenario.Scenario, error) {
 	var errs []error
 	var manifests []string
 	for _, file := range f.workloads {
-		manifest, err := catalog.Manifest(file)
+		manifest, err := readManifest(file)
 		manifests, errs = append(manifests, manifest), append(errs, err)
 	}
 	var scenarios []*scenario.Scenario
@@ -163,4 +164,16 @@ func commandLine(command *cobra.Command, args []string) string {
 		}
 	})
 	return shell.Join(words)
+}
+
+// readManifest reads a file of Kubernetes objects.
+func readManifest(file string) (string, error) {
+	data, err := catalog.ReadFile(file)
+	if err != nil {
+		return "", err
+	}
+	if _, err := workload.Images(string(data)); err != nil {
+		return "", fmt.Errorf("%s: %w", file, err)
+	}
+	return string(data), nil
 }

@@ -17,9 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/k3repro/k3repro/internal/live"
-	"github.com/k3repro/k3repro/internal/readers"
-	"github.com/k3repro/k3repro/internal/safetext"
+	"github.com/k3repro/k3repro/internal/gather/files"
+	"github.com/k3repro/k3repro/internal/gather/live"
+	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -60,12 +60,12 @@ func (s *sources) evidence(cmd *cobra.Command, args []string, signs []evidence.S
 }
 
 // readFiles reports every bad argument, not only the first.
-func (s *sources) readFiles(cmd *cobra.Command, args []string, signs []evidence.Sign) (*readers.Reader, error) {
+func (s *sources) readFiles(cmd *cobra.Command, args []string, signs []evidence.Sign) (*files.Reader, error) {
 	stated, err := s.statedRanges()
 	if err != nil {
 		return nil, err
 	}
-	reader := readers.New(signs)
+	reader := files.New(signs)
 	reader.Merge(&evidence.Evidence{Settings: stated})
 	var failures []error
 	var read []string
@@ -92,10 +92,10 @@ func (s *sources) readFiles(cmd *cobra.Command, args []string, signs []evidence.
 
 // readStdin gives up on an interrupt, which a read from a terminal or a quiet
 // pipe would sleep through. The reader must not be used after that.
-func readStdin(cmd *cobra.Command, reader *readers.Reader, node string) error {
+func readStdin(cmd *cobra.Command, reader *files.Reader, node string) error {
 	done := make(chan error, 1)
 	go func() {
-		done <- reader.ReadGiven(cmd.Context(), readers.Origin{Name: "stdin", Node: node}, cmd.InOrStdin())
+		done <- reader.ReadGiven(cmd.Context(), files.Origin{Name: "stdin", Node: node}, cmd.InOrStdin())
 	}()
 	select {
 	case err := <-done:
@@ -135,14 +135,14 @@ func (s *sources) restConfig() (*rest.Config, error) {
 	return config, nil
 }
 
-func (s *sources) readCluster(ctx context.Context, reader *readers.Reader) error {
+func (s *sources) readCluster(ctx context.Context, reader *files.Reader) error {
 	config, err := s.restConfig()
 	if err != nil {
 		return err
 	}
 	collected, err := live.Collect(ctx, config, live.Options{
 		ReadLog: func(ctx context.Context, name, node string, pod evidence.Ref, log io.Reader) error {
-			return reader.Read(ctx, readers.Origin{Name: name, Node: node, Pod: pod}, log)
+			return reader.Read(ctx, files.Origin{Name: name, Node: node, Pod: pod}, log)
 		},
 	})
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/k3repro/k3repro/internal/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/scenario"
 	"github.com/k3repro/k3repro/scenarios"

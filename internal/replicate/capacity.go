@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/k3repro/k3repro/internal/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"

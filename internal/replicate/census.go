@@ -7,7 +7,7 @@ import (
 
 	"go4.org/netipx"
 
-	"github.com/k3repro/k3repro/internal/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 

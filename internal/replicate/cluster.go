@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/k3repro/k3repro/internal/objects"
+	"github.com/k3repro/k3repro/internal/gather/objects"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )

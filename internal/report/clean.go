@@ -3,7 +3,7 @@ package report
 import (
 	"reflect"
 
-	"github.com/k3repro/k3repro/internal/safetext"
+	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/result"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/internal/findingtext"
+	"github.com/k3repro/k3repro/internal/report/findings"
 	"github.com/k3repro/k3repro/pkg/result"
 )
 
@@ -72,7 +72,7 @@ func (md *markdown) scenario(s scenarioView) {
 	}
 	md.block("Symptoms:", symptoms.String())
 	if s.Diagnosis != nil {
-		findingtext.Write(&diagnosis, *s.Diagnosis)
+		findings.Write(&diagnosis, *s.Diagnosis)
 	}
 	md.block("Diagnosis:", diagnosis.String())
 	md.facts(slices.Concat(addressFacts("Subnets when diagnosed", s.Addresses), s.Checks(), s.Facts()))

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/k3repro/k3repro/internal/findingtext"
+	"github.com/k3repro/k3repro/internal/report/findings"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/result"
 )
@@ -33,7 +33,7 @@ func writeScenario(w io.Writer, s scenarioView) {
 	writeFacts(w, "", known([]fact{{"Reason", s.Reason}}))
 	if s.Diagnosis != nil && len(s.Diagnosis.Findings) > 0 {
 		fmt.Fprintln(w)
-		findingtext.Write(w, withoutAdvice(*s.Diagnosis))
+		findings.Write(w, withoutAdvice(*s.Diagnosis))
 	}
 	fmt.Fprintln(w)
 	if len(s.Fixes) > 0 {

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/cluster"
-	"github.com/k3repro/k3repro/internal/trial"
+	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/lab/trial"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/k3repro/k3repro/internal/trial"
+	"github.com/k3repro/k3repro/internal/lab/trial"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/internal/images"
-	"github.com/k3repro/k3repro/internal/workload"
+	"github.com/k3repro/k3repro/internal/lab/images"
+	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 

@@ -1,0 +1,106 @@
+package facts
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Plugin is the kind of network plugin that a cluster runs.
+type Plugin int
+
+// The kinds of plugin.
+const (
+	UnknownPlugin Plugin = iota
+	// Flannel includes Canal.
+	Flannel
+	// OtherPlugin usually numbers pods from pools of its own, and ignores podCIDRs.
+	OtherPlugin
+)
+
+var (
+	flannelAtWork = evidence.Sign{ID: "flannel-at-work", Phrases: []string{
+		"Starting flannel with backend", "flannel.alpha.coreos.com/", "kube-flannel", "flannel.1", "FLANNEL_NETWORK",
+		`type="flannel"`, "flannel/subnet.env", "pod cidr not assigned", "wait for PodCIDR assignment", "Starting kube subnet manager",
+	}}
+	otherPluginAtWork = evidence.Sign{ID: "other-plugin-at-work", Phrases: []string{
+		"calico", "Calico", "CALICO_IPV4POOL", "ipv4-ippool", "kind: IPPool", "cilium", "Cilium", "weave-net", "aws-node", `type="aws-cni"`,
+		"flannel-backend=none", "flannel-backend: none", "flannel-backend none", "flannel-backend' 'none", `flannel-backend","none`,
+	}}
+
+	// PluginSigns are the signs that PluginOf reads.
+	PluginSigns = []evidence.Sign{flannelAtWork, otherPluginAtWork}
+
+	otherPluginPods    = []string{"calico-", "cilium-", "weave-net-", "aws-node-", "antrea-", "kube-ovn-", "ovnkube-", "azure-cns-"}
+	otherPluginDevices = []string{"cali", "tunl0", "vxlan.calico", "cilium_", "weave"}
+)
+
+// PluginOf prefers what runs now to what was once written. Canal shows both
+// flannel and Calico, so at each level flannel wins.
+func PluginOf(ev *evidence.Evidence) Plugin {
+	switch {
+	case slices.ContainsFunc(ev.Pods, IsFlannelPod):
+		return Flannel
+	case backend(ev) == "none":
+		return OtherPlugin
+	case slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return n.Flannel != nil }):
+		return Flannel
+	case slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return n.OtherCNI != "" }) && Live(ev):
+		return OtherPlugin
+	case backend(ev) != "" || showsFlannel(ev) || clue.Seen(ev, flannelAtWork):
+		return Flannel
+	case showsOtherPlugin(ev) || clue.Seen(ev, otherPluginAtWork):
+		return OtherPlugin
+	}
+	return UnknownPlugin
+}
+
+// IsFlannelPod reports whether a pod runs flannel.
+func IsFlannelPod(pod evidence.Pod) bool {
+	return hasPrefix(pod.Name, "kube-flannel", "flannel-", "canal-", "rke2-canal-")
+}
+
+// Backend gives flannel's backend, or "" if it was not seen.
+func Backend(ev *evidence.Evidence) string {
+	for i := range ev.Nodes {
+		if flannel := ev.Nodes[i].Flannel; flannel != nil && flannel.Backend != "" {
+			return flannel.Backend
+		}
+	}
+	return backend(ev)
+}
+
+func backend(ev *evidence.Evidence) string {
+	for _, s := range slices.Backward(ev.Settings) {
+		if s.FlannelBackend != "" {
+			return s.FlannelBackend
+		}
+	}
+	return ""
+}
+
+func showsFlannel(ev *evidence.Evidence) bool {
+	return ev.FlannelStore != nil || hasDevice(ev, "flannel") ||
+		slices.ContainsFunc(ev.Settings, func(s evidence.Setting) bool { return s.Origin == evidence.FromFlannel }) ||
+		slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool { return h.SubnetEnv != nil && !h.SubnetEnv.Missing })
+}
+
+func showsOtherPlugin(ev *evidence.Evidence) bool {
+	return hasDevice(ev, otherPluginDevices...) ||
+		slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return n.OtherCNI != "" }) ||
+		slices.ContainsFunc(ev.Pods, func(p evidence.Pod) bool { return hasPrefix(p.Name, otherPluginPods...) })
+}
+
+// hasDevice counts only devices in use: the kernel makes a bare tunl0 whenever ipip is loaded.
+func hasDevice(ev *evidence.Evidence, prefixes ...string) bool {
+	return slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool {
+		return slices.ContainsFunc(h.Routes, func(r evidence.Route) bool { return hasPrefix(r.Device, prefixes...) }) ||
+			slices.ContainsFunc(h.Interfaces, func(i evidence.Interface) bool { return len(i.Addresses) > 0 && hasPrefix(i.Name, prefixes...) })
+	})
+}
+
+func hasPrefix(name string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}

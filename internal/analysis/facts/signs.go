@@ -1,0 +1,33 @@
+package facts
+
+import (
+	"regexp"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// The signs that several detectors read.
+var (
+	// FlannelUp is flannel's word that it has a subnet and has written it down.
+	FlannelUp = evidence.Sign{ID: "flannel-up", Phrases: []string{
+		"Wrote flannel subnet file to", "Wrote subnet file to", "Running flannel backend", "Subnet lease acquired", "Lease acquired: ",
+	}}
+
+	// FlannelAddress is the address that flannel chose for its node.
+	FlannelAddress = evidence.Sign{
+		ID:      "flannel-address",
+		Phrases: []string{"Using interface with name", "will be used by flannel", "as external interface"},
+		Details: []*regexp.Regexp{
+			regexp.MustCompile(`interface (?:with name )?(?P<device>\S+) (?:and|with ipv4) address (?P<address>[\d.]+\d)`),
+			regexp.MustCompile(`Using (?P<address>[\d.]+) as external interface`),
+		},
+	}
+
+	// NodeUp is logged only once a node has been let in and its kubelet runs.
+	NodeUp = evidence.Sign{ID: "node-up", Phrases: []string{
+		"Successfully registered node", "Node was previously registered", "was previously registered",
+	}}
+
+	// NodeListRefused is what a k3s agent older than 1.32 gets from a newer server. Its flannel then never starts.
+	NodeListRefused = evidence.Sign{ID: "node-list-refused", Phrases: []string{"cannot read all nodes"}}
+)

@@ -1,0 +1,225 @@
+package podcidr
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// DeadHolders gives the nodes that hold a subnet and are not Ready, longest dead first.
+func DeadHolders(ev *evidence.Evidence) []*evidence.Node {
+	var dead []*evidence.Node
+	for i := range ev.Nodes {
+		if node := &ev.Nodes[i]; capacity.Dead(node) && len(node.PodCIDRs) > 0 {
+			dead = append(dead, node)
+		}
+	}
+	slices.SortStableFunc(dead, func(a, b *evidence.Node) int {
+		if a.ReadinessSince.IsZero() != b.ReadinessSince.IsZero() {
+			return b.ReadinessSince.Compare(a.ReadinessSince)
+		}
+		return cmp.Or(a.ReadinessSince.Compare(b.ReadinessSince), cmp.Compare(a.Name, b.Name))
+	})
+	return dead
+}
+
+// DescribeDead says which nodes hold subnets in vain, and for how long.
+func DescribeDead(ev *evidence.Evidence, dead []*evidence.Node) string {
+	now := latest(ev)
+	described := make([]string, len(dead))
+	for i, node := range dead {
+		described[i] = fmt.Sprintf("%s (%s)", node.Name, node.PodCIDRs[0])
+		if !node.ReadinessSince.IsZero() && !now.Before(node.ReadinessSince) {
+			described[i] = fmt.Sprintf("%s (%s, for %s)", node.Name, node.PodCIDRs[0], say.Duration(now.Sub(node.ReadinessSince)))
+		}
+	}
+	return fmt.Sprintf("%s that %s NotReady: %s.",
+		say.Count(len(dead), "node"), say.Agree(len(dead), "holds a subnet is", "hold a subnet are"), say.List(described))
+}
+
+// latest is the time of the evidence. For a saved list, the newest heartbeat is close enough.
+func latest(ev *evidence.Evidence) time.Time {
+	now := ev.CollectedAt
+	for i := range ev.Nodes {
+		if beat := ev.Nodes[i].LastHeartbeat; !facts.Live(ev) && beat.After(now) {
+			now = beat
+		}
+	}
+	return now
+}
+
+const rebootAllowance = time.Hour
+
+// DeleteDead plans to free need subnets. Its commands leave out servers, nodes
+// with local volumes and nodes whose kubelet still reports.
+func DeleteDead(ev *evidence.Evidence, dead []*evidence.Node, need int) detector.Fix {
+	var disposable, servers, withVolumes, reporting, recent []string
+	now := latest(ev)
+	for _, node := range dead {
+		switch {
+		case node.Server:
+			servers = append(servers, node.Name)
+		case len(node.LocalVolumes) > 0:
+			withVolumes = append(withVolumes, fmt.Sprintf("%s (%s)", node.Name, say.List(node.LocalVolumes)))
+		case node.Readiness == evidence.NotReady && !node.LastHeartbeat.IsZero():
+			reporting = append(reporting, node.Name)
+		default:
+			if len(disposable) < need && !node.ReadinessSince.IsZero() && now.Sub(node.ReadinessSince) < rebootAllowance {
+				recent = append(recent, node.Name)
+			}
+			disposable = append(disposable, node.Name)
+		}
+	}
+	fix := detector.Fix{
+		Summary: fmt.Sprintf("Delete at least %s that %s gone for good and still %s a subnet.",
+			say.Count(need, "Node"), say.Agree(need, "is", "are"), say.Agree(need, "holds", "hold")),
+	}
+	if len(disposable) > 0 && len(disposable) < need {
+		fix.Summary += fmt.Sprintf(" Only %d %s safe to name, so %d more must be found.", len(disposable), say.Agree(len(disposable), "looks", "look"), need-len(disposable))
+	}
+	if len(disposable) == 0 {
+		fix.Commands = []string{"kubectl get nodes | grep NotReady"}
+	}
+	fix.Commands = append(fix.Commands, "kubectl delete node "+say.Operands("DEAD_NODE", disposable[:min(need, len(disposable))]...))
+
+	cautions := []string{"NotReady does not mean disposable: check that each machine is gone, is no server and holds no local volume."}
+	if len(recent) > 0 {
+		cautions = append(cautions, "Down for less than an hour, so they may only be rebooting: "+say.List(recent)+".")
+	}
+	if len(servers) > 0 {
+		cautions = append(cautions, "Left out as servers, whose deletion also removes an etcd member: "+say.List(servers)+".")
+	}
+	if len(withVolumes) > 0 {
+		cautions = append(cautions, "Left out for their local volumes: "+say.List(withVolumes)+".")
+	}
+	if len(reporting) > 0 {
+		cautions = append(cautions, "Left out because their kubelets still report: "+say.List(reporting)+".")
+	}
+	fix.Caution = strings.Join(cautions, " ")
+	return fix
+}
+
+// Widen plans the smallest wider range that leaves free subnets free. Without
+// one, it gives a sentence that says why.
+func Widen(ev *evidence.Evidence, ranges capacity.Ranges, pool capacity.Pool, free int) (fix detector.Fix, whyNot string) {
+	held := capacity.Held(ev.Nodes)
+	wider, err := pool.Widen(held, free, networksInUse(ev))
+	if err != nil {
+		return fix, fmt.Sprintf("The range cannot be widened in place: %v.", err)
+	}
+	fix.Summary = fmt.Sprintf("Widen the range to %s, the smallest that adds enough room: it holds %d node subnets.", wider.Range, wider.Capacity())
+	doubled := pool
+	doubled.Range = netip.PrefixFrom(pool.Range.Addr(), pool.Range.Bits()-1).Masked()
+	if doubled.Capacity() == pool.Capacity() {
+		fix.Summary += fmt.Sprintf(" %s adds none, since its other half is the service range.", doubled.Range)
+	}
+
+	var cidrs []string
+	for _, p := range ranges.Pools {
+		if p.Range == pool.Range {
+			p = wider
+		}
+		cidrs = append(cidrs, p.Range.String())
+	}
+	value := strings.Join(cidrs, ",")
+	if facts.IsK3s(ev) {
+		fix.Commands = []string{
+			"sudoedit /etc/rancher/k3s/config.yaml  # on every server: set cluster-cidr to " + value + ", and drop any --cluster-cidr flag",
+			"sudo systemctl restart k3s  # on every server",
+			"sudo systemctl restart k3s-agent  # then on every agent",
+			ListCommand,
+		}
+		fix.Caution = "k3s does not support changing the range, so take a snapshot and rehearse first. "
+	} else {
+		fix.Commands = []string{
+			"sudoedit /etc/kubernetes/manifests/kube-controller-manager.yaml  # on every control plane node: set --cluster-cidr=" + value,
+			"kubectl -n kube-system edit configmap kubeadm-config kube-proxy  # the same range, then restart kube-proxy",
+			"kubectl -n kube-flannel edit configmap kube-flannel-cfg  # the same range, then restart flannel",
+			ListCommand,
+		}
+	}
+	fix.Caution += fmt.Sprintf("Only the addresses and routes in the evidence were checked: make sure that no VPN, VPC, peered or office network uses %s.", wider.Range)
+	if len(pool.Services) == 0 {
+		fix.Caution += " The service range was not seen, and any part of it inside that range holds no nodes."
+	}
+	return fix, ""
+}
+
+// Rebuild plans a new cluster with room for four times as many nodes.
+func Rebuild(ev *evidence.Evidence, pool capacity.Pool, nodes int) detector.Fix {
+	fix := detector.Fix{
+		Summary: "Build a new cluster with a larger range and move the workloads. This is the supported way to change the range.",
+		Caution: "Every workload and volume has to be moved.",
+	}
+	if !pool.Range.Addr().Is4() {
+		return fix
+	}
+	bits := 16
+	for bits > 10 && 1<<(capacity.DefaultMaskIPv4-bits) < 4*nodes {
+		bits--
+	}
+	command := "k3s server --cluster-cidr "
+	if !facts.IsK3s(ev) {
+		command = "kubeadm init --pod-network-cidr "
+	}
+	// The old cluster runs on while workloads move, and the new one gets a default service range.
+	taken := slices.Concat(networksInUse(ev), pool.Services, []netip.Prefix{pool.Range, k3sDefaults, kubeadmServices})
+	candidates := capacity.Pool{Range: netip.MustParsePrefix("10.0.0.0/8"), NodeMask: bits}
+	above, _ := candidates.Span(k3sDefaults)
+	for i := above.Last; i < candidates.Subnets(); i++ {
+		fresh := capacity.Pool{Range: candidates.Subnet(i), NodeMask: capacity.DefaultMaskIPv4}
+		if !slices.ContainsFunc(taken, fresh.Range.Overlaps) {
+			fix.Commands = []string{fmt.Sprintf("%s%s  # on the new first server: room for %d nodes", command, fresh.Range, fresh.Capacity())}
+			fix.Caution += " Make sure that no other network uses the new range."
+			break
+		}
+	}
+	return fix
+}
+
+var (
+	k3sDefaults     = netip.MustParsePrefix("10.42.0.0/15")
+	kubeadmServices = netip.MustParsePrefix("10.96.0.0/12")
+)
+
+// networksInUse gives the networks outside the cluster that its hosts are seen to reach.
+func networksInUse(ev *evidence.Evidence) []netip.Prefix {
+	seen := map[netip.Prefix]bool{}
+	var networks []netip.Prefix
+	add := func(network netip.Prefix) {
+		// Shorter prefixes are default routes, or a VPN's two halves of one.
+		if network = network.Masked(); network.Bits() >= 8 && !seen[network] {
+			seen[network] = true
+			networks = append(networks, network)
+		}
+	}
+	for _, host := range ev.Hosts {
+		for _, device := range host.Interfaces {
+			for _, address := range device.Addresses {
+				if !facts.IsPodDevice(device.Name) {
+					add(address)
+				}
+			}
+		}
+		for _, route := range host.Routes {
+			if !facts.IsPodDevice(route.Device) {
+				add(route.Destination)
+			}
+		}
+	}
+	for i := range ev.Nodes {
+		for _, address := range slices.Concat(ev.Nodes[i].InternalIPs, ev.Nodes[i].ExternalIPs) {
+			add(netip.PrefixFrom(address, address.BitLen()))
+		}
+	}
+	return networks
+}

@@ -1,0 +1,168 @@
+// Package podcidr finds the nodes that wait for a pod subnet, and plans how to make room for them.
+package podcidr
+
+import (
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var (
+	notAssigned = evidence.Sign{
+		ID:      "podcidr-not-assigned",
+		Phrases: []string{"pod cidr not assigned", `" pod cidr not`, "required IPv4 PodCIDR not available", "no podCidr for node", "node.Spec.PodCIDR not set for node"},
+		Details: []*regexp.Regexp{
+			regexp.MustCompile(`node "(?P<node>[^"\s]+)" pod cidr`),
+			regexp.MustCompile(`(?:podCidr|PodCIDR not set) for node:? (?P<node>[\w.-]*\w)`),
+		},
+	}
+	// k3s waits in silence, and says this only as it stops.
+	waitEnded = evidence.Sign{ID: "podcidr-wait-ended", Phrases: []string{"failed to wait for PodCIDR assignment"}}
+	assigned  = evidence.Sign{
+		ID:      "podcidr-assigned",
+		Phrases: []string{"Flannel found PodCIDR assigned for node", "Set node PodCIDR"},
+		Details: []*regexp.Regexp{regexp.MustCompile(`(?:assigned for node |PodCIDR" .*node=")(?P<node>[\w.-]*\w)`)},
+	}
+	noneLeft = evidence.Sign{
+		ID:      "no-cidr-left",
+		Phrases: []string{"CIDRNotAvailable", "no remaining CIDRs left to allocate"},
+		Details: []*regexp.Regexp{
+			regexp.MustCompile(`Node (?P<node>[\w.-]+) status is now: CIDRNot`),
+			regexp.MustCompile(`error syncing '(?P<node>[\w.-]+)'`),
+		},
+	}
+
+	// Signs are the signs that Read reads.
+	Signs = append([]evidence.Sign{notAssigned, waitEnded, assigned, noneLeft, facts.FlannelUp, facts.NodeListRefused}, facts.PluginSigns...)
+)
+
+// joinGrace is how long the allocator is given to serve a new node.
+const joinGrace = 15 * time.Second
+
+// Waiting is what the evidence shows of nodes without a podCIDR.
+type Waiting struct {
+	// Bare are the Nodes seen to have none, and Joining those of them that have only just been made.
+	Bare, Joining []*evidence.Node
+	// Seen counts the Nodes whose podCIDRs were seen, and Whole means that they are all the cluster's.
+	Seen  int
+	Whole bool
+	// Complaints come from the plugin of a node that has none, and Refusals from the allocator.
+	Complaints, Refusals []clue.Clue
+	// PastComplaints and PastRefusals are those that the evidence shows to be over.
+	PastComplaints, PastRefusals []clue.Clue
+	Plugin                       facts.Plugin
+}
+
+// Read finds the nodes that wait. A Node's own state outranks any message about it.
+func Read(ev *evidence.Evidence) Waiting {
+	w := Waiting{Plugin: facts.PluginOf(ev)}
+	for i := range ev.Nodes {
+		node := &ev.Nodes[i]
+		if node.PodCIDRsSeen || len(node.PodCIDRs) > 0 {
+			w.Seen++
+		}
+		if node.PodCIDRsSeen && len(node.PodCIDRs) == 0 {
+			w.Bare = append(w.Bare, node)
+			if facts.Live(ev) && ev.CollectedAt.Sub(node.Created) < joinGrace {
+				w.Joining = append(w.Joining, node)
+			}
+		}
+	}
+	w.Whole = facts.Complete(ev, evidence.NodeList) && w.Seen == len(ev.Nodes)
+
+	nodes := facts.Nodes(ev)
+	assignments := clue.Find(ev, assigned)
+	timeline := clue.NewTimeline(ev, append(clue.Find(ev, facts.FlannelUp), assignments...))
+	assignedAt := map[string]time.Time{}
+	for _, c := range clue.With("node", assignments) {
+		assignedAt[c.Node] = c.Last
+	}
+	stands := func(c clue.Clue) bool {
+		switch node := nodes[c.Node]; {
+		case node != nil && len(node.PodCIDRs) > 0:
+			// A controller manager's log comes from a server, but is about whichever node waits.
+			return c.Sign == noneLeft.ID && c.Event == nil && c.Fields["node"] == "" && (len(w.Bare) > 0 || !w.Whole && !timeline.Quiet(c))
+		case node != nil && node.PodCIDRsSeen:
+			return true
+		case w.Whole:
+			return len(w.Bare) > 0 && c.Fields["node"] == "" && c.Object.Kind != "Node" && (c.Node == "" || c.Sign == noneLeft.ID)
+		case c.Sign == noneLeft.ID && Subject(c) == "":
+			return !timeline.Quiet(c)
+		case c.Sign == noneLeft.ID && !c.Last.IsZero() && c.Last.Sub(assignedAt[c.Node]) < joinGrace:
+			// The node that takes the last subnet can be refused a second one a moment later.
+			return false
+		}
+		return !timeline.Over(c)
+	}
+	complaints := clue.Find(ev, notAssigned)
+	// An agent that may not list nodes cannot see a podCIDR that it has.
+	if !clue.Seen(ev, facts.NodeListRefused) {
+		complaints = append(complaints, clue.Find(ev, waitEnded)...)
+	}
+	w.Complaints, w.PastComplaints = clue.Split(complaints, stands)
+	w.Refusals, w.PastRefusals = clue.Split(clue.Find(ev, noneLeft), stands)
+	return w
+}
+
+// Subject gives the node that a refusal is about, if it says.
+func Subject(refusal clue.Clue) string {
+	if refusal.Object.Kind == "Node" {
+		return refusal.Object.Name
+	}
+	return refusal.Fields["node"]
+}
+
+// Matters reports whether the cluster's plugin can be taken to need podCIDRs.
+func (w Waiting) Matters() bool {
+	return w.Plugin != facts.OtherPlugin || len(w.Complaints) > 0
+}
+
+// Names gives every node that is known to wait.
+func (w Waiting) Names() []string {
+	names := clue.Nodes(w.Complaints)
+	for _, node := range w.Bare {
+		names = append(names, node.Name)
+	}
+	for _, refusal := range w.Refusals {
+		names = append(names, Subject(refusal))
+	}
+	return say.Names(names)
+}
+
+// Any reports whether some node waits, named or not.
+func (w Waiting) Any() bool {
+	return len(w.Bare)+len(w.Complaints)+len(w.Refusals) > 0
+}
+
+// BareQuotes quotes a few of the Nodes that have no podCIDR, those that run first.
+func (w Waiting) BareQuotes() []evidence.Quote {
+	var running, dead []evidence.Quote
+	for _, node := range w.Bare {
+		quote := say.Quote(node.Source, "%s has no spec.podCIDR", say.Nodes(node.Name))
+		if capacity.Dead(node) {
+			dead = append(dead, quote)
+		} else {
+			running = append(running, quote)
+		}
+	}
+	return clue.Few(slices.Concat(running, dead))
+}
+
+// ListCommand shows every node's podCIDR.
+const ListCommand = "kubectl get nodes -o custom-columns=NAME:.metadata.name,PODCIDR:.spec.podCIDR"
+
+// Nudge gives the commands that make the allocator try nodes again, and that
+// show the result. Freeing a subnet wakes no node, but any update of one does.
+func Nudge(names []string) []string {
+	nodes := say.Operands("NODE", names...)
+	return []string{
+		"kubectl annotate node " + nodes + ` --overwrite k3repro/retry="$(date +%s)"`,
+		"kubectl get node " + nodes + " -o custom-columns=NAME:.metadata.name,PODCIDR:.spec.podCIDR",
+	}
+}

@@ -1,0 +1,243 @@
+// Package sandbox tells whether failures to give pods a network still stand.
+// Their events and log lines outlive them, and healthy nodes log some at boot.
+package sandbox
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// PodDetail takes the pod from a kubelet's structured log line.
+var PodDetail = regexp.MustCompile(`pod="(?P<pod>[^"\s]+/[^"\s]+)"`)
+
+const (
+	// A kubelet retries about every 12 seconds, and logs each try four times.
+	briefSpan     = time.Minute
+	briefLogLines = 8
+	briefEvents   = 3
+	// linesPerEvent allows for a terminal's wrapping.
+	linesPerEvent = 4
+)
+
+// Pods is what the evidence shows of pods starting.
+type Pods struct {
+	complete bool
+	// byRef also holds each pod under its name alone, as tables may leave the namespace out.
+	byRef map[evidence.Ref]*evidence.Pod
+	// These are keyed by node, with "" for pods whose node is unknown.
+	stuck        map[string][]*evidence.Pod
+	newestServed map[string]time.Time
+	served       bool
+	flannelDown  bool
+	// outcomes are each pod's events that tell how a start ended.
+	outcomes map[eventSubject][]*evidence.Event
+}
+
+// eventSubject is a pod, or the input when a paste has lost the pod's name.
+type eventSubject struct {
+	pod   evidence.Ref
+	input string
+}
+
+func subjectOf(e *evidence.Event) eventSubject {
+	if e.Object.Name == "" {
+		return eventSubject{input: e.Source.Name}
+	}
+	return eventSubject{pod: e.Object}
+}
+
+// Read indexes the pods and their events, as far as the clues need them.
+func Read(ev *evidence.Evidence, clues []clue.Clue) *Pods {
+	named := map[string]bool{}
+	for _, c := range clues {
+		named[podNamedBy(c).Name] = true
+	}
+	p := &Pods{
+		complete: facts.Complete(ev, evidence.PodList), byRef: map[evidence.Ref]*evidence.Pod{},
+		stuck: map[string][]*evidence.Pod{}, newestServed: map[string]time.Time{}, outcomes: map[eventSubject][]*evidence.Event{},
+	}
+	for i := range ev.Pods {
+		pod := &ev.Pods[i]
+		if named[pod.Name] {
+			p.byRef[evidence.Ref{Namespace: pod.Namespace, Name: pod.Name}], p.byRef[evidence.Ref{Name: pod.Name}] = pod, pod
+		}
+		switch {
+		case facts.IsFlannelPod(*pod):
+			p.flannelDown = p.flannelDown || pod.Status != "Running"
+		case onHostNetwork(pod):
+		case waitsForNetwork(pod):
+			p.stuck[pod.Node] = append(p.stuck[pod.Node], pod)
+		case pod.Status == "Running":
+			p.served = true
+			if pod.Node != "" && pod.Created.After(p.newestServed[pod.Node]) {
+				p.newestServed[pod.Node] = pod.Created
+			}
+		}
+	}
+	for i := range ev.Events {
+		if e := &ev.Events[i]; named[e.Object.Name] && slices.Contains(outcomeReasons, e.Reason) {
+			p.outcomes[subjectOf(e)] = append(p.outcomes[subjectOf(e)], e)
+		}
+	}
+	for _, events := range p.outcomes {
+		slices.SortStableFunc(events, compareLast)
+	}
+	return p
+}
+
+const failedReason = "FailedCreatePodSandBox"
+
+var outcomeReasons = []string{failedReason, "Pulling", "Pulled", "Created", "Started"}
+
+// Tables do not show hostNetwork, but these pods are known to use it.
+var hostNetworkPods = []string{"kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd-", "calico-node", "kube-vip"}
+
+func onHostNetwork(pod *evidence.Pod) bool {
+	return pod.HostNetwork || slices.ContainsFunc(hostNetworkPods, func(prefix string) bool { return strings.HasPrefix(pod.Name, prefix) })
+}
+
+func waitsForNetwork(pod *evidence.Pod) bool {
+	if pod.Ready || len(pod.IPs) > 0 && pod.Status != "Unknown" {
+		return false
+	}
+	// A pod that lost its sandbox in a reboot shows as Unknown until it gets a new one.
+	return slices.Contains([]string{"ContainerCreating", "Pending", "Unknown", "PodInitializing", ""}, pod.Status) ||
+		strings.HasPrefix(pod.Status, "Init:0/")
+}
+
+// compareLast orders events by when each last happened. It gives 0 when that is unknown.
+func compareLast(a, b *evidence.Event) int {
+	switch {
+	case !a.Last.IsZero() && !b.Last.IsZero():
+		return a.Last.Compare(b.Last)
+	case a.LastAge != nil && b.LastAge != nil:
+		return int((*b.LastAge - *a.LastAge) / time.Second)
+	}
+	return 0
+}
+
+// Stands reports whether the pods give no reason to think that a failure is over.
+func (p *Pods) Stands(c clue.Clue) bool {
+	if p.supersededByEvent(c) || !c.Last.IsZero() && p.newestServed[c.Node].After(c.Last) {
+		return false
+	}
+	if name, pod := p.podOf(c); pod != nil {
+		sameUID := c.Event == nil || c.Event.UID == "" || pod.UID == "" || c.Event.UID == pod.UID
+		return sameUID && (waitsForNetwork(pod) || !p.complete && !pod.Ready && pod.Status != "Running")
+	} else if name != "" && p.complete {
+		return false
+	}
+	return !p.complete || p.anyStuck(c.Node)
+}
+
+// OnlyAtBoot reports whether a failure that healthy nodes have at boot looks
+// like no more than that: it was brief, and the pods that were seen all run.
+func (p *Pods) OnlyAtBoot(c clue.Clue) bool {
+	_, pod := p.podOf(c)
+	return pod == nil && brief(c) && p.served && !p.flannelDown && !p.anyStuck(c.Node)
+}
+
+func (p *Pods) anyStuck(node string) bool {
+	if node == "" {
+		return len(p.stuck) > 0
+	}
+	// In a whole list, a pod with no node has not been scheduled.
+	return len(p.stuck[node]) > 0 || !p.complete && len(p.stuck[""]) > 0
+}
+
+// supersededByEvent holds when the pod has since started, or, as a whole list
+// shows, now fails in another way.
+func (p *Pods) supersededByEvent(c clue.Clue) bool {
+	if c.Event == nil {
+		return false
+	}
+	events := p.outcomes[subjectOf(c.Event)]
+	if len(events) == 0 {
+		return false
+	}
+	last := events[len(events)-1]
+	order := compareLast(last, c.Event)
+	if last.Reason != failedReason {
+		linesLater := last.Source.Line - c.Event.Source.Line
+		// Without a name, only an event that follows closely can be taken for the same pod's.
+		if c.Event.Object.Name == "" {
+			return order >= 0 && linesLater >= 0 && linesLater <= linesPerEvent*len(events)
+		}
+		return order > 0 || order == 0 && linesLater > 0
+	}
+	return p.complete && order > 0 && cause(last.Message) != cause(c.Event.Message)
+}
+
+// cause drops the wrappers of an error, which name the sandbox.
+func cause(message string) string {
+	return message[strings.LastIndex(message, ": ")+1:]
+}
+
+func podNamedBy(c clue.Clue) evidence.Ref {
+	if c.Object.Kind == "Pod" {
+		return evidence.Ref{Namespace: c.Object.Namespace, Name: c.Object.Name}
+	}
+	namespace, name, _ := strings.Cut(c.Fields["pod"], "/")
+	return evidence.Ref{Namespace: namespace, Name: name}
+}
+
+func (p *Pods) podOf(c clue.Clue) (name string, found *evidence.Pod) {
+	ref := podNamedBy(c)
+	if ref.Name == "" {
+		return "", nil
+	}
+	found = p.byRef[ref]
+	if unplaced := p.byRef[evidence.Ref{Name: ref.Name}]; found == nil && unplaced != nil && unplaced.Namespace == "" {
+		found = unplaced
+	}
+	return ref.Name, found
+}
+
+// brief reports whether a failure was repeated only a few times and for a moment, as at a boot.
+func brief(c clue.Clue) bool {
+	span, most := c.Last.Sub(c.First), briefLogLines
+	if c.First.IsZero() {
+		span = 0
+	}
+	if e := c.Event; e != nil {
+		most = briefEvents
+		if e.FirstAge != nil && e.LastAge != nil {
+			span = *e.FirstAge - *e.LastAge
+		}
+	}
+	return c.Count <= most && span <= briefSpan
+}
+
+// Blocked counts the pods that cannot start: those seen to wait on the nodes,
+// or else those that the clues name.
+func (p *Pods) Blocked(nodes []string, clues []clue.Clue) int {
+	waiting := 0
+	for _, node := range nodes {
+		waiting += len(p.stuck[node])
+	}
+	if p.complete && len(nodes) > 0 {
+		return waiting
+	}
+	named := map[string]bool{}
+	for _, c := range clues {
+		if name, _ := p.podOf(c); name != "" {
+			named[name] = true
+		}
+	}
+	return max(waiting, len(named))
+}
+
+// CannotStart ends a sentence about blocked pods.
+func CannotStart(blocked int) string {
+	if blocked == 0 {
+		return "new pods cannot start"
+	}
+	return say.Count(blocked, "pod") + " cannot start"
+}

@@ -1,0 +1,200 @@
+package files
+
+import (
+	"archive/tar"
+	"archive/zip"
+	"bytes"
+	"compress/bzip2"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strings"
+)
+
+// source is a container's bytes. underlying may be a file, which a zip needs.
+type source struct {
+	io.Reader
+	underlying io.Reader
+}
+
+// container gives the way to read a file that holds others, or nil.
+func (w *walk) container(start []byte) func(Origin, source, int) error {
+	const tarMagicAt = 257
+	switch {
+	case bytes.HasPrefix(start, []byte("\x1f\x8b")):
+		return w.readGzip
+	case bytes.HasPrefix(start, []byte("BZh")) && len(start) > 10 && string(start[4:10]) == "1AY&SY":
+		return w.readBzip2
+	case bytes.HasPrefix(start, []byte("PK\x03\x04")) || bytes.HasPrefix(start, []byte("PK\x05\x06")):
+		return w.readZip
+	case len(start) > tarMagicAt && bytes.HasPrefix(start[tarMagicAt:], []byte("ustar")) && bytes.IndexByte(start[:tarMagicAt], 0) >= 0:
+		return w.readTar
+	}
+	return nil
+}
+
+func broken(format string, err error) error {
+	if _, overLimit := errors.AsType[limitError](err); err == nil || overLimit {
+		return err
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("the %s data ends early; was it copied in full?", format)
+	}
+	return fmt.Errorf("the %s data is damaged: %w", format, err)
+}
+
+// countedReader adds what it reads to a total, and stops when check objects.
+type countedReader struct {
+	io.Reader
+	total *int64
+	check func(error) error
+}
+
+func (r countedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	*r.total += int64(n)
+	if r.check != nil && !errors.Is(err, io.EOF) {
+		err = r.check(err)
+	}
+	return n, err
+}
+
+// compressed counts the outermost container's bytes.
+func (w *walk) compressed(input io.Reader) io.Reader {
+	if w.size > 0 {
+		return input
+	}
+	w.size = 1
+	return countedReader{Reader: input, total: &w.size}
+}
+
+// expanding holds a decompressor to the limits.
+func (w *walk) expanding(format string, output io.Reader) io.Reader {
+	return countedReader{output, &w.expanded, func(err error) error {
+		switch {
+		case w.expanded > w.limits.expanded:
+			return limitError(fmt.Sprintf("it expands to more than %d GiB", w.limits.expanded>>30))
+		case w.expanded > w.limits.ratioFrom && w.expanded > w.size*w.limits.ratio:
+			return limitError(fmt.Sprintf("it expands to more than %d times its size; if that is right, unpack it first", w.limits.ratio))
+		}
+		return broken(format, err)
+	}}
+}
+
+func (w *walk) readGzip(origin Origin, input source, depth int) error {
+	output, err := gzip.NewReader(w.compressed(input))
+	if err != nil {
+		return broken("gzip", err)
+	}
+	return w.readStream(origin, w.expanding("gzip", output), depth)
+}
+
+func (w *walk) readBzip2(origin Origin, input source, depth int) error {
+	return w.readStream(origin, w.expanding("bzip2", bzip2.NewReader(w.compressed(input))), depth)
+}
+
+func memberOf(archive Origin, name string) (origin Origin, cleanName string) {
+	cleanName = strings.TrimPrefix(path.Clean("/"+strings.ReplaceAll(name, `\`, "/")), "/")
+	return Origin{Name: archive.Name + ":" + cleanName, Node: archive.Node}, cleanName
+}
+
+func (w *walk) readTar(origin Origin, input source, depth int) error {
+	failure := &firstError{Reader: w.compressed(input)}
+	archive := tar.NewReader(failure)
+	for {
+		header, err := archive.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			// The checksum of a gzip around the archive comes last.
+			_, err = io.Copy(io.Discard, failure)
+			return w.orNothingRead(err)
+		case failure.err != nil && err != nil:
+			return failure.err
+		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
+			return broken("tar", err)
+		case header.Typeflag != tar.TypeReg:
+			continue
+		}
+		member, name := memberOf(origin, header.Name)
+		// A sparse member expands too, but counting the others would count them twice.
+		var content io.Reader = archive
+		if header.PAXRecords["GNU.sparse.major"] != "" || header.PAXRecords["GNU.sparse.size"] != "" {
+			content = w.expanding("tar", archive)
+		}
+		if err := w.readMember(member, name, func(member Origin) error { return w.readStream(member, content, depth) }); err != nil {
+			return err
+		}
+	}
+}
+
+// firstError tells a failure of the stream under an archive from the archive's own.
+type firstError struct {
+	io.Reader
+	err error
+}
+
+func (r *firstError) Read(p []byte) (int, error) {
+	if r.err != nil {
+		return 0, r.err
+	}
+	n, err := r.Reader.Read(p)
+	if !errors.Is(err, io.EOF) {
+		r.err = err
+	}
+	return n, err
+}
+
+func (w *walk) readZip(origin Origin, input source, depth int) error {
+	content, size, err := w.seekable(input)
+	if err != nil {
+		return err
+	}
+	archive, err := zip.NewReader(content, size)
+	if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
+		return broken("zip", err)
+	}
+	outermost := w.size == 0
+	for _, file := range archive.File {
+		if !file.Mode().IsRegular() {
+			continue
+		}
+		if outermost {
+			w.size = min(size, w.size+int64(min(file.CompressedSize64, uint64(size)))+1)
+		}
+		member, name := memberOf(origin, file.Name)
+		err := w.readMember(member, name, func(member Origin) error {
+			output, err := file.Open()
+			if err != nil {
+				return broken("zip", err)
+			}
+			defer output.Close()
+			return w.readStream(member, w.expanding("zip", output), depth)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return w.orNothingRead(nil)
+}
+
+// seekable is for a zip, whose index is at its end.
+func (w *walk) seekable(input source) (io.ReaderAt, int64, error) {
+	if file, ok := input.underlying.(*os.File); ok {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			return file, info.Size(), nil
+		}
+	}
+	content, err := w.readAll(input, "a zip in a pipe or in another archive")
+	return bytes.NewReader(content), int64(len(content)), err
+}
+
+func (w *walk) readAll(input io.Reader, what string) ([]byte, error) {
+	content, err := io.ReadAll(io.LimitReader(input, w.limits.inMemory+1))
+	if int64(len(content)) > w.limits.inMemory {
+		return nil, fmt.Errorf("%s may be at most %d MiB", what, w.limits.inMemory>>20)
+	}
+	return content, err
+}

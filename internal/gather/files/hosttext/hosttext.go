@@ -1,0 +1,198 @@
+// Package hosttext reads what network tools print on a node.
+package hosttext
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// mostLines bounds memory. A large cluster's iptables-save has 100,000.
+const mostLines = 300_000
+
+// Parser reads addresses, routes, neighbours, firewalls and flannel's files.
+type Parser struct {
+	t      *transcript.Transcript
+	blocks []*block
+	// open is the block that the next line of its kind goes into.
+	open  *block
+	lines int
+
+	table, listedChain string
+	isIPv6             bool
+}
+
+// A block is a run of one tool's output, so certainly from one machine.
+type block struct {
+	evidence.Host
+	format  string
+	section int
+	// seen holds the keys that come once in a listing, with their positions.
+	seen map[string]int
+}
+
+// New starts on a transcript.
+func New(t *transcript.Transcript) *Parser { return &Parser{t: t} }
+
+// Starts reports whether a line is the start of one that Read knows.
+func Starts(line transcript.Line) bool {
+	_, isRoute := parseRoute(line.Fields)
+	_, isNeighbour := parseNeighbour(line.Fields)
+	return isRoute || isNeighbour || startsInterfaceLine(line) || startsFirewallLine(line.Fields) ||
+		startsListingLine(line.Fields) || startsFileLine(line)
+}
+
+// Read implements transcript.Parser.
+func (p *Parser) Read(line transcript.Line) bool {
+	if p.lines > mostLines {
+		return false
+	}
+	known := p.readFirewall(line) || p.readListing(line) || p.readInterface(line) || p.readNeighbour(line) || p.readRoute(line) ||
+		p.readSubnetEnv(line) || p.readReservations(line)
+	if !known {
+		return false
+	}
+	if p.lines++; p.lines > mostLines {
+		// Half a firewall would mislead.
+		p.blocks = slices.DeleteFunc(p.blocks, func(b *block) bool { return b == p.open })
+		p.t.Evidence.Gaps = append(p.t.Evidence.Gaps, evidence.Gap{
+			What: "network state in " + p.t.Input.Name, Reason: fmt.Sprintf("it has more than %d lines", mostLines),
+		})
+	}
+	return true
+}
+
+// End implements transcript.Parser.
+func (p *Parser) End() {
+	if p.open != nil && p.open.format == formatAddresses {
+		p.open.AllInterfaces = p.listsAllInterfaces(p.open.Interfaces)
+	}
+	p.open, p.table, p.listedChain, p.isIPv6 = nil, "", "", false
+}
+
+// blockFor gives the block for a line. A key that the open block has seen
+// starts another listing.
+func (p *Parser) blockFor(format, key string) *block {
+	if !p.continues(format) || p.open.has(key) {
+		p.open = &block{format: format, section: p.t.Section, seen: map[string]int{}}
+		p.open.Node = cmp.Or(p.t.Input.Node, p.t.Machine)
+		if p.t.Input.Node != "" {
+			p.open.section = 0
+		}
+		if !p.inPod() {
+			p.blocks = append(p.blocks, p.open)
+		}
+		p.t.Saw(format)
+	}
+	if key != "" {
+		p.open.seen[key] = 0
+	}
+	return p.open
+}
+
+func (b *block) has(key string) bool {
+	_, seen := b.seen[key]
+	return seen
+}
+
+func (p *Parser) continues(format string) bool {
+	return p.open != nil && p.open.format == format && (p.t.Input.Node != "" || p.open.section == p.t.Section)
+}
+
+// inPod is true of kubectl exec, except into flannel, which is on the host's network.
+func (p *Parser) inPod() bool {
+	command := p.t.Command
+	return command.Has("exec") && !command.Has("docker") && !command.Mentions("flannel-") && !command.Mentions("canal-")
+}
+
+// Finish adds the hosts to the evidence. Where a section holds two answers to
+// one command it is several machines' output, and nothing says which goes with which.
+func (p *Parser) Finish() {
+	var hosts []evidence.Host
+	for blocks := p.blocks; len(blocks) > 0; {
+		n, whole, agree := 1, blocks[0].Host, true
+		for ; n < len(blocks) && blocks[n].section == blocks[0].section; n++ {
+			agree = agree && Combine(&whole, blocks[n].Host)
+		}
+		if agree {
+			hosts = append(hosts, whole)
+		} else {
+			for _, b := range blocks[:n] {
+				hosts = append(hosts, b.Host)
+			}
+		}
+		blocks = blocks[n:]
+	}
+	if p.t.Input.Node == "" {
+		hosts = slices.DeleteFunc(hosts, isPodNetwork)
+	}
+	unnamed := 0
+	for _, host := range hosts {
+		if host.Node == "" {
+			if host.Input, unnamed = p.t.Input.Name, unnamed+1; unnamed > 1 {
+				host.Input += fmt.Sprintf(" (part %d)", unnamed)
+			}
+		}
+		p.t.Evidence.Hosts = append(p.t.Evidence.Hosts, host)
+	}
+}
+
+// isPodNetwork recognises output from inside a pod, whose eth0 would pass for
+// a host network that overlaps the pod range.
+func isPodNetwork(host evidence.Host) bool {
+	var gateway netip.Addr
+	toOtherPods := false
+	for _, route := range host.Routes {
+		switch {
+		case route.Device != "eth0":
+			return false
+		case route.Destination.Bits() == 0:
+			gateway = route.Via
+		case route.Via == gateway && route.Destination.Contains(gateway):
+			toOtherPods = true
+		}
+	}
+	podDevice := false
+	for _, device := range host.Interfaces {
+		if device.Name != "lo" && device.Name != "eth0" {
+			return false
+		}
+		podDevice = podDevice || device.MTU > 0 && slices.Contains(overlayMTUs, device.MTU)
+	}
+	return toOtherPods || podDevice
+}
+
+// overlayMTUs are what flannel's backends leave of 1500 and of 9001.
+var overlayMTUs = []int{1450, 1472, 1420, 8951}
+
+func parseAddr(text string) (netip.Addr, bool) {
+	// A failed parse allocates its error, and most words are not addresses.
+	if len(text) < 2 || !strings.ContainsAny(text[:min(len(text), 5)], ".:") {
+		return netip.Addr{}, false
+	}
+	addr, err := netip.ParseAddr(text)
+	return addr.WithZone(""), err == nil
+}
+
+// parsePrefix takes a bare address as a prefix of full length.
+func parsePrefix(text string) (netip.Prefix, bool) {
+	address, _, hasLength := strings.Cut(text, "/")
+	addr, ok := parseAddr(address)
+	if !ok || !hasLength {
+		return netip.PrefixFrom(addr, addr.BitLen()), ok
+	}
+	prefix, err := netip.ParsePrefix(text)
+	return prefix, err == nil
+}
+
+func after(fields []string, keyword string) string {
+	if i := slices.Index(fields, keyword); i >= 0 && i+1 < len(fields) {
+		return fields[i+1]
+	}
+	return ""
+}

@@ -1,0 +1,168 @@
+package hosttext
+
+import (
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const formatAddresses = "network interfaces"
+
+// deviceHeader matches ip's, ifconfig's in both styles, ip -o addr's and ip -br's.
+var deviceHeader = regexp.MustCompile(
+	`^\s*(?:\d+: +)?([\w.:-]+?)(?:@\w+)?(?:: +<[A-Z]|: flags=\d| +Link encap:| +(?:UP|DOWN|UNKNOWN)(?: +[\da-f]+[.:]|\s*$))|^\d+: ([\w.-]+) +inet6? `)
+
+var deviceDetails = []string{
+	"inet", "inet6", "valid_lft", "altname", "ether", "vxlan", "bridge", "bridge_slave", "veth", "RX", "TX", "RX:", "TX:", "UP", "loop", "BROADCAST",
+}
+
+func deviceName(line transcript.Line) string {
+	f := line.Fields
+	if len(f) < 2 || !strings.HasSuffix(f[0], ":") && !slices.Contains([]string{"Link", "UP", "DOWN", "UNKNOWN"}, f[1]) {
+		return ""
+	}
+	match := deviceHeader.FindStringSubmatch(line.Text)
+	if match == nil || match[1] == "state" {
+		return ""
+	}
+	return match[1] + match[2]
+}
+
+func isDeviceDetail(first string) bool {
+	return slices.Contains(deviceDetails, first) || strings.HasPrefix(first, "link/") || strings.HasPrefix(first, "collisions:")
+}
+
+func startsInterfaceLine(line transcript.Line) bool {
+	first := line.Fields[0]
+	indented := strings.HasPrefix(line.Text, "    ")
+	return deviceName(line) != "" || isDeviceDetail(first) && (indented || strings.HasPrefix(first, "inet") || strings.ContainsAny(first, "/_"))
+}
+
+func (p *Parser) readInterface(line transcript.Line) bool {
+	name := deviceName(line)
+	if name == "" && !isDeviceDetail(line.Fields[0]) {
+		return false
+	}
+	var current *evidence.Interface
+	if p.continues(formatAddresses) {
+		current = &p.open.Interfaces[len(p.open.Interfaces)-1]
+	}
+	oneLineEach := name != "" && len(line.Fields) > 2 && strings.HasPrefix(line.Fields[2], "inet")
+	if name == "" {
+		// In an excerpt or after grep, an address's label is all that names its device.
+		name, oneLineEach = addressLabel(line.Fields), true
+	}
+	if name != "" && (current == nil || name != current.Name || !oneLineEach) {
+		b := p.blockFor(formatAddresses, name)
+		b.Interfaces = append(b.Interfaces, evidence.Interface{Source: line.Source, Name: name})
+		current = &b.Interfaces[len(b.Interfaces)-1]
+	}
+	if current == nil {
+		return false
+	}
+	readDeviceFields(current, line.Fields)
+	return true
+}
+
+var addressWords = []string{"global", "host", "link", "dynamic", "noprefixroute", "secondary", "deprecated", "forever"}
+
+func addressLabel(fields []string) string {
+	scope := slices.Index(fields, "scope")
+	if fields[0] != "inet" || scope < 0 || scope+2 >= len(fields) {
+		return ""
+	}
+	for _, word := range fields[scope+2:] {
+		// A word that a wrap or a pager cut is no label.
+		if !slices.ContainsFunc(addressWords, func(known string) bool { return strings.HasPrefix(known, word) }) && word != "valid_lft" {
+			device, _, _ := strings.Cut(word, ":")
+			return device
+		}
+	}
+	return ""
+}
+
+func readDeviceFields(device *evidence.Interface, fields []string) {
+	brief := len(fields) > 2 && slices.Contains([]string{"UP", "DOWN", "UNKNOWN"}, fields[1])
+	for i, word := range fields {
+		next := ""
+		if i+1 < len(fields) {
+			next = fields[i+1]
+		}
+		switch {
+		case brief:
+			if prefix, err := netip.ParsePrefix(word); err == nil {
+				device.Addresses = append(device.Addresses, prefix)
+			} else if mac := parseMAC(word); mac != "" {
+				device.MAC = mac
+			}
+		case word == "link/ether" || word == "ether" || word == "HWaddr":
+			device.MAC = parseMAC(next)
+		case word == "inet" || word == "inet6":
+			if address, ok := parseDeviceAddress(fields[i+1:]); ok {
+				device.Addresses = append(device.Addresses, address)
+			}
+		case word == "mtu":
+			device.MTU, _ = strconv.Atoi(next)
+		case strings.HasPrefix(word, "MTU:"):
+			device.MTU, _ = strconv.Atoi(word[len("MTU:"):])
+		case word == "vxlan" && next == "id":
+			device.VXLANLocal, _ = parseAddr(after(fields[i:], "local"))
+			device.VXLANPort, _ = strconv.Atoi(after(fields[i:], "dstport"))
+		}
+	}
+}
+
+// parseDeviceAddress reads what follows inet or inet6.
+func parseDeviceAddress(fields []string) (netip.Prefix, bool) {
+	if len(fields) > 0 && fields[0] == "addr:" {
+		fields = fields[1:]
+	}
+	if len(fields) == 0 {
+		return netip.Prefix{}, false
+	}
+	text := strings.TrimPrefix(fields[0], "addr:")
+	prefix, ok := parsePrefix(text)
+	if !ok || strings.Contains(text, "/") {
+		return prefix, ok
+	}
+	mask := after(fields, "netmask")
+	if i := slices.IndexFunc(fields, func(word string) bool { return strings.HasPrefix(word, "Mask:") }); i >= 0 {
+		mask = fields[i][len("Mask:"):]
+	}
+	if bits, ok := maskLength(mask); ok {
+		prefix = netip.PrefixFrom(prefix.Addr(), bits)
+	} else if bits, err := strconv.Atoi(after(fields, "prefixlen")); err == nil {
+		prefix = netip.PrefixFrom(prefix.Addr(), bits)
+	} else if !slices.Contains(fields, "peer") {
+		return netip.Prefix{}, false
+	}
+	return prefix, prefix.IsValid()
+}
+
+func maskLength(text string) (int, bool) {
+	mask, ok := parseAddr(text)
+	ones, bits := net.IPMask(mask.AsSlice()).Size()
+	return ones, ok && bits > 0
+}
+
+func parseMAC(text string) string {
+	if mac, err := net.ParseMAC(text); err == nil && len(mac) == 6 && strings.Contains(text, ":") {
+		return mac.String()
+	}
+	return ""
+}
+
+// listsAllInterfaces needs ip addr's output from its first line on, with nothing
+// left out or put in. ifconfig omits secondary addresses, and does not start with lo.
+func (p *Parser) listsAllInterfaces(devices []evidence.Interface) bool {
+	command := p.t.Command
+	fromTheTop := len(devices) > 1 && devices[0].Name == "lo" && len(devices[0].Addresses) > 0
+	narrowed := command.Filtered() || command.Has("-4", "-6", "dev", "up", "ifconfig")
+	return fromTheTop && !narrowed && !p.t.Elided && (command.Has("ip") || p.t.Strays == 0)
+}

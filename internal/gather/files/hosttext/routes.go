@@ -1,0 +1,128 @@
+package hosttext
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var routeTypes = []string{"local", "broadcast", "multicast", "anycast", "blackhole", "unreachable", "prohibit"}
+
+// parseRoute gives no destination for a route that carries no ordinary traffic.
+func parseRoute(f []string) (evidence.Route, bool) {
+	if len(f) > 1 && slices.Contains(routeTypes, f[0]) {
+		_, ok := parsePrefix(f[1])
+		return evidence.Route{}, ok && (len(f) == 2 || f[2] == "dev" || f[2] == "proto")
+	}
+	if len(f) < 3 {
+		return evidence.Route{}, false
+	}
+	if f[1] != "via" && f[1] != "dev" {
+		return parseKernelTableRow(f)
+	}
+	route := evidence.Route{Device: after(f, "dev")}
+	route.Via, _ = parseAddr(after(f, "via"))
+	destination, ok := parsePrefix(f[0])
+	if f[0] == "default" {
+		destination, ok = defaultRoute(route.Via), true
+	}
+	// Only the main table decides where pod traffic goes.
+	if table := after(f, "table"); (table == "" || table == "main") && route.Device != "" {
+		route.Destination = destination.Masked()
+	}
+	return route, ok
+}
+
+func defaultRoute(via netip.Addr) netip.Prefix {
+	if via.Is6() {
+		return netip.PrefixFrom(netip.IPv6Unspecified(), 0)
+	}
+	return netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+}
+
+// parseKernelTableRow reads a row of route -n or netstat -rn.
+func parseKernelTableRow(f []string) (evidence.Route, bool) {
+	if len(f) < 4 || !strings.HasPrefix(f[3], "U") {
+		return evidence.Route{}, false
+	}
+	bits, ok := maskLength(f[2])
+	if !ok || len(f) < 8 {
+		return evidence.Route{}, ok
+	}
+	route := evidence.Route{Device: f[7]}
+	if via, _ := parseAddr(f[1]); !via.IsUnspecified() {
+		route.Via = via
+	}
+	if f[0] == "default" {
+		route.Destination = defaultRoute(route.Via)
+	} else if destination, isAddress := parseAddr(f[0]); isAddress {
+		route.Destination = netip.PrefixFrom(destination, bits).Masked()
+	}
+	return route, true
+}
+
+func (p *Parser) readRoute(line transcript.Line) bool {
+	route, ok := parseRoute(line.Fields)
+	if !ok || !route.Destination.IsValid() || p.t.Command.Has("get") {
+		return ok
+	}
+	// Without a metric to rank them, one table has one route to a destination.
+	key := route.Destination.String() + " " + after(line.Fields, "metric")
+	if line.Fields[1] != "via" && line.Fields[1] != "dev" {
+		key += line.Fields[4]
+	}
+	if route.Destination.Addr().Is6() || route.Destination.Addr().IsLinkLocalUnicast() {
+		key = ""
+	}
+	// A network on two devices is a fault to report, and ip prints such routes together.
+	if p.continues(formatRoutes) && p.open.Routes[len(p.open.Routes)-1].Destination == route.Destination {
+		key = ""
+	}
+	route.Source = line.Source
+	b := p.blockFor(formatRoutes, key)
+	b.Routes = append(b.Routes, route)
+	return true
+}
+
+const formatRoutes = "routes"
+
+var neighbourStates = []string{"REACHABLE", "STALE", "PERMANENT", "FAILED", "INCOMPLETE", "DELAY", "PROBE", "NOARP"}
+
+// parseNeighbour reads ip neigh, arp -a, arp -n and /proc/net/arp.
+func parseNeighbour(f []string) (evidence.Neighbour, bool) {
+	var n evidence.Neighbour
+	address := f[0]
+	switch {
+	case len(f) < 3:
+		return n, false
+	case f[1] == "lladdr" || f[1] == "dev" && (slices.Contains(f, "lladdr") || slices.Contains(neighbourStates, f[len(f)-1])):
+		n.MAC, n.Device = parseMAC(after(f, "lladdr")), after(f, "dev")
+	case f[2] == "at" && strings.HasPrefix(f[1], "("):
+		address, n.MAC, n.Device = strings.Trim(f[1], "()"), parseMAC(after(f, "at")), after(f, "on")
+	case f[1] == "ether":
+		n.MAC, n.Device = parseMAC(f[2]), f[len(f)-1]
+	case f[1] == "0x1" && len(f) == 6:
+		n.MAC, n.Device = parseMAC(f[3]), f[5]
+	default:
+		return n, false
+	}
+	var ok bool
+	n.Address, ok = parseAddr(address)
+	return n, ok
+}
+
+func (p *Parser) readNeighbour(line transcript.Line) bool {
+	neighbour, ok := parseNeighbour(line.Fields)
+	if !ok {
+		return false
+	}
+	if neighbour.Source = line.Source; neighbour.Device == "" {
+		neighbour.Device = p.t.Command.After("dev")
+	}
+	b := p.blockFor("neighbours", "")
+	b.Neighbours = append(b.Neighbours, neighbour)
+	return true
+}

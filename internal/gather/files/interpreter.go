@@ -1,0 +1,222 @@
+package files
+
+import (
+	"bytes"
+	"cmp"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/gather/files/configtext"
+	"github.com/k3repro/k3repro/internal/gather/files/hosttext"
+	"github.com/k3repro/k3repro/internal/gather/files/kubetext"
+	"github.com/k3repro/k3repro/internal/gather/files/logline"
+	"github.com/k3repro/k3repro/internal/gather/files/paste"
+	"github.com/k3repro/k3repro/internal/gather/files/sightings"
+	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// interpreter gives the whole lines of one text to the parsers.
+type interpreter struct {
+	*sightings.Signs
+	t         *transcript.Transcript
+	origin    Origin
+	clock     *logline.Clock
+	collector *sightings.Collector
+	hosts     *hosttext.Parser
+	kube      *kubetext.Parser
+	config    *configtext.Parser
+	format    logline.Format
+}
+
+func newInterpreter(signs *sightings.Signs, origin Origin, clock *logline.Clock) *interpreter {
+	t := &transcript.Transcript{
+		Evidence: &evidence.Evidence{}, Input: evidence.Input{Name: origin.Name, Node: origin.Node, Pod: origin.Pod},
+		Command: strings.Fields(origin.command), Whole: origin.command != "",
+	}
+	return &interpreter{
+		Signs: signs, t: t, origin: origin, clock: clock,
+		collector: sightings.NewCollector(signs, origin.Name, sightings.Writer{Node: origin.Node, Pod: origin.Pod}),
+		hosts:     hosttext.New(t), kube: kubetext.New(t, signs.Plain), config: configtext.New(t),
+	}
+}
+
+func (in *interpreter) parsers() []transcript.Parser {
+	return []transcript.Parser{in.hosts, in.config, in.kube}
+}
+
+func (in *interpreter) finish() *evidence.Evidence {
+	for _, parser := range in.parsers() {
+		parser.End()
+	}
+	in.hosts.Finish()
+	ev := in.t.Evidence
+	if in.origin.machine != "" && len(ev.Hosts) == 1 && ev.Hosts[0].Node == "" {
+		ev.Hosts[0].Input = in.origin.machine
+	}
+	in.collector.AddTo(ev)
+	ev.Inputs = append(ev.Inputs, in.t.Input)
+	return ev
+}
+
+func (in *interpreter) line(text string, number int) transcript.Line {
+	return transcript.Line{Text: text, Fields: strings.Fields(text), Source: evidence.Source{Name: in.origin.Name, Line: number}}
+}
+
+func isPrompt(text string) bool {
+	_, ok := transcript.ParsePrompt(text)
+	return ok
+}
+
+// Shape implements paste.Grammar.
+func (in *interpreter) Shape(text string) paste.Shape {
+	const enough = 300
+	text = text[:min(len(text), enough)]
+	var entry logline.Entry
+	if entry.Parse([]byte(text)) {
+		if body := bytes.Trim(entry.Body, `" `); len(body) == 0 || body[len(body)-1] == ']' && bytes.IndexByte(body, ' ') < 0 {
+			return paste.Heading
+		}
+		return paste.Message
+	}
+	switch line := in.line(text, 0); {
+	case len(line.Fields) == 0:
+		return paste.Shapeless
+	case kubetext.LacksMessage(line):
+		return paste.Heading
+	case kubetext.StartsMessage(line):
+		return paste.Message
+	case isPrompt(text):
+		return paste.Prompt
+	case strings.HasPrefix(text, "==== "), hosttext.Starts(line), configtext.Starts(line), kubetext.Starts(line):
+		return paste.Row
+	}
+	return paste.Shapeless
+}
+
+// skim is the way of nearly every line of a large log.
+func (in *interpreter) skim(entry *logline.Entry, number int) {
+	message := sightings.Message{Entry: entry, Time: in.noteEntry(entry), LineNumber: number}
+	if !in.collector.Skim(&message) {
+		in.interpret(paste.Record{Line: paste.Line{Text: paste.TidyLine(string(entry.Line())), Number: number}})
+	}
+}
+
+func (in *interpreter) noteEntry(entry *logline.Entry) time.Time {
+	if entry.Format != in.format {
+		in.format = entry.Format
+		in.t.Saw(string(entry.Format))
+	}
+	at, input := in.clock.Time(entry), &in.t.Input
+	if at.After(input.Last) {
+		input.Last = at
+	}
+	if !at.IsZero() && (input.First.IsZero() || at.Before(input.First)) {
+		input.First = at
+	}
+	return at
+}
+
+func (in *interpreter) interpret(record paste.Record) {
+	text := paste.TidyRecord(record.Text)
+	if text == "" {
+		return
+	}
+	parts := logline.Split([]byte(text))
+	alternative := ""
+	if len(parts) == 1 && record.Alternative != "" {
+		alternative = paste.TidyRecord(record.Alternative)
+	}
+	var entry logline.Entry
+	for _, part := range parts {
+		if entry.Parse(part) {
+			in.interpretEntry(&sightings.Message{Entry: &entry, Time: in.noteEntry(&entry), LineNumber: record.Number, Alternative: alternative})
+			continue
+		}
+		for _, row := range paste.SplitRows(string(part)) {
+			in.interpretRow(in.line(row, record.Number), alternative)
+		}
+	}
+}
+
+func (in *interpreter) interpretEntry(message *sightings.Message) {
+	if in.Contains(message.Raw()) {
+		in.collector.Scan(message)
+		in.config.ReadLog(in.line(message.Text(), message.LineNumber), cmp.Or(in.origin.Node, string(message.Host)))
+	}
+}
+
+func (in *interpreter) interpretRow(line transcript.Line, alternative string) {
+	if len(line.Fields) == 0 || in.readDumpMarker(line.Text) || in.kube.ReadEvent(line) {
+		return
+	}
+	if prompt, ok := transcript.ParsePrompt(line.Text); ok {
+		in.beginCommand(prompt)
+		in.config.ReadTyped(line)
+		// What someone searched for is not something that happened.
+		if prompt.Command.Mentions("grep") {
+			return
+		}
+	} else if !in.hosts.Read(line) && !in.config.Read(line) && !in.kube.Read(line) {
+		in.t.Stray(line)
+	}
+	in.search([]byte(line.Text), line.Source.Line, alternative)
+}
+
+func (in *interpreter) search(text []byte, number int, alternative string) {
+	var entry logline.Entry
+	entry.Parse(text)
+	if in.collector.Scan(&sightings.Message{Entry: &entry, LineNumber: number, Alternative: alternative}) {
+		in.t.Saw("known messages")
+	}
+}
+
+// Search implements kubedoc.Text.
+func (in *interpreter) Search(text []byte, number int) {
+	if !in.Contains(text) {
+		return
+	}
+	var lines []paste.Line
+	for line := range bytes.Lines(text) {
+		lines = append(lines, paste.Line{Text: string(trimLineEnd(line)), Number: number + len(lines)})
+	}
+	for _, record := range paste.Unwrap(lines, in) {
+		in.search([]byte(record.Text), record.Number, record.Alternative)
+	}
+}
+
+func (in *interpreter) beginCommand(prompt transcript.Prompt) {
+	for _, parser := range in.parsers() {
+		parser.End()
+	}
+	in.t.Begin(prompt)
+	pod := in.origin.Pod
+	if command, named := prompt.Command, prompt.Command.Operands("logs"); len(named) > 0 && !command.Has("docker", "crictl") {
+		if name := strings.TrimPrefix(named[0], "pod/"); !strings.ContainsAny(name, "/$<`") {
+			pod = evidence.Ref{Kind: "Pod", Namespace: command.Namespace(), Name: name}
+		}
+	}
+	in.collector.SetWriter(sightings.Writer{Node: in.origin.Node, Pod: pod})
+}
+
+var dumpMarker = regexp.MustCompile(`^==== (START|END) logs for container \S+ of pod (\S+)/(\S+) ====`)
+
+// readDumpMarker reads the lines that kubectl cluster-info dump puts around a log.
+func (in *interpreter) readDumpMarker(text string) bool {
+	if !strings.HasPrefix(text, "==== ") {
+		return false
+	}
+	marker := dumpMarker.FindStringSubmatch(text)
+	if marker == nil {
+		return false
+	}
+	writer := sightings.Writer{Node: in.origin.Node, Pod: in.origin.Pod}
+	if marker[1] == "START" {
+		writer.Pod = evidence.Ref{Kind: "Pod", Namespace: marker[2], Name: marker[3]}
+	}
+	in.config.End()
+	in.collector.SetWriter(writer)
+	in.t.Saw("cluster-info dump")
+	return true
+}

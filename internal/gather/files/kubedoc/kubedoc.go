@@ -1,0 +1,198 @@
+// Package kubedoc reads JSON and YAML documents of Kubernetes objects out of a
+// stream of text, one list item at a time.
+package kubedoc
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/internal/gather/objects"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// largestObject is well above the 1.5 MiB that etcd stores. More is read as text.
+const largestObject = 16 << 20
+
+// Text takes what is not a known object. Each text starts at a line number.
+type Text interface {
+	// Reread takes text that turned out not to be an object.
+	Reread(text []byte, line int)
+	// Search takes an object of a kind that holds nothing but messages.
+	Search(text []byte, line int)
+}
+
+// Document is being read.
+type Document interface {
+	// Feed takes the next piece of a line. It reports whether the document took
+	// it, and if not, the document is over.
+	Feed(piece []byte, line int) bool
+	// Close ends the document, whole or not.
+	Close()
+}
+
+// Start gives the document that starts with a piece, or nil. Feed it that piece too.
+func Start(piece []byte, t *transcript.Transcript, text Text) Document {
+	trimmed := bytes.TrimLeft(piece, " ")
+	switch {
+	case len(trimmed) == 0:
+	case trimmed[0] == '{' || trimmed[0] == '[':
+		if startsJSON(trimmed) {
+			return &jsonDocument{list: newList(t, text, "JSON")}
+		}
+	case trimmed[0] == 'a' || trimmed[0] == 'k' || trimmed[0] == '-' || trimmed[0] == 'i':
+		if startsYAML(trimmed) {
+			return &yamlDocument{list: newList(t, text, "YAML"), indent: len(piece) - len(trimmed)}
+		}
+	}
+	return nil
+}
+
+// list is the objects of one document.
+type list struct {
+	t      *transcript.Transcript
+	text   Text
+	syntax string
+	// itemKind is known beforehand in the API's own lists, such as a NodeList.
+	itemKind string
+	kinds    map[string]bool
+	// damaged means that an item was lost.
+	damaged     bool
+	nodes, pods int
+}
+
+func newList(t *transcript.Transcript, text Text, syntax string) *list {
+	return &list{t: t, text: text, syntax: syntax, kinds: map[string]bool{}, nodes: len(t.Evidence.Nodes), pods: len(t.Evidence.Pods)}
+}
+
+// add reads one object from its compact JSON. original is the text that it was made from.
+func (l *list) add(object, original []byte, line int) {
+	top := topLevel(object)
+	kind := cmp.Or(top.kind, l.itemKind, guessKind(object, top))
+	l.kinds[kind] = true
+	switch {
+	case kind == "Secret" || kind == "CustomResourceDefinition":
+		return
+	case kind == "" || strings.HasSuffix(kind, "Configuration"),
+		// A manifest says what someone wants, not what is so.
+		!top.hasStatus && slices.Contains([]string{"Node", "Pod", "Deployment", "DaemonSet", "StatefulSet", "ReplicaSet"}, kind):
+		l.reread(original, line)
+		return
+	}
+	known, err := objects.Add(l.t.Evidence, evidence.Source{Name: l.t.Input.Name, Line: line}, kind, object)
+	switch {
+	case err != nil:
+		l.reread(original, line)
+	case known:
+		l.t.Saw("Kubernetes " + l.syntax)
+	case json.Valid(object):
+		l.kinds["custom"] = true
+		l.t.Saw("Kubernetes " + l.syntax)
+		l.text.Search(original, line)
+	default:
+		l.reread(original, line)
+	}
+}
+
+func (l *list) reread(original []byte, line int) {
+	l.damaged = true
+	l.text.Reread(original, line)
+}
+
+// guessKind is for items that were saved without their list's kind.
+func guessKind(object []byte, top shape) string {
+	switch {
+	case top.kind != "" || !top.hasMetadata:
+		return ""
+	case top.isEvent:
+		return "Event"
+	case bytes.Contains(object, []byte(`"kubeletVersion"`)):
+		return "Node"
+	case bytes.Contains(object, []byte(`"qosClass"`)):
+		return "Pod"
+	}
+	return ""
+}
+
+// openItems is given the keys that precede a list's items.
+func (l *list) openItems(head []byte) {
+	if kind, isList := strings.CutSuffix(topLevel(head).kind, "List"); isList {
+		l.itemKind = kind
+	}
+}
+
+// closeItems is given the keys around the items of a list that ended properly.
+// Nothing in a list says whether a selector narrowed it, so it must also look
+// like a whole cluster's.
+func (l *list) closeItems(head []byte) {
+	if l.damaged || len(l.kinds) != 1 || l.t.Command.Filtered() || len(l.t.Command.Operands("get")) > 1 || hasNextPage(head) {
+		return
+	}
+	ev := l.t.Evidence
+	if l.kinds["Node"] && (l.itemKind != "" || l.t.Whole || slices.ContainsFunc(ev.Nodes[l.nodes:], isServer)) {
+		l.t.MarkComplete(evidence.NodeList)
+	}
+	if l.kinds["Pod"] && spansCluster(ev.Pods[l.pods:]) {
+		l.t.MarkComplete(evidence.PodList)
+	}
+}
+
+func isServer(node evidence.Node) bool { return node.Server }
+
+func hasNextPage(head []byte) bool {
+	_, token, found := bytes.Cut(head, []byte(`"continue":"`))
+	return found && !bytes.HasPrefix(token, []byte(`"`))
+}
+
+func spansCluster(pods []evidence.Pod) bool {
+	var system, elsewhere, running bool
+	nodes := map[string]bool{"": true}
+	for _, pod := range pods {
+		system, elsewhere = system || pod.Namespace == "kube-system", elsewhere || pod.Namespace != "kube-system"
+		running, nodes[pod.Node] = running || pod.Status == "Running", true
+	}
+	return system && elsewhere && running && len(nodes) > 2
+}
+
+// shape is what an object's own keys say.
+type shape struct {
+	kind                            string
+	hasMetadata, hasStatus, isEvent bool
+}
+
+// topLevel looks over compact JSON, which is much quicker than decoding it twice.
+func topLevel(object []byte) shape {
+	var top shape
+	depth, key := 0, ""
+	for i := 0; i < len(object); i++ {
+		switch object[i] {
+		case '{', '[':
+			depth++
+		case '}', ']':
+			depth--
+		case '"':
+			start := i + 1
+			for i++; i < len(object) && object[i] != '"'; i++ {
+				if object[i] == '\\' {
+					i++
+				}
+			}
+			if depth != 1 || i >= len(object) {
+				continue
+			}
+			if start > 1 && object[start-2] == ':' {
+				if key == "kind" {
+					top.kind = string(object[start:i])
+				}
+				continue
+			}
+			key = string(object[start:i])
+			top.hasMetadata, top.hasStatus = top.hasMetadata || key == "metadata", top.hasStatus || key == "status"
+			top.isEvent = top.isEvent || key == "involvedObject" || key == "regarding"
+		}
+	}
+	return top
+}

@@ -1,0 +1,196 @@
+package kubetext
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const formatTable = "kubectl table"
+
+func isHeader(f []string) bool {
+	first := slices.Contains([]string{"NAME", "NAMESPACE", "EVENT", "LAST", "NODENAME", "NODE_NAME"}, f[0]) ||
+		f[0] == "NODE" && !slices.Contains(f, "NOMINATED") && !slices.Contains(f, "READINESS")
+	return len(f) > 1 && first &&
+		!slices.ContainsFunc(f, func(word string) bool { return word != strings.ToUpper(word) && !strings.Contains(word, "CIDR") })
+}
+
+// row is a table row, split into the object and the cells after its name.
+type row struct {
+	source evidence.Source
+	object evidence.Ref
+	cells  []string
+}
+
+func (p *Parser) readRow(line transcript.Line) bool {
+	f := line.Fields
+	if f[0] == "ADDED" || f[0] == "MODIFIED" || f[0] == "DELETED" {
+		f = f[1:]
+	}
+	known := p.readCustomColumns(line)
+	// The name is first, or second after a namespace.
+	for name := 0; !known && name < 2 && name+2 < len(f); name++ {
+		if !isName(f[name][strings.IndexByte(f[name], '/')+1:]) || name == 1 && !isName(f[0]) {
+			continue
+		}
+		r := row{line.Source, parseRef(f[name]), f[name+1:]}
+		if r.object.Namespace = p.t.Command.Namespace(); name == 1 {
+			r.object.Namespace = strings.Clone(f[0])
+		}
+		known = name == 0 && p.readNodeRow(r) || p.readPodRow(r) || p.readServiceRow(r) || p.readWorkloadRow(r)
+	}
+	if known {
+		p.closeSubject()
+		p.t.Saw(formatTable)
+	}
+	return known
+}
+
+func parseNodeStatus(text string) (evidence.Readiness, bool) {
+	status, _, _ := strings.Cut(text, ",")
+	readiness := evidence.Readiness(status)
+	return readiness, readiness == evidence.Ready || readiness == evidence.NotReady || readiness == evidence.Unreachable
+}
+
+func isServerRole(roles string) bool {
+	return strings.Contains(roles, "master") || strings.Contains(roles, "control") || strings.Contains(roles, "etcd")
+}
+
+func isVersion(text string) bool { return strings.HasPrefix(text, "v1.") }
+
+// readNodeRow reads STATUS [ROLES] AGE VERSION [INTERNAL-IP EXTERNAL-IP].
+func (p *Parser) readNodeRow(r row) bool {
+	readiness, ok := parseNodeStatus(r.cells[0])
+	age := slices.IndexFunc(r.cells, isAge)
+	if !ok || age < 1 || age > 2 {
+		return false
+	}
+	rest := r.cells[age+1:]
+	if len(rest) > 0 && !strings.HasPrefix(rest[0], "v") || len(rest) == 0 && age == 1 {
+		return false
+	}
+	node := evidence.Node{Source: r.source, Name: r.object.Name, Readiness: readiness, Server: isServerRole(r.cells[1])}
+	if len(rest) > 0 && isVersion(rest[0]) && strings.Count(rest[0], ".") > 1 {
+		node.KubeletVersion = strings.Clone(rest[0])
+	}
+	// Before 1.11 there was no INTERNAL-IP column. A cell that ends the line may be cut.
+	if len(rest) > 2 && (rest[2] == "<none>" || parseAddresses(rest[2]) != nil) {
+		node.InternalIPs, node.ExternalIPs = parseAddresses(rest[1]), parseAddresses(rest[2])
+	}
+	p.t.Evidence.Nodes, p.listed.nodes = append(p.t.Evidence.Nodes, node), true
+	return true
+}
+
+func parseFraction(text string) (ready, desired int, ok bool) {
+	top, bottom, _ := strings.Cut(text, "/")
+	ready, topOK := parseCount(top)
+	desired, bottomOK := parseCount(bottom)
+	return ready, desired, topOK && bottomOK
+}
+
+// readPodRow reads READY STATUS RESTARTS AGE [IP NODE].
+func (p *Parser) readPodRow(r row) bool {
+	ready, containers, ok := parseFraction(r.cells[0])
+	if !ok || !isCamelCase(r.cells[1]) {
+		return false
+	}
+	pod := evidence.Pod{
+		Source: r.source, Namespace: r.object.Namespace, Name: r.object.Name,
+		Status: strings.Clone(r.cells[1]), Ready: ready == containers && ready > 0,
+	}
+	rest := r.cells[2:]
+	if len(rest) > 0 {
+		if pod.Restarts, ok = parseCount(rest[0]); !ok {
+			return false
+		}
+		rest = rest[1:]
+	}
+	if len(rest) > 1 && rest[1] == "ago)" {
+		rest = rest[2:]
+	}
+	if len(rest) > 0 {
+		if age, _ := parseAge(rest[0]); age != nil {
+			pod.Age = *age
+		}
+	}
+	if len(rest) > 2 && (rest[1] == "<none>" || strings.ContainsAny(rest[1], ".:")) {
+		if pod.IPs = parseAddresses(rest[1]); isName(rest[2]) {
+			pod.Node = strings.Clone(rest[2])
+		}
+	}
+	p.t.Evidence.Pods, p.listed.pods = append(p.t.Evidence.Pods, pod), true
+	return true
+}
+
+// readServiceRow reads TYPE CLUSTER-IP.
+func (p *Parser) readServiceRow(r row) bool {
+	if !slices.Contains([]string{"ClusterIP", "NodePort", "LoadBalancer", "ExternalName"}, r.cells[0]) || len(r.cells) < 3 {
+		return false
+	}
+	addresses := parseAddresses(r.cells[1])
+	if addresses == nil && r.cells[1] != "None" && r.cells[1] != "<none>" {
+		return false
+	}
+	p.t.Evidence.Services = append(p.t.Evidence.Services,
+		evidence.Service{Source: r.source, Namespace: r.object.Namespace, Name: r.object.Name, ClusterIPs: addresses})
+	return true
+}
+
+// workloadShapes tell the kinds apart by their counts. ready is the position of
+// that count, where there is no fraction.
+var workloadShapes = []struct {
+	kind          string
+	fraction      bool
+	counts, ready int
+}{
+	{"Deployment", true, 2, 0},
+	{"StatefulSet", true, 0, 0},
+	{"ReplicaSet", false, 3, 2},
+	{"Deployment", false, 4, 3},
+	{"DaemonSet", false, 5, 2},
+}
+
+func (p *Parser) readWorkloadRow(r row) bool {
+	ready, desired, fraction := parseFraction(r.cells[0])
+	rest := r.cells
+	if fraction {
+		rest = rest[1:]
+	}
+	var counts []int
+	for ; len(rest) > 0; rest = rest[1:] {
+		count, ok := parseCount(rest[0])
+		if !ok {
+			break
+		}
+		counts = append(counts, count)
+	}
+	for _, shape := range workloadShapes {
+		if shape.fraction != fraction || shape.counts != len(counts) || cmp.Or(r.object.Kind, shape.kind) != shape.kind {
+			continue
+		}
+		if shape.kind == "DaemonSet" && len(rest) > 0 {
+			rest = rest[1:]
+		}
+		var age *time.Duration
+		ok := len(rest) > 0
+		if ok {
+			age, ok = parseAge(rest[0])
+		}
+		// A Job's row looks like a StatefulSet's with a second age.
+		if !ok || len(rest) > 1 && isAge(rest[1]) || len(counts) == 0 && p.header != nil && !slices.Contains(p.header, "READY") {
+			return false
+		}
+		if !fraction {
+			desired, ready = counts[0], counts[shape.ready]
+		}
+		r.object.Kind = shape.kind
+		p.t.Evidence.Workloads = append(p.t.Evidence.Workloads,
+			evidence.Workload{Source: r.source, Object: r.object, Age: age, Desired: desired, Ready: ready})
+		return true
+	}
+	return false
+}

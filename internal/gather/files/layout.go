@@ -1,0 +1,71 @@
+package files
+
+import (
+	"cmp"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Content says what a file is. Its path in a collector's archive adds whose it
+// is, and whether it would mislead.
+var (
+	rancherRoot = regexp.MustCompile(`(?:^|/)([^/]+)-\d{4}-\d\d-\d\d_\d\d_\d\d_\d\d/(.*)`)
+	// A collector that is run on the host itself puts no node in the path.
+	troubleshootHost = regexp.MustCompile(`host-collectors/(?:([^/]+)/)?(?:run-host|journald|system)/`)
+	podLogPaths      = []*regexp.Regexp{
+		regexp.MustCompile(`cluster-resources/pods/logs/([^/]+)/([^/]+)/[^/]+\.log$`),
+		regexp.MustCompile(`(?:^|/)([a-z0-9-]+)_([a-z0-9.-]+)_[0-9a-f-]{32,36}/[^/]+/\d+\.log`),
+		regexp.MustCompile(`/podlogs/(kube-system|kube-flannel|cattle-[a-z-]*?system|fleet-system|[a-z0-9]+-system)-([a-z0-9.-]+?)(?:-previous)?$`),
+	}
+	// A collector's verdicts and its specification quote the messages that it looks for.
+	troubleshootExtras = regexp.MustCompile(`support-bundle[^/]*/(?:analysis\.json|execution-data/|cluster-resources/(?:custom-resource-definitions|auth-cani-list|resources\.json|groups\.json|image-pull-secrets))`)
+)
+
+var rancherCommands = map[string]string{
+	"nodes":      "kubectl get nodes -o wide",
+	"nodes.json": "kubectl get nodes -o json",
+	"pods":       "kubectl get pods -A -o wide",
+	"ipaddrshow": "ip addr show",
+}
+
+// rancherNetworkFiles are read. The rest of that folder repeats them in other forms.
+var rancherNetworkFiles = []string{"iptablessave", "ipaddrshow", "iplinkshow", "iproute", "ipneighbour"}
+
+// locate adds to origin what the path of a member says.
+func locate(origin Origin, memberPath string) (located Origin, wanted bool) {
+	base := path.Base(memberPath)
+	if strings.HasPrefix(base, "._") || base == ".DS_Store" || troubleshootExtras.MatchString(memberPath) {
+		return origin, false
+	}
+	for _, pattern := range podLogPaths {
+		if pod := pattern.FindStringSubmatch(memberPath); pod != nil {
+			origin.Pod = evidence.Ref{Kind: "Pod", Namespace: pod[1], Name: pod[2]}
+		}
+	}
+	if host := troubleshootHost.FindStringSubmatch(memberPath); host != nil {
+		if host[1] == "" {
+			bundle, _, _ := strings.Cut(origin.Name, "host-collectors")
+			origin.machine = bundle + "host-collectors"
+		} else {
+			origin.Node = cmp.Or(origin.Node, host[1])
+		}
+	}
+	inside := rancherRoot.FindStringSubmatch(memberPath)
+	if inside == nil {
+		return origin, true
+	}
+	origin.command = rancherCommands[base]
+	// What came through the API is the cluster's, whichever node asked.
+	folder := path.Dir(inside[2])
+	if !strings.Contains(folder, "/kubectl") && !strings.HasSuffix(folder, "/podlogs") {
+		origin.Node = cmp.Or(origin.Node, inside[1])
+	}
+	if strings.HasPrefix(folder, "networking") {
+		return origin, slices.Contains(rancherNetworkFiles, base)
+	}
+	return origin, true
+}

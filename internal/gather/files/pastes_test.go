@@ -1,0 +1,235 @@
+package files
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/k3repro/k3repro/detectors"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var pastes = []string{"bare-messages.txt", "describe-node.txt", "describe-pod.txt", "host.txt", "journal.txt", "tables.txt"}
+
+func findings(t testing.TB, text string) []string {
+	diagnosis, err := detector.Diagnose(readWith(t, detector.Signs(detectors.All()), text), detectors.All())
+	require.NoError(t, err)
+	var all []string
+	for _, f := range diagnosis.Findings {
+		all = append(all, fmt.Sprint(f.Severity, " ", f.Detector, ": ", f.Message))
+	}
+	return all
+}
+
+func eachLine(text string, change func(string) string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = change(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// wrapHard breaks lines as a terminal does.
+func wrapHard(text string, width int) string {
+	return eachLine(text, func(line string) string {
+		var wrapped strings.Builder
+		for ; len(line) > width; line = line[width:] {
+			wrapped.WriteString(line[:width] + "\n")
+		}
+		return wrapped.String() + line
+	})
+}
+
+// wrapWords breaks lines as a mail program does.
+func wrapWords(text string, width int) string {
+	return eachLine(text, func(line string) string {
+		var wrapped strings.Builder
+		for len(line) > width {
+			space := strings.LastIndexByte(line[:width+1], ' ')
+			if space <= 0 {
+				space = strings.IndexByte(line[1:], ' ') + 1
+			}
+			if space == 0 {
+				break
+			}
+			wrapped.WriteString(strings.TrimRight(line[:space], " ") + "\n")
+			line = strings.TrimLeft(line[space:], " ")
+		}
+		return wrapped.String() + line
+	})
+}
+
+func trimEnds(text string) string {
+	return eachLine(text, func(line string) string { return strings.TrimRight(line, " ") })
+}
+
+func TestRewrappingChangesNoFinding(t *testing.T) {
+	random := rand.New(rand.NewPCG(4, 2))
+	for _, name := range pastes {
+		text := fixture(t, name)
+		want := findings(t, text)
+		require.NotEmpty(t, want, name)
+		for range 15 {
+			width := 60 + random.IntN(140)
+			assert.Equal(t, want, findings(t, wrapHard(text, width)), "%s at the edge of %d columns", name, width)
+			assert.Equal(t, want, findings(t, trimEnds(wrapHard(text, width))), "%s trimmed at %d columns", name, width)
+			assert.Equal(t, want, findings(t, wrapWords(text, width)), "%s between words at %d columns", name, width)
+		}
+	}
+}
+
+// Aligned cells end at one width, and at some widths every row breaks there.
+func TestWordWrappingATableOfEvents(t *testing.T) {
+	var table strings.Builder
+	for turn := range 6 {
+		hash := []string{"6d4b9c7f58", "7c9f8b6d44"}[turn%2]
+		row := "%-24s%-12s%-9s%-20s%-36s%s\n"
+		age := fmt.Sprint(90-15*turn, "s")
+		fmt.Fprintf(&table, row, "observability-system", age, "Normal", "ScalingReplicaSet", "deployment/relay", "Scaled up replica set relay-"+hash+" from 0 to 1")
+		fmt.Fprintf(&table, row, "observability-system", age, "Normal", "Killing", "pod/relay-"+hash+"-b7x2k", "Stopping container relay")
+	}
+	want := findings(t, table.String())
+	require.Len(t, want, 1)
+	for width := 60; width < 160; width++ {
+		assert.Equal(t, want, findings(t, wrapWords(table.String(), width)), "at %d columns", width)
+	}
+}
+
+// The failure is over only if the row of the container's start is still read as one.
+func TestAPassedFailureStaysPassedInEveryTableOfEvents(t *testing.T) {
+	tables := strings.Split(fixture(t, "passed-failures.txt"), "\n\n")
+	require.Len(t, tables, 3)
+	for _, table := range tables {
+		want := findings(t, table)
+		require.Contains(t, only(t, want), "info missing-subnet-env")
+		assert.Equal(t, want, findings(t, strings.ReplaceAll(table, "\n", " ")), "run together:\n%s", table)
+		assert.Equal(t, want, findings(t, strings.Join(strings.Fields(table), " ")), "collapsed:\n%s", table)
+		for width := 60; width < 200; width += 3 {
+			assert.Equal(t, want, findings(t, wrapHard(table, width)), "at the edge of %d columns:\n%s", width, table)
+			assert.Equal(t, want, findings(t, wrapWords(table, width)), "between words at %d columns:\n%s", width, table)
+		}
+	}
+}
+
+func utf16(order unicode.Endianness, mark unicode.BOMPolicy) func(string) string {
+	return func(text string) string {
+		encoded, _ := unicode.UTF16(order, mark).NewEncoder().String(strings.ReplaceAll(text, "\n", "\r\n"))
+		return encoded
+	}
+}
+
+func replacing(pattern, with string) func(string) string {
+	return func(text string) string { return regexp.MustCompile(pattern).ReplaceAllString(text, with) }
+}
+
+func TestManglingChangesNoFinding(t *testing.T) {
+	for how, mangle := range map[string]func(string) string{
+		"CRLF":               replacing(`\n`, "\r\n"),
+		"CR":                 replacing(`\n`, "\r"),
+		"BOM":                replacing(`^`, "\ufeff"),
+		"UTF-16":             utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16, big-endian": utf16(unicode.BigEndian, unicode.UseBOM),
+		"UTF-16, no mark":    utf16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"collapsed columns":  replacing(`(\S) +`, "$1 "),
+		"no indentation":     replacing(`(?m)^ +`, ""),
+		"more indentation":   replacing(`(?m)^`, "    "),
+		"tabs":               replacing(`(\S)  +`, "$1\t"),
+		"padded": func(text string) string {
+			return eachLine(text, func(s string) string { return fmt.Sprintf("%-400s", s) })
+		},
+		"double spacing":    replacing(`\n`, "\n\n"),
+		"no-break spaces":   replacing(` `, "\u00a0"),
+		"curly quotes":      replacing(`"([\w.-]+)"`, "“$1”"),
+		"quoted reply":      replacing(`(?m)^`, "> "),
+		"code fence":        replacing(`(?s)^(.*)$`, "Here is what I see:\n```console\n$1```\nAny ideas?\n"),
+		"HTML":              strings.NewReplacer("<", "&lt;", ">", "&gt;", `"`, "&quot;").Replace,
+		"colour":            replacing(`flannel|Ready|cidr`, "\x1b[01;31m\x1b[K$0\x1b[m\x1b[K"),
+		"colour, spelt out": replacing(`flannel|Ready|cidr`, "^[[31m$0^[[0m"),
+		"chat links":        replacing(`\b\d+\.\d+\.\d+\.\d+(/\d+)?|subnet\.env|k3s\.io/node-args`, "<http://$0|$0>"),
+		"Markdown links":    replacing(`\b\d+\.\d+\.\d+\.\d+(/\d+)?|subnet\.env|k3s\.io/node-args`, "[$0](http://$0)"),
+		"mailed links":      replacing(`\b\d+\.\d+\.\d+\.\d+/\d+`, "$0 <http://$0>"),
+	} {
+		for _, name := range pastes {
+			text := fixture(t, name)
+			assert.Equal(t, findings(t, text), findings(t, mangle(text)), "%s with %s", name, how)
+		}
+	}
+}
+
+func TestBareCarriageReturnsEndTheLinesOfYAML(t *testing.T) {
+	text := fixture(t, "nodes.yaml")
+	want := read(t, text)
+	require.NotEmpty(t, want.Nodes)
+	assert.Equal(t, want, read(t, strings.ReplaceAll(text, "\n", "\r")))
+}
+
+func TestLinesRunTogether(t *testing.T) {
+	for _, name := range []string{"journal.txt", "tables.txt"} {
+		text := fixture(t, name)
+		assert.Equal(t, findings(t, text), findings(t, strings.ReplaceAll(text, "\n", " ")), name)
+	}
+	ev := read(t, "$ ip route\ndefault via 192.0.2.1 dev eth0 10.42.0.0/24 via 10.42.0.0 dev flannel.1 onlink 172.17.0.0/16 dev docker0 scope link")
+	assert.Len(t, only(t, ev.Hosts).Routes, 3)
+}
+
+func TestCutLinesStayApart(t *testing.T) {
+	line := "Mar 01 12:00:30 host-a flanneld[77]: " + unassigned + " and so on and so fo>\n"
+	assert.Equal(t, 3, only(t, read(t, strings.Repeat(line, 3)).Sightings).Count)
+	assert.Equal(t, 3, only(t, read(t, strings.Repeat(unassigned+"\n", 3)).Sightings).Count)
+}
+
+func TestWrapDeepInALog(t *testing.T) {
+	filler := strings.Repeat("I0301 11:00:30.000000 1 main.go:1] fine\n", 2*pastedLines)
+	seen := only(t, read(t, filler+wrapHard("E0301 11:00:30.000000 1 main.go:1] "+unassigned, 70)+"\n"+filler).Sightings)
+	assert.Equal(t, "agent-1", seen.Fields["node"])
+	assert.Equal(t, at(2*pastedLines+1), seen.Quote.Source)
+}
+
+func TestPromptsNameThePodAndAreNotMessages(t *testing.T) {
+	ev := read(t, "$ journalctl | grep 'pod cidr not assigned'\n$ kubectl logs -n kube-flannel kube-flannel-ds-x -c kube-flannel\n"+unassigned)
+	seen := only(t, ev.Sightings)
+	assert.Equal(t, 1, seen.Count)
+	assert.Equal(t, evidence.Ref{Kind: "Pod", Namespace: "kube-flannel", Name: "kube-flannel-ds-x"}, seen.Pod)
+}
+
+func TestProseGivesNothing(t *testing.T) {
+	ev := read(t, `Ready or not, the node is 1/2 way there.
+You could try adding
+--cluster-cidr=10.244.0.0/16
+Warning Signs are everywhere: see ip route for more.
+Kubernetes v1.20.0 is what I had before.
+Name: Some Body`)
+	assert.Equal(t, &evidence.Evidence{Inputs: []evidence.Input{{Name: "paste", Lines: 6}}}, ev)
+}
+
+func FuzzRead(f *testing.F) {
+	for _, name := range append(pastes, "nodes.yaml") {
+		f.Add([]byte(fixture(f, name)))
+	}
+	f.Add([]byte(nodesJSON(f)))
+	f.Add([]byte(iptablesListing + ifconfigOutput + etcdOutput))
+	f.Add(gzipped(tarred(file{"a/journal", unassigned})))
+	f.Add(zipped(file{"nodes.json", nodesJSON(f)}))
+	signs := New(detector.Signs(detectors.All()))
+	f.Fuzz(func(t *testing.T, input []byte) {
+		r := *signs
+		r.merged, r.limits.ratioFrom = newMerger(), 1<<20
+		if r.Read(t.Context(), Origin{Name: "fuzz"}, strings.NewReader(string(input))) != nil {
+			return
+		}
+		ev := r.Evidence()
+		for _, seen := range ev.Sightings {
+			assert.Positive(t, seen.Count)
+			assert.NotContains(t, seen.Quote.Text, "\x1b")
+		}
+		_, err := detector.Diagnose(ev, detectors.All())
+		assert.NoError(t, err)
+	})
+}

@@ -1,0 +1,149 @@
+// Package files turns logs, pasted text, kubectl's output and archives into
+// evidence. It knows formats by their content, and reads everything as a stream.
+package files
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/gather/files/configtext"
+	"github.com/k3repro/k3repro/internal/gather/files/sightings"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Origin says where an input came from.
+type Origin struct {
+	Name string
+	// Node is the node that wrote it, if known.
+	Node string
+	// Pod is the pod whose log it is, if any.
+	Pod evidence.Ref
+	// command printed it, if a collector's layout says.
+	command string
+	// machine is shared by the files of one machine whose name is not known.
+	machine string
+}
+
+// Reader gathers evidence from many inputs. It is not safe for concurrent use.
+type Reader struct {
+	signs  *sightings.Signs
+	merged *merger
+	now    time.Time
+	limits limits
+}
+
+// New makes a Reader that looks for signs in all text.
+func New(signs []evidence.Sign) *Reader {
+	return &Reader{signs: sightings.Compile(signs, configtext.LogPhrases), merged: newMerger(), now: time.Now(), limits: defaultLimits}
+}
+
+// Read reads one input of any format. An empty one, such as a silent pod's log,
+// is no error. What was read before an error is kept.
+func (r *Reader) Read(ctx context.Context, origin Origin, input io.Reader) error {
+	if err := r.ReadGiven(ctx, origin, input); !errors.Is(err, errEmpty) {
+		return err
+	}
+	return nil
+}
+
+// ReadGiven is Read for an input that a user named, which must not be empty.
+func (r *Reader) ReadGiven(ctx context.Context, origin Origin, input io.Reader) error {
+	w := r.newWalk(ctx)
+	return w.finish(origin.Name, w.readStream(origin, input, 0))
+}
+
+// Merge adds evidence from elsewhere, such as a live cluster. It does not change it.
+func (r *Reader) Merge(more *evidence.Evidence) { r.merged.add(more) }
+
+// Evidence gives all that was read so far.
+func (r *Reader) Evidence() *evidence.Evidence { return r.merged.result() }
+
+// limits are stated in docs/diagnose.md.
+type limits struct {
+	line, nesting int
+	// expanded bytes may come out of one input's archives, at no more than ratio
+	// times its size once past ratioFrom.
+	expanded, ratio, ratioFrom int64
+	members                    int
+	// inMemory bounds what cannot be streamed: a zip in a pipe, and saved evidence.
+	inMemory int64
+}
+
+var defaultLimits = limits{
+	line: 16 << 20, nesting: 5, expanded: 64 << 30, ratio: 500, ratioFrom: 256 << 20, members: 500_000, inMemory: 512 << 20,
+}
+
+var (
+	errEmpty  = errors.New("it is empty")
+	errBinary = errors.New("it is a binary file, not text or an archive (gzip, tar, zip)")
+)
+
+// limitError ends the reading of a whole input, where other errors lose one member.
+type limitError string
+
+func (e limitError) Error() string { return string(e) }
+
+const bufferSize = 64 << 10
+
+// readStream reads one file or member, which lies in depth containers.
+func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
+	buffered := bufio.NewReaderSize(&watchedReader{Reader: input, walk: w}, bufferSize)
+	start, err := buffered.Peek(bufferSize)
+	if err != nil && !errors.Is(err, io.EOF) {
+		if len(start) == 0 {
+			return err
+		}
+		// Peek has used up the error, and the text before it is still worth reading.
+		buffered = bufio.NewReaderSize(io.MultiReader(bytes.NewReader(start), failedReader{err}), bufferSize)
+	}
+	if open := w.container(start); open != nil {
+		if depth >= w.limits.nesting {
+			return fmt.Errorf("its archives are nested more than %d deep", w.limits.nesting)
+		}
+		return open(origin, source{buffered, input}, depth+1)
+	}
+	readErr := err
+	buffered, start, err = decode(buffered, start)
+	switch {
+	case err != nil && readErr != nil && !errors.Is(readErr, io.EOF):
+		return readErr
+	case err != nil:
+		return err
+	case isSavedEvidence(start):
+		return w.readSavedEvidence(origin, buffered)
+	case isRunReport(origin, start):
+		return w.readRunReport(origin, buffered)
+	}
+	found, err := w.readText(origin, buffered, start)
+	w.merged.add(found)
+	return err
+}
+
+// watchedReader stops at an interrupt, between reads. It remembers the end of
+// the input, which a terminal reports only once.
+type watchedReader struct {
+	io.Reader
+	walk  *walk
+	ended bool
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	if err := r.walk.ctx.Err(); err != nil {
+		return 0, err
+	}
+	if r.ended {
+		return 0, io.EOF
+	}
+	n, err := r.Reader.Read(p)
+	r.ended = errors.Is(err, io.EOF)
+	return n, err
+}
+
+type failedReader struct{ err error }
+
+func (r failedReader) Read([]byte) (int, error) { return 0, r.err }

@@ -1,0 +1,273 @@
+package sightings
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/gather/files/logline"
+	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const (
+	// One input keeps the fields of mostOfSign sightings of a sign, and once it
+	// has mostInAll, of leastOfSign.
+	mostOfSign, mostInAll, leastOfSign = 5000, 15_000, 100
+
+	longestQuote = 2048
+	longestField = 512
+	recentTimes  = 16
+)
+
+// Writer is who wrote a message, as far as is known apart from its header.
+type Writer struct {
+	Node string
+	Pod  evidence.Ref
+}
+
+// Message is a log entry or any other piece of text, with its place.
+type Message struct {
+	*logline.Entry
+	Time       time.Time
+	LineNumber int
+	// Alternative is the other way to undo its wrapping, if that was a guess.
+	Alternative string
+}
+
+// Collector gathers the sightings of one input.
+type Collector struct {
+	signs  *Signs
+	input  string
+	writer Writer
+
+	tallies    []*tally
+	byIdentity map[identity]*tally
+	ofSign     []int
+	// overflow counts what is past a sign's limit.
+	overflow map[int]*tally
+
+	memory   *memory
+	phrases  []int
+	variants []*tally
+	// missesInARow tells a log of repeats from one where looking them up is wasted.
+	missesInARow int
+}
+
+type identity struct {
+	sign   int
+	writer Writer
+	fields string
+}
+
+type tally struct {
+	evidence.Sighting
+	// line is the latest message as it was read, and text the same where it is
+	// too long to keep whole.
+	line []byte
+	text string
+}
+
+// NewCollector starts on an input.
+func NewCollector(signs *Signs, input string, writer Writer) *Collector {
+	return &Collector{
+		signs: signs, input: input, writer: writer,
+		byIdentity: map[identity]*tally{}, ofSign: make([]int, len(signs.signs)), overflow: map[int]*tally{},
+		memory: newMemory(signs.numbers),
+	}
+}
+
+// SetWriter applies to the messages that follow.
+func (c *Collector) SetWriter(writer Writer) {
+	if writer != c.writer {
+		c.writer, c.memory = writer, newMemory(c.signs.numbers)
+	}
+}
+
+// Skim deals with a line that holds no phrase or is like an earlier message, and
+// reports whether it was one.
+func (c *Collector) Skim(m *Message) bool {
+	const patience = 4
+	if c.missesInARow >= patience && !c.signs.Contains(m.Raw()) {
+		return true
+	}
+	c.memory.take(m.Entry)
+	tallies, repeated := c.memory.repeats[c.memory.keyHash]
+	if !repeated {
+		if c.missesInARow++; !c.signs.Contains(m.Raw()) {
+			return true
+		}
+		tallies = c.talliesOfVariant(m)
+	}
+	if len(tallies) == 0 || len(m.Line()) > longestQuote {
+		return false
+	}
+	for _, t := range tallies {
+		if t.count(m) {
+			t.line, t.text = append(t.line[:0], m.Line()...), ""
+		}
+	}
+	c.missesInARow = 0
+	return true
+}
+
+// talliesOfVariant gives nothing unless every sign in m is settled without its details.
+func (c *Collector) talliesOfVariant(m *Message) []*tally {
+	c.phrases, c.variants = c.signs.AppendPhrases(c.phrases[:0], m.Raw()), c.variants[:0]
+	for _, phrase := range c.phrases {
+		if phrase >= len(c.signs.signOf) {
+			return nil
+		}
+		sign := c.signs.signOf[phrase]
+		t := c.memory.variant(sign)
+		if t == nil {
+			t = c.overflow[sign]
+		}
+		if t == nil {
+			return nil
+		}
+		if !slices.Contains(c.variants, t) {
+			c.variants = append(c.variants, t)
+		}
+	}
+	return c.variants
+}
+
+// Scan counts one whole message under each sign that it shows, and reports
+// whether there was any.
+func (c *Collector) Scan(m *Message) bool {
+	if !c.signs.Contains(m.Raw()) {
+		return false
+	}
+	if m.Alternative == "" && c.Skim(m) {
+		return true
+	}
+	text := m.Text()
+	spellings := []string{c.signs.Plain(text)}
+	if m.Alternative != "" {
+		text = c.signs.Restore(text)
+		spellings = append(spellings, c.signs.Plain(m.Alternative))
+	}
+
+	c.memory.take(m.Entry)
+	repeatable := true
+	var tallies []*tally
+	var signs []int
+	for _, match := range c.signs.Find(text) {
+		if match.Phrase >= len(c.signs.signOf) {
+			repeatable = false
+			continue
+		}
+		sign := c.signs.signOf[match.Phrase]
+		if slices.Contains(signs, sign) {
+			continue
+		}
+		found := fields(c.signs.signs[sign], spellings)
+		t := c.tallyFor(sign, m, found)
+		if t.count(m) {
+			t.text = excerpt(text, match.Start)
+		}
+		repeatable = m.Alternative == "" && c.memory.learn(sign, found, t) && repeatable
+		signs, tallies = append(signs, sign), append(tallies, t)
+	}
+	if repeatable && len(tallies) > 0 {
+		remember(c.memory.repeats, c.memory.keyHash, tallies)
+	}
+	return len(tallies) > 0
+}
+
+func (c *Collector) tallyFor(sign int, m *Message, fields map[string]string) *tally {
+	id := identity{sign: sign, writer: c.writer}
+	if host := string(m.Host); !strings.HasPrefix(host, "localhost") {
+		id.writer.Node = cmp.Or(id.writer.Node, clip(host))
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		fields[name] = clip(fields[name])
+		id.fields += name + "\x00" + fields[name] + "\x00"
+	}
+	if t := cmp.Or(c.byIdentity[id], c.overflow[sign]); t != nil {
+		return t
+	}
+	t := &tally{Sighting: evidence.Sighting{Sign: c.signs.signs[sign].ID, Node: id.writer.Node, Pod: id.writer.Pod, FirstLine: m.LineNumber}}
+	c.tallies = append(c.tallies, t)
+	if c.ofSign[sign]++; c.ofSign[sign] > mostOfSign || c.ofSign[sign] > leastOfSign && len(c.tallies) > mostInAll {
+		t.Node, t.Pod, c.overflow[sign] = c.writer.Node, evidence.Ref{}, t
+		return t
+	}
+	if c.byIdentity[id] = t; len(fields) > 0 {
+		t.Fields = fields
+	}
+	return t
+}
+
+// clip copies, so that a short value does not keep a long line alive.
+func clip(value string) string { return strings.Clone(value[:min(len(value), longestField)]) }
+
+// count reports whether m is the latest message, which in journalctl -r is the first.
+func (t *tally) count(m *Message) (latest bool) {
+	t.Count++
+	if !m.Time.IsZero() {
+		if len(t.Recent) == 2*recentTimes {
+			t.trimRecent()
+		}
+		t.Recent = append(t.Recent, m.Time)
+		if t.First.IsZero() || m.Time.Before(t.First) {
+			t.First = m.Time
+		}
+		if m.Time.Before(t.Last) {
+			return false
+		}
+		t.Last = m.Time
+	}
+	t.Quote.Source.Line = m.LineNumber
+	return true
+}
+
+func (t *tally) trimRecent() {
+	slices.SortFunc(t.Recent, time.Time.Compare)
+	t.Recent = slices.Delete(t.Recent, 0, max(0, len(t.Recent)-recentTimes))
+}
+
+// excerpt keeps the part of a long text around an offset. It drops the first
+// words with the cut, since one could be a secret that has lost its name.
+func excerpt(text string, around int) string {
+	if len(text) <= longestQuote {
+		return text
+	}
+	start := max(0, around-longestQuote/2)
+	end := min(len(text), start+longestQuote)
+	kept := text[start:end]
+	if start > 0 {
+		words := strings.SplitN(text[start:around], " ", 3)
+		kept = "… " + strings.Join(words[min(2, len(words)):], "") + text[around:end]
+	}
+	if end < len(text) {
+		kept += " …"
+	}
+	return strings.ToValidUTF8(kept, "")
+}
+
+// AddTo adds the sightings to ev, in the order of their first messages.
+func (c *Collector) AddTo(ev *evidence.Evidence) {
+	for _, t := range c.tallies {
+		if t.text == "" {
+			var entry logline.Entry
+			entry.Parse(t.line)
+			t.text = entry.Text()
+		}
+		t.Quote.Source.Name, t.Quote.Text = c.input, safetext.Clean(strings.TrimSpace(t.text))
+		for name, value := range t.Fields {
+			t.Fields[name] = safetext.Clean(value)
+		}
+		t.trimRecent()
+		ev.Sightings = append(ev.Sightings, t.Sighting)
+	}
+	if len(c.overflow) > 0 {
+		ev.Gaps = append(ev.Gaps, evidence.Gap{
+			What:   "names and addresses in some messages of " + c.input,
+			Reason: "it has thousands of different ones; the later ones were only counted",
+		})
+	}
+}

@@ -1,0 +1,179 @@
+package sightings
+
+import (
+	"bytes"
+	"hash/maphash"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/gather/files/logline"
+)
+
+// mostRemembered bounds each of memory's tables, which start again when full.
+const mostRemembered = 100_000
+
+// memory spares a message that is like an earlier one the regexps, which cost
+// fifty times as much as the search for phrases. It knows two degrees of likeness:
+// a repeat differs only in times and ids, and a variant also in numbers and pod
+// suffixes that no detail captured.
+type memory struct {
+	seed    maphash.Seed
+	numbers []string
+	repeats map[uint64][]*tally
+	// captured marks, for each sign and outline, the variables that were in a field.
+	captured map[signHash][]bool
+	variants map[signHash]*tally
+
+	// The rest describes the message in hand.
+	key, outline []byte
+	keyHash      uint64
+	outlineHash  uint64
+	variables    [][]byte
+}
+
+type signHash struct {
+	sign int
+	hash uint64
+}
+
+func newMemory(numbers []string) *memory {
+	return &memory{
+		seed: maphash.MakeSeed(), numbers: numbers,
+		repeats: map[uint64][]*tally{}, captured: map[signHash][]bool{}, variants: map[signHash]*tally{},
+	}
+}
+
+func remember[K comparable, V any](table map[K]V, key K, value V) {
+	if len(table) >= mostRemembered {
+		clear(table)
+	}
+	table[key] = value
+}
+
+func byteSet(members string) (set [256]bool) {
+	for _, b := range []byte(members) {
+		set[b] = true
+	}
+	return set
+}
+
+var (
+	isIDByte        = byteSet("0123456789abcdef-")
+	isDigit         = byteSet("0123456789")
+	startsVariable  = byteSet("0123456789-")
+	isPodSuffixByte = byteSet("0123456789bcdfghjklmnpqrstvwxz")
+)
+
+// take makes e the message in hand, without its times, process ids, sandbox ids and UIDs.
+func (m *memory) take(e *logline.Entry) {
+	key := append(append(m.key[:0], e.Host...), ' ')
+	key = append(append(key, e.Program...), ' ', e.Severity)
+
+	// Every id is long enough to cover a sampled byte.
+	const shortestID = 32
+	body, copied := e.Body, 0
+	for i := shortestID - 1; i < len(body); i += shortestID {
+		if !isIDByte[body[i]] {
+			continue
+		}
+		start, end := i, i+1
+		for start > copied && isIDByte[body[start-1]] {
+			start--
+		}
+		for end < len(body) && isIDByte[body[end]] {
+			end++
+		}
+		if end-start >= shortestID {
+			key = append(append(key, body[copied:start]...), 0)
+			copied, i = end, end
+		}
+	}
+	m.key, m.outline = append(key, body[copied:]...), m.outline[:0]
+	m.keyHash = maphash.Bytes(m.seed, m.key)
+}
+
+// split parts the message in hand into an outline and variables. The host stays in the outline.
+func (m *memory) split() {
+	if len(m.outline) > 0 {
+		return
+	}
+	key, outline, copied := m.key, m.outline, 0
+	m.variables = m.variables[:0]
+	for i := bytes.IndexByte(key, ' '); i < len(key); i++ {
+		if !startsVariable[key[i]] {
+			continue
+		}
+		start, end := variableAt(key, i)
+		if end > start && !slices.ContainsFunc(m.numbers, func(number string) bool { return number == string(key[start:end]) }) {
+			outline, copied = append(append(outline, key[copied:start]...), 1), end
+			m.variables = append(m.variables, key[start:end])
+		}
+		i = max(i, end-1)
+	}
+	m.outline = append(outline, key[copied:]...)
+	m.outlineHash = maphash.Bytes(m.seed, m.outline)
+}
+
+// variableAt finds a number, or after a dash the random suffix of a pod's name.
+func variableAt(text []byte, i int) (start, end int) {
+	const shortestSuffix = 5
+	set := &isDigit
+	if text[i] == '-' {
+		i, set = i+1, &isPodSuffixByte
+	}
+	for end = i; end < len(text) && set[text[end]]; {
+		end++
+	}
+	if set == &isPodSuffixByte && end-i < shortestSuffix {
+		return i, i
+	}
+	return i, end
+}
+
+func (m *memory) variantKey(sign int, captured []bool) signHash {
+	hash := m.outlineHash
+	for i, variable := range m.variables[:min(len(m.variables), len(captured))] {
+		if captured[i] {
+			hash = hash*31 + maphash.Bytes(m.seed, variable)
+		}
+	}
+	return signHash{sign, hash}
+}
+
+// variant gives the tally of an earlier variant of the message in hand, or nil.
+func (m *memory) variant(sign int) *tally {
+	m.split()
+	captured, seen := m.captured[signHash{sign, m.outlineHash}]
+	if !seen {
+		return nil
+	}
+	return m.variants[m.variantKey(sign, captured)]
+}
+
+// learn remembers the message in hand for a sign. It declines if a field came
+// from a part that even repeats may change.
+func (m *memory) learn(sign int, fields map[string]string, t *tally) bool {
+	stable := strings.ReplaceAll(string(m.key), `\`, "")
+	m.split()
+	captured := make([]bool, len(m.variables))
+	for _, value := range fields {
+		if !strings.Contains(stable, value) {
+			return false
+		}
+		for i, variable := range m.variables {
+			captured[i] = captured[i] || overlaps(m.key, cap(m.key)-cap(variable), len(variable), value)
+		}
+	}
+	remember(m.captured, signHash{sign, m.outlineHash}, captured)
+	remember(m.variants, m.variantKey(sign, captured), t)
+	return true
+}
+
+// overlaps reports whether value occurs in text over any of the length bytes at start.
+func overlaps(text []byte, start, length int, value string) bool {
+	if strings.ContainsAny(value, `"'`) {
+		// Its quotes may be escaped in text, so its place is not known.
+		return strings.Contains(value, string(text[start:start+length]))
+	}
+	return bytes.Contains(text[max(0, start-len(value)+1):min(len(text), start+length+len(value)-1)], []byte(value))
+}

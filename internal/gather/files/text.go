@@ -1,0 +1,204 @@
+package files
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/gather/files/kubedoc"
+	"github.com/k3repro/k3repro/internal/gather/files/logline"
+	"github.com/k3repro/k3repro/internal/gather/files/paste"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const (
+	// pastedLines at the start of a text get the full, slow treatment.
+	pastedLines = 500
+	// steadyRun entries in a row show a log that no paste has mangled.
+	steadyRun = 4
+	// A passage is unwrapped as one. It ends at a good place past these, and anywhere past double.
+	passageLines, passageBytes = 4096, 1 << 20
+)
+
+// textStream sends each line of a text one of three ways: to a JSON or YAML
+// document, straight to the search for signs, or into a passage to be unwrapped.
+type textStream struct {
+	*interpreter
+	document kubedoc.Document
+
+	// held is a log line that is whole if the next one starts an entry too.
+	held, spare *logLine
+	entries     int
+
+	passage     []paste.Line
+	passageSize int
+}
+
+type logLine struct {
+	text   []byte
+	entry  logline.Entry
+	number int
+	full   bool
+}
+
+// readText gives what it read even with an error.
+func (w *walk) readText(origin Origin, input *bufio.Reader, start []byte) (*evidence.Evidence, error) {
+	s := &textStream{interpreter: newInterpreter(w.signs, origin, logline.NewClock(start, w.now)), held: &logLine{}, spare: &logLine{}}
+	err := s.readLines(input, w.limits.line)
+	s.closeDocument()
+	s.release()
+	s.flush()
+	return s.finish(), err
+}
+
+func (s *textStream) readLines(input *bufio.Reader, longestLine int) error {
+	midLine := false
+	for {
+		piece, err := input.ReadSlice('\n')
+		if len(piece) > 0 {
+			if !midLine {
+				s.t.Input.Lines++
+			}
+			s.take(piece, midLine)
+		}
+		midLine = errors.Is(err, bufio.ErrBufferFull)
+		if len(s.spare.text) > longestLine {
+			return fmt.Errorf("line %d is longer than %d MiB", s.t.Input.Lines, longestLine>>20)
+		}
+		if !midLine && len(s.spare.text) > 0 {
+			s.takeLine()
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil && !midLine {
+			return err
+		}
+	}
+}
+
+// take is given a line, or a piece of a long one.
+func (s *textStream) take(piece []byte, midLine bool) {
+	if s.document != nil && s.document.Feed(piece, s.t.Input.Lines) {
+		return
+	}
+	s.closeDocument()
+	if !midLine {
+		if s.document = kubedoc.Start(piece, s.t, s); s.document != nil {
+			// The document must know the command that printed it.
+			s.release()
+			s.flushThroughPrompt()
+			s.document.Feed(piece, s.t.Input.Lines)
+			return
+		}
+	}
+	s.spare.text = append(s.spare.text, piece...)
+}
+
+func (s *textStream) closeDocument() {
+	if s.document != nil {
+		s.document.Close()
+		s.document = nil
+	}
+}
+
+// takeLine deals with the line that has gathered in spare.
+func (s *textStream) takeLine() {
+	line := s.spare
+	line.number, line.text = s.t.Input.Lines, trimLineEnd(line.text)
+	isEntry := line.entry.Parse(line.text) && !line.entry.Partial && bytes.IndexByte(line.text, 0x1b) < 0
+	if s.entries++; !isEntry {
+		s.entries = 0
+	}
+	if s.entries < steadyRun || line.number <= pastedLines {
+		s.release()
+		s.gather(string(line.text), line.number, isEntry)
+		line.text = line.text[:0]
+		return
+	}
+	if s.held.full {
+		s.skim(&s.held.entry, s.held.number)
+	} else {
+		s.flush()
+	}
+	s.held, s.spare = line, s.held
+	s.held.full, s.spare.full, s.spare.text = true, false, s.spare.text[:0]
+}
+
+func trimLineEnd(line []byte) []byte {
+	for len(line) > 0 && (line[len(line)-1] == '\n' || line[len(line)-1] == '\r') {
+		line = line[:len(line)-1]
+	}
+	return line
+}
+
+// release moves the held line to the passage, since what follows may be the rest of it.
+func (s *textStream) release() {
+	if s.held.full {
+		s.held.full = false
+		s.gather(string(s.held.text), s.held.number, true)
+	}
+}
+
+func (s *textStream) gather(text string, number int, startsEntry bool) {
+	over := max(len(s.passage)/passageLines, s.passageSize/passageBytes)
+	if over > 1 || over > 0 && (startsEntry || text == "") {
+		s.flush()
+	}
+	s.passageSize += len(text)
+	for part := range strings.SplitSeq(text, "\r") {
+		s.passage = append(s.passage, paste.Line{Text: paste.TidyLine(part), Number: number})
+	}
+}
+
+func (s *textStream) flush() {
+	for _, record := range paste.Unwrap(joinPartialEntries(s.passage), s) {
+		s.interpret(record)
+	}
+	s.passage, s.passageSize = s.passage[:0], 0
+}
+
+// flushThroughPrompt leaves a passage with no prompt whole: a brace in pasted
+// text seldom starts a document, and wraps are judged better in long passages.
+func (s *textStream) flushThroughPrompt() {
+	if n := len(s.passage); n > 0 && isPrompt(s.passage[n-1].Text) {
+		s.flush()
+	}
+}
+
+// joinPartialEntries puts together a message that the container runtime split.
+func joinPartialEntries(lines []paste.Line) []paste.Line {
+	joined := lines[:0]
+	var entry logline.Entry
+	var whole strings.Builder
+	for _, line := range lines {
+		if whole.Len() == 0 && !strings.Contains(line.Text[:min(len(line.Text), 50)], " P ") {
+			joined = append(joined, line)
+			continue
+		}
+		entry.Parse([]byte(line.Text))
+		if parts := strings.SplitN(line.Text, " ", 4); whole.Len() > 0 && entry.Format == logline.CRI && len(parts) == 4 {
+			whole.WriteString(parts[3])
+			joined[len(joined)-1].Text = whole.String()
+		} else {
+			whole.Reset()
+			whole.WriteString(line.Text)
+			joined = append(joined, line)
+		}
+		if !entry.Partial {
+			whole.Reset()
+		}
+	}
+	return joined
+}
+
+// Reread implements kubedoc.Text.
+func (s *textStream) Reread(text []byte, number int) {
+	for line := range bytes.Lines(text) {
+		s.gather(string(trimLineEnd(line)), number, false)
+		number++
+	}
+}

@@ -1,0 +1,144 @@
+package files
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/gather/files/sightings"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// walk is the reading of one input, with all that it contains.
+type walk struct {
+	ctx    context.Context
+	reader *Reader
+	signs  *sightings.Signs
+	limits limits
+	now    time.Time
+	// merged is kept apart until the input is known not to be a run's folder.
+	merged *merger
+	run    runFolder
+
+	members, read int
+	// size is what has been read of the input itself, and expanded what came out of it.
+	size, expanded int64
+}
+
+func (r *Reader) newWalk(ctx context.Context) *walk {
+	return &walk{ctx: ctx, reader: r, signs: r.signs, limits: r.limits, now: r.now, merged: newMerger()}
+}
+
+// ReadPath reads a file or a folder that a user named.
+func (r *Reader) ReadPath(ctx context.Context, path, node string) error {
+	w, origin := r.newWalk(ctx), Origin{Name: path, Node: node}
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+	case info.IsDir():
+		err = w.readFolder(origin)
+	default:
+		err = readFile(path, func(file io.Reader) error { return w.readStream(origin, file, 0) })
+	}
+	return w.finish(path, err)
+}
+
+func readFile(path string, read func(io.Reader) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return read(file)
+}
+
+func (w *walk) finish(name string, err error) error {
+	if runErr := w.run.choose(w); runErr != nil {
+		return fmt.Errorf("%s: %w", name, runErr)
+	}
+	w.reader.merged.add(&w.merged.all)
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", name, withoutPath(err))
+}
+
+// withoutPath drops the "open FILE:" of an error that is given under the file's name.
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
+
+// readFolder follows no links below the folder: bundles link to their own files,
+// which would count twice.
+func (w *walk) readFolder(folder Origin) error {
+	root, err := filepath.EvalSymlinks(folder.Name)
+	if err == nil {
+		root, err = filepath.Abs(root)
+	}
+	if err != nil {
+		return err
+	}
+	err = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		name := filepath.Join(folder.Name, path[len(root):])
+		switch {
+		case err != nil && path == root:
+			return err
+		case err != nil:
+			w.noteGap(name, err)
+		case entry.IsDir() && entry.Name() == ".git":
+			return filepath.SkipDir
+		case entry.Type().IsRegular():
+			return w.readMember(Origin{Name: name, Node: folder.Node}, filepath.ToSlash(path), func(origin Origin) error {
+				w.size, w.expanded = 0, 0
+				return readFile(path, func(file io.Reader) error { return w.readStream(origin, file, 0) })
+			})
+		}
+		return nil
+	})
+	return w.orNothingRead(err)
+}
+
+// readMember turns a member's failure into a gap, so that the rest is not lost.
+func (w *walk) readMember(origin Origin, path string, read func(Origin) error) error {
+	if w.members++; w.members > w.limits.members {
+		return limitError(fmt.Sprintf("it holds more than %d files", w.limits.members))
+	}
+	origin, wanted := locate(origin, path)
+	if !wanted || w.run.skips(path) {
+		return nil
+	}
+	err := read(origin)
+	if _, overLimit := errors.AsType[limitError](err); overLimit || w.ctx.Err() != nil {
+		return err
+	}
+	switch {
+	case err == nil:
+		w.read++
+	case !errors.Is(err, errEmpty):
+		w.noteGap(origin.Name, err)
+	}
+	return nil
+}
+
+func (w *walk) noteGap(name string, err error) {
+	w.merged.add(&evidence.Evidence{Gaps: []evidence.Gap{{What: name, Reason: withoutPath(err).Error()}}})
+}
+
+func (w *walk) orNothingRead(err error) error {
+	gaps := w.merged.all.Gaps
+	switch {
+	case err != nil || w.read > 0:
+		return err
+	case len(gaps) > 0:
+		return fmt.Errorf("no file in it could be read (%s: %s)", gaps[0].What, gaps[0].Reason)
+	}
+	return errEmpty
+}

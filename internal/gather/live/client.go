@@ -1,0 +1,162 @@
+// Package live reads evidence from a running cluster. Every request that it
+// makes is a GET, and none is for a Secret.
+package live
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+
+	"github.com/k3repro/k3repro/internal/text/safetext"
+)
+
+const (
+	pageSize = "500"
+	// pageTimeout is just over the API server's own limit, so that its answer is the one reported.
+	pageTimeout  = 65 * time.Second
+	smallTimeout = 15 * time.Second
+	// busyRetries is how often a Retry-After is obeyed.
+	busyRetries = 3
+	// listAttempts allows for a continue token that expires between pages.
+	listAttempts = 3
+)
+
+type resource struct{ kind, prefix, name string }
+
+var (
+	deployments   = resource{"Deployment", "/apis/apps/v1", "deployments"}
+	daemonSets    = resource{"DaemonSet", "/apis/apps/v1", "daemonsets"}
+	statefulSets  = resource{"StatefulSet", "/apis/apps/v1", "statefulsets"}
+	fleetClusters = resource{"Cluster", "/apis/fleet.cattle.io/v1alpha1", "clusters"}
+)
+
+type client struct {
+	rest *rest.RESTClient
+	http *http.Client
+}
+
+func newClient(given *rest.Config) (*client, error) {
+	scheme := runtime.NewScheme()
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+
+	config := rest.CopyConfig(given)
+	config.ContentConfig = rest.ContentConfig{NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion()}
+	config.QPS, config.RateLimiter = -1, nil
+	config.WarningHandlerWithContext = rest.NoWarnings{}
+	config.UserAgent = "k3repro"
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("using the kubeconfig: %w", err)
+	}
+	restClient, err := rest.UnversionedRESTClientForConfigAndClient(config, httpClient)
+	if err != nil {
+		return nil, fmt.Errorf("using the kubeconfig: %w", err)
+	}
+	return &client{rest: restClient, http: httpClient}, nil
+}
+
+// close matters with a custom Dial, for which client-go makes a new connection pool each time.
+func (c *client) close() { utilnet.CloseIdleConnectionsFor(c.http.Transport) }
+
+func (c *client) host() string { return c.rest.Get().URL().Host }
+
+func (c *client) request(path ...string) *rest.Request {
+	return c.rest.Get().AbsPath(path...).MaxRetries(busyRetries)
+}
+
+func decode[T any](ctx context.Context, request *rest.Request, timeout time.Duration) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var value T
+	body, err := request.Stream(ctx)
+	if err != nil {
+		return value, err
+	}
+	defer body.Close()
+	if err := json.NewDecoder(body).Decode(&value); err != nil {
+		return value, fmt.Errorf("reading the answer to %s: %w", request.URL().Path, err)
+	}
+	return value, nil
+}
+
+type page struct {
+	Kind     string `json:"kind"`
+	Metadata struct {
+		Continue        string `json:"continue"`
+		ResourceVersion string `json:"resourceVersion"`
+	} `json:"metadata"`
+	Items []json.RawMessage `json:"items"`
+}
+
+// list calls begin before the first item, and again if it has to start over.
+func (c *client) list(ctx context.Context, r resource, begin func(), each func(item []byte)) (resourceVersion string, err error) {
+	for range listAttempts {
+		begin()
+		if resourceVersion, err = c.listPages(ctx, r, each); !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+			break
+		}
+	}
+	return resourceVersion, err
+}
+
+func (c *client) listPages(ctx context.Context, r resource, each func(item []byte)) (string, error) {
+	for next := ""; ; {
+		request := c.request(r.prefix, r.name).Param("limit", pageSize)
+		if next != "" {
+			request.Param("continue", next)
+		}
+		got, err := decode[page](ctx, request, pageTimeout)
+		if err != nil {
+			return "", err
+		}
+		if got.Kind != r.kind+"List" {
+			return "", fmt.Errorf("the answer for %s is not a %sList", r.name, r.kind)
+		}
+		for _, item := range got.Items {
+			each(item)
+		}
+		switch got.Metadata.Continue {
+		case "":
+			return got.Metadata.ResourceVersion, nil
+		case next:
+			return "", fmt.Errorf("the server repeats a page of %s", r.name)
+		}
+		next = got.Metadata.Continue
+	}
+}
+
+// refused tells a server that said no to one request from a server that is
+// gone or that rejects the credentials.
+func refused(err error) bool {
+	var status apierrors.APIStatus
+	return errors.As(err, &status) && !apierrors.IsUnauthorized(err)
+}
+
+// reason is the same for every denial, so that they can be counted together.
+func reason(err error) string {
+	switch {
+	case apierrors.IsForbidden(err):
+		return "this account is not allowed to (deploy/rbac.yaml has the role)"
+	case errors.Is(err, context.DeadlineExceeded):
+		return "no answer in time"
+	}
+	return safetext.Clean(shorten(err.Error(), 300))
+}
+
+func shorten(s string, limit int) string {
+	if runes := []rune(s); len(runes) > limit {
+		return string(runes[:limit]) + "..."
+	}
+	return s
+}

@@ -1,0 +1,234 @@
+package live
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+
+	"github.com/k3repro/k3repro/internal/gather/objects"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Options adjust Collect.
+type Options struct {
+	// ReadLog is given the logs of flannel, Rancher and Fleet pods, one call at a
+	// time, with kubectl's --timestamps. If it is nil, no log is fetched.
+	ReadLog func(ctx context.Context, name, node string, pod evidence.Ref, log io.Reader) error
+	// LogTimeout bounds the fetching of one log. The default is 5 s.
+	LogTimeout time.Duration
+}
+
+type listing struct {
+	resource
+	// completes is the list that this one is part of, if any.
+	completes evidence.List
+}
+
+var listings = []listing{
+	{resource{"Node", "/api/v1", "nodes"}, evidence.NodeList},
+	{resource{"Pod", "/api/v1", "pods"}, evidence.PodList},
+	{resource{"Service", "/api/v1", "services"}, evidence.ServiceList},
+	{resource{"Event", "/api/v1", "events"}, evidence.EventList},
+	{deployments, evidence.WorkloadList},
+	{daemonSets, evidence.WorkloadList},
+	{statefulSets, evidence.WorkloadList},
+	{resource{"ReplicaSet", "/apis/apps/v1", "replicasets"}, evidence.WorkloadList},
+	{resource: resource{"PersistentVolume", "/api/v1", "persistentvolumes"}},
+}
+
+// configMaps are fetched by name, so that the role need not open all the others.
+var configMaps = []struct{ namespace, name string }{
+	{"kube-system", "kubeadm-config"},
+	{"kube-system", "kube-proxy"},
+	{"kube-flannel", "kube-flannel-cfg"},
+	{"kube-system", "kube-flannel-cfg"},
+	{"kube-system", "canal-config"},
+	{"kube-system", "rke2-canal-config"},
+}
+
+// part is what one concurrent request adds to the evidence.
+type part struct {
+	evidence.Evidence
+	logPods []logPod
+	// refusal is why a list was not read to its end.
+	refusal error
+}
+
+// Collect reads a cluster once. What the server refuses becomes a Gap. A
+// server that cannot be reached, or is lost on the way, is an error.
+func Collect(ctx context.Context, config *rest.Config, options Options) (*evidence.Evidence, error) {
+	c, err := newClient(config)
+	if err != nil {
+		return nil, err
+	}
+	defer c.close()
+
+	// The start, so that a slow collection never makes a young object look stuck.
+	ev := &evidence.Evidence{
+		CollectedAt: time.Now().UTC(),
+		Inputs:      []evidence.Input{{Name: "cluster at " + c.host(), Formats: []string{"Kubernetes API"}}},
+	}
+	logPods, err := c.readObjects(ctx, ev)
+	if err != nil {
+		return nil, fmt.Errorf("API server %s: %w", c.host(), err)
+	}
+	if options.ReadLog != nil {
+		c.readLogs(ctx, ev, logPods, options)
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	return ev, nil
+}
+
+func (c *client) readObjects(ctx context.Context, ev *evidence.Evidence) ([]logPod, error) {
+	if err := c.readVersion(ctx, ev); err != nil {
+		return nil, err
+	}
+	lists := make([]part, len(listings))
+	var settings, apis part
+	group, ctx := errgroup.WithContext(ctx)
+	for i, l := range listings {
+		group.Go(func() error { return c.readList(ctx, l.resource, &lists[i]) })
+	}
+	group.Go(func() error { return c.readConfigMaps(ctx, &settings.Evidence) })
+	group.Go(func() error { return c.readCSINodeAPI(ctx, &apis.Evidence) })
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	if err := outage(lists); err != nil {
+		return nil, err
+	}
+
+	var logPods []logPod
+	for _, p := range append(lists, settings, apis) {
+		merge(ev, &p.Evidence)
+		logPods = append(logPods, p.logPods...)
+	}
+	objects.LinkVolumes(ev)
+	ev.Complete = complete(lists)
+	return logPods, nil
+}
+
+// outage catches a server or proxy that answers, but only with failures.
+func outage(lists []part) error {
+	var failure error
+	for _, p := range lists {
+		if p.refusal == nil {
+			return nil
+		}
+		if failure == nil && !apierrors.IsForbidden(p.refusal) {
+			failure = p.refusal
+		}
+	}
+	return failure
+}
+
+func complete(lists []part) []evidence.List {
+	var whole, partial []evidence.List
+	for i, l := range listings {
+		if len(lists[i].Gaps) > 0 {
+			partial = append(partial, l.completes)
+		} else if l.completes != "" && !slices.Contains(whole, l.completes) {
+			whole = append(whole, l.completes)
+		}
+	}
+	return slices.DeleteFunc(whole, func(list evidence.List) bool { return slices.Contains(partial, list) })
+}
+
+func (c *client) readList(ctx context.Context, r resource, into *part) error {
+	var unreadable error
+	begin := func() { *into, unreadable = part{}, nil }
+	_, err := c.list(ctx, r, begin, func(item []byte) {
+		if _, err := objects.Add(&into.Evidence, evidence.Source{Name: r.name}, r.kind, item); err != nil {
+			unreadable = err
+		} else if r.kind == "Pod" && len(into.Pods) > 0 {
+			if pod, wanted := newLogPod(into.Pods[len(into.Pods)-1], item); wanted {
+				into.logPods = append(into.logPods, pod)
+			}
+		}
+	})
+	switch {
+	case refused(err):
+		into.refusal = err
+		into.Gaps = append(into.Gaps, evidence.Gap{What: r.name, Reason: reason(err)})
+	case err != nil:
+		return err
+	case unreadable != nil:
+		into.Gaps = append(into.Gaps, evidence.Gap{What: "some " + r.name, Reason: reason(unreadable)})
+	}
+	return nil
+}
+
+func (c *client) readConfigMaps(ctx context.Context, ev *evidence.Evidence) error {
+	var missed gapList
+	for _, m := range configMaps {
+		request := c.request("/api/v1").Namespace(m.namespace).Resource("configmaps").Name(m.name)
+		name := m.namespace + "/" + m.name
+		object, err := decode[json.RawMessage](ctx, request, smallTimeout)
+		if err != nil && !refused(err) {
+			return err
+		}
+		if err == nil {
+			_, err = objects.Add(ev, evidence.Source{Name: "configmaps/" + name}, "ConfigMap", object)
+		}
+		if err != nil && !apierrors.IsNotFound(err) {
+			missed.add(name, reason(err))
+		}
+	}
+	ev.Gaps = append(ev.Gaps, missed.gaps("ConfigMaps")...)
+	return nil
+}
+
+func merge(into, from *evidence.Evidence) {
+	into.Gaps = append(into.Gaps, from.Gaps...)
+	into.Settings = append(into.Settings, from.Settings...)
+	into.Versions = append(into.Versions, from.Versions...)
+	into.Nodes = append(into.Nodes, from.Nodes...)
+	into.Pods = append(into.Pods, from.Pods...)
+	into.Services = append(into.Services, from.Services...)
+	into.Workloads = append(into.Workloads, from.Workloads...)
+	into.Events = append(into.Events, from.Events...)
+	into.APIs = append(into.APIs, from.APIs...)
+	into.LocalVolumes = append(into.LocalVolumes, from.LocalVolumes...)
+}
+
+// gapList gives one Gap for each reason, however many objects share it.
+type gapList struct {
+	reasons []string
+	names   map[string][]string
+}
+
+func (g *gapList) add(name, reason string) {
+	if g.names == nil {
+		g.names = map[string][]string{}
+	}
+	if g.names[reason] == nil {
+		g.reasons = append(g.reasons, reason)
+	}
+	if !slices.Contains(g.names[reason], name) {
+		g.names[reason] = append(g.names[reason], name)
+	}
+}
+
+func (g *gapList) gaps(noun string) []evidence.Gap {
+	const named = 3
+	var gaps []evidence.Gap
+	for _, reason := range g.reasons {
+		names := g.names[reason]
+		what := noun + " " + strings.Join(names[:min(named, len(names))], ", ")
+		if len(names) > named {
+			what += fmt.Sprintf(" and %d more", len(names)-named)
+		}
+		gaps = append(gaps, evidence.Gap{What: what, Reason: reason})
+	}
+	return gaps
+}

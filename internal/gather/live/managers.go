@@ -1,0 +1,125 @@
+package live
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/text/safetext"
+)
+
+// write identifies an entry of managedFields as of its manager's last write.
+type write struct{ Manager, Operation, Subresource, Time string }
+
+type managedFields struct {
+	write
+	// FieldsV1 is decoded only when a spec has changed.
+	FieldsV1 json.RawMessage
+}
+
+// fieldSet is Kubernetes' tree of owned fields, with keys f:name and k:{"key":"value"}.
+type fieldSet map[string]fieldSet
+
+func writes(entries []managedFields) []write {
+	all := make([]write, len(entries))
+	for i, entry := range entries {
+		all[i] = entry.write
+	}
+	return all
+}
+
+func creators(entries []managedFields) []string {
+	return managerNames(owners(entries, path{{field: "spec"}}))
+}
+
+// updaters names the owners of the changed fields. Of several owners it prefers
+// those that have just written, and they alone can answer for a removed field.
+func updaters(entries []managedFields, earlier []write, differences []difference) []string {
+	justWrote := func(candidates []managedFields) []managedFields {
+		return slices.DeleteFunc(slices.Clone(candidates), func(entry managedFields) bool {
+			return entry.Subresource == "status" || slices.Contains(earlier, entry.write)
+		})
+	}
+	var found []managedFields
+	for _, d := range differences {
+		candidates := owners(entries, d.path)
+		if d.after == nil || len(candidates) == 0 {
+			candidates = justWrote(entries)
+		} else if recent := justWrote(candidates); len(recent) > 0 {
+			candidates = recent
+		}
+		found = append(found, candidates...)
+	}
+	return managerNames(found)
+}
+
+// owners are the entries that own the field, or else an atomic value that holds it.
+func owners(entries []managedFields, to path) []managedFields {
+	var found []managedFields
+	deepest := 1
+	for _, entry := range entries {
+		var fields fieldSet
+		if json.Unmarshal(entry.FieldsV1, &fields) != nil {
+			continue
+		}
+		depth := fields.reach(to)
+		if depth > deepest {
+			found, deepest = nil, depth
+		}
+		if depth == deepest {
+			found = append(found, entry)
+		}
+	}
+	return found
+}
+
+// reach is how many steps lead to the field or to a leaf above it, or 0.
+func (s fieldSet) reach(to path) int {
+	for depth, next := range to {
+		if len(s) == 0 {
+			return depth
+		}
+		var found bool
+		if s, found = s.child(next); !found {
+			return 0
+		}
+	}
+	return len(to)
+}
+
+func (s fieldSet) child(next step) (fieldSet, bool) {
+	if next.item == nil {
+		child, found := s["f:"+next.field]
+		return child, found
+	}
+	for key, child := range s {
+		if itemKey, keyed := strings.CutPrefix(key, "k:"); keyed && identifies(itemKey, next.item) {
+			return child, true
+		}
+	}
+	return nil, false
+}
+
+// identifies allows for lists that are keyed by something other than the name, such as ports.
+func identifies(itemKey string, item jsonObject) bool {
+	var key jsonObject
+	if json.Unmarshal([]byte(itemKey), &key) != nil {
+		return false
+	}
+	for field, value := range key {
+		if fmt.Sprint(item[field]) != fmt.Sprint(value) {
+			return false
+		}
+	}
+	return true
+}
+
+func managerNames(entries []managedFields) []string {
+	var names []string
+	for _, entry := range entries {
+		names = append(names, safetext.Clean(entry.Manager))
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}

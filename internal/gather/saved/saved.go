@@ -1,0 +1,53 @@
+// Package saved saves evidence as JSON and loads it again.
+package saved
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Kind is the value of the file's first key, by which readers know it.
+const Kind = "k3repro.Evidence"
+
+type file struct {
+	Kind          string `json:"kind"`
+	FormatVersion int    `json:"formatVersion"`
+	*evidence.Evidence
+}
+
+// Save writes the evidence to path. A failure leaves an earlier file as it was.
+func Save(path string, ev *evidence.Evidence) error {
+	data, err := json.MarshalIndent(file{Kind, evidence.FormatVersion, ev}, "", "  ")
+	if err != nil {
+		return fmt.Errorf("save evidence to %s: %w", path, err)
+	}
+	partial := path + ".partial"
+	if err = os.WriteFile(partial, append(data, '\n'), 0o644); err == nil {
+		err = os.Rename(partial, path)
+	}
+	if err != nil {
+		os.Remove(partial)
+		return fmt.Errorf("save evidence: %w", err)
+	}
+	return nil
+}
+
+// Load reads what Save wrote.
+func Load(r io.Reader) (*evidence.Evidence, error) {
+	saved := file{Evidence: &evidence.Evidence{}}
+	err := json.NewDecoder(r).Decode(&saved)
+	switch {
+	case saved.Kind == Kind && saved.FormatVersion != evidence.FormatVersion:
+		return nil, fmt.Errorf("saved evidence has format version %d, and this k3repro reads version %d",
+			saved.FormatVersion, evidence.FormatVersion)
+	case err != nil:
+		return nil, fmt.Errorf("saved evidence is damaged: %w", err)
+	case saved.Kind != Kind:
+		return nil, fmt.Errorf("not saved evidence: kind is %q, not %q", saved.Kind, Kind)
+	}
+	return saved.Evidence, nil
+}

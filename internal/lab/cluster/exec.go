@@ -1,0 +1,116 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
+
+	"github.com/k3repro/k3repro/internal/lab/poll"
+)
+
+// ExitError is a command that ran and failed.
+type ExitError struct {
+	Machine *Machine
+	Command []string
+	Status  int
+	Output  string
+}
+
+func (e *ExitError) Error() string {
+	program := e.Command[0]
+	if program == "sh" {
+		program = "the script"
+	}
+	message := fmt.Sprintf("%s on %s exited with status %d", program, e.Machine.Name, e.Status)
+	if e.Output == "" {
+		return message
+	}
+	const longestOutput = 2000
+	return message + ": " + e.Output[max(0, len(e.Output)-longestOutput):]
+}
+
+// Script is the command that runs a shell script, with arguments for $1 and on.
+func Script(script string, arguments ...string) []string {
+	return append([]string{"sh", "-ec", script, "sh"}, arguments...)
+}
+
+// Exec runs a command to its end and returns its standard output. stdin may be nil.
+func (m *Machine) Exec(ctx context.Context, stdin io.Reader, command ...string) (string, error) {
+	var stdout, stderr bytes.Buffer
+	err := m.Stream(ctx, stdin, &stdout, &stderr, command...)
+	if failed, ok := errors.AsType[*ExitError](err); ok {
+		if failed.Output = strings.TrimSpace(stderr.String()); failed.Output == "" {
+			failed.Output = strings.TrimSpace(stdout.String())
+		}
+	}
+	return stdout.String(), err
+}
+
+// Stream runs a command with its streams attached. k3d's own exec merges them and polls once a second.
+func (m *Machine) Stream(ctx context.Context, stdin io.Reader, stdout, stderr io.Writer, command ...string) error {
+	created, err := m.docker.ContainerExecCreate(ctx, m.Container, container.ExecOptions{
+		Cmd: command, AttachStdin: stdin != nil, AttachStdout: true, AttachStderr: true,
+	})
+	if err != nil {
+		return m.execError(ctx, err)
+	}
+	attached, err := m.docker.ContainerExecAttach(ctx, created.ID, container.ExecAttachOptions{})
+	if err != nil {
+		return m.execError(ctx, err)
+	}
+	defer attached.Close()
+	defer context.AfterFunc(ctx, attached.Close)()
+	if stdin != nil {
+		go func() {
+			// A command that stops reading shows it in its exit status.
+			_, _ = io.Copy(attached.Conn, stdin)
+			_ = attached.CloseWrite()
+		}()
+	}
+	if _, err := stdcopy.StdCopy(stdout, stderr, attached.Reader); err != nil {
+		return m.execError(ctx, err)
+	}
+	for {
+		inspected, err := m.docker.ContainerExecInspect(ctx, created.ID)
+		switch {
+		case err != nil:
+			return m.execError(ctx, err)
+		case inspected.Running:
+			poll.Pause(ctx, poll.Interval)
+		case inspected.ExitCode != 0:
+			return &ExitError{Machine: m, Command: command, Status: inspected.ExitCode}
+		default:
+			return nil
+		}
+	}
+}
+
+func (m *Machine) execError(ctx context.Context, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errdefs.IsConflict(err) || errdefs.IsNotFound(err):
+		return fmt.Errorf("%s is not running", m.Name)
+	}
+	return machineError("cannot run a command on %s: %w", m.Name, err)
+}
+
+// WriteFile writes a file on a running machine. Docker's copy calls miss tmpfs mounts such as /run.
+func (m *Machine) WriteFile(ctx context.Context, path, content string) error {
+	_, err := m.Exec(ctx, strings.NewReader(content), Script(`mkdir -p "${1%/*}"; cat >"$1"`, path)...)
+	return err
+}
+
+// Kubectl runs the server's own kubectl, which knows no other cluster.
+func (c *Cluster) Kubectl(ctx context.Context, stdin io.Reader, arguments ...string) (string, error) {
+	return c.server().Exec(ctx, stdin, append([]string{"kubectl"}, arguments...)...)
+}
+
+func (c *Cluster) server() *Machine { return c.Machines()[0] }

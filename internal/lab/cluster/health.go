@@ -1,0 +1,61 @@
+package cluster
+
+import (
+	"context"
+	"strconv"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/lab/engine"
+)
+
+const (
+	killed = 128 + 9
+	// refusedSetting is the status with which the offline launcher refuses a
+	// setting that it does not know. k3s never uses it.
+	refusedSetting = 78
+)
+
+// CheckMachine returns a MachineError if something beneath the cluster has
+// failed, so that it is not blamed on a scenario or a fix.
+func (c *Cluster) CheckMachine(ctx context.Context) error {
+	if err := c.options.Engine.Check(ctx); err != nil {
+		return MachineError{err}
+	}
+	for _, m := range c.Machines() {
+		if !m.Up() {
+			continue
+		}
+		inspected, err := m.docker.ContainerInspect(ctx, m.Container)
+		if err != nil {
+			return machineError("the container of %s is gone: %w", m.Name, err)
+		}
+		death := m.Death()
+		// A pod that exceeds its own limit sets the flag too.
+		if inspected.State.OOMKilled && (!inspected.State.Running || death != nil && death.Status == killed) {
+			return machineError("%s was killed for lack of memory", m.Name)
+		}
+		if death != nil && death.Status == refusedSetting {
+			return machineError("the image of %s cannot run this configuration; its log ends:%s", m.Name, death.tail)
+		}
+	}
+	// If the server cannot say, that may be the fix's doing.
+	if free, known := c.freeKiB(ctx); known {
+		if err := engine.CheckFreeSpace(uint64(free) << 10); err != nil {
+			return MachineError{err}
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) freeKiB(ctx context.Context) (int, bool) {
+	if len(c.Machines()) == 0 {
+		return 0, false
+	}
+	output, err := c.server().Exec(ctx, nil, "df", "-Pk", "/var/lib/rancher/k3s")
+	fields := strings.Fields(output)
+	if err != nil || len(fields) < 3 {
+		return 0, false
+	}
+	free, err := strconv.Atoi(fields[len(fields)-3])
+	return free, err == nil
+}

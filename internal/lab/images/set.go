@@ -1,0 +1,177 @@
+// Package images chooses between the k3s and the offline image set, and puts
+// a set's images on the engine.
+package images
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/k3repro/k3repro/internal/lab/engine"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// These stand for a whole set where an image is asked for.
+const (
+	K3sSet     = "k3s"
+	OfflineSet = "offline"
+)
+
+const defaultVersion scenario.Version = "1.32"
+
+var (
+	pinnedK3s = map[string]string{
+		"1.29": "v1.29.15-k3s1",
+		"1.30": "v1.30.14-k3s1",
+		"1.31": "v1.31.12-k3s1",
+		"1.32": "v1.32.8-k3s1",
+		"1.33": "v1.33.4-k3s1",
+		"1.34": "v1.34.1-k3s1",
+	}
+	publicHostImages = map[scenario.HostImage]string{
+		scenario.ProbeImage: "rancher/mirrored-library-busybox:1.37.0",
+		scenario.EtcdImage:  "rancher/mirrored-coreos-etcd:v3.5.9",
+		// Later releases exit where the host has not loaded br_netfilter.
+		scenario.FlannelImage: "flannel/flannel:v0.25.7",
+	}
+	versionInText = regexp.MustCompile(`(?:^|:)v?(1\.\d+)(\.\d+)?(?:[+-](k3s\d+))?`)
+)
+
+// Set is the images of one run.
+type Set struct {
+	engine *engine.Engine
+	notify func(string)
+	// offline is nil for the k3s set.
+	offline *manifest
+	// named is the node image that the user asked for, if any.
+	named string
+
+	mu      sync.Mutex
+	present map[string]bool
+}
+
+// Choose picks the set. With nothing asked for, that is k3s if its pinned image
+// is present or can be pulled. What is asked for is never replaced.
+func Choose(ctx context.Context, e *engine.Engine, asked string, notify func(string)) (*Set, error) {
+	s := &Set{engine: e, notify: notify, present: map[string]bool{}}
+	var err error
+	switch {
+	case asked == OfflineSet:
+		s.offline, err = loadManifest(e.Architecture())
+	case asked == K3sSet:
+	case strings.HasPrefix(asked, offlineNodePrefix):
+		s.named = asked
+		s.offline, err = loadManifest(e.Architecture())
+	case asked != "":
+		s.named = asked
+		err = s.ensure(ctx, asked)
+	default:
+		_, whyNot := s.Node(ctx, "", false)
+		if whyNot == nil || ctx.Err() != nil {
+			return s, whyNot
+		}
+		if s.offline, err = loadManifest(e.Architecture()); err != nil {
+			return nil, fmt.Errorf("%w, and %w", whyNot, err)
+		}
+		notify(whyNot.Error())
+	}
+	if err != nil {
+		return nil, err
+	}
+	if s.Offline() {
+		notify("using the offline images: upstream Kubernetes and flannel, not k3s")
+	}
+	return s, nil
+}
+
+// Offline reports whether the nodes run the offline image.
+func (s *Set) Offline() bool { return s.offline != nil }
+
+// Minor is the Kubernetes minor version in a version or an image's tag, or empty.
+func Minor(text string) string {
+	if match := versionInText.FindStringSubmatch(text); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+// Node puts the node image of a version on the engine. An image that the user
+// named serves every version, unless exact says that the version is the point,
+// as it is where a scenario mixes versions.
+func (s *Set) Node(ctx context.Context, version scenario.Version, exact bool) (string, error) {
+	ref, err := s.nodeRef(version, exact)
+	if err != nil {
+		return "", err
+	}
+	return ref, s.ensure(ctx, ref)
+}
+
+// Nodes puts the images of a scenario's versions on the engine. An image that
+// the user named must serve at least one of them.
+func (s *Set) Nodes(ctx context.Context, versions []scenario.Version, exact bool) error {
+	var refs []string
+	for _, version := range versions {
+		ref, err := s.nodeRef(version, exact)
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(refs, ref) {
+			refs = append(refs, ref)
+		}
+	}
+	if s.named != "" && !slices.Contains(refs, s.named) {
+		return fmt.Errorf("the scenario mixes versions, and the tag of %s shows none of them; it needs %s", s.named, strings.Join(refs, " and "))
+	}
+	for _, ref := range refs {
+		if s.named != "" && ref != s.named {
+			s.notify(fmt.Sprintf("a scenario mixes versions, so %s runs beside %s", ref, s.named))
+		}
+		if err := s.ensure(ctx, ref); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Set) nodeRef(version scenario.Version, exact bool) (string, error) {
+	if s.named != "" && (!exact || version == "" || Minor(s.named) == Minor(string(version))) {
+		return s.named, nil
+	}
+	if version == "" {
+		version = defaultVersion
+	}
+	parts := versionInText.FindStringSubmatch(string(version))
+	if parts == nil {
+		return "", fmt.Errorf("%q is not a Kubernetes version", version)
+	}
+	minor, patch, build := parts[1], parts[2], parts[3]
+	switch {
+	case s.Offline():
+		image, built := s.offline.Nodes[minor]
+		if !built {
+			return "", fmt.Errorf("there is no offline image of Kubernetes %s, only of %s: build it with `make images KUBERNETES=%s`, or pick another with --image %s",
+				minor, strings.Join(slices.Sorted(maps.Keys(s.offline.Nodes)), " and "), minor, s.offline.Nodes[string(defaultVersion)].Ref)
+		}
+		return image.Ref, nil
+	case patch != "" && build != "":
+		return "rancher/k3s:v" + minor + patch + "-" + build, nil
+	case patch != "":
+		return "rancher/k3s:v" + minor + patch + "-k3s1", nil
+	case pinnedK3s[minor] == "":
+		return "", fmt.Errorf("no k3s release is pinned for Kubernetes %s: give a whole version such as v%s.1+k3s1, or pick an image with --image", minor, minor)
+	}
+	return "rancher/k3s:" + pinnedK3s[minor], nil
+}
+
+// Host puts the image of a side service on the engine.
+func (s *Set) Host(ctx context.Context, role scenario.HostImage) (string, error) {
+	ref := publicHostImages[role]
+	if s.Offline() {
+		ref = s.offline.host(role).Ref
+	}
+	return ref, s.ensure(ctx, ref)
+}

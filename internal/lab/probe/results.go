@@ -1,0 +1,133 @@
+package probe
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// Name says what a probe checks, such as "pod on agent-0 to pod on server-0".
+type Name string
+
+// API is the probe of the API server.
+const API Name = "API"
+
+// Result is a probe's present state.
+type Result struct {
+	Passing bool
+	// Confirmed is when it was last seen to pass.
+	Confirmed time.Time
+	// AfterBreak marks a check that need not pass on the healthy cluster.
+	AfterBreak bool
+}
+
+// Results are all the probes that should pass, by name.
+type Results map[Name]Result
+
+// Failing names those that do not pass, in order.
+func (r Results) Failing() []Name {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(r)), func(name Name) bool { return r[name].Passing })
+}
+
+// Results gives the present state of every probe.
+func (m *Monitor) Results() Results {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := time.Now()
+	ofTrack := func(t *track) Result { return Result{Passing: t.passing(now), Confirmed: t.lastPass} }
+	ofView := func(holds bool) Result { return Result{Passing: holds, Confirmed: m.view.taken} }
+
+	results := Results{API: ofTrack(&m.api)}
+	for _, node := range m.cluster.LiveNodes() {
+		// An agent's k3s has no probe of its own: on a node that is already broken
+		// it may die later of the fault, which would be blamed on the fix.
+		if node.Role == cluster.Server {
+			results[Name("k3s on "+node.Name)] = Result{Passing: node.K3sStaysUp(), Confirmed: now}
+		}
+		if !node.RunsKubelet() {
+			continue
+		}
+		standing := end{kind: standingPod, machine: node.Name}
+		pod := m.view.podOf(standing)
+		nodeReady := ReadyCondition(m.view.Nodes[string(node.Name)]).Status == corev1.ConditionTrue
+		results[Name(standing.String())] = ofView(node.K3sStaysUp() && nodeReady && pod != nil && PodReady(pod))
+	}
+	for _, name := range m.cluster.LiveStandIns() {
+		node := m.view.Nodes[name]
+		results[Name("subnet of "+name)] = ofView(node != nil && node.Spec.PodCIDR != "")
+	}
+	for _, p := range paths(m.cluster.Machines(), m.round) {
+		results[p.name()] = ofTrack(m.trackOf(p.id()))
+	}
+	for i, check := range m.checks {
+		// A check may take longer than an answer stays fresh, so its last result stands.
+		t := &m.checkTracks[i]
+		results[Name(fmt.Sprintf("check %q", check.Name))] = Result{
+			Passing:    t.passing(now) || !t.lastPass.IsZero() && t.failures == 0,
+			Confirmed:  t.lastPass,
+			AfterBreak: check.AfterBreak,
+		}
+	}
+	return results
+}
+
+// Evidence is the traffic between running ends whose result is settled.
+func (m *Monitor) Evidence() []evidence.Probe {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := time.Now()
+	var probes []evidence.Probe
+	for _, p := range paths(m.cluster.Machines(), 0) {
+		t, url := m.trackOf(p.id()), m.urls[p.id()]
+		if p.evidenceKind() == "" || url == "" || !t.passing(now) && !t.failing(now) {
+			continue
+		}
+		probe := evidence.Probe{Kind: p.evidenceKind(), From: string(p.from.machine), To: string(p.to.machine), Since: t.failingSince}
+		if t.passing(now) {
+			probe.Passed, probe.Since = true, t.passingSince
+		}
+		if p.to.kind == sideHost {
+			probe.To = url
+		}
+		probes = append(probes, probe)
+	}
+	return probes
+}
+
+// Fails reports whether requests from a node's running pod to another's, or to a side host, go unanswered.
+func (m *Monitor) Fails(from, to scenario.Target) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.ContainsFunc([]endKind{standingPod, sideHost}, func(kind endKind) bool {
+		id := path{end{kind: standingPod, machine: from}, end{kind: kind, machine: to}}.id()
+		return m.urls[id] != "" && m.trackOf(id).failing(time.Now())
+	})
+}
+
+// Gaps are the times since a moment in which the API, or traffic that passed before, got no answer.
+func (m *Monitor) Gaps(before Results, since time.Time) []result.Gap {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	tracks := map[Name]*track{API: &m.api}
+	for _, p := range paths(m.cluster.Machines(), 0) {
+		tracks[p.name()] = m.trackOf(p.id())
+	}
+	var gaps []result.Gap
+	for _, name := range slices.Sorted(maps.Keys(tracks)) {
+		if !before[name].Passing {
+			continue
+		}
+		for _, gap := range tracks[name].gapsSince(since, time.Now()) {
+			gaps = append(gaps, result.Gap{Probe: string(name), Started: gap.from, Duration: result.SecondsOf(gap.to.Sub(gap.from))})
+		}
+	}
+	return gaps
+}

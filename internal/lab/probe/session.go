@@ -1,0 +1,154 @@
+package probe
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// sessionMain runs on a node. Each line of its input replaces the targets of
+// the node's pods, and its output is their results.
+const sessionMain = `
+mkdir -p $folder && cd $folder || exit
+[ -p results ] || mkfifo results || exit
+cat 0<>results &
+reader=$!
+loop "$1" >/dev/null 2>&1 &
+sender=$!
+while read -r line; do printf '%b' "$line" >targets.new && mv targets.new targets; done
+rm -f targets
+kill $reader $sender`
+
+// session is one long-lived command on a node: a new one for each probe would cost more than the cluster.
+type session struct {
+	// targets holds the newest list that is not yet sent.
+	targets chan string
+	sent    string
+	ended   chan struct{}
+}
+
+func (m *Monitor) openSession(ctx context.Context, node *cluster.Machine) *session {
+	s := &session{targets: make(chan string, 1), ended: make(chan struct{})}
+	input, feed := io.Pipe()
+	results, output := io.Pipe()
+	m.workers.Go(func() {
+		defer close(s.ended)
+		defer input.Close()
+		defer output.Close()
+		// It ends when the node goes down, and the next look opens another.
+		_ = node.Stream(ctx, input, output, io.Discard, "sh", "-c", loopScript+sessionMain, "sh", end{kind: nodeSelf, machine: node.Name}.id())
+	})
+	m.workers.Go(func() {
+		defer feed.Close()
+		for {
+			select {
+			case targets := <-s.targets:
+				fmt.Fprintln(feed, targets)
+			case <-s.ended:
+				return
+			}
+		}
+	})
+	m.workers.Go(func() {
+		defer results.Close()
+		for lines := bufio.NewScanner(results); lines.Scan(); {
+			id, result, _ := strings.Cut(lines.Text(), " ")
+			m.mu.Lock()
+			if result == "starved" {
+				m.lastStarved = time.Now()
+			} else {
+				m.trackOf(id).record(result == "pass", time.Now())
+			}
+			m.mu.Unlock()
+		}
+	})
+	return s
+}
+
+func (m *Monitor) trackOf(id string) *track {
+	if m.tracks[id] == nil {
+		m.tracks[id] = &track{}
+	}
+	return m.tracks[id]
+}
+
+// aim tells each node what its pods should ask.
+func (m *Monitor) aim(ctx context.Context, view View, round int) {
+	urls := map[string]string{}
+	targets := map[scenario.Target]string{}
+	for _, p := range paths(m.cluster.Machines(), round) {
+		url, reply := m.resolve(p.to, view)
+		if url != "" && (p.from.kind == nodeSelf || view.podOf(p.from) != nil) {
+			urls[p.id()] = url
+			targets[p.from.machine] += fmt.Sprintf(`%s %s %s %s\n`, p.from.id(), p.id(), url, reply)
+		}
+	}
+	m.mu.Lock()
+	m.urls = urls
+	m.mu.Unlock()
+
+	for _, node := range m.cluster.LiveNodes() {
+		if !node.Up() || !node.RunsKubelet() {
+			continue
+		}
+		s := m.sessions[node]
+		if s == nil || s.hasEnded() {
+			s = m.openSession(ctx, node)
+			m.sessions[node] = s
+		}
+		if list := targets[node.Name]; list != s.sent {
+			select {
+			case s.targets <- list:
+				s.sent = list
+			default:
+			}
+		}
+	}
+}
+
+func (s *session) hasEnded() bool {
+	select {
+	case <-s.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+// resolve gives the URL of an end, or none if it does not run, and the reply
+// that shows that no other pod has taken its address.
+func (m *Monitor) resolve(to end, view View) (url, reply string) {
+	pingURL := func(address string, port int) string {
+		return "http://" + net.JoinHostPort(address, strconv.Itoa(port)) + "/ping"
+	}
+	if to.kind == sideHost {
+		host, err := m.cluster.Machine(to.machine)
+		if err != nil {
+			return "", ""
+		}
+		return pingURL(host.Address.String(), host.Service.PingPort), ""
+	}
+	answering := to
+	if to.kind == service {
+		answering.kind = standingPod
+	}
+	pod := view.podOf(answering)
+	if pod == nil {
+		return "", ""
+	}
+	address := pod.Status.PodIP
+	if to.kind == service {
+		if address = m.deployed.serviceIPs[to.machine]; address == "" {
+			return "", ""
+		}
+	}
+	return pingURL(address, port), answering.id()
+}

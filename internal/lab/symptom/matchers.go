@@ -1,0 +1,148 @@
+package symptom
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/k3repro/k3repro/internal/gather/objects"
+	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// eventMatcher remembers each Event's count, so deleting Events hides nothing that recurs.
+type eventMatcher struct {
+	scenario.EventSymptom
+	counts map[types.UID]int32
+}
+
+func newEventMatcher(s scenario.EventSymptom) *eventMatcher {
+	return &eventMatcher{s, map[types.UID]int32{}}
+}
+
+func (m *eventMatcher) String() string {
+	return describe("an event", "on", string(m.Node), "about", m.Object, "with reason", m.Reason, "saying", m.Contains)
+}
+
+func (m *eventMatcher) matches(event *corev1.Event) bool {
+	node := cmp.Or(event.Source.Host, event.ReportingInstance)
+	if event.InvolvedObject.Kind == "Node" {
+		node = event.InvolvedObject.Name
+	}
+	return (m.Node == "" || string(m.Node) == node) && (m.Reason == "" || m.Reason == event.Reason) &&
+		strings.HasPrefix(event.InvolvedObject.Name, m.Object) && strings.Contains(event.Message, m.Contains)
+}
+
+func (m *eventMatcher) occurrences(s scene) (total int, last evidence.Quote) {
+	for i, event := range s.events {
+		count := max(1, event.Count)
+		if event.Series != nil {
+			count = max(count, event.Series.Count)
+		}
+		if count > m.counts[event.UID] && m.matches(&s.events[i]) {
+			total += int(count - m.counts[event.UID])
+			m.counts[event.UID] = count
+			last = quote(fmt.Sprintf("event of %s %s", event.InvolvedObject.Kind, event.InvolvedObject.Name), event.Reason+": "+event.Message)
+		}
+	}
+	return total, last
+}
+
+type logMatcher struct {
+	scenario.LogSymptom
+	// read is by machine, since a replaced one starts a new log.
+	read map[*cluster.Machine]logPosition
+}
+
+type logPosition struct{ offset, line int }
+
+func newLogMatcher(s scenario.LogSymptom) *logMatcher {
+	return &logMatcher{s, map[*cluster.Machine]logPosition{}}
+}
+
+func (m *logMatcher) String() string {
+	return describe("a log line", "on", string(m.Node), "saying", m.Contains)
+}
+
+func (m *logMatcher) occurrences(s scene) (total int, last evidence.Quote) {
+	machine, err := s.cluster.Machine(m.Node)
+	if err != nil {
+		return 0, last
+	}
+	position := m.read[machine]
+	for line := range bytes.Lines(machine.Log.Text()[position.offset:]) {
+		position.offset += len(line)
+		position.line++
+		if bytes.Contains(line, []byte(m.Contains)) {
+			total++
+			last = quote(string(m.Node)+".log", string(bytes.TrimSpace(line)))
+			last.Source.Line = position.line
+		}
+	}
+	m.read[machine] = position
+	return total, last
+}
+
+type nodeMatcher scenario.NodeSymptom
+
+func (m nodeMatcher) String() string {
+	return describe("a Node that is not Ready", "named", string(m.Name), "saying", m.Contains)
+}
+
+func (m nodeMatcher) occurrences(s scene) (int, evidence.Quote) {
+	ready := probe.ReadyCondition(s.monitor.View().Nodes[string(m.Name)])
+	if ready.Status == "" || ready.Status == corev1.ConditionTrue || !strings.Contains(ready.Message, m.Contains) {
+		return 0, evidence.Quote{}
+	}
+	return 1, quote("Node "+string(m.Name), fmt.Sprintf("Ready=%s: %s", ready.Status, ready.Message))
+}
+
+type podMatcher scenario.PodSymptom
+
+func (m podMatcher) String() string {
+	return describe("a pod", "on", string(m.Node), "named", m.Name, "with status", m.Status, "saying", m.Contains)
+}
+
+func (m podMatcher) occurrences(s scene) (int, evidence.Quote) {
+	pods := s.monitor.View().Pods
+	for i, pod := range pods {
+		if probe.PodReady(&pods[i]) || m.Node != "" && string(m.Node) != pod.Spec.NodeName || !strings.HasPrefix(pod.Name, m.Name) {
+			continue
+		}
+		if shown := asKubectlShows(&pods[i]); (m.Status == "" || m.Status == shown.Status) && strings.Contains(shown.Message, m.Contains) {
+			return 1, quote("Pod "+pod.Namespace+"/"+pod.Name, strings.TrimSuffix(shown.Status+": "+shown.Message, ": "))
+		}
+	}
+	return 0, evidence.Quote{}
+}
+
+func asKubectlShows(pod *corev1.Pod) evidence.Pod {
+	var read evidence.Evidence
+	if data, err := json.Marshal(pod); err == nil {
+		_, _ = objects.Add(&read, evidence.Source{}, "Pod", data) // A pod that it cannot read matches nothing.
+	}
+	if len(read.Pods) == 0 {
+		return evidence.Pod{}
+	}
+	return read.Pods[0]
+}
+
+type probeMatcher scenario.ProbeSymptom
+
+func (m probeMatcher) String() string {
+	return fmt.Sprintf("no answer to a pod on %s from %s", m.From, m.To)
+}
+
+func (m probeMatcher) occurrences(s scene) (int, evidence.Quote) {
+	if !s.monitor.Fails(m.From, m.To) {
+		return 0, evidence.Quote{}
+	}
+	return 1, quote("probe", m.String())
+}

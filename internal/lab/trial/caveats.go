@@ -1,0 +1,52 @@
+package trial
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/lab/images"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// caveats are the ways in which this cluster is not the one that a fix is meant for.
+func (t *trial) caveats() []string {
+	s := t.Plan.Scenario
+	var caveats []string
+	if s.Replica != nil {
+		if s.Replica.Servers > 1 {
+			caveats = append(caveats, fmt.Sprintf(
+				"Production has %d servers and this replica has one, so a rolling change across servers was not rehearsed. k3s refuses a server whose ranges differ from its peers'.",
+				s.Replica.Servers))
+		}
+		caveats = append(caveats, s.Replica.Differences...)
+	}
+	wanted, ran := strings.TrimPrefix(string(s.Cluster.Version), "v"), strings.TrimPrefix(t.Result.Scenario.KubernetesVersion, "v")
+	if wanted != "" && ran != "" && wanted != images.Minor(ran) && !strings.HasPrefix(ran+"+", strings.ReplaceAll(wanted, "-", "+")+"+") {
+		caveats = append(caveats, fmt.Sprintf("The scenario asks for Kubernetes %s, and %s ran.", wanted, ran))
+	}
+	if t.Cluster.Images.Offline() {
+		caveats = append(caveats, "The nodes ran the offline image: upstream Kubernetes and flannel, not k3s.")
+		if len(s.Cluster.Addons) > 0 {
+			caveats = append(caveats, "The offline image has no add-ons, so these did not run: "+strings.Join(s.Cluster.Addons, ", ")+".")
+		}
+	}
+	if count := len(t.cluster.LiveStandIns()); count > 0 {
+		caveats = append(caveats, fmt.Sprintf("%d live nodes were Node objects with no kubelet; traffic and costs are the real nodes' only.", count))
+	}
+	return caveats
+}
+
+// fixCaveats are those of this fix alone.
+func (t *trial) fixCaveats() (caveats []string) {
+	s := t.Plan.Scenario
+	if t.starvedDuringFix {
+		caveats = append(caveats, "The machine was short of CPU at times, so times and gaps may be too long. Run with --parallel 1 to measure them.")
+	}
+	rebuilds := func(step scenario.Step) bool { return step.Rebuild != nil }
+	leavesState := func(step scenario.Step) bool { return step.Exec != nil || step.Kubectl != nil || step.Apply != "" }
+	if t.Plan.Fix != nil && slices.ContainsFunc(t.Plan.Fix.Steps, rebuilds) && slices.ContainsFunc(slices.Concat(s.Setup, s.Break), leavesState) {
+		caveats = append(caveats, "The rebuild did not repeat the scenario's scripts and kubectl steps. A cause that your provisioning would bring back is not covered.")
+	}
+	return caveats
+}

@@ -1,0 +1,139 @@
+package trial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+
+	"github.com/k3repro/k3repro/internal/gather/saved"
+	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/internal/text/shell"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+type evidenceFile string
+
+const (
+	healthyEvidence evidenceFile = "healthy.evidence.json"
+	brokenEvidence  evidenceFile = "broken.evidence.json"
+	afterEvidence   evidenceFile = "after.evidence.json"
+)
+
+var errAPIUnread = errors.New("the API cannot be read")
+
+type diagnosis struct {
+	detector.Diagnosis
+	evidence *evidence.Evidence
+}
+
+// relative is a file of this trial as reports name it.
+func (t *trial) relative(name string) string { return path.Join(t.Label, name) }
+func (t *trial) path(name string) string     { return filepath.Join(t.OutDir, t.relative(name)) }
+
+// diagnose gathers evidence, saves it, and runs every detector on it. With
+// errAPIUnread, the diagnosis is that of all the other evidence.
+func (t *trial) diagnose(ctx context.Context, file evidenceFile) (d diagnosis, err error) {
+	var apiErr error
+	d.evidence, apiErr = t.collector.Collect(ctx)
+	if ctx.Err() != nil {
+		return d, context.Cause(ctx)
+	}
+	if err := saved.Save(t.path(string(file)), d.evidence); err != nil {
+		return d, cluster.MachineError{Cause: err}
+	}
+	if d.Diagnosis, err = detector.Diagnose(d.evidence, t.Detectors); err != nil {
+		return d, err
+	}
+	if apiErr != nil {
+		return d, fmt.Errorf("%w: %w", errAPIUnread, apiErr)
+	}
+	return d, nil
+}
+
+// keepEvidence saves what can be had of a stage that has failed for another reason.
+func (t *trial) keepEvidence(ctx context.Context, file evidenceFile) {
+	if _, err := t.diagnose(ctx, file); err == nil || errors.Is(err, errAPIUnread) {
+		t.Result.Scenario.Evidence = t.relative(string(file))
+	}
+}
+
+// finish saves the logs, and deletes or keeps the cluster.
+func (t *trial) finish(ctx context.Context) error {
+	if t.monitor != nil {
+		t.collector.Stop()
+		t.monitor.Stop()
+	}
+	t.Result.Scenario.Images = t.cluster.Images()
+	t.Result.Scenario.Caveats = t.caveats()
+	t.Result.Fix.Caveats = append(t.caveats(), t.fixCaveats()...)
+	t.Result.Fix.Folder = t.Label
+
+	logErr := t.saveLogs()
+	if t.Cluster.Keep && ctx.Err() == nil && len(t.cluster.Machines()) > 0 {
+		return errors.Join(logErr, t.cluster.Keep(ctx), t.keep())
+	}
+	return errors.Join(logErr, t.cluster.Delete(ctx))
+}
+
+func (t *trial) saveLogs() error {
+	logs := map[scenario.Target][]byte{}
+	for _, m := range append(t.cluster.Retired(), t.cluster.Machines()...) {
+		logs[m.Name] = append(logs[m.Name], m.Log.Text()...)
+	}
+	var errs []error
+	for name, text := range logs {
+		errs = append(errs, os.WriteFile(t.path("logs/"+string(name)+".log"), []byte(safetext.Clean(string(text))), 0o644))
+	}
+	return errors.Join(errs...)
+}
+
+// Prepare makes a trial's folder, without the files of an earlier run in the same place.
+func (p Plan) Prepare() error {
+	t := &trial{Plan: p}
+	if err := os.MkdirAll(t.path("logs"), 0o755); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(t.path("logs"))
+	stale := []string{string(healthyEvidence), string(brokenEvidence), string(afterEvidence), "kubeconfig"}
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == ".log" {
+			stale = append(stale, "logs/"+entry.Name())
+		}
+	}
+	for _, name := range stale {
+		if removeErr := os.Remove(t.path(name)); !errors.Is(removeErr, os.ErrNotExist) {
+			err = errors.Join(err, removeErr)
+		}
+	}
+	return err
+}
+
+// keep records two commands: one that needs only Docker, and one for the user's own tools.
+func (t *trial) keep() error {
+	if err := t.Cluster.Engine.Keep(); err != nil {
+		return err
+	}
+	docker, enter := t.Cluster.Engine.Commands()
+	kept := shell.Join(append(docker, "exec", "-i", t.cluster.Machines()[0].Container, "kubectl", "get", "nodes"))
+	t.Result.Scenario.Kept, t.Result.Fix.Kept = kept, kept
+	if t.cluster.API() == nil {
+		return nil
+	}
+	kubeconfig, err := t.cluster.API().Kubeconfig()
+	if err != nil {
+		return err
+	}
+	file, err := filepath.Abs(t.path("kubeconfig"))
+	if err != nil {
+		return err
+	}
+	t.Progress.Notice(fmt.Sprintf("%s is kept until `k3repro clean --kept`. To reach it:\n  %s\n  %s",
+		t.Label, kept, shell.Join(append(enter, "k3repro", "diagnose", "--kubeconfig", file))))
+	return os.WriteFile(file, kubeconfig, 0o600)
+}

@@ -1,0 +1,215 @@
+// Package trial takes one cluster through the five stages, with at most one fix.
+package trial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/internal/lab/snapshot"
+	"github.com/k3repro/k3repro/internal/lab/steps"
+	"github.com/k3repro/k3repro/internal/lab/symptom"
+	"github.com/k3repro/k3repro/internal/lab/workload"
+	"github.com/k3repro/k3repro/internal/report/progress"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+const (
+	healthyDeadline   = 120 * time.Second
+	symptomsDeadline  = 90 * time.Second
+	diagnosisDeadline = 45 * time.Second
+)
+
+// Deadlines are the waits that a scenario is judged by.
+func Deadlines(s *scenario.Scenario) result.Deadlines {
+	return result.Deadlines{
+		Healthy:     result.SecondsOf(healthyDeadline),
+		Symptoms:    result.SecondsOf(symptomsLimit(s)),
+		Diagnosis:   result.SecondsOf(diagnosisLimit(s)),
+		Recovery:    result.SecondsOf(s.RecoveryDeadline()),
+		QuietWindow: result.SecondsOf(s.QuietWindow()),
+	}
+}
+
+// A slow fault needs several of its periods to show.
+func symptomsLimit(s *scenario.Scenario) time.Duration  { return max(symptomsDeadline, 6*s.Period) }
+func diagnosisLimit(s *scenario.Scenario) time.Duration { return max(diagnosisDeadline, 6*s.Period) }
+
+// Plan is one trial.
+type Plan struct {
+	Scenario *scenario.Scenario
+	// Fix is nil for a trial that ends with the diagnosis.
+	Fix       *scenario.Fix
+	Cluster   cluster.Options
+	Detectors []detector.Detector
+	Durable   bool
+	// Label names the trial in progress lines, and is its folder within OutDir.
+	Label    string
+	OutDir   string
+	Progress *progress.Printer
+}
+
+// Result is the scenario as this one cluster showed it, with at most one fix.
+type Result struct {
+	Scenario result.Scenario
+	Fix      result.Fix
+}
+
+// unmet is an expectation that the cluster did not meet.
+type unmet struct {
+	outcome result.Outcome
+	reason  error
+}
+
+func (u unmet) Error() string { return u.reason.Error() }
+
+type trial struct {
+	Plan
+	Result
+	cluster   *cluster.Cluster
+	monitor   *probe.Monitor
+	collector *snapshot.Collector
+	symptoms  *symptom.Watcher
+	workloads []workload.Workload
+	// starvedDuringFix makes the costs too high.
+	starvedDuringFix bool
+	// life outlasts a single step, as a watch must.
+	life context.Context
+}
+
+// Run never fails: whatever goes wrong is in the result, and the cluster is gone or kept.
+func Run(ctx context.Context, plan Plan) Result {
+	life, end := context.WithCancel(ctx)
+	defer end()
+	t := &trial{Plan: plan, cluster: cluster.New(plan.Cluster), life: life}
+	err := t.guard(func() error { return t.stages(ctx) })
+	t.conclude(ctx, err)
+	if err := t.guard(func() error { return t.finish(ctx) }); err != nil {
+		t.fail(result.Error, fmt.Errorf("cannot finish: %w", err))
+		t.Result.Scenario.MachineFailure = true
+	}
+	t.Result.Fix.Stages = t.Result.Scenario.Stages
+	t.Result.Fix.Outcome = t.Result.Scenario.Outcome
+	return t.Result
+}
+
+// guard turns a panic, perhaps in a user's detector, into an error, so that the cluster is still removed.
+func (t *trial) guard(do func() error) (err error) {
+	defer func() {
+		if recovered := recover(); recovered != nil {
+			err = fmt.Errorf("panic: %v\n%s", recovered, debug.Stack())
+		}
+	}()
+	return do()
+}
+
+// withBootTurn waits until there are cores to boot on. Boots that crowd each
+// other make probes time out, and inflate the cost of a fix.
+func (t *trial) withBootTurn(ctx context.Context, boot func() error) error {
+	turns := t.Cluster.Engine.Boots
+	if turns.Acquire(ctx, 1) != nil {
+		return context.Cause(ctx)
+	}
+	defer turns.Release(1)
+	return boot()
+}
+
+func (t *trial) stages(ctx context.Context) error {
+	if err := t.withBootTurn(ctx, func() error { return t.stage(ctx, result.Healthy, t.proveHealthy) }); err != nil {
+		return err
+	}
+	if err := t.stage(ctx, result.Broken, t.proveBroken); err != nil {
+		return err
+	}
+	t.Result.Scenario.Reproduced = 1
+	if err := t.stage(ctx, result.Diagnosed, t.proveDiagnosed); err != nil || t.Plan.Fix == nil {
+		return err
+	}
+	return t.tryFix(ctx)
+}
+
+// stage runs one stage, which returns the detail of its line.
+func (t *trial) stage(ctx context.Context, name result.StageName, run func(context.Context) (string, error)) error {
+	stage := result.Stage{Name: name, Status: result.StagePassed, Started: time.Now()}
+	t.Progress.Begin(t.Label, name)
+	err := t.guard(func() (err error) {
+		stage.Detail, err = run(ctx)
+		return err
+	})
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	switch {
+	case err != nil:
+		stage.Status, stage.Detail = result.StageFailed, err.Error()
+	case name == result.Healthy && t.Plan.Scenario.FaultAtBoot:
+		stage.Status = result.StageNotChecked
+	}
+	stage.Duration = result.SecondsOf(time.Since(stage.Started))
+	t.Result.Scenario.Stages = append(t.Result.Scenario.Stages, stage)
+	t.Progress.End(t.Label, stage)
+	return err
+}
+
+// conclude turns the error that ended the stages into an outcome.
+func (t *trial) conclude(ctx context.Context, err error) {
+	t.Result.Scenario.Outcome = result.Passed
+	if err == nil {
+		return
+	}
+	_, isMachine := errors.AsType[cluster.MachineError](err)
+	if ctx.Err() == nil && !isMachine {
+		if broken := t.cluster.CheckMachine(ctx); broken != nil {
+			err, isMachine = broken, true
+		}
+	}
+	if failed, ok := errors.AsType[unmet](err); ok {
+		t.fail(failed.outcome, err)
+		return
+	}
+	t.fail(result.Error, err)
+	t.Result.Scenario.MachineFailure = isMachine
+}
+
+func (t *trial) fail(outcome result.Outcome, err error) {
+	s := &t.Result.Scenario
+	if s.Reason != "" {
+		s.Reason += "\n"
+	}
+	s.Outcome, s.Reason = outcome, s.Reason+err.Error()
+	if t.Result.Fix.Verdict == "" {
+		t.Result.Fix.Reasons = []string{s.Reason}
+	}
+}
+
+func (t *trial) stepRunner(declaresDead bool) steps.Runner {
+	return steps.Runner{Cluster: t.cluster, Monitor: t.monitor, DeclaresDead: declaresDead, Rebuilt: func(ctx context.Context) error {
+		if _, err := t.applyWorkloads(ctx); err != nil {
+			return err
+		}
+		for _, w := range t.workloads {
+			if err := w.Rescale(ctx, t.cluster); err != nil {
+				return err
+			}
+		}
+		return t.collector.Watch(t.life)
+	}}
+}
+
+func (t *trial) applyWorkloads(ctx context.Context) ([]workload.Workload, error) {
+	var all []workload.Workload
+	for i, manifest := range t.Plan.Scenario.Workloads {
+		applied, err := workload.Apply(ctx, t.cluster, manifest)
+		if err != nil {
+			return nil, fmt.Errorf("workload %d: %w", i+1, err)
+		}
+		all = append(all, applied...)
+	}
+	return all, nil
+}

@@ -1,0 +1,127 @@
+// Package workload applies manifests, and checks that their pods run.
+package workload
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/lab/poll"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// parse gives the objects of a manifest, with lists opened.
+func parse(manifest string) ([]*unstructured.Unstructured, error) {
+	var objects []*unstructured.Unstructured
+	for decoder := yaml.NewYAMLOrJSONDecoder(strings.NewReader(manifest), 4096); ; {
+		object := &unstructured.Unstructured{}
+		if err := decoder.Decode(&object); errors.Is(err, io.EOF) {
+			return objects, nil
+		} else if err != nil {
+			return nil, err
+		}
+		switch {
+		case object == nil || object.Object == nil:
+		case object.IsList():
+			list, err := object.ToList()
+			if err != nil {
+				return nil, err
+			}
+			for i := range list.Items {
+				objects = append(objects, &list.Items[i])
+			}
+		default:
+			objects = append(objects, object)
+		}
+	}
+}
+
+// containers are those of an object's pod template. Changing one changes the object.
+func containers(object *unstructured.Unstructured) []map[string]any {
+	podSpec := []string{"spec", "template", "spec"}
+	switch object.GetKind() {
+	case "Pod":
+		podSpec = []string{"spec"}
+	case "CronJob":
+		podSpec = append([]string{"spec", "jobTemplate"}, podSpec...)
+	}
+	var all []map[string]any
+	for _, field := range []string{"initContainers", "containers"} {
+		value, _, _ := unstructured.NestedFieldNoCopy(object.Object, append(podSpec, field)...) // The API server reports a wrong shape.
+		list, _ := value.([]any)
+		for _, item := range list {
+			if container, ok := item.(map[string]any); ok {
+				all = append(all, container)
+			}
+		}
+	}
+	return all
+}
+
+// Images names the images that a manifest runs.
+func Images(manifest string) ([]string, error) {
+	objects, err := parse(scenario.ExpandAddresses(manifest, func(name scenario.Target) string { return string(name) }))
+	if err != nil {
+		return nil, err
+	}
+	if len(objects) == 0 {
+		return nil, errors.New("it holds no Kubernetes object")
+	}
+	var refs []string
+	for _, object := range objects {
+		for _, container := range containers(object) {
+			if ref, ok := container["image"].(string); ok && !slices.Contains(refs, ref) {
+				refs = append(refs, ref)
+			}
+		}
+	}
+	return refs, nil
+}
+
+// Apply applies a manifest, and returns the workloads in it.
+func Apply(ctx context.Context, c *cluster.Cluster, manifest string) ([]Workload, error) {
+	manifest, err := c.Expand(manifest)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := parse(manifest)
+	if err != nil {
+		return nil, err
+	}
+	var documents bytes.Buffer
+	var workloads []Workload
+	for _, object := range objects {
+		for _, container := range containers(object) {
+			// The nodes have the image already, and may have no registry.
+			container["imagePullPolicy"] = "IfNotPresent"
+		}
+		document, err := object.MarshalJSON()
+		if err != nil {
+			return nil, err
+		}
+		documents.Write(document)
+		if w, ok := workloadOf(object); ok {
+			workloads = append(workloads, w)
+		}
+	}
+	// Just after a boot, pods are refused until this account exists.
+	if err := poll.Until(ctx, time.Minute, func() error {
+		_, err := c.API().Client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
+		return err
+	}); err != nil {
+		return nil, fmt.Errorf("the default service account is missing %w", err)
+	}
+	// Server-side, since a client-side apply downloads and parses the whole API schema.
+	_, err = c.Kubectl(ctx, &documents, "apply", "--server-side", "--force-conflicts", "--filename=-")
+	return workloads, err
+}

@@ -1,0 +1,134 @@
+// Package findings writes findings for a terminal.
+package findings
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const (
+	// The JSON form has every quote, whole.
+	quotesOfCause   = 3
+	quotesOfSymptom = 1
+	quoteLength     = 240
+)
+
+// Write prints each cause with its symptoms beneath it, then its evidence and
+// what to do. It prints nothing when there are no findings, and leaves what
+// was not checked to the caller.
+func Write(w io.Writer, d detector.Diagnosis) {
+	p := printer{w: w, symptoms: map[string][]detector.Finding{}}
+	for _, f := range d.Findings {
+		p.symptoms[f.CausedBy] = append(p.symptoms[f.CausedBy], f)
+	}
+	for i, f := range p.symptoms[""] {
+		if i > 0 {
+			fmt.Fprintln(w)
+		}
+		p.cause(f)
+	}
+}
+
+type printer struct {
+	w io.Writer
+	// symptoms are keyed by the ID of their cause.
+	symptoms map[string][]detector.Finding
+}
+
+func (p printer) cause(f detector.Finding) {
+	p.line(0, "%s %s: %s", strings.ToUpper(string(f.Severity)), f.Detector, f.Message)
+	quotes := append(first(f.Evidence, quotesOfCause), p.symptomsOf(f, 1)...)
+	for _, detail := range f.Details {
+		p.line(1, "%s", detail)
+	}
+	p.evidence(quotes)
+	if len(f.PossibleCauses) > 0 {
+		p.line(1, "The evidence does not show the cause. Likeliest first:")
+	}
+	for i, cause := range f.PossibleCauses {
+		if cause.Detector != "" {
+			p.line(2, "%d. %s (%s)", i+1, cause.Summary, cause.Detector)
+		} else {
+			p.line(2, "%d. %s", i+1, cause.Summary)
+		}
+		if cause.Command != "" {
+			p.line(4, "%s", cause.Command)
+		}
+	}
+	for _, fix := range f.Fixes {
+		p.fix(fix)
+	}
+}
+
+// symptomsOf prints the tree beneath a finding, and gives its best quotes.
+func (p printer) symptomsOf(cause detector.Finding, depth int) []evidence.Quote {
+	if cause.ID == "" {
+		return nil
+	}
+	var quotes []evidence.Quote
+	for _, f := range p.symptoms[cause.ID] {
+		p.line(depth, "so: %s: %s", f.Detector, f.Message)
+		quotes = append(quotes, first(f.Evidence, quotesOfSymptom)...)
+		quotes = append(quotes, p.symptomsOf(f, depth+1)...)
+	}
+	return quotes
+}
+
+func (p printer) evidence(quotes []evidence.Quote) {
+	shown := map[evidence.Quote]bool{}
+	for _, quote := range quotes {
+		if len(shown) == 0 {
+			p.line(1, "Evidence:")
+		}
+		if shown[quote] {
+			continue
+		}
+		shown[quote] = true
+		where := quote.Source.Name
+		if quote.Source.Line > 0 {
+			where = fmt.Sprintf("%s:%d", where, quote.Source.Line)
+		}
+		// Masking comes first: a secret that was cut might not be recognised.
+		p.line(2, "%s: %s", where, shorten(safetext.Clean(quote.Text)))
+	}
+}
+
+func (p printer) fix(fix detector.Fix) {
+	proof := "untested"
+	if fix.TestedBy != "" {
+		proof = "tested by " + fix.TestedBy
+	}
+	p.line(1, "Fix (%s): %s", proof, fix.Summary)
+	if fix.Caution != "" {
+		p.line(2, "Caution: %s", fix.Caution)
+	}
+	for _, command := range fix.Commands {
+		p.line(3, "%s", command)
+	}
+}
+
+// line keeps its text on one line, so that evidence cannot pose as a finding.
+func (p printer) line(depth int, format string, args ...any) {
+	text := strings.ReplaceAll(safetext.Clean(fmt.Sprintf(format, args...)), "\n", `\n`)
+	fmt.Fprintf(p.w, "%s%s\n", strings.Repeat("  ", depth), text)
+}
+
+// shorten cuts the middle, since a wrapped error ends with its cause.
+func shorten(text string) string {
+	runes := []rune(text)
+	if len(runes) <= quoteLength {
+		return text
+	}
+	head := quoteLength / 4
+	return string(runes[:head]) + " ... " + string(runes[len(runes)-(quoteLength-head):])
+}
+
+func first(quotes []evidence.Quote, n int) []evidence.Quote {
+	n = min(n, len(quotes))
+	return quotes[:n:n]
+}

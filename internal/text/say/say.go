@@ -1,0 +1,133 @@
+// Package say words findings: counts, lists, durations and commands.
+package say
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/text/shell"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// listed is how many items a sentence names before it counts the rest.
+const listed = 5
+
+// Count gives "1 node" or "2 nodes".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	if strings.HasSuffix(noun, "s") {
+		return fmt.Sprintf("%d %ses", n, noun)
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Agree picks the form of a word that agrees with n.
+func Agree(n int, one, many string) string {
+	if n == 1 {
+		return one
+	}
+	return many
+}
+
+// List gives "a, b and c", and counts what is too much to name.
+func List[T any](items []T) string {
+	words := make([]string, 0, listed+1)
+	for _, item := range items[:min(len(items), listed)] {
+		words = append(words, fmt.Sprint(item))
+	}
+	if len(items) > listed {
+		words = append(words, fmt.Sprintf("%d more", len(items)-listed))
+	}
+	if len(words) < 2 {
+		return strings.Join(words, "")
+	}
+	return strings.Join(words[:len(words)-1], ", ") + " and " + words[len(words)-1]
+}
+
+// Names sorts names, and drops repeats and empty ones.
+func Names(names []string) []string {
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool { return name == "" })
+}
+
+// Nodes gives "node a", "2 nodes (a and b)", or "a node" when none is named.
+func Nodes(names ...string) string {
+	names = Names(names)
+	switch len(names) {
+	case 0:
+		return "a node"
+	case 1:
+		return "node " + names[0]
+	}
+	return fmt.Sprintf("%d nodes (%s)", len(names), List(names))
+}
+
+// Have gives Nodes followed by "has" or "have".
+func Have(names ...string) string {
+	return Nodes(names...) + Agree(max(1, len(Names(names))), " has", " have")
+}
+
+// NodeRefs refers to the named nodes.
+func NodeRefs(names ...string) []evidence.Ref {
+	var refs []evidence.Ref
+	for _, name := range Names(names) {
+		refs = append(refs, evidence.Ref{Kind: "Node", Name: name})
+	}
+	return refs
+}
+
+// Duration rounds to the one unit that matters.
+func Duration(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch {
+	case d < 2*time.Minute:
+		return Count(int(max(0, d).Round(time.Second)/time.Second), "second")
+	case d < 2*time.Hour:
+		return Count(int(d.Round(time.Minute)/time.Minute), "minute")
+	case d < 2*day:
+		return Count(int(d.Round(time.Hour)/time.Hour), "hour")
+	}
+	return Count(int(d/day), "day")
+}
+
+// Quote words a fact that was read from structured evidence.
+func Quote(source evidence.Source, format string, args ...any) evidence.Quote {
+	return evidence.Quote{Source: source, Text: fmt.Sprintf(format, args...)}
+}
+
+// Or gives the value, or a stand-in when it is unknown.
+func Or(value, standIn string) string {
+	if value == "" {
+		return standIn
+	}
+	return value
+}
+
+// Operands quotes object names for a command, or gives the stand-in when there
+// are none. No real name starts with a dash, and one that did would be taken
+// for a flag, so it is left out.
+func Operands(standIn string, names ...string) string {
+	var words []string
+	for _, name := range names {
+		if name != "" && !strings.HasPrefix(name, "-") {
+			words = append(words, shell.Word(name))
+		}
+	}
+	return Or(strings.Join(words, " "), standIn)
+}
+
+var plainName = regexp.MustCompile(`[^\w.:-]`)
+
+// On marks a command as one to run on the given nodes.
+func On(command string, nodes ...string) string {
+	names := Names(nodes)
+	for i, name := range names {
+		// Quoting means nothing in a comment, and some shells do not honour comments.
+		names[i] = plainName.ReplaceAllString(name, "_")
+	}
+	return command + "  # on " + Or(List(names), "the node")
+}
