@@ -1,15 +1,16 @@
 package agentchurn
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/text/say"
-	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -191,7 +192,7 @@ func managersOf(changes []evidence.Change) string {
 	for _, change := range changes {
 		managers = append(managers, change.Managers...)
 	}
-	return say.Or(say.List(say.Names(managers)), "an unknown writer")
+	return cmp.Or(say.List(say.Names(managers)), "an unknown writer")
 }
 
 func (l loop) finding(watch *evidence.Watch, driver []evidence.Change) detector.Finding {
@@ -216,7 +217,7 @@ func (l loop) finding(watch *evidence.Watch, driver []evidence.Change) detector.
 		f.Message += "; only the order differs"
 	}
 	if changed.changes > 1 {
-		f.Details = []string{"Before: " + say.Or(changed.latest.Before, "unset"), "After:  " + say.Or(changed.latest.After, "unset")}
+		f.Details = []string{"Before: " + cmp.Or(changed.latest.Before, "unset"), "After:  " + cmp.Or(changed.latest.After, "unset")}
 	}
 	for _, change := range slices.Backward(slices.Concat(l.turns[len(l.turns)-2:], driver[max(0, len(driver)-1):])) {
 		f.Evidence = append(f.Evidence, say.Quote(evidence.Source{Name: "watch"}, "%s %s %s by %s",
@@ -240,7 +241,7 @@ func fixes(object evidence.Ref, managers string, changed field) []detector.Fix {
 	if object.Kind == "Cluster" {
 		resource = "clusters.fleet.cattle.io"
 	}
-	show := fmt.Sprintf("kubectl get %s %s --namespace=%s -o yaml --show-managed-fields", resource, say.Operands("NAME", object.Name), shell.Word(object.Namespace))
+	show := fmt.Sprintf("kubectl get %s %s --namespace=%s -o yaml --show-managed-fields", resource, say.Operands("NAME", object.Name), shellescape.Quote(object.Namespace))
 	if !changed.onlyOrder() {
 		return []detector.Fix{{
 			Summary:  fmt.Sprintf("Stop, correct or upgrade what writes as %s, so that it leaves one value in place. Reinstalling the workload does nothing.", managers),

@@ -2,6 +2,7 @@
 package agentunreachable
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -145,7 +146,7 @@ func finding(agents, cutOff []agent, failures []clue.Clue) detector.Finding {
 		if c.Writer.Name != "" && !slices.Contains(pods, c.Writer) {
 			pods = append(pods, c.Writer)
 		}
-		server = say.Or(server, c.Fields["url"])
+		server = cmp.Or(server, c.Fields["url"])
 	}
 	if len(failures) > 0 {
 		kind = kindOf(failures[0])
@@ -158,18 +159,18 @@ func finding(agents, cutOff []agent, failures []clue.Clue) detector.Finding {
 		if ref := clue.PodRef(a.Pod); !slices.Contains(pods, ref) {
 			pods = append(pods, ref)
 		}
-		f.Severity, server, nodes = detector.Error, say.Or(server, a.ManagementURL), append(nodes, a.Node)
+		f.Severity, server, nodes = detector.Error, cmp.Or(server, a.ManagementURL), append(nodes, a.Node)
 		f.Evidence = append(f.Evidence, say.Quote(evidence.Source{Name: "probes"}, "%s fails from a pod on %s", a.fromPod.To, a.Node))
 	}
 	for _, a := range agents {
-		server = say.Or(server, a.ManagementURL)
+		server = cmp.Or(server, a.ManagementURL)
 	}
 
 	who := "the agent"
 	if len(pods) > 0 {
 		who = "the agent " + pods[0].Namespace + "/" + pods[0].Name
 	}
-	f.Message = fmt.Sprintf("%s cannot connect to %s: %s.", who, say.Or(server, "its server"), kind.reason)
+	f.Message = fmt.Sprintf("%s cannot connect to %s: %s.", who, cmp.Or(server, "its server"), kind.reason)
 	if len(cutOff) > 0 && len(failures) == 0 {
 		f.Message = fmt.Sprintf("%s is not ready, and %s does not answer pods on %s.", who, server, say.Nodes(nodes...))
 	}

@@ -1,13 +1,14 @@
 package agentunreachable
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/text/say"
-	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -141,14 +142,14 @@ func adviseOnPath(server string, nodes []string) ([]detector.PossibleCause, []de
 
 func adviseOnDNS(server string, nodes []string) ([]detector.PossibleCause, []detector.Fix) {
 	name, _, _ := strings.Cut(hostOf(server), ":")
-	name = say.Or(name, "RANCHER_HOST")
+	name = cmp.Or(name, "RANCHER_HOST")
 	patch := `{"spec":{"template":{"spec":{"hostAliases":[{"ip":"RANCHER_IP","hostnames":["` + name + `"]}]}}}}`
 	return []detector.PossibleCause{
-			{Summary: "The name is only in /etc/hosts, which pods do not see.", Command: say.On("grep -F -e "+shell.Word(name)+" /etc/hosts", nodes...)},
+			{Summary: "The name is only in /etc/hosts, which pods do not see.", Command: say.On("grep -F -e "+shellescape.Quote(name)+" /etc/hosts", nodes...)},
 			{Detector: "vxlan-blocked", Summary: "CoreDNS is down, or is on a node that the agent's pod cannot reach.", Command: "kubectl -n kube-system get pods -l k8s-app=kube-dns -o wide"},
 		}, []detector.Fix{{
 			Summary:  "Put the name in DNS, or give it to the agent as a host alias.",
-			Commands: []string{"kubectl -n cattle-system patch deployment cattle-cluster-agent --patch " + shell.Word(patch)},
+			Commands: []string{"kubectl -n cattle-system patch deployment cattle-cluster-agent --patch " + shellescape.Quote(patch)},
 			Caution:  "Rancher may drop the alias when it next deploys the agent.",
 		}}
 }
@@ -169,13 +170,13 @@ func adviseOnRefusal(server string, nodes []string) ([]detector.PossibleCause, [
 }
 
 func adviseOnCertificate(server string, _ []string) ([]detector.PossibleCause, []detector.Fix) {
-	host := say.Or(hostOf(server), "RANCHER_HOST")
+	host := cmp.Or(hostOf(server), "RANCHER_HOST")
 	if !strings.Contains(host, ":") {
 		host += ":443"
 	}
 	return []detector.PossibleCause{
 			{Summary: "agent-tls-mode is strict, and Rancher's cacerts setting is empty or holds another CA.", Command: "kubectl get settings.management.cattle.io agent-tls-mode cacerts  # in Rancher's own cluster"},
-			{Summary: "The server's chain lacks an intermediate, has expired, or is for another name.", Command: "openssl s_client -showcerts -connect " + shell.Word(host) + " </dev/null"},
+			{Summary: "The server's chain lacks an intermediate, has expired, or is for another name.", Command: "openssl s_client -showcerts -connect " + shellescape.Quote(host) + " </dev/null"},
 		}, []detector.Fix{{
 			Summary: "Serve the whole chain. For a private CA, put it in Rancher's tls-ca Secret; for a public one, set agent-tls-mode to system-store.",
 			Caution: "system-store trusts every public CA, and changing the mode deploys all agents again.",

@@ -1,6 +1,7 @@
 package cidrmismatch
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -111,7 +112,7 @@ func (c comparison) flannelAgainstCluster() []detector.Finding {
 }
 
 func (c comparison) alignFlannel(nodes []string) detector.Fix {
-	podRange := say.Or(say.List(c.podRanges), "the cluster's pod range")
+	podRange := cmp.Or(say.List(c.podRanges), "the cluster's pod range")
 	if c.flannel == nil && c.ranges.Origin == evidence.FromK3sServer {
 		return detector.Fix{
 			Summary:  fmt.Sprintf("Restart k3s on the nodes, which take %s from the server only as they start.", podRange),

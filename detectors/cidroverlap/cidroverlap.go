@@ -2,6 +2,7 @@
 package cidroverlap
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -154,7 +155,7 @@ func refusedRoutes(ev *evidence.Evidence) []detector.Finding {
 	return []detector.Finding{{
 		Severity: detector.Warning,
 		Message: fmt.Sprintf("flannel on %s cannot add its route to %s, probably because a device there already has that network.",
-			say.Nodes(nodes...), say.Or(say.List(clue.Values("subnet", clues)), "another node")),
+			say.Nodes(nodes...), cmp.Or(say.List(clue.Values("subnet", clues)), "another node")),
 		Objects:  say.NodeRefs(nodes...),
 		Evidence: clue.Quotes(clues),
 		PossibleCauses: []detector.PossibleCause{

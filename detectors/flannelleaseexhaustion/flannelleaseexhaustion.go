@@ -2,6 +2,7 @@
 package flannelleaseexhaustion
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -10,11 +11,11 @@ import (
 	"slices"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
-	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -106,7 +107,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 }
 
 func hosts(clues []clue.Clue) string {
-	return say.Or(say.List(clue.Nodes(clues)), "a host")
+	return cmp.Or(say.List(clue.Nodes(clues)), "a host")
 }
 
 // addressesOf gives the addresses under which each named host could hold a lease.
@@ -171,7 +172,7 @@ func fixes(store *evidence.FlannelStore, leases capacity.Leases, counted bool, r
 		}
 		if err == nil {
 			filter := fmt.Sprintf(`.Network="%s" | .SubnetLen=%d | del(.SubnetMin, .SubnetMax)`, pool.Range, pool.NodeMask)
-			widen.Commands[1] = fmt.Sprintf(`etcdctl put %s "$(etcdctl get %s --print-value-only | jq -c %s)"`, key, key, shell.Word(filter))
+			widen.Commands[1] = fmt.Sprintf(`etcdctl put %s "$(etcdctl get %s --print-value-only | jq -c %s)"`, key, key, shellescape.Quote(filter))
 			widen.Summary = fmt.Sprintf("Let flannel lease from all of %s, which holds %d leases. Then start flannel again on the hosts that were refused.", pool.Range, pool.Subnets()-1)
 		}
 	}

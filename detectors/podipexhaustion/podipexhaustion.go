@@ -2,6 +2,7 @@
 package podipexhaustion
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -9,12 +10,12 @@ import (
 	"regexp"
 	"slices"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/sandbox"
 	"github.com/k3repro/k3repro/internal/text/say"
-	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -141,7 +142,7 @@ func exhausted(ev *evidence.Evidence, full []ledger, failures []clue.Clue, pods 
 	if len(full) > 0 {
 		f.Message = fmt.Sprintf("%s; %s.", full[0], blocked)
 	} else {
-		f.Message = fmt.Sprintf("%s no pod address left in %s, so %s.", say.Have(nodes...), say.Or(say.List(clue.Values("range", failures)), "the node's subnet"), blocked)
+		f.Message = fmt.Sprintf("%s no pod address left in %s, so %s.", say.Have(nodes...), cmp.Or(say.List(clue.Values("range", failures)), "the node's subnet"), blocked)
 		if len(nodes) == 1 && facts.Complete(ev, evidence.PodList) {
 			f.Details = append(f.Details, fmt.Sprintf("The node runs %s with an address.", say.Count(inUse[nodes[0]], "pod")))
 		}
@@ -165,7 +166,7 @@ func fixes(nodes []string) []detector.Fix {
 		`echo "$ids" | grep -qxF "$(head -n 1 "$f" | tr -d "\r")" || rm -v "$f"; done`
 	return []detector.Fix{{
 		Summary:  "Remove the reservations whose sandboxes no longer exist. Waiting pods then start by themselves.",
-		Commands: []string{say.On("sudo sh -c "+shell.Word(remove), nodes...), "kubectl get pods -A -o wide | grep ContainerCreating"},
+		Commands: []string{say.On("sudo sh -c "+shellescape.Quote(remove), nodes...), "kubectl get pods -A -o wide | grep ContainerCreating"},
 		Caution:  "crictl must reach the runtime that runs the node's pods. If a running pod's file is removed, its address can be given out twice.",
 		TestedBy: "pod-ip-exhaustion/remove-leaked",
 	}}

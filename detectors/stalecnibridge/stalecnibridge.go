@@ -2,6 +2,7 @@
 package stalecnibridge
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -9,11 +10,11 @@ import (
 	"regexp"
 	"slices"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/sandbox"
 	"github.com/k3repro/k3repro/internal/text/say"
-	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -58,7 +59,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	failures, past := clue.Split(clues, func(c clue.Clue) bool {
 		wanted, err := netip.ParsePrefix(c.Fields["wanted"])
 		if host := hosts[c.Node]; host != nil && host.AllInterfaces && err == nil {
-			has := addressesOn(*host, say.Or(c.Fields["bridge"], podBridge))
+			has := addressesOn(*host, cmp.Or(c.Fields["bridge"], podBridge))
 			return len(has) > 0 && !slices.Contains(has, wanted) && !timeline.Quiet(c)
 		}
 		return pods.Stands(c) && !timeline.Quiet(c)
@@ -76,7 +77,7 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	switch {
 	case len(failures) > 0:
 		f.Message = fmt.Sprintf("%s on %s keeps an old address instead of %s, so %s.", bridge, say.Nodes(nodes...),
-			say.Or(say.List(clue.Values("wanted", failures)), "its subnet's"), sandbox.CannotStart(pods.Blocked(clue.Nodes(failures), failures)))
+			cmp.Or(say.List(clue.Values("wanted", failures)), "its subnet's"), sandbox.CannotStart(pods.Blocked(clue.Nodes(failures), failures)))
 	case len(stale) > 0:
 		f.Severity = detector.Warning
 		f.Message = fmt.Sprintf("%s on %s has %s, which is not in the node's subnet.", bridge, say.Nodes(stale[0].node), stale[0].address)
@@ -95,9 +96,9 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 		Summary: "Drain the node and delete the bridge, or reboot. The next pod makes it again with the right address.",
 		Commands: []string{
 			"kubectl drain --ignore-daemonsets " + say.Operands("NODE", say.Names(nodes)...),
-			say.On("sudo ip link delete dev "+shell.Word(bridge), nodes...),
+			say.On("sudo ip link delete dev "+shellescape.Quote(bridge), nodes...),
 			"kubectl uncordon " + say.Operands("NODE", say.Names(nodes)...),
-			say.On("ip addr show dev "+shell.Word(bridge), nodes...),
+			say.On("ip addr show dev "+shellescape.Quote(bridge), nodes...),
 		},
 		Caution: "Pods still on the bridge lose their network until they are deleted. If another file in /etc/cni/net.d uses this bridge, remove it first.",
 	}}

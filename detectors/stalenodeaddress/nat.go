@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
-	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -77,8 +77,8 @@ func ofSourceNAT(ev *evidence.Evidence) []detector.Finding {
 		f.Details = append(f.Details, fmt.Sprintf("There are %d such rules, on %s.", len(found), say.Nodes(names...)))
 	}
 	fix.Commands = []string{
-		say.On("sudo iptables -t nat -L "+shell.Word(l.chain)+" -n --line-numbers", l.node),
-		say.On(fmt.Sprintf("sudo iptables -t nat -D %s %d", shell.Word(l.chain), l.position), l.node),
+		say.On("sudo iptables -t nat -L "+shellescape.Quote(l.chain)+" -n --line-numbers", l.node),
+		say.On(fmt.Sprintf("sudo iptables -t nat -D %s %d", shellescape.Quote(l.chain), l.position), l.node),
 		say.On("sudo grep -rFw "+l.rule.NATAddress.String()+" /etc", l.node),
 	}
 	f.Objects, f.Evidence, f.Fixes = say.NodeRefs(names...), clue.Few(f.Evidence), []detector.Fix{fix}

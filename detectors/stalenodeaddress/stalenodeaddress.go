@@ -2,6 +2,7 @@
 package stalenodeaddress
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -140,7 +141,7 @@ func ofMissingAddress(ev *evidence.Evidence) []detector.Finding {
 	return []detector.Finding{{
 		Severity: detector.Error,
 		Message: fmt.Sprintf("%s is set up with %s, which none of its devices has.",
-			say.Nodes(nodes...), say.Or(say.List(clue.Values("address", clues)), "an address")),
+			say.Nodes(nodes...), cmp.Or(say.List(clue.Values("address", clues)), "an address")),
 		Objects:  say.NodeRefs(nodes...),
 		Evidence: clue.Quotes(clues),
 		Fixes: []detector.Fix{correctAddress(ev, nodes), {

@@ -1,6 +1,7 @@
 package stalenodeaddress
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -131,7 +132,7 @@ func ofChangedMAC(ev *evidence.Evidence) []detector.Finding {
 	return []detector.Finding{{
 		Severity: detector.Warning,
 		Message: fmt.Sprintf("the MAC of %s on %s was changed to %s after flannel made the device, so flannel exits.",
-			vxlanDevice, say.Nodes(nodes...), say.Or(say.List(clue.Values("mac", clues)), "another")),
+			vxlanDevice, say.Nodes(nodes...), cmp.Or(say.List(clue.Values("mac", clues)), "another")),
 		Objects:  say.NodeRefs(nodes...),
 		Evidence: clue.Quotes(clues),
 		Fixes:    []detector.Fix{keepMAC(ev, nodes)},

@@ -2,15 +2,16 @@
 package versionskew
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
 	"slices"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
-	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -158,7 +159,7 @@ func ofSymptoms(ev *evidence.Evidence, symptoms []clue.Clue) detector.Finding {
 
 func matchVersions(ev *evidence.Evidence, nodes []string, server string) detector.Fix {
 	fix := detector.Fix{
-		Summary:  fmt.Sprintf("Install %s on %s, or upgrade the servers first.", say.Or(server, "the server's version"), say.Or(say.List(say.Names(nodes)), "the node")),
+		Summary:  fmt.Sprintf("Install %s on %s, or upgrade the servers first.", cmp.Or(server, "the server's version"), cmp.Or(say.List(say.Names(nodes)), "the node")),
 		Caution:  "Servers are upgraded one minor version at a time, and are never downgraded.",
 		TestedBy: "version-skew/match-versions",
 	}
@@ -167,7 +168,7 @@ func matchVersions(ev *evidence.Evidence, nodes []string, server string) detecto
 	}
 	if facts.IsK3s(ev) && server != "" {
 		fix.Commands = append(fix.Commands,
-			say.On("curl -sfL https://get.k3s.io | INSTALL_K3S_VERSION="+shell.Word(server)+" K3S_URL=SERVER_URL K3S_TOKEN_FILE=FILE sh -", nodes...))
+			say.On("curl -sfL https://get.k3s.io | INSTALL_K3S_VERSION="+shellescape.Quote(server)+" K3S_URL=SERVER_URL K3S_TOKEN_FILE=FILE sh -", nodes...))
 		fix.Caution += " The installer rewrites the service, so give it the node's other options again."
 	}
 	if len(nodes) > 0 {

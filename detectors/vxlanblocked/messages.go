@@ -1,6 +1,7 @@
 package vxlanblocked
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -76,7 +77,7 @@ func ofMessages(ev *evidence.Evidence) []detector.Finding {
 		return c.Fields["port"] != "" || slices.Contains(targets, c.Fields["host"])
 	})
 	if len(refusals) > 0 {
-		return report(refusals, nil, "a capture shows %s refusing inbound VXLAN packets (UDP 8472).", say.Or(say.List(clue.Values("host", refusals)), "a node"))
+		return report(refusals, nil, "a capture shows %s refusing inbound VXLAN packets (UDP 8472).", cmp.Or(say.List(clue.Values("host", refusals)), "a node"))
 	}
 
 	listed := clue.Find(ev, portOpened)

@@ -2,17 +2,18 @@
 package vxlanblocked
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
-	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -252,7 +253,7 @@ func (b blockage) opening() string {
 	} else {
 		peers += " NODE_NETWORK"
 	}
-	return fmt.Sprintf("sudo iptables -t %s -I %s -p udp --dport %d %s -j ACCEPT", shell.Word(say.Or(b.chain.Table, "filter")), shell.Word(b.chain.Name), b.port, peers)
+	return fmt.Sprintf("sudo iptables -t %s -I %s -p udp --dport %d %s -j ACCEPT", shellescape.Quote(cmp.Or(b.chain.Table, "filter")), shellescape.Quote(b.chain.Name), b.port, peers)
 }
 
 func watchPort(port int, nodes []string) string {

@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/catalog"
 	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/internal/report"
-	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/runner"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -163,7 +163,7 @@ func commandLine(command *cobra.Command, args []string) string {
 			words = append(words, "--"+flag.Name+"="+flag.Value.String())
 		}
 	})
-	return shell.Join(words)
+	return shellescape.QuoteCommand(words)
 }
 
 // readManifest reads a file of Kubernetes objects.

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/poll"
 	"github.com/k3repro/k3repro/internal/lab/probe"
 	"github.com/k3repro/k3repro/internal/lab/symptom"
 	"github.com/k3repro/k3repro/internal/lab/workload"
-	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -121,7 +121,7 @@ func (r Runner) exec(ctx context.Context, m *cluster.Machine, exec *scenario.Exe
 	}
 	if exec.Background {
 		command = cluster.Script(`"$@" >/proc/1/fd/1 2>&1 </dev/null &`, command...)
-		script = shell.Join(command)
+		script = shellescape.QuoteCommand(command)
 	}
 	if exec.AtBoot != "" {
 		if err := m.WriteFile(ctx, "/etc/boot.d/"+string(exec.AtBoot), script); err != nil {

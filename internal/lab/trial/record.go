@@ -8,10 +8,10 @@ import (
 	"path"
 	"path/filepath"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/internal/gather/saved"
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/text/safetext"
-	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -120,7 +120,7 @@ func (t *trial) keep() error {
 		return err
 	}
 	docker, enter := t.Cluster.Engine.Commands()
-	kept := shell.Join(append(docker, "exec", "-i", t.cluster.Machines()[0].Container, "kubectl", "get", "nodes"))
+	kept := shellescape.QuoteCommand(append(docker, "exec", "-i", t.cluster.Machines()[0].Container, "kubectl", "get", "nodes"))
 	t.Result.Scenario.Kept, t.Result.Fix.Kept = kept, kept
 	if t.cluster.API() == nil {
 		return nil
@@ -134,6 +134,6 @@ func (t *trial) keep() error {
 		return err
 	}
 	t.Progress.Notice(fmt.Sprintf("%s is kept until `k3repro clean --kept`. To reach it:\n  %s\n  %s",
-		t.Label, kept, shell.Join(append(enter, "k3repro", "diagnose", "--kubeconfig", file))))
+		t.Label, kept, shellescape.QuoteCommand(append(enter, "k3repro", "diagnose", "--kubeconfig", file))))
 	return os.WriteFile(file, kubeconfig, 0o600)
 }

@@ -2,13 +2,14 @@
 package say
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/text/shell"
+	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -99,14 +100,6 @@ func Quote(source evidence.Source, format string, args ...any) evidence.Quote {
 	return evidence.Quote{Source: source, Text: fmt.Sprintf(format, args...)}
 }
 
-// Or gives the value, or a stand-in when it is unknown.
-func Or(value, standIn string) string {
-	if value == "" {
-		return standIn
-	}
-	return value
-}
-
 // Operands quotes object names for a command, or gives the stand-in when there
 // are none. No real name starts with a dash, and one that did would be taken
 // for a flag, so it is left out.
@@ -114,10 +107,10 @@ func Operands(standIn string, names ...string) string {
 	var words []string
 	for _, name := range names {
 		if name != "" && !strings.HasPrefix(name, "-") {
-			words = append(words, shell.Word(name))
+			words = append(words, shellescape.Quote(name))
 		}
 	}
-	return Or(strings.Join(words, " "), standIn)
+	return cmp.Or(strings.Join(words, " "), standIn)
 }
 
 var plainName = regexp.MustCompile(`[^\w.:-]`)
@@ -129,5 +122,5 @@ func On(command string, nodes ...string) string {
 		// Quoting means nothing in a comment, and some shells do not honour comments.
 		names[i] = plainName.ReplaceAllString(name, "_")
 	}
-	return command + "  # on " + Or(List(names), "the node")
+	return command + "  # on " + cmp.Or(List(names), "the node")
 }
