@@ -192,8 +192,10 @@ func TestABlockedPort(t *testing.T) {
 		rules, cutOff string
 		want          expectation
 	}{
-		"inbound": {fmt.Sprintf(drop, "INPUT", ""), "agent-1",
-			healthy("error vxlan-blocked").saying("(UDP 8472) inbound on node agent-1", "-I INPUT -p udp --dport 8472 -s 172.18.0.0/16 -j ACCEPT")},
+		"inbound": {
+			fmt.Sprintf(drop, "INPUT", ""), "agent-1",
+			healthy("error vxlan-blocked").saying("(UDP 8472) inbound on node agent-1", "-I INPUT -p udp --dport 8472 -s 172.18.0.0/16 -j ACCEPT"),
+		},
 		"outbound":                {fmt.Sprintf(drop, "OUTPUT", ""), "agent-1", healthy("error vxlan-blocked").saying("outbound on node agent-1")},
 		"TCP is opened first":     {"[0:0] -A INPUT -p tcp -m tcp --dport 8472 -j ACCEPT\n" + fmt.Sprintf(drop, "INPUT", ""), "agent-1", healthy("error vxlan-blocked")},
 		"UDP is opened first":     {"[0:0] -A INPUT -s 172.18.0.0/16 -p udp -j ACCEPT\n" + fmt.Sprintf(drop, "INPUT", ""), "agent-1", healthy()},

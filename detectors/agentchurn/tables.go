@@ -98,8 +98,10 @@ func inRevisions(ev *evidence.Evidence) []trace {
 	}
 	for _, owner := range owners {
 		if sets := fresh[owner]; len(sets) >= fewestRewrites {
-			traces = append(traces, trace{workload: owner, severity: detector.Warning, quotes: sortedQuotes(sets),
-				what: fmt.Sprintf("has %d ReplicaSets that are under %s old", len(sets), say.Duration(2*young))})
+			traces = append(traces, trace{
+				workload: owner, severity: detector.Warning, quotes: sortedQuotes(sets),
+				what: fmt.Sprintf("has %d ReplicaSets that are under %s old", len(sets), say.Duration(2*young)),
+			})
 		}
 	}
 	return traces
@@ -167,8 +169,10 @@ func inPods(ev *evidence.Evidence) []trace {
 	for _, d := range deployments {
 		replicas, isAgent := agentReplicas[d.Name]
 		if len(hashes[d]) >= fewestFlips || switches[d] >= fewestFlips || isAgent && len(pods[d]) > fewestRecreations*replicas {
-			traces = append(traces, trace{workload: d, severity: detector.Warning, quotes: sortedQuotes(pods[d]),
-				what: fmt.Sprintf("has had %d new pods within %s, none of which crashed", len(pods[d]), say.Duration(young))})
+			traces = append(traces, trace{
+				workload: d, severity: detector.Warning, quotes: sortedQuotes(pods[d]),
+				what: fmt.Sprintf("has had %d new pods within %s, none of which crashed", len(pods[d]), say.Duration(young)),
+			})
 		}
 	}
 	return traces

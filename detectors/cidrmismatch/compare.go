@@ -156,8 +156,10 @@ func (c comparison) subnetFiles() []detector.Finding {
 			wrong.Details = []string{"The file is wrong on " + say.Nodes(wrongNodes...) + "."}
 		}
 		wrong.Fixes = []detector.Fix{
-			{Summary: "If the file was written by hand, restart flannel, which writes it again.", Commands: facts.RestartFlannel(c.ev, wrongNodes...),
-				Caution: "Pods that started with the wrong subnet must then be deleted."},
+			{
+				Summary: "If the file was written by hand, restart flannel, which writes it again.", Commands: facts.RestartFlannel(c.ev, wrongNodes...),
+				Caution: "Pods that started with the wrong subnet must then be deleted.",
+			},
 			c.alignFlannel(wrongNodes),
 		}
 		if c.flannel == nil && c.ranges.Origin == evidence.FromK3sServer {

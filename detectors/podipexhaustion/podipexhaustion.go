@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"al.essio.dev/pkg/shellescape"
+
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"

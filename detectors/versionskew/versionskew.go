@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"al.essio.dev/pkg/shellescape"
+
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"

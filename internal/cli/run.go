@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"al.essio.dev/pkg/shellescape"
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/catalog"
 	"github.com/k3repro/k3repro/internal/lab/workload"

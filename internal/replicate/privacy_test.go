@@ -74,11 +74,13 @@ func TestPublicRangesMoveAndKeepTheirArithmetic(t *testing.T) {
 		verdicts     []string
 	}{
 		{
-			scenario.Network{ClusterCIDR: "44.8.4.0/22", ServiceCIDR: "44.8.0.0/22"}, scenario.Network{ClusterCIDR: "10.0.4.0/22", ServiceCIDR: "10.0.0.0/22"},
+			scenario.Network{ClusterCIDR: "44.8.4.0/22", ServiceCIDR: "44.8.0.0/22"},
+			scenario.Network{ClusterCIDR: "10.0.4.0/22", ServiceCIDR: "10.0.0.0/22"},
 			[]string{"widen-to-21 ineffective", "widen-to-20 fixed"},
 		},
 		{
-			scenario.Network{ClusterCIDR: "44.8.4.0/22", ServiceCIDR: "10.43.0.0/16"}, scenario.Network{ClusterCIDR: "10.128.0.0/22", ServiceCIDR: "10.43.0.0/16"},
+			scenario.Network{ClusterCIDR: "44.8.4.0/22", ServiceCIDR: "10.43.0.0/16"},
+			scenario.Network{ClusterCIDR: "10.128.0.0/22", ServiceCIDR: "10.43.0.0/16"},
 			[]string{"widen-to-21 fixed"},
 		},
 		{

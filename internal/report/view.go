@@ -219,8 +219,11 @@ func (s scenarioView) Facts() []fact {
 		name   string
 		length result.Seconds
 	}{
-		{"healthy", s.Deadlines.Healthy}, {"symptoms", s.Deadlines.Symptoms}, {"diagnosis", s.Deadlines.Diagnosis},
-		{"recovery", s.Deadlines.Recovery}, {"quiet window", s.Deadlines.QuietWindow},
+		{"healthy", s.Deadlines.Healthy},
+		{"symptoms", s.Deadlines.Symptoms},
+		{"diagnosis", s.Deadlines.Diagnosis},
+		{"recovery", s.Deadlines.Recovery},
+		{"quiet window", s.Deadlines.QuietWindow},
 	} {
 		if wait.length > 0 {
 			waits = append(waits, fmt.Sprintf("%s %gs", wait.name, wait.length))

@@ -27,8 +27,11 @@ func TestAHugeRangeIsDrawnInAFewRows(t *testing.T) {
 	grid := gridsOf([]result.AddressMap{{
 		Range: netip.MustParsePrefix("10.0.0.0/8"), NodeMask: 24, Waiting: make([]string, 2000),
 		Runs: []result.SubnetRun{
-			{Count: 2700, State: result.SubnetLive}, {Count: 1, State: result.SubnetDead, Node: "gone"},
-			{Count: 8307, State: result.SubnetFree}, {Count: 256, State: result.SubnetService}, {Count: 54272, State: result.SubnetFree},
+			{Count: 2700, State: result.SubnetLive},
+			{Count: 1, State: result.SubnetDead, Node: "gone"},
+			{Count: 8307, State: result.SubnetFree},
+			{Count: 256, State: result.SubnetService},
+			{Count: 54272, State: result.SubnetFree},
 		},
 	}})[0]
 	assert.Equal(t, []string{

@@ -15,11 +15,16 @@ const (
 	Info Severity = "info"
 )
 
+// Reason is a lower-case slug, such as "inbound-drop".
+type Reason string
+
 // Finding is one fault, with all the objects that it affects.
 type Finding struct {
 	// ID is unique in a Diagnosis. It and Detector are set by Diagnose.
-	ID       string   `json:"id"`
-	Detector ID       `json:"detector"`
+	ID       string `json:"id"`
+	Detector ID     `json:"detector"`
+	// Reason tells apart the kinds of fault that one detector finds. It never changes.
+	Reason   Reason   `json:"reason,omitempty"`
 	Severity Severity `json:"severity"`
 	// Message is one plain sentence with the numbers.
 	Message string `json:"message"`

@@ -36,6 +36,8 @@ type Evidence struct {
 	FlannelStore *FlannelStore `json:"flannelStore,omitempty"`
 	Sightings    []Sighting    `json:"sightings,omitempty"`
 	Probes       []Probe       `json:"probes,omitempty"`
+	// Sweep is what the cluster could and could not do when it was tried.
+	Sweep []SweepResult `json:"sweep,omitempty"`
 }
 
 // List names a kind of object list.

@@ -86,6 +86,10 @@ type Scenario struct {
 	// Evidence is the file that was diagnosed, relative to the report.
 	Evidence  string       `json:"evidence,omitempty"`
 	Addresses []AddressMap `json:"addresses,omitempty"`
+	// Sweeps are those up to the diagnosis.
+	Sweeps []Sweep `json:"sweeps,omitempty"`
+	// NoFault marks a scenario that breaks nothing, so that its fixes are changes to a healthy cluster.
+	NoFault bool `json:"noFault,omitempty"`
 	// Kept is a command that reaches the cluster, if it was kept.
 	Kept string `json:"kept,omitempty"`
 	// Clusters counts the clusters made, and Reproduced those that showed the symptoms.
@@ -125,6 +129,8 @@ const (
 	Judged    StageName = "judged"
 	// Durable runs only on request.
 	Durable StageName = "durable"
+	// RolledBack runs only for a fix that has a rollback.
+	RolledBack StageName = "rollback"
 )
 
 // StageStatus says how a stage ended.
@@ -166,6 +172,13 @@ type Fix struct {
 	// Durable is set when a fix that worked was also put through restarts.
 	Durable *bool `json:"durable,omitempty"`
 	Cost    *Cost `json:"cost,omitempty"`
+	// Watched is how long the cluster was watched after the last step had ended.
+	Watched Seconds `json:"watched,omitempty"`
+	// Waived are the checks of the sweep that the fix may break.
+	Waived []evidence.SweepCheck `json:"waived,omitempty"`
+	// Sweeps are all those of this fix's own cluster, in order.
+	Sweeps   []Sweep   `json:"sweeps,omitempty"`
+	Rollback *Rollback `json:"rollback,omitempty"`
 
 	// Stages are all the stages of this fix's own cluster.
 	Stages []Stage `json:"stages,omitempty"`
@@ -176,6 +189,33 @@ type Fix struct {
 	Folder  string   `json:"folder,omitempty"`
 	Kept    string   `json:"kept,omitempty"`
 	Repeats *Repeats `json:"repeats,omitempty"`
+}
+
+// Rollback is the result of undoing a fix.
+type Rollback struct {
+	// Verdict is empty when the rollback was not judged; Reasons say why.
+	Verdict  scenario.RollbackVerdict `json:"verdict"`
+	Expected scenario.RollbackVerdict `json:"expected"`
+	Reasons  []string                 `json:"reasons,omitempty"`
+	// Cost counts what worked just before the rollback.
+	Cost *Cost `json:"cost,omitempty"`
+}
+
+// Moment says when in a trial a sweep ran.
+type Moment string
+
+// The moments, in order.
+const (
+	WhenHealthy   Moment = "healthy"
+	BeforeFix     Moment = "before"
+	AtVerdict     Moment = "verdict"
+	AfterRollback Moment = "rollback"
+)
+
+// Sweep is what a cluster could do at one moment.
+type Sweep struct {
+	Moment  Moment                 `json:"moment"`
+	Results []evidence.SweepResult `json:"results"`
 }
 
 // Cost is what a fix did to that which worked before it.

@@ -3,7 +3,12 @@
 // The help tags are the source of the JSON Schema and of docs/scenario-format.md.
 package scenario
 
-import "time"
+import (
+	"cmp"
+	"time"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
 
 // APIVersion is the format version that files declare.
 const APIVersion = "k3repro/v1"
@@ -102,15 +107,29 @@ const (
 	Harmful     Verdict = "harmful"
 )
 
+// RollbackVerdict is the judgement of a rollback.
+type RollbackVerdict string
+
+// The verdicts of a rollback.
+const (
+	// Restored means that all that worked before the fix works again.
+	Restored    RollbackVerdict = "restored"
+	NotRestored RollbackVerdict = "not-restored"
+)
+
 // Fix is a change that may mend a fault.
 type Fix struct {
-	Name        Name    `yaml:"name" required:"true" help:"Names the fix in reports and folders."`
-	Summary     string  `yaml:"summary,omitempty" help:"One line."`
-	Verdict     Verdict `yaml:"verdict,omitempty" oneOf:"fixed,ineffective,harmful" help:"The expected verdict. The default is fixed."`
-	Unsupported string  `yaml:"unsupported,omitempty" help:"Why upstream does not support this fix. Reports show it."`
-	MakesRoom   bool    `yaml:"makesRoom,omitempty" help:"It claims to make room for more nodes, so --durable joins one."`
-	Budget      *Budget `yaml:"budget,omitempty" help:"Limits on its cost."`
-	Steps       []Step  `yaml:"steps" required:"true" help:"They run in order, inside the lab."`
+	Name            Name                  `yaml:"name" required:"true" help:"Names the fix in reports and folders."`
+	Summary         string                `yaml:"summary,omitempty" help:"One line."`
+	Verdict         Verdict               `yaml:"verdict,omitempty" oneOf:"fixed,ineffective,harmful" help:"The expected verdict. The default is fixed."`
+	Unsupported     string                `yaml:"unsupported,omitempty" help:"Why upstream does not support this fix. Reports show it."`
+	MakesRoom       bool                  `yaml:"makesRoom,omitempty" help:"It claims to make room for more nodes, so --durable joins one."`
+	Budget          *Budget               `yaml:"budget,omitempty" help:"Limits on its cost."`
+	Steps           []Step                `yaml:"steps" required:"true" help:"They run in order, inside the lab."`
+	Waive           []evidence.SweepCheck `yaml:"waive,omitempty" oneOf:"new-workload,pod-traffic,large-packets,udp,source-address,new-service,node-port,dns,pod-to-api,node-to-api,node-to-pod,kubelet,egress,unique-addresses" help:"Checks of the sweep that it breaks on purpose. The verdict lists them."`
+	Durable         bool                  `yaml:"durable,omitempty" help:"It must outlast restarts and reboots, as with --durable."`
+	Rollback        []Step                `yaml:"rollback,omitempty" help:"Steps that undo it. They run after the verdict, whatever that is, and are judged too."`
+	RollbackVerdict RollbackVerdict       `yaml:"rollbackVerdict,omitempty" oneOf:"restored,not-restored" help:"The expected verdict of the rollback. The default is restored."`
 }
 
 // Expected is the verdict that the fix should get.
@@ -120,6 +139,9 @@ func (f *Fix) Expected() Verdict {
 	}
 	return f.Verdict
 }
+
+// ExpectedOfRollback is the verdict that the rollback should get.
+func (f *Fix) ExpectedOfRollback() RollbackVerdict { return cmp.Or(f.RollbackVerdict, Restored) }
 
 // Budget limits a fix's cost. A fix that exceeds it fails the run.
 type Budget struct {

@@ -35,8 +35,10 @@ type apiServer struct {
 }
 
 func newAPIServer(t *testing.T) *apiServer {
-	s := &apiServer{t: t, kinds: map[string]string{fleetPath: "Cluster"}, items: map[string][]string{},
-		handlers: map[string]http.HandlerFunc{}, streams: map[string]chan string{}}
+	s := &apiServer{
+		t: t, kinds: map[string]string{fleetPath: "Cluster"}, items: map[string][]string{},
+		handlers: map[string]http.HandlerFunc{}, streams: map[string]chan string{},
+	}
 	for _, l := range listings {
 		s.kinds[l.prefix+"/"+l.name] = l.kind
 	}

@@ -188,11 +188,19 @@ func TestManagersAreThoseOfTheChangedFields(t *testing.T) {
 		want          []string
 	}{
 		"within one second": {"c: [{name: a, image: 1}]", "c: [{name: a, image: 2}]", []string{helm, hpa}, []string{helm, hpa}, []string{"helm"}},
-		"shared field": {"c: [{name: a, image: 1}]", "c: [{name: a, image: 2}]",
-			[]string{helm}, []string{helm, manager("argo", "2", image)}, []string{"argo"}},
+		"shared field": {
+			"c: [{name: a, image: 1}]", "c: [{name: a, image: 2}]",
+			[]string{helm},
+			[]string{helm, manager("argo", "2", image)},
+			[]string{"argo"},
+		},
 		"removed field": {"{replicas: 1, paused: true}", "{replicas: 1}", []string{helm, hpa}, []string{manager("helm", "2", image), hpa}, []string{"helm"}},
-		"keyed by port": {"c: [{name: a, port: 80, host: 1}]", "c: [{name: a, port: 80, host: 2}]",
-			[]string{helm, manager("ports", "1", port)}, []string{helm, manager("ports", "1", port)}, []string{"ports"}},
+		"keyed by port": {
+			"c: [{name: a, port: 80, host: 1}]", "c: [{name: a, port: 80, host: 2}]",
+			[]string{helm, manager("ports", "1", port)},
+			[]string{helm, manager("ports", "1", port)},
+			[]string{"ports"},
+		},
 		"atomic map": {"m: {a: 1}", "m: {a: 2}", []string{hpa, manager("all", "1", "{'f:m': {}}")}, []string{hpa, manager("all", "1", "{'f:m': {}}")}, []string{"all"}},
 		"no owner":   {"m: 1", "m: 2", []string{hpa}, []string{hpa}, nil},
 	} {

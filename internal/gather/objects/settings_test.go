@@ -36,7 +36,8 @@ func TestK3sSettings(t *testing.T) {
 		`["agent"]`:  {"k3s-agent [] [] /0 /0 ? :0"},
 		`not JSON`:   nil,
 		`["server","--cluster-init","--cluster-cidr","10.1.0.0/16,fd01::/56","--service-cidr=10.2.0.1/16","--flannel-backend","host-gw"]`: {
-			"k3s-server [10.1.0.0/16 fd01::/56] [10.2.0.0/16] /24 /64 true host-gw:0"},
+			"k3s-server [10.1.0.0/16 fd01::/56] [10.2.0.0/16] /24 /64 true host-gw:0",
+		},
 		`["server","--node-ip","fd00::5"]`:                                         {"k3s-server [fd00:42::/56] [fd00:43::/112] /0 /64 true vxlan:8472"},
 		`["server","--kube-controller-manager-arg","node-cidr-mask-size=22"]`:      {"k3s-server [10.42.0.0/16] [10.43.0.0/16] /22 /0 true vxlan:8472"},
 		`["server","--kube-controller-manager-arg","--node-cidr-mask-size","25"]`:  {"k3s-server [10.42.0.0/16] [10.43.0.0/16] /25 /0 true vxlan:8472"},
@@ -46,7 +47,8 @@ func TestK3sSettings(t *testing.T) {
 		`["server","--service-cidr","10.2.0.0/16","--cluster-cidr","10.1...`:       {"k3s-server [] [10.2.0.0/16] /0 /0 ? :0"},
 		`["server","--kube-controller-manager-arg","cluster-cidr=10.40.0.0/14"]`: {
 			"k3s-server [10.42.0.0/16] [10.43.0.0/16] /24 /0 true vxlan:8472",
-			"controller-manager [10.40.0.0/14] [10.43.0.0/16] /24 /0 true :0"},
+			"controller-manager [10.40.0.0/14] [10.43.0.0/16] /24 /0 true :0",
+		},
 	} {
 		ev, _ := annotate(args)
 		assert.Equal(t, want, summaries(ev), args)
@@ -75,18 +77,26 @@ func TestK3sArgsKeepNoSecret(t *testing.T) {
 
 func TestConfigMapSettings(t *testing.T) {
 	for _, c := range []struct{ name, key, value, want string }{
-		{"kubeadm-config", "ClusterConfiguration",
+		{
+			"kubeadm-config", "ClusterConfiguration",
 			"{networking: {podSubnet: 10.244.0.0/16, serviceSubnet: 10.96.0.0/12}, controllerManager: {extraArgs: {node-cidr-mask-size: 25}}}",
-			"kubeadm [10.244.0.0/16] [10.96.0.0/12] /25 /0 ? :0"},
-		{"kubeadm-config", "ClusterConfiguration",
+			"kubeadm [10.244.0.0/16] [10.96.0.0/12] /25 /0 ? :0",
+		},
+		{
+			"kubeadm-config", "ClusterConfiguration",
 			"{networking: {serviceSubnet: 10.96.0.0/12}, controllerManager: {extraArgs: [{name: allocate-node-cidrs, value: 'false'}]}}",
-			"kubeadm [] [10.96.0.0/12] /0 /0 false :0"},
+			"kubeadm [] [10.96.0.0/12] /0 /0 false :0",
+		},
 		{"kubeadm-config", "MasterConfiguration", "networking: {podSubnet: 10.244.0.0/16}", "kubeadm [10.244.0.0/16] [] /0 /0 ? :0"},
 		{"kube-proxy", "config.conf", "clusterCIDR: 10.244.0.0/16", "kube-proxy [10.244.0.0/16] [] /0 /0 ? :0"},
-		{"canal-config", "net-conf.json", `{"Network":"10.244.0.0/16","IPv6Network":"fd00::/56","Backend":{"Type":"vxlan","Port":4789}}`,
-			"flannel [10.244.0.0/16] [] /0 /0 ? vxlan:4789"},
-		{"kube-flannel-cfg", "net-conf.json", `{"Network":"10.244.0.0/16","EnableIPv6":true,"IPv6Network":"fd00::/56"}`,
-			"flannel [10.244.0.0/16 fd00::/56] [] /0 /0 ? :0"},
+		{
+			"canal-config", "net-conf.json", `{"Network":"10.244.0.0/16","IPv6Network":"fd00::/56","Backend":{"Type":"vxlan","Port":4789}}`,
+			"flannel [10.244.0.0/16] [] /0 /0 ? vxlan:4789",
+		},
+		{
+			"kube-flannel-cfg", "net-conf.json", `{"Network":"10.244.0.0/16","EnableIPv6":true,"IPv6Network":"fd00::/56"}`,
+			"flannel [10.244.0.0/16 fd00::/56] [] /0 /0 ? :0",
+		},
 	} {
 		ev := read(t, "ConfigMap", fmt.Sprintf("{metadata: {name: %s}, data: {%s: %q}}", c.name, c.key, c.value))
 		assert.Equal(t, []string{c.want}, summaries(ev))

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"al.essio.dev/pkg/shellescape"
+
 	"github.com/k3repro/k3repro/internal/gather/saved"
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/text/safetext"

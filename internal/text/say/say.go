@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
+
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 

@@ -1,0 +1,73 @@
+package evidence
+
+// SweepCheck names one thing that a working cluster can do.
+type SweepCheck string
+
+// The checks of the sweep.
+const (
+	SweepNewWorkload     SweepCheck = "new-workload"
+	SweepPodTraffic      SweepCheck = "pod-traffic"
+	SweepLargePackets    SweepCheck = "large-packets"
+	SweepUDP             SweepCheck = "udp"
+	SweepSourceAddress   SweepCheck = "source-address"
+	SweepNewService      SweepCheck = "new-service"
+	SweepNodePort        SweepCheck = "node-port"
+	SweepDNS             SweepCheck = "dns"
+	SweepPodToAPI        SweepCheck = "pod-to-api"
+	SweepNodeToAPI       SweepCheck = "node-to-api"
+	SweepNodeToPod       SweepCheck = "node-to-pod"
+	SweepKubelet         SweepCheck = "kubelet"
+	SweepEgress          SweepCheck = "egress"
+	SweepUniqueAddresses SweepCheck = "unique-addresses"
+)
+
+// SweepChecks gives every check, in the order in which reports show them.
+func SweepChecks() []SweepCheck {
+	return []SweepCheck{
+		SweepNewWorkload, SweepPodTraffic, SweepLargePackets, SweepUDP, SweepSourceAddress, SweepNewService, SweepNodePort,
+		SweepDNS, SweepPodToAPI, SweepNodeToAPI, SweepNodeToPod, SweepKubelet, SweepEgress, SweepUniqueAddresses,
+	}
+}
+
+// SweepStatus says how one attempt ended.
+type SweepStatus string
+
+// The ways in which an attempt ends.
+const (
+	SweepPassed SweepStatus = "passed"
+	SweepFailed SweepStatus = "failed"
+	// SweepNotChecked could not be tried, as when a node runs no pod to send from.
+	SweepNotChecked SweepStatus = "not-checked"
+)
+
+// SweepAttempt is one check on one node, or between two. It names the same attempt in every sweep.
+type SweepAttempt struct {
+	Check SweepCheck `json:"check"`
+	// From is the node that it ran on.
+	From string `json:"from"`
+	// To is the node at the other end, if there is one.
+	To string `json:"to,omitempty"`
+	// Part tells apart a check's attempts between the same ends.
+	Part SweepPart `json:"part,omitempty"`
+}
+
+// SweepPart names one of the things that a check tries.
+type SweepPart string
+
+// The parts of the checks that have several.
+const (
+	SweepServiceName  SweepPart = "service-name"
+	SweepOutsideName  SweepPart = "outside-name"
+	SweepExec         SweepPart = "exec"
+	SweepKubeletPort  SweepPart = "port"
+	SweepDistinct     SweepPart = "distinct"
+	SweepReservations SweepPart = "reservations"
+)
+
+// SweepResult is the outcome of one attempt.
+type SweepResult struct {
+	SweepAttempt
+	Status SweepStatus `json:"status"`
+	// Detail says what was seen, or why nothing could be.
+	Detail string `json:"detail,omitempty"`
+}
