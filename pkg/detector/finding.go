@@ -26,6 +26,9 @@ type Finding struct {
 	// Reason tells apart the kinds of fault that one detector finds. It never changes.
 	Reason   Reason   `json:"reason,omitempty"`
 	Severity Severity `json:"severity"`
+	// Attributes place the fault more closely than Reason, as a firewall's table and direction do.
+	// They hold no names or addresses, so they are the same on a replica.
+	Attributes map[string]string `json:"attributes,omitempty"`
 	// Message is one plain sentence with the numbers.
 	Message string `json:"message"`
 	// Details are further sentences.

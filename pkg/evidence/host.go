@@ -20,6 +20,109 @@ type Host struct {
 	Firewall      *Firewall     `json:"firewall,omitempty"`
 	SubnetEnv     *SubnetEnv    `json:"subnetEnv,omitempty"`
 	Reservations  *Reservations `json:"reservations,omitempty"`
+
+	// CapturedAt is the time on the host's own clock, for a host that was read by its captures.
+	CapturedAt time.Time `json:"capturedAt,omitzero"`
+	// Captured names what was read whole, so that absence from it means something.
+	Captured []Capture `json:"captured,omitempty"`
+	// RejectRoutes are the main table's blackhole, unreachable and prohibit routes.
+	RejectRoutes []Route `json:"rejectRoutes,omitempty"`
+	// PolicyRoutes are those of the tables other than main and local, to which RoutingRules lead.
+	PolicyRoutes []Route       `json:"policyRoutes,omitempty"`
+	RoutingRules []RoutingRule `json:"routingRules,omitempty"`
+	FDB          []FDBEntry    `json:"fdb,omitempty"`
+	// Sysctls have dotted names, such as net.ipv4.ip_forward.
+	Sysctls []HostValue `json:"sysctls,omitempty"`
+	// Counters are the kernel's, named as nstat names them, such as UdpInCsumErrors.
+	Counters []HostValue `json:"counters,omitempty"`
+	// Kernel is its release.
+	Kernel string `json:"kernel,omitempty"`
+	// Modules are those in /sys/module, which lacks some that are built in.
+	Modules []string `json:"modules,omitempty"`
+	// Daemons name the network managers, DHCP clients and firewalls that run.
+	Daemons    []string    `json:"daemons,omitempty"`
+	CNIConfigs []CNIConfig `json:"cniConfigs,omitempty"`
+	// CNIPlugins are the paths of the programs in the usual plugin folders.
+	CNIPlugins []string   `json:"cniPlugins,omitempty"`
+	Resolvers  []Resolver `json:"resolvers,omitempty"`
+	// Config is k3s's config.yaml and its drop-ins, in order. A list gives its key once for each item.
+	// Values that may be secret are masked.
+	Config       []HostValue   `json:"config,omitempty"`
+	Certificates []Certificate `json:"certificates,omitempty"`
+}
+
+// Capture names one thing that is read from a node.
+type Capture string
+
+// The captures.
+const (
+	CaptureAddresses      Capture = "addresses"
+	CaptureRoutes         Capture = "routes"
+	CaptureRoutingRules   Capture = "routing-rules"
+	CaptureNeighbours     Capture = "neighbours"
+	CaptureFDB            Capture = "fdb"
+	CaptureIPTables       Capture = "iptables"
+	CaptureIPTablesLegacy Capture = "iptables-legacy"
+	CaptureNFTables       Capture = "nftables"
+	CaptureIPSets         Capture = "ipsets"
+	CaptureSysctls        Capture = "sysctls"
+	CaptureCounters       Capture = "counters"
+	CaptureOffloads       Capture = "offloads"
+	CaptureKernel         Capture = "kernel"
+	CaptureModules        Capture = "modules"
+	CaptureDaemons        Capture = "daemons"
+	CaptureSubnetEnv      Capture = "subnet-env"
+	CaptureReservations   Capture = "reservations"
+	CaptureCNIConfigs     Capture = "cni-configs"
+	CaptureCNIPlugins     Capture = "cni-plugins"
+	CaptureResolvers      Capture = "resolvers"
+	CaptureConfig         Capture = "config"
+	CaptureCertificates   Capture = "certificates"
+	CaptureJournal        Capture = "journal"
+)
+
+// HostValue is a setting or a counter.
+type HostValue struct {
+	Source Source `json:"source"`
+	Name   string `json:"name"`
+	Value  string `json:"value"`
+}
+
+// FDBEntry tells a tunnel device which host a MAC is behind.
+type FDBEntry struct {
+	Source      Source     `json:"source"`
+	MAC         string     `json:"mac"`
+	Device      string     `json:"device,omitempty"`
+	Destination netip.Addr `json:"destination"`
+}
+
+// CNIConfig is a file in a folder of CNI configurations. The runtime uses its folder's first, by name.
+type CNIConfig struct {
+	Source  Source `json:"source"`
+	Path    string `json:"path"`
+	Name    string `json:"name,omitempty"`
+	Version string `json:"version,omitempty"`
+	// Plugins are the types that it names, those of IPAM and delegates too.
+	Plugins []string `json:"plugins,omitempty"`
+}
+
+// Resolver is a resolv.conf.
+type Resolver struct {
+	Source      Source       `json:"source"`
+	Path        string       `json:"path"`
+	Nameservers []netip.Addr `json:"nameservers,omitempty"`
+	Search      []string     `json:"search,omitempty"`
+	Options     []string     `json:"options,omitempty"`
+}
+
+// Certificate is the first certificate in a file.
+type Certificate struct {
+	Source    Source    `json:"source"`
+	Path      string    `json:"path"`
+	NotBefore time.Time `json:"notBefore"`
+	NotAfter  time.Time `json:"notAfter"`
+	// Names are the host names and addresses that it is valid for.
+	Names []string `json:"names,omitempty"`
 }
 
 // Interface is a network device.
@@ -33,6 +136,17 @@ type Interface struct {
 	// VXLANLocal and VXLANPort come from `ip -d link`.
 	VXLANLocal netip.Addr `json:"vxlanLocal,omitzero"`
 	VXLANPort  int        `json:"vxlanPort,omitempty"`
+	// VXLANID is the VNI, and VXLANDevice the device that the tunnel's packets leave by.
+	VXLANID     int    `json:"vxlanID,omitempty"`
+	VXLANDevice string `json:"vxlanDevice,omitempty"`
+	// Down means that it was seen without the UP flag.
+	Down bool `json:"down,omitempty"`
+	// NoCarrier means that it is up but has no link, as a bridge with no pods.
+	NoCarrier bool `json:"noCarrier,omitempty"`
+	// Master is the bridge or bond that it belongs to.
+	Master string `json:"master,omitempty"`
+	// Offloads are its checksum features, by ethtool's names, such as tx-checksum-ip-generic.
+	Offloads map[string]bool `json:"offloads,omitempty"`
 }
 
 // Route is one route. The default route's destination has length 0.
@@ -41,6 +155,28 @@ type Route struct {
 	Destination netip.Prefix `json:"destination"`
 	Via         netip.Addr   `json:"via,omitzero"`
 	Device      string       `json:"device,omitempty"`
+	// MTU is set where the route has one of its own.
+	MTU int `json:"mtu,omitempty"`
+	// Protocol says who made it, such as kernel or dhcp.
+	Protocol string `json:"protocol,omitempty"`
+	Metric   int    `json:"metric,omitempty"`
+	// Table is empty for the main table.
+	Table string `json:"table,omitempty"`
+	// Type is blackhole, unreachable or prohibit, and empty for a route that delivers.
+	Type string `json:"type,omitempty"`
+}
+
+// RoutingRule is a line of `ip rule`.
+type RoutingRule struct {
+	Source   Source       `json:"source"`
+	Priority int          `json:"priority"`
+	From     netip.Prefix `json:"from,omitzero"`
+	To       netip.Prefix `json:"to,omitzero"`
+	// OtherMatches means that it has a negation or a selector that is not modelled here.
+	OtherMatches bool `json:"otherMatches,omitempty"`
+	// Table is the one that it looks up. A rule that refuses has a Type instead, as a Route does.
+	Table string `json:"table,omitempty"`
+	Type  string `json:"type,omitempty"`
 }
 
 // Neighbour is an ARP entry.
@@ -49,48 +185,8 @@ type Neighbour struct {
 	Address netip.Addr `json:"address"`
 	MAC     string     `json:"mac,omitempty"`
 	Device  string     `json:"device,omitempty"`
-}
-
-// Firewall is the output of iptables-save.
-type Firewall struct {
-	Chains []Chain `json:"chains,omitempty"`
-}
-
-// Chain is an iptables chain with its rules in order.
-type Chain struct {
-	Source Source `json:"source"`
-	Table  string `json:"table"`
-	Name   string `json:"name"`
-	// Policy is empty for chains that are not built in.
-	Policy string `json:"policy,omitempty"`
-	Rules  []Rule `json:"rules,omitempty"`
-}
-
-// Rule is an iptables rule.
-type Rule struct {
-	Quote    Quote        `json:"quote"`
-	Protocol string       `json:"protocol,omitempty"`
-	From     netip.Prefix `json:"from,omitzero"`
-	To       netip.Prefix `json:"to,omitzero"`
-	In       string       `json:"in,omitempty"`
-	Out      string       `json:"out,omitempty"`
-	// Ports are destination ports.
-	Ports []PortRange `json:"ports,omitempty"`
-	// States are the conntrack states that it matches.
-	States []string `json:"states,omitempty"`
-	// OtherMatches means that it has a negation or a match that is not modelled here.
-	OtherMatches bool   `json:"otherMatches,omitempty"`
-	Target       string `json:"target,omitempty"`
-	// NATAddress is the --to-source of SNAT or the --to-destination of DNAT.
-	NATAddress netip.Addr `json:"natAddress,omitzero"`
-	// Packets is the rule's counter, from iptables-save -c.
-	Packets *uint64 `json:"packets,omitempty"`
-}
-
-// PortRange includes both ends.
-type PortRange struct {
-	First int `json:"first"`
-	Last  int `json:"last"`
+	// State is ip's word for it, such as PERMANENT or FAILED.
+	State string `json:"state,omitempty"`
 }
 
 // SubnetEnv is /run/flannel/subnet.env.
@@ -101,6 +197,7 @@ type SubnetEnv struct {
 	Networks []netip.Prefix `json:"networks,omitempty"`
 	// Subnets keep their host bits, as the file does.
 	Subnets []netip.Prefix `json:"subnets,omitempty"`
+	MTU     int            `json:"mtu,omitempty"`
 }
 
 // Reservations are the pod addresses that host-local has handed out.

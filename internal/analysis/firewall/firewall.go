@@ -1,0 +1,167 @@
+// Package firewall follows a packet through a host's iptables and nft rules.
+package firewall
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Path is the way that a packet takes through a host.
+type Path string
+
+// The paths.
+const (
+	Input   Path = "input"
+	Output  Path = "output"
+	Forward Path = "forward"
+)
+
+// hooks are the places where each path meets chains, in order.
+var hooks = map[Path][]string{
+	Input:   {"ingress", "prerouting", "input"},
+	Output:  {"output", "postrouting", "egress"},
+	Forward: {"ingress", "prerouting", "forward", "postrouting", "egress"},
+}
+
+// Packet is an IPv4 packet after any DNAT. A zero field is unknown: an unknown device is one of the
+// host's uplinks, an unknown address is another machine's, and an unknown source port is ephemeral.
+type Packet struct {
+	Path     Path
+	In, Out  string
+	From, To netip.Addr
+	// Protocol is tcp, udp or icmp.
+	Protocol         string
+	Port, SourcePort int
+	Length           int
+	// Established is false for the first packet of a connection.
+	Established bool
+}
+
+// Rules are a host's rules, indexed for walking.
+type Rules struct {
+	byHook map[string][]*evidence.Chain
+	chains map[chainID]*evidence.Chain
+	sets   map[setID]*evidence.Set
+	// whole means that the rules were captured, not pasted.
+	whole bool
+}
+
+type chainID struct {
+	backend     evidence.FirewallBackend
+	table, name string
+}
+
+type setID struct{ table, name string }
+
+// priorities are those of the iptables tables that can drop. nat cannot, and has most of a node's rules.
+var priorities = map[string]int{"raw": -300, "mangle": -150, "filter": 0, "security": 50}
+
+// Of indexes a host's rules. A host with none gives Unknown for every packet.
+func Of(host *evidence.Host) *Rules {
+	r := &Rules{
+		byHook: map[string][]*evidence.Chain{}, chains: map[chainID]*evidence.Chain{}, sets: map[setID]*evidence.Set{},
+		whole: slices.Contains(host.Captured, evidence.CaptureIPTables),
+	}
+	if host.Firewall == nil {
+		return r
+	}
+	for i := range host.Firewall.Sets {
+		set := &host.Firewall.Sets[i]
+		r.sets[setID{set.Table, set.Name}] = set
+	}
+	for i := range host.Firewall.Chains {
+		chain := &host.Firewall.Chains[i]
+		r.chains[chainID{chain.Backend, tableOf(chain), chain.Name}] = chain
+	}
+	for i := range host.Firewall.Chains {
+		if chain := &host.Firewall.Chains[i]; !r.mirrorsIPTables(chain) {
+			if hook, _ := Hook(chain); hook != "" {
+				r.byHook[hook] = append(r.byHook[hook], chain)
+			}
+		}
+	}
+	for _, chains := range r.byHook {
+		slices.SortStableFunc(chains, func(a, b *evidence.Chain) int {
+			_, first := Hook(a)
+			_, second := Hook(b)
+			return cmp.Compare(first, second)
+		})
+	}
+	return r
+}
+
+// tableOf allows for a rule that was pasted alone, with no table.
+func tableOf(chain *evidence.Chain) string { return cmp.Or(chain.Table, "filter") }
+
+// Hook says where the kernel calls a chain. It gives "" for a chain that only other chains call.
+func Hook(chain *evidence.Chain) (hook string, priority int) {
+	if chain.Backend == evidence.NFTables {
+		return chain.Hook, chain.Priority
+	}
+	priority, canDrop := priorities[tableOf(chain)]
+	if !canDrop || !slices.Contains([]string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}, chain.Name) {
+		return "", 0
+	}
+	return strings.ToLower(chain.Name), priority
+}
+
+// mirrorsIPTables is true of nft's view of a chain that iptables-save shows too, and more fully.
+func (r *Rules) mirrorsIPTables(chain *evidence.Chain) bool {
+	table, isIPv4 := strings.CutPrefix(chain.Table, "ip ")
+	return chain.Backend == evidence.NFTables && isIPv4 && r.chains[chainID{evidence.IPTables, table, chain.Name}] != nil
+}
+
+// Called gives the chain that a rule of another chain jumps to, or nil.
+func (r *Rules) Called(from *evidence.Chain, rule *evidence.Rule) *evidence.Chain {
+	return r.chains[chainID{from.Backend, tableOf(from), rule.Target}]
+}
+
+// Elements gives what a match in a chain compares with. It is false if that is not known.
+func (r *Rules) Elements(chain *evidence.Chain, match evidence.Match) ([]evidence.Element, bool) {
+	if match.Set == "" {
+		return match.Elements, len(match.Fields) > 0
+	}
+	id := setID{name: match.Set}
+	if chain.Backend == evidence.NFTables {
+		id.table = chain.Table
+	}
+	set := r.sets[id]
+	if set == nil || set.Unread {
+		return nil, false
+	}
+	return set.Elements, true
+}
+
+// Evaluate follows a packet through every base chain on its path. An accept ends only its own base
+// chain, so the packet must get through all of them.
+func (r *Rules) Evaluate(packet Packet) Verdict {
+	w := walk{Rules: r, packet: packet, known: map[entry][]ending{}}
+	verdict := Verdict{Outcome: Accepted, Path: packet.Path}
+	if len(r.chains) == 0 && !r.whole {
+		verdict.Outcome = Unknown
+	}
+	states := []state{{}}
+	for _, hook := range hooks[packet.Path] {
+		for _, base := range r.byHook[hook] {
+			var drops []ending
+			states, drops = w.throughBase(base, states)
+			if w.gaveUp {
+				return Verdict{Outcome: Unknown, Path: packet.Path}
+			}
+			if len(states) == 0 {
+				// Any earlier drop only might have matched.
+				return drops[len(drops)-1].verdict(Dropped, base, packet.Path)
+			}
+			for _, drop := range drops {
+				if suspect := drop.verdict(Unknown, base, packet.Path); suspect.suspicion() > verdict.suspicion() {
+					verdict = suspect
+				}
+			}
+		}
+	}
+	return verdict
+}

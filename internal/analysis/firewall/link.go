@@ -1,0 +1,197 @@
+package firewall
+
+import (
+	"net/netip"
+	"slices"
+
+	"go4.org/netipx"
+
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// The ports of a cluster's own traffic.
+const (
+	DefaultVXLANPort = 8472
+	KubeletPort      = 10250
+	APIPort          = 6443
+	dnsPort          = 53
+)
+
+const (
+	// mostLinks bounds the work for one host, whose rules seldom tell many peers apart.
+	mostLinks = 16
+	// A TCP handshake's first packet is this long, and VXLAN adds to it.
+	synLength, vxlanOverhead = 60, 50
+
+	podBridge, vxlanDevice = "cni0", "flannel.1"
+)
+
+// Link is the way between a host and one other node, as that host sees it. What is unknown is zero.
+type Link struct {
+	Peer                 string
+	Address, PeerAddress netip.Addr
+	// Device has Address, and Network is its network if the peer is in it too.
+	Device  string
+	Network netip.Prefix
+
+	vxlanPort       int
+	tunnel          string
+	ownPod, peerPod netip.Addr
+}
+
+// Links gives the links to some of a host's peers, first those to which traffic fails.
+// Where no peer is known it gives one link, to an unknown peer.
+func Links(ev *evidence.Evidence, host *evidence.Host) []Link {
+	var own *evidence.Node
+	var failing, others []*evidence.Node
+	fails := failingPeers(ev, host.Node)
+	for i := range ev.Nodes {
+		switch node := &ev.Nodes[i]; {
+		case host.Node == "" || node.Name == "":
+		case node.Name == host.Node:
+			own = node
+		case capacity.Dead(node):
+		case fails[node.Name]:
+			failing = append(failing, node)
+		default:
+			others = append(others, node)
+		}
+	}
+	peers := slices.Concat(failing, others)
+	if len(peers) == 0 {
+		peers = []*evidence.Node{{}}
+	}
+
+	link := Link{Address: UnderlayAddress(own), ownPod: podAddress(own), vxlanPort: vxlanPort(ev, host)}
+	var network netip.Prefix
+	for _, device := range host.Interfaces {
+		if at := slices.IndexFunc(device.Addresses, func(a netip.Prefix) bool { return a.Addr() == link.Address }); at >= 0 {
+			link.Device, network = device.Name, device.Addresses[at].Masked()
+		}
+	}
+	link.tunnel = tunnelDevice(facts.Backend(ev), link.Device)
+	var links []Link
+	for _, peer := range peers[:min(len(peers), mostLinks)] {
+		link.Peer, link.PeerAddress, link.peerPod, link.Network = peer.Name, UnderlayAddress(peer), podAddress(peer), netip.Prefix{}
+		if network.Contains(link.PeerAddress) {
+			link.Network = network
+		}
+		links = append(links, link)
+	}
+	return links
+}
+
+func failingPeers(ev *evidence.Evidence, node string) map[string]bool {
+	peers := map[string]bool{}
+	note := func(from, to string, failed bool) {
+		if failed && (from == node || to == node) {
+			peers[from], peers[to] = true, true
+		}
+	}
+	for _, result := range ev.Sweep {
+		note(result.From, result.To, result.Status == evidence.SweepFailed)
+	}
+	for _, probe := range ev.Probes {
+		note(probe.From, probe.To, !probe.Passed)
+	}
+	return peers
+}
+
+// UnderlayAddress is the address at which other nodes reach a node, which may be nil.
+func UnderlayAddress(node *evidence.Node) netip.Addr {
+	if node == nil {
+		return netip.Addr{}
+	}
+	if node.Flannel != nil && node.Flannel.PublicIP.Is4() {
+		return node.Flannel.PublicIP
+	}
+	if at := slices.IndexFunc(node.InternalIPs, netip.Addr.Is4); at >= 0 {
+		return node.InternalIPs[at]
+	}
+	return netip.Addr{}
+}
+
+// podAddress is the last of a node's pod addresses. A real pod seldom has it, so no network policy applies.
+func podAddress(node *evidence.Node) netip.Addr {
+	if node != nil {
+		for _, podCIDR := range node.PodCIDRs {
+			if podCIDR.Addr().Is4() {
+				return netipx.PrefixLastIP(podCIDR).Prev()
+			}
+		}
+	}
+	return netip.Addr{}
+}
+
+func vxlanPort(ev *evidence.Evidence, host *evidence.Host) int {
+	for _, device := range host.Interfaces {
+		if device.Name == vxlanDevice && device.VXLANPort > 0 {
+			return device.VXLANPort
+		}
+	}
+	for _, s := range ev.Settings {
+		if s.FlannelPort > 0 {
+			return s.FlannelPort
+		}
+	}
+	return DefaultVXLANPort
+}
+
+func tunnelDevice(backend, uplink string) string {
+	switch backend {
+	case "host-gw":
+		return uplink
+	case "wireguard", "wireguard-native":
+		return "flannel-wg"
+	}
+	return vxlanDevice
+}
+
+// VXLAN is a tunnel packet. Each direction is a flow of its own, so none is ever established.
+func (l Link) VXLAN(direction Direction) Packet {
+	packet := l.TCP(direction, l.vxlanPort)
+	packet.Protocol, packet.Length = "udp", synLength+vxlanOverhead
+	return packet
+}
+
+// TCP opens a connection between the two hosts.
+func (l Link) TCP(direction Direction, port int) Packet {
+	packet := Packet{Path: Input, In: l.Device, From: l.PeerAddress, To: l.Address}
+	if direction == Outbound {
+		packet = Packet{Path: Output, Out: l.Device, From: l.Address, To: l.PeerAddress}
+	}
+	packet.Protocol, packet.Port, packet.Length = "tcp", port, synLength
+	return packet
+}
+
+// API opens a connection to a server's API.
+func (l Link) API(direction Direction) Packet { return l.TCP(direction, APIPort) }
+
+// Kubelet opens a connection to a kubelet. One from a pod on the peer looks the same, once masqueraded.
+func (l Link) Kubelet(direction Direction) Packet { return l.TCP(direction, KubeletPort) }
+
+// PodToKubelet opens a connection from one of the host's own pods to its kubelet.
+func (l Link) PodToKubelet() Packet {
+	packet := l.Kubelet(Inbound)
+	packet.In, packet.From = podBridge, l.ownPod
+	return packet
+}
+
+// Pods opens a connection, to any port, between a pod of the host and one of the peer.
+func (l Link) Pods(direction Direction) Packet {
+	packet := Packet{In: l.tunnel, Out: podBridge, From: l.peerPod, To: l.ownPod}
+	if direction == Outbound {
+		packet = Packet{In: podBridge, Out: l.tunnel, From: l.ownPod, To: l.peerPod}
+	}
+	packet.Path, packet.Protocol, packet.Length = Forward, "tcp", synLength
+	return packet
+}
+
+// DNS is a query between a pod of the host and one of the peer.
+func (l Link) DNS(direction Direction) Packet {
+	packet := l.Pods(direction)
+	packet.Protocol, packet.Port = "udp", dnsPort
+	return packet
+}
