@@ -3,8 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,11 +13,9 @@ import (
 )
 
 type diagnoseOptions struct {
-	sources  *sources
-	output   string
-	failOn   string
-	required []string
-	watch    time.Duration
+	sources   *sources
+	diagnosis *diagnosisOptions
+	watch     time.Duration
 }
 
 func newDiagnoseCommand() *cobra.Command {
@@ -43,9 +39,7 @@ Exit status: 0 no error or warning, 1 an error or a warning, 2 bad input,
 		RunE: func(cmd *cobra.Command, args []string) error { return options.run(cmd, args, detectors.All()) },
 	}
 	flags := cmd.Flags()
-	flags.StringVarP(&options.output, "output", "o", "text", "text or json")
-	flags.StringVar(&options.failOn, "fail-on", string(detector.Warning), "the least severity that exits 1: error or warning")
-	flags.StringSliceVar(&options.required, "require", nil, "exit 1 if this detector could not check (repeatable)")
+	options.diagnosis = addDiagnosisFlags(flags)
 	flags.DurationVar(&options.watch, "watch", 0, "observe the cluster's workloads for up to this long, to find what redeploys an agent")
 	options.sources = addSourceFlags(flags)
 	return cmd
@@ -59,49 +53,25 @@ func (o *diagnoseOptions) run(cmd *cobra.Command, args []string, all []detector.
 	if err != nil {
 		return err
 	}
-	diagnosis, err := detector.Diagnose(ev, all)
-	if err != nil {
-		return err
-	}
-	write := writeDiagnosisText
-	if o.output == "json" {
-		write = writeDiagnosisJSON
-	}
-	if err := write(cmd.OutOrStdout(), diagnosis, ev); err != nil {
-		return exitError{exitMachine, err}
-	}
-	return o.judge(diagnosis)
+	return o.diagnosis.report(cmd, ev, all)
 }
 
 func (o *diagnoseOptions) validate(args []string, all []detector.Detector) error {
-	var ids []string
-	for _, d := range all {
-		ids = append(ids, string(d.ID))
-	}
-	for _, id := range o.required {
-		if !slices.Contains(ids, id) {
-			return fmt.Errorf("--require: there is no detector %q; there are %s", id, strings.Join(ids, ", "))
-		}
-	}
 	switch {
-	case o.output != "text" && o.output != "json":
-		return fmt.Errorf("--output: %q is not text or json", o.output)
-	case o.failOn != string(detector.Error) && o.failOn != string(detector.Warning):
-		return fmt.Errorf("--fail-on: %q is not error or warning", o.failOn)
 	case o.watch < 0:
 		return fmt.Errorf("--watch: %s is negative", o.watch)
 	case o.watch > 0 && !o.sources.readsCluster(args):
 		return errors.New("--watch needs a live cluster; beside files, name one with --kubeconfig or --context")
 	}
-	return nil
+	return o.diagnosis.validate(all)
 }
 
 func (o *diagnoseOptions) gather(cmd *cobra.Command, args []string, all []detector.Detector) (*evidence.Evidence, error) {
 	if o.watch == 0 {
-		return o.sources.evidence(cmd, args, detector.Signs(all))
+		return o.sources.evidence(cmd, args, all)
 	}
 	// A bad file should not cost the wait, and the cluster's state should be that at its end.
-	reader, err := o.sources.readFiles(cmd, args, detector.Signs(all))
+	reader, err := o.sources.readFiles(cmd, args, all)
 	if err != nil {
 		return nil, err
 	}
@@ -114,20 +84,4 @@ func (o *diagnoseOptions) gather(cmd *cobra.Command, args []string, all []detect
 		return nil, err
 	}
 	return reader.Evidence(), nil
-}
-
-func (o *diagnoseOptions) judge(diagnosis detector.Diagnosis) error {
-	var unchecked []error
-	for _, skipped := range diagnosis.NotChecked {
-		if slices.Contains(o.required, string(skipped.Detector)) {
-			unchecked = append(unchecked, fmt.Errorf("%s is required, and could not check: %s", skipped.Detector, skipped.Reason))
-		}
-	}
-	fails := func(f detector.Finding) bool {
-		return f.Severity == detector.Error || f.Severity == detector.Severity(o.failOn)
-	}
-	if len(unchecked) > 0 || slices.ContainsFunc(diagnosis.Findings, fails) {
-		return exitError{exitUnmet, errors.Join(unchecked...)}
-	}
-	return nil
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/replicate"
-	"github.com/k3repro/k3repro/pkg/detector"
 )
 
 func newReplicateCommand() *cobra.Command {
@@ -34,7 +33,7 @@ Exit status: 0 written, 1 written without the error that was diagnosed,
 			return fmt.Errorf("--nodes: %d is not between 1 and %d", options.Nodes, replicate.MostNodes)
 		}
 		all := detectors.All()
-		ev, err := source.evidence(cmd, args, detector.Signs(all))
+		ev, err := source.evidence(cmd, args, all)
 		if err != nil {
 			return err
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/k3repro/k3repro/internal/gather/files"
 	"github.com/k3repro/k3repro/internal/gather/live"
 	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -48,8 +49,8 @@ func (s *sources) readsCluster(args []string) bool {
 }
 
 // evidence reads the files, and the cluster if it is wanted.
-func (s *sources) evidence(cmd *cobra.Command, args []string, signs []evidence.Sign) (*evidence.Evidence, error) {
-	reader, err := s.readFiles(cmd, args, signs)
+func (s *sources) evidence(cmd *cobra.Command, args []string, all []detector.Detector) (*evidence.Evidence, error) {
+	reader, err := s.readFiles(cmd, args, all)
 	if err == nil && s.readsCluster(args) {
 		err = s.readCluster(cmd.Context(), reader)
 	}
@@ -60,12 +61,12 @@ func (s *sources) evidence(cmd *cobra.Command, args []string, signs []evidence.S
 }
 
 // readFiles reports every bad argument, not only the first.
-func (s *sources) readFiles(cmd *cobra.Command, args []string, signs []evidence.Sign) (*files.Reader, error) {
+func (s *sources) readFiles(cmd *cobra.Command, args []string, all []detector.Detector) (*files.Reader, error) {
 	stated, err := s.statedRanges()
 	if err != nil {
 		return nil, err
 	}
-	reader := files.New(signs)
+	reader := files.New(detector.Signs(all))
 	reader.Merge(&evidence.Evidence{Settings: stated})
 	var failures []error
 	var read []string
