@@ -1,8 +1,6 @@
 package detectors_test
 
 import (
-	"compress/gzip"
-	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -13,13 +11,13 @@ import (
 
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/catalog"
-	"github.com/k3repro/k3repro/internal/gather/saved"
+	"github.com/k3repro/k3repro/internal/gather/files"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-// testdata/runs holds the evidence of real runs, saved by `make fixtures`.
+// testdata/runs holds the evidence and the logs of real runs, saved by `make fixtures`.
 
 // warningsOfRuns are all the warnings that those runs deserve. Their errors follow from the scenario files.
 var warningsOfRuns = map[string][]detector.ID{
@@ -48,16 +46,15 @@ var errorsWithoutAPI = map[string][]detector.ID{
 	"cidr-exhaustion/after-move-to-new-range": {"cidr-mismatch", "cidr-exhaustion", "missing-subnet-env"},
 }
 
+// loadRun reads a fixture as diagnose would, so that its logs are searched for today's signs.
 func loadRun(t *testing.T, name string) *evidence.Evidence {
 	t.Helper()
-	file, err := os.Open(filepath.Join("testdata", "runs", name+".json.gz"))
+	paths, err := filepath.Glob(filepath.Join("testdata", "runs", name+".*.gz"))
 	require.NoError(t, err)
-	defer file.Close()
-	unpacked, err := gzip.NewReader(file)
-	require.NoError(t, err)
-	ev, err := saved.Load(unpacked)
-	require.NoError(t, err)
-	return ev
+	require.Len(t, paths, 1, "run `make fixtures`")
+	reader := files.New(detector.Signs(detectors.All()))
+	require.NoError(t, reader.ReadPath(t.Context(), paths[0], ""))
+	return reader.Evidence()
 }
 
 func reporters(d detector.Diagnosis, severity detector.Severity) []detector.ID {
@@ -104,9 +101,9 @@ func TestEveryDetectorOnEveryRealRun(t *testing.T) {
 			}[fix.Expected()]
 		}
 	}
-	files, err := filepath.Glob("testdata/runs/*/*")
+	fixtures, err := filepath.Glob("testdata/runs/*/*")
 	require.NoError(t, err)
-	assert.Len(t, files, len(errorsOf), "run `make fixtures`")
+	assert.Len(t, fixtures, len(errorsOf), "run `make fixtures`")
 
 	for name, errors := range errorsOf {
 		t.Run(name, func(t *testing.T) {

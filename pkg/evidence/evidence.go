@@ -35,7 +35,9 @@ type Evidence struct {
 	Hosts        []Host        `json:"hosts,omitempty"`
 	FlannelStore *FlannelStore `json:"flannelStore,omitempty"`
 	Sightings    []Sighting    `json:"sightings,omitempty"`
-	Probes       []Probe       `json:"probes,omitempty"`
+	// Sought is nil if no text was read.
+	Sought Sought  `json:"sought,omitzero"`
+	Probes []Probe `json:"probes,omitempty"`
 	// Sweep is what the cluster could and could not do when it was tried.
 	Sweep []SweepResult `json:"sweep,omitempty"`
 }

@@ -247,3 +247,35 @@ func TestInterrupt(t *testing.T) {
 	cancel()
 	assert.ErrorIs(t, New(nil).Read(ctx, Origin{Name: "log"}, strings.NewReader(unassigned)), context.Canceled)
 }
+
+func TestARunsLogsAreSearchedForNewerSigns(t *testing.T) {
+	const (
+		untilSaved = "E0301 11:00:30.000000 1 main.go:1] " + unassigned + "\nE0301 11:00:31.000000 1 main.go:1] disk full\n"
+		afterwards = "E0301 11:05:00.000000 1 main.go:1] disk full\n"
+	)
+	earlier := New(testSigns)
+	require.NoError(t, earlier.Read(t.Context(), Origin{Name: "agent-1.log", Node: "agent-1"}, strings.NewReader(untilSaved)))
+	newer := evidence.Sign{ID: "disk-full", Phrases: []string{"disk full"}}
+	readTrial := func(logs ...file) *evidence.Evidence {
+		root := folder(t, logs...)
+		require.NoError(t, saved.Save(filepath.Join(root, brokenEvidence), earlier.Evidence()))
+		r := New(append(testSigns, newer))
+		require.NoError(t, r.ReadPath(t.Context(), root, ""))
+		return r.Evidence()
+	}
+
+	ev := readTrial(file{"logs/agent-1.log", untilSaved + afterwards})
+	assert.True(t, ev.WasSought(newer))
+	require.Len(t, ev.Sightings, 2)
+	assert.Equal(t, "agent-1", ev.Sightings[1].Node)
+	assert.Equal(t, 1, ev.Sightings[1].Count, "what was logged after the evidence was saved is no part of it")
+
+	for name, ev := range map[string]*evidence.Evidence{
+		"no log":                readTrial(),
+		"another machine's log": readTrial(file{"logs/agent-1.log", afterwards + untilSaved}),
+	} {
+		assert.False(t, ev.WasSought(newer), name)
+		assert.True(t, ev.WasSought(testSigns[0]), name)
+		assert.Equal(t, testSigns[0].ID, only(t, ev.Sightings).Sign, name)
+	}
+}

@@ -159,3 +159,24 @@ E0301 11:00:31.000000 1 main.go:1] node "b" pod cidr not assigned `+strings.Repe
 	assert.NotContains(t, string(saved), "hunter2")
 	assert.NotContains(t, string(saved), `\u0007`)
 }
+
+// Each detail tells apart messages that differ only in a number which the first of them does not capture.
+func TestANumberThatADetailDependsOnIsNeverSkipped(t *testing.T) {
+	for detail, numbers := range map[string][2]string{
+		`after (?P<hit>\d{4,})ms`:  {"12", "5000"},
+		`after \d{4,}(?P<hit>ms)`:  {"12", "5000"},
+		`after (?P<hit>5\d\d)ms`:   {"200", "503"},
+		`after [45]\d\d(?P<hit>m)`: {"200", "404"},
+	} {
+		sign := evidence.Sign{ID: "slow", Phrases: []string{"gave up"}, Details: []*regexp.Regexp{regexp.MustCompile(detail)}}
+		for _, order := range [][2]int{{0, 1}, {1, 0}} {
+			line := "E0301 11:00:30.000000 1 main.go:1] gave up after %sms\n"
+			log := fmt.Sprintf(line+line, numbers[order[0]], numbers[order[1]])
+			counts := map[bool]int{}
+			for _, seen := range readWith(t, []evidence.Sign{sign}, strings.Repeat(log, pastedLines)).Sightings {
+				counts[seen.Fields["hit"] != ""] += seen.Count
+			}
+			assert.Equal(t, map[bool]int{true: pastedLines, false: pastedLines}, counts, detail)
+		}
+	}
+}

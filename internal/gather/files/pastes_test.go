@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/k3repro/k3repro/detectors"
+	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -206,7 +207,7 @@ You could try adding
 Warning Signs are everywhere: see ip route for more.
 Kubernetes v1.20.0 is what I had before.
 Name: Some Body`)
-	assert.Equal(t, &evidence.Evidence{Inputs: []evidence.Input{{Name: "paste", Lines: 6}}}, ev)
+	assert.Equal(t, &evidence.Evidence{Inputs: []evidence.Input{{Name: "paste", Lines: 6}}, Sought: ev.Sought}, ev)
 }
 
 func FuzzRead(f *testing.F) {
@@ -220,7 +221,7 @@ func FuzzRead(f *testing.F) {
 	signs := New(detector.Signs(detectors.All()))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		r := *signs
-		r.merged, r.limits.ratioFrom = newMerger(), 1<<20
+		r.merged, r.limits.ratioFrom = merge.New(), 1<<20
 		if r.Read(t.Context(), Origin{Name: "fuzz"}, strings.NewReader(string(input))) != nil {
 			return
 		}
@@ -232,4 +233,29 @@ func FuzzRead(f *testing.F) {
 		_, err := detector.Diagnose(ev, detectors.All())
 		assert.NoError(t, err)
 	})
+}
+
+func TestASignThatAPasteLacksDoesNotChangeHowItIsRead(t *testing.T) {
+	signs := detector.Signs(detectors.All())
+	for _, name := range pastes {
+		for _, width := range []int{61, 80, 117} {
+			text := wrapWords(fixture(t, name), width)
+			// Its words are the two sides of each break, run together.
+			absent := evidence.Sign{ID: "absent", Phrases: []string{"§ " + strings.ReplaceAll(text, "\n", "")}}
+			without, with := readWith(t, signs, text), readWith(t, append(signs, absent), text)
+			with.Sought = without.Sought
+			assert.Equal(t, without, with, "%s at %d columns", name, width)
+		}
+	}
+}
+
+func TestASignDoesNotChangeTheDetailsOfAnother(t *testing.T) {
+	runTogether := evidence.Sign{ID: "other", Phrases: []string{`"agent-1"pod`}}
+	for _, seen := range readWith(t, append(testSigns, runTogether), unassigned).Sightings {
+		if seen.Sign == "unassigned" {
+			assert.Equal(t, "agent-1", seen.Fields["node"])
+			return
+		}
+	}
+	t.Error("the sign was not seen")
 }

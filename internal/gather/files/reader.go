@@ -13,6 +13,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/gather/files/configtext"
 	"github.com/k3repro/k3repro/internal/gather/files/sightings"
+	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -27,19 +28,25 @@ type Origin struct {
 	command string
 	// machine is shared by the files of one machine whose name is not known.
 	machine string
+	// readAt is when it was first read, if that was not now. Logs that state no year are dated by it.
+	readAt time.Time
 }
 
 // Reader gathers evidence from many inputs. It is not safe for concurrent use.
 type Reader struct {
 	signs  *sightings.Signs
-	merged *merger
+	sought evidence.Sought
+	merged *merge.Merger
 	now    time.Time
 	limits limits
 }
 
 // New makes a Reader that looks for signs in all text.
 func New(signs []evidence.Sign) *Reader {
-	return &Reader{signs: sightings.Compile(signs, configtext.LogPhrases), merged: newMerger(), now: time.Now(), limits: defaultLimits}
+	return &Reader{
+		signs: sightings.Compile(signs, configtext.LogPhrases), sought: evidence.SoughtOf(signs),
+		merged: merge.New(), now: time.Now(), limits: defaultLimits,
+	}
 }
 
 // Read reads one input of any format. An empty one, such as a silent pod's log,
@@ -58,10 +65,10 @@ func (r *Reader) ReadGiven(ctx context.Context, origin Origin, input io.Reader) 
 }
 
 // Merge adds evidence from elsewhere, such as a live cluster. It does not change it.
-func (r *Reader) Merge(more *evidence.Evidence) { r.merged.add(more) }
+func (r *Reader) Merge(more *evidence.Evidence) { r.merged.Add(more) }
 
 // Evidence gives all that was read so far.
-func (r *Reader) Evidence() *evidence.Evidence { return r.merged.result() }
+func (r *Reader) Evidence() *evidence.Evidence { return r.merged.Evidence() }
 
 // limits are stated in docs/diagnose.md.
 type limits struct {
@@ -116,11 +123,14 @@ func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
 		return err
 	case isSavedEvidence(start):
 		return w.readSavedEvidence(origin, buffered)
+	case w.run.isTrialLog(origin):
+		return w.holdTrialLog(origin, buffered)
 	case isRunReport(origin, start):
 		return w.readRunReport(origin, buffered)
 	}
 	found, err := w.readText(origin, buffered, start)
-	w.merged.add(found)
+	w.merged.Add(found)
+	w.searched = true
 	return err
 }
 

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/internal/gather/saved"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -20,15 +21,24 @@ import (
 const (
 	runReport      = "report.json"
 	brokenEvidence = "broken.evidence.json"
+	logsFolder     = "logs/"
 )
 
-// runFolder finds the evidence that a run diagnosed. Its folder also holds the
-// healthy and the mended cluster, and logs that are in the evidence already.
+// runFolder finds the evidence that a run diagnosed. Its folder also holds the healthy and the mended cluster, and
+// each trial's logs from start to end. Its keys are the files' names, with forward slashes.
 type runFolder struct {
 	saved map[string]*evidence.Evidence
+	// trialFolders hold saved evidence. Each ends in its separator.
+	trialFolders map[string]bool
+	logs         map[string][]byte
+	logBytes     int64
 	// diagnosed are the names that reports give.
 	diagnosed  []string
 	reportSeen bool
+}
+
+func newRunFolder() runFolder {
+	return runFolder{saved: map[string]*evidence.Evidence{}, trialFolders: map[string]bool{}, logs: map[string][]byte{}}
 }
 
 var savedEvidenceStart = regexp.MustCompile(`^\s*\{\s*"kind":\s*"` + regexp.QuoteMeta(saved.Kind) + `"`)
@@ -41,19 +51,20 @@ func isRunReport(origin Origin, start []byte) bool {
 	return strings.HasSuffix(origin.Name, runReport) && bytes.Contains(start, []byte(`"scenarios"`))
 }
 
+// folderOf drops the last part of a file's name, or of an archive member's.
+func folderOf(name string) string { return name[:strings.LastIndexAny(name, "/:")+1] }
+
 func (w *walk) readSavedEvidence(origin Origin, input io.Reader) error {
 	content, err := w.readAll(input, "saved evidence")
 	if err != nil {
 		return err
 	}
-	saved, err := saved.Load(bytes.NewReader(content))
+	ev, err := saved.Load(bytes.NewReader(content))
 	if err != nil {
 		return err
 	}
-	if w.run.saved == nil {
-		w.run.saved = map[string]*evidence.Evidence{}
-	}
-	w.run.saved[filepath.ToSlash(origin.Name)] = saved
+	name := filepath.ToSlash(origin.Name)
+	w.run.saved[name], w.run.trialFolders[folderOf(name)] = ev, true
 	return nil
 }
 
@@ -68,43 +79,68 @@ func (w *walk) readRunReport(origin Origin, input io.Reader) error {
 	w.run.reportSeen = true
 	for _, scenario := range report.Scenarios {
 		if scenario.Evidence != "" {
-			w.run.diagnosed = append(w.run.diagnosed, strings.TrimSuffix(filepath.ToSlash(origin.Name), runReport)+path.Clean(scenario.Evidence))
+			folder := strings.TrimSuffix(filepath.ToSlash(origin.Name), runReport)
+			w.run.diagnosed = append(w.run.diagnosed, folder+path.Clean(scenario.Evidence))
 		}
 	}
 	return nil
 }
 
 func (f *runFolder) trials() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(f.saved)), func(name string) bool { return !strings.HasSuffix(name, brokenEvidence) })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(f.saved)), func(name string) bool {
+		return !strings.HasSuffix(name, brokenEvidence)
+	})
 }
 
-// skips spares the reading of logs, once the folder is known to be a run's.
-func (f *runFolder) skips(memberPath string) bool {
-	return !strings.HasSuffix(memberPath, ".json") && (f.reportSeen || len(f.trials()) > 0)
+// isTrialLog reports whether a file is a machine's log beside saved evidence.
+func (f *runFolder) isTrialLog(origin Origin) bool {
+	name := filepath.ToSlash(origin.Name)
+	trial, inLogs := strings.CutSuffix(folderOf(name), logsFolder)
+	return inLogs && strings.HasSuffix(name, ".log") && (f.reportSeen || f.trialFolders[trial])
 }
 
-// choose leaves in the walk only the evidence that was diagnosed, if this is a
-// run's folder. Otherwise saved evidence is an input like any other.
-func (f *runFolder) choose(w *walk) error {
+// holdTrialLog keeps a log until the evidence is chosen. One that does not fit is not read again.
+func (w *walk) holdTrialLog(origin Origin, input io.Reader) error {
+	room := w.limits.inMemory - w.run.logBytes
+	content, err := io.ReadAll(io.LimitReader(input, room))
+	if err == nil && int64(len(content)) < room {
+		w.run.logs[filepath.ToSlash(origin.Name)] = content
+		w.run.logBytes += int64(len(content))
+	}
+	return err
+}
+
+// skips spares the reading of reports and runbooks, once the folder is known to be a run's.
+func (f *runFolder) skips(origin Origin) bool {
+	isRun := f.reportSeen || len(f.trials()) > 0
+	return isRun && !strings.HasSuffix(origin.Name, ".json") && !f.isTrialLog(origin)
+}
+
+// addSavedEvidence leaves in the walk only the evidence that was diagnosed, if this is a run's folder.
+// Otherwise saved evidence is an input like any other.
+func (w *walk) addSavedEvidence() error {
+	f := &w.run
 	choices := f.diagnosed
 	if !f.reportSeen {
 		choices = f.trials()
 	}
 	switch {
 	case len(choices) > 1:
-		return fmt.Errorf("it holds the evidence of %d different clusters; name one of them:\n  %s", len(choices), strings.Join(choices, "\n  "))
+		return fmt.Errorf("it holds the evidence of %d different clusters; name one of them:\n  %s",
+			len(choices), strings.Join(choices, "\n  "))
 	case len(choices) == 1 && f.saved[choices[0]] == nil:
 		return fmt.Errorf("its report names %s, which is missing or damaged", choices[0])
 	case len(choices) == 1:
-		w.merged = newMerger()
+		w.merged = merge.New()
 	case f.reportSeen:
 		return errors.New("the run ended before it diagnosed anything; name a trial's logs folder to read its logs")
 	default:
 		choices = slices.Sorted(maps.Keys(f.saved))
 	}
 	for _, name := range choices {
-		w.merged.add(&evidence.Evidence{Inputs: []evidence.Input{{Name: name, Formats: []string{"saved evidence"}}}})
-		w.merged.add(f.saved[name])
+		w.readLogsAgain(f.saved[name], folderOf(name)+logsFolder)
+		w.merged.Add(&evidence.Evidence{Inputs: []evidence.Input{{Name: name, Formats: []string{"saved evidence"}}}})
+		w.merged.Add(f.saved[name])
 	}
 	return nil
 }

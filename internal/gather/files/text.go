@@ -3,6 +3,7 @@ package files
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -46,7 +47,8 @@ type logLine struct {
 
 // readText gives what it read even with an error.
 func (w *walk) readText(origin Origin, input *bufio.Reader, start []byte) (*evidence.Evidence, error) {
-	s := &textStream{interpreter: newInterpreter(w.signs, origin, logline.NewClock(start, w.now)), held: &logLine{}, spare: &logLine{}}
+	clock := logline.NewClock(start, cmp.Or(origin.readAt, w.now))
+	s := &textStream{interpreter: newInterpreter(w.signs, origin, clock), held: &logLine{}, spare: &logLine{}}
 	err := s.readLines(input, w.limits.line)
 	s.closeDocument()
 	s.release()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/gather/files/sightings"
+	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -22,8 +23,11 @@ type walk struct {
 	limits limits
 	now    time.Time
 	// merged is kept apart until the input is known not to be a run's folder.
-	merged *merger
+	merged *merge.Merger
 	run    runFolder
+
+	// searched means that some text was searched for signs.
+	searched bool
 
 	members, read int
 	// size is what has been read of the input itself, and expanded what came out of it.
@@ -31,7 +35,7 @@ type walk struct {
 }
 
 func (r *Reader) newWalk(ctx context.Context) *walk {
-	return &walk{ctx: ctx, reader: r, signs: r.signs, limits: r.limits, now: r.now, merged: newMerger()}
+	return &walk{ctx: ctx, reader: r, signs: r.signs, limits: r.limits, now: r.now, merged: merge.New(), run: newRunFolder()}
 }
 
 // ReadPath reads a file or a folder that a user named.
@@ -58,10 +62,13 @@ func readFile(path string, read func(io.Reader) error) error {
 }
 
 func (w *walk) finish(name string, err error) error {
-	if runErr := w.run.choose(w); runErr != nil {
+	if runErr := w.addSavedEvidence(); runErr != nil {
 		return fmt.Errorf("%s: %w", name, runErr)
 	}
-	w.reader.merged.add(&w.merged.all)
+	if w.searched {
+		w.merged.Add(&evidence.Evidence{Sought: w.reader.sought})
+	}
+	w.reader.merged.AddAll(w.merged)
 	if err == nil {
 		return nil
 	}
@@ -112,7 +119,7 @@ func (w *walk) readMember(origin Origin, path string, read func(Origin) error) e
 		return limitError(fmt.Sprintf("it holds more than %d files", w.limits.members))
 	}
 	origin, wanted := locate(origin, path)
-	if !wanted || w.run.skips(path) {
+	if !wanted || w.run.skips(origin) {
 		return nil
 	}
 	err := read(origin)
@@ -129,11 +136,11 @@ func (w *walk) readMember(origin Origin, path string, read func(Origin) error) e
 }
 
 func (w *walk) noteGap(name string, err error) {
-	w.merged.add(&evidence.Evidence{Gaps: []evidence.Gap{{What: name, Reason: withoutPath(err).Error()}}})
+	w.merged.Add(&evidence.Evidence{Gaps: []evidence.Gap{{What: name, Reason: withoutPath(err).Error()}}})
 }
 
 func (w *walk) orNothingRead(err error) error {
-	gaps := w.merged.all.Gaps
+	gaps := w.merged.Gaps()
 	switch {
 	case err != nil || w.read > 0:
 		return err

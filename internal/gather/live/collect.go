@@ -6,14 +6,15 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
+	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/internal/gather/objects"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -109,11 +110,13 @@ func (c *client) readObjects(ctx context.Context, ev *evidence.Evidence) ([]logP
 	}
 
 	var logPods []logPod
+	merged := merge.New()
+	merged.Add(ev)
 	for _, p := range append(lists, settings, apis) {
-		merge(ev, &p.Evidence)
+		merged.Add(&p.Evidence)
 		logPods = append(logPods, p.logPods...)
 	}
-	objects.LinkVolumes(ev)
+	*ev = *merged.Evidence()
 	ev.Complete = complete(lists)
 	return logPods, nil
 }
@@ -188,19 +191,6 @@ func (c *client) readConfigMaps(ctx context.Context, ev *evidence.Evidence) erro
 	return nil
 }
 
-func merge(into, from *evidence.Evidence) {
-	into.Gaps = append(into.Gaps, from.Gaps...)
-	into.Settings = append(into.Settings, from.Settings...)
-	into.Versions = append(into.Versions, from.Versions...)
-	into.Nodes = append(into.Nodes, from.Nodes...)
-	into.Pods = append(into.Pods, from.Pods...)
-	into.Services = append(into.Services, from.Services...)
-	into.Workloads = append(into.Workloads, from.Workloads...)
-	into.Events = append(into.Events, from.Events...)
-	into.APIs = append(into.APIs, from.APIs...)
-	into.LocalVolumes = append(into.LocalVolumes, from.LocalVolumes...)
-}
-
 // gapList gives one Gap for each reason, however many objects share it.
 type gapList struct {
 	reasons []string
@@ -223,12 +213,7 @@ func (g *gapList) gaps(noun string) []evidence.Gap {
 	const named = 3
 	var gaps []evidence.Gap
 	for _, reason := range g.reasons {
-		names := g.names[reason]
-		what := noun + " " + strings.Join(names[:min(named, len(names))], ", ")
-		if len(names) > named {
-			what += fmt.Sprintf(" and %d more", len(names)-named)
-		}
-		gaps = append(gaps, evidence.Gap{What: what, Reason: reason})
+		gaps = append(gaps, evidence.Gap{What: noun + " " + say.ListUpTo(named, g.names[reason]), Reason: reason})
 	}
 	return gaps
 }

@@ -2,16 +2,24 @@
 package saved
 
 import (
+	_ "embed"
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
+	"slices"
+
+	"github.com/google/renameio/v2"
 
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
 // Kind is the value of the file's first key, by which readers know it.
 const Kind = "k3repro.Evidence"
+
+// firstReleaseSought are the signs of the release whose files do not say which they were searched for. It never changes.
+//
+//go:embed first_release_sought.json
+var firstReleaseSought []byte
 
 type file struct {
 	Kind          string `json:"kind"`
@@ -25,12 +33,7 @@ func Save(path string, ev *evidence.Evidence) error {
 	if err != nil {
 		return fmt.Errorf("save evidence to %s: %w", path, err)
 	}
-	partial := path + ".partial"
-	if err = os.WriteFile(partial, append(data, '\n'), 0o644); err == nil {
-		err = os.Rename(partial, path)
-	}
-	if err != nil {
-		os.Remove(partial)
+	if err := renameio.WriteFile(path, append(data, '\n'), 0o644); err != nil {
 		return fmt.Errorf("save evidence: %w", err)
 	}
 	return nil
@@ -48,6 +51,10 @@ func Load(r io.Reader) (*evidence.Evidence, error) {
 		return nil, fmt.Errorf("saved evidence is damaged: %w", err)
 	case saved.Kind != Kind:
 		return nil, fmt.Errorf("not saved evidence: kind is %q, not %q", saved.Kind, Kind)
+	}
+	hasText := slices.ContainsFunc(saved.Inputs, func(input evidence.Input) bool { return input.Lines > 0 })
+	if saved.Sought == nil && hasText {
+		return saved.Evidence, json.Unmarshal(firstReleaseSought, &saved.Sought)
 	}
 	return saved.Evidence, nil
 }

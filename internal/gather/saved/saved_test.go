@@ -39,3 +39,11 @@ func TestLoadNamesWhatIsWrong(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestAFileThatListsNoSignsHasThoseOfTheFirstRelease(t *testing.T) {
+	ev, err := Load(strings.NewReader(`{"kind":"k3repro.Evidence","formatVersion":1,"inputs":[{"name":"a.log","lines":9}]}`))
+	require.NoError(t, err)
+	assert.True(t, ev.WasSought(evidence.Sign{ID: "node-list-refused", Phrases: []string{"cannot read all nodes"}}))
+	assert.False(t, ev.WasSought(evidence.Sign{ID: "node-list-refused", Phrases: []string{"reworded"}}))
+	assert.False(t, ev.WasSought(evidence.Sign{ID: "newer", Phrases: []string{"disk full"}}))
+}

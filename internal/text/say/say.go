@@ -37,13 +37,16 @@ func Agree(n int, one, many string) string {
 }
 
 // List gives "a, b and c", and counts what is too much to name.
-func List[T any](items []T) string {
-	words := make([]string, 0, listed+1)
-	for _, item := range items[:min(len(items), listed)] {
+func List[T any](items []T) string { return ListUpTo(listed, items) }
+
+// ListUpTo names at most so many items: "a, b and 3 more".
+func ListUpTo[T any](most int, items []T) string {
+	var words []string
+	for _, item := range items[:min(len(items), most)] {
 		words = append(words, fmt.Sprint(item))
 	}
-	if len(items) > listed {
-		words = append(words, fmt.Sprintf("%d more", len(items)-listed))
+	if len(items) > most {
+		words = append(words, fmt.Sprintf("%d more", len(items)-most))
 	}
 	if len(words) < 2 {
 		return strings.Join(words, "")

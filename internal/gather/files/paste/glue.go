@@ -16,8 +16,8 @@ const (
 	betweenWords
 )
 
-// vocabulary is the words that are known to be whole: those of the signs, and
-// those in the middle of the passage's lines.
+// vocabulary is the words that are known to be whole: those in the middle of the passage's lines, and those of the
+// phrases that it holds. A phrase that it does not hold has no say in how it is unwrapped.
 type vocabulary struct {
 	grammar Grammar
 	lines   []Line
@@ -33,14 +33,19 @@ var commonWords = map[string]bool{
 func (v *vocabulary) knows(word string) bool {
 	if v.words == nil {
 		v.words = map[string]bool{}
+		var passage strings.Builder
 		for _, line := range v.lines {
+			passage.WriteString(line.Text)
 			words := strings.Fields(line.Text)
 			for i := 1; i < len(words)-1; i++ {
 				v.words[words[i]] = true
 			}
 		}
+		for _, word := range v.grammar.WordsIn(passage.String()) {
+			v.words[word] = true
+		}
 	}
-	return commonWords[word] || v.words[word] || v.grammar.Knows(word)
+	return commonWords[word] || v.words[word]
 }
 
 // wordsAt gives the words on each side of a break.

@@ -42,8 +42,8 @@ type Grammar interface {
 	Shape(line string) Shape
 	// Spans reports whether a known phrase starts in left and ends in right.
 	Spans(left, right string) bool
-	// Knows reports whether a known phrase has the word.
-	Knows(word string) bool
+	// WordsIn gives the words of the known phrases that occur in text.
+	WordsIn(text string) []string
 }
 
 // narrowest is the least width that text is taken to have been wrapped at.

@@ -75,14 +75,14 @@ func NewCollector(signs *Signs, input string, writer Writer) *Collector {
 	return &Collector{
 		signs: signs, input: input, writer: writer,
 		byIdentity: map[identity]*tally{}, ofSign: make([]int, len(signs.signs)), overflow: map[int]*tally{},
-		memory: newMemory(signs.numbers),
+		memory: newMemory(signs),
 	}
 }
 
 // SetWriter applies to the messages that follow.
 func (c *Collector) SetWriter(writer Writer) {
 	if writer != c.writer {
-		c.writer, c.memory = writer, newMemory(c.signs.numbers)
+		c.writer, c.memory = writer, newMemory(c.signs)
 	}
 }
 
@@ -145,10 +145,10 @@ func (c *Collector) Scan(m *Message) bool {
 		return true
 	}
 	text := m.Text()
-	spellings := []string{c.signs.Plain(text)}
+	spellings := []string{text}
 	if m.Alternative != "" {
 		text = c.signs.Restore(text)
-		spellings = append(spellings, c.signs.Plain(m.Alternative))
+		spellings = append(spellings, m.Alternative)
 	}
 
 	c.memory.take(m.Entry)
@@ -164,7 +164,7 @@ func (c *Collector) Scan(m *Message) bool {
 		if slices.Contains(signs, sign) {
 			continue
 		}
-		found := fields(c.signs.signs[sign], spellings)
+		found := c.signs.signs[sign].fields(spellings)
 		t := c.tallyFor(sign, m, found)
 		if t.count(m) {
 			t.text = excerpt(text, match.Start)

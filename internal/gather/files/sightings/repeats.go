@@ -14,11 +14,11 @@ const mostRemembered = 100_000
 
 // memory spares a message that is like an earlier one the regexps, which cost
 // fifty times as much as the search for phrases. It knows two degrees of likeness:
-// a repeat differs only in times and ids, and a variant also in numbers and pod
-// suffixes that no detail captured.
+// a repeat differs only in times and ids. A variant may also have other numbers and pod suffixes of the same
+// lengths, unless a detail captured them or spells out some of their digits.
 type memory struct {
 	seed    maphash.Seed
-	numbers []string
+	signs   *Signs
 	repeats map[uint64][]*tally
 	// captured marks, for each sign and outline, the variables that were in a field.
 	captured map[signHash][]bool
@@ -28,17 +28,20 @@ type memory struct {
 	key, outline []byte
 	keyHash      uint64
 	outlineHash  uint64
-	variables    [][]byte
+	variables    []span
 }
+
+// span is a part of the key.
+type span struct{ start, end int }
 
 type signHash struct {
 	sign int
 	hash uint64
 }
 
-func newMemory(numbers []string) *memory {
+func newMemory(signs *Signs) *memory {
 	return &memory{
-		seed: maphash.MakeSeed(), numbers: numbers,
+		seed: maphash.MakeSeed(), signs: signs,
 		repeats: map[uint64][]*tally{}, captured: map[signHash][]bool{}, variants: map[signHash]*tally{},
 	}
 }
@@ -104,9 +107,9 @@ func (m *memory) split() {
 			continue
 		}
 		start, end := variableAt(key, i)
-		if end > start && !slices.ContainsFunc(m.numbers, func(number string) bool { return number == string(key[start:end]) }) {
-			outline, copied = append(append(outline, key[copied:start]...), 1), end
-			m.variables = append(m.variables, key[start:end])
+		if end > start {
+			outline, copied = append(append(outline, key[copied:start]...), 1, byte(min(end-start, 255))), end
+			m.variables = append(m.variables, span{start, end})
 		}
 		i = max(i, end-1)
 	}
@@ -133,8 +136,11 @@ func variableAt(text []byte, i int) (start, end int) {
 func (m *memory) variantKey(sign int, captured []bool) signHash {
 	hash := m.outlineHash
 	for i, variable := range m.variables[:min(len(m.variables), len(captured))] {
-		if captured[i] {
-			hash = hash*31 + maphash.Bytes(m.seed, variable)
+		hash *= 31
+		value := m.key[variable.start:variable.end]
+		spellsOut := func(number string) bool { return bytes.Contains(value, []byte(number)) }
+		if captured[i] || slices.ContainsFunc(m.signs.signs[sign].numbers, spellsOut) {
+			hash += maphash.Bytes(m.seed, value)
 		}
 	}
 	return signHash{sign, hash}
@@ -161,7 +167,7 @@ func (m *memory) learn(sign int, fields map[string]string, t *tally) bool {
 			return false
 		}
 		for i, variable := range m.variables {
-			captured[i] = captured[i] || overlaps(m.key, cap(m.key)-cap(variable), len(variable), value)
+			captured[i] = captured[i] || overlaps(m.key, variable, value)
 		}
 	}
 	remember(m.captured, signHash{sign, m.outlineHash}, captured)
@@ -169,11 +175,11 @@ func (m *memory) learn(sign int, fields map[string]string, t *tally) bool {
 	return true
 }
 
-// overlaps reports whether value occurs in text over any of the length bytes at start.
-func overlaps(text []byte, start, length int, value string) bool {
+// overlaps reports whether value occurs in text over any of a span.
+func overlaps(text []byte, over span, value string) bool {
 	if strings.ContainsAny(value, `"'`) {
 		// Its quotes may be escaped in text, so its place is not known.
-		return strings.Contains(value, string(text[start:start+length]))
+		return strings.Contains(value, string(text[over.start:over.end]))
 	}
-	return bytes.Contains(text[max(0, start-len(value)+1):min(len(text), start+length+len(value)-1)], []byte(value))
+	return bytes.Contains(text[max(0, over.start-len(value)+1):min(len(text), over.end+len(value)-1)], []byte(value))
 }

@@ -7,82 +7,99 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/internal/gather/files/phrase"
+	"github.com/k3repro/k3repro/internal/text/phrase"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-// Signs are signs made ready for searching.
+// Signs are signs made ready for searching. They are not safe for concurrent use.
 type Signs struct {
+	// Matcher finds the phrases of all the signs.
 	*phrase.Matcher
-	signs []evidence.Sign
+	signs []compiledSign
 	// signOf gives each phrase's sign. The phrases past its end belong to none.
-	signOf []int
-	// numbers are those that details spell out, such as a port.
-	numbers []string
-	words   map[string]bool
+	signOf  []int
+	phrases []string
 }
 
-// Compile prepares signs. Lines with one of the other phrases show no sign, but
-// Collector.Skim does not dismiss them.
+type compiledSign struct {
+	evidence.Sign
+	// own finds only this sign's phrases, so that no other sign changes how its details are read.
+	own *phrase.Matcher
+	// numbers are the digits that its details spell out, such as a port.
+	numbers []string
+}
+
+// Compile prepares signs. Lines with one of the other phrases show no sign, but Collector.Skim does not dismiss them.
 func Compile(signs []evidence.Sign, others []string) *Signs {
-	s := &Signs{signs: signs, words: map[string]bool{}}
-	var phrases []string
+	s := &Signs{}
 	for i, sign := range signs {
-		phrases = append(phrases, sign.Phrases...)
+		s.signs = append(s.signs, compiledSign{Sign: sign})
+		s.phrases = append(s.phrases, sign.Phrases...)
 		s.signOf = append(s.signOf, slices.Repeat([]int{i}, len(sign.Phrases))...)
-		for _, detail := range sign.Details {
-			if parsed, err := syntax.Parse(detail.String(), syntax.Perl); err == nil {
-				s.addNumbers(parsed)
-			}
-		}
 	}
-	for word := range strings.FieldsSeq(strings.Join(phrases, " ")) {
-		s.words[word] = true
-	}
-	s.Matcher = phrase.New(append(phrases, others...))
+	s.Matcher = phrase.New(slices.Concat(s.phrases, others))
 	return s
 }
 
-// Knows reports whether a sign's phrase has the word.
-func (s *Signs) Knows(word string) bool { return s.words[word] }
-
-var digits = regexp.MustCompile(`\d+`)
-
-func (s *Signs) addNumbers(pattern *syntax.Regexp) {
-	if pattern.Op == syntax.OpLiteral {
-		s.numbers = append(s.numbers, digits.FindAllString(string(pattern.Rune), -1)...)
+// WordsIn gives the words of the signs' phrases that occur in text.
+func (s *Signs) WordsIn(text string) []string {
+	var words []string
+	found := s.AppendPhrases(nil, []byte(text))
+	slices.Sort(found)
+	for _, i := range slices.Compact(found) {
+		if i < len(s.phrases) {
+			words = append(words, strings.Fields(s.phrases[i])...)
+		}
 	}
-	for _, part := range pattern.Sub {
-		s.addNumbers(part)
-	}
+	return words
 }
 
-var escapedQuote = regexp.MustCompile(`\\+(["'])`)
-
-// Plain gives a message as details expect it: quotes unescaped, single spaces,
-// and phrases as their signs spell them.
-func (s *Signs) Plain(message string) string {
-	if strings.Contains(message, `\`) {
-		message = escapedQuote.ReplaceAllString(message, "$1")
+// fields reads a sign's details from a message, given in each way that it may have been written.
+func (s *compiledSign) fields(spellings []string) map[string]string {
+	if len(s.Details) == 0 {
+		return nil
 	}
-	return s.Restore(strings.Join(strings.Fields(message), " "))
-}
-
-// fields takes each detail from the first spelling of a message that it matches.
-func fields(sign evidence.Sign, spellings []string) map[string]string {
-	found := map[string]string{}
-	for _, detail := range sign.Details {
-		for _, message := range spellings {
-			groups := detail.FindStringSubmatch(message)
-			for i, value := range groups {
-				if name := detail.SubexpNames()[i]; name != "" && value != "" && found[name] == "" {
-					found[name] = value
-				}
-			}
-			if groups != nil {
-				break
+	// Most signs never occur, so each is prepared when it first does.
+	if s.own == nil {
+		s.own = phrase.New(s.Phrases)
+		for _, detail := range s.Details {
+			if parsed, err := syntax.Parse(detail.String(), syntax.Perl); err == nil {
+				s.numbers = appendNumbers(s.numbers, parsed)
 			}
 		}
 	}
-	return found
+	plain := make([]string, len(spellings))
+	for i, text := range spellings {
+		plain[i] = s.own.Plain(text)
+	}
+	return phrase.Fields(s.Details, plain...)
+}
+
+var digits = regexp.MustCompile(`\d+`)
+
+// appendNumbers adds the digits by which a pattern can tell two numbers of one length apart.
+func appendNumbers(numbers []string, pattern *syntax.Regexp) []string {
+	if pattern.Op == syntax.OpLiteral {
+		numbers = append(numbers, digits.FindAllString(string(pattern.Rune), -1)...)
+	}
+	if pattern.Op == syntax.OpCharClass {
+		if matched := digitsOfClass(pattern.Rune); len(matched) < 10 {
+			numbers = append(numbers, matched...)
+		}
+	}
+	for _, part := range pattern.Sub {
+		numbers = appendNumbers(numbers, part)
+	}
+	return numbers
+}
+
+// digitsOfClass is given the pairs of runes that bound a class's ranges.
+func digitsOfClass(bounds []rune) []string {
+	var matched []string
+	for span := range slices.Chunk(bounds, 2) {
+		for digit := max(span[0], '0'); digit <= min(span[1], '9'); digit++ {
+			matched = append(matched, string(digit))
+		}
+	}
+	return matched
 }

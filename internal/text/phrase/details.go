@@ -1,0 +1,36 @@
+package phrase
+
+import (
+	"regexp"
+	"strings"
+)
+
+var escapedQuote = regexp.MustCompile(`\\+(["'])`)
+
+// Plain gives a message as a sign's details expect it: quotes unescaped, single spaces, and the phrases spelt as
+// they were given.
+func (m *Matcher) Plain(message string) string {
+	if strings.Contains(message, `\`) {
+		message = escapedQuote.ReplaceAllString(message, "$1")
+	}
+	return m.Restore(strings.Join(strings.Fields(message), " "))
+}
+
+// Fields gives the named groups of the details. Each detail reads the first spelling of the message that it matches.
+func Fields(details []*regexp.Regexp, spellings ...string) map[string]string {
+	found := map[string]string{}
+	for _, detail := range details {
+		for _, message := range spellings {
+			groups := detail.FindStringSubmatch(message)
+			for i, value := range groups {
+				if name := detail.SubexpNames()[i]; name != "" && value != "" && found[name] == "" {
+					found[name] = value
+				}
+			}
+			if groups != nil {
+				break
+			}
+		}
+	}
+	return found
+}
