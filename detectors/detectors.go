@@ -1,7 +1,9 @@
-// Package detectors holds the built-in detectors, one in each sub-package.
+// Package detectors holds the built-in detectors.
 package detectors
 
 import (
+	"slices"
+
 	"github.com/k3repro/k3repro/detectors/agentchurn"
 	"github.com/k3repro/k3repro/detectors/agentunreachable"
 	"github.com/k3repro/k3repro/detectors/cidrexhaustion"
@@ -22,7 +24,7 @@ import (
 
 // All gives the built-in detectors.
 func All() []detector.Detector {
-	return []detector.Detector{
+	all := []detector.Detector{
 		cidrexhaustion.New(),
 		cidrheadroom.New(),
 		podcidrunassigned.New(),
@@ -39,4 +41,8 @@ func All() []detector.Detector {
 		agentunreachable.New(),
 		agentchurn.New(),
 	}
+	for _, d := range slices.Concat(ofTraffic(), ofNodes()) {
+		all = append(all, d.Build())
+	}
+	return all
 }

@@ -96,7 +96,7 @@ func TestAFullRange(t *testing.T) {
 		c := smallFullCluster(t)
 		c.node("dead-1").Name = "x'; reboot #"
 		c.addMachine("late")
-		exhausted.saying(`kubectl delete node 'x'\''; reboot #'`).check(t, c.Evidence)
+		exhausted.saying(`kubectl delete node 'x'"'"'; reboot #'`).check(t, c.Evidence)
 	})
 	t.Run("is not widened over a host's route", func(t *testing.T) {
 		c := smallFullCluster(t)

@@ -18,6 +18,11 @@ type Detector struct {
 	Scenarios []string
 	// Signs are the messages that readers must look for.
 	Signs []evidence.Sign
+	// Needs must all be met, for every node, or the detector is listed as not
+	// checked. Detect runs either way, and what it finds is reported.
+	Needs []Need
+	// Kinds are the kinds of fault that it tells apart.
+	Kinds []Kind
 	// Causes are the detectors whose findings can explain this one's, likeliest first.
 	// A cause is at least as severe as its symptom and covers all its nodes. If
 	// either names no node, they share another object or quote the same input.
@@ -28,4 +33,13 @@ type Detector struct {
 	// Detect must not change the evidence. An error means that the evidence
 	// does not allow the check, and says what is lacking.
 	Detect func(*evidence.Evidence) ([]Finding, error)
+}
+
+// Kind is one kind of fault: the findings of a detector that have one Reason.
+type Kind struct {
+	Reason Reason
+	// Signs are the messages that tell of it. It has none if it is found by comparing state.
+	Signs []evidence.SignID
+	// Effects are the detectors whose findings it can explain. It ranks after their own Causes.
+	Effects []ID
 }

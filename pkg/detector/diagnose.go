@@ -17,12 +17,12 @@ func Diagnose(ev *evidence.Evidence, detectors []Detector) (Diagnosis, error) {
 	diagnosis := Diagnosis{Checked: []ID{}, NotChecked: []NotChecked{}}
 	var findings []Finding
 	for _, d := range detectors {
-		found, err := d.Detect(ev)
-		if err != nil {
-			diagnosis.NotChecked = append(diagnosis.NotChecked, NotChecked{Detector: d.ID, Reason: err.Error()})
-			continue
+		found, short := run(ev, d)
+		if short != nil {
+			diagnosis.NotChecked = append(diagnosis.NotChecked, *short)
+		} else {
+			diagnosis.Checked = append(diagnosis.Checked, d.ID)
 		}
-		diagnosis.Checked = append(diagnosis.Checked, d.ID)
 		for i, f := range found {
 			f.Detector, f.ID, f.CausedBy = d.ID, string(d.ID), ""
 			if i > 0 {
@@ -36,12 +36,26 @@ func Diagnose(ev *evidence.Evidence, detectors []Detector) (Diagnosis, error) {
 	return diagnosis, nil
 }
 
+// run keeps one detector's panic from ending the diagnosis.
+func run(ev *evidence.Evidence, d Detector) (found []Finding, short *NotChecked) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			found, short = nil, &NotChecked{Detector: d.ID, Reason: fmt.Sprintf("it crashed: %v", cause), Crashed: true}
+		}
+	}()
+	found, err := d.Detect(ev)
+	if err != nil {
+		return nil, &NotChecked{Detector: d.ID, Reason: err.Error()}
+	}
+	return found, shortfall(ev, d, len(found) > 0)
+}
+
 // Signs gives each sign that the detectors need, once.
 func Signs(detectors []Detector) []evidence.Sign {
 	var signs []evidence.Sign
 	seen := map[evidence.SignID]bool{}
 	for _, d := range detectors {
-		for _, sign := range d.Signs {
+		for _, sign := range d.allSigns() {
 			if !seen[sign.ID] {
 				seen[sign.ID] = true
 				signs = append(signs, sign)
@@ -51,48 +65,13 @@ func Signs(detectors []Detector) []evidence.Sign {
 	return signs
 }
 
-func link(findings []Finding, detectors []Detector) {
-	byID := map[ID]Detector{}
-	for _, d := range detectors {
-		byID[d.ID] = d
+func (d Detector) allSigns() []evidence.Sign {
+	signs := slices.Clone(d.Signs)
+	for _, source := range slices.Concat(d.Needs...) {
+		signs = append(signs, source.Signs...)
 	}
-	for i := range findings {
-		symptom := &findings[i]
-		d := byID[symptom.Detector]
-		for _, id := range d.Causes {
-			at := slices.IndexFunc(findings, func(cause Finding) bool {
-				return cause.Detector == id && explains(cause, *symptom) && (d.Explains == nil || d.Explains(cause, *symptom))
-			})
-			if at >= 0 {
-				symptom.CausedBy, symptom.PossibleCauses = findings[at].ID, nil
-				break
-			}
-		}
-	}
+	return signs
 }
-
-// explains holds when two findings are about the same thing, now.
-// Pasted logs often name no node, and then being in one input has to do.
-func explains(cause, symptom Finding) bool {
-	if urgency[cause.Severity] < urgency[symptom.Severity] || symptom.Severity == Info {
-		return false
-	}
-	affected := make(map[evidence.Ref]bool, len(cause.Objects))
-	for _, object := range cause.Objects {
-		affected[object] = true
-	}
-	if slices.ContainsFunc(cause.Objects, isNode) && slices.ContainsFunc(symptom.Objects, isNode) {
-		return !slices.ContainsFunc(symptom.Objects, func(object evidence.Ref) bool { return isNode(object) && !affected[object] })
-	}
-	if slices.ContainsFunc(symptom.Objects, func(object evidence.Ref) bool { return affected[object] }) {
-		return true
-	}
-	return slices.ContainsFunc(cause.Evidence, func(a evidence.Quote) bool {
-		return slices.ContainsFunc(symptom.Evidence, func(b evidence.Quote) bool { return a.Source.Name == b.Source.Name })
-	})
-}
-
-func isNode(object evidence.Ref) bool { return object.Kind == "Node" }
 
 var urgency = map[Severity]int{Error: 2, Warning: 1, Info: 0}
 

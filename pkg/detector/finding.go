@@ -56,8 +56,10 @@ type Fix struct {
 	Summary  string   `json:"summary"`
 	Commands []string `json:"commands,omitempty"`
 	Caution  string   `json:"caution,omitempty"`
-	// TestedBy is scenario/fix, or empty for an untested fix.
+	// TestedBy is the scenario/fix on whose cluster a test has run these commands as printed.
 	TestedBy string `json:"testedBy,omitempty"`
+	// RehearsedBy is a scenario/fix that makes the same change with the lab's own steps.
+	RehearsedBy string `json:"rehearsedBy,omitempty"`
 }
 
 // Diagnosis is what a set of detectors makes of the evidence.
@@ -72,4 +74,10 @@ type Diagnosis struct {
 type NotChecked struct {
 	Detector ID     `json:"detector"`
 	Reason   string `json:"reason"`
+	// Partly means that it checked some nodes, or some kinds of its fault.
+	Partly bool `json:"partly,omitempty"`
+	// Crashed means that it panicked, which is a bug in the detector.
+	Crashed bool `json:"crashed,omitempty"`
+	// Lacks names each Need that was not met.
+	Lacks []string `json:"lacks,omitempty"`
 }

@@ -12,24 +12,29 @@ import (
 // set is sound.
 func validate(detectors []Detector) error {
 	var faults []error
-	byID := map[ID]Detector{}
+	taken := map[ID]bool{}
 	phrases := map[evidence.SignID][]string{}
 	for i, d := range detectors {
 		if d.ID == "" {
 			faults = append(faults, fmt.Errorf("detector %d has no id", i+1))
 			continue
 		}
-		if _, taken := byID[d.ID]; taken {
+		if taken[d.ID] {
 			faults = append(faults, fmt.Errorf("two detectors have the id %s", d.ID))
 		}
-		byID[d.ID] = d
+		taken[d.ID] = true
 		if d.Summary == "" || d.Doc == "" {
 			faults = append(faults, fmt.Errorf("detector %s needs a summary and a doc", d.ID))
 		}
 		if d.Detect == nil {
 			faults = append(faults, fmt.Errorf("detector %s has no Detect function", d.ID))
 		}
-		for _, sign := range d.Signs {
+		for _, source := range slices.Concat(d.Needs...) {
+			if source.Name == "" || source.Read == nil {
+				faults = append(faults, fmt.Errorf("detector %s needs a source with no name or no Read function", d.ID))
+			}
+		}
+		for _, sign := range d.allSigns() {
 			if sign.ID == "" || len(sign.Phrases) == 0 || slices.Contains(sign.Phrases, "") {
 				faults = append(faults, fmt.Errorf("detector %s has a sign with no id or an empty phrase", d.ID))
 			}
@@ -39,22 +44,23 @@ func validate(detectors []Detector) error {
 			phrases[sign.ID] = sign.Phrases
 		}
 	}
+	causes := candidates(detectors)
 	for _, d := range detectors {
-		if canCause(d.ID, d, byID, map[ID]bool{}) {
+		if canCause(d.ID, d.ID, causes, map[ID]bool{}) {
 			faults = append(faults, fmt.Errorf("detector %s is among its own causes", d.ID))
 		}
 	}
 	return errors.Join(faults...)
 }
 
-func canCause(id ID, symptom Detector, byID map[ID]Detector, visited map[ID]bool) bool {
-	for _, cause := range symptom.Causes {
-		if cause == id {
+func canCause(id, symptom ID, causes map[ID][]candidate, visited map[ID]bool) bool {
+	for _, cause := range causes[symptom] {
+		if cause.detector == id {
 			return true
 		}
-		if !visited[cause] {
-			visited[cause] = true
-			if canCause(id, byID[cause], byID, visited) {
+		if !visited[cause.detector] {
+			visited[cause.detector] = true
+			if canCause(id, cause.detector, causes, visited) {
 				return true
 			}
 		}

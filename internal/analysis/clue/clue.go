@@ -3,6 +3,7 @@
 package clue
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -33,6 +34,22 @@ type Clue struct {
 
 // Find gives every clue to any of the signs.
 func Find(ev *evidence.Evidence, signs ...evidence.Sign) []Clue {
+	return NewFinder(ev).Find(signs...)
+}
+
+// Finder is Find for many signs: it spells the messages of objects only once.
+type Finder struct {
+	ev *evidence.Evidence
+	// messages are those of events and statuses, each a clue without its sign.
+	messages []Clue
+}
+
+// NewFinder reads the events and statuses.
+func NewFinder(ev *evidence.Evidence) Finder { return Finder{ev, messagesOfObjects(ev)} }
+
+// Find gives every clue to any of the signs.
+func (f Finder) Find(signs ...evidence.Sign) []Clue {
+	ev := f.ev
 	var clues []Clue
 	for _, sign := range signs {
 		for i := range ev.Sightings {
@@ -43,7 +60,13 @@ func Find(ev *evidence.Evidence, signs ...evidence.Sign) []Clue {
 				})
 			}
 		}
-		clues = append(clues, inObjects(ev, sign)...)
+		for i := range f.messages {
+			if text := f.messages[i].Quote.Text; shows(sign, text) {
+				c := f.messages[i]
+				c.Sign, c.Fields = sign.ID, fields(sign, text)
+				clues = append(clues, c)
+			}
+		}
 	}
 	placeOnNodes(ev, clues)
 	return clues
@@ -52,17 +75,14 @@ func Find(ev *evidence.Evidence, signs ...evidence.Sign) []Clue {
 // Seen reports whether there is any clue to the sign.
 func Seen(ev *evidence.Evidence, sign evidence.Sign) bool {
 	return slices.ContainsFunc(ev.Sightings, func(s evidence.Sighting) bool { return s.Sign == sign.ID }) ||
-		len(inObjects(ev, sign)) > 0
+		len(Find(ev, sign)) > 0
 }
 
-func inObjects(ev *evidence.Evidence, sign evidence.Sign) []Clue {
-	var clues []Clue
+func messagesOfObjects(ev *evidence.Evidence) []Clue {
+	clues := make([]Clue, 0, len(ev.Events))
 	add := func(message string, source evidence.Source, c Clue) {
-		message = strings.ReplaceAll(message, `\"`, `"`)
-		if shows(sign, message) {
-			c.Sign, c.Fields, c.Quote = sign.ID, fields(sign, message), evidence.Quote{Source: source, Text: message}
-			clues = append(clues, c)
-		}
+		c.Quote = evidence.Quote{Source: source, Text: plain(message)}
+		clues = append(clues, c)
 	}
 	for i := range ev.Events {
 		e := &ev.Events[i]
@@ -83,6 +103,19 @@ func inObjects(ev *evidence.Evidence, sign evidence.Sign) []Clue {
 		}
 	}
 	return clues
+}
+
+var escapedQuote = regexp.MustCompile(`\\+(["'])`)
+
+// plain spells a message as the readers spell a log's: quotes unescaped, and single spaces.
+func plain(message string) string {
+	if strings.Contains(message, `\`) {
+		message = escapedQuote.ReplaceAllString(message, "$1")
+	}
+	if strings.Contains(message, "  ") || strings.Contains(message, "\n") || strings.Contains(message, "\t") {
+		message = strings.Join(strings.Fields(message), " ")
+	}
+	return message
 }
 
 func shows(sign evidence.Sign, message string) bool {

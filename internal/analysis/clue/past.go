@@ -24,26 +24,27 @@ type Timeline struct {
 	now        time.Time
 	inputs     map[string]evidence.Input
 	nodes      map[string]*evidence.Node
-	recoveries map[origin][]Clue
+	recoveries map[Origin][]Clue
 }
 
-// origin is a node, or an input whose node is unknown.
-type origin struct {
+// Origin is a node, or an input whose node is unknown.
+type Origin struct {
 	node, input string
 }
 
-func (c Clue) origin() origin {
+// Origin says whose message it is.
+func (c Clue) Origin() Origin {
 	if c.Node != "" {
-		return origin{node: c.Node}
+		return Origin{node: c.Node}
 	}
-	return origin{input: c.Quote.Source.Name}
+	return Origin{input: c.Quote.Source.Name}
 }
 
 // NewTimeline takes the clues that show a fault to be mended.
 func NewTimeline(ev *evidence.Evidence, recoveries []Clue) Timeline {
 	t := Timeline{
 		now: ev.CollectedAt, inputs: map[string]evidence.Input{},
-		nodes: map[string]*evidence.Node{}, recoveries: map[origin][]Clue{},
+		nodes: map[string]*evidence.Node{}, recoveries: map[Origin][]Clue{},
 	}
 	for _, input := range ev.Inputs {
 		t.inputs[input.Name] = input
@@ -54,10 +55,10 @@ func NewTimeline(ev *evidence.Evidence, recoveries []Clue) Timeline {
 		}
 	}
 	for _, r := range recoveries {
-		t.recoveries[r.origin()] = append(t.recoveries[r.origin()], r)
+		t.recoveries[r.Origin()] = append(t.recoveries[r.Origin()], r)
 		// A recovery that names its node also answers a message in the same log that does not.
 		if r.Fields["node"] != "" {
-			unnamed := origin{input: r.Quote.Source.Name}
+			unnamed := Origin{input: r.Quote.Source.Name}
 			t.recoveries[unnamed] = append(t.recoveries[unnamed], r)
 		}
 	}
@@ -74,7 +75,7 @@ func (t Timeline) Recovered(c Clue) bool {
 	if c.Status {
 		return false
 	}
-	for _, r := range t.recoveries[c.origin()] {
+	for _, r := range t.recoveries[c.Origin()] {
 		if r.Follows(c) {
 			return true
 		}
@@ -85,7 +86,7 @@ func (t Timeline) Recovered(c Clue) bool {
 // RanOnAfterStart reports whether a recovery followed the clue, and its log
 // then went on for a while. It suits faults that show soon after every start.
 func (t Timeline) RanOnAfterStart(c Clue, while time.Duration) bool {
-	return slices.ContainsFunc(t.recoveries[c.origin()], func(r Clue) bool {
+	return slices.ContainsFunc(t.recoveries[c.Origin()], func(r Clue) bool {
 		return !r.Last.IsZero() && r.Follows(c) && t.inputs[r.Quote.Source.Name].Last.Sub(r.Last) >= while
 	})
 }
@@ -93,7 +94,7 @@ func (t Timeline) RanOnAfterStart(c Clue, while time.Duration) bool {
 // InFlight reports whether the clue ended within a moment of a recovery, as
 // does the failure of a request that began before it.
 func (t Timeline) InFlight(c Clue) bool {
-	return !c.Last.IsZero() && slices.ContainsFunc(t.recoveries[c.origin()], func(r Clue) bool { return c.Last.Sub(r.Last).Abs() < clockSlack })
+	return !c.Last.IsZero() && slices.ContainsFunc(t.recoveries[c.Origin()], func(r Clue) bool { return c.Last.Sub(r.Last).Abs() < clockSlack })
 }
 
 // Follows reports whether c is known to have come after the last of earlier.
@@ -122,6 +123,20 @@ func (t Timeline) Quiet(c Clue) bool {
 	}
 	input := t.inputs[c.Quote.Source.Name]
 	return c.Event == nil && input.Lines >= wholeLogLines && input.Last.Sub(c.Last) > quietPeriod
+}
+
+// Silence gives how long the clue's log, or for an event or a pod's log the
+// running cluster, went on after it. It is 0 where that is unknown.
+func (t Timeline) Silence(c Clue) time.Duration {
+	switch {
+	case c.Last.IsZero():
+		return 0
+	case !t.now.IsZero() && (c.Event != nil || c.Writer.Name != ""):
+		return t.now.Sub(c.Last)
+	case c.Event != nil:
+		return 0
+	}
+	return max(0, t.inputs[c.Quote.Source.Name].Last.Sub(c.Last))
 }
 
 // Outlived reports whether the clue's node is known to have been Ready after it.

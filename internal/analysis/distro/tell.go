@@ -1,0 +1,125 @@
+package distro
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Distribution is the layout of one cluster.
+type Distribution struct {
+	Layout
+	// Assumed means that the evidence does not name the distribution, and Layout is the likeliest.
+	Assumed bool
+
+	nodes       map[string]*evidence.Node
+	flannelPods bool
+}
+
+var (
+	k3dNamed = evidence.Sign{ID: "distribution-k3d", Phrases: []string{"k3d cluster create", "k3d version v", "k3d-entrypoint"}}
+	k3sNamed = evidence.Sign{ID: "distribution-k3s", Phrases: []string{
+		"Starting k3s", "k3s version v", "/etc/rancher/k3s", "k3s.service", "k3s-agent.service", "get.k3s.io",
+	}}
+	rke2Named = evidence.Sign{ID: "distribution-rke2", Phrases: []string{
+		"Starting rke2", "rke2 version v", "/etc/rancher/rke2", "rke2-server.service", "rke2-agent.service", "get.rke2.io",
+	}}
+	kubeadmNamed = evidence.Sign{ID: "distribution-kubeadm", Phrases: []string{
+		"kubeadm init", "kubeadm join", "10-kubeadm.conf", "[preflight]",
+	}}
+
+	// Signs name a distribution in any text.
+	Signs = []evidence.Sign{k3dNamed, k3sNamed, rke2Named, kubeadmNamed}
+)
+
+// marks are in the order in which they are tried: RKE2 and k3d both show k3s's marks too.
+var marks = []struct {
+	layout Layout
+	sign   evidence.SignID
+	// words are looked for only in messages that show some sign, since most lines of a log have one.
+	words []string
+}{
+	{rke2, rke2Named.ID, []string{" rke2[", "/rancher/rke2", "/v1-rke2/", "+rke2", ".node-password.rke2"}},
+	{k3d, k3dNamed.ID, []string{"//k3d-", `"k3d-`}},
+	{k3s, k3sNamed.ID, []string{" k3s[", "/rancher/k3s", "/v1-k3s/", "+k3s", ".node-password.k3s"}},
+	{kubeadm, kubeadmNamed.ID, []string{"/etc/kubernetes/manifests", "/etc/kubernetes/pki"}},
+}
+
+// Of tells the distribution. What the cluster says of itself outranks what a text mentions.
+func Of(ev *evidence.Evidence) Distribution {
+	d := Distribution{nodes: facts.Nodes(ev), flannelPods: slices.ContainsFunc(ev.Pods, facts.IsFlannelPod)}
+	var known bool
+	if d.Layout, known = fromObjects(ev); known {
+		return d
+	}
+	// k3s and RKE2 put their names in the kubelet's version.
+	upstream := slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return n.KubeletVersion != "" })
+	if d.Layout, known = fromText(ev); known && (!upstream || d.Name == Kubeadm) {
+		return d
+	}
+	d.Layout, d.Assumed = k3s, true
+	if upstream || d.flannelPods || quoted(ev, " kubelet[") {
+		d.Layout = kubeadm
+	}
+	return d
+}
+
+func fromObjects(ev *evidence.Evidence) (Layout, bool) {
+	hasVersion := func(part string) bool {
+		return slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return strings.Contains(n.KubeletVersion, part) }) ||
+			slices.ContainsFunc(ev.Versions, func(v evidence.Version) bool { return strings.Contains(v.Version, part) })
+	}
+	switch {
+	case hasVersion("+rke2"), slices.ContainsFunc(ev.Pods, func(p evidence.Pod) bool { return strings.HasPrefix(p.Name, "rke2-") }):
+		return rke2, true
+	case slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return strings.HasPrefix(n.Name, "k3d-") }):
+		return k3d, true
+	case hasVersion("k3s"), slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return len(n.K3sArgs) > 0 }):
+		if layout, _ := fromText(ev); layout.Name == K3d {
+			return k3d, true
+		}
+		return k3s, true
+	case hasSetting(ev, evidence.FromKubeadm),
+		slices.ContainsFunc(ev.Versions, func(v evidence.Version) bool { return v.Component == evidence.Kubeadm }):
+		return kubeadm, true
+	}
+	return Layout{}, false
+}
+
+func fromText(ev *evidence.Evidence) (Layout, bool) {
+	for _, mark := range marks {
+		// Rancher's own log names the distributions of the clusters that it manages.
+		named := slices.ContainsFunc(ev.Sightings, func(s evidence.Sighting) bool { return s.Sign == mark.sign && s.Pod.Name == "" })
+		if named || quoted(ev, mark.words...) {
+			return mark.layout, true
+		}
+	}
+	return Layout{}, false
+}
+
+func quoted(ev *evidence.Evidence, words ...string) bool {
+	return slices.ContainsFunc(ev.Sightings, func(s evidence.Sighting) bool {
+		return s.Pod.Name == "" && containsAny(s.Quote.Text, words...)
+	})
+}
+
+func hasSetting(ev *evidence.Evidence, origin evidence.SettingOrigin) bool {
+	return slices.ContainsFunc(ev.Settings, func(s evidence.Setting) bool { return s.Origin == origin })
+}
+
+func containsAny(text string, words ...string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(text, word) })
+}
+
+// Caveat gives a sentence if the distribution is assumed and one of the commands depends on it.
+func (d Distribution) Caveat(commands []string) string {
+	own := []string{d.Program, d.AgentUnit, "/etc/kubernetes"}
+	if !d.Assumed || !containsAny(strings.Join(commands, "\n"), own...) {
+		return ""
+	}
+	return fmt.Sprintf("The evidence does not show the distribution, so the commands assume %s. "+
+		"Add the output of kubectl get nodes to have them fit.", d.Name)
+}

@@ -1,0 +1,86 @@
+// Package need holds the sources of evidence that detectors ask for, and tells whether each was read.
+package need
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Any is the need that any one of several meets.
+func Any(needs ...detector.Need) detector.Need { return slices.Concat(needs...) }
+
+// The needs that are not logs.
+var (
+	// Events are Kubernetes Events, in any form.
+	Events = Fact("pod events", func(ev *evidence.Evidence) bool {
+		return len(ev.Events) > 0 || facts.Complete(ev, evidence.EventList)
+	})
+	// Pods is the whole list of pods.
+	Pods = Fact("the list of pods", func(ev *evidence.Evidence) bool { return facts.Complete(ev, evidence.PodList) })
+	// Nodes is at least one Node.
+	Nodes = Fact("the list of nodes", func(ev *evidence.Evidence) bool { return len(ev.Nodes) > 0 })
+	// Sweep is the result of k3repro check.
+	Sweep = Fact("a run of k3repro check", func(ev *evidence.Evidence) bool { return len(ev.Sweep) > 0 })
+	// Interfaces are the network devices of each node.
+	Interfaces = OnHosts("ip addr", func(h *evidence.Host) bool { return len(h.Interfaces) > 0 })
+
+	// NodeLogOrEvents suits what the kubelet both logs and reports as an Event.
+	NodeLogOrEvents = Any(NodeLog, Events)
+)
+
+// Fact is a need for something that holds for the whole cluster.
+func Fact(name string, known func(*evidence.Evidence) bool) detector.Need {
+	return detector.Need{{Name: name, Signs: distro.Signs, Read: func(ev *evidence.Evidence) (bool, []string) {
+		return known(ev), nil
+	}}}
+}
+
+// OnHosts is a need for something that is captured on each node.
+func OnHosts(name string, captured func(*evidence.Host) bool) detector.Need {
+	return detector.Need{{Name: name, Signs: distro.Signs, Read: func(ev *evidence.Evidence) (bool, []string) {
+		var from []string
+		for i := range ev.Hosts {
+			if captured(&ev.Hosts[i]) {
+				from = append(from, ev.Hosts[i].Node)
+			}
+		}
+		return len(from) > 0, missed(ev, from, anyNode)
+	}}}
+}
+
+func anyNode(*evidence.Node) bool { return true }
+
+// missed gives the wanted nodes that nothing came from. An input that names no
+// known node may be any one's, so enough of those leave none missed.
+func missed(ev *evidence.Evidence, from []string, wanted func(*evidence.Node) bool) []string {
+	nodes, unplaced := facts.Nodes(ev), 0
+	covered := map[string]bool{}
+	for _, name := range from {
+		if nodes[name] == nil && (name == "" || !covered[name]) {
+			unplaced++
+		}
+		covered[name] = true
+	}
+	var names []string
+	for name, node := range nodes {
+		if wanted(node) && !covered[name] {
+			names = append(names, name)
+		}
+	}
+	if len(names) <= unplaced {
+		return nil
+	}
+	return names
+}
+
+// Named picks the pods whose names begin with one of the prefixes.
+func Named(prefixes ...string) func(evidence.Pod) bool {
+	return func(pod evidence.Pod) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(pod.Name, prefix) })
+	}
+}

@@ -1,0 +1,122 @@
+package rule
+
+import (
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/pkg/detector"
+)
+
+// Fix is a detector.Fix whose texts are templates.
+type Fix struct {
+	Summary  string
+	Commands []Command
+	Caution  string
+	// RehearsedBy is the scenario/fix that makes the same change in the lab.
+	RehearsedBy string
+	// If, when set, must hold for the fix to be given.
+	If func(Match) bool
+}
+
+// Cause is a detector.PossibleCause whose summary is a template.
+type Cause struct {
+	Detector detector.ID
+	Summary  string
+	// Command tells this cause from the others.
+	Command Command
+}
+
+// Command gives lines for a shell.
+type Command func(Match) []string
+
+// Advise fills in the fixes that apply.
+func (m Match) Advise(fixes ...Fix) []detector.Fix {
+	var advice []detector.Fix
+	for _, fix := range fixes {
+		// Every fix is filled in, so that any test of a rule finds a mistake in any of its templates.
+		filled := detector.Fix{Summary: m.Say(fix.Summary), Caution: m.Say(fix.Caution), RehearsedBy: fix.RehearsedBy}
+		for _, command := range fix.Commands {
+			filled.Commands = append(filled.Commands, command(m)...)
+		}
+		if fix.If == nil || fix.If(m) {
+			advice = append(advice, filled)
+		}
+	}
+	return advice
+}
+
+func (c Cause) render(m Match) detector.PossibleCause {
+	cause := detector.PossibleCause{Detector: c.Detector, Summary: m.Say(c.Summary)}
+	if c.Command != nil {
+		cause.Command = strings.Join(c.Command(m), "; ")
+	}
+	return cause
+}
+
+// IfRancher is an If for k3s, k3d and RKE2.
+func IfRancher(m Match) bool { return m.Facts.Distro().IsRancher() }
+
+// IfK3s is an If for k3s and k3d.
+func IfK3s(m Match) bool { return m.Facts.Distro().IsK3s() }
+
+// IfKubeadm is an If for the other clusters.
+func IfKubeadm(m Match) bool { return !IfRancher(m) }
+
+// Run is a command for the operator's own machine. Its text is a template: see Match.Shell.
+// One that comes out empty is left out.
+func Run(text string) Command {
+	return placed(text, func(_ distro.Distribution, command string, _ ...string) string { return command })
+}
+
+// OnNodes is a command to run inside the finding's nodes.
+func OnNodes(text string) Command { return placed(text, distro.Distribution.On) }
+
+// OnHosts is OnNodes for the kernel, the firewall or the packages, which a k3d node does not have of its own.
+func OnHosts(text string) Command { return placed(text, distro.Distribution.OnHost) }
+
+// OnServers is a command to run on every server.
+func OnServers(text string) Command {
+	return placed(text, func(d distro.Distribution, command string, _ ...string) string { return d.OnServers(command) })
+}
+
+// Edit opens a file on the finding's nodes.
+func Edit(path string) Command { return placed(path, distro.Distribution.Edit) }
+
+// EditOnServers opens a file on every server.
+func EditOnServers(path string) Command {
+	return placed(path, func(d distro.Distribution, path string, _ ...string) string { return d.EditOnServers(path) })
+}
+
+// Log shows the lines of the nodes' logs that match an extended regular expression.
+func Log(pattern string) Command { return placed(pattern, distro.Distribution.Log) }
+
+func placed(text string, place func(d distro.Distribution, command string, nodes ...string) string) Command {
+	return func(m Match) []string {
+		if command := m.Shell(text); command != "" {
+			return []string{place(m.Facts.Distro(), command, m.Nodes...)}
+		}
+		return nil
+	}
+}
+
+// Service applies start, stop or restart to what runs the kubelet on the finding's nodes.
+func Service(verb string) Command {
+	return func(m Match) []string { return m.Facts.Distro().Service(verb, m.Nodes...) }
+}
+
+// ServerService is Service for a fault that only servers have.
+func ServerService(verb string) Command {
+	return func(m Match) []string { return []string{m.Facts.Distro().ServerService(verb, m.Nodes...)} }
+}
+
+// The commands that many fixes share. All but RestartServers concern the finding's nodes.
+var (
+	EditConfig             = Edit("{{distro.Config}}")
+	Restart                = Service("restart")
+	Uncordon               = Run("kubectl uncordon {{nodes}}")
+	Drain          Command = func(m Match) []string { return []string{distro.Drain(m.Nodes...)} }
+	Reboot         Command = func(m Match) []string { return []string{m.Facts.Distro().Reboot(m.Nodes...)} }
+	RestartFlannel Command = func(m Match) []string { return m.Facts.Distro().RestartFlannel(m.Nodes...) }
+	FlannelLog     Command = func(m Match) []string { return []string{m.Facts.Distro().FlannelLog(m.Nodes...)} }
+	RestartServers Command = func(m Match) []string { return []string{m.Facts.Distro().RestartServers()} }
+)

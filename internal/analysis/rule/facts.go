@@ -1,0 +1,87 @@
+package rule
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Facts is the evidence, with indexes that are made when they are first used.
+type Facts struct {
+	*evidence.Evidence
+	// Found is what the detector's earlier rules and checks have found.
+	Found []detector.Finding
+
+	finder func() clue.Finder
+	nodes  func() map[string]*evidence.Node
+	hosts  func() map[string]*evidence.Host
+	pods   func() map[evidence.Ref]*evidence.Pod
+	distro func() distro.Distribution
+}
+
+// NewFacts starts on the evidence.
+func NewFacts(ev *evidence.Evidence) *Facts {
+	return &Facts{
+		Evidence: ev,
+		finder:   sync.OnceValue(func() clue.Finder { return clue.NewFinder(ev) }),
+		nodes:    sync.OnceValue(func() map[string]*evidence.Node { return facts.Nodes(ev) }),
+		hosts:    sync.OnceValue(func() map[string]*evidence.Host { return facts.Hosts(ev) }),
+		distro:   sync.OnceValue(func() distro.Distribution { return distro.Of(ev) }),
+		pods: sync.OnceValue(func() map[evidence.Ref]*evidence.Pod {
+			pods := make(map[evidence.Ref]*evidence.Pod, len(ev.Pods))
+			for i := range ev.Pods {
+				pods[clue.PodRef(&ev.Pods[i])] = &ev.Pods[i]
+			}
+			return pods
+		}),
+	}
+}
+
+// Find gives every message that shows one of the signs.
+func (f *Facts) Find(signs ...evidence.Sign) []clue.Clue {
+	if len(signs) == 0 {
+		return nil
+	}
+	return f.finder().Find(signs...)
+}
+
+// Timeline tells whether messages were followed by one of the recoveries.
+func (f *Facts) Timeline(recoveries ...evidence.Sign) clue.Timeline {
+	return clue.NewTimeline(f.Evidence, f.Find(recoveries...))
+}
+
+// Node gives the Node of that name, or nil.
+func (f *Facts) Node(name string) *evidence.Node { return f.nodes()[name] }
+
+// Host gives what was captured on a node, or nil.
+func (f *Facts) Host(node string) *evidence.Host { return f.hosts()[node] }
+
+// Pod gives the pod, or nil.
+func (f *Facts) Pod(ref evidence.Ref) *evidence.Pod { return f.pods()[ref] }
+
+// Distro gives the cluster's distribution.
+func (f *Facts) Distro() distro.Distribution { return f.distro() }
+
+// Live reports whether the evidence was taken from a running cluster.
+func (f *Facts) Live() bool { return facts.Live(f.Evidence) }
+
+// Alarmed reports whether Found has an error or a warning, with one of the reasons if any are given.
+func (f *Facts) Alarmed(reasons ...detector.Reason) bool {
+	return slices.ContainsFunc(f.Found, func(found detector.Finding) bool {
+		return found.Severity != detector.Info && (len(reasons) == 0 || slices.Contains(reasons, found.Reason))
+	})
+}
+
+// Reported reports whether Found has an error or a warning that may be about the node.
+func (f *Facts) Reported(node string) bool {
+	return slices.ContainsFunc(f.Found, func(found detector.Finding) bool {
+		namesNodes := slices.ContainsFunc(found.Objects, func(object evidence.Ref) bool { return object.Kind == "Node" })
+		mayBeAbout := node == "" || !namesNodes || slices.Contains(found.Objects, evidence.Ref{Kind: "Node", Name: node})
+		return found.Severity != detector.Info && mayBeAbout
+	})
+}

@@ -1,0 +1,87 @@
+package detector
+
+import (
+	"slices"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// candidate is a detector whose findings can explain another's.
+type candidate struct {
+	detector ID
+	// reason limits it to one kind of finding, unless it is empty.
+	reason Reason
+}
+
+func (c candidate) gave(f Finding) bool {
+	return f.Detector == c.detector && (c.reason == "" || f.Reason == c.reason)
+}
+
+// candidates gives each detector's causes: those that it names, then those that name it.
+func candidates(detectors []Detector) map[ID][]candidate {
+	causes := map[ID][]candidate{}
+	for _, d := range detectors {
+		for _, id := range d.Causes {
+			causes[d.ID] = append(causes[d.ID], candidate{detector: id})
+		}
+	}
+	for _, d := range detectors {
+		for _, kind := range d.Kinds {
+			for _, effect := range kind.Effects {
+				causes[effect] = append(causes[effect], candidate{d.ID, kind.Reason})
+			}
+		}
+	}
+	return causes
+}
+
+func link(findings []Finding, detectors []Detector) {
+	byID := map[ID]Detector{}
+	for _, d := range detectors {
+		byID[d.ID] = d
+	}
+	causes := candidates(detectors)
+	for i := range findings {
+		symptom := &findings[i]
+		for _, c := range causes[symptom.Detector] {
+			at := slices.IndexFunc(findings, func(cause Finding) bool {
+				return c.gave(cause) && explains(cause, *symptom) && byID[symptom.Detector].accepts(cause, *symptom)
+			})
+			if at >= 0 {
+				symptom.CausedBy, symptom.PossibleCauses = findings[at].ID, nil
+				break
+			}
+		}
+	}
+}
+
+// accepts leaves a symptom unlinked if Explains panics. Both findings are still reported.
+func (d Detector) accepts(cause, symptom Finding) (accepted bool) {
+	defer func() { _ = recover() }()
+	return d.Explains == nil || d.Explains(cause, symptom)
+}
+
+// explains holds when two findings are about the same thing, now.
+// Pasted logs often name no node, and then being in one input has to do.
+func explains(cause, symptom Finding) bool {
+	if urgency[cause.Severity] < urgency[symptom.Severity] || symptom.Severity == Info {
+		return false
+	}
+	affected := make(map[evidence.Ref]bool, len(cause.Objects))
+	for _, object := range cause.Objects {
+		affected[object] = true
+	}
+	if slices.ContainsFunc(cause.Objects, isNode) && slices.ContainsFunc(symptom.Objects, isNode) {
+		uncovered := func(object evidence.Ref) bool { return isNode(object) && !affected[object] }
+		return !slices.ContainsFunc(symptom.Objects, uncovered)
+	}
+	if slices.ContainsFunc(symptom.Objects, func(object evidence.Ref) bool { return affected[object] }) {
+		return true
+	}
+	return slices.ContainsFunc(cause.Evidence, func(a evidence.Quote) bool {
+		return slices.ContainsFunc(symptom.Evidence, func(b evidence.Quote) bool { return a.Source.Name == b.Source.Name })
+	})
+}
+
+func isNode(object evidence.Ref) bool { return object.Kind == "Node" }
+

@@ -1,0 +1,93 @@
+package detector
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Need is evidence that a check must have. Any one of its sources will do.
+type Need []Source
+
+// Source is one kind of evidence in which a fault can show.
+type Source struct {
+	// Name completes "it needs ...".
+	Name string
+	// Pod, if set, picks the pods whose logs are fetched from a running cluster.
+	Pod func(evidence.Pod) bool
+	// Container, if set, is part of the name of each container whose log is fetched.
+	Container string
+	// Signs tell which program wrote a text.
+	Signs []evidence.Sign
+	// Read reports whether the evidence holds this source, and for which nodes it does not.
+	Read func(*evidence.Evidence) (read bool, missedNodes []string)
+}
+
+// String lists the sources.
+func (n Need) String() string {
+	names := make([]string, len(n))
+	for i, source := range n {
+		names[i] = source.Name
+	}
+	return strings.Join(names, " or ")
+}
+
+// met gives the nodes that none of the sources covers.
+func (n Need) met(ev *evidence.Evidence) (met bool, missedNodes []string) {
+	for _, source := range n {
+		read, missed := source.Read(ev)
+		switch {
+		case !read:
+		case !met:
+			met, missedNodes = true, say.Names(missed)
+		default:
+			missed = say.Names(missed)
+			missedNodes = slices.DeleteFunc(missedNodes, func(node string) bool {
+				_, alsoMissed := slices.BinarySearch(missed, node)
+				return !alsoMissed
+			})
+		}
+	}
+	return met, missedNodes
+}
+
+// shortfall says what a detector lacks, or gives nil. One that has found
+// something has checked in part, whatever it lacks.
+func shortfall(ev *evidence.Evidence, d Detector, found bool) *NotChecked {
+	short := NotChecked{Detector: d.ID, Partly: found}
+	for _, need := range d.Needs {
+		met, missed := need.met(ev)
+		short.Partly = short.Partly || met
+		switch {
+		case !met:
+			short.Lacks = append(short.Lacks, need.String())
+		case len(missed) > 0:
+			short.Lacks = append(short.Lacks, fmt.Sprintf("%s for %s too", need, say.Nodes(missed...)))
+		}
+	}
+	if len(short.Lacks) == 0 {
+		return nil
+	}
+	short.Reason = "it needs " + strings.Join(short.Lacks, "; and ")
+	if short.Partly {
+		short.Reason = "it checked only in part: " + short.Reason
+	}
+	return &short
+}
+
+// PodLogs gives each source that is the log of a pod, once.
+func PodLogs(detectors []Detector) []Source {
+	var logs []Source
+	for _, d := range detectors {
+		for _, source := range slices.Concat(d.Needs...) {
+			listed := slices.ContainsFunc(logs, func(log Source) bool { return log.Name == source.Name })
+			if source.Pod != nil && !listed {
+				logs = append(logs, source)
+			}
+		}
+	}
+	return logs
+}
