@@ -21,7 +21,7 @@ type Scenario struct {
 	Summary     string   `yaml:"summary,omitempty" help:"One line."`
 	Description string   `yaml:"description,omitempty" help:"The mechanism, and what is modelled rather than real."`
 	Replica     *Replica `yaml:"replica,omitempty" help:"The cluster that this one stands for. Written by replicate."`
-	Cluster     Cluster  `yaml:"cluster,omitempty" help:"One server, server-0, and agents named agent-0, agent-1 and so on."`
+	Cluster     Cluster  `yaml:"cluster,omitempty" help:"Servers named server-0, server-1 and so on, and agents named agent-0, agent-1 and so on."`
 	Setup       []Step   `yaml:"setup,omitempty" help:"Steps that run before the cluster is checked for health."`
 	Workloads   []string `yaml:"workloads,omitempty" help:"Manifests, applied after setup. A fix must leave their Pods, Deployments, StatefulSets and DaemonSets with all their replicas."`
 	Checks      []Check  `yaml:"checks,omitempty" help:"Further probes. They must pass after a fix."`
@@ -67,12 +67,17 @@ type Network struct {
 // Cluster is the cluster that a scenario starts with.
 type Cluster struct {
 	Version      Version `yaml:"version,omitempty" help:"A minor version such as \"1.32\", or a release such as v1.32.8+k3s1. The default is the pinned one."`
+	Servers      int     `yaml:"servers,omitempty" help:"How many servers to start: 1, the default, or 3 or 5 on embedded etcd."`
 	Agents       int     `yaml:"agents,omitempty" help:"How many real agents to start."`
 	Network      `yaml:",inline"`
 	Addons       []string `yaml:"addons,omitempty" oneOf:"coredns,servicelb,traefik,local-storage,metrics-server,network-policy" help:"The k3s add-ons to turn back on. Nodes pull their images."`
-	ServerConfig Config   `yaml:"serverConfig,omitempty" help:"Further keys of the server's config.yaml."`
+	DisableDNS   bool     `yaml:"disableDNS,omitempty" help:"Run no CoreDNS."`
+	ServerConfig Config   `yaml:"serverConfig,omitempty" help:"Further keys of every server's config.yaml."`
 	AgentConfig  Config   `yaml:"agentConfig,omitempty" help:"Keys of every agent's config.yaml."`
 }
+
+// ServerCount is how many servers the cluster starts with.
+func (c Cluster) ServerCount() int { return max(1, c.Servers) }
 
 // Config holds keys of k3s's config.yaml.
 type Config map[string]List

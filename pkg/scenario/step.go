@@ -6,14 +6,15 @@ import "time"
 // manifests, {{address NAME}} stands for the address of a node or host.
 type Step struct {
 	Exec          *Exec          `yaml:"exec,omitempty" help:"Run a command or a script on nodes or hosts, one by one."`
-	Kubectl       []string       `yaml:"kubectl,omitempty" help:"Run kubectl with these arguments on server-0."`
+	Kubectl       []string       `yaml:"kubectl,omitempty" help:"Run kubectl with these arguments on a server that answers."`
 	Apply         string         `yaml:"apply,omitempty" help:"Apply this manifest."`
 	Configure     *Configure     `yaml:"configure,omitempty" help:"Change k3s's config.yaml. It takes effect when k3s restarts."`
 	RestartK3s    Targets        `yaml:"restartK3s,omitempty" help:"Restart the k3s process on these nodes, one by one. Pods and iptables rules stay."`
 	Reboot        Targets        `yaml:"reboot,omitempty" help:"Restart these machines, one by one. Pods, iptables rules and /run are lost."`
-	StopNode      Targets        `yaml:"stopNode,omitempty" help:"Cut the power of these agents. Their Nodes stay. In setup and break this declares them dead; in a fix it does not."`
+	StopNode      Targets        `yaml:"stopNode,omitempty" help:"Cut the power of these nodes. Their Nodes stay. In setup and break this declares them dead; in a fix it does not."`
 	AddAgent      *AddAgent      `yaml:"addAgent,omitempty" help:"Join a real agent."`
-	ReplaceNode   *ReplaceNode   `yaml:"replaceNode,omitempty" help:"Delete an agent's machine and Node, and join a new machine under the same name."`
+	ReplaceNode   *ReplaceNode   `yaml:"replaceNode,omitempty" help:"Delete a node's machine and Node, and join a new machine under the same name. A server needs peers to join."`
+	Upgrade       *Upgrade       `yaml:"upgrade,omitempty" help:"Install another version on these nodes and restart k3s, one by one. Their state and pods stay."`
 	RegisterNodes *RegisterNodes `yaml:"registerNodes,omitempty" help:"Create Node objects with no kubelet, to fill a range cheaply."`
 	AddHost       *AddHost       `yaml:"addHost,omitempty" help:"Start a side service on the cluster's network."`
 	Rebuild       *Network       `yaml:"rebuild,omitempty" help:"Replace the whole cluster with these ranges changed. Live nodes and workloads come back; dead nodes do not."`
@@ -44,10 +45,16 @@ type AddAgent struct {
 	Config  Config  `yaml:"config,omitempty" help:"Keys of its config.yaml, over the cluster's agentConfig."`
 }
 
-// ReplaceNode replaces an agent's machine.
+// ReplaceNode replaces a node's machine.
 type ReplaceNode struct {
-	Node    Target  `yaml:"node" required:"true" help:"The agent."`
+	Node    Target  `yaml:"node" required:"true" help:"The node."`
 	Version Version `yaml:"version,omitempty" help:"The new machine's version, if not the cluster's."`
+}
+
+// Upgrade puts another version on nodes' old state.
+type Upgrade struct {
+	Node    Targets `yaml:"node" required:"true" help:"The nodes. A group has its servers first."`
+	Version Version `yaml:"version" required:"true" help:"The version to install."`
 }
 
 // RegisterNodes creates Node objects named PREFIX-0, PREFIX-1 and so on, each

@@ -12,13 +12,19 @@ type Target string
 // Targets are nodes, hosts and groups. A file may give a single one without a list.
 type Targets []Target
 
-// The server, and the groups. Groups hold the real nodes that are running.
+// The first server, and the groups. Groups hold the real nodes that are running.
 const (
 	Server   Target = "server-0"
 	Servers  Target = "servers"
 	Agents   Target = "agents"
 	AllNodes Target = "all"
 )
+
+// Outside is the lab's own host beyond the cluster, in {{address outside}}, unless a file gives that name to a machine.
+const Outside Target = "outside"
+
+// NthServer names one of the servers, counted from 0.
+func NthServer(index int) Target { return Target(fmt.Sprintf("server-%d", index)) }
 
 // Agent names one of the agents that a cluster starts with.
 func Agent(index int) Target { return Target(fmt.Sprintf("agent-%d", index)) }

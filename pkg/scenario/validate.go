@@ -63,6 +63,16 @@ func (c *checker) brokenLab(s *Scenario) labState {
 		c.report(".cluster.agents", fmt.Sprintf("at most %d agents can be real; add the rest with registerNodes", mostAgents))
 	}
 	lab := labState{Server: serverMachine}
+	if slices.Contains([]int{0, 1, 3, 5}, s.Cluster.Servers) {
+		for i := range s.Cluster.Servers {
+			lab[NthServer(i)] = serverMachine
+		}
+	} else {
+		c.report(".cluster.servers", "servers must be 1, 3 or 5: etcd needs a majority, and an even number adds no safety")
+	}
+	if s.Cluster.DisableDNS && slices.Contains(s.Cluster.Addons, "coredns") {
+		c.report(".cluster.disableDNS", "disableDNS contradicts the add-on coredns")
+	}
 	for i := range min(s.Cluster.Agents, mostAgents) {
 		lab[Agent(i)] = agentMachine
 	}

@@ -28,7 +28,7 @@ const (
 )
 
 var machineKindNames = map[machineKind]string{
-	serverMachine: "the server",
+	serverMachine: "a server",
 	agentMachine:  "an agent",
 	hostMachine:   "a side host",
 	standIn:       "a Node with no kubelet",
@@ -132,7 +132,7 @@ func (c *checker) checkStep(at path, step *Step, lab labState) {
 	case step.Reboot != nil:
 		c.checkTargets(at.field("reboot"), step.Reboot, lab, anyMachine)
 	case step.StopNode != nil:
-		c.checkTargets(at.field("stopNode"), step.StopNode, lab, agentMachine)
+		c.checkTargets(at.field("stopNode"), step.StopNode, lab, realNode)
 	case step.AddAgent != nil:
 		at = at.field("addAgent")
 		c.addMachine(at.field("name"), step.AddAgent.Name, agentMachine, lab)
@@ -140,8 +140,15 @@ func (c *checker) checkStep(at path, step *Step, lab labState) {
 		c.checkConfig(at.field("config"), step.AddAgent.Config)
 	case step.ReplaceNode != nil:
 		at = at.field("replaceNode")
-		c.checkTarget(at.field("node"), step.ReplaceNode.Node, lab, agentMachine)
+		c.checkTarget(at.field("node"), step.ReplaceNode.Node, lab, realNode)
+		if lab[step.ReplaceNode.Node] == serverMachine && lab[NthServer(1)] != serverMachine {
+			c.report(at.field("node"), "the only server has no peer to join; use rebuild, or set cluster.servers")
+		}
 		c.checkVersion(at.field("version"), step.ReplaceNode.Version)
+	case step.Upgrade != nil:
+		at = at.field("upgrade")
+		c.checkTargets(at.field("node"), step.Upgrade.Node, lab, realNode)
+		c.checkVersion(at.field("version"), step.Upgrade.Version)
 	case step.RegisterNodes != nil:
 		c.checkRegisterNodes(at.field("registerNodes"), step.RegisterNodes, lab)
 	case step.AddHost != nil:
@@ -233,7 +240,9 @@ func (c *checker) checkKubectl(at path, arguments []string, lab labState) {
 
 func (c *checker) checkAddresses(at path, text string, lab labState) {
 	for _, match := range addressPattern.FindAllStringSubmatch(text, -1) {
-		c.checkTarget(at, Target(match[1]), lab, anyMachine)
+		if target := Target(match[1]); target != Outside || lab[target] != 0 {
+			c.checkTarget(at, target, lab, anyMachine)
+		}
 	}
 }
 
