@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io/fs"
 	"os"
@@ -134,13 +135,14 @@ func TestTerminateMakeWhileJudging(t *testing.T) {
 func TestCleanSparesWhatRunsOrIsKeptAndRemovesWhatWasKilled(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
+	u.reserve(engine.Size{Servers: 2})
 	victim := u.startLone(600)
 	victim.await(" healthy ")
 	assert.Contains(t, u.succeed("clean", "--kept"), "its run is still going")
 
-	// A second run beside the first, of the same scenario.
-	kept := u.startLone(0, "--keep").wait()
-	require.Zero(t, kept.status, kept.all())
+	// A second run of the same scenario. It takes no turn to boot, since the first would not wait for that.
+	u.write("lone.yaml", fmt.Sprintf(lone, 0))
+	u.succeed("run", "lone.yaml", "--keep", "--out", "kept")
 	require.False(t, victim.hasEnded(), victim.all())
 	volumes := u.awaitContainer()
 
@@ -149,11 +151,30 @@ func TestCleanSparesWhatRunsOrIsKeptAndRemovesWhatWasKilled(t *testing.T) {
 	cleaned := u.succeed("clean")
 	assert.Equal(t, 1, strings.Count(cleaned, "removed "), cleaned)
 	assert.Contains(t, cleaned, "it was kept")
-	reached := u.finish(u.program("sh", "-c", u.report("out").Scenarios[0].Kept))
-	assert.Contains(t, reached.stdout.String(), "server-0", reached.all())
 
-	u.succeed("clean", "--kept")
+	u.reachAndRemoveKept("kept")
 	u.assertNothingOnEngine(volumes)
+}
+
+// reachAndRemoveKept finds the user's one kept cluster, which is lone, and reaches it in every way.
+func (u *user) reachAndRemoveKept(out string) {
+	u.t.Helper()
+	var kept []struct{ Name, Scenario string }
+	require.NoError(u.t, json.Unmarshal([]byte(u.succeed("clusters", "-o", "json")), &kept))
+	require.Len(u.t, kept, 1)
+	assert.Equal(u.t, "lone", kept[0].Scenario)
+
+	printed := u.finish(u.program("sh", "-c", u.report(out).Scenarios[0].Kept))
+	assert.Contains(u.t, printed.stdout.String(), "server-0", printed.all())
+	assert.Contains(u.t, u.succeed("shell", kept[0].Name, "--node", "server-0", "--", "kubectl", "get", "nodes"), "server-0")
+	u.succeed("shell", "--", binary, "diagnose", "--fail-on", "error", "--require", "cidr-exhaustion")
+	assert.Equal(u.t, 7, u.finish(u.command("shell", "lone", "--node", "server-0", "--", "sh", "-c", "exit 7")).status)
+	assert.Contains(u.t, u.finish(u.command("shell", "--node", "agent-9")).all(), `has no node "agent-9"`)
+
+	mistaken := u.finish(u.command("clean", "--kept", kept[0].Name, "another"))
+	assert.Equal(u.t, 2, mistaken.status, mistaken.all())
+	assert.Contains(u.t, u.succeed("clean", "--kept", kept[0].Name), "removed "+kept[0].Name)
+	assert.JSONEq(u.t, "[]", u.succeed("clusters", "-o", "json"))
 }
 
 func TestTheNextRunRemovesWhatWasKilled(t *testing.T) {
@@ -214,51 +235,53 @@ func TestANodeThatDiesAtBootIsTheMachinesFailure(t *testing.T) {
 	u.assertNothingOnEngine(nil)
 }
 
-func TestAFullDiskIsTheMachinesFailure(t *testing.T) {
-	t.Parallel()
-	assert.ErrorContains(t, engine.CheckFreeSpace(100<<20), "disk is full")
-	if lab.Private() {
-		u := newUserWithoutDocker(t)
-		p := u.finish(u.program("unshare", "--mount", "sh", "-ec",
-			`mkdir "$1"; mount -t tmpfs -o size=100m tmpfs "$1"; exec "$0" run healthy`, binary, filepath.Join(u.cache, "engines")))
-		assert.Equal(t, 3, p.status, p.all())
-		assert.Contains(t, p.stderr.String(), "the engine's disk is full")
+// newUserOfAPrivateEngine skips the test where Docker answers, since k3repro then starts no engine of its own.
+func newUserOfAPrivateEngine(t *testing.T) *user {
+	if !lab.Private() {
+		t.Skip("Docker answers on this machine, so there is no private engine to test")
 	}
+	return newUserWithoutDocker(t)
 }
 
-// Where Docker answers, there is no private engine, and the tests above are the whole story.
-func TestEndingsOfTheMachinesOwnEngine(t *testing.T) {
+func TestAFullDiskIsTheMachinesFailure(t *testing.T) {
 	t.Parallel()
-	u := newUserWithoutDocker(t)
+	u := newUserOfAPrivateEngine(t)
+	p := u.finish(u.program("unshare", "--mount", "sh", "-ec",
+		`mkdir "$1"; mount -t tmpfs -o size=100m tmpfs "$1"; exec "$0" run healthy`, binary, filepath.Join(u.cache, "engines")))
+	assert.Equal(t, 3, p.status, p.all())
+	assert.Contains(t, p.stderr.String(), "the engine's disk is full")
+}
+
+func TestAPrivateEngineLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
+	u := newUserOfAPrivateEngine(t)
+	u.reserve(engine.Size{Servers: 1})
 
 	kept := u.startLone(0, "--keep").wait()
 	require.Zero(t, kept.status, kept.all())
-	reached := u.finish(u.program("sh", "-c", u.report("out").Scenarios[0].Kept))
-	assert.Contains(t, reached.stdout.String(), "server-0", reached.all())
-	assert.Equal(t, lab.Private(), len(u.privateRemains()) > 0)
-	assert.Contains(t, u.succeed("clean", "--kept"), "removed ")
+	assert.NotEmpty(t, u.privateRemains())
+	u.reachAndRemoveKept("out")
 	assert.Empty(t, u.privateRemains())
 
 	killed := u.startLone(600)
 	killed.await(" healthy ")
 	killed.signal(syscall.SIGKILL)
 	killed.wait()
+	assert.NoFileExists(t, filepath.Join(u.dir, "out", "report.json"), "the earlier run's report would pass for this one's")
 	assert.Contains(t, u.succeed("clean"), "removed ")
 	assert.Empty(t, u.privateRemains())
 
-	if lab.Private() {
-		orphaned := u.startLone(600)
-		orphaned.await(" healthy ")
-		pid, err := os.ReadFile(filepath.Join(u.cache, "engines", "0", "pid"))
-		require.NoError(t, err)
-		enginePID, err := strconv.Atoi(string(pid))
-		require.NoError(t, err)
-		require.NoError(t, syscall.Kill(enginePID, syscall.SIGKILL))
-		assert.Equal(t, 3, orphaned.wait().status, orphaned.all())
-		assert.True(t, u.report("out").Scenarios[0].MachineFailure)
-		u.succeed("clean")
-		assert.Empty(t, u.privateRemains())
-	}
+	orphaned := u.startLone(600)
+	orphaned.await(" healthy ")
+	pid, err := os.ReadFile(filepath.Join(u.cache, "engines", "0", "pid"))
+	require.NoError(t, err)
+	enginePID, err := strconv.Atoi(string(pid))
+	require.NoError(t, err)
+	require.NoError(t, syscall.Kill(enginePID, syscall.SIGKILL))
+	assert.Equal(t, 3, orphaned.wait().status, orphaned.all())
+	assert.True(t, u.report("out").Scenarios[0].MachineFailure)
+	u.succeed("clean")
+	assert.Empty(t, u.privateRemains())
 }
 
 // privateRemains lists the processes, mounts, containers, volumes and cgroups of the user's private engine.

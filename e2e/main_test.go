@@ -80,6 +80,9 @@ func run(t *testing.T, s *scenario.Scenario, options runner.Options) result.Scen
 	if options.OutDir == "" {
 		options.OutDir = t.TempDir()
 	}
+	if holdsRoom(t) {
+		options.Parallel = max(1, options.Parallel) // It runs in the test's own room, and does not queue again.
+	}
 	options.Image, options.Progress = image, testLog{t}
 	report, err := runner.Run(t.Context(), []*scenario.Scenario{s}, options)
 	require.NoError(t, err)

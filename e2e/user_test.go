@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -30,6 +31,8 @@ type user struct {
 	env        []string
 	// enter puts a program where the engine's ports are.
 	enter []string
+	// release gives up the room that was reserved.
+	release func()
 }
 
 // newUser has the tests' engine as their Docker.
@@ -42,12 +45,13 @@ func newUser(t testing.TB) *user {
 
 // newUserWithoutDocker finds what the tests found: Docker, or else the need for a private engine.
 func newUserWithoutDocker(t testing.TB) *user {
-	u := &user{t: t, dir: t.TempDir(), cache: t.TempDir()}
+	u := &user{t: t, dir: t.TempDir(), cache: t.TempDir(), release: func() {}}
 	u.env = append(slices.Clone(userEnv), "K3REPRO_CACHE_DIR="+u.cache, "KUBECONFIG="+filepath.Join(u.dir, "users-kubeconfig"))
 	images, err := engine.CachePath("images")
 	require.NoError(t, err)
 	require.NoError(t, os.Symlink(images, filepath.Join(u.cache, "images")))
 	t.Cleanup(func() {
+		defer u.release()
 		u.succeed("clean", "--kept")
 		require.NoFileExists(t, filepath.Join(u.dir, "users-kubeconfig"))
 	})
@@ -56,7 +60,7 @@ func newUserWithoutDocker(t testing.TB) *user {
 
 func (u *user) program(words ...string) *exec.Cmd {
 	words = slices.Concat(u.enter, words)
-	command := exec.Command(words[0], words[1:]...)
+	command := exec.Command(words[0], words[1:]...) //nolint:noctx // Cleanup runs programs too, and ends those that are left.
 	command.Dir, command.Env = u.dir, u.env
 	// A group of its own, as a terminal would give it.
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -117,20 +121,53 @@ func (u *user) start(command *exec.Cmd) *process {
 	return p
 }
 
-// startRun takes a place among the tests' clusters, and a turn to boot, which
-// it gives up when the first cluster is healthy.
+// startRun waits for room, if its test has none yet, and for a turn to boot,
+// which it gives up when the first cluster is healthy.
 func (u *user) startRun(command *exec.Cmd) *process {
 	u.t.Helper()
-	require.NoError(u.t, lab.Clusters.Acquire(u.t.Context(), 1))
+	if !holdsRoom(u.t) {
+		u.reserve(engine.Size{Servers: 1, Agents: 1})
+	}
 	require.NoError(u.t, lab.Boots.Acquire(u.t.Context(), 1))
-	p := u.start(command)
+	started := make(chan *process, 1)
+	defer close(started) // Also if the program cannot be started.
 	go func() {
-		p.printsSoon(" healthy ")
-		lab.Boots.Release(1)
-		<-p.done
-		lab.Clusters.Release(1)
+		defer lab.Boots.Release(1)
+		if p := <-started; p != nil {
+			p.printsSoon(" healthy ")
+		}
 	}()
+	p := u.start(command)
+	started <- p
 	return p
+}
+
+// rooms are the names of the tests that hold room on the engine.
+var rooms sync.Map
+
+// reserve waits for room for all the nodes that a test will have at once, kept ones too, and holds it
+// until the test ends. A test queues only once, before it starts anything: the queue can be as long
+// as the whole suite, and tests that held room while they waited for more could block each other.
+func (u *user) reserve(size engine.Size) {
+	u.t.Helper()
+	require.False(u.t, holdsRoom(u.t), "reserve all the room at once")
+	release, err := lab.Reserve(u.t.Context(), size)
+	require.NoError(u.t, err)
+	rooms.Store(u.t.Name(), true)
+	u.release = func() {
+		rooms.Delete(u.t.Name())
+		release()
+	}
+}
+
+// holdsRoom reports whether a test, or one that it is part of, has reserved room.
+func holdsRoom(t testing.TB) bool {
+	for name := t.Name(); name != "."; name = path.Dir(name) {
+		if _, holds := rooms.Load(name); holds {
+			return true
+		}
+	}
+	return false
 }
 
 func (u *user) finish(command *exec.Cmd) *process { return u.start(command).wait() }

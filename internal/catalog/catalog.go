@@ -30,13 +30,22 @@ func Names() []string {
 	return files
 }
 
+// BuiltIn is the file of a built-in scenario.
+func BuiltIn(name string) ([]byte, error) {
+	data, err := scenarios.Files.ReadFile(name + ".yaml")
+	if err != nil {
+		return nil, fmt.Errorf("%q is not a built-in scenario; the scenarios are:\n  %s", name, strings.Join(Names(), "\n  "))
+	}
+	return data, nil
+}
+
 // Scenario reads a built-in scenario, or else a file.
 func Scenario(nameOrFile string, detectors []detector.Detector) (*scenario.Scenario, error) {
 	ids := make([]scenario.DetectorID, len(detectors))
 	for i, d := range detectors {
 		ids[i] = scenario.DetectorID(d.ID)
 	}
-	if data, err := scenarios.Files.ReadFile(nameOrFile + ".yaml"); err == nil {
+	if data, err := BuiltIn(nameOrFile); err == nil {
 		return scenario.Parse(nameOrFile+".yaml", data, ids)
 	}
 	data, err := ReadFile(nameOrFile)

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -11,12 +13,22 @@ import (
 func newCleanCommand() *cobra.Command {
 	var kept bool
 	command := &cobra.Command{
-		Use:   "clean",
-		Short: "Remove what ended runs left behind",
-		Long:  "Remove what ended runs left behind. It touches only what k3repro made, and never a run that is still going.",
-		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			cleaned, err := engine.Clean(command.Context(), kept)
+		Use:               "clean [--kept [CLUSTER...]]",
+		Short:             "Remove what ended runs left behind",
+		Long:              "Remove what ended runs left behind. It touches only what k3repro made, and never a run that is still going.",
+		Example:           "  k3repro clean\n  k3repro clean --kept\n  k3repro clean --kept k3repro-4fz7qk2m",
+		ValidArgsFunction: completeClusters,
+		RunE: func(command *cobra.Command, args []string) error {
+			if len(args) > 0 && !kept {
+				return errors.New("only kept clusters are removed by name: give --kept too")
+			}
+			named, err := clusterNames(command, args)
+			if err != nil {
+				return err
+			}
+			cleaned, err := engine.Clean(command.Context(), func(cluster string) bool {
+				return kept && (len(named) == 0 || slices.Contains(named, cluster))
+			})
 			out := command.OutOrStdout()
 			for _, name := range cleaned.Removed {
 				fmt.Fprintln(out, "removed", name)
@@ -36,6 +48,29 @@ func newCleanCommand() *cobra.Command {
 			return nil
 		},
 	}
-	command.Flags().BoolVar(&kept, "kept", false, "also remove the clusters that --keep left up")
+	command.Flags().BoolVar(&kept, "kept", false, "also remove the clusters that --keep left up: all, or those named")
 	return command
+}
+
+// clusterNames finds all that were asked for, so that a mistake removes none.
+func clusterNames(command *cobra.Command, asked []string) ([]string, error) {
+	if len(asked) == 0 {
+		return nil, nil
+	}
+	kept, err := keptClusters(command)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, name := range asked {
+		if name == "" {
+			return nil, errors.New("a cluster's name is empty")
+		}
+		cluster, err := findCluster(kept, name)
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, cluster.Name)
+	}
+	return names, nil
 }

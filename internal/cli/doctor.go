@@ -11,9 +11,10 @@ import (
 func newDoctorCommand() *cobra.Command {
 	var options doctor.Options
 	command := &cobra.Command{
-		Use:   "doctor",
-		Short: "Check that this machine can run clusters",
-		Args:  cobra.NoArgs,
+		Use:     "doctor",
+		Short:   "Check that this machine can run clusters",
+		Example: "  k3repro doctor\n  k3repro doctor --image k3s --no-boot",
+		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			var failed error
 			doctor.Examine(command.Context(), options, func(check doctor.Check) {

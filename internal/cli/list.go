@@ -23,15 +23,13 @@ type listedScenario struct {
 }
 
 func newListCommand() *cobra.Command {
-	var output string
+	var output textOrJSON
 	command := &cobra.Command{
-		Use:   "list",
-		Short: "List the built-in scenarios and their fixes",
-		Args:  cobra.NoArgs,
+		Use:     "list",
+		Short:   "List the built-in scenarios and their fixes",
+		Example: "  k3repro list\n  k3repro list -o json",
+		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if output != "text" && output != "json" {
-				return fmt.Errorf("--output must be text or json, not %q", output)
-			}
 			var list listing
 			table := tabwriter.NewWriter(command.OutOrStdout(), 0, 0, 2, ' ', 0)
 			for _, name := range catalog.Names() {
@@ -47,12 +45,12 @@ func newListCommand() *cobra.Command {
 				}
 				list.Scenarios = append(list.Scenarios, listed)
 			}
-			if output == "json" {
+			if output.isJSON {
 				return json.NewEncoder(command.OutOrStdout()).Encode(list)
 			}
 			return table.Flush()
 		},
 	}
-	command.Flags().StringVarP(&output, "output", "o", "text", "text or json")
+	output.addTo(command)
 	return command
 }

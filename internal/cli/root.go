@@ -38,12 +38,44 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "k3repro",
-		Short:         "Reproduce, diagnose and test fixes for k3s and flannel failures",
+		Use:   "k3repro",
+		Short: "Reproduce, diagnose and test fixes for k3s and flannel failures",
+		Example: `  k3repro diagnose                              # what is wrong with the cluster that kubectl uses?
+  k3repro replicate > replica.yaml              # copy it, and its fault, into a scenario
+  k3repro run replica.yaml --fix my-fix.yaml    # is the fix safe, and what does it cost?`,
+		Version:       fullVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newRunCommand(), newListCommand(), newLintCommand(), newDoctorCommand(), newCleanCommand(), newVersionCommand(),
-		newDiagnoseCommand(), newExplainCommand(), newReplicateCommand())
+	root.SetVersionTemplate("k3repro {{.Version}}\n")
+	addGroup(root, "Find out what is wrong with a cluster",
+		newDiagnoseCommand(),
+		newExplainCommand(),
+	)
+	addGroup(root, "Rehearse a fix",
+		newReplicateCommand(),
+		newRunCommand(),
+	)
+	addGroup(root, "Write a scenario",
+		newListCommand(),
+		newShowCommand(),
+		newLintCommand(),
+	)
+	addGroup(root, "Look after the lab",
+		newDoctorCommand(),
+		newClustersCommand(),
+		newShellCommand(),
+		newCleanCommand(),
+	)
+	root.AddCommand(newVersionCommand())
 	return root
+}
+
+// addGroup lists commands in the help under the job that they serve.
+func addGroup(root *cobra.Command, job string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: job, Title: job + ":"})
+	for _, command := range commands {
+		command.GroupID = job
+	}
+	root.AddCommand(commands...)
 }

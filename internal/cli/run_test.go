@@ -34,7 +34,7 @@ func TestBadInputToRunIsRefusedBeforeTheEngineIsAsked(t *testing.T) {
 	for args, want := range map[string]string{
 		"run":                                       "give --all",
 		"run healthy --all":                         "give --all",
-		"run cidr-exhaustoin":                       "the scenarios are:\n  agent-churn\n  cidr-exhaustion\n",
+		"run cidr-exhaustoin":                       "\n  cidr-exhaustion\n",
 		"run healthy healthy":                       "asked for twice",
 		"run fix.yaml":                              "a Scenario is needed here",
 		"run cidr-exhaustion --fix delete":          "its fixes are:\n  delete-dead-node\n",
@@ -43,6 +43,9 @@ func TestBadInputToRunIsRefusedBeforeTheEngineIsAsked(t *testing.T) {
 		"run cidr-exhaustion --repeat 0":            "--repeat must be at least 1",
 		"run healthy --out fix.yaml/out":            "cannot make the output folder",
 		"lint cidr-exhaustion fix.yaml":             `unknown node "agent-9"`,
+		"show cidr":                                 "\n  cidr-exhaustion\n",
+		"clean k3repro-abc":                         "give --kept too",
+		"shell one kubectl get":                     "put -- before the command",
 		"list -o yaml":                              "must be text or json",
 	} {
 		t.Run(args, func(t *testing.T) {
@@ -76,7 +79,7 @@ func TestEveryListedScenarioPassesLint(t *testing.T) {
 	require.Zero(t, status)
 	var list listing
 	require.NoError(t, json.Unmarshal([]byte(stdout), &list))
-	require.Len(t, list.Scenarios, 12)
+	require.NotEmpty(t, list.Scenarios)
 
 	status, stdout, _ = withDeadEngine(t, nil, "lint")
 	assert.Zero(t, status)

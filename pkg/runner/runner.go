@@ -14,8 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/buildinfo"
 	"github.com/k3repro/k3repro/internal/lab/cluster"
@@ -174,6 +172,9 @@ func (r *run) execute(ctx context.Context) (err error) {
 	if r.engine = e.String(); e.Private() {
 		r.printer.Notice("no Docker engine answers, so a private one runs, with no route out")
 	}
+	if advice := e.InotifyAdvice(); advice != "" {
+		r.printer.Notice("this machine's inotify limits are low, and " + advice)
+	}
 	set, err := images.Choose(ctx, e, r.Image, r.printer.Notice)
 	if err != nil {
 		return err
@@ -192,9 +193,9 @@ func (r *run) execute(ctx context.Context) (err error) {
 		})
 	})
 
-	slots := e.Clusters
+	reserve := e.Reserve
 	if r.Parallel > 0 {
-		slots = semaphore.NewWeighted(int64(r.Parallel))
+		reserve = atMost(r.Parallel)
 	}
 	// Images first, so that a missing one stops its scenario before any cluster starts.
 	options := make([]cluster.Options, len(r.jobs))
@@ -218,12 +219,14 @@ func (r *run) execute(ctx context.Context) (err error) {
 		j.results = make([]trial.Result, len(j.plans))
 		for k, plan := range j.plans {
 			plan.Cluster, plan.Progress = options[i], r.printer
-			if slots.Acquire(ctx, 1) != nil {
-				j.results[k] = neverStarted(context.Cause(ctx))
+			plan.Cluster.Trial = plan.Label
+			release, err := reserve(ctx, sizeOf(plan))
+			if err != nil {
+				j.results[k] = neverStarted(err)
 				continue
 			}
 			trials.Go(func() {
-				defer slots.Release(1)
+				defer release()
 				j.results[k] = trial.Run(ctx, plan)
 			})
 		}

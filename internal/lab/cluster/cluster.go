@@ -47,6 +47,8 @@ type Options struct {
 	Avoid []netip.Prefix
 	// Keep spares the cluster from later sweeps.
 	Keep bool
+	// Trial names what the cluster is for, in the list of kept clusters.
+	Trial string
 }
 
 // Cluster is a server, its agents and side hosts on one Docker network. One

@@ -80,7 +80,8 @@ func Examine(ctx context.Context, options Options, report func(Check)) {
 }
 
 func checkMemory(e *engine.Engine) Check {
-	detail := fmt.Sprintf("%.1f GiB and %d cores: %d clusters at once", float64(e.Info.MemTotal)/(1<<30), e.Info.NCPU, e.Capacity())
+	detail := fmt.Sprintf("%.1f GiB and %d cores: %d nodes at once, with a server counted as two",
+		float64(e.Info.MemTotal)/(1<<30), e.Info.NCPU, e.Capacity())
 	if e.Info.MemTotal < engine.MemoryPerCluster {
 		return Check{Failed, "memory", fmt.Sprintf("the engine has %d MiB, and one cluster needs %d", e.Info.MemTotal>>20, engine.MemoryPerCluster>>20)}
 	}
@@ -88,17 +89,14 @@ func checkMemory(e *engine.Engine) Check {
 }
 
 func checkInotify(e *engine.Engine) Check {
-	const enoughInstances, enoughWatches = 512, 65536
 	instances, instancesKnown := e.InotifyLimit("max_user_instances")
 	watches, watchesKnown := e.InotifyLimit("max_user_watches")
 	if !instancesKnown || !watchesKnown {
 		return Check{NotChecked, "inotify", "the engine runs on another kernel"}
 	}
 	check := Check{Passed, "inotify", fmt.Sprintf("%d instances, %d watches", instances, watches)}
-	if instances < enoughInstances || watches < enoughWatches {
-		check.Status = Warning
-		check.Detail += fmt.Sprintf("; kubelets die when they run out: sysctl fs.inotify.max_user_instances=%d fs.inotify.max_user_watches=%d",
-			max(instances, enoughInstances), max(watches, enoughWatches))
+	if advice := e.InotifyAdvice(); advice != "" {
+		check.Status, check.Detail = Warning, check.Detail+"; "+advice
 	}
 	if instances < engine.InotifyInstancesPerCluster {
 		check.Status = Failed

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"runtime"
@@ -9,21 +10,59 @@ import (
 	"syscall"
 )
 
-// What one lab cluster of three nodes takes, with room for k3s, which is heavier than the offline image.
+// What one node takes, with room for k3s, which is heavier than the offline image.
 const (
-	MemoryPerCluster           = 1500 << 20
-	InotifyInstancesPerCluster = 64
+	memoryPerNode  = 375 << 20
+	inotifyPerNode = 16
 	// A trial spends most of its time waiting on a window or a deadline.
-	clustersPerCore = 3
+	nodesPerCore = 10
+	// inotifyOfHost is left to the machine's own services, since the limit is per user and nodes run as root.
+	inotifyOfHost = 64
 )
 
-// Capacity is how many clusters the engine can run at once.
+// What the usual cluster, of a server and two agents, takes.
+const (
+	MemoryPerCluster           = 4 * memoryPerNode
+	InotifyInstancesPerCluster = 4 * inotifyPerNode
+)
+
+// Size is the most nodes that a cluster has at once.
+type Size struct{ Servers, Agents int }
+
+// nodes counts a server as two, for its control plane.
+func (s Size) nodes() int { return 2*s.Servers + s.Agents }
+
+// Capacity is how many nodes the engine can run at once. A server counts as two.
 func (e *Engine) Capacity() int {
-	clusters := min(clustersPerCore*e.Info.NCPU, int(e.Info.MemTotal/MemoryPerCluster))
+	nodes := min(nodesPerCore*e.Info.NCPU, int(e.Info.MemTotal/memoryPerNode))
 	if instances, known := e.InotifyLimit("max_user_instances"); known {
-		clusters = min(clusters, instances/InotifyInstancesPerCluster)
+		nodes = min(nodes, nodesWithinInotify(instances))
 	}
-	return max(1, clusters)
+	return max(1, nodes)
+}
+
+func nodesWithinInotify(instances int) int { return (instances - inotifyOfHost) / inotifyPerNode }
+
+// Reserve waits, in turn with all the runs of this process, until the engine has room for a cluster.
+// One that is larger than the engine's capacity runs alone.
+func (e *Engine) Reserve(ctx context.Context, size Size) (release func(), err error) {
+	nodes := int64(min(size.nodes(), e.Capacity()))
+	if e.room.Acquire(ctx, nodes) != nil {
+		return nil, context.Cause(ctx)
+	}
+	return func() { e.room.Release(nodes) }, nil
+}
+
+// InotifyAdvice says how to raise limits that nodes may run into. It is empty if they are high enough, or unknown.
+func (e *Engine) InotifyAdvice() string {
+	const enoughInstances, enoughWatches = 512, 65536
+	instances, instancesKnown := e.InotifyLimit("max_user_instances")
+	watches, watchesKnown := e.InotifyLimit("max_user_watches")
+	if !instancesKnown || !watchesKnown || instances >= enoughInstances && watches >= enoughWatches {
+		return ""
+	}
+	return fmt.Sprintf("kubelets die when they run out: sysctl fs.inotify.max_user_instances=%d fs.inotify.max_user_watches=%d",
+		max(instances, enoughInstances), max(watches, enoughWatches))
 }
 
 // CheckFreeSpace returns an error below twice the level at which the nodes' kubelets evict pods.
@@ -39,7 +78,7 @@ func (e *Engine) checkDisk() error {
 	if visible := e.sharesKernel() && syscall.Statfs(e.Info.DockerRootDir, &disk) == nil; !visible {
 		return nil // A node is asked instead, before any verdict but fixed.
 	}
-	return CheckFreeSpace(disk.Bavail * uint64(disk.Bsize))
+	return CheckFreeSpace(disk.Bavail * uint64(disk.Bsize)) //nolint:gosec // A block size is positive.
 }
 
 func (e *Engine) sharesKernel() bool {

@@ -18,17 +18,21 @@ import (
 	k3dlog "github.com/k3d-io/k3d/v5/pkg/logger"
 	k3ddocker "github.com/k3d-io/k3d/v5/pkg/runtimes/docker"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/k3repro/k3repro/internal/lab/engine/private"
 )
 
 // Engine is a Docker engine that answers.
 type Engine struct {
 	Docker client.APIClient
 	Info   system.Info
-	// Clusters and Boots share the engine among all the runs of this process. A
+	// Boots are the turns to boot a cluster, among all the runs of this process. A
 	// boot wants two cores, and most of the rest of a trial is waiting.
-	Clusters, Boots *semaphore.Weighted
+	Boots *semaphore.Weighted
 
-	private    *privateEngine
+	// room counts nodes: see Reserve.
+	room       *semaphore.Weighted
+	private    *private.Engine
 	run        *runLock
 	restoreEnv []func()
 }
@@ -40,7 +44,11 @@ var shared struct {
 	users  int
 }
 
-const answerLimit = 5 * time.Second
+const (
+	answerLimit = 5 * time.Second
+	// privateFolder holds the private engines, in the cache.
+	privateFolder = "engines"
+)
 
 // Open returns the engine that the Docker CLI would use. If none answers and
 // none was named, it starts a private one where it can. Each Open needs a Close.
@@ -63,12 +71,7 @@ func (e *Engine) open(ctx context.Context) (err error) {
 		if isNamed(e.Docker) || ctx.Err() != nil {
 			return err
 		}
-		if e.private, err = startPrivate(ctx); err != nil {
-			return err
-		}
-		e.setenv("DOCKER_CONTEXT", "")
-		e.setenv("DOCKER_HOST", e.private.stableHost)
-		if err := e.connect(ctx); err != nil {
+		if err := e.startPrivate(ctx); err != nil {
 			return err
 		}
 	}
@@ -76,17 +79,44 @@ func (e *Engine) open(ctx context.Context) (err error) {
 		// testcontainers does not read Docker contexts.
 		e.setenv("DOCKER_HOST", e.Docker.DaemonHost())
 	}
-	e.Clusters, e.Boots = semaphore.NewWeighted(int64(e.Capacity())), semaphore.NewWeighted(int64(max(1, e.Info.NCPU/2)))
+	e.room = semaphore.NewWeighted(int64(e.Capacity()))
+	e.Boots = semaphore.NewWeighted(int64(max(1, e.Info.NCPU/2)))
 	// Cleanup goes by label.
 	e.setenv("TESTCONTAINERS_RYUK_DISABLED", "true")
 	if e.run, err = newRunLock(); err != nil {
 		return err
 	}
 	// What a private engine kept ended with it.
-	if _, err = sweep(ctx, e.Docker, e.Private()); err != nil {
+	if _, err = removeLeftovers(ctx, e.Docker, func(string) bool { return e.Private() }); err != nil {
 		return err
 	}
 	return e.checkDisk()
+}
+
+func (e *Engine) startPrivate(ctx context.Context) error {
+	root, err := CachePath(privateFolder)
+	if err != nil {
+		return err
+	}
+	if e.private, err = private.Start(ctx, root); err != nil {
+		return err
+	}
+	e.setenv("DOCKER_CONTEXT", "")
+	e.setenv("DOCKER_HOST", e.private.Host)
+	return e.connect(ctx)
+}
+
+// withUsersEngine does nothing where no engine answers and none was named.
+func withUsersEngine(ctx context.Context, do func(*Engine) error) error {
+	e := &Engine{}
+	if err := e.connect(ctx); err != nil {
+		if isNamed(e.Docker) {
+			return err
+		}
+		return nil
+	}
+	defer e.Docker.Close()
+	return do(e)
 }
 
 func (e *Engine) connect(ctx context.Context) (err error) {
@@ -137,7 +167,7 @@ func (e *Engine) shutDown() error {
 		errs = append(errs, e.Docker.Close())
 	}
 	if e.private != nil {
-		errs = append(errs, e.private.stop())
+		errs = append(errs, e.private.Stop())
 	}
 	if e.run != nil {
 		errs = append(errs, e.run.release())
@@ -186,7 +216,7 @@ func (e *Engine) RemoteHost() string {
 // Dial connects to a port that the engine has published.
 func (e *Engine) Dial(ctx context.Context, address string) (net.Conn, error) {
 	if e.private != nil {
-		return e.private.dial(ctx, address)
+		return e.private.Dial(ctx, address)
 	}
 	return (&net.Dialer{}).DialContext(ctx, "tcp", address)
 }
@@ -196,7 +226,7 @@ func (e *Engine) Keep() error {
 	if e.private == nil {
 		return nil
 	}
-	return e.private.keep()
+	return e.private.Keep()
 }
 
 // Commands gives the words that run the Docker CLI on the engine, and the
@@ -205,7 +235,7 @@ func (e *Engine) Commands() (docker, enter []string) {
 	if e.private == nil {
 		return []string{"docker"}, nil
 	}
-	return e.private.commands()
+	return e.private.PID.Commands()
 }
 
 // Check returns an error if the engine has stopped answering, or its disk is full.

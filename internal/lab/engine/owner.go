@@ -21,12 +21,15 @@ const (
 	// ownerLabel tells apart the users and machines that share an engine, whose locks cannot be seen.
 	ownerLabel = "k3repro.io/owner"
 	keepLabel  = "k3repro.io/keep"
+	// trialLabel is SCENARIO, or SCENARIO/FIX.
+	trialLabel = "k3repro.io/trial"
 )
 
 // Labels mark a container or network as part of a cluster of this run.
-func (e *Engine) Labels(cluster string, keep bool) map[string]string {
+func (e *Engine) Labels(cluster, trial string, keep bool) map[string]string {
 	return map[string]string{
 		clusterLabel: cluster,
+		trialLabel:   trial,
 		runLabel:     e.run.id,
 		ownerLabel:   e.run.registry.owner,
 		keepLabel:    strconv.FormatBool(keep),

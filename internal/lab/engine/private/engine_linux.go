@@ -1,4 +1,4 @@
-package engine
+package private
 
 import (
 	"context"
@@ -15,63 +15,67 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/docker/docker/client"
 	"golang.org/x/sys/unix"
 
 	"github.com/k3repro/k3repro/internal/lab/poll"
 )
 
-//go:embed private.sh
-var privateInit string
+//go:embed init.sh
+var initScript string
 
-// privateEngine is a dockerd in namespaces of its own, with no route out.
-type privateEngine struct {
-	slot       *slot
-	process    *os.Process
-	lifeline   *os.File
-	exited     chan struct{}
-	stableHost string
+// Engine is a dockerd that this process started.
+type Engine struct {
+	PID PID
+	// Host is the value for DOCKER_HOST.
+	Host string
+
+	slot     *slot
+	process  *os.Process
+	lifeline *os.File
+	exited   chan struct{}
 }
 
-func startPrivate(ctx context.Context) (*privateEngine, error) {
+// Start runs an engine, with its storage in a folder under root. It needs a Stop.
+func Start(ctx context.Context, root string) (*Engine, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("no Docker engine answers: install and start Docker (and join the docker group), or set DOCKER_HOST")
 	}
 	for _, program := range []string{"dockerd", "runc", "ip", "mount"} {
 		if _, err := exec.LookPath(program); err != nil {
-			return nil, fmt.Errorf("no Docker engine answers, and a private one needs %s: install Docker (on Debian: apt-get install docker.io iproute2)", program)
+			return nil, fmt.Errorf("no Docker engine answers, and a private one needs %s: "+
+				"install Docker (on Debian: apt-get install docker.io iproute2)", program)
 		}
 	}
-	s, err := claimSlot()
+	s, err := claimSlot(root)
 	if err != nil {
 		return nil, err
 	}
-	p, err := s.start(ctx)
+	e, err := s.start(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if p.stableHost, err = pinSocketFolder(p.process.Pid); err != nil {
-		return nil, errors.Join(err, p.stop())
+	if e.Host, err = pinSocketFolder(e.PID); err != nil {
+		return nil, errors.Join(err, e.Stop())
 	}
-	return p, nil
+	return e, nil
 }
 
 // start runs an engine in a claimed slot, and gives the slot up if it cannot.
-func (s *slot) start(ctx context.Context) (*privateEngine, error) {
-	p, err := s.launch()
+func (s *slot) start(ctx context.Context) (*Engine, error) {
+	e, err := s.launch()
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot start a private Docker engine: %w", err), s.lock.Close())
 	}
-	docker, err := clientOf(p.process.Pid)
+	docker, err := e.PID.Client()
 	if err != nil {
-		return nil, errors.Join(err, p.stop())
+		return nil, errors.Join(err, e.Stop())
 	}
 	defer docker.Close()
 	starting, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	err = poll.Until(starting, time.Minute, func() error {
 		select {
-		case <-p.exited:
+		case <-e.exited:
 			cancel(errors.New("it ended"))
 		default:
 		}
@@ -79,13 +83,13 @@ func (s *slot) start(ctx context.Context) (*privateEngine, error) {
 		return err
 	})
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot start a private Docker engine: %w; its log ends:\n%s", err, s.logTail()), p.stop())
+		return nil, errors.Join(fmt.Errorf("cannot start a private Docker engine: %w; its log ends:\n%s", err, s.logTail()), e.Stop())
 	}
-	return p, nil
+	return e, nil
 }
 
-func (s *slot) launch() (*privateEngine, error) {
-	if err := os.WriteFile(s.path("runc"), runcWrapper(), 0o700); err != nil {
+func (s *slot) launch() (*Engine, error) {
+	if err := os.WriteFile(s.path("runc"), runcWrapper(), 0o700); err != nil { //nolint:gosec // It is a program.
 		return nil, err
 	}
 	log, err := os.Create(s.path("dockerd.log"))
@@ -99,7 +103,8 @@ func (s *slot) launch() (*privateEngine, error) {
 	}
 	defer watched.Close()
 
-	command := exec.Command("sh", "-c", privateInit, "k3repro-engine", s.cgroupName())
+	//nolint:noctx // The engine must outlive a cancelled run, whose clusters are still to be removed.
+	command := exec.Command("sh", "-c", initScript, "k3repro-engine", s.cgroupName())
 	command.Dir, command.Stdout, command.Stderr = s.dir, log, log
 	// The engine holds the slot's lock too, so the slot stays taken while it is kept.
 	command.ExtraFiles = []*os.File{watched, s.lock}
@@ -112,15 +117,15 @@ func (s *slot) launch() (*privateEngine, error) {
 	if err := command.Start(); err != nil {
 		return nil, errors.Join(err, lifeline.Close())
 	}
-	p := &privateEngine{slot: s, process: command.Process, lifeline: lifeline, exited: make(chan struct{})}
+	e := &Engine{PID: PID(command.Process.Pid), slot: s, process: command.Process, lifeline: lifeline, exited: make(chan struct{})}
 	go func() {
 		_ = command.Wait() // Its log says why it ended.
-		close(p.exited)
+		close(e.exited)
 	}()
-	if err := os.WriteFile(s.path(pidFile), []byte(strconv.Itoa(p.process.Pid)), 0o600); err != nil {
+	if err := os.WriteFile(s.path(pidFile), []byte(strconv.Itoa(e.process.Pid)), 0o600); err != nil {
 		return nil, errors.Join(err, lifeline.Close())
 	}
-	return p, nil
+	return e, nil
 }
 
 // runcWrapper asks only for capabilities that this machine grants. Docker 20.10
@@ -151,24 +156,17 @@ exec runc "$@"
 `, edits.String())
 }
 
-func socketFolder(pid int) string { return fmt.Sprintf("/proc/%d/root/run", pid) }
-func hostOf(pid int) string       { return "unix://" + socketFolder(pid) + "/docker.sock" }
-
-func clientOf(pid int) (*client.Client, error) {
-	return client.NewClientWithOpts(client.WithHost(hostOf(pid)), client.WithAPIVersionNegotiation())
-}
-
 // socketAnchor is a descriptor that is pointed at each private engine in turn.
 var socketAnchor = sync.OnceValues(func() (*os.File, error) { return os.Open(os.DevNull) })
 
 // pinSocketFolder gives every private engine of this process the same address,
 // since testcontainers remembers the first.
-func pinSocketFolder(pid int) (string, error) {
+func pinSocketFolder(pid PID) (string, error) {
 	anchor, err := socketAnchor()
 	if err != nil {
 		return "", err
 	}
-	folder, err := os.Open(socketFolder(pid))
+	folder, err := os.Open(pid.socketFolder())
 	if err != nil {
 		return "", err
 	}
@@ -179,35 +177,32 @@ func pinSocketFolder(pid int) (string, error) {
 	return fmt.Sprintf("unix:///proc/%d/fd/%d/docker.sock", os.Getpid(), anchor.Fd()), nil
 }
 
-func (p *privateEngine) stop() error {
-	p.lifeline.Close()
-	if p.slot.isKept() {
-		return p.slot.lock.Close()
+// Stop ends the engine, unless it is kept.
+func (e *Engine) Stop() error {
+	e.lifeline.Close()
+	if e.slot.isKept() {
+		return e.slot.lock.Close()
 	}
 	select {
-	case <-p.exited:
+	case <-e.exited:
 	case <-time.After(20 * time.Second):
-		_ = p.process.Kill() // It fails only if the process has just ended.
-		<-p.exited
+		_ = e.process.Kill() // It fails only if the process has just ended.
+		<-e.exited
 	}
-	return p.slot.release()
+	return e.slot.release()
 }
 
-func (p *privateEngine) keep() error {
-	if err := unix.Mkfifo(p.slot.path(keptPipe), 0o600); !errors.Is(err, os.ErrExist) {
+// Keep lets the engine outlive this process, until Clean finds that nothing needs it.
+func (e *Engine) Keep() error {
+	if err := unix.Mkfifo(e.slot.path(keptPipe), 0o600); !errors.Is(err, os.ErrExist) {
 		return err
 	}
 	return nil
 }
 
-func (p *privateEngine) commands() (docker, enter []string) {
-	pid := p.process.Pid
-	return []string{"docker", "-H", hostOf(pid)}, []string{"nsenter", "--net", "--target", strconv.Itoa(pid)}
-}
-
-// dial makes its socket inside the engine's network namespace.
-func (p *privateEngine) dial(ctx context.Context, address string) (net.Conn, error) {
-	inside, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", p.process.Pid))
+// Dial connects from inside the engine's network namespace.
+func (e *Engine) Dial(ctx context.Context, address string) (net.Conn, error) {
+	inside, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", e.process.Pid))
 	if err != nil {
 		return nil, err
 	}

@@ -1,7 +1,6 @@
-package engine
+package private
 
 import (
-	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -11,11 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/k3repro/k3repro/internal/lab/poll"
 )
 
 // slot is the folder of one private engine. It outlasts the engine so that
@@ -34,11 +30,7 @@ const (
 
 var errSlotTaken = errors.New("the engine is in use")
 
-func claimSlot() (*slot, error) {
-	root, err := CachePath("engines")
-	if err != nil {
-		return nil, err
-	}
+func claimSlot(root string) (*slot, error) {
 	for i := 0; ; i++ {
 		s := &slot{dir: filepath.Join(root, strconv.Itoa(i))}
 		if err := s.claim(); !errors.Is(err, errSlotTaken) {
@@ -114,79 +106,41 @@ func (s *slot) removeCgroups() error {
 	return nil
 }
 
-func cleanPrivate(ctx context.Context, removeKept bool) (Cleaned, error) {
-	var cleaned Cleaned
-	root, err := CachePath("engines")
-	if err != nil {
-		return cleaned, err
-	}
+// pid is that of the slot's last engine, unless that one ended with nothing left on it.
+func (s *slot) pid() (PID, bool) {
+	text, err := os.ReadFile(s.path(pidFile))
+	pid, _ := strconv.Atoi(string(text)) // No engine answers at 0.
+	return PID(pid), !errors.Is(err, os.ErrNotExist)
+}
+
+func slotsIn(root string) ([]*slot, error) {
 	entries, err := os.ReadDir(root)
 	if errors.Is(err, os.ErrNotExist) {
-		return cleaned, nil
+		return nil, nil
 	}
+	var slots []*slot
 	for _, entry := range entries {
-		swept, slotErr := (&slot{dir: filepath.Join(root, entry.Name())}).clean(ctx, removeKept)
-		cleaned.add(swept)
-		err = errors.Join(err, slotErr)
+		slots = append(slots, &slot{dir: filepath.Join(root, entry.Name())})
 	}
-	return cleaned, err
+	return slots, err
 }
 
-func (s *slot) clean(ctx context.Context, removeKept bool) (Cleaned, error) {
-	text, err := os.ReadFile(s.path(pidFile))
-	if errors.Is(err, os.ErrNotExist) {
-		return Cleaned{}, nil
-	}
-	switch err := s.claim(); {
-	case errors.Is(err, errSlotTaken):
-		pid, _ := strconv.Atoi(string(text)) // With no pid, nothing answers below.
-		return s.cleanTaken(ctx, pid, removeKept)
-	case err != nil:
-		return Cleaned{}, err
-	}
-	// Only an engine can remove a killed run's containers from its storage.
-	p, err := s.start(ctx)
-	if err != nil {
-		return Cleaned{}, err
-	}
-	cleaned, err := sweepEngine(ctx, p.process.Pid, true)
-	return cleaned, errors.Join(err, p.stop())
-}
-
-// cleanTaken cleans a slot whose engine runs: for a run, for a kept cluster, or to shut down.
-func (s *slot) cleanTaken(ctx context.Context, pid int, removeKept bool) (Cleaned, error) {
-	const shutdownLimit = 30 * time.Second
-	cleaned, err := sweepEngine(ctx, pid, removeKept)
-	if err != nil {
-		// The engine of a run that was just killed is on its way out.
-		if poll.Until(ctx, shutdownLimit, s.claim) != nil {
-			return cleaned, err
+// Running finds the engines under root that are up.
+func Running(root string) ([]PID, error) {
+	slots, err := slotsIn(root)
+	var running []PID
+	for _, s := range slots {
+		if pid, found := s.pid(); found && s.isHomeOf(pid) {
+			running = append(running, pid)
 		}
-		s.lock.Close()
-		return s.clean(ctx, removeKept)
 	}
-	if len(cleaned.Kept)+len(cleaned.Running) > 0 {
-		return cleaned, nil
-	}
-	// This opens only if the engine's run has ended and it waits on the pipe.
-	pipe, err := os.OpenFile(s.path(keptPipe), os.O_WRONLY|unix.O_NONBLOCK, 0)
-	if errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.ENXIO) {
-		return cleaned, nil
-	} else if err != nil {
-		return cleaned, err
-	}
-	pipe.Close()
-	if err := poll.Until(ctx, shutdownLimit, s.claim); err != nil {
-		return cleaned, fmt.Errorf("a kept engine did not stop: %w", err)
-	}
-	return cleaned, s.release()
+	return running, err
 }
 
-func sweepEngine(ctx context.Context, pid int, removeKept bool) (Cleaned, error) {
-	docker, err := clientOf(pid)
-	if err != nil {
-		return Cleaned{}, err
-	}
-	defer docker.Close()
-	return sweep(ctx, docker, removeKept)
+// isHomeOf tells an engine from another process that has been given its pid since.
+func (s *slot) isHomeOf(pid PID) bool {
+	home, homeErr := os.Stat(s.dir)
+	working, workingErr := os.Stat(fmt.Sprintf("/proc/%d/cwd", pid))
+	_, socketErr := os.Stat(pid.socketFolder() + "/docker.sock")
+	return errors.Join(homeErr, workingErr, socketErr) == nil && os.SameFile(home, working)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -12,6 +11,8 @@ import (
 	"github.com/docker/docker/api/types/network"
 	"github.com/docker/docker/client"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/k3repro/k3repro/internal/lab/engine/private"
 )
 
 // Cleaned names the clusters that Clean removed, and those that it left.
@@ -19,58 +20,50 @@ type Cleaned struct {
 	Removed, Kept, Running []string
 }
 
-func (c *Cleaned) add(other Cleaned) {
-	c.Removed = append(c.Removed, other.Removed...)
-	c.Kept = append(c.Kept, other.Kept...)
-	c.Running = append(c.Running, other.Running...)
-}
-
-// Clean removes what ended runs left, on the user's engine and on private
-// ones. Kept clusters go only on request, and running ones never.
-func Clean(ctx context.Context, removeKept bool) (Cleaned, error) {
-	cleaned, privateErr := cleanPrivate(ctx, removeKept)
-	e := &Engine{}
-	if err := e.connect(ctx); err != nil {
-		if isNamed(e.Docker) {
-			return cleaned, errors.Join(privateErr, err)
-		}
-		return cleaned, privateErr
-	}
-	defer e.Docker.Close()
-	swept, err := sweep(ctx, e.Docker, removeKept)
-	cleaned.add(swept)
-	return cleaned, errors.Join(privateErr, err)
-}
-
-// sweep goes by networks, since a cluster's network is made first and removed last.
-func sweep(ctx context.Context, docker client.APIClient, removeKept bool) (Cleaned, error) {
+// Clean removes what ended runs left, on the user's engine and on private ones.
+// A kept cluster goes only if removeKept says so of its name, and a running one never.
+func Clean(ctx context.Context, removeKept func(cluster string) bool) (Cleaned, error) {
 	var cleaned Cleaned
-	registry, err := openRunRegistry()
+	tidy := func(ctx context.Context, docker client.APIClient, restarted bool) (needed bool, err error) {
+		// What an engine kept ended with it.
+		here, err := removeLeftovers(ctx, docker, func(cluster string) bool { return restarted || removeKept(cluster) })
+		cleaned.Removed = append(cleaned.Removed, here.Removed...)
+		cleaned.Kept = append(cleaned.Kept, here.Kept...)
+		cleaned.Running = append(cleaned.Running, here.Running...)
+		return len(here.Kept)+len(here.Running) > 0, err
+	}
+	root, err := CachePath(privateFolder)
 	if err != nil {
 		return cleaned, err
 	}
-	networks, err := docker.NetworkList(ctx, network.ListOptions{Filters: labelFilter(ownerLabel, registry.owner)})
+	privateErr := private.Clean(ctx, root, tidy)
+	err = withUsersEngine(ctx, func(e *Engine) error {
+		_, err := tidy(ctx, e.Docker, false)
+		return err
+	})
+	return cleaned, errors.Join(privateErr, err)
+}
+
+// removeLeftovers removes the clusters of this user's ended runs from one engine.
+func removeLeftovers(ctx context.Context, docker client.APIClient, removeKept func(string) bool) (Cleaned, error) {
+	var cleaned Cleaned
+	clusters, err := ownClusters(ctx, docker)
 	if err != nil {
-		return cleaned, fmt.Errorf("cannot list networks: %w", err)
+		return cleaned, err
 	}
-	for _, n := range networks {
-		cluster := n.Labels[clusterLabel]
-		running, err := registry.isRunning(n.Labels[runLabel])
+	for _, c := range clusters {
 		switch {
-		case err != nil:
-			return cleaned, err
-		case running:
-			cleaned.Running = append(cleaned.Running, cluster)
-		case n.Labels[keepLabel] == "true" && !removeKept:
-			cleaned.Kept = append(cleaned.Kept, cluster)
+		case c.Running:
+			cleaned.Running = append(cleaned.Running, c.Name)
+		case c.keep && !removeKept(c.Name):
+			cleaned.Kept = append(cleaned.Kept, c.Name)
 		default:
-			if err := removeCluster(ctx, docker, cluster); err != nil {
+			if err := removeCluster(ctx, docker, c.Name); err != nil {
 				return cleaned, err
 			}
-			cleaned.Removed = append(cleaned.Removed, cluster)
+			cleaned.Removed = append(cleaned.Removed, c.Name)
 		}
 	}
-	slices.Sort(cleaned.Removed)
 	return cleaned, nil
 }
 

@@ -1,0 +1,38 @@
+package runner
+
+import (
+	"context"
+	"slices"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/k3repro/k3repro/internal/lab/engine"
+	"github.com/k3repro/k3repro/internal/lab/trial"
+)
+
+// sizeOf counts the real nodes that a trial starts with, and those that join later.
+func sizeOf(plan trial.Plan) engine.Size {
+	s := plan.Scenario
+	size := engine.Size{Servers: 1, Agents: s.Cluster.Agents}
+	steps := slices.Concat(s.Setup, s.Break)
+	if plan.Fix != nil {
+		steps = slices.Concat(steps, plan.Fix.Steps, plan.Fix.Rollback)
+	}
+	for _, step := range steps {
+		if step.AddAgent != nil {
+			size.Agents++
+		}
+	}
+	return size
+}
+
+// atMost makes room for a number of clusters, whatever their size.
+func atMost(clusters int) func(context.Context, engine.Size) (release func(), err error) {
+	slots := semaphore.NewWeighted(int64(clusters))
+	return func(ctx context.Context, _ engine.Size) (func(), error) {
+		if slots.Acquire(ctx, 1) != nil {
+			return nil, context.Cause(ctx)
+		}
+		return func() { slots.Release(1) }, nil
+	}
+}
