@@ -38,8 +38,10 @@ type caseInput struct {
 }
 
 var (
-	caseTitle  = regexp.MustCompile(`^(?:(error|warning|info|passed|lookalike) ([\w-]+)|case): (.+)$`)
-	headerLine = regexp.MustCompile(`^(want|cause|says|never|unchecked|live): (.+)\n`)
+	caseTitle = regexp.MustCompile(`^(?:(error|warning|info|passed|lookalike) ([\w-]+)|case): (.+)$`)
+	// journalctl prints lines that txtar takes for the start of a file.
+	journalMarker = regexp.MustCompile(`^(?:Boot |Reboot$|No entries$|Logs begin|Journal begins)`)
+	headerLine    = regexp.MustCompile(`^(want|cause|says|never|unchecked|live): (.+)\n`)
 )
 
 func loadCases(t *testing.T) []*testCase {
@@ -54,6 +56,10 @@ func loadCases(t *testing.T) []*testCase {
 			text := string(section.Data)
 			if name, isInput := strings.CutPrefix(section.Name, "+ "); isInput && c != nil {
 				c.inputs = append(c.inputs, caseInput{originOf(name), text})
+				continue
+			}
+			if journalMarker.MatchString(section.Name) && c != nil && len(c.inputs) > 0 {
+				c.inputs[len(c.inputs)-1].text += "-- " + section.Name + " --\n" + text
 				continue
 			}
 			title := caseTitle.FindStringSubmatch(section.Name)

@@ -16,8 +16,11 @@ type Detector struct {
 	Doc string
 	// Scenarios name the built-in scenarios that show the fault.
 	Scenarios []string
-	// Signs are the messages that readers must look for.
+	// Signs are the messages that readers must look for. On evidence whose text
+	// was not searched for them all, the detector is listed as not checked.
 	Signs []evidence.Sign
+	// Context are signs that raise no finding, such as recoveries. They are looked for too, but not insisted on.
+	Context []evidence.Sign
 	// Needs must all be met, for every node, or the detector is listed as not
 	// checked. Detect runs either way, and what it finds is reported.
 	Needs []Need

@@ -66,7 +66,7 @@ func Signs(detectors []Detector) []evidence.Sign {
 }
 
 func (d Detector) allSigns() []evidence.Sign {
-	signs := slices.Clone(d.Signs)
+	signs := slices.Concat(d.Signs, d.Context)
 	for _, source := range slices.Concat(d.Needs...) {
 		signs = append(signs, source.Signs...)
 	}

@@ -84,4 +84,3 @@ func explains(cause, symptom Finding) bool {
 }
 
 func isNode(object evidence.Ref) bool { return object.Kind == "Node" }
-

@@ -68,6 +68,10 @@ func shortfall(ev *evidence.Evidence, d Detector, found bool) *NotChecked {
 			short.Lacks = append(short.Lacks, fmt.Sprintf("%s for %s too", need, say.Nodes(missed...)))
 		}
 	}
+	if slices.ContainsFunc(d.Signs, func(sign evidence.Sign) bool { return !ev.WasSought(sign) }) {
+		short.Partly = found || short.Partly && slices.ContainsFunc(d.Signs, ev.WasSought)
+		short.Lacks = append(short.Lacks, "the original logs, since the saved evidence was not searched for all its messages")
+	}
 	if len(short.Lacks) == 0 {
 		return nil
 	}

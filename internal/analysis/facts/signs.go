@@ -11,6 +11,8 @@ var (
 	// FlannelUp is flannel's word that it has a subnet and has written it down.
 	FlannelUp = evidence.Sign{ID: "flannel-up", Phrases: []string{
 		"Wrote flannel subnet file to", "Wrote subnet file to", "Running flannel backend", "Subnet lease acquired", "Lease acquired: ",
+		// The offline image's launcher runs flannel's library, and has words of its own.
+		"The overlay is up on this host",
 	}}
 
 	// FlannelAddress is the address that flannel chose for its node.

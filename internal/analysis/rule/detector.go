@@ -21,6 +21,8 @@ type Detector struct {
 	// Rules run in order, and then Checks.
 	Rules  []Rule
 	Checks []Check
+	// Undecided is asked when nothing was found. An error says why that proves nothing, although the needs may be met.
+	Undecided func(*Facts) error
 }
 
 // Check is code, for a fault that shows only when state is compared.
@@ -29,10 +31,10 @@ type Check struct {
 	Reasons []detector.Reason
 	// From is what it must have. It is nil for a check that only adds to what rules find.
 	From detector.Need
-	// Signs are those that Find reads.
-	Signs   []evidence.Sign
-	Effects []detector.ID
-	Find    func(*Facts) []detector.Finding
+	// Signs are the messages from which Find can raise a finding, and Context the others that it reads.
+	Signs, Context []evidence.Sign
+	Effects        []detector.ID
+	Find           func(*Facts) []detector.Finding
 }
 
 // Build derives the signs, needs and kinds. Like regexp.MustCompile, it panics on a mistake in the source.
@@ -43,21 +45,24 @@ func (d Detector) Build() detector.Detector {
 	built := detector.Detector{
 		ID: d.ID, Summary: d.Summary, Doc: d.Doc, Scenarios: d.Scenarios, Causes: d.Causes, Explains: d.Explains,
 		Needs:  d.needs(),
-		Detect: func(ev *evidence.Evidence) ([]detector.Finding, error) { return d.detect(NewFacts(ev)), nil },
+		Detect: func(ev *evidence.Evidence) ([]detector.Finding, error) { return d.decide(NewFacts(ev)) },
 	}
 	for _, r := range d.Rules {
-		built.Signs = slices.Concat(built.Signs, r.Signs, r.Context)
+		built.Signs, built.Context = append(built.Signs, r.Signs...), append(built.Context, r.Context...)
 		for _, ending := range r.Passed {
-			built.Signs = append(built.Signs, ending.signs...)
+			built.Context = append(built.Context, ending.signs...)
 		}
 		kind := detector.Kind{Reason: r.Reason, Effects: slices.Concat(r.Effects, d.Effects)}
 		for _, sign := range r.Signs {
 			kind.Signs = append(kind.Signs, sign.ID)
 		}
 		built.Kinds = append(built.Kinds, kind)
+		for _, reason := range r.OtherReasons {
+			built.Kinds = append(built.Kinds, detector.Kind{Reason: reason, Effects: kind.Effects})
+		}
 	}
 	for _, check := range d.Checks {
-		built.Signs = append(built.Signs, check.Signs...)
+		built.Signs, built.Context = append(built.Signs, check.Signs...), append(built.Context, check.Context...)
 		for _, reason := range check.Reasons {
 			if !slices.ContainsFunc(built.Kinds, func(kind detector.Kind) bool { return kind.Reason == reason }) {
 				built.Kinds = append(built.Kinds, detector.Kind{Reason: reason, Effects: slices.Concat(check.Effects, d.Effects)})
@@ -106,6 +111,14 @@ type messageID struct {
 	object evidence.Ref
 }
 
+func (d Detector) decide(f *Facts) ([]detector.Finding, error) {
+	found := d.detect(f)
+	if len(found) == 0 && d.Undecided != nil {
+		return nil, d.Undecided(f)
+	}
+	return found, nil
+}
+
 func (d Detector) detect(f *Facts) []detector.Finding {
 	var past []detector.Finding
 	taken := map[messageID]bool{}
@@ -119,9 +132,9 @@ func (d Detector) detect(f *Facts) []detector.Finding {
 		}
 		switch current, passed := r.sort(f, clues); {
 		case len(current) > 0:
-			f.Found = append(f.Found, r.finding(r.match(f, current)))
+			f.Found = append(f.Found, r.finding(r.Match(f, current...)))
 		case len(passed) > 0 && !r.Routine:
-			past = append(past, r.pastFinding(r.match(f, passed)))
+			past = append(past, r.pastFinding(r.Match(f, passed...)))
 		}
 	}
 	for _, check := range d.Checks {
@@ -142,8 +155,13 @@ func (d Detector) detect(f *Facts) []detector.Finding {
 	return append(f.Found, past...)
 }
 
-func (r Rule) match(f *Facts, clues []clue.Clue) Match {
-	return Match{Facts: f, Clues: clues, Nodes: clue.Nodes(clues), signs: r.Signs}
+// Match gathers some of the rule's messages, so that templates can be filled in from them.
+func (r Rule) Match(f *Facts, clues ...clue.Clue) Match {
+	m := Match{Facts: f, Clues: clues, Nodes: clue.Nodes(clues), signs: r.Signs}
+	if r.NamedNodes {
+		m.Nodes = clue.Values("node", clues)
+	}
+	return m
 }
 
 func noteAssumedDistribution(f *Facts, found *detector.Finding) {
@@ -184,7 +202,7 @@ func (d Detector) validate() error {
 
 func (r Rule) validate() error {
 	switch {
-	case r.Reason == "", len(r.From) == 0, len(r.Signs) == 0, r.Severity == "", r.Says == "":
+	case r.Reason == "", len(r.From) == 0, len(r.Signs) == 0, r.Severity == "", r.Says == "" && r.Amend == nil:
 		return errors.New("it needs a Reason, From, Signs, a Severity and Says")
 	case r.Routine == (r.Said != ""):
 		return errors.New("it needs either Said or Routine")

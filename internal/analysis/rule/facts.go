@@ -22,12 +22,15 @@ type Facts struct {
 	hosts  func() map[string]*evidence.Host
 	pods   func() map[evidence.Ref]*evidence.Pod
 	distro func() distro.Distribution
+	// computed holds the results of Once, by the address of its function.
+	computed map[any]any
 }
 
 // NewFacts starts on the evidence.
 func NewFacts(ev *evidence.Evidence) *Facts {
 	return &Facts{
 		Evidence: ev,
+		computed: map[any]any{},
 		finder:   sync.OnceValue(func() clue.Finder { return clue.NewFinder(ev) }),
 		nodes:    sync.OnceValue(func() map[string]*evidence.Node { return facts.Nodes(ev) }),
 		hosts:    sync.OnceValue(func() map[string]*evidence.Host { return facts.Hosts(ev) }),
@@ -39,6 +42,18 @@ func NewFacts(ev *evidence.Evidence) *Facts {
 			}
 			return pods
 		}),
+	}
+}
+
+// Once makes a function run once for each Facts, so that When and Now can ask it about every message.
+func Once[T any](compute func(*Facts) T) func(*Facts) T {
+	return func(f *Facts) T {
+		result, done := f.computed[&compute].(T)
+		if !done {
+			result = compute(f)
+			f.computed[&compute] = result
+		}
+		return result
 	}
 }
 

@@ -16,6 +16,8 @@ import (
 type Rule struct {
 	// Reason is unique in its detector, and never changes.
 	Reason detector.Reason
+	// OtherReasons are those that Amend may give instead.
+	OtherReasons []detector.Reason
 	// From is where the message is written. Without it the detector is not checked.
 	From detector.Need
 
@@ -28,6 +30,8 @@ type Rule struct {
 	AtLeast int
 	// Context are further signs that When, Now or Amend read.
 	Context []evidence.Sign
+	// Observed gives present state that shows the same fault with no message. It must pass When, and never counts as past.
+	Observed func(*Facts) []clue.Clue
 
 	// Now asks the present state. Only if it is nil or does not know are the
 	// endings in Passed tried, and then whether the message stopped long ago.
@@ -47,7 +51,9 @@ type Rule struct {
 	Fixes  []Fix
 	// Effects are the detectors whose findings this fault can explain.
 	Effects []detector.ID
-	// Amend adds what a template cannot say.
+	// NamedNodes limits the finding's nodes to those that its messages name, for what a server logs about others.
+	NamedNodes bool
+	// Amend adds what a template cannot say. It may write the message in place of Says.
 	Amend func(Match, *detector.Finding)
 }
 
@@ -63,15 +69,30 @@ func Details(patterns ...string) []*regexp.Regexp {
 // messages gives those that the rule matches, whether or not they have passed.
 func (r Rule) messages(f *Facts) []clue.Clue {
 	clues := slices.DeleteFunc(f.Find(r.Signs...), func(c clue.Clue) bool { return !r.matches(f, c) })
-	if r.AtLeast == 0 {
-		return clues
+	if r.AtLeast > 0 {
+		counts := map[clue.Origin]int{}
+		for _, c := range clues {
+			counts[c.Origin()] += c.Count
+		}
+		clues = slices.DeleteFunc(clues, func(c clue.Clue) bool { return counts[c.Origin()] < r.AtLeast })
 	}
-	counts := map[clue.Origin]int{}
-	for _, c := range clues {
-		counts[c.Origin()] += c.Count
+	if r.Observed != nil {
+		for _, c := range r.Observed(f) {
+			if r.When == nil || r.When(f, c) {
+				clues = append(clues, c)
+			}
+		}
 	}
-	return slices.DeleteFunc(clues, func(c clue.Clue) bool { return counts[c.Origin()] < r.AtLeast })
+	return clues
 }
+
+// Observation is a clue for Observed.
+func Observation(node string, quote evidence.Quote) clue.Clue {
+	return clue.Clue{Node: node, Quote: quote, Count: 1, Status: true}
+}
+
+// IsObservation tells a clue of Observed from a message.
+func IsObservation(c clue.Clue) bool { return c.Sign == "" }
 
 func (r Rule) matches(f *Facts, c clue.Clue) bool {
 	has := func(field string) bool { return c.Fields[field] != "" }
@@ -92,6 +113,9 @@ func (r Rule) sort(f *Facts, clues []clue.Clue) (current, past []clue.Clue) {
 		endings = append(endings, ending.prepare(f, clues))
 	}
 	return clue.Split(clues, func(c clue.Clue) bool {
+		if IsObservation(c) {
+			return true
+		}
 		if r.Now != nil {
 			if state := r.Now(f, c); state != Unknown {
 				return state == Holds
@@ -101,9 +125,12 @@ func (r Rule) sort(f *Facts, clues []clue.Clue) (current, past []clue.Clue) {
 	})
 }
 
-// Current gives the messages whose fault lasts, for code that weighs them with other evidence.
+// Messages gives those whose fault lasts and those whose fault has passed, for code that weighs them with other evidence.
+func (r Rule) Messages(f *Facts) (current, past []clue.Clue) { return r.sort(f, r.messages(f)) }
+
+// Current gives the first of those.
 func (r Rule) Current(f *Facts) []clue.Clue {
-	current, _ := r.sort(f, r.messages(f))
+	current, _ := r.Messages(f)
 	return current
 }
 
