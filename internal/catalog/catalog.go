@@ -41,14 +41,35 @@ func BuiltIn(name string) ([]byte, error) {
 
 // Scenario reads a built-in scenario, or else a file.
 func Scenario(nameOrFile string, detectors []detector.Detector) (*scenario.Scenario, error) {
+	return Files{}.Scenario(nameOrFile, detectors)
+}
+
+// Files holds the files that it has read, by name. It reads each once, since a pipe cannot be read again.
+type Files map[string][]byte
+
+// Read reads a user's file.
+func (f Files) Read(name string) ([]byte, error) {
+	if data, isRead := f[name]; isRead {
+		return data, nil
+	}
+	data, err := ReadFile(name)
+	if err == nil {
+		f[name] = data
+	}
+	return data, err
+}
+
+// Scenario reads a built-in scenario, or else a file.
+func (f Files) Scenario(nameOrFile string, detectors []detector.Detector) (*scenario.Scenario, error) {
 	ids := make([]scenario.DetectorID, len(detectors))
 	for i, d := range detectors {
 		ids[i] = scenario.DetectorID(d.ID)
 	}
 	if data, err := BuiltIn(nameOrFile); err == nil {
+		f["built-in/"+nameOrFile+".yaml"] = data
 		return scenario.Parse(nameOrFile+".yaml", data, ids)
 	}
-	data, err := ReadFile(nameOrFile)
+	data, err := f.Read(nameOrFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%q is neither a file nor a scenario; the scenarios are:\n  %s", nameOrFile, strings.Join(Names(), "\n  "))
 	} else if err != nil {
@@ -61,7 +82,7 @@ func Scenario(nameOrFile string, detectors []detector.Detector) (*scenario.Scena
 var ErrNoSuchFix = errors.New("neither a file nor a fix")
 
 // Fix finds one of a scenario's own fixes, or else reads a file.
-func Fix(nameOrFile string, s *scenario.Scenario) (*scenario.Fix, error) {
+func (f Files) Fix(nameOrFile string, s *scenario.Scenario) (*scenario.Fix, error) {
 	var names []string
 	for i, fix := range s.Fixes {
 		if string(fix.Name) == nameOrFile {
@@ -69,7 +90,7 @@ func Fix(nameOrFile string, s *scenario.Scenario) (*scenario.Fix, error) {
 		}
 		names = append(names, string(fix.Name))
 	}
-	data, err := ReadFile(nameOrFile)
+	data, err := f.Read(nameOrFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		if names == nil {
 			return nil, fmt.Errorf("%q is %w of %s, which has none", nameOrFile, ErrNoSuchFix, s.Name)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/k3repro/k3repro/internal/report"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 )
 
@@ -23,6 +24,9 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	err := root.ExecuteContext(ctx)
 	if ctx.Err() != nil {
 		fmt.Fprintln(stderr, "k3repro: interrupted")
+		if unwritten, ok := errors.AsType[report.WriteError](err); ok {
+			fmt.Fprintln(stderr, "k3repro:", safetext.Clean(unwritten.Error()))
+		}
 		return int(exitInterrupted)
 	}
 	if err == nil {
@@ -55,6 +59,7 @@ func newRootCommand() *cobra.Command {
 	addGroup(root, "Rehearse a fix",
 		newReplicateCommand(),
 		newRunCommand(),
+		newReportCommand(),
 	)
 	addGroup(root, "Write a scenario",
 		newListCommand(),

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -16,6 +18,7 @@ import (
 	"github.com/k3repro/k3repro/internal/catalog"
 	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/internal/report"
+	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/runner"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -29,6 +32,8 @@ type runFlags struct {
 	fixes     []string
 	workloads []string
 	timeout   time.Duration
+	shard     string
+	output    textOrJSON
 }
 
 func newRunCommand() *cobra.Command {
@@ -38,7 +43,7 @@ func newRunCommand() *cobra.Command {
 		Short: "Reproduce a failure on real clusters, diagnose it, and judge its fixes",
 		Example: `  k3repro run cidr-exhaustion
   k3repro run cidr-exhaustion --fix my-fix.yaml --durable
-  k3repro run --all --out out/nightly`,
+  k3repro run --all --shard 2/4 --out shards/2`,
 		ValidArgsFunction: cobra.FixedCompletions(catalog.Names(), cobra.ShellCompDirectiveDefault),
 		RunE:              flags.run,
 	}
@@ -54,8 +59,32 @@ func newRunCommand() *cobra.Command {
 	set.IntVar(&flags.Parallel, "parallel", 0, "the most clusters at once (default: as cores and memory allow)")
 	set.DurationVar(&flags.timeout, "timeout", 0, "end the run, cleanly, after this long")
 	set.BoolVar(&flags.noFix, "no-fix", false, "stop after the diagnosis; with --keep, this leaves the cluster broken")
+	set.StringVar(&flags.shard, "shard", "", "run only share I/N of the trials; k3repro report merges the shares")
+	flags.output.addTo(command)
 	command.MarkFlagsMutuallyExclusive("fix", "no-fix")
+	completeFlag(command, "fix", flags.completeFixes)
+	completeFlag(command, "image", cobra.FixedCompletions([]string{"k3s", "offline"}, cobra.ShellCompDirectiveNoFileComp))
 	return command
+}
+
+// completeFixes offers the fixes of the scenarios that are named so far. The shell offers files when none matches.
+func (f *runFlags) completeFixes(_ *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	if f.all {
+		args = catalog.Names()
+	}
+	var offers []cobra.Completion
+	for _, arg := range args {
+		s, err := catalog.Scenario(arg, detectors.All())
+		if err != nil {
+			continue
+		}
+		for _, fix := range s.Fixes {
+			if strings.HasPrefix(string(fix.Name), typed) {
+				offers = append(offers, cobra.CompletionWithDesc(string(fix.Name), fix.Summary))
+			}
+		}
+	}
+	return offers, cobra.ShellCompDirectiveDefault
 }
 
 func (f *runFlags) run(command *cobra.Command, args []string) error {
@@ -69,23 +98,52 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 		ctx, cancel = context.WithTimeoutCause(ctx, f.timeout, fmt.Errorf("the time-out of %s was reached", f.timeout))
 		defer cancel()
 	}
-	if f.OutDir == "" {
-		f.OutDir = filepath.Join("out", fmt.Sprintf("%s-%d", time.Now().Format("20060102-150405"), os.Getpid()))
-	}
+	f.OutDir = cmp.Or(f.OutDir, newOutDir())
 	f.Progress, f.Command = command.OutOrStdout(), commandLine(command, args)
+	if f.output.isJSON {
+		f.Progress = command.ErrOrStderr()
+	}
 
 	summary, err := runner.Run(ctx, scenarios, f.Options)
 	if summary == nil {
 		return err
 	}
 	fmt.Fprintln(f.Progress)
-	report.WriteTerminal(f.Progress, summary)
-	fmt.Fprintln(f.Progress, "Reports, logs and evidence:", f.OutDir)
+	if printErr := printReport(command, f.output, summary, f.OutDir); printErr != nil {
+		return exitError{exitMachine, errors.Join(err, printErr)}
+	}
 	switch {
 	case errors.Is(err, runner.ErrMachine):
 		return exitError{exitMachine, err}
 	case err != nil || !summary.Passed():
 		return exitError{exitUnmet, err}
+	}
+	return nil
+}
+
+func newOutDir() string {
+	return filepath.Join("out", fmt.Sprintf("%s-%d", time.Now().Format("20060102-150405"), os.Getpid()))
+}
+
+// printReport keeps standard output for the JSON, if that is asked for.
+func printReport(command *cobra.Command, output textOrJSON, summary *result.Report, dir string) error {
+	const where = "Reports, runbooks, logs and evidence:"
+	if output.isJSON {
+		fmt.Fprintln(command.ErrOrStderr(), where, dir)
+		return report.WriteJSON(command.OutOrStdout(), summary)
+	}
+	report.WriteTerminal(command.OutOrStdout(), summary)
+	fmt.Fprintln(command.OutOrStdout(), where, dir)
+	return nil
+}
+
+func (f *runFlags) parseShard() error {
+	if f.shard == "" {
+		return nil
+	}
+	_, err := fmt.Sscanf(f.shard+"\n", "%d/%d\n", &f.Shard, &f.Shards)
+	if err != nil || f.Shards < 1 {
+		return fmt.Errorf("--shard must be I/N, such as 2/4, not %q", f.shard)
 	}
 	return nil
 }
@@ -100,34 +158,35 @@ func (f *runFlags) load(args []string) ([]*scenario.Scenario, error) {
 	case f.all:
 		args = catalog.Names()
 	}
-	var errs []error
+	errs, files := []error{f.parseShard()}, catalog.Files{}
+	f.Inputs = files
 	var manifests []string
 	for _, file := range f.workloads {
-		manifest, err := readManifest(file)
+		manifest, err := readManifest(files, file)
 		manifests, errs = append(manifests, manifest), append(errs, err)
 	}
 	var scenarios []*scenario.Scenario
 	for _, arg := range args {
-		s, err := catalog.Scenario(arg, detectors.All())
+		s, err := files.Scenario(arg, detectors.All())
 		if errs = append(errs, err); err == nil {
 			s.Workloads = append(s.Workloads, manifests...)
 			scenarios = append(scenarios, s)
 		}
 	}
 	if len(f.fixes) > 0 || f.noFix {
-		errs = append(errs, chooseFixes(scenarios, f.fixes))
+		errs = append(errs, chooseFixes(files, scenarios, f.fixes))
 	}
 	return scenarios, errors.Join(errs...)
 }
 
 // chooseFixes replaces each scenario's fixes with those asked for. A name need be in only one scenario.
-func chooseFixes(scenarios []*scenario.Scenario, asked []string) error {
+func chooseFixes(files catalog.Files, scenarios []*scenario.Scenario, asked []string) error {
 	var errs []error
 	chosen := make([][]scenario.Fix, len(scenarios))
 	for _, nameOrFile := range asked {
 		var misses []error
 		for i, s := range scenarios {
-			switch fix, err := catalog.Fix(nameOrFile, s); {
+			switch fix, err := files.Fix(nameOrFile, s); {
 			case errors.Is(err, catalog.ErrNoSuchFix):
 				misses = append(misses, err)
 			case err != nil:
@@ -146,13 +205,13 @@ func chooseFixes(scenarios []*scenario.Scenario, asked []string) error {
 	return errors.Join(errs...)
 }
 
-// commandLine repeats the run. It leaves --out away, so that repeating loses no report.
+// commandLine repeats the run. It leaves --out away, so that repeating loses no report. The runner adds --shard.
 func commandLine(command *cobra.Command, args []string) string {
 	words := append([]string{"k3repro", command.Name()}, args...)
 	command.Flags().Visit(func(flag *pflag.Flag) {
 		list, isList := flag.Value.(pflag.SliceValue)
 		switch {
-		case flag.Name == "out":
+		case flag.Name == "out" || flag.Name == "shard":
 		case isList:
 			for _, value := range list.GetSlice() {
 				words = append(words, "--"+flag.Name, value)
@@ -167,8 +226,8 @@ func commandLine(command *cobra.Command, args []string) string {
 }
 
 // readManifest reads a file of Kubernetes objects.
-func readManifest(file string) (string, error) {
-	data, err := catalog.ReadFile(file)
+func readManifest(files catalog.Files, file string) (string, error) {
+	data, err := files.Read(file)
 	if err != nil {
 		return "", err
 	}

@@ -105,6 +105,8 @@ func appendEverywhere(value reflect.Value, text string) {
 
 func withText(t *testing.T, text string) *result.Report {
 	r := openFormatOne(t)
+	r.Scenarios[0].Fixes[0] = rehearsed(t).Scenarios[0].Fixes[0]
+	r.Scenarios[0].Fixes[0].Reasons = []string{"A fresh pod on late did not start within 60s."}
 	appendEverywhere(reflect.ValueOf(r), text)
 	return r
 }
@@ -122,7 +124,8 @@ func TestLogTextStaysText(t *testing.T) {
 			out := render(t, withText(t, text))
 			assert.Equal(t, shapeOf(parseHTML(t, plain.html)), shapeOf(parseHTML(t, out.html)))
 			assert.Equal(t, shapeOf(parseHTML(t, markdownToHTML(t, plain.markdown))), shapeOf(parseHTML(t, markdownToHTML(t, out.markdown))))
-			assert.Equal(t, parseJUnit(t, plain.junit).junitTotals, parseJUnit(t, out.junit).junitTotals)
+			assert.Equal(t, shapeOf(parseHTML(t, markdownToHTML(t, plain.runbook))), shapeOf(parseHTML(t, markdownToHTML(t, out.runbook))))
+			assert.Equal(t, parseJUnit(t, plain.junit).Tests, parseJUnit(t, out.junit).Tests)
 			assert.NotContains(t, out.terminal, "\nPASSED")
 			first, _ := firstLine(text)
 			for format, shown := range out.forPeople(t) {
@@ -137,7 +140,7 @@ func TestControlCharactersAndSecretsReachNoFormat(t *testing.T) {
 	r := withText(t, text)
 	out := render(t, r)
 	formats := out.forPeople(t)
-	formats["json"] = out.json
+	formats["json"], formats["runbook"] = out.json, out.runbook
 	for format, shown := range formats {
 		assert.False(t, strings.ContainsAny(shown, "\x1b\x00\r\x08\u009b\u202e"), format)
 		assert.False(t, strings.Contains(shown, "hunter2"), format)

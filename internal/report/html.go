@@ -19,7 +19,6 @@ var pageFunctions = template.FuncMap{
 	"duration":      duration,
 	"place":         place,
 	"stageFacts":    stageFacts,
-	"costHeadings":  func() []string { return costHeadings },
 	"offlineCaveat": func() string { return offlineCaveat },
 	"percent":       func(share float64) string { return fmt.Sprintf("%.2f%%", share) },
 	"names":         func(names []string) string { return some(names, mostNames) },
@@ -52,7 +51,7 @@ func writeHTML(w io.Writer, run *runView) error {
 	p := page{runView: run, Headline: run.Tally, BannerTone: run.Tone}
 	if len(run.Scenarios) == 1 {
 		p.Only = &run.Scenarios[0]
-		if !run.Interrupted && !p.Only.MachineFailure {
+		if !run.Interrupted && !p.Only.MachineFailure && run.Shard == nil {
 			p.Headline = p.Only.Answer()
 		}
 		// Green over "x did harm" would mislead, even though harm was expected.

@@ -8,108 +8,55 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jstemmer/go-junit-report/v2/junit"
+
 	"github.com/k3repro/k3repro/pkg/result"
 )
 
-type junitSuites struct {
-	XMLName xml.Name `xml:"testsuites"`
-	junitTotals
-	Suites []junitSuite `xml:"testsuite"`
-}
-
-type junitTotals struct {
-	Name     string `xml:"name,attr"`
-	Tests    int    `xml:"tests,attr"`
-	Failures int    `xml:"failures,attr"`
-	Errors   int    `xml:"errors,attr"`
-	Time     string `xml:"time,attr"`
-}
-
-type junitSuite struct {
-	junitTotals
-	Properties []junitProperty `xml:"properties>property"`
-	Cases      []junitCase     `xml:"testcase"`
-	Output     string          `xml:"system-out,omitempty"`
-}
-
-type junitProperty struct {
-	Name  string `xml:"name,attr"`
-	Value string `xml:"value,attr"`
-}
-
-// A junitCase is never skipped, since CI systems show a skipped test as green.
-type junitCase struct {
-	Name    string        `xml:"name,attr"`
-	Class   string        `xml:"classname,attr"`
-	Time    string        `xml:"time,attr"`
-	Failure *junitProblem `xml:"failure"`
-	Error   *junitProblem `xml:"error"`
-	Output  string        `xml:"system-out,omitempty"`
-}
-
-type junitProblem struct {
-	Type    string `xml:"type,attr"`
-	Message string `xml:"message,attr"`
-	Text    string `xml:",chardata"`
-}
-
+// writeJUnit never skips a case, since CI systems show a skipped test as green.
 func writeJUnit(w io.Writer, run *runView) error {
-	all := junitSuites{junitTotals: junitTotals{Name: "k3repro", Time: junitTime(run.Duration)}}
-	runFacts := known(append(run.Facts(), fact{"Repeat with", run.Command}))
+	all := junit.Testsuites{Name: "k3repro", Time: junitTime(run.Duration)}
+	add := func(suite junit.Testsuite, facts []fact, cases ...junit.Testcase) {
+		suite.ID = len(all.Suites)
+		for _, f := range known(slices.Concat(facts, run.Facts(), []fact{{"Repeat with", run.Command}})) {
+			suite.AddProperty(f.Label, f.Text)
+		}
+		for _, c := range cases {
+			suite.AddTestcase(c)
+		}
+		all.AddSuite(suite)
+	}
 	for _, s := range run.Scenarios {
-		cases := []junitCase{scenarioCase(s)}
+		cases := []junit.Testcase{scenarioCase(s)}
 		for _, f := range s.Fixes {
 			cases = append(cases, fixCase(s, f))
 		}
-		facts := slices.Concat(s.Facts(), caveatFacts(s.Caveats), runFacts)
-		suite := newSuite(s.Name, s.Duration, facts, cases)
 		var output strings.Builder
 		writeScenario(&output, s)
-		suite.Output = output.String()
-		all.add(suite)
+		suite := junit.Testsuite{Name: s.Name, Time: junitTime(s.Duration), SystemOut: &junit.Output{Data: xmlSafe(output.String())}}
+		add(suite, slices.Concat(s.Facts(), caveatFacts(s.Caveats)), cases...)
 	}
 	if run.Interrupted || len(run.Scenarios) == 0 {
-		whole := junitCase{Name: "the run is whole", Class: "k3repro", Time: junitTime(0)}
-		whole.Error = &junitProblem{Type: strings.ToLower(run.Status), Message: run.Tally}
-		all.add(newSuite("k3repro", 0, runFacts, []junitCase{whole}))
+		add(junit.Testsuite{Name: "k3repro", Time: junitTime(0)}, nil, junit.Testcase{
+			Name: "the run is whole", Classname: "k3repro", Time: junitTime(0),
+			Error: &junit.Result{Type: strings.ToLower(run.Status), Message: run.Tally},
+		})
 	}
-	document, err := xml.MarshalIndent(all, "", "  ")
-	if err != nil {
+	if _, err := io.WriteString(w, xml.Header); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(w, "%s%s\n", xml.Header, document)
-	return err
+	return all.WriteXML(w)
 }
 
-func (all *junitSuites) add(suite junitSuite) {
-	all.Suites = append(all.Suites, suite)
-	all.Tests += suite.Tests
-	all.Failures += suite.Failures
-	all.Errors += suite.Errors
-}
-
-func newSuite(name string, length result.Seconds, facts []fact, cases []junitCase) junitSuite {
-	suite := junitSuite{junitTotals: junitTotals{Name: name, Tests: len(cases), Time: junitTime(length)}, Cases: cases}
-	for _, f := range facts {
-		suite.Properties = append(suite.Properties, junitProperty{f.Label, f.Text})
-	}
-	for _, c := range cases {
-		if c.Failure != nil {
-			suite.Failures++
-		}
-		if c.Error != nil {
-			suite.Errors++
-		}
-	}
-	return suite
-}
+// xmlSafe replaces the two characters that cleaned text may still hold and XML forbids. CDATA is written unchecked.
+var xmlSafe = strings.NewReplacer("\ufffe", "\ufffd", "\uffff", "\ufffd").Replace
 
 // scenarioCase stands for all but the verdicts, which have cases of their own.
-func scenarioCase(s scenarioView) junitCase {
-	c := junitCase{Name: "scenario", Class: s.Name, Time: junitTime(timeIn(s.Stages, false))}
+func scenarioCase(s scenarioView) junit.Testcase {
+	c := junit.Testcase{Name: "scenario", Classname: s.Name, Time: junitTime(timeIn(s.Stages, false))}
 	aFixFailed := slices.ContainsFunc(s.Fixes, func(f fixView) bool { return !f.Passed })
 	first, _ := firstLine(s.Reason)
-	problem := &junitProblem{Type: s.Status, Message: cmp.Or(first, s.Answer()), Text: s.Reason}
+	problem := &junit.Result{Type: s.Status, Message: cmp.Or(first, s.Answer()), Data: xmlSafe(s.Reason)}
 	switch {
 	case s.Passed:
 	case s.MachineFailure, !isUnmetExpectation(s.Outcome):
@@ -120,25 +67,30 @@ func scenarioCase(s scenarioView) junitCase {
 	return c
 }
 
-func fixCase(s scenarioView, f fixView) junitCase {
-	facts := []fact{{"Verdict", f.Status}, {"Expected", string(f.Expected)}, {"Marks", strings.Join(f.Marks(), ", ")}}
+func fixCase(s scenarioView, f fixView) junit.Testcase {
+	facts := []fact{{"Verdict", f.Status}, {"Expected", f.ExpectedStatus}, {"Marks", strings.Join(f.Marks(), ", ")}}
 	for i, cost := range f.Costs() {
-		facts = append(facts, fact{costHeadings[i], cost})
+		facts = append(facts, fact{s.CostHeadings()[i], cost})
 	}
-	var details strings.Builder
-	writeFacts(&details, "", known(slices.Concat(facts, f.Notes(), caveatFacts(f.Caveats))))
+	var text strings.Builder
+	writeFacts(&text, "", known(slices.Concat(facts, f.Account(), caveatFacts(f.Caveats))))
+	details := xmlSafe(text.String())
 
-	c := junitCase{Name: "fix " + f.Name, Class: s.Name, Time: junitTime(timeIn(f.Stages, true)), Output: details.String()}
-	message := fmt.Sprintf("%s; expected %s", f.Status, f.Expected)
+	c := junit.Testcase{Name: "fix " + f.Name, Classname: s.Name, Time: junitTime(timeIn(f.Stages, true))}
+	c.SystemOut = &junit.Output{Data: details}
+	message := fmt.Sprintf("%s; expected %s", f.Status, f.ExpectedStatus)
 	if len(f.OverBudget) > 0 {
 		message += "; over budget: " + strings.Join(f.OverBudget, "; ")
+	}
+	for _, row := range f.RollbackRows() {
+		message += fmt.Sprintf("; rollback %s; expected %s", row.Status, row.Expected)
 	}
 	switch {
 	case f.Passed:
 	case isUnmetExpectation(f.Outcome):
-		c.Failure = &junitProblem{string(f.Outcome), message, c.Output}
+		c.Failure = &junit.Result{Type: string(f.Outcome), Message: message, Data: details}
 	default:
-		c.Error = &junitProblem{string(result.Error), message, c.Output}
+		c.Error = &junit.Result{Type: string(result.Error), Message: message, Data: details}
 	}
 	return c
 }
@@ -160,7 +112,7 @@ func caveatFacts(caveats []caveat) []fact {
 func timeIn(stages []result.Stage, ofFix bool) result.Seconds {
 	var total result.Seconds
 	for _, stage := range stages {
-		if ofFix == (stage.Name == result.Applied || stage.Name == result.Judged || stage.Name == result.Durable) {
+		if stage.Name.OfFix() == ofFix {
 			total += stage.Duration
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/report/findings"
+	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/result"
 )
 
@@ -50,27 +51,31 @@ func (md *markdown) scenario(s scenarioView) {
 	md.facts(known(opening))
 
 	var rows [][]string
-	for _, f := range s.Fixes {
-		verdict := slices.Concat([]string{boldUnless(false, f.Status)}, f.Marks())
-		cell := strings.TrimSpace(strings.Join(verdict, ", ") + " " + f.CaveatNumbers())
-		rows = append(rows, append([]string{mdText(f.Name), cell, mdText(string(f.Expected))}, f.Costs()...))
+	verdict := func(status string, marks []string) string {
+		return strings.Join(slices.Concat([]string{boldUnless(false, status)}, marks), ", ")
 	}
-	md.table(append([]string{"Fix", "Verdict", "Expected"}, costHeadings...), rows)
+	for _, f := range s.Fixes {
+		cell := strings.TrimSpace(verdict(f.Status, f.Marks()) + " " + f.CaveatNumbers())
+		rows = append(rows, append([]string{mdText(f.Name), cell, mdText(f.ExpectedStatus)}, f.Costs()...))
+		for _, row := range f.RollbackRows() {
+			rows = append(rows, append([]string{"its rollback", verdict(row.Status, row.Marks), mdText(row.Expected)}, row.Costs...))
+		}
+	}
+	md.table(append([]string{s.Noun(), "Verdict", "Expected"}, s.CostHeadings()...), rows)
 	for _, c := range s.Caveats {
 		fmt.Fprintf(md, "[%d] %s\n\n", c.Number, mdText(c.Text))
 	}
 	for _, f := range s.Fixes {
 		md.heading(3, f.Name+": "+f.Status)
 		md.paragraph(f.Summary)
-		md.facts(slices.Concat(f.Notes(), f.Leftovers(), addressFacts("Subnets afterwards", f.Addresses)))
+		md.facts(slices.Concat(f.Account(), f.Leftovers(), addressFacts("Subnets afterwards", f.Addresses)))
+		md.sweep(f.Sweep())
 	}
 
 	md.heading(3, "Evidence and conditions")
-	var symptoms, diagnosis strings.Builder
-	for _, quote := range s.Symptoms {
-		fmt.Fprintln(&symptoms, oneLine(place(quote.Source)+": "+quote.Text))
-	}
-	md.block("Symptoms:", symptoms.String())
+	md.sweep(s.Sweep())
+	md.block("Symptoms:", describeSymptoms(s.Symptoms))
+	var diagnosis strings.Builder
 	if s.Diagnosis != nil {
 		findings.Write(&diagnosis, *s.Diagnosis)
 	}
@@ -79,6 +84,27 @@ func (md *markdown) scenario(s scenarioView) {
 	for _, kept := range s.KeptClusters() {
 		md.block(kept.Label+":", kept.Text)
 	}
+}
+
+func describeSymptoms(quotes []evidence.Quote) string {
+	var lines strings.Builder
+	for _, quote := range quotes {
+		fmt.Fprintln(&lines, oneLine(place(quote.Source)+": "+quote.Text))
+	}
+	return lines.String()
+}
+
+func (md *markdown) sweep(grid sweepGrid) {
+	var rows [][]string
+	for _, row := range grid.Rows {
+		cells := []string{row.Check}
+		for _, cell := range row.Cells {
+			cells = append(cells, boldUnless(cell.Tone != bad, cell.Text))
+		}
+		rows = append(rows, cells)
+	}
+	md.table(append([]string{"What the cluster could do"}, grid.Moments...), rows)
+	md.facts(grid.Notes())
 }
 
 func addressFacts(label string, maps []result.AddressMap) []fact {
@@ -109,8 +135,14 @@ func (md *markdown) paragraph(text string) {
 func (md *markdown) block(caption, text string) {
 	if text != "" {
 		md.paragraph(caption)
-		md.WriteString(mdBlock("", text) + "\n")
+		md.WriteString(mdBlock("", "text", text) + "\n")
 	}
+}
+
+// script is a block that the reader is to run.
+func (md *markdown) script(caption, text string) {
+	md.paragraph(caption)
+	md.WriteString(mdBlock("", "sh", text) + "\n")
 }
 
 func (md *markdown) facts(facts []fact) {
@@ -121,7 +153,7 @@ func (md *markdown) facts(facts []fact) {
 		}
 		md.WriteString("- " + mdText(first) + "\n")
 		if rest != "" {
-			md.WriteString(mdBlock("  ", rest))
+			md.WriteString(mdBlock("  ", "text", rest))
 		}
 	}
 	if len(facts) > 0 {

@@ -30,7 +30,7 @@ func mdText(text string) string {
 }
 
 // mdBlock makes a code block whose fence is longer than any in the text.
-func mdBlock(indent, text string) string {
+func mdBlock(indent, language, text string) string {
 	fence := "```"
 	for _, run := range backticks.FindAllString(text, -1) {
 		if len(run) >= len(fence) {
@@ -38,7 +38,7 @@ func mdBlock(indent, text string) string {
 		}
 	}
 	var block strings.Builder
-	for line := range strings.Lines(fence + "text\n" + strings.TrimRight(text, "\n") + "\n" + fence + "\n") {
+	for line := range strings.Lines(fence + language + "\n" + strings.TrimRight(text, "\n") + "\n" + fence + "\n") {
 		block.WriteString(indent + line)
 	}
 	return block.String()

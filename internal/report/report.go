@@ -1,5 +1,5 @@
-// Package report writes the result of a run for the terminal, and as JSON,
-// JUnit XML, Markdown and HTML.
+// Package report writes the result of a run for the terminal, as JSON, JUnit
+// XML, Markdown and HTML, and as a runbook for each fix.
 //
 // The wording is chosen once, in the view types. A format only lays it out and
 // escapes it.
@@ -11,50 +11,118 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 
 	"github.com/k3repro/k3repro/pkg/result"
 )
+
+const jsonFile = "report.json"
 
 // report.json comes first, because the others can be made from it.
 var formats = []struct {
 	file  string
 	write func(io.Writer, *runView) error
 }{
-	{"report.json", writeJSON},
+	{jsonFile, writeJSON},
 	{"junit.xml", writeJUnit},
 	{"report.md", writeMarkdown},
 	{"report.html", writeHTML},
 }
 
-// WriteFiles writes report.json, junit.xml, report.md and report.html in dir.
-// One that fails does not stop the others.
-func WriteFiles(dir string, r *result.Report) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return fmt.Errorf("cannot write the reports: %w", err)
-	}
-	run := viewOf(r)
-	var failures []error
+func runbookFile(scenario, fix string) string { return path.Join(scenario, fix, "runbook.md") }
+
+// Files names what WriteFiles writes for a run of these scenarios.
+func Files(scenarios []result.Scenario) (files []string) {
 	for _, format := range formats {
-		path := filepath.Join(dir, format.file)
-		var content bytes.Buffer
-		err := format.write(&content, run)
-		if err == nil {
-			err = os.WriteFile(path, content.Bytes(), 0o644)
-		}
-		if err != nil {
-			// Neither half a report nor an earlier run's may pass for this one.
-			_ = os.Remove(path)
-			failures = append(failures, fmt.Errorf("cannot write %s: %w", format.file, err))
+		files = append(files, format.file)
+	}
+	for _, s := range scenarios {
+		for _, f := range s.Fixes {
+			files = append(files, runbookFile(s.Name, f.Name))
 		}
 	}
-	return errors.Join(failures...)
+	return files
 }
+
+// WriteError says which reports could not be written.
+type WriteError struct{ cause error }
+
+func (e WriteError) Error() string { return e.cause.Error() }
+func (e WriteError) Unwrap() error { return e.cause }
+
+// WriteFiles writes the reports and the runbooks in dir. One that fails does not stop the others.
+func WriteFiles(dir string, r *result.Report) error {
+	run := viewOf(r)
+	var failures error
+	for _, format := range formats {
+		failures = errors.Join(failures, writeFile(dir, format.file, func(w io.Writer) error { return format.write(w, run) }))
+	}
+	for i, s := range run.Scenarios {
+		for k, f := range s.Fixes {
+			if len(f.Steps) == 0 {
+				continue // The first release's reports hold no steps.
+			}
+			file := runbookFile(r.Scenarios[i].Name, r.Scenarios[i].Fixes[k].Name)
+			failures = errors.Join(failures, writeFile(dir, file, func(w io.Writer) error { return writeRunbook(w, run, s, f) }))
+		}
+	}
+	if failures != nil {
+		return WriteError{failures}
+	}
+	return nil
+}
+
+func writeFile(dir, name string, write func(io.Writer) error) error {
+	if !filepath.IsLocal(name) {
+		return fmt.Errorf("cannot write %s: it is outside the output folder", name)
+	}
+	file := filepath.Join(dir, name)
+	var content bytes.Buffer
+	err := errors.Join(write(&content), os.MkdirAll(filepath.Dir(file), 0o755))
+	if err == nil {
+		err = os.WriteFile(file, content.Bytes(), 0o644)
+	}
+	if err != nil {
+		// Neither half a report nor an earlier run's may pass for this one.
+		_ = os.Remove(file)
+		return fmt.Errorf("cannot write %s: %w", name, err)
+	}
+	return nil
+}
+
+// WriteJSON writes what report.json holds.
+func WriteJSON(w io.Writer, r *result.Report) error { return writeJSON(w, viewOf(r)) }
 
 func writeJSON(w io.Writer, run *runView) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(run.Report)
+}
+
+// Read opens the report in a run's output folder.
+func Read(dir string) (*result.Report, error) {
+	file := filepath.Join(dir, jsonFile)
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not the output folder of a run that ended: %w", dir, err)
+	}
+	var r result.Report
+	switch err := json.Unmarshal(data, &r); {
+	case err != nil:
+		return nil, fmt.Errorf("%s is damaged: %w", file, err)
+	case r.FormatVersion > result.FormatVersion:
+		return nil, fmt.Errorf("%s has format %d, which needs a later k3repro", file, r.FormatVersion)
+	case r.FormatVersion < 1 || r.Scenarios == nil:
+		return nil, fmt.Errorf("%s is not a report of k3repro's", file)
+	}
+	for _, s := range r.Scenarios {
+		if !fs.ValidPath(s.Name) || s.Name == "." {
+			return nil, fmt.Errorf("%s is damaged: %q is not the name of a scenario", file, s.Name)
+		}
+	}
+	return &r, nil
 }

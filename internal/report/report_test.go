@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jstemmer/go-junit-report/v2/junit"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -25,9 +26,9 @@ func (o output) forPeople(t *testing.T) map[string]string {
 	}
 }
 
-func parseJUnit(t *testing.T, document string) junitSuites {
+func parseJUnit(t *testing.T, document string) junit.Testsuites {
 	t.Helper()
-	var suites junitSuites
+	var suites junit.Testsuites
 	require.NoError(t, xml.Unmarshal([]byte(document), &suites))
 	return suites
 }
@@ -158,7 +159,7 @@ func TestThePageLeadsWithWhatTheFixDid(t *testing.T) {
 		{func(f fix) {
 			f.Verdict, f.Outcome, f.Durable = scenario.Ineffective, result.UnexpectedVerdict, new(false)
 		}, "widen-to-14 did not last.", "bad"},
-		{func(f fix) { f.OverBudget, f.Outcome = []string{"gap"}, result.UnexpectedVerdict }, "widen-to-14 worked, but over its budget.", "bad"},
+		{func(f fix) { f.OverBudget, f.Outcome = []string{"gap"}, result.UnexpectedVerdict }, "widen-to-14 exceeded its budget.", "bad"},
 		{func(f fix) { f.Outcome = result.Error }, "The run did not finish, so nothing was proven.", "bad"},
 	} {
 		r := sample(t)

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/result"
-	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
 const offlineCaveat = "The nodes ran the offline image: upstream Kubernetes and flannel, not k3s."
@@ -70,6 +70,9 @@ func viewOf(r *result.Report) *runView {
 	default:
 		run.Status, run.Tone = "PASSED", good
 	}
+	if r.Shard != nil {
+		run.Tally += fmt.Sprintf(" This is only shard %d of %d.", r.Shard.Index, r.Shard.Count)
+	}
 	return run
 }
 
@@ -92,7 +95,10 @@ func (r *runView) Facts() []fact {
 	if !r.Started.IsZero() {
 		started = r.Started.UTC().Format("2006-01-02 15:04:05 UTC")
 	}
-	return known([]fact{{"k3repro", r.Version}, {"Engine", r.Engine}, {"Started", started}, {"Took", duration(r.Duration)}})
+	return known([]fact{
+		{"k3repro", r.Version}, {"Engine", r.Engine}, {"Started", started}, {"Took", duration(r.Duration)},
+		{"Files run", strings.Join(r.Inputs, ", ")},
+	})
 }
 
 type scenarioView struct {
@@ -122,7 +128,7 @@ func scenarioViewOf(s result.Scenario) scenarioView {
 		}
 		// One failure can end every fix, and is told once.
 		f.Reasons = slices.DeleteFunc(slices.Clone(f.Reasons), func(reason string) bool { return reason == s.Reason })
-		fix := fixViewOf(f, caveats)
+		fix := fixViewOf(f, caveats, s.NoFault)
 		view.Fixes = append(view.Fixes, fix)
 		view.Passed = view.Passed && fix.Passed
 	}
@@ -153,49 +159,12 @@ func (s *scenarioView) number(texts []string) []caveat {
 	return slices.DeleteFunc(slices.Clone(s.Caveats), func(c caveat) bool { return !slices.Contains(texts, c.Text) })
 }
 
-// Answer is what the scenario showed, in one sentence. That a scenario passed
-// does not say so: a fix may be expected to do harm.
-func (s scenarioView) Answer() string {
-	judged := len(s.fixesThat(fixView.Judged))
-	switch {
-	case s.MachineFailure && judged == 0:
-		return "The machine or engine failed, so nothing was proven."
-	case s.Outcome == result.NotReproduced:
-		return "The fault was not reproduced."
-	case s.Outcome == result.Misdiagnosed:
-		return "The diagnosis was not the expected one."
-	case judged == 0 && !s.Passed:
-		return "The run did not finish, so nothing was proven."
-	case len(s.Fixes) == 0 && len(s.Causes()) == 0:
-		return "No error was found."
-	case len(s.Fixes) == 0:
-		return "The fault was reproduced and diagnosed. No fix was tried."
-	case len(s.Fixes) == 1:
-		return s.Fixes[0].answer()
+// CostHeadings name the values of fixView.Costs. A healthy cluster has nothing to recover from.
+func (s scenarioView) CostHeadings() []string {
+	if s.NoFault {
+		return costHeadings[1:]
 	}
-	answer := "No fix worked."
-	if working := s.fixesThat(fixView.Works); len(working) > 0 {
-		answer = fmt.Sprintf("%d of %d fixes worked: %s.", len(working), len(s.Fixes), some(working, 4))
-	} else if len(s.fixesThat(func(f fixView) bool { return f.Judged() && f.Verdict == scenario.Fixed })) > 0 {
-		answer = "No fix worked within its limits."
-	}
-	if harmful := s.fixesThat(func(f fixView) bool { return f.Verdict == scenario.Harmful }); len(harmful) > 0 {
-		answer += fmt.Sprintf(" %d did harm.", len(harmful))
-	}
-	if judged < len(s.Fixes) {
-		answer += fmt.Sprintf(" %s not judged.", count(len(s.Fixes)-judged, "was", "were"))
-	}
-	return answer
-}
-
-func (s scenarioView) fixesThat(match func(fixView) bool) []string {
-	var names []string
-	for _, f := range s.Fixes {
-		if match(f) {
-			names = append(names, f.Name)
-		}
-	}
-	return names
+	return costHeadings
 }
 
 // Causes are the errors that nothing else explains.
@@ -236,7 +205,7 @@ func (s scenarioView) Facts() []fact {
 	}
 	reproduced := ""
 	if s.Clusters > 0 && (len(s.Symptoms) > 0 || s.Outcome == result.NotReproduced) {
-		reproduced = fmt.Sprintf("on %d of %s", s.Reproduced, count(s.Clusters, "cluster", "clusters"))
+		reproduced = fmt.Sprintf("on %d of %s", s.Reproduced, say.Count(s.Clusters, "cluster"))
 	}
 	return known([]fact{
 		{"Reproduced", reproduced},
@@ -269,6 +238,13 @@ func (s scenarioView) KeptClusters() []fact {
 		kept = append(kept, fact{"Kept cluster", s.Kept})
 	}
 	return known(kept)
+}
+
+func unlabelled(texts []string) (facts []fact) {
+	for _, text := range texts {
+		facts = append(facts, fact{"", text})
+	}
+	return facts
 }
 
 func known(facts []fact) []fact {

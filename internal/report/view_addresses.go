@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/result"
 )
 
@@ -44,14 +45,14 @@ func talliesOf(m result.AddressMap) []tally {
 	var tallies []tally
 	for _, s := range subnetStates {
 		if subnets[s.state] > 0 || s.state == result.SubnetFree {
-			tallies = append(tallies, tally{string(s.state), count(subnets[s.state], s.one, s.many)})
+			tallies = append(tallies, tally{string(s.state), counted(subnets[s.state], s.one, s.many)})
 		}
 	}
 	if len(m.Waiting) > 0 {
-		tallies = append(tallies, tally{"waiting", count(len(m.Waiting), "node has", "nodes have") + " no subnet"})
+		tallies = append(tallies, tally{"waiting", counted(len(m.Waiting), "node has", "nodes have") + " no subnet"})
 	}
 	if len(m.Outside) > 0 {
-		tallies = append(tallies, tally{"outside", count(len(m.Outside), "node is", "nodes are") + " outside the range"})
+		tallies = append(tallies, tally{"outside", counted(len(m.Outside), "node is", "nodes are") + " outside the range"})
 	}
 	return tallies
 }
@@ -198,3 +199,5 @@ func looseRows(kind string, nodes []string) []addressRow {
 	}
 	return rows
 }
+
+func counted(n int, one, many string) string { return fmt.Sprint(n, " ", say.Agree(n, one, many)) }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -15,22 +16,25 @@ import (
 // mostReasons keeps a fault on hundreds of nodes from filling a report.
 const mostReasons = 6
 
-// costHeadings name the values of fixView.Costs.
 var costHeadings = []string{"Recovery", "Traffic gap", "API down", "Pods lost", "Pods restarted", "Nodes restarted"}
 
 type fixView struct {
 	result.Fix
 	Caveats []caveat
-	// Passed means that the fix was judged, as expected and within its budget.
+	// Passed means that the fix and its rollback were judged, as expected and within the budget.
 	Passed bool
 	// Status is the verdict, or "not judged".
-	Status string
-	Tone   tone
+	Status, ExpectedStatus string
+	Tone                   tone
+	noFault                bool
 }
 
-func fixViewOf(f result.Fix, caveats []caveat) fixView {
-	view := fixView{Fix: f, Caveats: caveats, Status: cmp.Or(string(f.Verdict), "not judged"), Tone: neutral}
-	view.Passed = f.Outcome == result.Passed && f.Verdict != "" && len(f.OverBudget) == 0
+const notJudged = "not judged"
+
+func fixViewOf(f result.Fix, caveats []caveat, noFault bool) fixView {
+	view := fixView{Fix: f, Caveats: caveats, Tone: neutral, noFault: noFault}
+	view.Status, view.ExpectedStatus = cmp.Or(view.word(f.Verdict), notJudged), view.word(f.Expected)
+	view.Passed = f.Outcome == result.Passed && f.Verdict != "" && len(f.OverBudget) == 0 && !view.rollbackFailed()
 	switch {
 	case view.Works():
 		view.Tone = good
@@ -42,30 +46,28 @@ func fixViewOf(f result.Fix, caveats []caveat) fixView {
 	return view
 }
 
-// Judged reports whether the verdict is whole. An error after a first verdict, in
-// a repeat or the durable stage, leaves it open, unless harm was already done.
+// word calls a change to a healthy cluster safe, since it fixed nothing.
+func (f fixView) word(verdict scenario.Verdict) string {
+	if f.noFault && verdict == scenario.Fixed {
+		return "safe"
+	}
+	return string(verdict)
+}
+
+func (f fixView) rollbackFailed() bool {
+	return f.Rollback != nil && f.Rollback.Verdict != f.Rollback.Expected
+}
+
+// Judged reports whether the verdict is whole. An error after a first verdict, in a repeat or the
+// durable stage, leaves it open, unless harm was already done. A rollback begins only after that.
 func (f fixView) Judged() bool {
-	finished := f.Outcome == result.Passed || f.Outcome == result.UnexpectedVerdict
+	finished := f.Outcome == result.Passed || f.Outcome == result.UnexpectedVerdict || f.Rollback != nil && f.Repeats == nil
 	return f.Verdict == scenario.Harmful || f.Verdict != "" && finished
 }
 
 // Works reports whether the fix mended the fault, lasted if asked to, and kept to its budget.
 func (f fixView) Works() bool {
 	return f.Judged() && f.Verdict == scenario.Fixed && len(f.OverBudget) == 0 && (f.Durable == nil || *f.Durable)
-}
-
-func (f fixView) answer() string {
-	switch {
-	case f.Works():
-		return f.Name + " worked."
-	case f.Verdict == scenario.Harmful:
-		return f.Name + " did harm."
-	case f.Durable != nil && !*f.Durable:
-		return f.Name + " did not last."
-	case f.Verdict == scenario.Fixed:
-		return f.Name + " worked, but over its budget."
-	}
-	return f.Name + " did not work."
 }
 
 // Unexpected reports whether the fix was judged, and not as its file says.
@@ -100,6 +102,9 @@ func (f fixView) Marks() []string {
 	} else if f.Durable != nil {
 		marks = append(marks, "not durable")
 	}
+	if len(f.Waived) > 0 {
+		marks = append(marks, "waives "+some(f.Waived, 2))
+	}
 	if f.Unsupported != "" {
 		marks = append(marks, "unsupported")
 	}
@@ -109,36 +114,93 @@ func (f fixView) Marks() []string {
 	return marks
 }
 
-// Costs has a value for each of costHeadings. What was not measured is a dash, never 0.
-func (f fixView) Costs() []string {
-	if f.Cost == nil {
-		return slices.Repeat([]string{"-"}, len(costHeadings))
+// Costs has a value for each of the scenario's CostHeadings.
+func (f fixView) Costs() []string { return f.costValues(f.Cost, f.Judged()) }
+
+// costValues gives a dash, never 0, for what was not measured.
+func (f fixView) costValues(cost *result.Cost, judged bool) []string {
+	values := slices.Repeat([]string{"-"}, len(costHeadings))
+	if cost != nil {
+		values = []string{
+			"-", duration(cost.LongestTrafficGap), duration(cost.APIDowntime),
+			strconv.Itoa(cost.PodsLost), strconv.Itoa(cost.PodsRestarted), strconv.Itoa(cost.NodesRestarted),
+		}
+		if cost.TimeToRecover != nil {
+			values[0] = duration(*cost.TimeToRecover)
+		} else if judged {
+			values[0] = "none"
+		}
 	}
-	recovery := "-"
-	if f.Cost.TimeToRecover != nil {
-		recovery = duration(*f.Cost.TimeToRecover)
-	} else if f.Judged() {
-		recovery = "none"
+	if f.noFault {
+		return values[1:]
 	}
-	return []string{
-		recovery, duration(f.Cost.LongestTrafficGap), duration(f.Cost.APIDowntime),
-		strconv.Itoa(f.Cost.PodsLost), strconv.Itoa(f.Cost.PodsRestarted), strconv.Itoa(f.Cost.NodesRestarted),
+	return values
+}
+
+// rollbackRow is a rollback's line in the table of fixes.
+type rollbackRow struct {
+	Status, Expected string
+	Tone             tone
+	Costs, Marks     []string
+}
+
+// RollbackRows has one row if a rollback ran, and none otherwise.
+func (f fixView) RollbackRows() []rollbackRow {
+	r := f.Rollback
+	if r == nil {
+		return nil
 	}
+	tones := map[scenario.RollbackVerdict]tone{scenario.Restored: good, scenario.NotRestored: bad}
+	row := rollbackRow{
+		Status: cmp.Or(string(r.Verdict), notJudged), Expected: string(r.Expected),
+		Tone: cmp.Or(tones[r.Verdict], neutral), Costs: f.costValues(r.Cost, r.Verdict != ""),
+	}
+	if r.Verdict != "" && f.rollbackFailed() {
+		row.Marks = []string{"UNEXPECTED"}
+	}
+	return []rollbackRow{row}
 }
 
 // Notes are the reasons for the verdict, which have no label, and then for the marks.
 func (f fixView) Notes() []fact {
-	var notes []fact
-	for _, reason := range f.Reasons[:min(mostReasons, len(f.Reasons))] {
-		notes = append(notes, fact{"", reason})
-	}
-	if more := len(f.Reasons) - mostReasons; more > 0 {
-		notes = append(notes, fact{"", fmt.Sprintf("and %d more in report.json", more)})
-	}
+	notes := reasonFacts("", f.Reasons)
 	for _, limit := range f.OverBudget {
 		notes = append(notes, fact{"Over budget", limit})
 	}
-	return known(append(notes, fact{"Unsupported upstream", f.Unsupported}, fact{"Repeats", f.repeats()}))
+	if f.Watched > 0 {
+		notes = append(notes, fact{"Watched", "for " + duration(f.Watched) + " after the last step"})
+	}
+	return known(append(notes,
+		fact{"Waived, so not judged", some(f.Waived, len(f.Waived))},
+		fact{"Unsupported upstream", f.Unsupported},
+		fact{"Repeats", f.repeats()},
+	))
+}
+
+// Account is all that a report says beneath a verdict: the notes, the steps and the rollback.
+func (f fixView) Account() []fact {
+	facts := slices.Concat(f.Notes(), stepFacts("Step", f.Steps), stepFacts("Rollback step", f.RollbackSteps))
+	for _, row := range f.RollbackRows() {
+		facts = append(facts, reasonFacts("Rollback "+row.Status, f.Rollback.Reasons)...)
+	}
+	return facts
+}
+
+func reasonFacts(label string, reasons []string) (facts []fact) {
+	for _, reason := range reasons[:min(mostReasons, len(reasons))] {
+		facts = append(facts, fact{label, reason})
+	}
+	if more := len(reasons) - mostReasons; more > 0 {
+		facts = append(facts, fact{label, fmt.Sprintf("and %d more in report.json", more)})
+	}
+	return facts
+}
+
+func stepFacts(label string, steps []result.Step) (facts []fact) {
+	for i, step := range steps {
+		facts = append(facts, fact{fmt.Sprintf("%s %d", label, i+1), oneLine(step.Summary) + "\n" + step.Input})
+	}
+	return facts
 }
 
 // Leftovers are the errors and warnings that were found after the fix.
@@ -158,14 +220,14 @@ func (f fixView) repeats() string {
 	unjudged := f.Repeats.Runs
 	for _, verdict := range slices.Sorted(maps.Keys(f.Repeats.Verdicts)) {
 		if times := f.Repeats.Verdicts[verdict]; verdict != "" {
-			verdicts = append(verdicts, fmt.Sprintf("%d %s", times, verdict))
+			verdicts = append(verdicts, fmt.Sprintf("%d %s", times, f.word(verdict)))
 			unjudged -= times
 		}
 	}
 	if unjudged > 0 {
 		verdicts = append(verdicts, fmt.Sprintf("%d not judged", unjudged))
 	}
-	parts := []string{fmt.Sprintf("of %s, %s", count(f.Repeats.Runs, "run", "runs"), strings.Join(verdicts, ", "))}
+	parts := []string{fmt.Sprintf("of %s, %s", say.Count(f.Repeats.Runs, "run"), strings.Join(verdicts, ", "))}
 	add := func(name string, spread *result.Spread) {
 		if spread != nil && duration(spread.Min) == duration(spread.Max) {
 			parts = append(parts, fmt.Sprintf("%s always %s", name, duration(spread.Max)))
@@ -173,7 +235,9 @@ func (f fixView) repeats() string {
 			parts = append(parts, fmt.Sprintf("%s %s to %s (median %s)", name, duration(spread.Min), duration(spread.Max), duration(spread.Median)))
 		}
 	}
-	add("recovery", f.Repeats.TimeToRecover)
+	if !f.noFault {
+		add("recovery", f.Repeats.TimeToRecover)
+	}
 	add("traffic gap", f.Repeats.LongestTrafficGap)
 	add("API down", f.Repeats.APIDowntime)
 	return strings.Join(parts, "; ")

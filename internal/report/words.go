@@ -21,13 +21,6 @@ func duration(s result.Seconds) string {
 	return (time.Duration(math.Round(float64(s))) * time.Second).String()
 }
 
-func count(n int, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprintf("%d %s", n, many)
-}
-
 // some lists the first few items, and counts the rest.
 func some[T ~string](items []T, most int) string {
 	var shown []string

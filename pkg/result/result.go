@@ -36,6 +36,9 @@ type Report struct {
 	// Interrupted marks a partial report.
 	Interrupted bool       `json:"interrupted,omitempty"`
 	Scenarios   []Scenario `json:"scenarios"`
+	// Inputs are the copies of the files that were run, relative to the report.
+	Inputs []string `json:"inputs,omitempty"`
+	Shard  *Shard   `json:"shard,omitempty"`
 }
 
 // Passed reports whether the run was whole and every scenario passed.
@@ -77,6 +80,9 @@ type Scenario struct {
 	Offline           bool      `json:"offline"`
 	KubernetesVersion string    `json:"kubernetesVersion,omitempty"`
 	Deadlines         Deadlines `json:"deadlines"`
+	Servers           int       `json:"servers,omitempty"`
+	// OwnChecks are the commands that the scenario's file adds to the probes.
+	OwnChecks []Step `json:"ownChecks,omitempty"`
 	// Caveats are the differences from production that bear on every fix.
 	Caveats []string `json:"caveats,omitempty"`
 
@@ -133,6 +139,9 @@ const (
 	RolledBack StageName = "rollback"
 )
 
+// OfFix tells the stages of a fix from those that all of a scenario's clusters go through.
+func (n StageName) OfFix() bool { return n != Healthy && n != Broken && n != Diagnosed }
+
 // StageStatus says how a stage ended.
 type StageStatus string
 
@@ -155,8 +164,10 @@ type Stage struct {
 
 // Fix is the result of one fix. Of repeated runs, it shows the worst.
 type Fix struct {
-	Name    string `json:"name"`
-	Summary string `json:"summary,omitempty"`
+	Name          string `json:"name"`
+	Summary       string `json:"summary,omitempty"`
+	Steps         []Step `json:"steps,omitempty"`
+	RollbackSteps []Step `json:"rollbackSteps,omitempty"`
 	// Verdict is empty when the fix was not judged; Reasons say why.
 	Verdict  scenario.Verdict `json:"verdict"`
 	Expected scenario.Verdict `json:"expected"`

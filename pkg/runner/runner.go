@@ -8,8 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path"
+	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -22,7 +22,10 @@ import (
 	"github.com/k3repro/k3repro/internal/lab/poll"
 	"github.com/k3repro/k3repro/internal/lab/trial"
 	"github.com/k3repro/k3repro/internal/report"
+	"github.com/k3repro/k3repro/internal/report/outdir"
 	"github.com/k3repro/k3repro/internal/report/progress"
+	"github.com/k3repro/k3repro/internal/report/trials"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/result"
@@ -50,6 +53,10 @@ type Options struct {
 	Parallel int
 	// Command is shown in reports as the way to repeat the run.
 	Command string
+	// Inputs are the files that are run, by name. They are copied to OutDir.
+	Inputs map[string][]byte
+	// Shard of Shards, counted from 1, runs only an even share of the trials.
+	Shard, Shards int
 }
 
 // ErrMachine is wrapped by the error of a run in which the machine or the engine failed.
@@ -69,14 +76,15 @@ func Run(ctx context.Context, scenarios []*scenario.Scenario, options Options) (
 	r.printer.Close()
 
 	summary := r.summarize(ctx, runErr)
-	errs := []error{runErr, report.WriteFiles(options.OutDir, summary)}
+	writeErr := errors.Join(report.WriteFiles(options.OutDir, summary), r.out.Close())
+	if ctx.Err() != nil {
+		return summary, errors.Join(context.Cause(ctx), writeErr)
+	}
+	errs := []error{runErr, writeErr}
 	for _, s := range summary.Scenarios {
 		if s.MachineFailure && runErr == nil {
 			errs = append(errs, fmt.Errorf("%s: %s", s.Name, s.Reason))
 		}
-	}
-	if ctx.Err() != nil {
-		return summary, context.Cause(ctx)
 	}
 	if err := errors.Join(errs...); err != nil {
 		return summary, fmt.Errorf("%w: %w", ErrMachine, err)
@@ -87,7 +95,12 @@ func Run(ctx context.Context, scenarios []*scenario.Scenario, options Options) (
 type run struct {
 	Options
 	started time.Time
+	// all has the tasks of other shards too, and jobs only this one's.
+	all     []*task
 	jobs    []*job
+	digest  string
+	out     *outdir.Dir
+	copies  []string
 	printer *progress.Printer
 	engine  string
 	offline bool
@@ -97,8 +110,7 @@ type run struct {
 type job struct {
 	scenario *scenario.Scenario
 	needs    needs
-	plans    []trial.Plan
-	results  []trial.Result
+	tasks    []*task
 	// failure is why none of its trials could start.
 	failure error
 }
@@ -114,52 +126,85 @@ func newRun(scenarios []*scenario.Scenario, options Options) (*run, error) {
 		return nil, errors.New("a run needs a scenario and an output folder")
 	}
 	r := &run{Options: options, started: time.Now()}
-	seen, labelWidth := map[string]bool{}, 0
+	seen := map[scenario.Name]bool{}
 	for _, s := range scenarios {
-		needs, err := needsOf(s)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", cmp.Or(s.File(), string(s.Name)), err)
+		if seen[s.Name] {
+			return nil, fmt.Errorf("%s is asked for twice; scenarios need names of their own", s.Name)
 		}
-		j := &job{scenario: s, needs: needs, plans: plansOf(s, options)}
-		for _, plan := range j.plans {
-			if seen[plan.Label] {
-				return nil, fmt.Errorf("%s is asked for twice; scenarios, and the fixes of each, need names of their own", plan.Label)
-			}
-			seen[plan.Label], labelWidth = true, max(labelWidth, len(plan.Label))
+		seen[s.Name] = true
+		if err := r.add(s); err != nil {
+			return nil, err
 		}
-		r.jobs = append(r.jobs, j)
 	}
-	if err := os.MkdirAll(options.OutDir, 0o755); err != nil {
-		return nil, fmt.Errorf("cannot make the output folder: %w", err)
+	if err := r.checkShard(scenarios); err != nil {
+		return nil, err
+	}
+	var labels []string
+	labelWidth := 0
+	for _, t := range r.ownTasks() {
+		labels, labelWidth = append(labels, t.plan.Label), max(labelWidth, len(t.plan.Label))
+	}
+	if err := r.takeFolder(labels); err != nil {
+		return nil, err
 	}
 	r.printer = progress.New(cmp.Or(options.Progress, io.Discard), labelWidth)
 	return r, nil
 }
 
-func plansOf(s *scenario.Scenario, options Options) []trial.Plan {
-	fixes := []*scenario.Fix{nil}
-	if len(s.Fixes) > 0 {
-		fixes = nil
-		for i := range s.Fixes {
-			fixes = append(fixes, &s.Fixes[i])
-		}
+func (r *run) add(s *scenario.Scenario) error {
+	needs, err := needsOf(s)
+	if err != nil {
+		return fmt.Errorf("%s: %w", cmp.Or(s.File(), string(s.Name)), err)
 	}
-	var plans []trial.Plan
-	for _, fix := range fixes {
-		for i := range max(1, options.Repeat) {
-			label := string(s.Name)
-			if fix != nil {
-				label = path.Join(label, string(fix.Name))
-			}
-			if options.Repeat > 1 {
-				label += fmt.Sprintf("/%d", i+1)
-			}
-			plans = append(plans, trial.Plan{
-				Scenario: s, Fix: fix, Label: label, Detectors: options.Detectors, Durable: options.Durable, OutDir: options.OutDir,
-			})
+	j := &job{scenario: s, needs: needs}
+	for _, t := range tasksOf(s, r.Options) {
+		if slices.ContainsFunc(r.all, func(other *task) bool { return other.plan.Label == t.plan.Label }) {
+			return fmt.Errorf("%s is asked for twice; the fixes of a scenario need names of their own", t.plan.Label)
 		}
+		if r.Shards <= 0 || trials.ShardOf(len(r.all), r.Shards) == r.Shard {
+			j.tasks = append(j.tasks, t)
+		}
+		r.all = append(r.all, t)
 	}
-	return plans
+	if len(j.tasks) > 0 {
+		r.jobs = append(r.jobs, j)
+	}
+	return nil
+}
+
+func (r *run) checkShard(scenarios []*scenario.Scenario) (err error) {
+	switch {
+	case r.Shard == 0 && r.Shards == 0:
+		return nil
+	case r.Shard < 1 || r.Shard > r.Shards:
+		return fmt.Errorf("there is no shard %d/%d: they count from 1/N to N/N", r.Shard, r.Shards)
+	case r.Shards > len(r.all):
+		return fmt.Errorf("the run has %s, too few for %d shards", say.Count(len(r.all), "trial"), r.Shards)
+	}
+	r.digest, err = digest(scenarios, r.Options)
+	return err
+}
+
+func (r *run) ownTasks() (tasks []*task) {
+	for _, j := range r.jobs {
+		tasks = append(tasks, j.tasks...)
+	}
+	return tasks
+}
+
+// takeFolder comes before any cluster, so that even a run that is killed leaves no earlier report in its place.
+func (r *run) takeFolder(labels []string) (err error) {
+	if r.out, err = outdir.Take(r.OutDir, report.Files(resultsOf(r.ownTasks())), labels); err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Inputs)) {
+		copied, err := r.out.AddInput(filepath.ToSlash(name), r.Inputs[name])
+		if err != nil {
+			return errors.Join(fmt.Errorf("cannot copy %s to the output folder: %w", name, err), r.out.Close())
+		}
+		r.copies = append(r.copies, copied)
+	}
+	return nil
 }
 
 // execute returns only failures that concern the whole run.
@@ -205,29 +250,26 @@ func (r *run) execute(ctx context.Context) (err error) {
 		}
 		if options[i].Archive, j.failure = j.needs.fetch(ctx, set); j.failure == nil {
 			defer options[i].Archive.Close()
-			for _, plan := range j.plans {
-				j.failure = errors.Join(j.failure, plan.Prepare())
-			}
 		}
 	}
-	var trials sync.WaitGroup
-	defer trials.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
 	for i, j := range r.jobs {
 		if j.failure != nil {
 			continue
 		}
-		j.results = make([]trial.Result, len(j.plans))
-		for k, plan := range j.plans {
+		for _, t := range j.tasks {
+			plan := t.plan
 			plan.Cluster, plan.Progress = options[i], r.printer
 			plan.Cluster.Trial = plan.Label
 			release, err := reserve(ctx, sizeOf(plan))
 			if err != nil {
-				j.results[k] = neverStarted(err)
+				t.neverStarted(err)
 				continue
 			}
-			trials.Go(func() {
+			running.Go(func() {
 				defer release()
-				j.results[k] = trial.Run(ctx, plan)
+				t.record(trial.Run(ctx, plan))
 			})
 		}
 	}
@@ -235,6 +277,15 @@ func (r *run) execute(ctx context.Context) (err error) {
 }
 
 func (r *run) summarize(ctx context.Context, runErr error) *result.Report {
+	for _, j := range r.jobs {
+		for _, t := range j.tasks {
+			if t.result.Outcome == "" {
+				// Short of an interrupt, only the machine keeps a whole scenario from starting.
+				t.neverStarted(cmp.Or(context.Cause(ctx), error(cluster.MachineError{Cause: cmp.Or(j.failure, runErr)})))
+			}
+			t.result.Offline = r.offline
+		}
+	}
 	summary := &result.Report{
 		FormatVersion: result.FormatVersion,
 		Version:       buildinfo.Version(),
@@ -243,16 +294,14 @@ func (r *run) summarize(ctx context.Context, runErr error) *result.Report {
 		Command:       r.Command,
 		Engine:        r.engine,
 		Interrupted:   ctx.Err() != nil,
+		Scenarios:     trials.Merge(resultsOf(r.ownTasks())),
+		Inputs:        r.copies,
 	}
-	for _, j := range r.jobs {
-		if j.results == nil {
-			// Short of an interrupt, only the machine keeps a whole scenario from starting.
-			why := cmp.Or(context.Cause(ctx), error(cluster.MachineError{Cause: cmp.Or(j.failure, runErr)}))
-			j.results = slices.Repeat([]trial.Result{neverStarted(why)}, len(j.plans))
+	if r.Shards > 0 {
+		summary.Shard = &result.Shard{Index: r.Shard, Count: r.Shards, Run: r.digest, Trials: resultsOf(r.all)}
+		if r.Command != "" {
+			summary.Command += trials.ShardFlag(r.Shard, r.Shards)
 		}
-		s := merge(j.plans, j.results)
-		s.Offline = r.offline
-		summary.Scenarios = append(summary.Scenarios, s)
 	}
 	return summary
 }

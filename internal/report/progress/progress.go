@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/k3repro/k3repro/internal/text/colour"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/result"
 )
@@ -36,8 +37,16 @@ type activity struct {
 	started time.Time
 }
 
-var marks = map[result.StageStatus]string{
-	result.StagePassed: "ok", result.StageFailed: "FAIL", result.StageNotChecked: "skip",
+// mark is four columns wide.
+func (p *Printer) mark(status result.StageStatus) string {
+	switch palette := colour.For(p.out); status {
+	case result.StagePassed:
+		return palette.Good("ok") + "  "
+	case result.StageNotChecked:
+		return palette.Warn("skip")
+	default:
+		return palette.Bad("FAIL")
+	}
 }
 
 // New makes a printer whose labels are at most labelWidth long. It needs a Close.
@@ -90,12 +99,12 @@ func (p *Printer) End(label string, stage result.Stage) {
 	p.update(func() string {
 		p.active = slices.DeleteFunc(p.active, func(a activity) bool { return a.label == label })
 		detail, _, _ := strings.Cut(safetext.Clean(stage.Detail), "\n")
-		return p.line(marks[stage.Status], label, stage.Name, stage.Duration, detail) + "\n"
+		return p.line(p.mark(stage.Status), label, stage.Name, stage.Duration, detail) + "\n"
 	})
 }
 
 func (p *Printer) line(mark, label string, stage result.StageName, seconds result.Seconds, detail string) string {
-	return strings.TrimSpace(fmt.Sprintf("%-4s %-*s  %-9s %5.1fs  %s", mark, p.labelWidth, label, stage, seconds, detail))
+	return strings.TrimSpace(fmt.Sprintf("%s %-*s  %-9s %5.1fs  %s", mark, p.labelWidth, label, stage, seconds, detail))
 }
 
 // update makes a change, and prints what it returns above the stages under way.
@@ -110,7 +119,7 @@ func (p *Printer) update(change func() string) {
 	if p.terminal != nil {
 		width, _, err := term.GetSize(int(p.terminal.Fd()))
 		for _, a := range p.active {
-			line := p.line("...", a.label, a.stage, result.SecondsOf(time.Since(a.started)), "")
+			line := p.line("... ", a.label, a.stage, result.SecondsOf(time.Since(a.started)), "")
 			// A line that wraps could not be erased by counting lines.
 			if err == nil && width > 1 && len(line) >= width {
 				line = line[:width-1]

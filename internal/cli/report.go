@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/k3repro/k3repro/internal/report"
+	"github.com/k3repro/k3repro/internal/report/outdir"
+	"github.com/k3repro/k3repro/internal/report/trials"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/result"
+)
+
+type reportFlags struct {
+	out    string
+	output textOrJSON
+}
+
+func newReportCommand() *cobra.Command {
+	var flags reportFlags
+	command := &cobra.Command{
+		Use:   "report DIR...",
+		Short: "Merge the output folders of a run's shards into one set of reports",
+		Long: `Merge the output folders of a run's shards into one set of reports.
+
+It also takes whole runs of different scenarios. The exit status is that of
+one run of them all, and a shard that is missing fails it.`,
+		Example:           "  k3repro report shards/* --out merged",
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
+		RunE:              flags.run,
+	}
+	command.Flags().StringVar(&flags.out, "out", "", "the folder for the merged reports (default: a new one under out/)")
+	flags.output.addTo(command)
+	return command
+}
+
+// runOutput is the folder of a run or a shard.
+type runOutput struct {
+	files  fs.FS
+	report *result.Report
+}
+
+func (f *reportFlags) run(command *cobra.Command, dirs []string) error {
+	out := cmp.Or(f.out, newOutDir())
+	var parts []runOutput
+	var reports []*result.Report
+	var unread error
+	for _, dir := range dirs {
+		if isSameFolder(dir, out) {
+			return fmt.Errorf("%s is to be merged, so it cannot be --out too", dir)
+		}
+		r, err := report.Read(dir)
+		if unread = errors.Join(unread, err); err == nil {
+			parts, reports = append(parts, runOutput{os.DirFS(dir), r}), append(reports, r)
+		}
+	}
+	if len(parts) == 0 {
+		return unread
+	}
+	joined, missing, err := trials.Join(reports)
+	// A shard that was killed leaves no report, and is shown as missing.
+	if err != nil || unread != nil && len(missing) == 0 {
+		return errors.Join(unread, err)
+	}
+	if err := errors.Join(writeMerged(out, joined, parts), printReport(command, f.output, joined, out)); err != nil {
+		return exitError{exitMachine, err}
+	}
+	switch {
+	case len(missing) > 0:
+		return exitError{exitUnmet, errors.Join(fmt.Errorf("shards are missing: %s of %d", say.List(missing), reports[0].Shard.Count), unread)}
+	case slices.ContainsFunc(joined.Scenarios, func(s result.Scenario) bool { return s.MachineFailure }):
+		return exitError{status: exitMachine}
+	case !joined.Passed():
+		return exitError{status: exitUnmet}
+	}
+	return nil
+}
+
+func isSameFolder(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}
+
+// writeMerged brings the logs, evidence and inputs along, since the reports refer to them.
+func writeMerged(dir string, joined *result.Report, parts []runOutput) (err error) {
+	var folders []string
+	for _, s := range joined.Scenarios {
+		folders = append(folders, s.Name)
+	}
+	out, err := outdir.Take(dir, report.Files(joined.Scenarios), folders)
+	if err != nil {
+		return err
+	}
+	copied := map[string]bool{}
+	for _, part := range parts {
+		for _, s := range part.report.Scenarios {
+			err = errors.Join(err, out.CopyTrial(part.files, s.Name))
+		}
+		for _, input := range part.report.Inputs {
+			// Every shard has the same inputs, and a CI job may have kept only the reports.
+			content, readErr := fs.ReadFile(part.files, input)
+			if readErr != nil || copied[string(content)] {
+				continue
+			}
+			name, copyErr := out.AddInput(path.Base(input), content)
+			copied[string(content)], joined.Inputs, err = true, append(joined.Inputs, name), errors.Join(err, copyErr)
+		}
+	}
+	return errors.Join(err, report.WriteFiles(dir, joined), out.Close())
+}

@@ -1,0 +1,165 @@
+package procedure
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// Each key goes in a drop-in of its own, which k3s reads after config.yaml. So no file of
+// the operator's is rewritten to set a key, and a later change replaces an earlier one.
+const (
+	configFile  = "/etc/rancher/k3s/config.yaml"
+	dropIns     = configFile + ".d"
+	makeDropIns = "mkdir -p " + dropIns + "\n"
+
+	unitNote = "A flag in k3s's unit outranks these files: check that `systemctl cat 'k3s*'` does not set the same key."
+)
+
+// setting is a key of config.yaml. One that ends in + adds to a list.
+type setting struct {
+	key    string
+	values scenario.List
+}
+
+func settingsOf(network scenario.Network, dualStack bool) []setting {
+	var settings []setting
+	for _, s := range []setting{
+		{"cluster-cidr", scenario.List{string(network.ClusterCIDR)}},
+		{"service-cidr", scenario.List{string(network.ServiceCIDR)}},
+		{"flannel-backend", scenario.List{network.FlannelBackend}},
+	} {
+		if s.values[0] != "" {
+			settings = append(settings, s)
+		}
+	}
+	addMask := func(flag string, length int) {
+		if length != 0 {
+			settings = append(settings, setting{"kube-controller-manager-arg+", scenario.List{fmt.Sprintf("%s=%d", flag, length)}})
+		}
+	}
+	// A dual-stack cluster refuses the plain flag.
+	if dualStack || strings.Contains(string(network.ClusterCIDR), ":") {
+		addMask("node-cidr-mask-size-ipv4", network.NodeMask)
+	} else {
+		addMask("node-cidr-mask-size", network.NodeMask)
+	}
+	addMask("node-cidr-mask-size-ipv6", network.NodeMaskIPv6)
+	return settings
+}
+
+func describeSettings(settings []setting) string {
+	var parts []string
+	for _, s := range settings {
+		parts = append(parts, s.key+": "+flowYAML(valueOf(s.values)))
+	}
+	if parts == nil {
+		return "the same settings"
+	}
+	return strings.Join(parts, " and ")
+}
+
+func (l *lab) configure(change scenario.Configure) result.Step {
+	settings := settingsOf(change.Network, l.dualStack)
+	for _, key := range slices.Sorted(maps.Keys(change.Set)) {
+		settings = append(settings, setting{key, change.Set[key]})
+	}
+	step := result.Step{Notes: []string{unitNote}}
+	var did []string
+	script := makeDropIns
+	for _, key := range change.Unset {
+		did, script = append(did, "remove "+key), script+l.unset(key)
+	}
+	if len(settings) > 0 {
+		did = append(did, "set "+describeSettings(settings))
+	}
+	for _, s := range settings {
+		lines, replacesList := l.set(s)
+		if script += lines; replacesList {
+			step.Notes = append(step.Notes, "This replaces the whole of "+s.key+": add the entries that only your hosts have.")
+		}
+	}
+	step.Summary = fmt.Sprintf("In k3s's configuration on %s, %s.", inTurn(change.Node), strings.Join(did, ", "))
+	step.Actions = l.onEach(change.Node, always(script))
+	return step
+}
+
+func (l *lab) set(s setting) (script string, replacesList bool) {
+	key, adds := strings.CutSuffix(s.key, "+")
+	isFlags, changedBefore := strings.HasSuffix(key, "-arg"), l.keysChanged[key]
+	l.keysChanged[key] = true
+	if changedBefore && !adds {
+		script = removeDropIns(key)
+	}
+	// Where the lab's cluster had no such flags, the fix added them, so production keeps its own.
+	if adds || isFlags && !l.keysBefore[key] {
+		flag, _, _ := strings.Cut(strings.Join(s.values, "-"), "=")
+		return script + writeDropIn(key+"_"+flag, key+"+", s.values), false
+	}
+	return script + writeDropIn(key, key, s.values), isFlags || len(s.values) > 1
+}
+
+// unset edits the operator's own files only for a key that the fix did not bring.
+func (l *lab) unset(key string) string {
+	script := removeDropIns(key)
+	if l.keysChanged[key] && !l.keysBefore[key] {
+		return script
+	}
+	// The key's line goes, and the lines of its list.
+	edit := fmt.Sprintf(`/^%[1]s+*:/,/^[^ #-]/{/^%[1]s+*:/d;/^[ -]/d;}`, fileSafe(key))
+	return script + fmt.Sprintf("for file in %s %s/*.yaml; do\n  [ ! -f \"$file\" ] || sed -i.bak '%s' \"$file\"\ndone\n",
+		configFile, dropIns, edit)
+}
+
+var notFileSafe = regexp.MustCompile(`[^\w-]+`)
+
+func fileSafe(name string) string {
+	const longest = 100
+	safe := notFileSafe.ReplaceAllString(name, "-")
+	return safe[:min(len(safe), longest)]
+}
+
+// dropIn is named so that k3s reads it last.
+func dropIn(name string) string { return dropIns + "/zz-" + fileSafe(name) }
+
+func writeDropIn(name, key string, values scenario.List) string {
+	line := flowYAML(key) + ": " + flowYAML(valueOf(values))
+	return feed("cat >"+dropIn(name)+".yaml", line)
+}
+
+func removeDropIns(key string) string {
+	return fmt.Sprintf("rm -f %[1]s.yaml %[1]s_*.yaml\n", dropIn(key))
+}
+
+// valueOf is a scalar for one value, and a list for several.
+func valueOf(values scenario.List) *yaml.Node {
+	list := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, value := range values {
+		tag := "!!str"
+		if value == "true" || value == "false" {
+			tag = "!!bool"
+		}
+		list.Content = append(list.Content, &yaml.Node{Kind: yaml.ScalarNode, Tag: tag, Value: value})
+	}
+	if len(values) == 1 {
+		return list.Content[0]
+	}
+	return list
+}
+
+func flowYAML(value any) string {
+	var node yaml.Node
+	_ = node.Encode(value) // Strings, nodes and a scenario's own types always encode.
+	if node.Kind != yaml.ScalarNode {
+		node.Style = yaml.FlowStyle
+	}
+	text, _ := yaml.Marshal(&node)
+	return strings.TrimSpace(string(text))
+}

@@ -1,0 +1,166 @@
+package procedure
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+type role int
+
+const (
+	server role = iota
+	agent
+	sideHost
+)
+
+type machine struct {
+	name    scenario.Target
+	role    role
+	stopped bool
+}
+
+// lab is what a scenario's steps have made so far.
+type lab struct {
+	machines []machine
+	// standIns are the prefixes of the Nodes that have no kubelet.
+	standIns []string
+	// keysBefore are the keys of config.yaml that the cluster had before the fix.
+	keysBefore map[string]bool
+	// keysChanged are those that the fix has set or added to.
+	keysChanged map[string]bool
+	dualStack   bool
+}
+
+func brokenLab(s *scenario.Scenario) *lab {
+	l := &lab{keysChanged: map[string]bool{}, dualStack: strings.Contains(string(s.Cluster.ClusterCIDR), ":")}
+	for i := range s.Cluster.ServerCount() {
+		l.add(scenario.NthServer(i), server)
+	}
+	for i := range s.Cluster.Agents {
+		l.add(scenario.Agent(i), agent)
+	}
+	for _, config := range []scenario.Config{s.Cluster.ServerConfig, s.Cluster.AgentConfig} {
+		for key := range config {
+			l.keysChanged[strings.TrimSuffix(key, "+")] = true
+		}
+	}
+	l.describeAll(slices.Concat(s.Setup, s.Break))
+	l.keysBefore, l.keysChanged = l.keysChanged, map[string]bool{}
+	return l
+}
+
+func (l *lab) add(name scenario.Target, r role) {
+	l.machines = append(slices.DeleteFunc(l.machines, func(m machine) bool { return m.name == name }), machine{name: name, role: r})
+}
+
+var groups = map[scenario.Target][]scenario.Target{
+	scenario.Servers:  {scenario.Servers},
+	scenario.Agents:   {scenario.Agents},
+	scenario.AllNodes: {scenario.Servers, scenario.Agents},
+}
+
+// isAmong reports whether a target is the machine's name, or one of the two groups while it runs.
+func (m machine) isAmong(target scenario.Target) bool {
+	inGroup := target == scenario.Servers && m.role == server || target == scenario.Agents && m.role == agent
+	return m.name == target || inGroup && !m.stopped
+}
+
+// byRole replaces "all" with servers and then agents, which is the lab's order.
+func byRole(targets scenario.Targets) []scenario.Target {
+	var split []scenario.Target
+	for _, target := range targets {
+		if parts, isGroup := groups[target]; isGroup {
+			split = append(split, parts...)
+		} else {
+			split = append(split, target)
+		}
+	}
+	return split
+}
+
+func (l *lab) onEach(targets scenario.Targets, script func(role) string) []result.Action {
+	var actions []result.Action
+	for _, target := range byRole(targets) {
+		action, r := result.Action{On: target}, agent
+		if target == scenario.Servers {
+			r = server
+		}
+		for _, m := range l.machines {
+			if m.isAmong(target) {
+				action.Machines, r = append(action.Machines, m.name), m.role
+			}
+		}
+		action.Script = script(r)
+		actions = append(actions, action)
+	}
+	return actions
+}
+
+func always(script string) func(role) string { return func(role) string { return script } }
+
+func (l *lab) setStopped(targets scenario.Targets, stopped bool) {
+	for i, m := range l.machines {
+		if slices.ContainsFunc(byRole(targets), m.isAmong) {
+			l.machines[i].stopped = stopped
+		}
+	}
+}
+
+// inTurn words targets: "each server, then each agent".
+func inTurn(targets scenario.Targets) string {
+	var words []string
+	for _, target := range byRole(targets) {
+		if _, isGroup := groups[target]; isGroup {
+			target = "each " + target[:len(target)-1]
+		}
+		words = append(words, string(target))
+	}
+	return strings.Join(words, ", then ")
+}
+
+func addressOf(name scenario.Target) string { return "ADDRESS-OF-" + string(name) }
+
+var (
+	wordPattern    = regexp.MustCompile(`[\w-]+`)
+	standInPattern = regexp.MustCompile(`^(.+)-\d+$`)
+	// labThings exist only in the lab, and a script may name them.
+	labThings = []struct{ text, note string }{
+		{"k3repro.io/stand-in", "Only the lab has the label k3repro.io/stand-in. Name your own Nodes, or label them first. " +
+			"NotReady does not mean disposable: make sure that each dead machine is gone for good."},
+		{"/etc/boot.d", "/etc/boot.d is the lab's stand-in for whatever runs at boot. Change your own unit or saved rules."},
+		{"k3repro/probe", "The image k3repro/probe is the lab's busybox."},
+	}
+)
+
+// madeUp gives a note for each thing in a script that production does not have.
+func (l *lab) madeUp(script string) (notes []string) {
+	var addresses []string
+	script = scenario.ExpandAddresses(script, func(name scenario.Target) string {
+		addresses = append(addresses, addressOf(name))
+		return " "
+	})
+	if len(addresses) > 0 {
+		notes = append(notes, "Put real addresses in place of "+say.List(say.Names(addresses))+".")
+	}
+	names := slices.DeleteFunc(wordPattern.FindAllString(script, -1), func(word string) bool { return !l.isNodeName(word) })
+	if len(names) > 0 {
+		notes = append(notes, "Made-up names, to replace with your own: "+say.List(say.Names(names))+".")
+	}
+	for _, thing := range labThings {
+		if strings.Contains(script, thing.text) {
+			notes = append(notes, thing.note)
+		}
+	}
+	return notes
+}
+
+func (l *lab) isNodeName(word string) bool {
+	numbered := standInPattern.FindStringSubmatch(word)
+	isStandIn := numbered != nil && slices.Contains(l.standIns, numbered[1])
+	return isStandIn || slices.ContainsFunc(l.machines, func(m machine) bool { return string(m.name) == word })
+}

@@ -1,0 +1,190 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// runbook is one fix as a change to production.
+type runbook struct {
+	markdown
+	s scenarioView
+	f fixView
+}
+
+func writeRunbook(w io.Writer, run *runView, s scenarioView, f fixView) error {
+	b := &runbook{s: s, f: f}
+	b.heading(1, b.title())
+	b.paragraph(f.Summary)
+	b.facts(f.Notes())
+	b.checkFirst()
+	b.heading(2, "Steps")
+	b.paragraph("Run each block as root, and stop at the first command that fails, as sh -e does. This is the order that was tested. " +
+		"The lab made the same changes by its own means: its nodes have no systemd and no installer.")
+	b.steps("Step", f.Steps)
+	b.heading(2, "Measured cost")
+	b.cost(f.Cost, f.Costs())
+	b.verify()
+	b.rollback()
+	b.heading(2, "Caveats")
+	b.caveats()
+	b.heading(2, "The rehearsal")
+	b.facts(slices.Concat([]fact{{"Scenario", s.Name}}, s.Facts(), run.Facts()))
+	b.block("Repeat it with:", run.Command)
+	_, err := io.WriteString(w, strings.TrimSuffix(b.String(), "\n"))
+	return err
+}
+
+func (b *runbook) title() string {
+	but := ""
+	if b.f.Rollback != nil && b.f.Rollback.Verdict != scenario.Restored {
+		but = ", but its rollback did not work"
+	}
+	switch f := b.f; {
+	case f.Works() && f.noFault:
+		return "Runbook: " + f.Name + " was safe in the rehearsal" + but
+	case f.Works():
+		return "Runbook: " + f.Name + " fixed the fault in the rehearsal" + but
+	case !f.Judged():
+		return "DO NOT APPLY: " + f.Name + " was not judged in the rehearsal"
+	case f.Verdict == scenario.Fixed:
+		return "DO NOT APPLY: " + f.Name + " exceeded its budget in the rehearsal"
+	default:
+		return fmt.Sprintf("DO NOT APPLY: %s was %s in the rehearsal", f.Name, f.Verdict)
+	}
+}
+
+func (b *runbook) checkFirst() {
+	b.heading(2, "Check first")
+	b.paragraph("The verdict holds only for a cluster like the one that was rehearsed. Compare the versions and the servers with these:")
+	servers := ""
+	if b.s.Servers > 0 {
+		servers = fmt.Sprint(b.s.Servers)
+	}
+	b.facts(known([]fact{{"Kubernetes", b.s.KubernetesVersion}, {"Servers", servers}}))
+	b.script("See that production is in the same state:", "kubectl get nodes\nk3repro diagnose")
+	var causes []fact
+	for _, cause := range b.s.Causes() {
+		causes = append(causes, fact{string(cause.Detector), cause.Message})
+	}
+	switch {
+	case len(causes) > 0:
+		b.paragraph("It must name the same cause, and no other error. In the lab it found:")
+		b.facts(causes)
+	case b.s.NoFault:
+		b.paragraph("It must find no error: the change was rehearsed on a healthy cluster.")
+	default:
+		b.paragraph("No detector named this fault's cause in the lab, so compare its symptoms with yours:")
+		b.block("", describeSymptoms(b.s.Symptoms))
+	}
+	b.script("Note what works, to compare with afterwards. This runs pods for a minute:", "k3repro check")
+	if b.s.Servers > 1 {
+		b.script("Save the datastore, on one server:", "k3s etcd-snapshot save")
+	} else {
+		b.paragraph("Back up the datastore and the token, which are in /var/lib/rancher/k3s/server.")
+	}
+}
+
+func (b *runbook) steps(noun string, steps []result.Step) {
+	for i, step := range steps {
+		b.heading(3, fmt.Sprintf("%s %d", noun, i+1))
+		b.step(step)
+	}
+}
+
+func (b *runbook) step(step result.Step) {
+	if step.LabOnly {
+		b.WriteString("**Lab only.** Production has no such step. ")
+	}
+	b.paragraph(step.Summary)
+	notes := unlabelled(step.Notes)
+	if slices.ContainsFunc(step.Actions, func(a result.Action) bool { return strings.Contains(a.Script, safetext.Masked) }) {
+		notes = append(notes, fact{"", "A secret is masked here. Take it from the file that was run."})
+	}
+	b.facts(notes)
+	for _, action := range step.Actions {
+		b.script(where(action), action.Script)
+	}
+}
+
+func where(action result.Action) string {
+	inLab := "none"
+	if len(action.Machines) > 0 {
+		inLab = some(action.Machines, len(action.Machines))
+	}
+	switch action.On {
+	case "":
+		return "Where kubectl reaches the cluster:"
+	case scenario.Servers:
+		return "On every server, one at a time (in the lab: " + inLab + "):"
+	case scenario.Agents:
+		return "On every agent, one at a time (in the lab: " + inLab + "):"
+	default:
+		return "On your own machine in this role (in the lab: " + string(action.On) + "):"
+	}
+}
+
+func (b *runbook) cost(cost *result.Cost, values []string) {
+	if cost == nil {
+		b.paragraph("It was not measured.")
+		return
+	}
+	b.table(b.s.CostHeadings(), [][]string{values})
+	b.paragraph("These are the lab's figures. Real hosts take longer to restart, and there are more of them.")
+}
+
+func (b *runbook) verify() {
+	b.heading(2, "Verify")
+	command := []string{"k3repro", "diagnose", "--fail-on", "error"}
+	for _, cause := range b.s.Causes() {
+		if !slices.Contains(command, string(cause.Detector)) {
+			command = append(command, "--require", string(cause.Detector))
+		}
+	}
+	b.script("This must exit with 0. If it cannot check something, it names the logs or captures to give it:", shellescape.QuoteCommand(command))
+	b.script("All that passed before must pass again:", "k3repro check")
+	for _, check := range b.s.OwnChecks {
+		b.step(check)
+	}
+	if leftovers := b.f.Leftovers(); len(leftovers) > 0 {
+		b.paragraph("In the lab these remained:")
+		b.facts(leftovers)
+	}
+	b.sweep(b.f.Sweep())
+}
+
+func (b *runbook) rollback() {
+	b.heading(2, "Rollback")
+	switch {
+	case len(b.f.RollbackSteps) == 0:
+		b.paragraph("No rollback was rehearsed. Add rollback steps to the fix's file to have one judged.")
+		return
+	case b.f.Rollback == nil || b.f.Rollback.Verdict == "":
+		b.WriteString("**The rollback was not judged.**\n\n")
+	case b.f.Rollback.Verdict == scenario.Restored:
+		b.WriteString("**restored**: after it, all that worked before the fix worked again.\n\n")
+	default:
+		b.WriteString("**not-restored**: these steps did not bring the cluster back. Do not rely on them.\n\n")
+	}
+	for _, row := range b.f.RollbackRows() {
+		b.facts(reasonFacts("", b.f.Rollback.Reasons))
+		b.cost(b.f.Rollback.Cost, row.Costs)
+	}
+	b.steps("Rollback step", b.f.RollbackSteps)
+}
+
+func (b *runbook) caveats() {
+	var texts []string
+	for _, c := range b.f.Caveats {
+		texts = append(texts, c.Text)
+	}
+	b.facts(unlabelled(append(texts, "The lab's nodes were containers on one machine, and ran only the scenario's workloads.")))
+}

@@ -1,0 +1,118 @@
+package report
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+func TestTheRunbookTakesAChangeFromCheckToRollback(t *testing.T) {
+	dir := t.TempDir()
+	r := rehearsed(t)
+	require.NoError(t, WriteFiles(dir, r))
+	for _, file := range Files(r.Scenarios) {
+		assert.FileExists(t, filepath.Join(dir, file))
+	}
+	data, err := os.ReadFile(filepath.Join(dir, "sample-270", "widen-to-14", "runbook.md"))
+	require.NoError(t, err)
+	rest := string(data)
+	for _, want := range []string{
+		"# Runbook: widen-to-14 fixed", "k3s does not support",
+		"## Check first", "14 of 270 nodes have none", "k3s etcd-snapshot save",
+		"**Lab only.**", "Made-up names: late.",
+		"On every server, one at a time (in the lab: server-0, server-1):\n\n```sh\necho one\necho two\n```",
+		"| 27.4s | 2.5s | 6.8s |", "k3repro diagnose --fail-on error --require cidr-exhaustion",
+		"**restored**", "| none | 0s | 4.2s |", "kubectl uncordon late", "## Caveats", "flannel, not k3s",
+	} {
+		var found bool
+		_, rest, found = strings.Cut(rest, want)
+		require.True(t, found, "%q is missing or out of order in:\n%s", want, data)
+	}
+}
+
+func TestARunbookSaysInItsFirstLineThatAFixDidNotWork(t *testing.T) {
+	for want, change := range map[string]func(*result.Fix){
+		"was harmful":         func(f *result.Fix) { f.Verdict, f.Expected = scenario.Harmful, scenario.Harmful },
+		"was ineffective":     func(f *result.Fix) { f.Verdict = scenario.Ineffective },
+		"exceeded its budget": func(f *result.Fix) { f.OverBudget = []string{"gap"} },
+		"was not judged":      func(f *result.Fix) { f.Outcome, f.Rollback = result.Error, nil },
+	} {
+		r := rehearsed(t)
+		change(&r.Scenarios[0].Fixes[0])
+		first, _ := firstLine(render(t, r).runbook)
+		assert.Equal(t, "# DO NOT APPLY: widen-to-14 "+want+" in the rehearsal", first)
+	}
+}
+
+func TestEveryFormatShowsTheStepsTheSweepAndTheRollback(t *testing.T) {
+	out := render(t, rehearsed(t))
+	for format, text := range out.forPeople(t) {
+		for _, want := range []string{
+			"Run on each server:", "echo two", "kubectl uncordon late", "its rollback", "4.2s", "all works again",
+			"for 25s after the last step", "waives node-port", "1 of 2 FAILED, waived", "1 of 2 not checked", "unique-addresses",
+		} {
+			assert.Contains(t, text, want, format)
+		}
+	}
+	assert.Contains(t, out.markdown, "| What the cluster could do | Healthy | Before | Verdict |\n")
+	assert.Contains(t, out.markdown, "| dns | passed | passed | passed |\n", "a moment's last sweep counts")
+	assert.Contains(t, out.markdown, "| egress | not checked | not checked | not checked |\n")
+	assert.Contains(t, out.markdown, "- Verdict, node-port: late: no answer\n")
+	assert.Contains(t, out.terminal, `
+  HEALTHY      BEFORE              VERDICT                CHECKS
+  passed       passed              passed                 new-workload, pod-traffic, large-packets, source-address, new-service,
+                                                          dns, pod-to-api, node-to-api, node-to-pod, kubelet,
+                                                          unique-addresses
+  passed       1 of 2 not checked  passed                 udp
+`)
+}
+
+func TestAChangeToAHealthyClusterIsSafeAndRecoversFromNothing(t *testing.T) {
+	r := rehearsed(t)
+	s := &r.Scenarios[0]
+	s.NoFault, s.Diagnosis, s.Fixes[0].Reasons, s.Fixes[0].Stages = true, nil, nil, nil
+	out := render(t, r)
+	formats := out.forPeople(t)
+	for format, text := range formats {
+		assert.Contains(t, text, "widen-to-14 is safe.", format)
+	}
+	formats["runbook"] = out.runbook
+	for format, text := range formats {
+		assert.NotRegexp(t, `\bfixed\b|Recovery|RECOVERY|27\.4s`, text, format)
+	}
+	assert.Contains(t, out.json, `"verdict": "fixed"`)
+}
+
+func TestAFailedReportNeverLeadsWithSuccess(t *testing.T) {
+	for want, test := range map[string]struct {
+		from    func(*testing.T) *result.Report
+		outcome result.Outcome
+		change  func(*result.Fix)
+	}{
+		"1 of 5 fixes did not go as expected: widen-to-15.": {sample, result.UnexpectedVerdict, func(f *result.Fix) { f.Verdict = scenario.Fixed }},
+		"1 of 5 fixes could not be judged: widen-to-15.":    {sample, result.Error, func(f *result.Fix) { f.Verdict = "" }},
+		"widen-to-14 was expected to be harmful, and was not.": {
+			rehearsed, result.UnexpectedVerdict, func(f *result.Fix) { f.Expected = scenario.Harmful },
+		},
+		"The rollback of widen-to-14 did not restore the cluster.": {
+			rehearsed, result.UnexpectedVerdict, func(f *result.Fix) { f.Rollback.Verdict = scenario.NotRestored },
+		},
+		"The rollback of widen-to-14 was not judged.": {rehearsed, result.Error, func(f *result.Fix) { f.Rollback.Verdict = "" }},
+		"The run did not end as expected.":            {rehearsed, result.Error, func(*result.Fix) {}},
+	} {
+		r := test.from(t)
+		s := &r.Scenarios[0]
+		s.Outcome, s.Fixes[0].Outcome = test.outcome, test.outcome
+		test.change(&s.Fixes[0])
+		out := render(t, r)
+		assert.Contains(t, out.html, "<h1>"+want)
+		assert.Contains(t, out.markdown, "**"+want)
+	}
+}

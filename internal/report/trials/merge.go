@@ -1,0 +1,146 @@
+// Package trials puts the results of single trials together: those of one run, and those of its shards.
+// A trial's result is a scenario with at most one fix.
+package trials
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// Both run from best to worst.
+var (
+	outcomes = []result.Outcome{result.Passed, result.UnexpectedVerdict, result.Misdiagnosed, result.NotReproduced, result.Error}
+	verdicts = []scenario.Verdict{scenario.Fixed, scenario.Ineffective, scenario.Harmful}
+)
+
+// worst is the first of the worst trials, so that one bad cluster is never hidden by good ones.
+func worst(trials []result.Scenario) result.Scenario {
+	return slices.MaxFunc(trials, func(a, b result.Scenario) int {
+		if a.MachineFailure != b.MachineFailure {
+			if a.MachineFailure {
+				return 1
+			}
+			return -1
+		}
+		return cmp.Or(
+			cmp.Compare(slices.Index(outcomes, a.Outcome), slices.Index(outcomes, b.Outcome)),
+			cmp.Compare(slices.Index(verdicts, fixOf(a).Verdict), slices.Index(verdicts, fixOf(b).Verdict)),
+		)
+	})
+}
+
+func fixOf(trial result.Scenario) result.Fix {
+	if len(trial.Fixes) == 0 {
+		return result.Fix{}
+	}
+	return trial.Fixes[0]
+}
+
+// groupBy keeps the order in which the keys first come.
+func groupBy(trials []result.Scenario, key func(result.Scenario) string) (groups [][]result.Scenario) {
+	places := map[string]int{}
+	for _, trial := range trials {
+		place, seen := places[key(trial)]
+		if !seen {
+			place, places[key(trial)] = len(groups), len(groups)
+			groups = append(groups, nil)
+		}
+		groups[place] = append(groups[place], trial)
+	}
+	return groups
+}
+
+// Merge makes each scenario's result of its trials'.
+func Merge(trials []result.Scenario) []result.Scenario {
+	var merged []result.Scenario
+	for _, group := range groupBy(trials, func(trial result.Scenario) string { return trial.Name }) {
+		merged = append(merged, mergeScenario(group))
+	}
+	return merged
+}
+
+func mergeScenario(trials []result.Scenario) result.Scenario {
+	s := worst(trials)
+	if s.Outcome == result.Passed {
+		s = trials[0]
+	}
+	s.Stages = slices.DeleteFunc(slices.Clone(s.Stages), func(stage result.Stage) bool { return stage.Name.OfFix() })
+	s.Clusters, s.Reproduced, s.Images, s.Fixes, s.Duration = 0, 0, nil, []result.Fix{}, span(trials)
+	for _, trial := range trials {
+		s.Clusters += trial.Clusters
+		s.Reproduced += trial.Reproduced
+		s.Offline = s.Offline || trial.Offline
+		for _, image := range trial.Images {
+			if !slices.Contains(s.Images, image) {
+				s.Images = append(s.Images, image)
+			}
+		}
+	}
+	for _, runs := range groupBy(trials, func(trial result.Scenario) string { return fixOf(trial).Name }) {
+		if len(runs[0].Fixes) > 0 {
+			s.Fixes = append(s.Fixes, mergeFix(runs))
+		}
+	}
+	return s
+}
+
+// span runs from the first stage of any trial to the end of the last.
+func span(trials []result.Scenario) result.Seconds {
+	var first, last time.Time
+	for _, trial := range trials {
+		for _, stage := range trial.Stages {
+			if first.IsZero() || stage.Started.Before(first) {
+				first = stage.Started
+			}
+			if end := stage.Started.Add(stage.Duration.Duration()); end.After(last) {
+				last = end
+			}
+		}
+	}
+	return result.SecondsOf(last.Sub(first))
+}
+
+func mergeFix(runs []result.Scenario) result.Fix {
+	fix := fixOf(worst(runs))
+	if len(runs) == 1 {
+		return fix
+	}
+	repeats := &result.Repeats{Runs: len(runs), Verdicts: map[scenario.Verdict]int{}}
+	var recoveries, gaps, downtimes []result.Seconds
+	for _, run := range runs {
+		if verdict := fixOf(run).Verdict; verdict != "" {
+			repeats.Verdicts[verdict]++
+		}
+		if cost := fixOf(run).Cost; cost != nil {
+			gaps, downtimes = append(gaps, cost.LongestTrafficGap), append(downtimes, cost.APIDowntime)
+			if cost.TimeToRecover != nil {
+				recoveries = append(recoveries, *cost.TimeToRecover)
+			}
+		}
+	}
+	repeats.TimeToRecover, repeats.LongestTrafficGap, repeats.APIDowntime = spread(recoveries), spread(gaps), spread(downtimes)
+	fix.Repeats = repeats
+	return fix
+}
+
+func spread(times []result.Seconds) *result.Spread {
+	if len(times) == 0 {
+		return nil
+	}
+	slices.Sort(times)
+	n := len(times)
+	return &result.Spread{Min: times[0], Median: result.SecondsOf(((times[(n-1)/2] + times[n/2]) / 2).Duration()), Max: times[n-1]}
+}
+
+// NotRun gives a trial the result of one that never started.
+func NotRun(trial result.Scenario, why string) result.Scenario {
+	trial.Outcome, trial.Reason, trial.Fixes = result.Error, why, slices.Clone(trial.Fixes)
+	for i := range trial.Fixes {
+		trial.Fixes[i].Outcome, trial.Fixes[i].Reasons = result.Error, []string{"not started"}
+	}
+	return trial
+}

@@ -1,0 +1,137 @@
+package report
+
+import (
+	"fmt"
+
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// Answer is what the scenario showed, in a sentence or two. That a scenario passed does not say so: a fix may
+// be expected to do harm. For one that did not pass, it begins with what went wrong.
+func (s scenarioView) Answer() string {
+	judged := len(s.fixesThat(fixView.Judged))
+	switch {
+	case s.MachineFailure && judged == 0:
+		return "The machine or engine failed, so nothing was proven."
+	case s.Outcome == result.NotReproduced:
+		return "The fault was not reproduced."
+	case s.Outcome == result.Misdiagnosed:
+		return "The diagnosis was not the expected one."
+	case judged == 0 && !s.Passed:
+		return "The run did not finish, so nothing was proven."
+	case len(s.Fixes) == 0 && len(s.Causes()) > 0:
+		return "The fault was reproduced and diagnosed. No fix was tried."
+	case len(s.Fixes) == 0 && len(s.Symptoms) > 0:
+		return "The fault was reproduced, and no detector named a cause. No fix was tried."
+	case len(s.Fixes) == 0:
+		return "No error was found."
+	case s.Passed && len(s.Fixes) == 1:
+		return s.Fixes[0].answer()
+	case s.Passed:
+		return s.tallyFixes()
+	}
+	return s.setback() + s.tallyIfSeveral()
+}
+
+// setback is why a scenario with judged fixes did not pass.
+func (s scenarioView) setback() string {
+	unjudged := s.fixesThat(func(f fixView) bool { return !f.Judged() })
+	unmet := s.fixesThat(func(f fixView) bool { return f.Judged() && !f.Passed })
+	switch {
+	case len(unmet) == 1 && len(s.Fixes) == 1:
+		return s.Fixes[0].setback()
+	case len(unmet) > 0:
+		return fmt.Sprintf("%d of %d %s did not go as expected: %s.", len(unmet), len(s.Fixes), s.nouns(), some(unmet, 4))
+	case len(unjudged) > 0:
+		return fmt.Sprintf("%d of %d %s could not be judged: %s.", len(unjudged), len(s.Fixes), s.nouns(), some(unjudged, 4))
+	}
+	return "The run did not end as expected."
+}
+
+func (s scenarioView) tallyIfSeveral() string {
+	if len(s.Fixes) == 1 {
+		return ""
+	}
+	return " " + s.tallyFixes()
+}
+
+func (s scenarioView) tallyFixes() string {
+	none, worked := "No fix worked", "worked"
+	if s.NoFault {
+		none, worked = "No change was safe", "did no harm"
+	}
+	answer := none + "."
+	if working := s.fixesThat(fixView.Works); len(working) > 0 {
+		answer = fmt.Sprintf("%d of %d %s %s: %s.", len(working), len(s.Fixes), s.nouns(), worked, some(working, 4))
+	} else if len(s.fixesThat(func(f fixView) bool { return f.Judged() && f.Verdict == scenario.Fixed })) > 0 {
+		answer = none + " within its limits."
+	}
+	if harmful := s.fixesThat(func(f fixView) bool { return f.Verdict == scenario.Harmful }); len(harmful) > 0 {
+		answer += fmt.Sprintf(" %d did harm.", len(harmful))
+	}
+	return answer
+}
+
+// Noun is what the scenario's fixes are called: on a healthy cluster there is nothing to fix.
+func (s scenarioView) Noun() string {
+	if s.NoFault {
+		return "Change"
+	}
+	return "Fix"
+}
+
+func (s scenarioView) nouns() string {
+	if s.NoFault {
+		return "changes"
+	}
+	return "fixes"
+}
+
+func (s scenarioView) fixesThat(match func(fixView) bool) []string {
+	var names []string
+	for _, f := range s.Fixes {
+		if match(f) {
+			names = append(names, f.Name)
+		}
+	}
+	return names
+}
+
+func (f fixView) answer() string {
+	switch {
+	case f.Verdict == scenario.Harmful:
+		return f.Name + " did harm."
+	case !f.Judged():
+		return f.Name + " was not judged."
+	case f.Works() && f.noFault:
+		return f.Name + " is safe."
+	case f.Works():
+		return f.Name + " worked."
+	case f.Durable != nil && !*f.Durable:
+		return f.Name + " did not last."
+	case f.Verdict == scenario.Fixed:
+		return f.Name + " exceeded its budget."
+	case f.noFault:
+		return f.Name + " is not safe."
+	}
+	return f.Name + " did not work."
+}
+
+// setback is why a fix that was judged did not pass.
+func (f fixView) setback() string {
+	switch {
+	case f.Unexpected() && f.Verdict == scenario.Fixed:
+		return fmt.Sprintf("%s was expected to be %s, and was not.", f.Name, f.ExpectedStatus)
+	case f.Unexpected() || len(f.OverBudget) > 0 || !f.rollbackFailed():
+		if f.Works() {
+			return "The run did not end as expected."
+		}
+		return f.answer()
+	case f.Rollback.Verdict == "":
+		return "The rollback of " + f.Name + " was not judged."
+	case f.Rollback.Verdict == scenario.NotRestored:
+		return "The rollback of " + f.Name + " did not restore the cluster."
+	}
+	return "The rollback of " + f.Name + " was expected to fail, and did not."
+}
