@@ -1,0 +1,131 @@
+package sweep
+
+import (
+	"context"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// addressBook has the addresses of the whole cluster, since the other party to a clash need not be a node that is tried.
+type addressBook struct {
+	// held are, by node, the addresses of its running pods.
+	held    map[string][]heldAddress
+	holders map[string][]string
+	// clashes are, by node, an overlap of its podCIDR.
+	clashes map[string]outcome
+}
+
+type heldAddress struct{ address, pod string }
+
+func (s *Sweep) readAddresses(ctx context.Context) (*addressBook, error) {
+	book := &addressBook{held: map[string][]heldAddress{}, holders: map[string][]string{}, clashes: rangeClashes(s.registered)}
+	// The pods of a node that has stopped reporting keep their last addresses in the API.
+	reports := map[string]bool{}
+	for i := range s.registered {
+		status := readiness(&s.registered[i]).Status
+		reports[s.registered[i].Name] = status == corev1.ConditionTrue || status == corev1.ConditionFalse
+	}
+	running := metav1.ListOptions{FieldSelector: "status.phase=Running"}
+	err := eachPage(ctx, running, s.client.CoreV1().Pods(metav1.NamespaceAll).List, func(page *corev1.PodList) {
+		for _, pod := range page.Items {
+			if pod.Spec.HostNetwork || pod.DeletionTimestamp != nil || !reports[pod.Spec.NodeName] || !runsContainer(&pod) {
+				continue
+			}
+			for _, ip := range pod.Status.PodIPs {
+				name := pod.Namespace + "/" + pod.Name
+				book.held[pod.Spec.NodeName] = append(book.held[pod.Spec.NodeName], heldAddress{ip.IP, name})
+				book.holders[ip.IP] = append(book.holders[ip.IP], name)
+			}
+		}
+	})
+	return book, err
+}
+
+// runsContainer is false for a pod that lost its sandbox in a reboot and still shows the old address.
+func runsContainer(pod *corev1.Pod) bool {
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.State.Running != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// rangeClashes looks each range up under every shorter mask, which is linear where comparing pairs is not.
+func rangeClashes(nodes []corev1.Node) map[string]outcome {
+	owners := map[netip.Prefix][]string{}
+	var ranges []netip.Prefix
+	for _, object := range nodes {
+		for _, text := range object.Spec.PodCIDRs {
+			if prefix, err := netip.ParsePrefix(text); err == nil {
+				if prefix = prefix.Masked(); owners[prefix] == nil {
+					ranges = append(ranges, prefix)
+				}
+				owners[prefix] = append(owners[prefix], object.Name)
+			}
+		}
+	}
+	clashes := map[string]outcome{}
+	note := func(own, other netip.Prefix) {
+		for _, name := range owners[own] {
+			for _, rival := range owners[other] {
+				if rival != name {
+					clashes[name] = failed("its podCIDR %s overlaps %s of %s", own, other, rival)
+					break
+				}
+			}
+		}
+	}
+	for _, inner := range ranges {
+		for bits := range inner.Bits() + 1 {
+			if outer := netip.PrefixFrom(inner.Addr(), bits).Masked(); owners[outer] != nil {
+				note(inner, outer)
+				note(outer, inner)
+			}
+		}
+	}
+	return clashes
+}
+
+func distinctAddresses(e ends) plan {
+	if e.from.object == nil {
+		return decide(notChecked("%s", e.from.noPods.detail))
+	}
+	book, err := e.addresses()
+	if clash := book.clashes[e.from.name]; clash.known() {
+		return decide(clash)
+	}
+	if err != nil {
+		return decide(unlisted(err))
+	}
+	for _, held := range book.held[e.from.name] {
+		if holders := book.holders[held.address]; len(holders) > 1 {
+			return decide(failed("%s and %s both have %s", holders[0], holders[1], held.address).forNow())
+		}
+	}
+	return decide(passed)
+}
+
+func reservations(e ends) plan {
+	book, err := e.addresses()
+	if err != nil {
+		return decide(unlisted(err))
+	}
+	command := []string{"reserved"}
+	for _, held := range book.held[e.from.name] {
+		command = append(command, held.address+"="+held.pod)
+	}
+	if len(command) == 1 {
+		return decide(notChecked("%s runs no pod", e.from.name))
+	}
+	return run(command...)
+}
+
+func unlisted(err error) outcome {
+	if answered(err) {
+		return notChecked("%s", describeRefusal("a list of pods", err.Error()))
+	}
+	return notChecked("pods cannot be listed: %v", err).forNow()
+}

@@ -1,0 +1,174 @@
+package sweep
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// place is where an attempt is made.
+type place int
+
+const (
+	// inAPI attempts need no pod.
+	inAPI place = iota
+	inPod
+	onHost
+	// inAnyPod takes the host's pod on a node that can start no other.
+	inAnyPod
+)
+
+// check is one row of the sweep.
+type check struct {
+	id   evidence.SweepCheck
+	part evidence.SweepPart
+	from place
+	// to gives the other ends, if the check has any.
+	to func(*Sweep, *node) []*node
+	// toPod needs a pod at the other end.
+	toPod bool
+	// overTraffic cannot be judged between two nodes that carry no pod traffic.
+	overTraffic bool
+	plan        func(ends) plan
+}
+
+var checks = []check{
+	{id: evidence.SweepNewWorkload, from: inAPI, plan: newWorkload},
+	{id: evidence.SweepPodTraffic, from: inPod, to: (*Sweep).podPeers, toPod: true, plan: toPeer("reach")},
+	{id: evidence.SweepLargePackets, from: inPod, to: (*Sweep).peers, toPod: true, overTraffic: true, plan: toPeer("large_packets")},
+	{id: evidence.SweepUDP, from: inPod, to: (*Sweep).peers, toPod: true, overTraffic: true, plan: toPeer("udp")},
+	{id: evidence.SweepSourceAddress, from: inPod, to: (*Sweep).podPeers, toPod: true, overTraffic: true, plan: sourceAddress},
+	{id: evidence.SweepNewService, from: inPod, to: (*Sweep).itselfAndPeers, toPod: true, overTraffic: true, plan: newService},
+	{id: evidence.SweepNodePort, from: inPod, to: (*Sweep).peers, toPod: true, plan: nodePort},
+	{id: evidence.SweepDNS, part: evidence.SweepServiceName, from: inPod, plan: serviceName},
+	{id: evidence.SweepDNS, part: evidence.SweepOutsideName, from: inPod, plan: outsideName},
+	{id: evidence.SweepPodToAPI, from: inPod, plan: always("api")},
+	{id: evidence.SweepNodeToAPI, from: onHost, to: (*Sweep).apiServers, plan: nodeToAPI},
+	{id: evidence.SweepNodeToPod, from: onHost, to: (*Sweep).itselfAndPeers, toPod: true, plan: toPeer("reach")},
+	// On k3s an exec goes through the agent's tunnel, and says nothing about the port.
+	{id: evidence.SweepKubelet, part: evidence.SweepExec, from: inAnyPod, plan: always("true")},
+	{id: evidence.SweepKubelet, part: evidence.SweepKubeletPort, from: inPod, to: (*Sweep).itselfAndPeers, plan: kubeletPort},
+	{id: evidence.SweepEgress, from: inPod, plan: egress},
+	{id: evidence.SweepUniqueAddresses, part: evidence.SweepDistinct, from: inAPI, plan: distinctAddresses},
+	{id: evidence.SweepUniqueAddresses, part: evidence.SweepReservations, from: onHost, plan: reservations},
+}
+
+func (s *Sweep) wants(id evidence.SweepCheck) bool {
+	return len(s.options.Checks) == 0 || slices.Contains(s.options.Checks, id)
+}
+
+// ends are what one attempt is planned from.
+type ends struct {
+	*round
+	from, to         *node
+	sender, receiver *corev1.Pod
+}
+
+// plan is a function of attempts.sh with its arguments, or the outcome if there is nothing to run.
+type plan struct {
+	command []string
+	outcome outcome
+}
+
+func run(command ...string) plan { return plan{command: command} }
+
+func decide(o outcome) plan { return plan{outcome: o} }
+
+func always(function string) func(ends) plan {
+	return func(ends) plan { return run(function) }
+}
+
+func toPeer(function string) func(ends) plan {
+	return func(e ends) plan {
+		return run(function, urlOf(e.receiver.Status.PodIP, podPort), e.receiver.Name, e.receiver.Status.PodIP)
+	}
+}
+
+func urlOf(host string, port int32) string {
+	return "http://" + net.JoinHostPort(host, strconv.Itoa(int(port)))
+}
+
+func newWorkload(e ends) plan {
+	if e.from.noPods.known() {
+		return decide(e.from.noPods)
+	}
+	return decide(passed)
+}
+
+func sourceAddress(e ends) plan {
+	return run("source_address", urlOf(e.receiver.Status.PodIP, podPort), e.sender.Status.PodIP)
+}
+
+func newService(e ends) plan {
+	if e.to.service.missing.known() {
+		return decide(e.to.service.missing)
+	}
+	// On its own node a pod is sent to itself or to its neighbour, by chance. These are different paths, and both must work.
+	requests := "1"
+	if e.from == e.to && e.podsPerNode() > 1 {
+		requests = "10"
+	}
+	return run("service", urlOf(e.to.service.object.Spec.ClusterIP, podPort), e.podGroup(e.to), requests)
+}
+
+func nodePort(e ends) plan {
+	if e.nodePort.missing.known() {
+		return decide(e.nodePort.missing)
+	}
+	return e.atNodeAddress(func(address string) plan {
+		return run("service", urlOf(address, e.nodePort.object.Spec.Ports[0].NodePort), e.id, "1")
+	})
+}
+
+func kubeletPort(e ends) plan {
+	if !isReady(e.to.object) {
+		return decide(notChecked("%s", e.to.noPods.detail))
+	}
+	return e.atNodeAddress(func(address string) plan {
+		return run("connect", address, strconv.Itoa(int(e.to.object.Status.DaemonEndpoints.KubeletEndpoint.Port)))
+	})
+}
+
+func (e ends) atNodeAddress(try func(address string) plan) plan {
+	sender, _ := netip.ParseAddr(e.sender.Status.PodIP) // The API validates it.
+	address, found := e.to.address(sender)
+	if !found {
+		return decide(notChecked("%s has no address in the pods' IP family", e.to.name))
+	}
+	return try(address.String())
+}
+
+func serviceName(e ends) plan {
+	own := e.from.service
+	if own.missing.known() {
+		return decide(notChecked("%s", own.missing.detail))
+	}
+	return run("service_name", own.object.Name+"."+e.namespace, own.object.Spec.ClusterIP)
+}
+
+func outsideName(e ends) plan {
+	if e.options.OutsideName == "" {
+		return decide(notChecked("no outside name was given"))
+	}
+	return run("outside_name", e.options.OutsideName, e.sender.Name+"-"+strconv.Itoa(e.number))
+}
+
+func nodeToAPI(e ends) plan {
+	if !e.to.api.IsValid() {
+		return decide(notChecked("the servers' addresses cannot be read from the EndpointSlice default/kubernetes"))
+	}
+	return run("connect", e.to.api.Addr().String(), strconv.Itoa(int(e.to.api.Port())))
+}
+
+func egress(e ends) plan {
+	host, port, err := net.SplitHostPort(e.options.Egress)
+	if err != nil {
+		return decide(notChecked("no outside host was given"))
+	}
+	return run("egress", host, port)
+}

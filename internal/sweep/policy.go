@@ -1,0 +1,108 @@
+package sweep
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// clusterPolicies apply to any namespace. Their rules are not read: that one exists is doubt enough.
+var clusterPolicies = []struct{ kind, path string }{
+	{"AdminNetworkPolicy", "/apis/policy.networking.k8s.io/v1alpha1/adminnetworkpolicies"},
+	{"BaselineAdminNetworkPolicy", "/apis/policy.networking.k8s.io/v1alpha1/baselineadminnetworkpolicies"},
+	{"GlobalNetworkPolicy", "/apis/crd.projectcalico.org/v1/globalnetworkpolicies"},
+	{"CiliumClusterwideNetworkPolicy", "/apis/cilium.io/v2/ciliumclusterwidenetworkpolicies"},
+}
+
+// excusePolicies takes back the failures that a network policy could have caused.
+func (s *Sweep) excusePolicies(ctx context.Context, attempts []*attempt) {
+	suspects := slices.DeleteFunc(slices.Clone(attempts), func(a *attempt) bool { return !a.outcome.failed() || !a.subjectToPolicy() })
+	if s.options.Strict || len(suspects) == 0 {
+		return
+	}
+	onPods, onDNS := s.policyOnOwnPods(ctx), s.policyOnDNS(ctx)
+	// A policy does not go by a packet's size, nor change its source. These fail for it only where all traffic does.
+	carried := map[[2]*node]bool{}
+	for _, a := range attempts {
+		if a.check.id == evidence.SweepPodTraffic && a.outcome.status == evidence.SweepPassed {
+			carried[[2]*node{a.from, a.to}] = true
+		}
+	}
+	for _, a := range suspects {
+		policy := onPods
+		switch id := a.check.id; {
+		case id == evidence.SweepDNS && policy == "":
+			policy = onDNS
+		case (id == evidence.SweepLargePackets || id == evidence.SweepSourceAddress) && carried[[2]*node{a.from, a.to}]:
+			continue
+		}
+		if policy != "" {
+			a.outcome = notChecked("it failed, which %s may intend", policy)
+		}
+	}
+}
+
+func (a *attempt) subjectToPolicy() bool {
+	return len(a.command) > 0 && (a.check.from == inPod || a.check.toPod)
+}
+
+// policyOnOwnPods finds one that a controller has put into the new namespace, or one for the whole cluster.
+func (s *Sweep) policyOnOwnPods(ctx context.Context) string {
+	if policies := s.policiesOn(ctx, s.namespace, labels.Set{sweepLabel: s.id, serverLabel: s.id}); len(policies) > 0 {
+		return "NetworkPolicy " + policies[0].Name + " in the sweep's namespace"
+	}
+	for _, kind := range clusterPolicies {
+		list := s.client.Discovery().RESTClient().Get().AbsPath(kind.path).Param("limit", "1").SetHeader("Accept", runtime.ContentTypeJSON)
+		var found metav1.PartialObjectMetadataList
+		if body, err := request(ctx, list.DoRaw); err == nil && json.Unmarshal(body, &found) == nil && len(found.Items) > 0 {
+			return kind.kind + " " + found.Items[0].Name
+		}
+	}
+	return ""
+}
+
+// policyOnDNS finds one that isolates CoreDNS, unless another opens it to all, as k3s's hardening guide does.
+func (s *Sweep) policyOnDNS(ctx context.Context) string {
+	isolating := ""
+	for _, policy := range s.policiesOn(ctx, metav1.NamespaceSystem, labels.Set{"k8s-app": "kube-dns"}) {
+		if slices.ContainsFunc(policy.Spec.Ingress, admitsDNSFromAll) {
+			return ""
+		}
+		if slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) {
+			isolating = "NetworkPolicy kube-system/" + policy.Name
+		}
+	}
+	return isolating
+}
+
+func admitsDNSFromAll(rule networkingv1.NetworkPolicyIngressRule) bool {
+	isDNS := func(p networkingv1.NetworkPolicyPort) bool {
+		isUDP := p.Protocol != nil && *p.Protocol == "UDP"
+		return isUDP && (p.Port == nil || *p.Port == intstr.FromInt32(53) || *p.Port == intstr.FromString("dns"))
+	}
+	isAll := func(peer networkingv1.NetworkPolicyPeer) bool {
+		return peer.NamespaceSelector != nil && peer.NamespaceSelector.Size() == 0 && peer.PodSelector.Size() == 0
+	}
+	return (len(rule.Ports) == 0 || slices.ContainsFunc(rule.Ports, isDNS)) && (len(rule.From) == 0 || slices.ContainsFunc(rule.From, isAll))
+}
+
+// policiesOn gives none if they cannot be listed, and the failure then stands.
+func (s *Sweep) policiesOn(ctx context.Context, namespace string, pod labels.Set) []networkingv1.NetworkPolicy {
+	var selecting []networkingv1.NetworkPolicy
+	_ = eachPage(ctx, metav1.ListOptions{}, s.client.NetworkingV1().NetworkPolicies(namespace).List, func(page *networkingv1.NetworkPolicyList) {
+		for _, policy := range page.Items {
+			if selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.PodSelector); err == nil && selector.Matches(pod) {
+				selecting = append(selecting, policy)
+			}
+		}
+	})
+	return selecting
+}
