@@ -4,7 +4,8 @@
 attempt() {
   number=$1
   shift
-  detail=$("$@" 2>&1)
+  # The shell reports each program that timeout ends.
+  detail=$("$@" 2>/dev/null)
   status=$?
   echo "$number $status $(echo "$detail" | tr '\n' ' ')"
 }
