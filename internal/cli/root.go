@@ -54,6 +54,7 @@ func newRootCommand() *cobra.Command {
 	root.SetVersionTemplate("k3repro {{.Version}}\n")
 	addGroup(root, "Find out what is wrong with a cluster",
 		newDiagnoseCommand(),
+		newCollectCommand(),
 		newExplainCommand(),
 	)
 	addGroup(root, "Rehearse a fix",

@@ -17,18 +17,27 @@ func TestHostOutput(t *testing.T) {
 	assert.Equal(t, []evidence.Interface{
 		{Source: at(2), Name: "lo", MTU: 65536, Addresses: prefixes("127.0.0.1/8")},
 		{Source: at(6), Name: "eth0", MTU: 1500, MAC: "02:42:c0:00:02:0b", Addresses: prefixes("10.42.9.11/24")},
-		{Source: at(11), Name: "flannel.1", MTU: 1450, MAC: "02:11:22:33:44:66", Addresses: prefixes("10.42.1.0/32"), VXLANLocal: addresses("10.42.9.11")[0], VXLANPort: 8472},
+		{
+			Source: at(11), Name: "flannel.1", MTU: 1450, MAC: "02:11:22:33:44:66", Addresses: prefixes("10.42.1.0/32"),
+			VXLANLocal: addresses("10.42.9.11")[0], VXLANPort: 8472, VXLANID: 1, VXLANDevice: "eth0",
+		},
 	}, host.Interfaces)
 	require.Len(t, host.Routes, 3)
-	assert.Equal(t, evidence.Route{Source: at(17), Destination: prefixes("0.0.0.0/0")[0], Via: addresses("10.42.9.1")[0], Device: "eth0"}, host.Routes[0])
+	assert.Equal(t, evidence.Route{
+		Source: at(17), Destination: prefixes("0.0.0.0/0")[0], Via: addresses("10.42.9.1")[0], Device: "eth0", Protocol: "dhcp", Metric: 100,
+	}, host.Routes[0])
 	assert.Equal(t, "02:11:22:33:44:55", only(t, host.Neighbours).MAC)
-	assert.Equal(t, &evidence.SubnetEnv{Source: at(23), Networks: prefixes("10.42.0.0/16"), Subnets: prefixes("10.42.1.1/24")}, host.SubnetEnv)
+	assert.Equal(t, &evidence.SubnetEnv{Source: at(23), Networks: prefixes("10.42.0.0/16"), Subnets: prefixes("10.42.1.1/24"), MTU: 1450}, host.SubnetEnv)
 
 	chains := host.Firewall.Chains
+	notFromLoopback := evidence.Match{
+		Fields: []evidence.PacketField{evidence.FieldSource}, Negated: true,
+		Elements: []evidence.Element{{{First: addresses("127.0.0.0")[0], Last: addresses("127.255.255.255")[0]}}},
+	}
 	require.Len(t, chains, 3)
 	assert.Equal(t, "DROP", chains[1].Policy)
 	assert.Equal(t, []evidence.Rule{
-		{To: prefixes("127.0.0.0/8")[0], OtherMatches: true, Target: "DROP", Packets: new(uint64(3))},
+		{To: prefixes("127.0.0.0/8")[0], OtherMatches: true, Matches: []evidence.Match{notFromLoopback}, Target: "DROP", Packets: new(uint64(3))},
 		{In: "eth0", Protocol: "udp", Ports: []evidence.PortRange{{First: 4789, Last: 4789}, {First: 8400, Last: 8500}}, States: []string{"NEW"}, Target: "REJECT", Packets: new(uint64(77))},
 	}, unquoted(chains[0].Rules))
 	assert.Equal(t, "nat", chains[2].Table)
@@ -54,7 +63,7 @@ func TestFirewallInOtherForms(t *testing.T) {
 		iptablesListing: {drop},
 		"-P INPUT DROP\n-A INPUT -s 192.0.2.0/24 -i eth0 -p udp -m udp --dport 8472 -c 12000 900000 -j DROP": {drop},
 		"Chain INPUT (policy DROP)\ntarget prot opt source destination\nACCEPT all -- anywhere anywhere\nACCEPT udp -- anywhere anywhere udp dpt:otv": {
-			{Target: "ACCEPT", OtherMatches: true}, {Target: "ACCEPT", Protocol: "udp", Ports: vxlan},
+			{Target: "ACCEPT", OtherMatches: true, Matches: []evidence.Match{{}}}, {Target: "ACCEPT", Protocol: "udp", Ports: vxlan},
 		},
 	} {
 		chain := only(t, only(t, read(t, text).Hosts).Firewall.Chains)

@@ -11,6 +11,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/k3repro/k3repro/internal/gather/capture"
 	"github.com/k3repro/k3repro/internal/gather/files/configtext"
 	"github.com/k3repro/k3repro/internal/gather/files/sightings"
 	"github.com/k3repro/k3repro/internal/gather/merge"
@@ -68,7 +69,11 @@ func (r *Reader) ReadGiven(ctx context.Context, origin Origin, input io.Reader) 
 func (r *Reader) Merge(more *evidence.Evidence) { r.merged.Add(more) }
 
 // Evidence gives all that was read so far.
-func (r *Reader) Evidence() *evidence.Evidence { return r.merged.Evidence() }
+func (r *Reader) Evidence() *evidence.Evidence {
+	ev := r.merged.Evidence()
+	placeByName(ev)
+	return ev
+}
 
 // limits are stated in docs/diagnose.md.
 type limits struct {
@@ -123,6 +128,8 @@ func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
 		return err
 	case isSavedEvidence(start):
 		return w.readSavedEvidence(origin, buffered)
+	case capture.Starts(start):
+		return w.readCaptures(origin, buffered)
 	case w.run.isTrialLog(origin):
 		return w.holdTrialLog(origin, buffered)
 	case isRunReport(origin, start):

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/k3repro/k3repro/internal/gather/capture"
 	"github.com/k3repro/k3repro/internal/gather/files"
 	"github.com/k3repro/k3repro/internal/gather/live"
 	"github.com/k3repro/k3repro/internal/lab/cluster"
@@ -21,15 +22,6 @@ import (
 )
 
 const collectLimit = time.Minute
-
-var nodeCommands = []string{
-	"ip -d addr",
-	"ip route",
-	"ip neigh",
-	"iptables-save -c",
-	"cat /run/flannel/subnet.env",
-	"find /var/lib/cni/networks -type f",
-}
 
 // Collector gathers evidence from one cluster.
 type Collector struct {
@@ -59,8 +51,8 @@ func (c *Collector) Stop() {
 }
 
 type output struct {
-	command string
-	text    []byte
+	name string
+	text []byte
 }
 
 // Collect always returns what it could gather. Its error means that the API could not be read.
@@ -68,7 +60,7 @@ func (c *Collector) Collect(ctx context.Context) (*evidence.Evidence, error) {
 	ctx, cancel := context.WithTimeout(ctx, collectLimit)
 	defer cancel()
 	machines := c.cluster.Machines()
-	outputs := make([][]output, len(machines))
+	outputs := make([]output, len(machines))
 	failures := make([]error, len(machines))
 	var hosts errgroup.Group
 	for i, m := range machines {
@@ -110,43 +102,32 @@ func (c *Collector) Collect(ctx context.Context) (*evidence.Evidence, error) {
 			}
 		}
 		read(string(m.Name)+".log", m.Log.Text())
-		for _, o := range outputs[i] {
-			read(fmt.Sprintf("%s: %s", m.Name, o.command), o.text)
-		}
+		read(fmt.Sprintf("%s: %s", m.Name, outputs[i].name), outputs[i].text)
 	}
 	r.Merge(lab)
 	return r.Evidence(), apiErr
 }
 
-func inspect(ctx context.Context, m *cluster.Machine) ([]output, error) {
+// captureScript leaves out the journal, since the lab has each machine's whole log.
+var captureScript = capture.Script(evidence.CaptureJournal)
+
+func inspect(ctx context.Context, m *cluster.Machine) (output, error) {
+	var name string
+	var command []string
 	switch {
 	case !m.Up():
-		return nil, nil
+		return output{}, nil
 	case m.Service.Image == scenario.EtcdImage:
-		const command = "etcdctl get --prefix /coreos.com/network"
-		text, err := m.Exec(ctx, nil, strings.Fields(command)...)
-		return []output{{command, []byte(text)}}, err
+		name = "etcdctl get --prefix /coreos.com/network"
+		command = strings.Fields(name)
 	case m.Service.Image == scenario.FlannelImage:
-		return runAll(ctx, m, nodeCommands[:1])
+		name = "ip -d addr"
+		command = strings.Fields(name)
 	case m.RunsKubelet():
-		return runAll(ctx, m, nodeCommands)
+		name, command = "captures", cluster.Script(captureScript)
+	default:
+		return output{}, nil
 	}
-	return nil, nil
-}
-
-// runAll runs the commands in one shell, since starting a command in a container costs more than they do.
-func runAll(ctx context.Context, m *cluster.Machine, commands []string) ([]output, error) {
-	const separator = "-- end of output --\n"
-	script := `for command; do $command 2>&1 || :; printf '%s' '` + separator + `'; done`
-	text, err := m.Exec(ctx, nil, cluster.Script(script, commands...)...)
-	if err != nil {
-		return nil, err
-	}
-	outputs := make([]output, len(commands))
-	for i, command := range commands {
-		var part string
-		part, text, _ = strings.Cut(text, separator)
-		outputs[i] = output{command, []byte(part)}
-	}
-	return outputs, nil
+	text, err := m.Exec(ctx, nil, command...)
+	return output{name, []byte(text)}, err
 }

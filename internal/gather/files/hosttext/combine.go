@@ -20,9 +20,22 @@ func Combine(host *evidence.Host, more evidence.Host) bool {
 	host.Interfaces, host.Routes, host.Firewall = interfaces, routes, firewall
 	host.AllInterfaces = host.AllInterfaces || more.AllInterfaces
 	host.Neighbours = slices.Concat(host.Neighbours, more.Neighbours)
+	host.RejectRoutes, host.PolicyRoutes = slices.Concat(host.RejectRoutes, more.RejectRoutes), slices.Concat(host.PolicyRoutes, more.PolicyRoutes)
+	host.RoutingRules, host.FDB = slices.Concat(host.RoutingRules, more.RoutingRules), slices.Concat(host.FDB, more.FDB)
+	host.Sysctls = combineValues(host.Sysctls, more.Sysctls)
+	host.Captured = slices.Compact(slices.Sorted(slices.Values(slices.Concat(host.Captured, more.Captured))))
 	host.SubnetEnv = cmp.Or(host.SubnetEnv, more.SubnetEnv)
 	host.Reservations = cmp.Or(more.Reservations, host.Reservations)
 	return true
+}
+
+// combineValues keeps the later value of a name.
+func combineValues(known, more []evidence.HostValue) []evidence.HostValue {
+	later := map[string]bool{}
+	for _, value := range more {
+		later[value.Name] = true
+	}
+	return append(slices.DeleteFunc(slices.Clone(known), func(value evidence.HostValue) bool { return later[value.Name] }), more...)
 }
 
 func sameSubnets(a, b *evidence.SubnetEnv) bool {
@@ -51,6 +64,11 @@ func combineInterfaces(known, more []evidence.Interface) ([]evidence.Interface, 
 		}
 		old.MAC, old.MTU = cmp.Or(old.MAC, device.MAC), cmp.Or(old.MTU, device.MTU)
 		old.VXLANLocal, old.VXLANPort = cmp.Or(old.VXLANLocal, device.VXLANLocal), cmp.Or(old.VXLANPort, device.VXLANPort)
+		old.VXLANID, old.VXLANDevice = cmp.Or(old.VXLANID, device.VXLANID), cmp.Or(old.VXLANDevice, device.VXLANDevice)
+		old.Down, old.NoCarrier, old.Master = old.Down || device.Down, old.NoCarrier || device.NoCarrier, cmp.Or(old.Master, device.Master)
+		if device.Offloads != nil {
+			old.Offloads = device.Offloads
+		}
 	}
 	return all, true
 }
@@ -76,12 +94,16 @@ func combineFirewalls(known, more *evidence.Firewall) (*evidence.Firewall, bool)
 	if known == nil || more == nil {
 		return cmp.Or(known, more), true
 	}
-	tables := map[string]bool{}
-	for _, chain := range known.Chains {
-		tables[chain.Table] = true
+	type table struct {
+		backend evidence.FirewallBackend
+		name    string
 	}
-	if slices.ContainsFunc(more.Chains, func(chain evidence.Chain) bool { return tables[chain.Table] }) {
+	tables := map[table]bool{}
+	for _, chain := range known.Chains {
+		tables[table{chain.Backend, chain.Table}] = true
+	}
+	if slices.ContainsFunc(more.Chains, func(chain evidence.Chain) bool { return tables[table{chain.Backend, chain.Table}] }) {
 		return nil, false
 	}
-	return &evidence.Firewall{Chains: slices.Concat(known.Chains, more.Chains)}, true
+	return &evidence.Firewall{Chains: slices.Concat(known.Chains, more.Chains), Sets: slices.Concat(known.Sets, more.Sets)}, true
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"path"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
@@ -34,6 +35,9 @@ func (p *Parser) readSubnetEnv(line transcript.Line) bool {
 	}
 	if !strings.Contains(line.Text, "FLANNEL_") {
 		return false
+	}
+	if mtu, isMTU := strings.CutPrefix(line.Fields[0], "FLANNEL_MTU="); isMTU && p.continues(formatSubnetEnv) && p.open.SubnetEnv != nil {
+		p.open.SubnetEnv.MTU, _ = strconv.Atoi(mtu)
 	}
 	values := subnetEnvValue.FindAllStringSubmatch(line.Text, -1)
 	for _, value := range values {

@@ -45,11 +45,11 @@ func (p *Parser) readFirewall(line transcript.Line) bool {
 		p.table = ""
 	case f[0][0] == '*':
 		p.table = f[0][1:]
-		if b := p.blockFor(formatFirewall, f[0]); b.Firewall == nil {
-			b.Firewall = &evidence.Firewall{}
-		}
+		p.blockFor(formatFirewall, f[0]).firewall()
 	case f[0][0] == ':':
-		p.declareChain(line, f[0][1:], strings.Trim(f[1], "-"))
+		if chain := p.declareChain(line, f[0][1:], strings.Trim(f[1], "-")); chain.Policy != "" {
+			chain.Packets = parseCounters(f[len(f)-1])
+		}
 	case f[0] == "-P" && len(f) > 2:
 		p.declareChain(line, f[1], f[2])
 	case f[0] == "-N":
@@ -63,13 +63,17 @@ func (p *Parser) readFirewall(line transcript.Line) bool {
 // tableOf guesses for iptables -S and for excerpts, which do not name the table.
 func (p *Parser) tableOf(chain, target string) string {
 	guess := "filter"
-	if strings.HasSuffix(chain, "ROUTING") || slices.Contains([]string{"SNAT", "DNAT", "MASQUERADE"}, target) {
+	switch isRouting := strings.HasSuffix(chain, "ROUTING"); {
+	case isRouting && target == "DROP":
+		// The nat table refuses such a rule.
+		guess = "mangle"
+	case isRouting || slices.Contains([]string{"SNAT", "DNAT", "MASQUERADE"}, target):
 		guess = "nat"
 	}
 	return cmp.Or(p.table, p.t.Command.After("-t", "--table"), guess)
 }
 
-func (p *Parser) declareChain(line transcript.Line, name, policy string) {
+func (p *Parser) declareChain(line transcript.Line, name, policy string) *evidence.Chain {
 	if p.continues(formatFirewall) && p.open.has("declared "+p.table+" "+name) {
 		p.table = ""
 	}
@@ -78,81 +82,58 @@ func (p *Parser) declareChain(line transcript.Line, name, policy string) {
 	if name == "PREROUTING" {
 		p.table = table
 	}
-	p.blockFor(formatFirewall, "declared "+table+" "+name).chain(line, table, name).Policy = policy
+	chain := p.blockFor(formatFirewall, "declared "+table+" "+name).chain(line, p.backend(), table, name)
+	chain.Policy = policy
+	return chain
 }
 
-func (b *block) chain(line transcript.Line, table, name string) *evidence.Chain {
+func (b *block) firewall() *evidence.Firewall {
 	if b.Firewall == nil {
 		b.Firewall = &evidence.Firewall{}
 	}
+	return b.Firewall
+}
+
+func (b *block) chain(line transcript.Line, backend evidence.FirewallBackend, table, name string) *evidence.Chain {
+	b.firewall()
 	key := table + " " + name
 	if !b.has(key) {
 		b.seen[key] = len(b.Firewall.Chains)
-		b.Firewall.Chains = append(b.Firewall.Chains, evidence.Chain{Source: line.Source, Table: table, Name: name})
+		b.Firewall.Chains = append(b.Firewall.Chains, evidence.Chain{Source: line.Source, Backend: backend, Table: table, Name: name})
 	}
 	return &b.Firewall.Chains[b.seen[key]]
 }
 
 func (p *Parser) addRule(line transcript.Line) {
 	words := joinQuoted(line.Fields)
-	rule := evidence.Rule{Quote: evidence.Quote{Source: line.Source, Text: safetext.Clean(strings.TrimSpace(line.Text))}}
+	rule := evidence.Rule{Quote: quoteOf(line)}
 	if words[0][0] == '[' {
-		packets, _, _ := strings.Cut(words[0][1:], ":")
-		rule.Packets, words = parseCounter(packets), words[1:]
+		rule.Packets, words = parseCounters(words[0]), words[1:]
 	}
 	if len(words) < 2 || words[0] != "-A" {
 		return
 	}
-	for i := 2; i < len(words); i++ {
-		option, value := words[i], ""
-		if option == "!" {
-			// A negated match must not pass for the match itself.
-			rule.OtherMatches = true
-			i += 2
-			continue
-		}
-		if i+1 < len(words) && words[i+1][0] != '-' && words[i+1] != "!" {
-			i++
-			value = words[i]
-		}
-		if strings.HasPrefix(option, "-") && !applyOption(&rule, option, value) && rule.Target == "" {
-			rule.OtherMatches = true
-		}
-	}
-	chain := p.blockFor(formatFirewall, "").chain(line, p.tableOf(words[1], rule.Target), words[1])
+	readOptions(&rule, words[2:])
+	chain := p.blockFor(formatFirewall, "").chain(line, p.backend(), p.tableOf(words[1], rule.Target), words[1])
 	chain.Rules = append(chain.Rules, rule)
 }
 
-// applyOption reports whether the option is one that Rule models.
-func applyOption(rule *evidence.Rule, option, value string) (modelled bool) {
-	modelled = true
-	switch option {
-	case "-p":
-		rule.Protocol = value
-	case "-s":
-		rule.From, modelled = parsePrefix(value)
-	case "-d":
-		rule.To, modelled = parsePrefix(value)
-	case "-i":
-		rule.In = value
-	case "-o":
-		rule.Out = value
-	case "--dport", "--dports":
-		rule.Ports, modelled = parsePorts(value)
-	case "--ctstate", "--state":
-		rule.States = strings.Split(value, ",")
-	case "-j", "-g":
-		rule.Target = value
-	case "--to-source", "--to-destination":
-		rule.NATAddress = parseNATAddress(value)
-	case "-c":
-		rule.Packets = parseCounter(value)
-	case "-m":
-		modelled = slices.Contains([]string{"comment", "tcp", "udp", "multiport", "conntrack", "state"}, value)
-	default:
-		modelled = option == "--comment"
+// backend is known only from the command, since iptables-legacy-save does not name itself.
+func (p *Parser) backend() evidence.FirewallBackend {
+	if p.t.Command.Mentions("-legacy") {
+		return evidence.IPTablesLegacy
 	}
-	return modelled
+	return evidence.IPTables
+}
+
+func quoteOf(line transcript.Line) evidence.Quote {
+	return evidence.Quote{Source: line.Source, Text: safetext.Clean(strings.TrimSpace(line.Text))}
+}
+
+// parseCounters reads the packets of [packets:bytes].
+func parseCounters(text string) *uint64 {
+	packets, _, _ := strings.Cut(strings.TrimPrefix(text, "["), ":")
+	return parseCounter(packets)
 }
 
 func parseCounter(text string) *uint64 {

@@ -25,6 +25,7 @@ type Parser struct {
 
 	table, listedChain string
 	isIPv6             bool
+	nft                nftPlace
 }
 
 // A block is a run of one tool's output, so certainly from one machine.
@@ -44,7 +45,7 @@ func Starts(line transcript.Line) bool {
 	_, isRoute := parseRoute(line.Fields)
 	_, isNeighbour := parseNeighbour(line.Fields)
 	return isRoute || isNeighbour || startsInterfaceLine(line) || startsFirewallLine(line.Fields) ||
-		startsListingLine(line.Fields) || startsFileLine(line)
+		startsListingLine(line.Fields) || startsFileLine(line) || startsNFTLine(line) || startsSetLine(line.Fields) || startsKernelLine(line)
 }
 
 // Read implements transcript.Parser.
@@ -52,8 +53,9 @@ func (p *Parser) Read(line transcript.Line) bool {
 	if p.lines > mostLines {
 		return false
 	}
-	known := p.readFirewall(line) || p.readListing(line) || p.readInterface(line) || p.readNeighbour(line) || p.readRoute(line) ||
-		p.readSubnetEnv(line) || p.readReservations(line)
+	known := p.readNFT(line) || p.readFirewall(line) || p.readListing(line) || p.readSet(line) || p.readInterface(line) ||
+		p.readFDB(line) || p.readNeighbour(line) || p.readRoute(line) || p.readRoutingRule(line) || p.readSysctl(line) ||
+		p.readOffload(line) || p.readSubnetEnv(line) || p.readReservations(line)
 	if !known {
 		return false
 	}
@@ -72,13 +74,13 @@ func (p *Parser) End() {
 	if p.open != nil && p.open.format == formatAddresses {
 		p.open.AllInterfaces = p.listsAllInterfaces(p.open.Interfaces)
 	}
-	p.open, p.table, p.listedChain, p.isIPv6 = nil, "", "", false
+	p.open, p.table, p.listedChain, p.isIPv6, p.nft = nil, "", "", false, nftPlace{}
 }
 
 // blockFor gives the block for a line. A key that the open block has seen
-// starts another listing.
+// starts another listing, unless a collector saved just one.
 func (p *Parser) blockFor(format, key string) *block {
-	if !p.continues(format) || p.open.has(key) {
+	if !p.continues(format) || p.open.has(key) && !p.t.Whole {
 		p.open = &block{format: format, section: p.t.Section, seen: map[string]int{}}
 		p.open.Node = cmp.Or(p.t.Input.Node, p.t.Machine)
 		if p.t.Input.Node != "" {

@@ -107,6 +107,11 @@ func readDeviceFields(device *evidence.Interface, fields []string) {
 			if address, ok := parseDeviceAddress(fields[i+1:]); ok {
 				device.Addresses = append(device.Addresses, address)
 			}
+		case i < 3 && !isDeviceDetail(fields[0]) && strings.Contains(word, "<") && strings.HasSuffix(word, ">"):
+			flags := strings.Split(word[strings.IndexByte(word, '<')+1:len(word)-1], ",")
+			device.Down, device.NoCarrier = !slices.Contains(flags, "UP"), slices.Contains(flags, "NO-CARRIER")
+		case word == "master":
+			device.Master = next
 		case word == "mtu":
 			device.MTU, _ = strconv.Atoi(next)
 		case strings.HasPrefix(word, "MTU:"):
@@ -114,6 +119,8 @@ func readDeviceFields(device *evidence.Interface, fields []string) {
 		case word == "vxlan" && next == "id":
 			device.VXLANLocal, _ = parseAddr(after(fields[i:], "local"))
 			device.VXLANPort, _ = strconv.Atoi(after(fields[i:], "dstport"))
+			device.VXLANID, _ = strconv.Atoi(after(fields[i:], "id"))
+			device.VXLANDevice = after(fields[i:], "dev")
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
-	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -18,7 +17,8 @@ func optColumn(f []string) int {
 	if i < 1 || i+2 >= len(f) {
 		return -1
 	}
-	if protocol := strings.TrimPrefix(f[i-1], "!"); !slices.Contains([]string{"all", "tcp", "udp", "icmp", "sctp", "esp"}, protocol) && parseCounter(protocol) == nil {
+	protocol := strings.TrimPrefix(f[i-1], "!")
+	if !slices.Contains([]string{"all", "tcp", "udp", "icmp", "sctp", "esp"}, protocol) && parseCounter(protocol) == nil {
 		return -1
 	}
 	return i
@@ -42,8 +42,8 @@ func (p *Parser) readListing(line transcript.Line) bool {
 		p.declareChain(line, f[1], strings.TrimSuffix(after(f, "(policy"), ")"))
 	case opt > 0 && p.listedChain != "":
 		rule := parseListedRule(f, opt)
-		rule.Quote = evidence.Quote{Source: line.Source, Text: safetext.Clean(strings.TrimSpace(line.Text))}
-		chain := p.blockFor(formatFirewall, "").chain(line, p.tableOf(p.listedChain, ""), p.listedChain)
+		rule.Quote = quoteOf(line)
+		chain := p.blockFor(formatFirewall, "").chain(line, p.backend(), p.tableOf(p.listedChain, ""), p.listedChain)
 		chain.Rules = append(chain.Rules, rule)
 	}
 	return true
@@ -66,21 +66,22 @@ func parseListedRule(f []string, opt int) evidence.Rule {
 		rule.In, rule.Out, rest = listedDevice(&rule, rest[0]), listedDevice(&rule, rest[1]), rest[2:]
 	}
 	if strings.HasPrefix(rule.Protocol, "!") {
-		rule.Protocol, rule.OtherMatches = "", true
+		readOptions(&rule, []string{"!", "-p", rule.Protocol[1:]})
+		rule.Protocol = ""
 	}
 	rule.From, rule.To = listedAddress(&rule, rest[0]), listedAddress(&rule, rest[1])
 	readListedMatches(&rule, rest[2:])
 	// Without -v, "-i lo -j ACCEPT" looks like a rule that accepts everything.
 	bare := rule.Protocol == "" && rule.States == nil && !rule.From.IsValid() && !rule.To.IsValid()
-	if !verbose && bare && slices.Contains([]string{"ACCEPT", "DROP", "RETURN"}, rule.Target) {
-		rule.OtherMatches = true
+	if !verbose && bare && slices.Contains([]string{"ACCEPT", "DROP", "RETURN"}, rule.Target) && !rule.OtherMatches {
+		addUnmodelled(&rule)
 	}
 	return rule
 }
 
 func listedDevice(rule *evidence.Rule, cell string) string {
 	if cell[0] == '!' {
-		rule.OtherMatches = true
+		addUnmodelled(rule)
 	} else if cell != "*" && cell != "any" {
 		return cell
 	}
@@ -92,7 +93,9 @@ func listedAddress(rule *evidence.Rule, cell string) netip.Prefix {
 		return netip.Prefix{}
 	}
 	prefix, ok := parsePrefix(cell)
-	rule.OtherMatches = rule.OtherMatches || !ok
+	if !ok {
+		addUnmodelled(rule)
+	}
 	return prefix
 }
 
@@ -121,9 +124,37 @@ func readListedMatches(rule *evidence.Rule, f []string) {
 			rule.NATAddress = parseNATAddress(value)
 		case "reject-with":
 			i++
+		case "[goto]":
+			rule.Goto = true
+		case "mark", "match-set", "ADDRTYPE":
+			if modelled = i+2 < len(f) && f[i+2] != "!"; modelled {
+				i += readListedModule(rule, f[i:])
+			}
 		default:
-			modelled = slices.Contains([]string{"tcp", "udp", "multiport", "[goto]", "random-fully"}, word)
+			modelled = slices.Contains([]string{"tcp", "udp", "multiport", "random-fully"}, word)
 		}
-		rule.OtherMatches = rule.OtherMatches || !modelled
+		if !modelled {
+			addUnmodelled(rule)
+			if word == "!" {
+				// What follows must not pass for the match itself.
+				return
+			}
+		}
 	}
+}
+
+// readListedModule reads a match of at least three words, and gives how many it took after the first.
+func readListedModule(rule *evidence.Rule, f []string) int {
+	switch {
+	case f[0] == "mark":
+		readOptions(rule, []string{"-m", "mark", "--mark", f[2]})
+	case f[0] == "match-set":
+		readOptions(rule, []string{"--match-set", f[1], f[2]})
+	case len(f) > 3:
+		readOptions(rule, []string{"--" + f[2], f[3]})
+		return 3
+	default:
+		addUnmodelled(rule)
+	}
+	return 2
 }

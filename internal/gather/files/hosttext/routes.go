@@ -1,36 +1,49 @@
 package hosttext
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-var routeTypes = []string{"local", "broadcast", "multicast", "anycast", "blackhole", "unreachable", "prohibit"}
+var (
+	// localTypes carry no traffic to other hosts.
+	localTypes  = []string{"local", "broadcast", "multicast", "anycast"}
+	rejectTypes = []string{"blackhole", "unreachable", "prohibit"}
+)
 
 // parseRoute gives no destination for a route that carries no ordinary traffic.
 func parseRoute(f []string) (evidence.Route, bool) {
-	if len(f) > 1 && slices.Contains(routeTypes, f[0]) {
-		_, ok := parsePrefix(f[1])
-		return evidence.Route{}, ok && (len(f) == 2 || f[2] == "dev" || f[2] == "proto")
-	}
-	if len(f) < 3 {
-		return evidence.Route{}, false
-	}
-	if f[1] != "via" && f[1] != "dev" {
+	var route evidence.Route
+	isLocal := slices.Contains(localTypes, f[0])
+	switch {
+	case len(f) > 1 && (isLocal || slices.Contains(rejectTypes, f[0])):
+		if len(f) > 2 && !slices.Contains([]string{"dev", "proto", "metric", "table", "scope"}, f[2]) {
+			return route, false
+		}
+		route.Type, f = f[0], f[1:]
+	case len(f) < 3:
+		return route, false
+	case f[1] != "via" && f[1] != "dev":
 		return parseKernelTableRow(f)
 	}
-	route := evidence.Route{Device: after(f, "dev")}
+	route.Device, route.Protocol = after(f, "dev"), after(f, "proto")
 	route.Via, _ = parseAddr(after(f, "via"))
+	route.Metric, _ = strconv.Atoi(after(f, "metric"))
+	route.MTU, _ = strconv.Atoi(cmp.Or(after(f, "lock"), after(f, "mtu")))
+	if table := after(f, "table"); table != "main" {
+		route.Table = table
+	}
 	destination, ok := parsePrefix(f[0])
 	if f[0] == "default" {
 		destination, ok = defaultRoute(route.Via), true
 	}
-	// Only the main table decides where pod traffic goes.
-	if table := after(f, "table"); (table == "" || table == "main") && route.Device != "" {
+	if !isLocal && (route.Device != "" || route.Type != "") {
 		route.Destination = destination.Masked()
 	}
 	return route, ok
@@ -69,6 +82,17 @@ func (p *Parser) readRoute(line transcript.Line) bool {
 	if !ok || !route.Destination.IsValid() || p.t.Command.Has("get") {
 		return ok
 	}
+	route.Source = line.Source
+	if route.Table != "" {
+		b := p.blockFor(formatRoutes, "")
+		b.PolicyRoutes = append(b.PolicyRoutes, route)
+		return true
+	}
+	if route.Type != "" {
+		b := p.blockFor(formatRoutes, "")
+		b.RejectRoutes = append(b.RejectRoutes, route)
+		return true
+	}
 	// Without a metric to rank them, one table has one route to a destination.
 	key := route.Destination.String() + " " + after(line.Fields, "metric")
 	if line.Fields[1] != "via" && line.Fields[1] != "dev" {
@@ -78,10 +102,9 @@ func (p *Parser) readRoute(line transcript.Line) bool {
 		key = ""
 	}
 	// A network on two devices is a fault to report, and ip prints such routes together.
-	if p.continues(formatRoutes) && p.open.Routes[len(p.open.Routes)-1].Destination == route.Destination {
+	if p.continues(formatRoutes) && len(p.open.Routes) > 0 && p.open.Routes[len(p.open.Routes)-1].Destination == route.Destination {
 		key = ""
 	}
-	route.Source = line.Source
 	b := p.blockFor(formatRoutes, key)
 	b.Routes = append(b.Routes, route)
 	return true
@@ -100,6 +123,9 @@ func parseNeighbour(f []string) (evidence.Neighbour, bool) {
 		return n, false
 	case f[1] == "lladdr" || f[1] == "dev" && (slices.Contains(f, "lladdr") || slices.Contains(neighbourStates, f[len(f)-1])):
 		n.MAC, n.Device = parseMAC(after(f, "lladdr")), after(f, "dev")
+		if at := slices.IndexFunc(f, func(word string) bool { return slices.Contains(neighbourStates, word) }); at >= 0 {
+			n.State = f[at]
+		}
 	case f[2] == "at" && strings.HasPrefix(f[1], "("):
 		address, n.MAC, n.Device = strings.Trim(f[1], "()"), parseMAC(after(f, "at")), after(f, "on")
 	case f[1] == "ether":

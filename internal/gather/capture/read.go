@@ -1,0 +1,195 @@
+package capture
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/gather/files/hosttext"
+	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Text is a capture that is to be read as any other text: a log, or settings.
+type Text struct {
+	Name    string
+	Content []byte
+}
+
+// Captures are what a script printed on one node.
+type Captures struct {
+	// Evidence holds one Host, its Input, and a Gap for what failed.
+	Evidence *evidence.Evidence
+	Texts    []Text
+}
+
+// Starts reports whether text is a script's output.
+func Starts(text []byte) bool { return bytes.HasPrefix(text, []byte("#k3repro captures ")) }
+
+// section is the output of one capture.
+type section struct {
+	row
+	name   string
+	output []byte
+	// failure is empty if the command succeeded.
+	failure string
+}
+
+// Read reads a script's output. An empty node is taken from the output.
+func Read(name, node string, output []byte) (Captures, error) {
+	output = bytes.ReplaceAll(output, []byte("\r\n"), []byte("\n"))
+	first, _, _ := bytes.Cut(output, []byte("\n"))
+	header, isKnown := strings.CutPrefix(string(first), heading+" ")
+	if !isKnown {
+		return Captures{}, errors.New("these captures are in the format of a later k3repro")
+	}
+	hostname, at, _ := strings.Cut(strings.TrimPrefix(header, "node="), " time=")
+	sections := split(name, output)
+	for _, s := range sections {
+		if s.capture == evidence.CaptureCertificates {
+			node = cmp.Or(node, kubeletName(s.lines()))
+		}
+	}
+	host := evidence.Host{Node: safetext.Clean(cmp.Or(node, strings.ToLower(hostname)))}
+	host.CapturedAt, _ = time.Parse(time.RFC3339, at)
+
+	input := evidence.Input{Name: name, Node: host.Node, Formats: []string{"node captures"}, Lines: bytes.Count(output, []byte("\n"))}
+	read := Captures{Evidence: &evidence.Evidence{Inputs: []evidence.Input{input}}}
+	for i := range sections {
+		s := &sections[i]
+		if s.failure == "" {
+			s.failure = s.addTo(&host)
+		}
+		isEmpty := len(bytes.TrimSpace(s.output)) == 0
+		if s.failure == "" && !(isEmpty && s.mayBeElsewhere) {
+			host.Captured = append(host.Captured, s.capture)
+		}
+		// Part of a journal is still worth reading.
+		isText := s.capture == evidence.CaptureJournal || s.capture == evidence.CaptureConfig
+		if isText && !isEmpty && (s.failure == "" || s.failure == cutShort) {
+			read.Texts = append(read.Texts, Text{Name: s.name, Content: s.output})
+		}
+	}
+	dropMirroredChains(host.Firewall)
+	read.Evidence.Hosts, read.Evidence.Gaps = []evidence.Host{host}, gaps(host.Node, sections)
+	return read, nil
+}
+
+const cutShort = "the output was cut short"
+
+// split gives a section for each capture of the table that was run, or that a cut has lost.
+func split(name string, output []byte) []section {
+	isWhole := bytes.Contains(output, []byte("\n"+doneMarker))
+	var sections []section
+	for _, r := range table {
+		s := section{row: r, name: fmt.Sprintf("%s (%s)", name, r.capture), failure: cutShort}
+		_, rest, began := bytes.Cut(output, []byte("\n"+beginMarker+string(r.capture)+"\n"))
+		if !began && isWhole {
+			continue
+		}
+		var ended bool
+		if s.output, rest, ended = bytes.Cut(rest, []byte("\n"+endMarker+string(r.capture)+" status=")); ended {
+			status, _, _ := bytes.Cut(rest, []byte("\n"))
+			s.failure = failureOf(string(status), s.output)
+		}
+		sections = append(sections, s)
+	}
+	return sections
+}
+
+func failureOf(status string, output []byte) string {
+	if status == "0" {
+		return ""
+	}
+	const longest = 200
+	output = bytes.TrimSpace(output)
+	last := output[bytes.LastIndexByte(output, '\n')+1:]
+	return safetext.Clean(cmp.Or(string(last[:min(len(last), longest)]), "its command exited with status "+status))
+}
+
+func (s section) lines() []line {
+	var lines []line
+	number := 0
+	for text := range strings.Lines(string(s.output)) {
+		number++
+		if fields := strings.Fields(text); len(fields) > 0 {
+			source := evidence.Source{Name: s.name, Line: number}
+			lines = append(lines, line{Text: strings.TrimRight(text, " \t\n"), Fields: fields, Source: source})
+		}
+	}
+	return lines
+}
+
+// addTo gives the reason if the output could not be used.
+func (s section) addTo(host *evidence.Host) (failure string) {
+	if s.read != nil {
+		s.read(host, s.lines())
+	}
+	if s.tool == "" {
+		return ""
+	}
+	t := &transcript.Transcript{
+		Evidence: &evidence.Evidence{}, Input: evidence.Input{Name: s.name, Node: cmp.Or(host.Node, "-")}, Command: strings.Fields(s.tool), Whole: true,
+	}
+	parser := hosttext.New(t)
+	for _, l := range s.lines() {
+		// iptables says so, and succeeds, where nft has made rules that it cannot show.
+		if strings.HasPrefix(l.Text, "# Table `") && strings.Contains(l.Text, "incompatible") {
+			failure = safetext.Clean(strings.TrimPrefix(l.Text, "# "))
+		}
+		parser.Read(l)
+	}
+	parser.End()
+	parser.Finish()
+	if len(t.Evidence.Gaps) > 0 {
+		return t.Evidence.Gaps[0].Reason
+	}
+	for _, part := range t.Evidence.Hosts {
+		if !hosttext.Combine(host, part) {
+			return "it contradicts the other captures"
+		}
+	}
+	if s.capture == evidence.CaptureIPTables && host.Firewall == nil {
+		host.Firewall = &evidence.Firewall{}
+	}
+	return failure
+}
+
+// dropMirroredChains removes nft's view of iptables' chains, which would double the largest part of the evidence.
+func dropMirroredChains(firewall *evidence.Firewall) {
+	if firewall == nil {
+		return
+	}
+	mirrored := map[[2]string]bool{}
+	for _, chain := range firewall.Chains {
+		if chain.Backend == evidence.IPTables {
+			mirrored[[2]string{"ip " + chain.Table, chain.Name}] = true
+		}
+	}
+	firewall.Chains = slices.DeleteFunc(firewall.Chains, func(chain evidence.Chain) bool {
+		return chain.Backend == evidence.NFTables && mirrored[[2]string{chain.Table, chain.Name}]
+	})
+}
+
+// gaps gives one for each reason.
+func gaps(node string, sections []section) []evidence.Gap {
+	var reasons []string
+	lost := map[string][]evidence.Capture{}
+	for _, s := range sections {
+		if s.failure != "" && lost[s.failure] == nil {
+			reasons = append(reasons, s.failure)
+		}
+		lost[s.failure] = append(lost[s.failure], s.capture)
+	}
+	var gaps []evidence.Gap
+	for _, reason := range reasons {
+		gaps = append(gaps, evidence.Gap{What: fmt.Sprintf("the %s of %s", say.List(lost[reason]), say.Nodes(node)), Reason: reason})
+	}
+	return gaps
+}

@@ -1,0 +1,118 @@
+package hosttext
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const formatOffloads = "offloads"
+
+// sysctlLine is as sysctl prints it. Files of settings seldom have the spaces, and say what should be, not what is.
+var sysctlLine = regexp.MustCompile(`^(net\.(?:ipv4|ipv6|bridge|netfilter)\.[\w./-]+) = ([\d\s-]+)$`)
+
+func startsKernelLine(line transcript.Line) bool {
+	f := line.Fields
+	_, isFDB := parseFDB(f)
+	return isFDB || isRoutingRule(f) || isOffloadHeading(f) || strings.HasPrefix(f[0], "net.") && sysctlLine.MatchString(line.Text)
+}
+
+func (p *Parser) readSysctl(line transcript.Line) bool {
+	if !strings.HasPrefix(line.Fields[0], "net.") || p.t.Command.Has("cat", "grep") && !p.t.Command.Has("sysctl") {
+		return false
+	}
+	match := sysctlLine.FindStringSubmatch(strings.TrimSpace(line.Text))
+	if match != nil {
+		b := p.blockFor("sysctls", "")
+		// The last word counts: people paste the value, then the command that changed it.
+		b.Sysctls = combineValues(b.Sysctls, []evidence.HostValue{{Source: line.Source, Name: match[1], Value: match[2]}})
+	}
+	return match != nil
+}
+
+// parseFDB reads bridge fdb, and the same entries as ip -f bridge neigh prints them.
+func parseFDB(f []string) (entry evidence.FDBEntry, ok bool) {
+	if len(f) < 4 || !slices.Contains(f, "self") {
+		return entry, false
+	}
+	mac, destination := f[0], after(f, "dst")
+	if slices.Contains(f, "lladdr") {
+		mac, destination = after(f, "lladdr"), f[0]
+	}
+	entry.MAC, entry.Device = parseMAC(mac), after(f, "dev")
+	entry.Destination, ok = parseAddr(destination)
+	return entry, ok && entry.MAC != ""
+}
+
+func (p *Parser) readFDB(line transcript.Line) bool {
+	entry, ok := parseFDB(line.Fields)
+	if !ok {
+		return false
+	}
+	if entry.Source = line.Source; entry.Device == "" {
+		entry.Device = p.t.Command.After("dev")
+	}
+	b := p.blockFor("forwarding database", "")
+	b.FDB = append(b.FDB, entry)
+	return true
+}
+
+func isRoutingRule(f []string) bool {
+	return len(f) > 3 && (f[1] == "from" || f[1] == "not") && strings.HasSuffix(f[0], ":") && parseCounter(f[0][:len(f[0])-1]) != nil
+}
+
+func (p *Parser) readRoutingRule(line transcript.Line) bool {
+	f := line.Fields
+	if !isRoutingRule(f) {
+		return false
+	}
+	rule := evidence.RoutingRule{Source: line.Source}
+	rule.Priority, _ = strconv.Atoi(f[0][:len(f[0])-1])
+	for i := 1; i < len(f); i++ {
+		switch word, value := f[i], after(f[i:], f[i]); {
+		case slices.Contains(rejectTypes, word):
+			rule.Type = word
+			continue
+		case word == "from":
+			rule.From, _ = parsePrefix(value)
+		case word == "to":
+			rule.To, _ = parsePrefix(value)
+		case word == "lookup":
+			rule.Table = value
+		case word != "proto":
+			rule.OtherMatches = true
+			continue
+		}
+		i++
+	}
+	b := p.blockFor("routing rules", "")
+	b.RoutingRules = append(b.RoutingRules, rule)
+	return true
+}
+
+func isOffloadHeading(f []string) bool {
+	return len(f) == 3 && f[0] == "Features" && f[1] == "for" && strings.HasSuffix(f[2], ":")
+}
+
+// readOffload reads ethtool -k, and keeps the features that concern checksums and tunnels.
+func (p *Parser) readOffload(line transcript.Line) bool {
+	f := line.Fields
+	if isOffloadHeading(f) {
+		name := strings.TrimSuffix(f[2], ":")
+		b := p.blockFor(formatOffloads, name)
+		b.Interfaces = append(b.Interfaces, evidence.Interface{Source: line.Source, Name: name, Offloads: map[string]bool{}})
+		return true
+	}
+	feature, isFeature := strings.CutSuffix(f[0], ":")
+	if !p.continues(formatOffloads) || !isFeature || len(f) < 2 || f[1] != "on" && f[1] != "off" {
+		return false
+	}
+	if strings.Contains(feature, "checksum") || strings.Contains(feature, "udp_tnl") {
+		p.open.Interfaces[len(p.open.Interfaces)-1].Offloads[feature] = f[1] == "on"
+	}
+	return true
+}

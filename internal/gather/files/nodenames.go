@@ -1,0 +1,118 @@
+package files
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/gather/merge"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// placeByName gives to a known node what was read from a file or a folder that is named after it.
+// It comes last, since the Nodes may be in any input.
+func placeByName(ev *evidence.Evidence) {
+	names := nodeNames(ev.Nodes)
+	placed := map[string]string{}
+	ev.Inputs = slices.Clone(ev.Inputs)
+	for i := range ev.Inputs {
+		if input := &ev.Inputs[i]; input.Node == "" && input.Pod.Name == "" && len(names) > 0 {
+			if input.Node = nodeInPath(input.Name, names); input.Node != "" {
+				placed[input.Name] = input.Node
+			}
+		}
+	}
+	if len(placed) == 0 {
+		return
+	}
+	place := func(node *string, input string) {
+		if *node == "" {
+			*node = placed[input]
+		}
+	}
+	ev.Settings, ev.Versions = slices.Clone(ev.Settings), slices.Clone(ev.Versions)
+	for i := range ev.Sightings {
+		if s := &ev.Sightings[i]; s.Pod.Name == "" {
+			place(&s.Node, s.Quote.Source.Name)
+		}
+	}
+	for i := range ev.Settings {
+		if s := &ev.Settings[i]; s.Origin == evidence.FromK3sConfig {
+			place(&s.Node, s.Source.Name)
+		}
+	}
+	for i := range ev.Versions {
+		if v := &ev.Versions[i]; v.Component != evidence.APIServer {
+			place(&v.Node, v.Source.Name)
+		}
+	}
+	for i := range ev.Hosts {
+		if host := &ev.Hosts[i]; host.Node == "" && placed[host.Input] != "" {
+			host.Node, host.Input = placed[host.Input], ""
+		}
+	}
+	// One node's files describe one machine.
+	hosts := merge.New()
+	hosts.Add(&evidence.Evidence{Hosts: ev.Hosts})
+	ev.Hosts = hosts.Evidence().Hosts
+}
+
+// nodeNames maps each node's name to itself, and so too its first label where no other node shares that.
+func nodeNames(nodes []evidence.Node) map[string]string {
+	names, labels := map[string]string{}, map[string]int{}
+	for _, node := range nodes {
+		label, _, _ := strings.Cut(node.Name, ".")
+		labels[label]++
+	}
+	for _, node := range nodes {
+		if label, _, _ := strings.Cut(node.Name, "."); labels[label] == 1 && strings.Trim(label, "0123456789") != "" {
+			names[label] = node.Name
+		}
+		names[node.Name] = node.Name
+	}
+	delete(names, "")
+	return names
+}
+
+// nodeInPath gives the node that a file's name holds, or else the one that its folder is named after.
+func nodeInPath(path string, names map[string]string) string {
+	parts := strings.FieldsFunc(strings.ToLower(filepath.ToSlash(path)), func(r rune) bool { return r == '/' || r == ':' })
+	if len(parts) == 0 {
+		return ""
+	}
+	if node := nodeInName(parts[len(parts)-1], names); node != "" || len(parts) == 1 {
+		return node
+	}
+	folder := parts[len(parts)-2]
+	for _, suffix := range []string{".gz", ".tar", ".tgz", ".zip"} {
+		folder = strings.TrimSuffix(folder, suffix)
+	}
+	return names[folder]
+}
+
+// nodeInName looks for a name between separators, the longest first. A file that names two nodes is neither's.
+func nodeInName(file string, names map[string]string) string {
+	isBoundary := func(i int) bool { return i < 0 || i >= len(file) || strings.IndexByte("._- ", file[i]) >= 0 }
+	// In worker-2.log, "worker" is the start of another name.
+	isNumbered := func(end int) bool { return end+1 < len(file) && file[end] == '-' && isShortNumber(file[end+1:]) }
+	found := ""
+	for start := 0; start < len(file); start++ {
+		for end := len(file); end > start && isBoundary(start-1); end-- {
+			node := names[file[start:end]]
+			if node == "" || !isBoundary(end) || isNumbered(end) {
+				continue
+			}
+			if found != "" && found != node {
+				return ""
+			}
+			found, start = node, end
+		}
+	}
+	return found
+}
+
+// isShortNumber reports whether text starts with a number that is too short to be a date.
+func isShortNumber(text string) bool {
+	digits := len(text) - len(strings.TrimLeft(text, "0123456789"))
+	return digits > 0 && digits < 4
+}
