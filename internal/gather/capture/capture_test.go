@@ -89,7 +89,7 @@ func newNode(t *testing.T) node {
 *addr) echo '`+addresses+`' ;;
 *route*) echo 'default via 192.0.2.1 dev eth0 proto dhcp metric 100'; echo 'blackhole 10.50.2.0/24'; echo '10.50.0.0/16 dev tun0 table 52' ;;
 *rule) echo '5270:	from all lookup 52' ;;
-*bridge*) echo '192.0.2.12 dev flannel.1 lladdr 02:00:00:00:00:02 self PERMANENT' ;;
+*bridge*) echo '192.0.2.12 dev flannel.1 lladdr 02:00:00:00:00:02 NOARP PERMANENT' ;;
 esac`)
 	n.program("xtables-nft-multi", `printf '*filter\n:INPUT DROP [7:70]\nCOMMIT\n'`)
 	n.program("nft", `printf 'table ip filter {\n\tchain INPUT {\n\t}\n}\ntable inet mine {\n\tchain in {\n\t}\n}\n'`)

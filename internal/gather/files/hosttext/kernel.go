@@ -34,22 +34,20 @@ func (p *Parser) readSysctl(line transcript.Line) bool {
 	return match != nil
 }
 
-// parseFDB reads bridge fdb, and the same entries as ip -f bridge neigh prints them.
+// parseFDB reads a tunnel's entry in bridge fdb.
 func parseFDB(f []string) (entry evidence.FDBEntry, ok bool) {
-	if len(f) < 4 || !slices.Contains(f, "self") {
-		return entry, false
+	if entry.Destination, ok = parseAddr(after(f, "dst")); ok {
+		entry.MAC, entry.Device = parseMAC(f[0]), after(f, "dev")
 	}
-	mac, destination := f[0], after(f, "dst")
-	if slices.Contains(f, "lladdr") {
-		mac, destination = after(f, "lladdr"), f[0]
-	}
-	entry.MAC, entry.Device = parseMAC(mac), after(f, "dev")
-	entry.Destination, ok = parseAddr(destination)
-	return entry, ok && entry.MAC != ""
+	return entry, entry.MAC != ""
 }
 
 func (p *Parser) readFDB(line transcript.Line) bool {
 	entry, ok := parseFDB(line.Fields)
+	// ip -f bridge neigh prints the same entries in the form of neighbours.
+	if n, isNeighbour := parseNeighbour(line.Fields); isNeighbour && p.t.Command.Has("bridge") {
+		entry, ok = evidence.FDBEntry{MAC: n.MAC, Device: n.Device, Destination: n.Address}, true
+	}
 	if !ok {
 		return false
 	}
