@@ -31,6 +31,9 @@ type Detector struct {
 	// either names no node, they share another object or quote the same input.
 	// Info is never linked: what is past may have had any cause.
 	Causes []ID
+	// Symptom means that it finds traffic that fails, and not why. A fault at either end can explain
+	// that, even a suspected one, so its cause may be a warning and need share only one of its nodes.
+	Symptom bool
 	// Explains, if set, must also hold for one of this detector's findings to be linked to a cause.
 	Explains func(cause, symptom Finding) bool
 	// Detect must not change the evidence. An error means that the evidence

@@ -94,3 +94,26 @@ func TestASharedSignIsGivenOnce(t *testing.T) {
 	signs := detector.Signs([]detector.Detector{{Signs: []evidence.Sign{shared}}, {Signs: []evidence.Sign{shared, own}}})
 	assert.Equal(t, []evidence.Sign{shared, own}, signs)
 }
+
+func TestFailingTrafficIsLinkedToAFaultAtEitherEnd(t *testing.T) {
+	traffic := giving("traffic", []detector.ID{"cause"}, finding(detector.Error, "sweep", "a", "b"))
+	traffic.Symptom = true
+	for name, test := range map[string]struct {
+		cause  detector.Finding
+		linked bool
+	}{
+		"one end":                     {finding(detector.Error, "x", "b"), true},
+		"a suspicion at one end":      {finding(detector.Warning, "x", "a"), true},
+		"the whole cluster":           {finding(detector.Error, "x"), true},
+		"a suspicion about no node":   {finding(detector.Warning, "x"), false},
+		"a third node":                {finding(detector.Error, "x", "c"), false},
+		"a fault that has since gone": {finding(detector.Info, "x", "a"), false},
+	} {
+		diagnosis, err := detector.Diagnose(&evidence.Evidence{}, []detector.Detector{giving("cause", nil, test.cause), traffic})
+		require.NoError(t, err)
+		for _, f := range diagnosis.Findings {
+			assert.Equal(t, f.Detector == "traffic", f.Symptom, name)
+			assert.Equal(t, test.linked && f.Symptom, f.CausedBy == "cause", name)
+		}
+	}
+}

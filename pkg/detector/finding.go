@@ -35,6 +35,8 @@ type Finding struct {
 	Details  []string         `json:"details,omitempty"`
 	Objects  []evidence.Ref   `json:"objects,omitempty"`
 	Evidence []evidence.Quote `json:"evidence,omitempty"`
+	// Symptom is its detector's, and is set by Diagnose.
+	Symptom bool `json:"symptom,omitempty"`
 	// CausedBy is the ID of the finding that explains this one.
 	CausedBy string `json:"causedBy,omitempty"`
 	// PossibleCauses are given, likeliest first, when the evidence leaves the cause open.

@@ -64,6 +64,9 @@ func (d Detector) accepts(cause, symptom Finding) (accepted bool) {
 // explains holds when two findings are about the same thing, now.
 // Pasted logs often name no node, and then being in one input has to do.
 func explains(cause, symptom Finding) bool {
+	if symptom.Symptom {
+		return explainsTraffic(cause, symptom)
+	}
 	if urgency[cause.Severity] < urgency[symptom.Severity] || symptom.Severity == Info {
 		return false
 	}
@@ -80,6 +83,19 @@ func explains(cause, symptom Finding) bool {
 	}
 	return slices.ContainsFunc(cause.Evidence, func(a evidence.Quote) bool {
 		return slices.ContainsFunc(symptom.Evidence, func(b evidence.Quote) bool { return a.Source.Name == b.Source.Name })
+	})
+}
+
+// explainsTraffic takes a cause that names no node to be the whole cluster's, unless it is less sure than the symptom.
+func explainsTraffic(cause, symptom Finding) bool {
+	if cause.Severity == Info || symptom.Severity == Info {
+		return false
+	}
+	if !slices.ContainsFunc(cause.Objects, isNode) || !slices.ContainsFunc(symptom.Objects, isNode) {
+		return urgency[cause.Severity] >= urgency[symptom.Severity]
+	}
+	return slices.ContainsFunc(cause.Objects, func(object evidence.Ref) bool {
+		return isNode(object) && slices.Contains(symptom.Objects, object)
 	})
 }
 

@@ -15,6 +15,7 @@ type Detector struct {
 	ID           detector.ID
 	Summary, Doc string
 	Scenarios    []string
+	Symptom      bool
 	// Causes can explain its findings, and Effects are what any of its findings can explain.
 	Causes, Effects []detector.ID
 	Explains        func(cause, symptom detector.Finding) bool
@@ -44,7 +45,7 @@ func (d Detector) Build() detector.Detector {
 	}
 	built := detector.Detector{
 		ID: d.ID, Summary: d.Summary, Doc: d.Doc, Scenarios: d.Scenarios, Causes: d.Causes, Explains: d.Explains,
-		Needs:  d.needs(),
+		Symptom: d.Symptom, Needs: d.needs(),
 		Detect: func(ev *evidence.Evidence) ([]detector.Finding, error) { return d.decide(NewFacts(ev)) },
 	}
 	for _, r := range d.Rules {

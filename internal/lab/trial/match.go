@@ -12,6 +12,7 @@ import (
 
 // matchDiagnosis returns nil if the expected cause is an error at the root,
 // each expected effect is linked beneath it, and there is no other error.
+// Traffic that fails needs no entry: the sweep judges that.
 func matchDiagnosis(d detector.Diagnosis, expect scenario.Expect) error {
 	byID := map[string]detector.Finding{}
 	for _, f := range d.Findings {
@@ -37,7 +38,7 @@ func matchDiagnosis(d detector.Diagnosis, expect scenario.Expect) error {
 			fmt.Fprintln(&said, f.Message, f.Details)
 		case slices.Contains(expect.Effects, id) && isBeneathCause(f):
 			linked = append(linked, id)
-		case f.Severity == detector.Error:
+		case f.Severity == detector.Error && !f.Symptom:
 			faults = append(faults, fmt.Sprintf("%s reports an error that is not expected there: %s", f.Detector, f.Message))
 		}
 	}
