@@ -159,3 +159,16 @@ func (v Verdict) Opening(packet Packet, peers netip.Prefix) string {
 	add(v.Path != Input, "-d", network)
 	return shellescape.QuoteCommand(append(words, "-j", "ACCEPT"))
 }
+
+// OpeningForPods gives the commands that let all of the pod range's packets through the base chain.
+func (v Verdict) OpeningForPods(pods netip.Prefix) []string {
+	var commands []string
+	// Opening matches the source on the way in, and the destination on the way out. Forwarding needs both.
+	for _, side := range []Path{Input, Output} {
+		if oneSided := v; v.Path == side || v.Path == Forward {
+			oneSided.Path = side
+			commands = append(commands, strings.Replace(oneSided.Opening(Packet{}, pods), "NODE_NETWORK", "POD_NETWORK", 1))
+		}
+	}
+	return commands
+}

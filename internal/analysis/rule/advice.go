@@ -45,6 +45,15 @@ func (m Match) Advise(fixes ...Fix) []detector.Fix {
 	return advice
 }
 
+// Rank fills in possible causes, for a finding that code made.
+func (m Match) Rank(causes ...Cause) []detector.PossibleCause {
+	var ranked []detector.PossibleCause
+	for _, cause := range causes {
+		ranked = append(ranked, cause.render(m))
+	}
+	return ranked
+}
+
 func (c Cause) render(m Match) detector.PossibleCause {
 	cause := detector.PossibleCause{Detector: c.Detector, Summary: m.Say(c.Summary)}
 	if c.Command != nil {

@@ -74,6 +74,11 @@ var (
 		return func(c clue.Clue) bool { return !pods.Stands(c) }
 	}}
 
+	// OnlyAtBoot ends a failure to start a pod that was brief, when the pods that were seen all run.
+	OnlyAtBoot = Ending{prepare: func(f *Facts, clues []clue.Clue) func(clue.Clue) bool {
+		return sandbox.Read(f.Evidence, clues).OnlyAtBoot
+	}}
+
 	// WriterRecovered ends a fault that keeps a pod from running, when the pod that logged it is gone,
 	// or is ready in a container that started later.
 	WriterRecovered = EndsWhen(func(f *Facts, c clue.Clue) bool {
