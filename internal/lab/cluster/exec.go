@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -36,15 +35,40 @@ func (e *ExitError) Error() string {
 	return message + ": " + e.Output[max(0, len(e.Output)-longestOutput):]
 }
 
+// keptOutput is far more than any command of the lab's own prints.
+const keptOutput = 4 << 20
+
+// tailBuffer keeps the end of a stream, so that a step that prints without end cannot fill the memory.
+type tailBuffer struct{ data []byte }
+
+func (b *tailBuffer) Write(data []byte) (int, error) {
+	if len(b.data) > 2*keptOutput {
+		b.data = append(b.data[:0], b.data[len(b.data)-keptOutput:]...)
+	}
+	b.data = append(b.data, data...)
+	return len(data), nil
+}
+
+func (b *tailBuffer) String() string { return string(b.data[max(0, len(b.data)-keptOutput):]) }
+
 // Script is the command that runs a shell script, with arguments for $1 and on.
 func Script(script string, arguments ...string) []string {
 	return append([]string{"sh", "-ec", script, "sh"}, arguments...)
 }
 
-// Exec runs a command to its end and returns its standard output. stdin may be nil.
+// Exec runs a command to its end and returns the last keptOutput bytes of its standard output.
+// If ctx ends first, the command is ended in the machine too. stdin may be nil.
 func (m *Machine) Exec(ctx context.Context, stdin io.Reader, command ...string) (string, error) {
-	var stdout, stderr bytes.Buffer
-	err := m.Stream(ctx, stdin, &stdout, &stderr, command...)
+	return m.NewJob().Exec(ctx, stdin, command...)
+}
+
+// Exec is Machine.Exec, as part of the job.
+func (j Job) Exec(ctx context.Context, stdin io.Reader, command ...string) (string, error) {
+	var stdout, stderr tailBuffer
+	err := j.stream(ctx, stdin, &stdout, &stderr, command)
+	if err != nil && ctx.Err() != nil {
+		j.kill(ctx)
+	}
 	if failed, ok := errors.AsType[*ExitError](err); ok {
 		if failed.Output = strings.TrimSpace(stderr.String()); failed.Output == "" {
 			failed.Output = strings.TrimSpace(stdout.String())
@@ -55,8 +79,13 @@ func (m *Machine) Exec(ctx context.Context, stdin io.Reader, command ...string) 
 
 // Stream runs a command with its streams attached. k3d's own exec merges them and polls once a second.
 func (m *Machine) Stream(ctx context.Context, stdin io.Reader, stdout, stderr io.Writer, command ...string) error {
+	return m.NewJob().stream(ctx, stdin, stdout, stderr, command)
+}
+
+func (j Job) stream(ctx context.Context, stdin io.Reader, stdout, stderr io.Writer, command []string) error {
+	m := j.Machine
 	created, err := m.docker.ContainerExecCreate(ctx, m.Container, container.ExecOptions{
-		Cmd: command, AttachStdin: stdin != nil, AttachStdout: true, AttachStderr: true,
+		Cmd: command, Env: []string{j.Mark}, AttachStdin: stdin != nil, AttachStdout: true, AttachStderr: true,
 	})
 	if err != nil {
 		return m.execError(ctx, err)

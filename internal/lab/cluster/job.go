@@ -1,0 +1,42 @@
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"io"
+	"time"
+)
+
+// Job is a command in a machine with all that it starts. Docker cannot end a command, nor tell what
+// it left running, so its processes are known by a variable that they inherit.
+type Job struct {
+	Machine *Machine
+	// Mark is NAME=VALUE.
+	Mark string
+}
+
+// listJob prints the ids of the processes whose environment holds $1.
+const listJob = `list() { grep -l "$1" /proc/[0-9]*/environ 2>/dev/null | cut -d/ -f3; }; `
+
+// NewJob has no process yet.
+func (m *Machine) NewJob() Job { return Job{Machine: m, Mark: "K3REPRO_JOB=" + rand.Text()} }
+
+// Await returns once no process of the job is left, or with the cause of ctx.
+func (j Job) Await(ctx context.Context) error {
+	if !j.Machine.Up() {
+		return nil
+	}
+	_, err := j.Machine.Exec(ctx, nil, Script(listJob+`while [ -n "$(list "$1")" ]; do /bin/sleep 0.5; done`, j.Mark)...)
+	return err
+}
+
+func (j Job) kill(ctx context.Context) {
+	if !j.Machine.Up() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	// A process may start another between the listing and the signal.
+	const script = listJob + `for _ in 1 2 3 4 5; do ids=$(list "$1"); [ -n "$ids" ] || break; kill -KILL $ids || :; done`
+	_ = j.Machine.Stream(ctx, nil, io.Discard, io.Discard, Script(script, j.Mark)...) // A machine that cannot run this runs no job either.
+}
