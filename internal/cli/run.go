@@ -54,7 +54,8 @@ func newRunCommand() *cobra.Command {
 	set.StringVar(&flags.Image, "image", "", imageHelp)
 	set.StringVar(&flags.OutDir, "out", "", "the folder for reports, logs and evidence (default: a new one under out/)")
 	set.BoolVar(&flags.Keep, "keep", false, "leave the clusters up, and print commands that reach them")
-	set.BoolVar(&flags.Durable, "durable", false, "a fix must also outlast a restart of k3s, a reboot of each agent and, if it claims room, a new agent")
+	set.BoolVar(&flags.Durable, "durable", false, "a fix must also outlast a restart of k3s, a reboot of each node and, if it claims room, a new agent")
+	set.DurationVar(&flags.Soak, "soak", 0, "watch each fix for at least this long, such as 5m")
 	set.IntVar(&flags.Repeat, "repeat", 1, "run each fix this many times")
 	set.IntVar(&flags.Parallel, "parallel", 0, "the most clusters at once (default: as cores and memory allow)")
 	set.DurationVar(&flags.timeout, "timeout", 0, "end the run, cleanly, after this long")
@@ -153,8 +154,8 @@ func (f *runFlags) load(args []string) ([]*scenario.Scenario, error) {
 	switch {
 	case f.all == (len(args) > 0):
 		return nil, errors.New("name scenarios or files, or give --all; `k3repro list` shows the scenarios")
-	case f.Repeat < 1 || f.Parallel < 0 || f.timeout < 0:
-		return nil, errors.New("--repeat must be at least 1, and --parallel and --timeout cannot be negative")
+	case f.Repeat < 1 || f.Parallel < 0 || f.timeout < 0 || f.Soak < 0:
+		return nil, errors.New("--repeat must be at least 1, and --parallel, --soak and --timeout cannot be negative")
 	case f.all:
 		args = catalog.Names()
 	}

@@ -24,11 +24,7 @@ func needsOf(s *scenario.Scenario) (needs, error) {
 	n := needs{versions: []scenario.Version{s.Cluster.Version}}
 	networks := []scenario.Network{s.Cluster.Network}
 	manifests := slices.Clone(s.Workloads)
-	steps := slices.Concat(s.Setup, s.Break)
-	for _, fix := range s.Fixes {
-		steps = append(steps, fix.Steps...)
-	}
-	for _, step := range steps {
+	for _, step := range s.AllSteps() {
 		switch {
 		case step.AddAgent != nil && step.AddAgent.Version != "":
 			n.versions = append(n.versions, step.AddAgent.Version)

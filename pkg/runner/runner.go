@@ -47,6 +47,8 @@ type Options struct {
 	Keep bool
 	// Durable also puts each fix that works through restarts and a reboot.
 	Durable bool
+	// Soak is the least time for which each fix is watched after its steps have ended.
+	Soak time.Duration
 	// Repeat runs each fix this many times.
 	Repeat int
 	// Parallel bounds the clusters that run at once. The default suits the engine.

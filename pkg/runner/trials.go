@@ -44,7 +44,8 @@ func tasksOf(s *scenario.Scenario, options Options) []*task {
 				label += fmt.Sprintf("/%d", i+1)
 			}
 			t := &task{plan: trial.Plan{
-				Scenario: s, Fix: fix, Label: label, Detectors: options.Detectors, Durable: options.Durable, OutDir: options.OutDir,
+				Scenario: s, Fix: fix, Label: label, Detectors: options.Detectors, OutDir: options.OutDir,
+				Durable: options.Durable, Soak: options.Soak,
 			}}
 			t.record(trial.Result{})
 			tasks = append(tasks, t)
@@ -58,7 +59,7 @@ func (t *task) record(ran trial.Result) {
 	spec, s := t.plan.Scenario, ran.Scenario
 	s.Name, s.Summary, s.Deadlines = string(spec.Name), spec.Summary, trial.Deadlines(spec)
 	s.Servers, s.OwnChecks = spec.Cluster.ServerCount(), procedure.Checks(spec)
-	s.NoFault = spec.Expect.Cause == "" && len(spec.Expect.Symptoms) == 0
+	s.NoFault = !spec.Expect.HasFault()
 	if asked, fix := t.plan.Fix, ran.Fix; asked != nil {
 		fix.Name, fix.Summary, fix.Expected, fix.Unsupported = string(asked.Name), asked.Summary, asked.Expected(), asked.Unsupported
 		fix.Steps, fix.RollbackSteps = procedure.Of(spec, asked)

@@ -107,6 +107,7 @@ func (c *checker) decodeScalar(node *yaml.Node, into reflect.Value, at path, cho
 		c.mismatch(node, at, "text")
 	case choices != nil && !slices.Contains(choices, node.Value):
 		c.reportLine(node.Line, fmt.Sprintf("unknown value %q%s", node.Value, suggest(node.Value, choices)))
+		c.malformed = append(c.malformed, at)
 	default:
 		// The text as written: 1.30 must not become 1.3.
 		into.SetString(node.Value)

@@ -25,7 +25,7 @@ type FixFile struct {
 // Problems, and lists every mistake.
 func Parse(file string, data []byte, detectors []DetectorID) (*Scenario, error) {
 	s := &Scenario{file: file}
-	c := &checker{file: file, detectors: detectors}
+	c := &checker{file: file, detectors: detectors, scenario: s}
 	if c.decode(data, "Scenario", reflect.ValueOf(s).Elem()) {
 		c.checkScenario(s)
 	}
@@ -39,7 +39,7 @@ func Parse(file string, data []byte, detectors []DetectorID) (*Scenario, error) 
 // With a nil scenario, node names are not checked. Its error is Problems.
 func ParseFix(file string, data []byte, s *Scenario) (*Fix, error) {
 	var parsed FixFile
-	c := &checker{file: file}
+	c := &checker{file: file, scenario: s}
 	if c.decode(data, "Fix", reflect.ValueOf(&parsed).Elem()) {
 		// The scenario's own mistakes are not this file's, so they go to another checker.
 		var lab labState
@@ -64,7 +64,9 @@ func (p path) index(i int) path       { return p + path(fmt.Sprintf("[%d]", i)) 
 type checker struct {
 	file      string
 	detectors []DetectorID
-	lines     map[path]int
+	// scenario is nil for a fix file that is checked by itself.
+	scenario *Scenario
+	lines    map[path]int
 	// malformed are the places that did not decode, about which no more is said.
 	malformed []path
 	values    int

@@ -27,7 +27,7 @@ type Scenario struct {
 	Checks      []Check  `yaml:"checks,omitempty" help:"Further probes. They must pass after a fix."`
 	FaultAtBoot bool     `yaml:"faultAtBoot,omitempty" help:"The fault is there from the first boot, so the healthy stage is reported as not checked."`
 	Break       []Step   `yaml:"break,omitempty" help:"Steps that cause the fault."`
-	Expect      Expect   `yaml:"expect,omitempty" help:"What the fault looks like. With no cause, the cluster must be healthy after the break steps."`
+	Expect      Expect   `yaml:"expect,omitempty" help:"What the fault looks like. With no symptoms, the cluster must be healthy after the break steps."`
 	// Period lengthens the quiet window.
 	Period   time.Duration `yaml:"period,omitempty" help:"How often the fault recurs. After a fix, no symptom may recur for three periods or 10s, whichever is longer."`
 	Deadline time.Duration `yaml:"deadline,omitempty" help:"How long the cluster has to recover after a fix's last step. At least, and by default, 60s."`
@@ -39,6 +39,21 @@ type Scenario struct {
 
 // File is the name that the scenario was parsed under.
 func (s *Scenario) File() string { return s.file }
+
+// AllSteps gives every step of the scenario, of its fixes and of their rollbacks. Changing one changes the scenario.
+func (s *Scenario) AllSteps() []*Step {
+	lists := [][]Step{s.Setup, s.Break}
+	for _, fix := range s.Fixes {
+		lists = append(lists, fix.Steps, fix.Rollback)
+	}
+	var all []*Step
+	for _, list := range lists {
+		for i := range list {
+			all = append(all, &list[i])
+		}
+	}
+	return all
+}
 
 // Name is a lower-case name that is safe in paths, host names and labels.
 type Name string
@@ -94,10 +109,22 @@ type Check struct {
 // Expect is what a run must see once the cluster is broken.
 type Expect struct {
 	Symptoms []Symptom    `yaml:"symptoms,omitempty" help:"All must be seen after the break steps begin, and none may recur after a fix."`
-	Cause    DetectorID   `yaml:"cause,omitempty" help:"The detector that must report the error at the root."`
-	Effects  []DetectorID `yaml:"effects,omitempty" help:"Detectors whose findings must be linked beneath the cause. No other may report an error."`
+	Cause    DetectorID   `yaml:"cause,omitempty" help:"The detector that must report the error at the root. With no cause, the diagnosis is reported and not judged."`
+	Causes   []DetectorID `yaml:"causes,omitempty" help:"Instead of cause: independent faults, each of which must be reported at a root."`
+	Effects  []DetectorID `yaml:"effects,omitempty" help:"Detectors whose findings must be linked beneath a cause. No error may name another cause."`
 	Mentions []string     `yaml:"mentions,omitempty" help:"Text that the cause's message or details must hold."`
 }
+
+// AllCauses gives Cause or Causes, whichever is set.
+func (e Expect) AllCauses() []DetectorID {
+	if e.Cause != "" {
+		return []DetectorID{e.Cause}
+	}
+	return e.Causes
+}
+
+// HasFault is false for a scenario whose cluster stays healthy.
+func (e Expect) HasFault() bool { return len(e.Symptoms) > 0 || len(e.AllCauses()) > 0 }
 
 // DetectorID names a detector.
 type DetectorID string

@@ -1,6 +1,10 @@
 package scenario
 
-import "time"
+import (
+	"time"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
 
 // Step is one verb: exactly one field is set. In its commands, scripts and
 // manifests, {{address NAME}} stands for the address of a node or host.
@@ -12,6 +16,7 @@ type Step struct {
 	RestartK3s    Targets        `yaml:"restartK3s,omitempty" help:"Restart the k3s process on these nodes, one by one. Pods and iptables rules stay."`
 	Reboot        Targets        `yaml:"reboot,omitempty" help:"Restart these machines, one by one. Pods, iptables rules and /run are lost."`
 	StopNode      Targets        `yaml:"stopNode,omitempty" help:"Cut the power of these nodes. Their Nodes stay. In setup and break this declares them dead; in a fix it does not."`
+	Retire        Targets        `yaml:"retire,omitempty" help:"Power these nodes off on purpose, so that their loss is no harm. Draining them and deleting their Nodes are kubectl steps of their own."`
 	AddAgent      *AddAgent      `yaml:"addAgent,omitempty" help:"Join a real agent."`
 	ReplaceNode   *ReplaceNode   `yaml:"replaceNode,omitempty" help:"Delete a node's machine and Node, and join a new machine under the same name. A server needs peers to join."`
 	Upgrade       *Upgrade       `yaml:"upgrade,omitempty" help:"Install another version on these nodes and restart k3s, one by one. Their state and pods stay."`
@@ -26,7 +31,7 @@ type Exec struct {
 	Node       Targets  `yaml:"node" required:"true" help:"Where to run it."`
 	Command    []string `yaml:"command,omitempty" help:"The program and its arguments. No shell reads them."`
 	Script     string   `yaml:"script,omitempty" help:"A script for sh -e, instead of command."`
-	Background bool     `yaml:"background,omitempty" help:"Do not wait for it to end. Its output goes to the node's log."`
+	Background bool     `yaml:"background,omitempty" help:"Go on to the next step at once. Its output goes to the node's log. A fix is judged only once it has ended, or after 3 minutes."`
 	AtBoot     Name     `yaml:"atBoot,omitempty" help:"Also save the script as /etc/boot.d/NAME, to run at every boot until that file is removed."`
 }
 
@@ -88,11 +93,13 @@ const (
 
 // Symptom is something that a real component shows: exactly one field is set.
 type Symptom struct {
-	Event      *EventSymptom `yaml:"event,omitempty" help:"A Kubernetes Event."`
-	Log        *LogSymptom   `yaml:"log,omitempty" help:"A line in the log of a node or host."`
-	Node       *NodeSymptom  `yaml:"node,omitempty" help:"A Node that is not Ready."`
-	Pod        *PodSymptom   `yaml:"pod,omitempty" help:"A pod that is not ready."`
-	ProbeFails *ProbeSymptom `yaml:"probeFails,omitempty" help:"Traffic from a running pod that gets no answer."`
+	Event      *EventSymptom       `yaml:"event,omitempty" help:"A Kubernetes Event."`
+	Log        *LogSymptom         `yaml:"log,omitempty" help:"A line in the log of a node or host."`
+	Node       *NodeSymptom        `yaml:"node,omitempty" help:"A Node that is not Ready."`
+	Pod        *PodSymptom         `yaml:"pod,omitempty" help:"A pod that is not ready."`
+	ProbeFails *ProbeSymptom       `yaml:"probeFails,omitempty" help:"Traffic from a running pod that gets no answer."`
+	CheckFails string              `yaml:"checkFails,omitempty" help:"The name of one of the scenario's checks, which fails."`
+	SweepFails evidence.SweepCheck `yaml:"sweepFails,omitempty" oneOf:"new-workload,pod-traffic,large-packets,udp,source-address,new-service,node-port,dns,pod-to-api,node-to-api,node-to-pod,kubelet,egress,unique-addresses" help:"A check of the sweep, which fails where it passed on the healthy cluster."`
 }
 
 // EventSymptom matches Events. Every field that is set must match.

@@ -92,14 +92,22 @@ func (c *checker) checkExpect(s *Scenario, lab labState) {
 	for i, effect := range expect.Effects {
 		c.checkDetector(path(".expect.effects").index(i), effect)
 	}
-	switch {
-	case expect.Cause != "":
+	for i, cause := range expect.Causes {
+		c.checkDetector(path(".expect.causes").index(i), cause)
+	}
+	if expect.Cause != "" {
 		c.checkDetector(".expect.cause", expect.Cause)
-		if len(expect.Symptoms) == 0 {
-			c.report(".expect", "a cause needs at least one symptom, or nothing shows that the cluster broke")
-		}
-	case len(expect.Symptoms)+len(expect.Effects)+len(expect.Mentions) > 0 || s.FaultAtBoot:
-		c.report(".expect", "symptoms, effects, mentions and faultAtBoot need a cause")
+	}
+	hasCause := len(expect.AllCauses()) > 0
+	switch {
+	case expect.Cause != "" && len(expect.Causes) > 0:
+		c.report(".expect.causes", "give either cause or causes")
+	case hasCause && len(expect.Symptoms) == 0:
+		c.report(".expect", "a cause needs at least one symptom, or nothing shows that the cluster broke")
+	case !hasCause && len(expect.Effects)+len(expect.Mentions) > 0:
+		c.report(".expect", "effects and mentions need a cause")
+	case s.FaultAtBoot && len(expect.Symptoms) == 0:
+		c.report(".expect", "faultAtBoot needs at least one symptom")
 	}
 }
 
@@ -112,6 +120,16 @@ func (c *checker) checkDetector(at path, id DetectorID) {
 func (c *checker) checkFix(at path, fix *Fix, lab labState) {
 	c.checkName(at.field("name"), fix.Name)
 	c.checkSteps(at.field("steps"), fix.Steps, lab)
+	c.checkSteps(at.field("rollback"), fix.Rollback, lab)
+	if fix.RollbackVerdict != "" && len(fix.Rollback) == 0 {
+		c.report(at.field("rollbackVerdict"), "rollbackVerdict needs rollback steps")
+	}
+	for i, check := range fix.Waive {
+		isSymptom := func(symptom Symptom) bool { return symptom.SweepFails == check }
+		if c.scenario != nil && slices.ContainsFunc(c.scenario.Expect.Symptoms, isSymptom) {
+			c.report(at.field("waive").index(i), fmt.Sprintf("%s is a symptom of the fault, so a fix cannot waive it", check))
+		}
+	}
 }
 
 func (c *checker) checkName(at path, name Name) {

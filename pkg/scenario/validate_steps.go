@@ -133,6 +133,8 @@ func (c *checker) checkStep(at path, step *Step, lab labState) {
 		c.checkTargets(at.field("reboot"), step.Reboot, lab, anyMachine)
 	case step.StopNode != nil:
 		c.checkTargets(at.field("stopNode"), step.StopNode, lab, realNode)
+	case step.Retire != nil:
+		c.checkRetire(at.field("retire"), step.Retire, lab)
 	case step.AddAgent != nil:
 		at = at.field("addAgent")
 		c.addMachine(at.field("name"), step.AddAgent.Name, agentMachine, lab)
@@ -163,6 +165,17 @@ func (c *checker) checkStep(at path, step *Step, lab labState) {
 		maps.DeleteFunc(lab, func(_ Target, kind machineKind) bool { return kind == standIn })
 	case step.WaitFor != nil:
 		c.checkSymptom(at.field("waitFor"), step.WaitFor, lab)
+	}
+}
+
+func (c *checker) checkRetire(at path, targets Targets, lab labState) {
+	allowed := agentMachine
+	if lab == nil || lab[NthServer(1)] == serverMachine {
+		allowed = realNode
+	}
+	c.checkTargets(at, targets, lab, allowed)
+	if allowed == realNode && (slices.Contains(targets, Servers) || slices.Contains(targets, AllNodes)) {
+		c.report(at, "a cluster cannot retire all its servers")
 	}
 }
 
@@ -297,5 +310,17 @@ func (c *checker) checkSymptom(at path, symptom *Symptom, lab labState) {
 		at = at.field("probeFails")
 		c.checkTarget(at.field("from"), symptom.ProbeFails.From, lab, realNode)
 		c.checkTarget(at.field("to"), symptom.ProbeFails.To, lab, anyMachine)
+	case symptom.CheckFails != "" && c.scenario != nil:
+		c.checkCheckName(at.field("checkFails"), symptom.CheckFails)
+	}
+}
+
+func (c *checker) checkCheckName(at path, name string) {
+	var names []string
+	for _, check := range c.scenario.Checks {
+		names = append(names, check.Name)
+	}
+	if !slices.Contains(names, name) {
+		c.report(at, fmt.Sprintf("the scenario's checks have none named %q%s", name, suggest(name, names)))
 	}
 }

@@ -35,7 +35,7 @@ type deployment struct {
 }
 
 // update creates what is missing. What fails is tried again at the next look.
-func (d *deployment) update(ctx context.Context, api *cluster.API, nodes []*cluster.Machine, round int) {
+func (d *deployment) update(ctx context.Context, api *cluster.API, nodes []*cluster.Machine) {
 	if d.api != api {
 		*d = deployment{api: api, created: map[string]bool{}, serviceIPs: map[scenario.Target]string{}}
 	}
@@ -53,29 +53,19 @@ func (d *deployment) update(ctx context.Context, api *cluster.API, nodes []*clus
 		if !node.RunsKubelet() {
 			continue
 		}
-		standing := end{kind: standingPod, machine: node.Name}
-		d.once(standing.id(), func() error {
-			_, err := api.Client.AppsV1().Deployments(namespace).Create(ctx, standingDeployment(standing), options)
+		own := end{kind: probePod, machine: node.Name}
+		d.once(own.id(), func() error {
+			_, err := api.Client.AppsV1().Deployments(namespace).Create(ctx, probeDeployment(own), options)
 			return err
 		})
 		if d.serviceIPs[node.Name] == "" {
-			created, err := core.Services(namespace).Create(ctx, standingService(standing), options)
+			created, err := core.Services(namespace).Create(ctx, probeService(own), options)
 			if apierrors.IsAlreadyExists(err) {
-				created, err = core.Services(namespace).Get(ctx, standing.id(), metav1.GetOptions{})
+				created, err = core.Services(namespace).Get(ctx, own.id(), metav1.GetOptions{})
 			}
 			if err == nil {
 				d.serviceIPs[node.Name] = created.Spec.ClusterIP
 			}
-		}
-		if fresh := (end{freshPod, node.Name, round}); round > 0 {
-			d.once(fresh.id(), func() error {
-				template := podTemplate(fresh)
-				_, err := core.Pods(namespace).Create(ctx, &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, options)
-				return err
-			})
-		}
-		if stale := (end{freshPod, node.Name, round - 1}); round > 1 {
-			d.once("no "+stale.id(), func() error { return core.Pods(namespace).Delete(ctx, stale.id(), metav1.DeleteOptions{}) })
 		}
 	}
 }
@@ -90,12 +80,8 @@ func (d *deployment) once(key string, request func() error) {
 func labelsOf(e end) map[string]string { return map[string]string{endLabel: e.id()} }
 
 func podTemplate(e end) corev1.PodTemplateSpec {
-	cpu := "100m"
-	if e.kind == freshPod {
-		cpu = "20m" // It must fit beside the user's workloads.
-	}
 	return corev1.PodTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Name: e.id(), Labels: labelsOf(e)},
+		ObjectMeta: metav1.ObjectMeta{Labels: labelsOf(e)},
 		Spec: corev1.PodSpec{
 			NodeSelector:                  map[string]string{corev1.LabelHostname: string(e.machine)},
 			Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
@@ -107,7 +93,7 @@ func podTemplate(e end) corev1.PodTemplateSpec {
 				ImagePullPolicy: corev1.PullNever,
 				Command:         []string{"sh", "-c", loopScript + podMain, "sh", e.id()},
 				// With no request, a busy node would starve the probe, and that would look like a fault.
-				Resources:    corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}},
+				Resources:    corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}},
 				VolumeMounts: []corev1.VolumeMount{{Name: "probe", MountPath: folder}},
 			}},
 			Volumes: []corev1.Volume{{Name: "probe", VolumeSource: corev1.VolumeSource{
@@ -117,17 +103,15 @@ func podTemplate(e end) corev1.PodTemplateSpec {
 	}
 }
 
-// standingDeployment is not a DaemonSet, which would flood the Nodes that have no kubelet.
-func standingDeployment(e end) *appsv1.Deployment {
-	template := podTemplate(e)
-	template.Name = ""
+// probeDeployment is not a DaemonSet, which would flood the Nodes that have no kubelet.
+func probeDeployment(e end) *appsv1.Deployment {
 	return &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Name: e.id()},
-		Spec:       appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: labelsOf(e)}, Template: template},
+		Spec:       appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: labelsOf(e)}, Template: podTemplate(e)},
 	}
 }
 
-func standingService(e end) *corev1.Service {
+func probeService(e end) *corev1.Service {
 	return &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: e.id()},
 		Spec:       corev1.ServiceSpec{Selector: labelsOf(e), Ports: []corev1.ServicePort{{Port: port}}},

@@ -24,6 +24,7 @@ loop() {
         if [ "$sender" = "$1" ]; then ask "$id" "$url" "$expected" & fi
       done <$folder/targets
     fi
-    sleep 0.5
+    # The builtin sleep of k3s's shell ends as soon as any request does.
+    /bin/sleep 0.5
   done
 }

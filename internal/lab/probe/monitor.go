@@ -5,6 +5,7 @@ package probe
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -40,9 +41,8 @@ type Monitor struct {
 	deployed deployment
 	sessions map[*cluster.Machine]*session
 
-	mu    sync.Mutex
-	view  View
-	round int
+	mu   sync.Mutex
+	view View
 	// urls holds the paths whose two ends run, by id.
 	urls map[string]string
 	// tracks are by path id.
@@ -88,32 +88,29 @@ func (m *Monitor) StarvedSince(since time.Time) bool {
 	return m.lastStarved.After(since)
 }
 
-// NextRound starts a fresh pod on every node, in place of any earlier ones, and adds their probes.
-func (m *Monitor) NextRound() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.round++
-}
-
 // look probes the API by reading from it, then brings the probe pods and their targets up to date.
 func (m *Monitor) look(ctx context.Context) {
 	request, cancel := context.WithTimeout(ctx, freshFor)
 	defer cancel()
 	api := m.cluster.API()
 	view, err := readView(request, api, m.View())
+	if err != nil {
+		// The connection may have been to a server that stopped, while another answers.
+		view, err = readView(request, api, m.View())
+	}
 
 	m.mu.Lock()
 	m.api.record(err == nil, time.Now())
 	if err == nil {
 		m.view = view
 	}
-	view, round := m.view, m.round
+	view = m.view
 	m.mu.Unlock()
 
 	if err == nil {
-		m.deployed.update(request, api, m.cluster.LiveNodes(), round)
+		m.deployed.update(request, api, m.cluster.LiveNodes())
 	}
-	m.aim(ctx, view, round)
+	m.aim(ctx, view)
 }
 
 func readView(ctx context.Context, api *cluster.API, last View) (View, error) {
@@ -145,6 +142,10 @@ func (m *Monitor) runCheck(ctx context.Context, index int) {
 	defer cancel()
 	check := m.checks[index]
 	machine, err := m.cluster.Machine(check.Node)
+	if err == nil && !machine.Up() {
+		// On cgroup v2, a command that runs before k3d's fix does would end the booting container.
+		err = errors.New("it is not up")
+	}
 	var command []string
 	if err == nil {
 		command, err = m.cluster.ExpandAll(check.Command)

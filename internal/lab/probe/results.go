@@ -32,10 +32,8 @@ type Result struct {
 // Results are all the probes that should pass, by name.
 type Results map[Name]Result
 
-// Failing names those that do not pass, in order.
-func (r Results) Failing() []Name {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(r)), func(name Name) bool { return r[name].Passing })
-}
+// Names are in order.
+func (r Results) Names() []Name { return slices.Sorted(maps.Keys(r)) }
 
 // Results gives the present state of every probe.
 func (m *Monitor) Results() Results {
@@ -55,16 +53,16 @@ func (m *Monitor) Results() Results {
 		if !node.RunsKubelet() {
 			continue
 		}
-		standing := end{kind: standingPod, machine: node.Name}
-		pod := m.view.podOf(standing)
+		own := end{kind: probePod, machine: node.Name}
+		pod := m.view.podOf(own)
 		nodeReady := ReadyCondition(m.view.Nodes[string(node.Name)]).Status == corev1.ConditionTrue
-		results[Name(standing.String())] = ofView(node.K3sStaysUp() && nodeReady && pod != nil && PodReady(pod))
+		results[Name(own.String())] = ofView(node.K3sStaysUp() && nodeReady && pod != nil && PodReady(pod))
 	}
 	for _, name := range m.cluster.LiveStandIns() {
 		node := m.view.Nodes[name]
 		results[Name("subnet of "+name)] = ofView(node != nil && node.Spec.PodCIDR != "")
 	}
-	for _, p := range paths(m.cluster.Machines(), m.round) {
+	for _, p := range paths(m.cluster.Machines()) {
 		results[p.name()] = ofTrack(m.trackOf(p.id()))
 	}
 	for i, check := range m.checks {
@@ -85,7 +83,7 @@ func (m *Monitor) Evidence() []evidence.Probe {
 	defer m.mu.Unlock()
 	now := time.Now()
 	var probes []evidence.Probe
-	for _, p := range paths(m.cluster.Machines(), 0) {
+	for _, p := range paths(m.cluster.Machines()) {
 		t, url := m.trackOf(p.id()), m.urls[p.id()]
 		if p.evidenceKind() == "" || url == "" || !t.passing(now) && !t.failing(now) {
 			continue
@@ -106,10 +104,18 @@ func (m *Monitor) Evidence() []evidence.Probe {
 func (m *Monitor) Fails(from, to scenario.Target) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.ContainsFunc([]endKind{standingPod, sideHost}, func(kind endKind) bool {
-		id := path{end{kind: standingPod, machine: from}, end{kind: kind, machine: to}}.id()
+	return slices.ContainsFunc([]endKind{probePod, sideHost}, func(kind endKind) bool {
+		id := path{end{kind: probePod, machine: from}, end{kind: kind, machine: to}}.id()
 		return m.urls[id] != "" && m.trackOf(id).failing(time.Now())
 	})
+}
+
+// CheckFails reports whether the scenario's check of that name has failed more than once since it last passed.
+func (m *Monitor) CheckFails(name string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	i := slices.IndexFunc(m.checks, func(check scenario.Check) bool { return check.Name == name })
+	return i >= 0 && m.checkTracks[i].failing(time.Now())
 }
 
 // Gaps are the times since a moment in which the API, or traffic that passed before, got no answer.
@@ -117,7 +123,7 @@ func (m *Monitor) Gaps(before Results, since time.Time) []result.Gap {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	tracks := map[Name]*track{API: &m.api}
-	for _, p := range paths(m.cluster.Machines(), 0) {
+	for _, p := range paths(m.cluster.Machines()) {
 		tracks[p.name()] = m.trackOf(p.id())
 	}
 	var gaps []result.Gap

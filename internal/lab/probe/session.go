@@ -81,10 +81,10 @@ func (m *Monitor) trackOf(id string) *track {
 }
 
 // aim tells each node what its pods should ask.
-func (m *Monitor) aim(ctx context.Context, view View, round int) {
+func (m *Monitor) aim(ctx context.Context, view View) {
 	urls := map[string]string{}
 	targets := map[scenario.Target]string{}
-	for _, p := range paths(m.cluster.Machines(), round) {
+	for _, p := range paths(m.cluster.Machines()) {
 		url, reply := m.resolve(p.to, view)
 		if url != "" && (p.from.kind == nodeSelf || view.podOf(p.from) != nil) {
 			urls[p.id()] = url
@@ -138,7 +138,7 @@ func (m *Monitor) resolve(to end, view View) (url, reply string) {
 	}
 	answering := to
 	if to.kind == service {
-		answering.kind = standingPod
+		answering.kind = probePod
 	}
 	pod := view.podOf(answering)
 	if pod == nil {

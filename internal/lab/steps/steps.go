@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
+	"strings"
 	"time"
-
-	"al.essio.dev/pkg/shellescape"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/poll"
-	"github.com/k3repro/k3repro/internal/lab/probe"
 	"github.com/k3repro/k3repro/internal/lab/symptom"
 	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -20,36 +19,63 @@ import (
 const (
 	stepLimit    = 10 * time.Minute
 	waitForLimit = 2 * time.Minute
+	lingering    = 3 * time.Second
 )
 
 // Runner runs steps on one cluster.
 type Runner struct {
-	Cluster *cluster.Cluster
-	Monitor *probe.Monitor
+	symptom.Sources
 	// DeclaresDead lets stopNode excuse a node from the probes. A fix may not.
 	DeclaresDead bool
 	// Rebuilt puts back on a new cluster what its users would.
 	Rebuilt func(context.Context) error
+	// Lingers, if set, is called when a step that starts no k3s has run for some seconds.
+	Lingers func()
+	// Jobs, if set, notes the commands that ran, so that what they leave running can be awaited.
+	Jobs *Jobs
 }
 
 // Run stops at the first step that fails.
 func (r Runner) Run(ctx context.Context, steps []scenario.Step) error {
 	for i := range steps {
-		limited, cancel := context.WithTimeoutCause(ctx, stepLimit, fmt.Errorf("it did not end within %s", stepLimit))
-		err := r.run(limited, &steps[i])
-		cancel()
-		if err != nil {
-			return fmt.Errorf("step %d: %w", i+1, err)
+		name := fmt.Sprintf("step %d (%s)", i+1, verbOf(&steps[i]))
+		if err := r.runLimited(ctx, name, &steps[i]); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
 	return nil
 }
 
-func (r Runner) run(ctx context.Context, step *scenario.Step) error {
+// StartsK3s reports whether a step boots something, which takes all the CPU that it can get.
+func StartsK3s(step scenario.Step) bool {
+	return step.RestartK3s != nil || step.Reboot != nil || step.AddAgent != nil || step.ReplaceNode != nil ||
+		step.Upgrade != nil || step.Rebuild != nil
+}
+
+func verbOf(step *scenario.Step) string {
+	for field, value := range reflect.ValueOf(*step).Fields() {
+		if !value.IsZero() {
+			verb, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+			return verb
+		}
+	}
+	return "empty"
+}
+
+func (r Runner) runLimited(ctx context.Context, name string, step *scenario.Step) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, stepLimit, fmt.Errorf("it did not end within %s", stepLimit))
+	defer cancel()
+	if r.Lingers != nil && !StartsK3s(*step) {
+		defer time.AfterFunc(lingering, r.Lingers).Stop()
+	}
+	return r.run(ctx, name, step)
+}
+
+func (r Runner) run(ctx context.Context, name string, step *scenario.Step) error {
 	c := r.Cluster
 	switch {
 	case step.Exec != nil:
-		return r.each(ctx, step.Exec.Node, func(ctx context.Context, m *cluster.Machine) error { return r.exec(ctx, m, step.Exec) })
+		return r.each(ctx, step.Exec.Node, func(ctx context.Context, m *cluster.Machine) error { return r.exec(ctx, name, m, step.Exec) })
 	case step.Kubectl != nil:
 		arguments, err := c.ExpandAll(step.Kubectl)
 		if err == nil {
@@ -67,6 +93,8 @@ func (r Runner) run(ctx context.Context, step *scenario.Step) error {
 		return r.each(ctx, step.Reboot, c.Reboot)
 	case step.StopNode != nil:
 		return r.each(ctx, step.StopNode, func(ctx context.Context, m *cluster.Machine) error { return c.Stop(ctx, m, r.DeclaresDead) })
+	case step.Retire != nil:
+		return r.each(ctx, step.Retire, func(ctx context.Context, m *cluster.Machine) error { return c.Stop(ctx, m, true) })
 	case step.AddAgent != nil:
 		return c.AddAgent(ctx, *step.AddAgent)
 	case step.ReplaceNode != nil:
@@ -83,7 +111,7 @@ func (r Runner) run(ctx context.Context, step *scenario.Step) error {
 		}
 		return r.Rebuilt(ctx)
 	case step.WaitFor != nil:
-		watcher := symptom.NewWatcher(ctx, c, r.Monitor, []scenario.Symptom{*step.WaitFor})
+		watcher := symptom.NewWatcher(ctx, r.Sources, []scenario.Symptom{*step.WaitFor})
 		return poll.Until(ctx, waitForLimit, func() error { return watcher.AllSeen(ctx) })
 	}
 	return errors.New("it has no verb")
@@ -107,28 +135,4 @@ func (r Runner) addHost(ctx context.Context, host scenario.AddHost) (err error) 
 		return err
 	}
 	return r.Cluster.AddHost(ctx, host)
-}
-
-func (r Runner) exec(ctx context.Context, m *cluster.Machine, exec *scenario.Exec) error {
-	script, err := r.Cluster.Expand(exec.Script)
-	if err != nil {
-		return err
-	}
-	command := cluster.Script(script)
-	if exec.Script == "" {
-		if command, err = r.Cluster.ExpandAll(exec.Command); err != nil {
-			return err
-		}
-	}
-	if exec.Background {
-		command = cluster.Script(`"$@" >/proc/1/fd/1 2>&1 </dev/null &`, command...)
-		script = shellescape.QuoteCommand(command)
-	}
-	if exec.AtBoot != "" {
-		if err := m.WriteFile(ctx, "/etc/boot.d/"+string(exec.AtBoot), script); err != nil {
-			return err
-		}
-	}
-	_, err = m.Exec(ctx, nil, command...)
-	return err
 }

@@ -14,7 +14,7 @@ import (
 // eventFeed follows Events. Listing them at every look would load the cluster
 // under test, and an informer hides the outages that must not pass for quiet.
 type eventFeed struct {
-	life  context.Context
+	life  context.Context //nolint:containedctx // The watch outlasts the call that starts it.
 	api   *cluster.API
 	watch watch.Interface
 }
@@ -36,6 +36,11 @@ func (f *eventFeed) next(ctx context.Context, api *cluster.API) ([]corev1.Event,
 		case <-time.After(decodeTime):
 			return events, nil
 		}
+	}
+
+	if f.watch != nil {
+		f.watch.Stop() // It is of the cluster before a rebuild.
+		f.watch = nil
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)

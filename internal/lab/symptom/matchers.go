@@ -72,7 +72,7 @@ func (m *logMatcher) String() string {
 }
 
 func (m *logMatcher) occurrences(s scene) (total int, last evidence.Quote) {
-	machine, err := s.cluster.Machine(m.Node)
+	machine, err := s.Cluster.Machine(m.Node)
 	if err != nil {
 		return 0, last
 	}
@@ -97,7 +97,7 @@ func (m nodeMatcher) String() string {
 }
 
 func (m nodeMatcher) occurrences(s scene) (int, evidence.Quote) {
-	ready := probe.ReadyCondition(s.monitor.View().Nodes[string(m.Name)])
+	ready := probe.ReadyCondition(s.Monitor.View().Nodes[string(m.Name)])
 	if ready.Status == "" || ready.Status == corev1.ConditionTrue || !strings.Contains(ready.Message, m.Contains) {
 		return 0, evidence.Quote{}
 	}
@@ -111,7 +111,7 @@ func (m podMatcher) String() string {
 }
 
 func (m podMatcher) occurrences(s scene) (int, evidence.Quote) {
-	pods := s.monitor.View().Pods
+	pods := s.Monitor.View().Pods
 	for i, pod := range pods {
 		if probe.PodReady(&pods[i]) || m.Node != "" && string(m.Node) != pod.Spec.NodeName || !strings.HasPrefix(pod.Name, m.Name) {
 			continue
@@ -141,8 +141,40 @@ func (m probeMatcher) String() string {
 }
 
 func (m probeMatcher) occurrences(s scene) (int, evidence.Quote) {
-	if !s.monitor.Fails(m.From, m.To) {
+	if !s.Monitor.Fails(m.From, m.To) {
 		return 0, evidence.Quote{}
 	}
 	return 1, quote("probe", m.String())
+}
+
+type checkMatcher string
+
+func (m checkMatcher) String() string { return fmt.Sprintf("a failure of the check %q", string(m)) }
+
+func (m checkMatcher) occurrences(s scene) (int, evidence.Quote) {
+	if !s.Monitor.CheckFails(string(m)) {
+		return 0, evidence.Quote{}
+	}
+	return 1, quote("probe", m.String())
+}
+
+type sweepMatcher evidence.SweepCheck
+
+func (m sweepMatcher) String() string { return "a failure of the sweep's check " + string(m) }
+
+func (m sweepMatcher) occurrences(s scene) (int, evidence.Quote) {
+	for _, failure := range s.sweepFailures {
+		if failure.Check == evidence.SweepCheck(m) {
+			return 1, quote("sweep", fmt.Sprintf("%s fails %s: %s", m, Ends(failure.SweepAttempt), failure.Detail))
+		}
+	}
+	return 0, evidence.Quote{}
+}
+
+// Ends gives "on a" or "from a to b".
+func Ends(attempt evidence.SweepAttempt) string {
+	if attempt.To == "" || attempt.To == attempt.From {
+		return "on " + attempt.From
+	}
+	return "from " + attempt.From + " to " + attempt.To
 }

@@ -16,11 +16,20 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
+// Sources are where symptoms show.
+type Sources struct {
+	Cluster *cluster.Cluster
+	Monitor *probe.Monitor
+	// Sweep runs one, and gives the failures that the healthy cluster did not have.
+	Sweep func(context.Context) ([]evidence.SweepResult, error)
+}
+
 // scene is what one look can see.
 type scene struct {
-	cluster *cluster.Cluster
-	monitor *probe.Monitor
-	events  []corev1.Event
+	Sources
+	events []corev1.Event
+	// sweepFailures are set for the one look that follows a sweep.
+	sweepFailures []evidence.SweepResult
 }
 
 // matcher finds one kind of symptom.
@@ -46,8 +55,8 @@ type Watcher struct {
 
 // NewWatcher has seen nothing yet, so its first look counts all that has ever
 // happened. It lasts as long as life.
-func NewWatcher(life context.Context, c *cluster.Cluster, monitor *probe.Monitor, symptoms []scenario.Symptom) *Watcher {
-	w := &Watcher{scene: scene{cluster: c, monitor: monitor}}
+func NewWatcher(life context.Context, sources Sources, symptoms []scenario.Symptom) *Watcher {
+	w := &Watcher{scene: scene{Sources: sources}}
 	for _, s := range symptoms {
 		t := &tally{needed: 1}
 		switch {
@@ -62,6 +71,10 @@ func NewWatcher(life context.Context, c *cluster.Cluster, monitor *probe.Monitor
 			t.matcher = podMatcher(*s.Pod)
 		case s.ProbeFails != nil:
 			t.matcher = probeMatcher(*s.ProbeFails)
+		case s.CheckFails != "":
+			t.matcher = checkMatcher(s.CheckFails)
+		case s.SweepFails != "":
+			t.matcher = sweepMatcher(s.SweepFails)
 		}
 		w.tallies = append(w.tallies, t)
 	}
@@ -71,7 +84,7 @@ func NewWatcher(life context.Context, c *cluster.Cluster, monitor *probe.Monitor
 // Look returns the symptoms that have occurred since the last look.
 func (w *Watcher) Look(ctx context.Context) (occurred []string, err error) {
 	if w.feed != nil {
-		w.scene.events, err = w.feed.next(ctx, w.scene.cluster.API())
+		w.scene.events, err = w.feed.next(ctx, w.scene.Cluster.API())
 	}
 	for _, t := range w.tallies {
 		if count, quote := t.occurrences(w.scene); count > 0 {
@@ -95,6 +108,12 @@ func (w *Watcher) Forget(ctx context.Context) error {
 // AllSeen looks, and returns an error that names the symptoms not yet seen.
 func (w *Watcher) AllSeen(ctx context.Context) error {
 	_, lookErr := w.Look(ctx)
+	if w.awaitsOnlyTheSweep() {
+		if w.scene.sweepFailures, lookErr = w.scene.Sweep(ctx); lookErr == nil {
+			_, lookErr = w.Look(ctx)
+		}
+		w.scene.sweepFailures = nil
+	}
 	var missing []string
 	for _, t := range w.tallies {
 		if t.seen < t.needed {
@@ -105,9 +124,22 @@ func (w *Watcher) AllSeen(ctx context.Context) error {
 	case len(missing) == 0:
 		return nil
 	case lookErr != nil:
-		return fmt.Errorf("not seen: %s (events cannot be read: %w)", strings.Join(missing, "; "), lookErr)
+		return fmt.Errorf("not seen: %s (the cluster cannot be read: %w)", strings.Join(missing, "; "), lookErr)
 	}
 	return fmt.Errorf("not seen: %s", strings.Join(missing, "; "))
+}
+
+// awaitsOnlyTheSweep puts a sweep, which takes seconds, after all else has been seen.
+func (w *Watcher) awaitsOnlyTheSweep() (awaits bool) {
+	for _, t := range w.tallies {
+		if t.seen >= t.needed {
+			continue
+		}
+		if _, awaits = t.matcher.(sweepMatcher); !awaits {
+			return false
+		}
+	}
+	return awaits
 }
 
 // Quotes show the symptoms that were seen.

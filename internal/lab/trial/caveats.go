@@ -14,10 +14,9 @@ func (t *trial) caveats() []string {
 	s := t.Plan.Scenario
 	var caveats []string
 	if s.Replica != nil {
-		if s.Replica.Servers > 1 {
-			caveats = append(caveats, fmt.Sprintf(
-				"Production has %d servers and this replica has one, so a rolling change across servers was not rehearsed. k3s refuses a server whose ranges differ from its peers'.",
-				s.Replica.Servers))
+		if s.Replica.Servers > 1 && s.Cluster.ServerCount() == 1 {
+			caveats = append(caveats, fmt.Sprintf("Production has %d servers and this replica has one, so a rolling change across servers was not "+
+				"rehearsed. k3s compares ranges only when a server joins, so servers that you restart can differ in silence.", s.Replica.Servers))
 		}
 		caveats = append(caveats, s.Replica.Differences...)
 	}
@@ -40,9 +39,6 @@ func (t *trial) caveats() []string {
 // fixCaveats are those of this fix alone.
 func (t *trial) fixCaveats() (caveats []string) {
 	s := t.Plan.Scenario
-	if t.starvedDuringFix {
-		caveats = append(caveats, "The machine was short of CPU at times, so times and gaps may be too long. Run with --parallel 1 to measure them.")
-	}
 	rebuilds := func(step scenario.Step) bool { return step.Rebuild != nil }
 	leavesState := func(step scenario.Step) bool { return step.Exec != nil || step.Kubectl != nil || step.Apply != "" }
 	if t.Plan.Fix != nil && slices.ContainsFunc(t.Plan.Fix.Steps, rebuilds) && slices.ContainsFunc(slices.Concat(s.Setup, s.Break), leavesState) {

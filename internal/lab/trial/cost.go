@@ -8,16 +8,40 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-func (t *trial) cost(before baseline, j judgement) *result.Cost {
-	cost := &result.Cost{Gaps: t.monitor.Gaps(before.probes, before.taken)}
-	if j.verdict == scenario.Fixed {
-		cost.TimeToRecover = new(result.SecondsOf(j.recovered.Sub(before.taken)))
+func (t *trial) measure(before observation) func() *result.Cost {
+	pods, starts := t.monitor.View().Pods, map[*cluster.Machine]int{}
+	for _, m := range t.cluster.Machines() {
+		starts[m] = m.Starts()
 	}
+	return func() *result.Cost {
+		cost := costOfGaps(t.monitor.Gaps(before.probes, before.at))
+		cost.PodsLost, cost.PodsRestarted = podsDisrupted(pods, t.monitor.View().Pods)
+		machines := t.cluster.Machines()
+		for m, earlier := range starts {
+			if m.Starts() > earlier || !slices.Contains(machines, m) {
+				cost.NodesRestarted++
+			}
+		}
+		return cost
+	}
+}
+
+func withRecovery(cost *result.Cost, before observation, found judgement) *result.Cost {
+	if found.met() {
+		cost.TimeToRecover = new(result.SecondsOf(found.recovered.Sub(before.at)))
+	}
+	return cost
+}
+
+func costOfGaps(gaps []result.Gap) *result.Cost {
+	cost := &result.Cost{Gaps: gaps}
 	var downtime time.Duration
 	for _, gap := range cost.Gaps {
 		if gap.Probe == string(probe.API) {
@@ -27,13 +51,6 @@ func (t *trial) cost(before baseline, j judgement) *result.Cost {
 		}
 	}
 	cost.APIDowntime = result.SecondsOf(downtime)
-	cost.PodsLost, cost.PodsRestarted = podsDisrupted(before.view.Pods, t.monitor.View().Pods)
-	machines := t.cluster.Machines()
-	for node, starts := range before.starts {
-		if node.Starts() > starts || !slices.Contains(machines, node) {
-			cost.NodesRestarted++
-		}
-	}
 	return cost
 }
 
@@ -42,7 +59,7 @@ func podsDisrupted(before, after []corev1.Pod) (lost, restarted int) {
 	restartsAfter := map[types.UID]int32{}
 	for i, pod := range after {
 		if pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodFailed {
-			restartsAfter[pod.UID] = restarts(&after[i])
+			restartsAfter[pod.UID] = workload.Restarts(&after[i])
 		}
 	}
 	for i, pod := range before {
@@ -50,18 +67,11 @@ func podsDisrupted(before, after []corev1.Pod) (lost, restarted int) {
 		case !probe.PodReady(&before[i]):
 		case !survived:
 			lost++
-		case now > restarts(&before[i]):
+		case now > workload.Restarts(&before[i]):
 			restarted++
 		}
 	}
 	return lost, restarted
-}
-
-func restarts(pod *corev1.Pod) (total int32) {
-	for _, status := range pod.Status.ContainerStatuses {
-		total += status.RestartCount
-	}
-	return total
 }
 
 // overBudget takes the cost of a fix that worked.

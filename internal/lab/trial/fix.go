@@ -9,152 +9,146 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
-	"github.com/k3repro/k3repro/internal/lab/poll"
-	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-// baseline is the broken cluster just before a fix.
-type baseline struct {
-	taken  time.Time
-	probes probe.Results
-	view   probe.View
-	starts map[*cluster.Machine]int
-}
-
-func (t *trial) takeBaseline(ctx context.Context) baseline {
-	// Only a new answer counts: one from before the break would blame the fault on
-	// the fix. A probe that has ever passed gets time to give one, or a stall
-	// of the machine would hide harm.
-	const patience = 8 * time.Second
-	b := baseline{probes: probe.Results{}, starts: map[*cluster.Machine]int{}}
-	asked := time.Now()
-	_ = poll.Until(ctx, patience, func() (err error) {
-		for name, r := range t.monitor.Results() {
-			if !r.Confirmed.Before(asked) {
-				b.probes[name] = r
-			} else if !r.Confirmed.IsZero() {
-				err = errors.New("an answer is awaited")
-			}
-		}
+// try takes the fix through its stages: applied, judged, and on request durable and rollback.
+func (j *judge) try(ctx context.Context, soak time.Duration) error {
+	j.outcome.Waived = j.fix.Waive
+	err := j.judgeFix(ctx, soak)
+	if len(j.fix.Rollback) == 0 || endsTheTrial(ctx, err) {
 		return err
-	}) // Those that gave none are failing.
-	b.view = t.monitor.View()
-	for i := range t.workloads {
-		t.workloads[i].Pin(ctx, t.cluster, b.view)
 	}
-	for _, node := range t.cluster.Machines() {
-		b.starts[node] = node.Starts()
-	}
-	b.taken = time.Now()
-	return b
+	return errors.Join(err, j.stage(ctx, result.RolledBack, j.judgeRollback))
 }
 
-func (t *trial) tryFix(ctx context.Context) error {
-	fix, outcome := t.Plan.Fix, &t.Result.Fix
-	var before baseline
-	apply := func() error {
-		return t.stage(ctx, result.Applied, func(ctx context.Context) (string, error) {
-			before = t.takeBaseline(ctx)
-			return count(len(fix.Steps), "step"), t.stepRunner(false).Run(ctx, fix.Steps)
+func endsTheTrial(ctx context.Context, err error) bool {
+	_, isMachine := errors.AsType[cluster.MachineError](err)
+	return isMachine || ctx.Err() != nil
+}
+
+func (j *judge) judgeFix(ctx context.Context, soak time.Duration) error {
+	var costSoFar func() *result.Cost
+	stepErr := j.stage(ctx, result.Applied, func(ctx context.Context) (string, error) {
+		return say.Count(len(j.fix.Steps), "step"), j.subject.apply(ctx, j.fix.Steps, func() {
+			j.subject.pin(ctx)
+			j.before = takeBaseline(ctx, j.subject)
+			costSoFar = j.subject.measure(j.before)
 		})
-	}
-	var stepErr error
-	if slices.ContainsFunc(fix.Steps, startsK3s) {
-		stepErr = t.withBootTurn(ctx, apply)
-	} else {
-		stepErr = apply()
-	}
-	if _, isMachine := errors.AsType[cluster.MachineError](stepErr); isMachine || ctx.Err() != nil {
+	})
+	if costSoFar == nil || endsTheTrial(ctx, stepErr) {
 		return stepErr
 	}
+	p := phase{goal: allWorks, evidence: afterEvidence, soak: soak}
+	if stepErr != nil {
+		p.goal, p.soak = noHarm, 0
+	}
 
-	// With --durable a fix that works is not yet known to be fixed, so its expectation waits.
-	durableFollows := func() bool { return t.Durable && outcome.Verdict == scenario.Fixed }
-	err := t.stage(ctx, result.Judged, func(ctx context.Context) (string, error) {
-		j, err := t.judge(ctx, before, stepErr != nil)
+	// A fix that must be durable is not yet known to be fixed when it works, so its expectation waits.
+	durableFollows := func() bool { return j.durable && j.outcome.Verdict == scenario.Fixed }
+	err := j.stage(ctx, result.Judged, func(ctx context.Context) (string, error) {
+		found, err := j.judgePhase(ctx, p)
 		if err != nil {
 			return "", err
 		}
-		if stepErr != nil && j.verdict != scenario.Harmful {
+		if stepErr != nil && len(found.harm) == 0 {
 			return "", fmt.Errorf("the fix did no harm, but failed at %w", stepErr)
 		}
+		j.recordVerdict(found)
 		if stepErr != nil {
-			j.reasons = append(j.reasons, "it also failed at "+stepErr.Error())
+			j.outcome.Reasons = append(j.outcome.Reasons, "it also failed at "+stepErr.Error())
 		}
-		outcome.Verdict, outcome.Reasons, outcome.Cost = j.verdict, j.reasons, t.cost(before, j)
-		t.starvedDuringFix = t.monitor.StarvedSince(before.taken)
-		if j.verdict == scenario.Fixed {
-			outcome.OverBudget = overBudget(outcome.Cost, t.budget())
+		if j.outcome.Cost = withRecovery(costSoFar(), j.before, found); found.met() {
+			j.outcome.OverBudget = overBudget(j.outcome.Cost, j.budget())
+		}
+		if j.subject.starvedSince(j.before.at) {
+			j.caveat("The machine was short of CPU at times, so times and gaps may be too long. Run with --parallel 1 to measure them.")
 		}
 		if durableFollows() {
 			return "it works, so far", nil
 		}
-		return t.meetExpectation()
+		return j.meetExpectation(ctx, found)
 	})
 	if err != nil || !durableFollows() {
 		return err
 	}
-	outcome.Verdict = ""
-	return t.stage(ctx, result.Durable, func(ctx context.Context) (string, error) { return t.proveDurable(ctx, before) })
+	return j.stage(ctx, result.Durable, j.judgeDurability)
 }
 
-func startsK3s(step scenario.Step) bool {
-	return step.RestartK3s != nil || step.Reboot != nil || step.AddAgent != nil || step.ReplaceNode != nil || step.Rebuild != nil
-}
-
-func (t *trial) budget() *scenario.Budget {
-	if t.Plan.Fix.Budget != nil {
-		return t.Plan.Fix.Budget
-	}
-	return t.Plan.Scenario.Budget
-}
-
-func (t *trial) meetExpectation() (string, error) {
-	fix, expected := t.Result.Fix, t.Plan.Fix.Expected()
+func (j *judge) recordVerdict(found judgement) {
+	o := j.outcome
+	o.Watched += result.SecondsOf(found.watched)
+	recordSweep(&o.Sweeps, result.AtVerdict, found.sweep)
 	switch {
-	case fix.Verdict != expected:
-		return "", unmet{result.UnexpectedVerdict, fmt.Errorf("%s is %s, not %s: %s", t.Plan.Fix.Name, fix.Verdict, expected, strings.Join(fix.Reasons, "; "))}
-	case fix.Verdict == scenario.Fixed && len(fix.OverBudget) > 0:
-		return "", unmet{result.UnexpectedVerdict, fmt.Errorf("%s works, but exceeds its budget: %s", t.Plan.Fix.Name, strings.Join(fix.OverBudget, "; "))}
+	case found.met():
+		o.Verdict, o.Reasons = scenario.Fixed, []string{j.whyFixed(found)}
+		return
+	case len(found.harm) > 0:
+		o.Verdict, o.Reasons = scenario.Harmful, []string{"passed before the fix and fails now: " + strings.Join(found.harm, "; ")}
+	default:
+		o.Verdict, o.Reasons = scenario.Ineffective, found.problems
 	}
-	return string(fix.Verdict) + ", as expected", nil
+	for _, death := range j.subject.deaths() {
+		o.Reasons = append(o.Reasons, death.Error())
+	}
 }
 
-// proveDurable puts a fix that works through what time will bring.
-func (t *trial) proveDurable(ctx context.Context, before baseline) (string, error) {
-	trials := []scenario.Step{{RestartK3s: scenario.Targets{scenario.AllNodes}}}
-	events := "k3s was restarted"
-	// Every agent, since only the fix's author knows which one it left a loose end on.
-	if agents, _ := t.cluster.Select(scenario.Targets{scenario.Agents}); len(agents) > 0 {
-		trials = append(trials, scenario.Step{Reboot: scenario.Targets{scenario.Agents}})
-		events += ", each agent was rebooted"
+func (j *judge) whyFixed(found judgement) string {
+	reason := fmt.Sprintf("every probe passes, and %d of the sweep's %d checks", found.sweep.countPassing(), len(evidence.SweepChecks()))
+	if len(j.fix.Waive) > 0 {
+		reason += ", with " + say.ListUpTo(len(j.fix.Waive), j.fix.Waive) + " waived"
 	}
-	if t.Plan.Fix.MakesRoom {
-		trials = append(trials, scenario.Step{AddAgent: &scenario.AddAgent{Name: "durable-newcomer"}})
-		events += ", a new agent joined"
-	}
-	if err := t.withBootTurn(ctx, func() error { return t.stepRunner(false).Run(ctx, trials) }); err != nil {
-		return "", err
-	}
-	j, err := t.judge(ctx, before, false)
-	if err != nil {
-		return "", err
-	}
-	outcome := &t.Result.Fix
-	outcome.Verdict, outcome.Durable = j.verdict, new(j.verdict == scenario.Fixed)
-	if *outcome.Durable {
-		outcome.Reasons = append(outcome.Reasons, "it still held after "+events)
-	} else {
-		outcome.Reasons = append([]string{"it held only until " + events}, j.reasons...)
-	}
-	return t.meetExpectation()
+	return fmt.Sprintf("%s; no symptom recurred for %s; no error is found; it was watched for %s",
+		reason, j.scenario.QuietWindow(), j.outcome.Watched.Duration().Round(time.Second))
 }
 
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
+func (j *judge) caveat(format string, args ...any) {
+	j.outcome.Caveats = append(j.outcome.Caveats, fmt.Sprintf(format, args...))
+}
+
+// noteLimits says what the final verdict leaves out.
+func (j *judge) noteLimits(ctx context.Context, found judgement) {
+	if len(j.daemons) > 0 {
+		j.caveat("A process of %s was still running after %s. What it does later is not covered.", say.List(j.daemons), say.Duration(backgroundLimit))
 	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	seen := j.subject.look(ctx)
+	if retired := slices.DeleteFunc(seen.retired, func(node scenario.Target) bool { return !slices.Contains(j.before.nodes, node) }); len(retired) > 0 {
+		j.caveat("It retires %s, whose loss is not counted as harm.", say.List(retired))
+	}
+	if !found.met() {
+		return
+	}
+	uncovered := found.sweep.shortOfPassing().where(func(r evidence.SweepResult) bool { return !slices.Contains(j.fix.Waive, r.Check) })
+	if checks := uncovered.checks(); len(checks) > 0 {
+		j.caveat("The verdict does not cover %s everywhere: %s failed on the healthy cluster too, or could not be tried.",
+			say.ListUpTo(len(checks), checks), say.Agree(len(checks), "it", "they"))
+	}
+	if !j.durable {
+		j.caveat("Restarts and reboots were not tried. Run with --durable to try them.")
+	}
+}
+
+func (j *judge) budget() *scenario.Budget {
+	if j.fix.Budget != nil {
+		return j.fix.Budget
+	}
+	return j.scenario.Budget
+}
+
+func (j *judge) meetExpectation(ctx context.Context, found judgement) (string, error) {
+	j.noteLimits(ctx, found)
+	o, expected := j.outcome, j.fix.Expected()
+	switch {
+	case o.Verdict != expected:
+		return "", unmet{result.UnexpectedVerdict, fmt.Errorf("%s is %s, not %s: %s", j.fix.Name, o.Verdict, expected, strings.Join(o.Reasons, "; "))}
+	case o.Verdict == scenario.Fixed && len(o.OverBudget) > 0:
+		return "", unmet{result.UnexpectedVerdict, fmt.Errorf("%s works, but exceeds its budget: %s", j.fix.Name, strings.Join(o.OverBudget, "; "))}
+	}
+	if o.Verdict == scenario.Fixed && !j.scenario.Expect.HasFault() {
+		return "safe, as expected", nil
+	}
+	return string(o.Verdict) + ", as expected", nil
 }

@@ -7,50 +7,48 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/lab/poll"
-	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
 // harmConfirmation keeps a stall of the machine at the deadline from being called harm.
 const harmConfirmation = 5 * time.Second
 
-// regressions are the probes and bystanders that worked just before the fix and do not now.
-func (t *trial) regressions(ctx context.Context, before baseline) []probe.Name {
-	results := t.monitor.Results()
-	failing := slices.DeleteFunc(results.Failing(), func(name probe.Name) bool { return !before.probes[name].Passing })
-	ctx, cancel := context.WithTimeout(ctx, workloadsLimit)
-	defer cancel()
-	for _, w := range t.workloads {
-		if w.Bystander && results[probe.API].Passing && w.Check(ctx, t.cluster, t.monitor.View()) != nil {
-			failing = append(failing, probe.Name(w.String()))
-		}
+// confirmHarm gives what worked before the fix and keeps failing.
+func (w *watch) confirmHarm(ctx context.Context) (harm []string) {
+	if lost := w.lostConditions(ctx); len(lost) > 0 {
+		harm = append(harm, say.List(failures(lost)))
 	}
-	return failing
+	if w.lastSweep().began.Before(w.deadline) {
+		w.takeSweep(ctx)
+	}
+	if len(harm) == 0 && len(w.lostInSweep(0)) > 0 && len(w.lostInBothSweeps()) == 0 {
+		w.takeSweep(ctx)
+	}
+	return append(harm, w.lostInBothSweeps().describe()...)
 }
 
-// awaitNoHarm ends at the deadline, or once nothing has regressed for a whole quiet window.
-func (t *trial) awaitNoHarm(ctx context.Context, before baseline, limit time.Duration) {
-	lastHarm := time.Now()
-	_ = poll.Until(ctx, limit, func() error {
-		if len(t.regressions(ctx, before)) > 0 {
-			lastHarm = time.Now()
-		}
-		if time.Since(lastHarm) < t.Plan.Scenario.QuietWindow() {
-			return errors.New("harm may yet show")
-		}
-		return nil
-	}) // The caller looks for harm either way.
-}
-
-// confirmHarm gives the regressions that last through the confirmation.
-func (t *trial) confirmHarm(ctx context.Context, before baseline) []probe.Name {
-	harmed := t.regressions(ctx, before)
+// lostConditions are those that fail at every look of the confirmation.
+func (w *watch) lostConditions(ctx context.Context) []condition {
+	lost := w.conditions(noHarm, w.subject.look(ctx))
 	_ = poll.Until(ctx, harmConfirmation, func() error {
-		still := t.regressions(ctx, before)
-		harmed = slices.DeleteFunc(harmed, func(name probe.Name) bool { return !slices.Contains(still, name) })
-		if len(harmed) > 0 {
+		now := w.conditions(noHarm, w.subject.look(ctx))
+		lost = slices.DeleteFunc(lost, func(earlier condition) bool {
+			return earlier.failure == "" || !slices.ContainsFunc(now, func(c condition) bool { return c.name == earlier.name && c.failure != "" })
+		})
+		if len(lost) > 0 {
 			return errors.New("still failing")
 		}
 		return nil
-	}) // What is left in harmed is the answer.
-	return harmed
+	}) // What is left in lost is the answer.
+	return lost
+}
+
+func (w *watch) lostInSweep(ago int) sweepResults {
+	return w.unmetIn(noHarm, w.sweepAgo(ago).results).with(evidence.SweepFailed)
+}
+
+func (w *watch) lostInBothSweeps() sweepResults {
+	earlier := w.lostInSweep(1)
+	return w.lostInSweep(0).where(func(r evidence.SweepResult) bool { return earlier.statusOf(r.SweepAttempt) != "" })
 }

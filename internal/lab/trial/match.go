@@ -6,53 +6,64 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-// matchDiagnosis returns nil if the expected cause is an error at the root,
-// each expected effect is linked beneath it, and there is no other error.
-// Traffic that fails needs no entry: the sweep judges that.
+// matchDiagnosis returns nil if each expected cause is an error at a root, each expected effect is linked
+// beneath one, and no error names another cause. A file need not list every effect: it may be older than a detector.
 func matchDiagnosis(d detector.Diagnosis, expect scenario.Expect) error {
+	causes := expect.AllCauses()
+	if expect.HasFault() && len(causes) == 0 {
+		return nil
+	}
 	byID := map[string]detector.Finding{}
 	for _, f := range d.Findings {
 		byID[f.ID] = f
 	}
 	isCause := func(f detector.Finding) bool {
-		return f.Detector == detector.ID(expect.Cause) && f.Severity == detector.Error && f.CausedBy == ""
+		return slices.Contains(causes, scenario.DetectorID(f.Detector)) && f.Severity == detector.Error && f.CausedBy == ""
 	}
-	isBeneathCause := func(f detector.Finding) bool {
-		root := f
-		for root.CausedBy != "" {
-			root = byID[root.CausedBy]
+	rootOf := func(f detector.Finding) detector.Finding {
+		for f.CausedBy != "" {
+			f = byID[f.CausedBy]
 		}
-		return f.CausedBy != "" && isCause(root)
+		return f
 	}
 
-	var faults []string
+	var unexpected []string
 	var said strings.Builder
-	var linked []scenario.DetectorID
+	var named, linked []scenario.DetectorID
 	for _, f := range d.Findings {
 		switch id := scenario.DetectorID(f.Detector); {
 		case isCause(f):
+			named = append(named, id)
 			fmt.Fprintln(&said, f.Message, f.Details)
-		case slices.Contains(expect.Effects, id) && isBeneathCause(f):
+		case isCause(rootOf(f)):
 			linked = append(linked, id)
-		case f.Severity == detector.Error && !f.Symptom:
-			faults = append(faults, fmt.Sprintf("%s reports an error that is not expected there: %s", f.Detector, f.Message))
+		case f.Symptom && expect.HasFault(): // It names no cause.
+		case f.Severity == detector.Error:
+			unexpected = append(unexpected, fmt.Sprintf("%s reports an error that is not expected there: %s", f.Detector, f.Message))
 		}
 	}
-	if expect.Cause != "" && said.Len() == 0 {
-		return errors.New(strings.Join(append([]string{whyNoCause(d, expect.Cause)}, faults...), "; "))
+
+	var faults []string
+	for _, cause := range causes {
+		if !slices.Contains(named, cause) {
+			faults = append(faults, whyNoCause(d, cause))
+		}
 	}
+	allNamed := len(faults) == 0
+	faults = append(faults, unexpected...)
 	for _, effect := range expect.Effects {
-		if !slices.Contains(linked, effect) {
-			faults = append(faults, fmt.Sprintf("no finding of %s is linked to %s", effect, expect.Cause))
+		if allNamed && !slices.Contains(linked, effect) {
+			faults = append(faults, fmt.Sprintf("no finding of %s is linked to %s", effect, say.List(causes)))
 		}
 	}
 	for _, mention := range expect.Mentions {
-		if !strings.Contains(said.String(), mention) {
-			faults = append(faults, fmt.Sprintf("the finding of %s does not mention %q", expect.Cause, mention))
+		if allNamed && !strings.Contains(said.String(), mention) {
+			faults = append(faults, fmt.Sprintf("the finding of %s does not mention %q", say.List(causes), mention))
 		}
 	}
 	if len(faults) > 0 {
@@ -68,10 +79,11 @@ func whyNoCause(d detector.Diagnosis, cause scenario.DetectorID) string {
 	return fmt.Sprintf("%s is not named as the cause", cause)
 }
 
-// notChecked says why a detector could not check, or is empty if it could.
+// notChecked says why a detector could not check, or is empty if it could. Dead Nodes and those
+// with no kubelet have no logs, so a check of only some nodes has to do.
 func notChecked(d detector.Diagnosis, id scenario.DetectorID) string {
 	for _, skipped := range d.NotChecked {
-		if skipped.Detector == detector.ID(id) {
+		if skipped.Detector == detector.ID(id) && !skipped.Partly {
 			return fmt.Sprintf("%s could not check: %s", id, skipped.Reason)
 		}
 	}

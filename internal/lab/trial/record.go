@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"al.essio.dev/pkg/shellescape"
 
@@ -21,9 +22,10 @@ import (
 type evidenceFile string
 
 const (
-	healthyEvidence evidenceFile = "healthy.evidence.json"
-	brokenEvidence  evidenceFile = "broken.evidence.json"
-	afterEvidence   evidenceFile = "after.evidence.json"
+	healthyEvidence  evidenceFile = "healthy.evidence.json"
+	brokenEvidence   evidenceFile = "broken.evidence.json"
+	afterEvidence    evidenceFile = "after.evidence.json"
+	rollbackEvidence evidenceFile = "rollback.evidence.json"
 )
 
 var errAPIUnread = errors.New("the API cannot be read")
@@ -39,12 +41,13 @@ func (t *trial) path(name string) string     { return filepath.Join(t.OutDir, t.
 
 // diagnose gathers evidence, saves it, and runs every detector on it. With
 // errAPIUnread, the diagnosis is that of all the other evidence.
-func (t *trial) diagnose(ctx context.Context, file evidenceFile) (d diagnosis, err error) {
+func (t *trial) diagnose(ctx context.Context, file evidenceFile, swept sweepResults) (d diagnosis, err error) {
 	var apiErr error
 	d.evidence, apiErr = t.collector.Collect(ctx)
 	if ctx.Err() != nil {
 		return d, context.Cause(ctx)
 	}
+	d.evidence.Sweep = swept
 	if err := saved.Save(t.path(string(file)), d.evidence); err != nil {
 		return d, cluster.MachineError{Cause: err}
 	}
@@ -59,7 +62,7 @@ func (t *trial) diagnose(ctx context.Context, file evidenceFile) (d diagnosis, e
 
 // keepEvidence saves what can be had of a stage that has failed for another reason.
 func (t *trial) keepEvidence(ctx context.Context, file evidenceFile) {
-	if _, err := t.diagnose(ctx, file); err == nil || errors.Is(err, errAPIUnread) {
+	if _, err := t.diagnose(ctx, file, nil); err == nil || errors.Is(err, errAPIUnread) {
 		t.Result.Scenario.Evidence = t.relative(string(file))
 	}
 }
@@ -72,7 +75,7 @@ func (t *trial) finish(ctx context.Context) error {
 	}
 	t.Result.Scenario.Images = t.cluster.Images()
 	t.Result.Scenario.Caveats = t.caveats()
-	t.Result.Fix.Caveats = append(t.caveats(), t.fixCaveats()...)
+	t.Result.Fix.Caveats = slices.Concat(t.caveats(), t.fixCaveats(), t.Result.Fix.Caveats)
 	t.Result.Fix.Folder = t.Label
 
 	logErr := t.saveLogs()
@@ -92,27 +95,6 @@ func (t *trial) saveLogs() error {
 		errs = append(errs, os.WriteFile(t.path("logs/"+string(name)+".log"), []byte(safetext.Clean(string(text))), 0o644))
 	}
 	return errors.Join(errs...)
-}
-
-// Prepare makes a trial's folder, without the files of an earlier run in the same place.
-func (p Plan) Prepare() error {
-	t := &trial{Plan: p}
-	if err := os.MkdirAll(t.path("logs"), 0o755); err != nil {
-		return err
-	}
-	entries, err := os.ReadDir(t.path("logs"))
-	stale := []string{string(healthyEvidence), string(brokenEvidence), string(afterEvidence), "kubeconfig"}
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".log" {
-			stale = append(stale, "logs/"+entry.Name())
-		}
-	}
-	for _, name := range stale {
-		if removeErr := os.Remove(t.path(name)); !errors.Is(removeErr, os.ErrNotExist) {
-			err = errors.Join(err, removeErr)
-		}
-	}
-	return err
 }
 
 // keep records two commands: one that needs only Docker, and one for the user's own tools.

@@ -1,12 +1,11 @@
 package trial
 
 import (
-	"fmt"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/internal/lab/workload"
 )
 
 // leastSteady is how long all must work, even if the last symptom is long past.
@@ -16,54 +15,59 @@ const leastSteady = 4 * time.Second
 // recovery tells a cluster that has recovered from one that works for a moment.
 type recovery struct {
 	window time.Duration
-	// disturbed is the last symptom or relapse, or else the end of the fix.
+	// began is the end of the steps, with all that they left running.
+	began time.Time
+	// disturbed is the last symptom or relapse.
 	disturbed   time.Time
 	disturbance string
-	// firstWorked is when all worked for the first time, which was before the fresh pods.
-	firstWorked time.Time
-	worksSince  time.Time
-	passing     map[probe.Name]bool
-	restarts    map[types.UID]int32
+	// worksSince is zero while something fails.
+	worksSince time.Time
+	held       map[string]bool
+	pods       map[types.UID]workload.Pod
 }
 
 func newRecovery(began time.Time, window time.Duration) *recovery {
-	return &recovery{window: window, disturbed: began, passing: map[probe.Name]bool{}}
+	return &recovery{window: window, began: began, held: map[string]bool{}, pods: map[types.UID]workload.Pod{}}
 }
 
 // disturb starts the quiet window again.
 func (r *recovery) disturb(now time.Time, what string) { r.disturbed, r.disturbance = now, what }
 
-// observe takes one look. Whatever worked at the last look and fails now is a relapse.
-func (r *recovery) observe(now time.Time, probes probe.Results, restarts map[types.UID]int32, allWorks bool) {
-	for name, result := range probes {
-		if r.passing[name] && !result.Passing {
-			r.disturb(now, fmt.Sprintf("%s passed, and then failed again", name))
+// observe takes one look. Whatever held at the last look and fails now is a relapse.
+func (r *recovery) observe(now time.Time, conditions []condition) {
+	for _, c := range conditions {
+		switch {
+		case c.failure == "":
+		case r.held[c.name]:
+			r.disturb(now, c.name+" worked, and then failed again")
+		case c.pods != nil:
+			r.disturbed = now // A workload must be ready for the whole window.
 		}
-		r.passing[name] = result.Passing
-	}
-	for pod, count := range restarts {
-		if earlier, known := r.restarts[pod]; known && count > earlier {
-			r.disturb(now, "a workload's container restarted")
+		r.held[c.name] = c.failure == ""
+		// This shows a lapse that fell between two looks.
+		for id, pod := range c.pods {
+			if earlier, known := r.pods[id]; known && earlier.Restarts != pod.Restarts {
+				r.disturb(now, "a container of "+c.name+" restarted")
+			} else if earlier.Ready && earlier != pod {
+				r.disturb(now, "a pod of "+c.name+" lost its readiness")
+			}
+			r.pods[id] = pod
 		}
 	}
-	r.restarts = restarts
-
-	switch {
-	case !allWorks:
+	if len(failures(conditions)) > 0 {
 		r.worksSince = time.Time{}
-	case r.worksSince.IsZero():
+	} else if r.worksSince.IsZero() {
 		r.worksSince = now
-	}
-	if allWorks && r.firstWorked.Before(r.disturbed) {
-		r.firstWorked = now
 	}
 }
 
-func (r *recovery) isQuiet(now time.Time) bool { return now.Sub(r.disturbed) >= r.window }
+// quietSince is when the present quiet window began.
+func (r *recovery) quietSince() time.Time { return later(r.began, r.disturbed) }
 
-// isSteady is asked only while all works.
+func (r *recovery) isQuiet(now time.Time) bool { return now.Sub(r.quietSince()) >= r.window }
+
 func (r *recovery) isSteady(now time.Time) bool {
-	return r.isQuiet(now) && now.Sub(r.firstWorked) >= leastSteady
+	return r.isQuiet(now) && !r.worksSince.IsZero() && now.Sub(r.worksSince) >= leastSteady
 }
 
 // recovered is when all began to work for good.

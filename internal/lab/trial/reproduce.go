@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,59 +14,56 @@ import (
 	"github.com/k3repro/k3repro/internal/lab/snapshot"
 	"github.com/k3repro/k3repro/internal/lab/symptom"
 	"github.com/k3repro/k3repro/internal/lab/workload"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-// diagnosisPause spaces the collections of evidence, which load the cluster.
-const diagnosisPause = 1500 * time.Millisecond
+const (
+	// diagnosisPause spaces the collections of evidence, which load the cluster.
+	diagnosisPause = 1500 * time.Millisecond
+	// sweepLife is how long a sweep stands for a broken cluster, whose fault may be spreading.
+	sweepLife = 10 * time.Second
+)
 
-func (t *trial) proveHealthy(ctx context.Context) (string, error) {
+// proveHealthy calls booted once the nodes no longer need all the CPU.
+func (t *trial) proveHealthy(ctx context.Context, booted func()) (string, error) {
 	s := t.Plan.Scenario
-	t.Result.Scenario.Clusters = 1
-	if err := t.cluster.Start(ctx); err != nil {
-		return "", cluster.MachineError{Cause: err}
-	}
-	if !s.FaultAtBoot {
-		t.cluster.AwaitFlannel(ctx)
-	}
-	t.monitor = probe.Start(t.cluster, s.Checks)
-	t.collector = snapshot.New(t.cluster, t.monitor, detector.Signs(t.Detectors))
-	t.symptoms = symptom.NewWatcher(t.life, t.cluster, t.monitor, s.Expect.Symptoms)
-	version, err := t.cluster.API().Client.Discovery().ServerVersion()
-	if err != nil {
+	if err := t.boot(ctx); err != nil {
 		return "", err
 	}
-	t.Result.Scenario.KubernetesVersion = version.GitVersion
-
-	if err := t.stepRunner(true).Run(ctx, s.Setup); err != nil {
+	booted()
+	if err := t.runOwnSteps(ctx, s.Setup); err != nil {
 		return "", fmt.Errorf("setup, %w", err)
 	}
+	var err error
 	if t.workloads, err = t.applyWorkloads(ctx); err != nil {
 		return "", err
+	}
+	if !t.Cluster.Images.Offline() {
+		t.workloads = append(t.workloads, workload.Addons(s.Cluster.Addons)...)
 	}
 	if s.FaultAtBoot {
 		return "not checked: the fault is there from the first boot", t.collector.Watch(t.life)
 	}
 
-	detail, err := t.awaitHealth(ctx, false)
-	if err == nil && len(s.Cluster.Addons) > 0 {
-		// By now k3s has made their Deployments.
-		var addons []workload.Workload
-		if addons, err = workload.Addons(ctx, t.cluster); err == nil {
-			t.workloads = append(t.workloads, addons...)
-			detail, err = t.awaitHealth(ctx, false)
-		}
-	}
-	if err != nil {
+	if err := t.awaitHealth(ctx, healthyEvidence); err != nil {
 		return "", err
 	}
-	if err := t.noteHealthy(ctx); err != nil {
+	if t.healthySweep, err = t.settleSweep(ctx); err != nil {
+		return "", fmt.Errorf("the sweep cannot run on the healthy cluster: %w", err)
+	}
+	recordSweep(&t.Result.Scenario.Sweeps, result.WhenHealthy, t.healthySweep)
+	for _, node := range t.cluster.LiveNodes() {
+		node.Log.ForgetDeaths()
+	}
+	if err := t.collector.Watch(t.life); err != nil {
 		return "", err
 	}
 	// One look only: a detector that errs here for a moment would err for users too.
-	diagnosis, err := t.diagnose(ctx, healthyEvidence)
+	diagnosis, err := t.diagnose(ctx, healthyEvidence, t.healthySweep.blaming(nil))
 	if err != nil {
 		return "", err
 	}
@@ -73,75 +71,75 @@ func (t *trial) proveHealthy(ctx context.Context) (string, error) {
 		t.Result.Scenario.Diagnosis = &diagnosis.Diagnosis
 		return "", unmet{result.Misdiagnosed, fmt.Errorf("on the healthy cluster, %w", err)}
 	}
-	return detail + ", no error found", nil
+	return t.healthDetail(t.healthySweep) + ", no error found", nil
 }
 
-// noteHealthy starts the records that the fault and the fix are measured from.
-func (t *trial) noteHealthy(ctx context.Context) error {
-	for _, node := range t.cluster.LiveNodes() {
-		node.Log.ForgetDeaths()
+func (t *trial) boot(ctx context.Context) error {
+	s := t.Plan.Scenario
+	t.Result.Scenario.Clusters = 1
+	if err := t.cluster.Start(ctx); err != nil {
+		return cluster.MachineError{Cause: err}
 	}
-	return errors.Join(t.noteHealthyPods(ctx), t.collector.Watch(t.life))
-}
-
-func (t *trial) noteHealthyPods(ctx context.Context) error {
-	for i := range t.workloads {
-		if err := t.workloads[i].NoteHealthy(ctx, t.cluster, t.monitor.View()); err != nil {
-			return err
-		}
+	if !s.FaultAtBoot {
+		t.cluster.AwaitFlannel(ctx)
 	}
-	return nil
+	t.monitor = probe.Start(t.cluster, s.Checks)
+	t.collector = snapshot.New(t.cluster, t.monitor, detector.Signs(t.Detectors))
+	t.symptoms = symptom.NewWatcher(t.life, t.sources(), s.Expect.Symptoms)
+	version, err := t.cluster.API().Client.Discovery().ServerVersion()
+	if err == nil {
+		t.Result.Scenario.KubernetesVersion = version.GitVersion
+	}
+	return err
 }
 
-// awaitHealth waits until every probe passes and every workload runs.
-func (t *trial) awaitHealth(ctx context.Context, afterBreak bool) (string, error) {
+func (t *trial) healthDetail(swept sweepResults) string {
+	detail := fmt.Sprintf("%d probes and %d checks pass", len(t.healthy.probes), swept.countPassing())
+	if failing := swept.with(evidence.SweepFailed).checks(); len(failing) > 0 {
+		detail += ", but not " + say.List(failing)
+	}
+	return detail
+}
+
+// awaitHealth waits until every probe passes and every workload runs, and notes that look as the healthy one.
+func (t *trial) awaitHealth(ctx context.Context, file evidenceFile) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	began, passing := time.Now(), 0
+	began, beforeBreak := time.Now(), file == healthyEvidence
 	err := poll.Until(ctx, healthyDeadline, func() error {
 		for _, node := range t.cluster.LiveNodes() {
-			if death := node.FailedToBoot(); death != nil && !afterBreak {
+			if death := node.FailedToBoot(); death != nil && beforeBreak {
 				cancel(cluster.MachineError{Cause: death})
 			}
 		}
-		results := t.monitor.Results()
-		for name, r := range results {
-			if r.AfterBreak && !afterBreak {
-				delete(results, name)
-			} else if r.Confirmed.Before(began) {
-				results[name] = probe.Result{}
-			}
-		}
-		passing = len(results)
-		if problems := t.problems(ctx, results); len(problems) > 0 {
-			return errors.New(strings.Join(problems, "; "))
+		t.healthy = t.look(ctx)
+		if failing := illHealth(t.healthy, began, beforeBreak); len(failing) > 0 {
+			return errors.New("failing: " + say.List(failing))
 		}
 		return nil
 	})
 	if _, late := errors.AsType[*poll.TimeoutError](err); late {
-		t.keepEvidence(ctx, map[bool]evidenceFile{false: healthyEvidence, true: brokenEvidence}[afterBreak])
-		return "", fmt.Errorf("the cluster is not healthy %w", err)
+		t.keepEvidence(ctx, file)
+		return fmt.Errorf("the cluster is not healthy %w", err)
 	}
-	return fmt.Sprintf("%d probes pass", passing), err
+	return err
 }
 
-// problems says what does not work.
-func (t *trial) problems(ctx context.Context, results probe.Results) []string {
-	var problems []string
-	if failing := results.Failing(); len(failing) > 0 {
-		problems = append(problems, "failing: "+listSome(failing))
-	}
-	if !results[probe.API].Passing {
-		return problems
-	}
-	ctx, cancel := context.WithTimeout(ctx, workloadsLimit)
-	defer cancel()
-	for _, w := range t.workloads {
-		if err := w.Check(ctx, t.cluster, t.monitor.View()); err != nil {
-			problems = append(problems, err.Error())
+// illHealth names what has not been seen to work since a moment.
+func illHealth(seen observation, since time.Time, beforeBreak bool) (failing []string) {
+	for _, name := range seen.probes.Names() {
+		if r := seen.probes[name]; r.AfterBreak && beforeBreak {
+			delete(seen.probes, name)
+		} else if !r.Passing || r.Confirmed.Before(since) {
+			failing = append(failing, string(name))
 		}
 	}
-	return problems
+	for _, state := range seen.workloads {
+		if shortfall := state.Shortfall(state.Wanted); shortfall != "" {
+			failing = append(failing, shortfall)
+		}
+	}
+	return failing
 }
 
 func (t *trial) proveBroken(ctx context.Context) (string, error) {
@@ -151,34 +149,46 @@ func (t *trial) proveBroken(ctx context.Context) (string, error) {
 			return "", err
 		}
 	}
-	if err := t.stepRunner(true).Run(ctx, s.Break); err != nil {
+	if err := t.runOwnSteps(ctx, s.Break); err != nil {
 		t.keepEvidence(ctx, brokenEvidence)
 		return "", fmt.Errorf("break, %w", err)
 	}
-	if s.Expect.Cause == "" {
-		detail, err := t.awaitHealth(ctx, true)
-		if err == nil {
-			err = t.noteHealthyPods(ctx)
-		}
-		return "no fault is expected, and " + detail, err
+	t.brokenSweep = timedSweep{} // One that a waitFor step took is out of date.
+	t.acceptTaints()
+	if !s.Expect.HasFault() {
+		return t.proveStillHealthy(ctx)
 	}
 	err := poll.Until(ctx, symptomsLimit(s), func() error { return t.symptoms.AllSeen(ctx) })
 	t.Result.Scenario.Symptoms = t.symptoms.Quotes()
 	if _, late := errors.AsType[*poll.TimeoutError](err); late {
+		recordSweep(&t.Result.Scenario.Sweeps, result.BeforeFix, t.brokenSweep.results)
 		t.keepEvidence(ctx, brokenEvidence)
 		return "", unmet{result.NotReproduced, errors.Join(append([]error{err}, t.deaths()...)...)}
 	}
 	return fmt.Sprintf("%d of %d symptoms seen", len(s.Expect.Symptoms), len(s.Expect.Symptoms)), err
 }
 
-func (t *trial) deaths() []error {
-	var deaths []error
-	for _, node := range t.cluster.LiveNodes() {
-		if death := node.Death(); death != nil {
-			deaths = append(deaths, death)
-		}
+func (t *trial) proveStillHealthy(ctx context.Context) (string, error) {
+	if err := t.awaitHealth(ctx, brokenEvidence); err != nil {
+		return "", err
 	}
-	return deaths
+	if len(t.Plan.Scenario.Break) == 0 {
+		t.brokenSweep = timedSweep{ended: time.Now(), results: t.healthySweep}
+		return "no fault is expected, and nothing was changed", nil
+	}
+	err := poll.Until(ctx, healthyDeadline, func() error {
+		broken, err := t.sweepBroken(ctx)
+		if len(broken) > 0 {
+			return errors.New(strings.Join(sweepResults(broken).describe(), "; "))
+		}
+		return err
+	})
+	recordSweep(&t.Result.Scenario.Sweeps, result.BeforeFix, t.brokenSweep.results)
+	if err != nil {
+		t.keepEvidence(ctx, brokenEvidence)
+		return "", fmt.Errorf("the cluster is not healthy %w", err)
+	}
+	return "no fault is expected, and " + t.healthDetail(t.brokenSweep.results), nil
 }
 
 func (t *trial) proveDiagnosed(ctx context.Context) (_ string, err error) {
@@ -187,41 +197,48 @@ func (t *trial) proveDiagnosed(ctx context.Context) (_ string, err error) {
 	if expect.Mentions, err = t.cluster.ExpandAll(expect.Mentions); err != nil {
 		return "", err
 	}
-	// Evidence of a fault grows, as a crash loop's does. That of health gets one look.
-	deadline := time.Now()
-	if expect.Cause != "" {
-		deadline = deadline.Add(diagnosisLimit(s))
-	}
-	for {
-		diagnosis, err := t.diagnose(ctx, brokenEvidence)
-		// A fault may have taken the API with it, and the logs can still tell.
-		if err != nil && (!errors.Is(err, errAPIUnread) || expect.Cause == "") {
+	for deadline := time.Now().Add(diagnosisLimit(s)); ; poll.Pause(ctx, diagnosisPause) {
+		if time.Since(t.brokenSweep.ended) > sweepLife {
+			_, _ = t.sweepBroken(ctx) // A fault may have taken the API with it.
+		}
+		recordSweep(&t.Result.Scenario.Sweeps, result.BeforeFix, t.brokenSweep.results)
+		diagnosis, err := t.diagnose(ctx, brokenEvidence, t.brokenSweep.results.blaming(t.brokenSweep.unmet))
+		if logsMayTell := errors.Is(err, errAPIUnread) && expect.HasFault(); err != nil && !logsMayTell {
 			return "", err
 		}
 		t.Result.Scenario.Diagnosis = &diagnosis.Diagnosis
 		t.Result.Scenario.Evidence = t.relative(string(brokenEvidence))
 		t.Result.Scenario.Addresses = addressMaps(diagnosis.evidence)
-		switch mismatch := matchDiagnosis(diagnosis.Diagnosis, expect); {
-		case mismatch == nil && expect.Cause == "":
-			return "no error found", nil
-		case mismatch == nil:
-			return string(expect.Cause), nil
-		case time.Now().After(deadline) || ctx.Err() != nil:
+		mismatch := matchDiagnosis(diagnosis.Diagnosis, expect)
+		if mismatch == nil {
+			return diagnosedDetail(diagnosis.Diagnosis, expect), nil
+		}
+		// Evidence of a fault grows, as a crash loop's does. That of health gets one look.
+		if !expect.HasFault() || time.Now().After(deadline) || ctx.Err() != nil {
 			return "", unmet{result.Misdiagnosed, mismatch}
 		}
-		poll.Pause(ctx, diagnosisPause)
 	}
 }
 
-// listSome names the first few.
-func listSome[T ~string](items []T) string {
-	const most = 4
-	var names []string
-	for _, item := range items[:min(most, len(items))] {
-		names = append(names, string(item))
+func diagnosedDetail(d detector.Diagnosis, expect scenario.Expect) string {
+	switch found := accusersIn(d); {
+	case len(expect.AllCauses()) > 0:
+		return say.List(expect.AllCauses())
+	case !expect.HasFault():
+		return "no error found"
+	case len(found) == 0:
+		return "not judged; no error found"
+	default:
+		return "not judged; found " + say.List(found)
 	}
-	if len(items) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), len(items)-most)
+}
+
+// accusersIn gives the detectors that report an error at a root.
+func accusersIn(d detector.Diagnosis) (ids []detector.ID) {
+	for _, f := range d.Findings {
+		if f.Severity == detector.Error && f.CausedBy == "" && !slices.Contains(ids, f.Detector) {
+			ids = append(ids, f.Detector)
+		}
 	}
-	return strings.Join(names, ", ")
+	return ids
 }

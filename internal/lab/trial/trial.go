@@ -1,4 +1,4 @@
-// Package trial takes one cluster through the five stages, with at most one fix.
+// Package trial takes one cluster through the stages, with at most one fix.
 package trial
 
 import (
@@ -6,7 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
+	"sync"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/probe"
@@ -49,6 +53,8 @@ type Plan struct {
 	Cluster   cluster.Options
 	Detectors []detector.Detector
 	Durable   bool
+	// Soak is the least time for which a fix is watched.
+	Soak time.Duration
 	// Label names the trial in progress lines, and is its folder within OutDir.
 	Label    string
 	OutDir   string
@@ -77,17 +83,23 @@ type trial struct {
 	collector *snapshot.Collector
 	symptoms  *symptom.Watcher
 	workloads []workload.Workload
-	// starvedDuringFix makes the costs too high.
-	starvedDuringFix bool
-	// life outlasts a single step, as a watch must.
-	life context.Context
+	// jobs are the commands of the fix and its rollback.
+	jobs steps.Jobs
+	// taints are those that the sweep tolerates, by node.
+	taints map[string][]corev1.Taint
+	// healthy and healthySweep are empty if the fault was there from the first boot.
+	healthy      observation
+	healthySweep sweepResults
+	// brokenSweep is the last one before the fix.
+	brokenSweep timedSweep
+	life        context.Context //nolint:containedctx // Watches outlast the step that starts them.
 }
 
 // Run never fails: whatever goes wrong is in the result, and the cluster is gone or kept.
 func Run(ctx context.Context, plan Plan) Result {
 	life, end := context.WithCancel(ctx)
 	defer end()
-	t := &trial{Plan: plan, cluster: cluster.New(plan.Cluster), life: life}
+	t := &trial{Plan: plan, cluster: cluster.New(plan.Cluster), life: life, taints: map[string][]corev1.Taint{}}
 	err := t.guard(func() error { return t.stages(ctx) })
 	t.conclude(ctx, err)
 	if err := t.guard(func() error { return t.finish(ctx) }); err != nil {
@@ -109,19 +121,23 @@ func (t *trial) guard(do func() error) (err error) {
 	return do()
 }
 
-// withBootTurn waits until there are cores to boot on. Boots that crowd each
-// other make probes time out, and inflate the cost of a fix.
-func (t *trial) withBootTurn(ctx context.Context, boot func() error) error {
+// takeBootTurn waits until there are cores to boot on. Boots that crowd each other
+// make probes time out, and inflate the cost of a fix. release may be called more than once.
+func (t *trial) takeBootTurn(ctx context.Context) (release func(), err error) {
 	turns := t.Cluster.Engine.Boots
 	if turns.Acquire(ctx, 1) != nil {
-		return context.Cause(ctx)
+		return nil, context.Cause(ctx)
 	}
-	defer turns.Release(1)
-	return boot()
+	return sync.OnceFunc(func() { turns.Release(1) }), nil
 }
 
 func (t *trial) stages(ctx context.Context) error {
-	if err := t.withBootTurn(ctx, func() error { return t.stage(ctx, result.Healthy, t.proveHealthy) }); err != nil {
+	release, err := t.takeBootTurn(ctx)
+	if err != nil {
+		return err
+	}
+	err = t.stage(ctx, result.Healthy, func(ctx context.Context) (string, error) { return t.proveHealthy(ctx, release) })
+	if release(); err != nil {
 		return err
 	}
 	if err := t.stage(ctx, result.Broken, t.proveBroken); err != nil {
@@ -131,7 +147,18 @@ func (t *trial) stages(ctx context.Context) error {
 	if err := t.stage(ctx, result.Diagnosed, t.proveDiagnosed); err != nil || t.Plan.Fix == nil {
 		return err
 	}
-	return t.tryFix(ctx)
+	return t.newJudge().try(ctx, t.Soak)
+}
+
+func (t *trial) newJudge() *judge {
+	j := &judge{
+		subject: t, scenario: t.Plan.Scenario, fix: t.Plan.Fix, durable: t.Durable || t.Plan.Fix.Durable,
+		stage: t.stage, outcome: &t.Result.Fix,
+		healthy: t.healthy, healthySweep: t.healthySweep, sweepBefore: t.brokenSweep.results,
+		accusers: accusersIn(*t.Result.Scenario.Diagnosis),
+	}
+	j.outcome.Sweeps = slices.Clone(t.Result.Scenario.Sweeps)
+	return j
 }
 
 // stage runs one stage, which returns the detail of its line.
@@ -142,8 +169,9 @@ func (t *trial) stage(ctx context.Context, name result.StageName, run func(conte
 		stage.Detail, err = run(ctx)
 		return err
 	})
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
+	// An error that wraps the cause names the step that was running.
+	if cause := context.Cause(ctx); cause != nil && !errors.Is(err, cause) {
+		err = cause
 	}
 	switch {
 	case err != nil:
@@ -188,18 +216,41 @@ func (t *trial) fail(outcome result.Outcome, err error) {
 	}
 }
 
-func (t *trial) stepRunner(declaresDead bool) steps.Runner {
-	return steps.Runner{Cluster: t.cluster, Monitor: t.monitor, DeclaresDead: declaresDead, Rebuilt: func(ctx context.Context) error {
-		if _, err := t.applyWorkloads(ctx); err != nil {
+// runOwnSteps runs the scenario's setup or break.
+func (t *trial) runOwnSteps(ctx context.Context, list []scenario.Step) error {
+	return t.runSteps(ctx, steps.Runner{DeclaresDead: true}, list, func() {})
+}
+
+// runSteps holds a boot turn if a step needs one, but not through a step that lingers, which would hold up other trials.
+func (t *trial) runSteps(ctx context.Context, runner steps.Runner, list []scenario.Step, ready func()) error {
+	if slices.ContainsFunc(list, steps.StartsK3s) {
+		release, err := t.takeBootTurn(ctx)
+		if err != nil {
 			return err
 		}
-		for _, w := range t.workloads {
-			if err := w.Rescale(ctx, t.cluster); err != nil {
-				return err
-			}
+		defer release()
+		runner.Lingers = release
+	}
+	ready()
+	runner.Sources, runner.Rebuilt = t.sources(), t.refill
+	return runner.Run(ctx, list)
+}
+
+func (t *trial) sources() symptom.Sources {
+	return symptom.Sources{Cluster: t.cluster, Monitor: t.monitor, Sweep: t.sweepBroken}
+}
+
+// refill puts the workloads on a cluster that was rebuilt.
+func (t *trial) refill(ctx context.Context) error {
+	if _, err := t.applyWorkloads(ctx); err != nil {
+		return err
+	}
+	for _, w := range t.workloads {
+		if err := w.Rescale(ctx, t.cluster); err != nil {
+			return err
 		}
-		return t.collector.Watch(t.life)
-	}}
+	}
+	return t.collector.Watch(t.life)
 }
 
 func (t *trial) applyWorkloads(ctx context.Context) ([]workload.Workload, error) {

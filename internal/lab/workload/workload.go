@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,34 +20,66 @@ import (
 
 // Workload is a declared Pod, Deployment, StatefulSet or DaemonSet.
 type Workload struct {
-	ref      evidence.Ref
+	ref evidence.Ref
+	// replicas is the least that it must have. A DaemonSet has nodes instead.
 	replicas int
-	// healthyPods are those that ran before the fault.
-	healthyPods []types.UID
-	// Bystander means that the fault left it alone, so that losing it is harm.
-	Bystander bool
+	// nodes are those on which a DaemonSet must have a pod for as long as they live.
+	nodes []string
 }
 
-func (w Workload) String() string { return w.ref.String() }
+// State is a workload at one moment, on the real nodes that are alive.
+type State struct {
+	Name   string
+	Wanted int
+	Pods   map[types.UID]Pod
+	// Unreadable is why the workload itself could not be read.
+	Unreadable error
+}
+
+// Pod is equal at two moments only if the pod neither restarted nor changed its readiness between them.
+type Pod struct {
+	Ready    bool
+	Since    time.Time
+	Restarts int32
+}
+
+// Ready counts the pods that are.
+func (s State) Ready() (count int) {
+	for _, pod := range s.Pods {
+		if pod.Ready {
+			count++
+		}
+	}
+	return count
+}
+
+// Shortfall is empty if at least that many pods are ready.
+func (s State) Shortfall(least int) string {
+	switch {
+	case s.Unreadable != nil:
+		return fmt.Sprintf("%s: %v", s.Name, s.Unreadable)
+	case s.Ready() < least:
+		return fmt.Sprintf("%s has %d of %d replicas ready", s.Name, s.Ready(), s.Wanted)
+	}
+	return ""
+}
 
 func (w Workload) scales() bool { return w.ref.Kind == "Deployment" || w.ref.Kind == "StatefulSet" }
 
-// MayOwn goes by the pod's name, which begins with its workload's.
-func (w Workload) MayOwn(pod *corev1.Pod) bool {
-	return pod.Namespace == w.ref.Namespace && strings.HasPrefix(pod.Name, w.ref.Name)
+// addonDeployments are what k3s makes of the add-ons. Traefik's comes late, from a Helm Job.
+var addonDeployments = map[string]string{
+	"traefik": "traefik", "local-storage": "local-path-provisioner", "metrics-server": "metrics-server", "coredns": "coredns",
 }
 
-// Addons are the Deployments in kube-system.
-func Addons(ctx context.Context, c *cluster.Cluster) ([]Workload, error) {
-	list, err := c.API().Client.AppsV1().Deployments(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
+// Addons are the Deployments that k3s makes of the add-ons named.
+func Addons(names []string) []Workload {
 	var addons []Workload
-	for _, d := range list.Items {
-		addons = append(addons, Workload{ref: evidence.Ref{Kind: "Deployment", Namespace: d.Namespace, Name: d.Name}})
+	for _, name := range names {
+		if deployment, has := addonDeployments[name]; has {
+			addons = append(addons, Workload{replicas: 1, ref: evidence.Ref{Kind: "Deployment", Namespace: metav1.NamespaceSystem, Name: deployment}})
+		}
 	}
-	return addons, nil
+	return addons
 }
 
 func workloadOf(object *unstructured.Unstructured) (Workload, bool) {
@@ -68,36 +100,62 @@ func workloadOf(object *unstructured.Unstructured) (Workload, bool) {
 	return w, false
 }
 
-// census counts a workload's pods on the real nodes that are alive.
-type census struct {
-	wanted int
-	ready  []types.UID
-}
-
-func (w Workload) census(ctx context.Context, c *cluster.Cluster, view probe.View) (census, error) {
+// Look reads the workload, and finds its pods in the view.
+func (w Workload) Look(ctx context.Context, c *cluster.Cluster, view probe.View) State {
+	state := State{Name: w.ref.String(), Wanted: w.replicas, Pods: map[types.UID]Pod{}}
 	selector, replicas, err := w.read(ctx, c)
 	if err != nil {
-		return census{}, err
+		state.Unreadable = err
+		return state
 	}
-	live := map[string]bool{}
-	for _, node := range c.LiveNodes() {
-		live[string(node.Name)] = true
-	}
-	var counted census
-	for i, pod := range view.Pods {
-		if pod.Namespace != w.ref.Namespace || !live[pod.Spec.NodeName] || pod.DeletionTimestamp != nil ||
-			!selector.Matches(labels.Set(pod.Labels)) || w.ref.Kind == "Pod" && pod.Name != w.ref.Name {
-			continue
-		}
-		counted.wanted++
-		if probe.PodReady(&view.Pods[i]) {
-			counted.ready = append(counted.ready, pod.UID)
-		}
+	live := liveNodes(c)
+	for _, pod := range w.podsIn(view, selector, live) {
+		state.Pods[pod.UID] = Pod{Ready: probe.PodReady(pod), Since: readinessChanged(pod), Restarts: Restarts(pod)}
 	}
 	if replicas != nil {
-		counted.wanted = int(*replicas)
+		state.Wanted = max(state.Wanted, int(*replicas))
+		return state
 	}
-	return counted, nil
+	if len(w.nodes) > 0 {
+		state.Wanted = len(slices.DeleteFunc(slices.Clone(w.nodes), func(node string) bool { return !slices.Contains(live, node) }))
+	}
+	state.Wanted = max(state.Wanted, len(state.Pods))
+	return state
+}
+
+func liveNodes(c *cluster.Cluster) (names []string) {
+	for _, node := range c.LiveNodes() {
+		names = append(names, string(node.Name))
+	}
+	return names
+}
+
+func (w Workload) podsIn(view probe.View, selector labels.Selector, nodes []string) (pods []*corev1.Pod) {
+	for i := range view.Pods {
+		pod := &view.Pods[i]
+		isOwn := pod.Namespace == w.ref.Namespace && selector.Matches(labels.Set(pod.Labels)) && (w.ref.Kind != "Pod" || pod.Name == w.ref.Name)
+		if isOwn && pod.DeletionTimestamp == nil && slices.Contains(nodes, pod.Spec.NodeName) {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+func readinessChanged(pod *corev1.Pod) time.Time {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReady {
+			return condition.LastTransitionTime.UTC()
+		}
+	}
+	return time.Time{}
+}
+
+// Restarts sums those of a pod's containers.
+func Restarts(pod *corev1.Pod) (total int32) {
+	for _, status := range pod.Status.ContainerStatuses {
+		total += status.RestartCount
+	}
+	return total
 }
 
 // read gives the live selector, and the replicas of the kinds that have them.
@@ -129,25 +187,20 @@ func (w Workload) read(ctx context.Context, c *cluster.Cluster) (labels.Selector
 	return parsed, replicas, err
 }
 
-// NoteHealthy remembers the pods that run before the fault.
-func (w *Workload) NoteHealthy(ctx context.Context, c *cluster.Cluster, view probe.View) error {
-	counted, err := w.census(ctx, c, view)
-	w.healthyPods = counted.ready
-	return err
-}
-
-// Pin makes the replicas that a workload asks for now the least that it must
-// have later. One that cannot be read keeps those of its manifest.
+// Pin makes what a workload asks for now the least that it must have later, so that scaling it down mends nothing.
+// One that cannot be read keeps the replicas of its manifest.
 func (w *Workload) Pin(ctx context.Context, c *cluster.Cluster, view probe.View) {
-	counted, err := w.census(ctx, c, view)
-	if err != nil {
-		return
+	selector, replicas, err := w.read(ctx, c)
+	switch {
+	case err != nil:
+	case replicas != nil:
+		w.replicas = int(*replicas)
+	case w.ref.Kind == "DaemonSet":
+		for _, pod := range w.podsIn(view, selector, liveNodes(c)) {
+			w.nodes = append(w.nodes, pod.Spec.NodeName)
+		}
+		w.nodes = slices.Compact(slices.Sorted(slices.Values(w.nodes)))
 	}
-	if w.scales() || counted.wanted > 0 {
-		w.replicas = counted.wanted
-	}
-	w.Bystander = len(w.healthyPods) > 0 && len(counted.ready) >= w.replicas &&
-		!slices.ContainsFunc(w.healthyPods, func(pod types.UID) bool { return !slices.Contains(counted.ready, pod) })
 }
 
 // Rescale gives a workload that was applied afresh the replicas that it was pinned at.
@@ -157,16 +210,4 @@ func (w Workload) Rescale(ctx context.Context, c *cluster.Cluster) error {
 	}
 	_, err := c.Kubectl(ctx, nil, "scale", w.ref.Kind, w.ref.Name, "--namespace="+w.ref.Namespace, fmt.Sprintf("--replicas=%d", w.replicas))
 	return err
-}
-
-// Check returns an error unless all the workload's replicas are ready.
-func (w Workload) Check(ctx context.Context, c *cluster.Cluster, view probe.View) error {
-	counted, err := w.census(ctx, c, view)
-	if err != nil {
-		return fmt.Errorf("%s: %w", w.ref, err)
-	}
-	if wanted := max(w.replicas, counted.wanted); len(counted.ready) < wanted {
-		return fmt.Errorf("%s has %d of %d replicas ready", w.ref, len(counted.ready), wanted)
-	}
-	return nil
 }

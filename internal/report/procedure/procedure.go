@@ -70,6 +70,8 @@ func (l *lab) translate(step scenario.Step) result.Step {
 		return l.upgrade(*step.Upgrade)
 	case step.StopNode != nil:
 		return l.powerOff(step.StopNode)
+	case step.Retire != nil:
+		return l.powerOff(step.Retire)
 	case step.AddAgent != nil:
 		return l.addAgent(*step.AddAgent)
 	case step.ReplaceNode != nil:

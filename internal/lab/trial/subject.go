@@ -1,0 +1,47 @@
+package trial
+
+import (
+	"context"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/internal/lab/workload"
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// subject is the cluster on trial, as far as the judge knows it.
+type subject interface {
+	// apply runs steps. It calls ready just before the first, which may have had to wait for the CPU.
+	apply(ctx context.Context, steps []scenario.Step, ready func()) error
+	// followJobs gives a function that names the steps which still have a process running.
+	followJobs(ctx context.Context) (running func() []string)
+	// pin keeps the workloads from being scaled down to what works.
+	pin(ctx context.Context)
+	look(ctx context.Context) observation
+	sweep(ctx context.Context) (sweepResults, error)
+	diagnose(ctx context.Context, file evidenceFile, swept sweepResults) (diagnosis, error)
+	// measure starts a count of what is disrupted. Its result gives the count so far.
+	measure(before observation) func() *result.Cost
+	starvedSince(time.Time) bool
+	// deaths are those of k3s on the nodes, which explain a verdict.
+	deaths() []error
+	// checkLab returns an error if the lab, not the fix, may be what fails.
+	checkLab(ctx context.Context, before observation) error
+}
+
+// observation is one look at the cluster.
+type observation struct {
+	at     time.Time
+	probes probe.Results
+	// workloads is empty while the API does not answer.
+	workloads []workload.State
+	// nodes run a kubelet and are expected to. retired were declared dead, or retired.
+	nodes, retired []scenario.Target
+	// agents are the nodes that are not servers.
+	agents []scenario.Target
+	// symptoms have occurred since the last look.
+	symptoms []string
+	// unpullable are the images that some pod cannot pull.
+	unpullable []string
+}
