@@ -1,0 +1,100 @@
+// Package logs weighs a message against the rest of the log that it came from.
+package logs
+
+import (
+	"slices"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// The details that tell how a request failed.
+const (
+	// NoConnection sets the field "noConnection".
+	NoConnection = `(?P<noConnection>connection refused|no route to host|i/o timeout|timed out|network is unreachable|no such host|` +
+		`server misbehaving|deadline exceeded|Client\.Timeout|handshake timeout|connection reset|name resolution|\bEOF\b)`
+	// Certificate sets the field "certificate".
+	Certificate = `(?P<certificate>x509[:.]|tls: \w+ certificate)`
+)
+
+// Started is the first line of k3s, RKE2 or a kubelet.
+var Started = evidence.Sign{ID: "node-started", Phrases: []string{"Starting k3s", "Starting rke2", "Started kubelet"}}
+
+const (
+	// Messages this close in time belong to one incident.
+	oneIncident = 2 * time.Minute
+	// A shorter input holds the lines that somebody chose.
+	wholeLogLines = 300
+)
+
+var (
+	cluesBySign = rule.Once(func(*rule.Facts) map[evidence.SignID][]clue.Clue { return map[evidence.SignID][]clue.Clue{} })
+	timeline    = rule.Once(func(f *rule.Facts) clue.Timeline { return f.Timeline() })
+)
+
+// Find is Facts.Find for code that runs once for each message: it searches for a sign only once.
+func Find(f *rule.Facts, signs ...evidence.Sign) []clue.Clue {
+	known := cluesBySign(f)
+	var clues []clue.Clue
+	for _, sign := range signs {
+		if _, searched := known[sign.ID]; !searched {
+			known[sign.ID] = f.Find(sign)
+		}
+		clues = append(clues, known[sign.ID]...)
+	}
+	return clues
+}
+
+// Silence gives how long the message's log went on without it.
+func Silence(f *rule.Facts, c clue.Clue) time.Duration { return timeline(f).Silence(c) }
+
+// IsExcerpt reports whether the message is from a short paste, where neither silence nor rarity means anything.
+func IsExcerpt(f *rule.Facts, c clue.Clue) bool {
+	return !f.Live() && !slices.ContainsFunc(f.Inputs, func(input evidence.Input) bool {
+		return input.Name == c.Quote.Source.Name && input.Lines >= wholeLogLines
+	})
+}
+
+// Beside reports whether the same node or input showed one of the signs at about the time of the message.
+func Beside(f *rule.Facts, c clue.Clue, signs ...evidence.Sign) bool {
+	return slices.ContainsFunc(Find(f, signs...), func(other clue.Clue) bool {
+		samePlace := other.Origin() == c.Origin() || other.Quote.Source.Name == c.Quote.Source.Name
+		return samePlace && atTheTime(other, c)
+	})
+}
+
+// Meanwhile is Beside for any node.
+func Meanwhile(f *rule.Facts, c clue.Clue, signs ...evidence.Sign) bool {
+	return slices.ContainsFunc(Find(f, signs...), func(other clue.Clue) bool { return atTheTime(other, c) })
+}
+
+func atTheTime(other, c clue.Clue) bool {
+	if c.Last.IsZero() || other.Last.IsZero() {
+		return true
+	}
+	near := func(t time.Time) bool { return t.Sub(c.Last).Abs() <= oneIncident }
+	// Only the times of the last few repeats are kept.
+	amongForgotten := len(other.Recent) > 0 && c.Last.After(other.First) && c.Last.Before(other.Recent[0])
+	return amongForgotten || near(other.First) || near(other.Last) || slices.ContainsFunc(other.Recent, near)
+}
+
+// StoppedFor is rule.SilentFor for whole logs only: a paste may join lines from hours apart.
+func StoppedFor(while time.Duration) rule.Ending {
+	return rule.EndsWhen(func(f *rule.Facts, c clue.Clue) bool { return !IsExcerpt(f, c) && Silence(f, c) > while })
+}
+
+// AfterAnywhere is rule.After for a fault of the whole cluster, which any node may see mended.
+func AfterAnywhere(lag time.Duration, recoveries ...evidence.Sign) rule.Ending {
+	return rule.EndsWhen(func(f *rule.Facts, c clue.Clue) bool {
+		return slices.ContainsFunc(Find(f, recoveries...), func(recovery clue.Clue) bool { return Answers(recovery, c, lag) })
+	}, recoveries...)
+}
+
+// Answers reports whether a recovery ends a message, which may go on for lag after it.
+func Answers(recovery, c clue.Clue, lag time.Duration) bool {
+	// A message that began after the recovery is a new fault.
+	lingers := !recovery.Last.IsZero() && c.First.Before(recovery.Last) && !c.Last.IsZero() && c.Last.Sub(recovery.Last) < lag
+	return lingers || recovery.Follows(c)
+}
