@@ -1,5 +1,5 @@
-# SCENARIO, FIX and IMAGE reach the recipes through the environment, so the shell never parses them.
-export SCENARIO FIX IMAGE
+# These reach the recipes through the environment, so the shell never parses them.
+export SCENARIO FIX IMAGE BENCH
 KUBERNETES ?= 1.32,1.30
 MODULES := . offline examples/custom-detector
 UNIT_PACKAGES := ./cmd/... ./detectors/... ./internal/... ./pkg/... ./scenarios/... ./tools/...
@@ -8,6 +8,7 @@ UNIT_PACKAGES := ./cmd/... ./detectors/... ./internal/... ./pkg/... ./scenarios/
 .NOTPARALLEL:
 
 build:
+	@[ -e bin/k3repro ] || echo "Compiling k3repro. The first build downloads its Go modules, and takes minutes."
 	go build -o bin/k3repro ./cmd/k3repro
 
 # offline/ is always compiled as the images are, so that its dependencies compile once.
@@ -23,19 +24,23 @@ e2e: build
 	@scripts/prepare-lab.sh
 	@exec bin/k3repro run "$${SCENARIO:---all}" $${FIX:+--fix "$$FIX"} $${IMAGE:+--image "$$IMAGE"}
 
+# -race compiles every dependency a second time. That copy needs no debug data, and vet is part of lint.
+# offline/ shares the images' compiled packages instead, which have no cgo and so no race detector.
 unit:
-	go test $(UNIT_PACKAGES)
-	[ "$$(go env GOOS)" != linux ] || (cd offline && CGO_ENABLED=0 go test -trimpath ./...)
+	go test -race -vet=off -gcflags=all=-dwarf=false -timeout 20m $(UNIT_PACKAGES)
+	[ "$$(go env GOOS)" != linux ] || (cd offline && CGO_ENABLED=0 go test -trimpath -vet=off ./...)
 
 test: lab unit
-	go test -count=1 -timeout 60m -parallel 64 -v ./e2e
-	cd examples/custom-detector && go test -count=1 -timeout 10m ./...
+	go test -vet=off -count=1 -timeout 60m -parallel 64 -v ./e2e
+	cd examples/custom-detector && go test -vet=off -count=1 -timeout 10m ./...
 
 lint:
 	@scripts/lint.sh $(MODULES)
+	@scripts/check-released.sh
 
+# One package at a time, so that none is timed beside another.
 bench: lab
-	go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./e2e ./internal/gather/files ./detectors
+	go test -p 1 -run '^$$' -bench "$${BENCH:-.}" -benchtime 1x -timeout 120m $(UNIT_PACKAGES) ./e2e
 
 dist:
 	scripts/dist.sh

@@ -20,6 +20,12 @@ inputs:
   repeat:
     description: How many times to try each fix.
     default: "1"
+  shard:
+    description: The share of the trials to run, such as 2/4. `k3repro report` merges the shares. The default is all.
+    default: ""
+  summary:
+    description: Whether to add the report to the job's summary, true or false.
+    default: "true"
   artifact:
     description: The name of the uploaded reports, which must be unique in the workflow run. Empty uploads nothing.
     default: k3repro-report
@@ -29,7 +35,7 @@ inputs:
 
 outputs:
   reports:
-    description: The folder that holds report.html, report.md, report.json, junit.xml, logs and evidence.
+    description: The folder that holds report.html, report.md, report.json, junit.xml, runbooks, logs and evidence.
     value: ${{ steps.run.outputs.reports }}
 
 runs:
@@ -62,10 +68,11 @@ runs:
         IMAGE: ${{ inputs.image }}
         DURABLE: ${{ inputs.durable }}
         REPEAT: ${{ inputs.repeat }}
+        SHARD: ${{ inputs.shard }}
       run: exec "$GITHUB_ACTION_PATH/.github/run-scenarios.sh"
 
     - name: Write the step summary
-      if: always() && steps.run.outputs.reports != ''
+      if: always() && steps.run.outputs.reports != '' && inputs.summary == 'true'
       shell: bash
       env:
         REPORTS: ${{ steps.run.outputs.reports }}

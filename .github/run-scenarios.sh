@@ -23,6 +23,7 @@ reports=$(mktemp -d "$RUNNER_TEMP/k3repro-reports.XXXXXX")
 echo "reports=$reports" >>"$GITHUB_OUTPUT"
 
 arguments=(run "--image=$IMAGE" "--out=$reports" "--durable=$DURABLE" "--repeat=$REPEAT")
+add_lines --shard= "$SHARD"
 add_lines --fix= "$FIXES"
 add_lines --workload= "$WORKLOADS"
 arguments+=(--)

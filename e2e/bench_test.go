@@ -26,7 +26,7 @@ func BenchmarkRunAgainstBareK3d(b *testing.B) {
 	const pairs = 3
 	u := newUser(b)
 	k3d := filepath.Join(b.TempDir(), "k3d")
-	built, err := exec.Command("go", "build", "-o", k3d, "./k3d").CombinedOutput()
+	built, err := exec.CommandContext(b.Context(), "go", "build", "-o", k3d, "./k3d").CombinedOutput()
 	require.NoError(b, err, string(built))
 	set, err := images.Choose(b.Context(), lab, image, func(string) {})
 	require.NoError(b, err)
@@ -34,21 +34,15 @@ func BenchmarkRunAgainstBareK3d(b *testing.B) {
 	require.NoError(b, err)
 	u.env = append(u.env, "K3D_IMAGE_TOOLS="+toolsImage(b, set))
 
-	timed := func(command *exec.Cmd) time.Duration {
-		began := time.Now()
-		p := u.finish(command)
-		require.Zero(b, p.status, p.all())
-		return time.Since(began)
-	}
 	var bare, whole time.Duration
 	stages := map[string]float64{}
 	name := fmt.Sprintf("k3repro-bench-%d", os.Getpid())
 	b.Cleanup(func() { u.finish(u.program(k3d, "cluster", "delete", name)) })
 	for range pairs {
-		bare += timed(u.program(k3d, "cluster", "create", name, "--image", node, "--agents", "1", "--no-lb",
+		bare += u.timed(u.program(k3d, "cluster", "create", name, "--image", node, "--agents", "1", "--no-lb",
 			"--k3s-arg", "--disable=coredns@server:*", "--kubeconfig-update-default=false"))
-		timed(u.program(k3d, "cluster", "delete", name))
-		whole += timed(u.command("run", "cidr-exhaustion", "--fix", "delete-dead-node", "--out", "out"))
+		u.timed(u.program(k3d, "cluster", "delete", name))
+		whole += u.timed(u.command("run", "cidr-exhaustion", "--fix", "delete-dead-node", "--out", "out"))
 		for _, stage := range u.report("out").Scenarios[0].Fixes[0].Stages {
 			stages[string(stage.Name)] += float64(stage.Duration)
 		}
@@ -60,6 +54,13 @@ func BenchmarkRunAgainstBareK3d(b *testing.B) {
 	for stage, seconds := range stages {
 		b.ReportMetric(seconds/pairs, "s-"+stage)
 	}
+}
+
+func (u *user) timed(command *exec.Cmd) time.Duration {
+	began := time.Now()
+	p := u.finish(command)
+	require.Zero(u.t, p.status, p.all())
+	return time.Since(began)
 }
 
 // toolsImage stands in for k3d's helper image, which it only needs to stay up.

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -98,7 +100,27 @@ type process struct {
 	stdout, stderr output
 	done           chan struct{}
 	status         int
+	// peakMemory is in bytes.
+	peakMemory int64
 }
+
+// children are all the processes that tests have started.
+var children sync.Map
+
+// endChildrenOnInterrupt is needed because Ctrl-C does not reach their groups, and skips the tests' cleanup.
+var endChildrenOnInterrupt = sync.OnceFunc(func() {
+	interrupts := make(chan os.Signal, 1)
+	signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-interrupts
+		for child := range children.Range {
+			if p := child.(*process); !p.hasEnded() {
+				_ = syscall.Kill(-p.pid, syscall.SIGTERM) // It fails only if the process has just ended.
+			}
+		}
+		os.Exit(130)
+	}()
+})
 
 func (u *user) start(command *exec.Cmd) *process {
 	u.t.Helper()
@@ -111,7 +133,12 @@ func (u *user) start(command *exec.Cmd) *process {
 		if exit, ok := errors.AsType[*exec.ExitError](command.Wait()); ok {
 			p.status = exit.ExitCode()
 		}
+		if p.peakMemory = command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss; runtime.GOOS == "linux" {
+			p.peakMemory *= 1024
+		}
 	}()
+	endChildrenOnInterrupt()
+	children.Store(p, true)
 	u.t.Cleanup(func() {
 		if !p.hasEnded() {
 			p.signal(syscall.SIGTERM)
@@ -228,6 +255,6 @@ func (p *process) await(text string) {
 }
 
 // signal reaches the whole group, as Ctrl-C does.
-func (p *process) signal(signal syscall.Signal) {
-	require.NoError(p.t, syscall.Kill(-p.pid, signal))
+func (p *process) signal(which syscall.Signal) {
+	require.NoError(p.t, syscall.Kill(-p.pid, which))
 }

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Lints the Go modules named, and the GitHub workflows. The linters are installed into the user's cache.
+# Lints the Go modules named (go vet is among the linters), and the GitHub workflows.
+# The linters are installed into the user's cache.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -28,7 +29,6 @@ for module; do
       GOFLAGS="$(go env GOFLAGS) -trimpath"
       export GOOS=linux CGO_ENABLED=0 GOFLAGS
     fi
-    go vet ./...
     "$tools/bin/golangci-lint" run --allow-serial-runners ./...
   )
 done

@@ -18,7 +18,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     outputs:
-      matrix: ${{ steps.matrix.outputs.matrix }}
+      runs: ${{ steps.runs.outputs.runs }}
     steps:
       - uses: actions/checkout@v6
         with:
@@ -27,15 +27,15 @@ jobs:
         with:
           go-version-file: go.mod
       - run: make build
-      - name: List a job for each scenario and version
-        id: matrix
+      - name: List the scenarios to run on each version
+        id: runs
         # Naming the shell turns on pipefail.
         shell: bash
         env:
           OTHER_TAGS: ${{ github.event_name != 'pull_request' && 'v1.30.14-k3s1 v1.31.12-k3s1 v1.33.4-k3s1' || '' }}
         run: |
-          matrix=$(bin/k3repro list -o json | jq --compact-output --arg tags "$OTHER_TAGS" --from-file .github/matrix.jq)
-          echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
+          runs=$(bin/k3repro list -o json | jq --compact-output --arg tags "$OTHER_TAGS" --from-file .github/runs.jq)
+          echo "runs=$runs" >> "$GITHUB_OUTPUT"
       - uses: actions/upload-artifact@v6
         with:
           name: k3repro
@@ -43,14 +43,16 @@ jobs:
           if-no-files-found: error
           retention-days: 7
 
-  scenario:
-    name: ${{ matrix.scenario }} (${{ matrix.version }})
+  shard:
+    name: ${{ matrix.run.version }}, shard ${{ matrix.shard }}
     needs: plan
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     strategy:
       fail-fast: false
-      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+      matrix:
+        run: ${{ fromJSON(needs.plan.outputs.runs) }}
+        shard: [1, 2, 3, 4, 5, 6]
     steps:
       - uses: actions/checkout@v6
         with:
@@ -63,9 +65,39 @@ jobs:
       - uses: ./
         with:
           binary: bin/k3repro
-          scenarios: ${{ matrix.scenario }}
-          image: ${{ matrix.image }}
-          artifact: report-${{ matrix.scenario }}-${{ matrix.version }}
+          scenarios: ${{ matrix.run.scenarios }}
+          image: ${{ matrix.run.image }}
+          shard: ${{ matrix.shard }}/6
+          summary: "false"
+          artifact: shard-${{ matrix.run.version }}-${{ matrix.shard }}
+
+  report:
+    name: ${{ matrix.run.version }}, report
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
+    needs: [plan, shard]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    strategy:
+      fail-fast: false
+      matrix:
+        run: ${{ fromJSON(needs.plan.outputs.runs) }}
+    steps:
+      - uses: actions/download-artifact@v7
+        with:
+          name: k3repro
+          path: bin
+      - uses: actions/download-artifact@v7
+        with:
+          pattern: shard-${{ matrix.run.version }}-*
+          path: shards
+      - run: chmod +x bin/k3repro && bin/k3repro report shards/* --out report
+      - if: ${{ !cancelled() }}
+        run: cat report/report.md >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v6
+        with:
+          name: report-${{ matrix.run.version }}
+          path: report
 
   example:
     runs-on: ubuntu-24.04
@@ -84,7 +116,7 @@ jobs:
   # One check to require. A job that is skipped counts as passed, so this one always runs.
   all-passed:
     if: always()
-    needs: [plan, scenario, example]
+    needs: [plan, shard, report, example]
     runs-on: ubuntu-24.04
     timeout-minutes: 5
     steps:

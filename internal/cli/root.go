@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -50,6 +52,9 @@ func newRootCommand() *cobra.Command {
 		Version:       fullVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
+	}
+	if filepath.Base(os.Args[0]) == "kubectl-k3repro" {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl k3repro"}
 	}
 	root.SetVersionTemplate("k3repro {{.Version}}\n")
 	addGroup(root, "Find out what is wrong with a cluster",

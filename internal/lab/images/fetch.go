@@ -50,7 +50,7 @@ func (s *Set) fetch(ctx context.Context, ref string) error {
 	case s.engine.Private():
 		return errors.New("the private engine does not have it, and has no route to a registry")
 	}
-	s.notify("pulling " + ref)
+	s.notify("pulling " + ref + ", which can take minutes the first time")
 	// Without credentials the pull is anonymous, and the registry says if that will not do.
 	credentials, _ := command.RetrieveAuthTokenFromImage(dockerconfig.LoadDefaultConfigFile(io.Discard), ref)
 	progress, err := s.engine.Docker.ImagePull(ctx, ref, image.PullOptions{RegistryAuth: credentials})
