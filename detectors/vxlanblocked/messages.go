@@ -9,6 +9,8 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -45,7 +47,7 @@ var (
 		Details: []*regexp.Regexp{
 			regexp.MustCompile(`(?P<udp>8472/udp)`),
 			regexp.MustCompile(`(?P<denied>8472/udp(?:.* (?:DENY|REJECT)| filtered ))`),
-			regexp.MustCompile(`^(?P<denied>udp dport 8472) (?:counter packets \d+ bytes \d+ )?(?:drop|reject)`),
+			regexp.MustCompile(`^(?P<dropped>udp dport 8472) (?:counter packets \d+ bytes \d+ )?(?:drop|reject)`),
 			regexp.MustCompile(`(?P<accepted>udp dport 8472).* accept|(?P<accepted>8472/udp).* ALLOW`),
 			regexp.MustCompile(`(?P<tcp>ports: .*8472/tcp|8472/tcp.* ALLOW)`),
 		},
@@ -58,49 +60,93 @@ var (
 	}
 	zoneTrusts = evidence.Sign{ID: "firewalld-trusts", Phrases: []string{"target: ACCEPT", "trusted (active)", "zone=trusted", `rule family="ipv4"`}}
 
-	messageSigns = append([]evidence.Sign{loggedDrop, captured, refusal, portOpened, zonePorts, zoneTrusts}, silenceSigns...)
+	messageSigns = []evidence.Sign{loggedDrop, captured, refusal, portOpened, zonePorts, zoneTrusts}
+)
+
+const (
+	dropLogged       detector.Reason = "drop-logged"
+	refusalCaptured  detector.Reason = "refusal-captured"
+	portDenied       detector.Reason = "port-denied"
+	tcpOnly          detector.Reason = "tcp-only"
+	portNotOpened    detector.Reason = "port-not-opened"
+	noAnswer         detector.Reason = "no-answer"
+	overlayTestFails detector.Reason = "overlay-test-fails"
 )
 
 // ofMessages reads what people paste in place of rules: a firewall's log or listing, or a capture.
-func ofMessages(ev *evidence.Evidence) []detector.Finding {
-	if drops := loggedDrops(ev); len(drops) > 0 {
-		d := outbound
-		if drops[0].Fields["in"] != "" {
-			d = inbound
-		}
-		return report(drops, clue.Nodes(drops), "the firewall logs that it drops flannel's VXLAN packets (UDP 8472) %s on %s.", d, say.Nodes(clue.Nodes(drops)...))
+func ofMessages(f *rule.Facts) []detector.Finding {
+	if f.Alarmed() || !usesVXLAN(f.Evidence) || trafficOf(f.Evidence).allPasses() {
+		return nil
 	}
+	for _, find := range []func(*evidence.Evidence) []detector.Finding{ofLog, ofRefusals, ofListings, ofSilence} {
+		if findings := find(f.Evidence); len(findings) > 0 {
+			return findings
+		}
+	}
+	return nil
+}
 
+func ofLog(ev *evidence.Evidence) []detector.Finding {
+	drops := loggedDrops(ev)
+	if len(drops) == 0 {
+		return nil
+	}
+	direction, nodes := firewall.Outbound, clue.Nodes(drops)
+	if drops[0].Fields["in"] != "" {
+		direction = firewall.Inbound
+	}
+	return report(dropLogged, drops, nodes,
+		"the firewall logs that it drops flannel's VXLAN packets (UDP 8472) %s on %s.", direction, say.Nodes(nodes...))
+}
+
+func ofRefusals(ev *evidence.Evidence) []detector.Finding {
 	targets := clue.Values("to", clue.Find(ev, captured))
 	refusals, _ := clue.Split(clue.Find(ev, refusal), func(c clue.Clue) bool {
 		// A refusal on behalf of a pod's address is the FORWARD chain's, which is another fault.
 		return c.Fields["port"] != "" || slices.Contains(targets, c.Fields["host"])
 	})
-	if len(refusals) > 0 {
-		return report(refusals, nil, "a capture shows %s refusing inbound VXLAN packets (UDP 8472).", cmp.Or(say.List(clue.Values("host", refusals)), "a node"))
+	if len(refusals) == 0 {
+		return nil
 	}
+	return report(refusalCaptured, refusals, nil,
+		"a capture shows %s refusing inbound VXLAN packets (UDP 8472).", cmp.Or(say.List(clue.Values("host", refusals)), "a node"))
+}
 
+func ofListings(ev *evidence.Evidence) []detector.Finding {
 	listed := clue.Find(ev, portOpened)
+	denied := clue.With("denied", listed)
+	if !hasNFTHooks(ev) {
+		denied = append(denied, clue.With("dropped", listed)...)
+	}
 	// Denying the port to all but the nodes is good practice.
-	if denied := clue.With("denied", listed); len(denied) > 0 && len(clue.With("accepted", listed)) == 0 {
-		return report(denied, clue.Nodes(denied), "the firewall of %s denies flannel's VXLAN port, UDP 8472.", say.Nodes(clue.Nodes(denied)...))
+	if nodes := clue.Nodes(denied); len(denied) > 0 && len(clue.With("accepted", listed)) == 0 {
+		return report(portDenied, denied, nodes, "the firewall of %s denies flannel's VXLAN port, UDP 8472.", say.Nodes(nodes...))
 	}
 	if tcp := clue.With("tcp", listed); len(tcp) > 0 && len(clue.With("udp", listed)) == 0 {
-		return report(tcp, clue.Nodes(tcp), "the firewall of %s opens port 8472 inbound for TCP only, but flannel's VXLAN is UDP.", say.Nodes(clue.Nodes(tcp)...))
+		return report(tcpOnly, tcp, clue.Nodes(tcp),
+			"the firewall of %s opens port 8472 inbound for TCP only, but flannel's VXLAN is UDP.", say.Nodes(clue.Nodes(tcp)...))
 	}
 	zones := clue.With("zone", clue.Find(ev, zonePorts))
-	if len(zones) > 0 && len(listed)+len(clue.With("range", zones)) == 0 && !clue.Seen(ev, zoneTrusts) && !clue.Seen(ev, droppedOnArrival) &&
-		facts.PluginOf(ev) == facts.Flannel {
-		return report(zones, clue.Nodes(zones), "the firewall of %s opens Kubernetes' ports inbound, but not flannel's VXLAN port, UDP 8472.", say.Nodes(clue.Nodes(zones)...))
+	mayBeOpen := len(listed)+len(clue.With("range", zones)) > 0 || clue.Seen(ev, zoneTrusts) || clue.Seen(ev, droppedOnArrival)
+	if len(zones) == 0 || mayBeOpen || facts.PluginOf(ev) != facts.Flannel {
+		return nil
 	}
-	return ofSilence(ev)
+	return report(portNotOpened, zones, clue.Nodes(zones),
+		"the firewall of %s opens Kubernetes' ports inbound, but not flannel's VXLAN port, UDP 8472.", say.Nodes(clue.Nodes(zones)...))
+}
+
+// hasNFTHooks means that nft's rules were read in their chains, so that one line of them says nothing by itself.
+func hasNFTHooks(ev *evidence.Evidence) bool {
+	return slices.ContainsFunc(ev.Hosts, func(host evidence.Host) bool {
+		return host.Firewall != nil && slices.ContainsFunc(host.Firewall.Chains, func(chain evidence.Chain) bool { return chain.Hook != "" })
+	})
 }
 
 func loggedDrops(ev *evidence.Evidence) []clue.Clue {
 	peers := map[netip.Addr]bool{}
 	for i := range ev.Nodes {
 		node := &ev.Nodes[i]
-		for _, address := range slices.Concat(node.InternalIPs, node.ExternalIPs, []netip.Addr{underlayAddress(node)}) {
+		for _, address := range slices.Concat(node.InternalIPs, node.ExternalIPs, []netip.Addr{firewall.UnderlayAddress(node)}) {
 			if address.IsValid() {
 				peers[address] = true
 			}
@@ -115,8 +161,9 @@ func loggedDrops(ev *evidence.Evidence) []clue.Clue {
 	return drops
 }
 
-func report(clues []clue.Clue, nodes []string, format string, args ...any) []detector.Finding {
+func report(reason detector.Reason, clues []clue.Clue, nodes []string, format string, args ...any) []detector.Finding {
 	return []detector.Finding{{
+		Reason:   reason,
 		Severity: detector.Warning,
 		Message:  fmt.Sprintf(format, args...),
 		Objects:  say.NodeRefs(nodes...),
@@ -126,7 +173,7 @@ func report(clues []clue.Clue, nodes []string, format string, args ...any) []det
 			Commands: []string{
 				say.On("sudo ufw allow from NODE_NETWORK to any port 8472 proto udp", nodes...),
 				say.On("sudo firewall-cmd --permanent --add-port=8472/udp && sudo firewall-cmd --reload", nodes...),
-				watchPort(defaultPort, nodes),
+				watchPort(firewall.DefaultVXLANPort, nodes),
 			},
 			Caution: "VXLAN has no authentication: keep the port closed to all but the other nodes.",
 		}},

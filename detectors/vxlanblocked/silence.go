@@ -35,27 +35,36 @@ var (
 		},
 	}
 	// Checksum offload and VirtualBox's address can keep packets from arriving, as a filter does.
-	lostOtherwise = evidence.Sign{ID: "overlay-loss-hint", Phrases: []string{"bad udp cksum", "UDP: bad checksum", "tx-checksum", "10.0.2.15"}}
-	// Denied forwarding and a stale MAC leave packets unanswered that did arrive.
+	lostOtherwise = evidence.Sign{
+		ID:      "overlay-loss-hint",
+		Phrases: []string{"bad udp cksum", "UDP: bad checksum", "tx-checksum", "10.0.2.15"},
+		Details: []*regexp.Regexp{regexp.MustCompile(`(?P<hint>bad udp cksum|bad checksum|tx-checksum|\b10\.0\.2\.15\b)`)},
+	}
+	// Denied forwarding leaves packets unanswered that did arrive.
 	droppedOnArrival = evidence.Sign{ID: "overlay-drop-hint", Phrases: []string{
-		"IN=flannel.1 OUT=", "unreachable - admin prohibited", "FORWARD DROP", "FORWARD (policy DROP", "VtepMAC", "dev flannel.1 dst", "PERM on flannel.1",
+		"IN=flannel.1 OUT=", "unreachable - admin prohibited", "FORWARD DROP", "FORWARD (policy DROP",
 	}}
+	// So does a stale MAC. Every healthy node has these lines too, so they count only where someone pasted them beside a test.
+	macsCompared = evidence.Sign{ID: "overlay-mac-hint", Phrases: []string{"VtepMAC", "dev flannel.1 dst", "PERM on flannel.1"}}
 
-	silenceSigns = []evidence.Sign{echoRequest, echoReply, captureRun, overlayTest, overlayTestFailed, lostOtherwise, droppedOnArrival}
+	silenceSigns = []evidence.Sign{echoRequest, echoReply, captureRun, overlayTest, overlayTestFailed, lostOtherwise, droppedOnArrival, macsCompared}
 )
 
 // ofSilence reads traffic that gets no answer. A filter is its commonest cause, but not its only one.
 func ofSilence(ev *evidence.Evidence) []detector.Finding {
 	runs := clue.Find(ev, captureRun)
 	neverArrived := len(clue.With("empty", runs)) > 0 && len(clue.With("tunnel", runs)) == 0
-	if clue.Seen(ev, lostOtherwise) || clue.Seen(ev, droppedOnArrival) && !neverArrived {
+	mayHaveArrived := !neverArrived && (clue.Seen(ev, droppedOnArrival) || suspectsMACs(ev))
+	if len(clue.With("hint", clue.Find(ev, lostOtherwise))) > 0 || mayHaveArrived {
 		return nil
 	}
 	var findings []detector.Finding
 	if sent := unanswered(ev, runs); len(sent) > 0 {
-		findings = report(sent, nil, "a capture shows packets to another node getting no answer, so UDP 8472 is probably filtered on the way.")
+		findings = report(noAnswer, sent, nil,
+			"a capture shows packets to another node getting no answer, so UDP 8472 is probably filtered on the way.")
 	} else if failed := failedAcrossNodes(ev); len(failed) > 0 {
-		findings = report(failed, nil, "the overlay test cannot ping pods on %s from other nodes, so UDP 8472 is probably filtered on the way.",
+		findings = report(overlayTestFails, failed, nil,
+			"the overlay test cannot ping pods on %s from other nodes, so UDP 8472 is probably filtered on the way.",
 			say.Nodes(clue.Values("to", failed)...))
 	} else {
 		return nil
@@ -66,6 +75,14 @@ func ofSilence(ev *evidence.Evidence) []detector.Finding {
 		{Detector: "stale-node-address", Summary: "Peers have a wrong address or MAC for the node.", Command: say.On("ip -d link show flannel.1; bridge fdb show dev flannel.1")},
 	}
 	return findings
+}
+
+func suspectsMACs(ev *evidence.Evidence) bool {
+	tests := slices.Concat(clue.Find(ev, captured), clue.Find(ev, echoRequest), clue.Find(ev, overlayTestFailed))
+	return slices.ContainsFunc(clue.Find(ev, macsCompared), func(hint clue.Clue) bool {
+		isBeside := func(test clue.Clue) bool { return test.Quote.Source.Name == hint.Quote.Source.Name }
+		return hint.Last.IsZero() && slices.ContainsFunc(tests, isBeside)
+	})
 }
 
 // unanswered gives the captured packets if all of them go one way.
