@@ -1,6 +1,6 @@
 # These reach the recipes through the environment, so the shell never parses them.
 export SCENARIO FIX IMAGE BENCH
-KUBERNETES ?= 1.32,1.30
+KUBERNETES ?= 1.32,1.31,1.30
 MODULES := . offline examples/custom-detector
 UNIT_PACKAGES := ./cmd/... ./detectors/... ./internal/... ./pkg/... ./scenarios/... ./tools/...
 

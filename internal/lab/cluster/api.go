@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/connrotation"
 
 	"github.com/k3repro/k3repro/internal/lab/poll"
 )
@@ -22,16 +24,21 @@ import (
 // requestLimit bounds one request of a loop that tries again.
 const requestLimit = 5 * time.Second
 
-// API reaches one server. A rebuild makes a new one.
+// API reaches whichever server answers, as a load balancer would. A rebuild makes a new one.
 type API struct {
 	Config *rest.Config
 	Client kubernetes.Interface
 
-	server     *Machine
-	host       string
 	kubeconfig []byte
-	// address is the published port, which changes when the server reboots.
-	address atomic.Pointer[string]
+	servers    func() []*Machine
+	dial       func(ctx context.Context, address string) (net.Conn, error)
+	// current is the server that connections go to.
+	current     atomic.Pointer[Machine]
+	connections *connrotation.ConnectionTracker
+
+	mu sync.Mutex
+	// direct holds a client of each server alone.
+	direct map[*Machine]rest.Interface
 }
 
 // API is nil until the first server has answered.
@@ -43,36 +50,20 @@ func (c *Cluster) API() *API {
 
 func (c *Cluster) apiHost() string { return cmp.Or(c.options.Engine.RemoteHost(), "127.0.0.1") }
 
-func (c *Cluster) connectAPI(ctx context.Context, server *Machine) error {
+func (c *Cluster) connectAPI(ctx context.Context, first *Machine) error {
 	reading, cancel := context.WithTimeout(ctx, bootLimit)
 	defer cancel()
-	kubeconfig, err := server.Exec(reading, nil,
+	kubeconfig, err := first.Exec(reading, nil,
 		Script(`until grep -q client-key-data "$K3S_KUBECONFIG_OUTPUT" 2>/dev/null; do sleep 0.1; done; cat "$K3S_KUBECONFIG_OUTPUT"`)...)
 	if err != nil {
-		return fmt.Errorf("%s wrote no kubeconfig: %w; its log ends:%s", server.Name, err, server.Log.Tail())
+		return fmt.Errorf("%s wrote no kubeconfig: %w; its log ends:%s", first.Name, err, first.Log.Tail())
 	}
-	api := &API{server: server, host: c.apiHost(), kubeconfig: []byte(kubeconfig)}
-	if err := api.findPort(ctx); err != nil {
+	api, err := newAPI([]byte(kubeconfig), first, c.Servers, c.options.Engine.Dial)
+	if err != nil {
+		return fmt.Errorf("the kubeconfig of %s: %w", first.Name, err)
+	}
+	if err := api.awaitReady(ctx, first, bootLimit); err != nil {
 		return err
-	}
-	if api.Config, err = clientcmd.RESTConfigFromKubeConfig(api.kubeconfig); err != nil {
-		return fmt.Errorf("the kubeconfig of %s: %w", server.Name, err)
-	}
-	api.Config.Host = "https://" + *api.address.Load()
-	api.Config.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return c.options.Engine.Dial(ctx, *api.address.Load())
-	}
-	api.Config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
-	api.Config.QPS = -1
-	api.Config.WarningHandler = rest.NoWarnings{}
-
-	compact := rest.CopyConfig(api.Config)
-	compact.ContentType = runtime.ContentTypeProtobuf
-	if api.Client, err = kubernetes.NewForConfig(compact); err != nil {
-		return err
-	}
-	if err := api.awaitReady(ctx, bootLimit); err != nil {
-		return fmt.Errorf("the API server is not ready %w; its log ends:%s", err, server.Log.Tail())
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -80,33 +71,57 @@ func (c *Cluster) connectAPI(ctx context.Context, server *Machine) error {
 	return nil
 }
 
-func (a *API) findPort(ctx context.Context) error {
-	inspected, err := a.server.docker.ContainerInspect(ctx, a.server.Container)
+func newAPI(
+	kubeconfig []byte, first *Machine, servers func() []*Machine, dial func(context.Context, string) (net.Conn, error),
+) (*API, error) {
+	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	a := &API{
+		Config: config, kubeconfig: kubeconfig, servers: servers, dial: dial,
+		connections: connrotation.NewConnectionTracker(), direct: map[*Machine]rest.Interface{},
+	}
+	a.current.Store(first)
+	config.Host = "https://" + *first.published.Load()
+	config.Dial = connrotation.NewDialerWithTracker(func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return dial(ctx, *a.current.Load().published.Load())
+	}, a.connections).DialContext
+	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
+	config.QPS = -1
+	config.WarningHandler = rest.NoWarnings{}
+	if len(servers()) > 1 {
+		config.WrapTransport = func(next http.RoundTripper) http.RoundTripper { return failover{a, next} }
+	}
+
+	compact := rest.CopyConfig(config)
+	compact.ContentType = runtime.ContentTypeProtobuf
+	a.Client, err = kubernetes.NewForConfig(compact)
+	return a, err
+}
+
+// findPort notes where the engine published a server's port, which changes at each boot.
+func (c *Cluster) findPort(ctx context.Context, server *Machine) error {
+	inspected, err := server.docker.ContainerInspect(ctx, server.Container)
 	if err != nil {
 		return MachineError{err}
 	}
 	bindings := inspected.NetworkSettings.Ports[apiPort]
 	if len(bindings) == 0 {
-		return machineError("the engine did not publish the API port of %s", a.server.Name)
+		return machineError("the engine did not publish the API port of %s", server.Name)
 	}
-	a.address.Store(new(net.JoinHostPort(a.host, bindings[0].HostPort)))
+	server.published.Store(new(net.JoinHostPort(c.apiHost(), bindings[0].HostPort)))
 	return nil
 }
 
-func (a *API) awaitReady(ctx context.Context, limit time.Duration) error {
-	return poll.Until(ctx, limit, func() error {
-		return a.Client.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Timeout(requestLimit).Do(ctx).Error()
-	})
-}
-
-// Kubeconfig is the admin's, pointed at the published port.
+// Kubeconfig is the admin's, pointed at the published port of a server that answers.
 func (a *API) Kubeconfig() ([]byte, error) {
 	config, err := clientcmd.Load(a.kubeconfig)
 	if err != nil {
 		return nil, err
 	}
 	for _, cluster := range config.Clusters {
-		cluster.Server = "https://" + *a.address.Load()
+		cluster.Server = "https://" + *a.current.Load().published.Load()
 	}
 	return clientcmd.Write(*config)
 }

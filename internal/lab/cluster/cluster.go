@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -51,7 +52,7 @@ type Options struct {
 	Trial string
 }
 
-// Cluster is a server, its agents and side hosts on one Docker network. One
+// Cluster is servers, their agents and side hosts on one Docker network. One
 // goroutine changes it; others may read it meanwhile.
 type Cluster struct {
 	Name string
@@ -59,8 +60,8 @@ type Cluster struct {
 	options Options
 	token   string
 	subnet  netip.Prefix
-	// life bounds the goroutines that follow logs and renew leases.
-	life    context.Context
+	// life bounds the goroutines that follow logs, watch servers and renew leases.
+	life    context.Context //nolint:containedctx // They outlast the calls that start them.
 	end     context.CancelFunc
 	workers sync.WaitGroup
 
@@ -86,41 +87,66 @@ func New(options Options) *Cluster {
 	}
 }
 
-// Start boots the server and the agents, and returns when all have registered.
+// Start boots the servers and the agents, and returns when all have registered.
 func (c *Cluster) Start(ctx context.Context) error {
 	if err := c.createNetwork(ctx); err != nil {
 		return machineError("cannot create the cluster's network: %w", err)
 	}
 	spec := c.options.Spec
-	nodes := []*Machine{c.newServer(spec.Network, spec.ServerConfig)}
+	var nodes []*Machine
+	for i := range spec.ServerCount() {
+		nodes = append(nodes, c.newNode(scenario.NthServer(i), Server, "", nodeConfig{}.with(spec.Network, spec.ServerConfig, nil)))
+	}
 	for i := range spec.Agents {
-		nodes = append(nodes, c.newAgent(scenario.Agent(i), "", nil))
+		nodes = append(nodes, c.newNode(scenario.Agent(i), Agent, "", c.agentConfig()))
 	}
 	c.workers.Go(c.renewLeases)
-	return c.boot(ctx, nodes)
+	if spec.ServerCount() > 1 {
+		c.workers.Go(func() { c.watchServers(c.life) })
+	}
+	var starts errgroup.Group
+	starts.Go(func() error { return c.startOutside(ctx) })
+	starts.Go(func() error { return c.boot(ctx, nodes) })
+	err := starts.Wait()
+	for _, node := range nodes {
+		node.bootLogSize = len(node.Log.Text())
+	}
+	return err
 }
 
-// boot starts a server and its agents together; the agents wait for the server by themselves.
+// boot starts the first server together with the agents, which wait for it by themselves.
+// The other servers follow one at a time, since k3s exits if the server that it is to join does not answer.
 func (c *Cluster) boot(ctx context.Context, nodes []*Machine) error {
+	first := nodes[0]
+	joinsLater := func(node *Machine) bool { return node.Role == Server && node != first }
 	var starts errgroup.Group
 	for _, node := range nodes {
-		starts.Go(func() error { return c.createNode(ctx, node) })
+		if !joinsLater(node) {
+			starts.Go(func() error { return c.createNode(ctx, node, first) })
+		}
 	}
 	if err := starts.Wait(); err != nil {
 		return err
 	}
 	ctx, cancel := untilDeath(ctx, (*Machine).FailedToBoot, nodes...)
 	defer cancel()
-	err := c.connectAPI(ctx, nodes[0])
+	err := c.connectAPI(ctx, first)
+	for _, node := range nodes {
+		if err == nil && joinsLater(node) {
+			if err = c.createNode(ctx, node, first); err == nil {
+				err = c.API().awaitReady(ctx, node, bootLimit)
+			}
+		}
+	}
 	for _, node := range nodes {
 		if err == nil && node.RunsKubelet() {
 			err = c.awaitRegistration(ctx, node, bootLimit)
 		}
 	}
-	if cause := context.Cause(ctx); err != nil && cause != nil {
-		return cause
+	if err != nil {
+		err = cmp.Or(context.Cause(ctx), err)
 	}
-	return err
+	return cmp.Or(refusedSettings(nodes...), err)
 }
 
 // AwaitFlannel gives flannel a moment to write its file on each node. A pod that
@@ -193,7 +219,7 @@ func (c *Cluster) Machine(name scenario.Target) (*Machine, error) {
 	return nil, fmt.Errorf("the cluster has no machine %s", name)
 }
 
-// Select resolves names and groups. A group leaves stopped nodes out, and has the server first.
+// Select resolves names and groups. A group leaves stopped nodes out, and has the servers first.
 func (c *Cluster) Select(targets scenario.Targets) ([]*Machine, error) {
 	groups := map[scenario.Target][]Role{
 		scenario.Servers: {Server}, scenario.Agents: {Agent}, scenario.AllNodes: {Server, Agent},
@@ -224,7 +250,9 @@ func (c *Cluster) Expand(text string) (string, error) {
 	var errs []error
 	expanded := scenario.ExpandAddresses(text, func(name scenario.Target) string {
 		m, err := c.Machine(name)
-		if err != nil {
+		if err != nil && name == scenario.Outside {
+			return c.OutsideAddress().String()
+		} else if err != nil {
 			errs = append(errs, err)
 			return ""
 		}

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,7 +13,11 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-const configPath = "/etc/rancher/k3s/config.yaml"
+const (
+	configPath       = "/etc/rancher/k3s/config.yaml"
+	managerArguments = "kube-controller-manager-arg"
+	maskFlag         = "node-cidr-mask-size"
+)
 
 var packagedAddons = []string{"coredns", "servicelb", "traefik", "local-storage", "metrics-server"}
 
@@ -37,7 +40,7 @@ func (n nodeConfig) with(network scenario.Network, set scenario.Config, unset []
 	for _, key := range unset {
 		delete(changed.keys, key)
 	}
-	for _, key := range slices.Sorted(maps.Keys(set)) {
+	for _, key := range sortedKeys(set) {
 		if base, appends := strings.CutSuffix(key, "+"); appends {
 			changed.keys[base] = slices.Concat(changed.keys[base], set[key])
 		} else {
@@ -47,18 +50,42 @@ func (n nodeConfig) with(network scenario.Network, set scenario.Config, unset []
 	return changed
 }
 
-// render gives the node's config.yaml.
-func (n nodeConfig) render(name scenario.Target, role Role, addons []string) ([]byte, error) {
+func sortedKeys(keys scenario.Config) []string { return slices.Sorted(maps.Keys(keys)) }
+
+func (n nodeConfig) last(key string) string {
+	if values := n.keys[key]; len(values) > 0 {
+		return values[len(values)-1]
+	}
+	return ""
+}
+
+// render gives a new machine's config.yaml.
+func render(keys scenario.Config) ([]byte, error) {
+	file := configFile{&yaml.Node{Kind: yaml.MappingNode}}
+	for _, key := range sortedKeys(keys) {
+		file.set(key, keys[key])
+	}
+	return yaml.Marshal(file.Node)
+}
+
+func networkKeys(network scenario.Network) scenario.Config {
+	return scenario.Config{
+		"cluster-cidr":    {string(network.ClusterCIDR)},
+		"service-cidr":    {string(network.ServiceCIDR)},
+		"flannel-backend": {network.FlannelBackend},
+	}
+}
+
+// allKeys are the scenario's keys over the lab's own.
+func (n nodeConfig) allKeys(name scenario.Target, role Role, addons []string) scenario.Config {
 	keys := scenario.Config{"node-name": {string(name)}, "pause-image": {images.PauseRef}}
 	if role == Server {
 		keys["disable"] = slices.DeleteFunc(slices.Clone(packagedAddons), func(addon string) bool { return slices.Contains(addons, addon) })
 		if !slices.Contains(addons, "network-policy") {
 			keys["disable-network-policy"] = scenario.List{"true"}
 		}
-		keys["cluster-cidr"] = scenario.List{string(n.network.ClusterCIDR)}
-		keys["service-cidr"] = scenario.List{string(n.network.ServiceCIDR)}
-		keys["flannel-backend"] = scenario.List{n.network.FlannelBackend}
-		keys["kube-controller-manager-arg"] = maskArguments(n.network)
+		maps.Copy(keys, networkKeys(n.network))
+		keys[managerArguments] = maskArguments(n.network)
 	}
 	// k3s's own limits evict pods when the engine's disk, shared with all else, is 95% full.
 	keys["kubelet-arg"] = scenario.List{"eviction-hard=imagefs.available<100Mi,nodefs.available<100Mi", "image-gc-high-threshold=100"}
@@ -68,26 +95,7 @@ func (n nodeConfig) render(name scenario.Target, role Role, addons []string) ([]
 		}
 		keys[key] = values
 	}
-
-	document := map[string]*yaml.Node{}
-	for key, values := range keys {
-		list := &yaml.Node{Kind: yaml.SequenceNode}
-		for _, value := range values {
-			tag := "!!str"
-			if value == "true" || value == "false" {
-				tag = "!!bool"
-			}
-			if value != "" {
-				list.Content = append(list.Content, &yaml.Node{Kind: yaml.ScalarNode, Tag: tag, Value: value})
-			}
-		}
-		if len(list.Content) == 1 {
-			document[key] = list.Content[0]
-		} else if len(list.Content) > 1 {
-			document[key] = list
-		}
-	}
-	return yaml.Marshal(document)
+	return keys
 }
 
 // maskArguments uses the flags of each family on a dual-stack cluster, which refuses the plain one.
@@ -98,20 +106,9 @@ func maskArguments(network scenario.Network) scenario.List {
 			suffix = ""
 		}
 		if mask != 0 {
-			arguments = append(arguments, fmt.Sprintf("node-cidr-mask-size%s=%d", suffix, mask))
+			arguments = append(arguments, fmt.Sprintf("%s%s=%d", maskFlag, suffix, mask))
 		}
 	}
 	slices.Sort(arguments)
 	return arguments
-}
-
-// Configure rewrites a node's config.yaml. k3s reads it when it next starts.
-func (c *Cluster) Configure(ctx context.Context, node *Machine, change scenario.Configure) error {
-	changed := node.config.Load().with(change.Network, change.Set, change.Unset)
-	text, err := changed.render(node.Name, node.Role, c.options.Spec.Addons)
-	if err != nil {
-		return err
-	}
-	node.config.Store(changed)
-	return node.WriteFile(ctx, configPath, string(text))
 }

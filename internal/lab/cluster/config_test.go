@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/k3repro/k3repro/internal/lab/engine"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -14,7 +15,7 @@ func TestServerConfigAfterChanges(t *testing.T) {
 		with(scenario.Network{ClusterCIDR: "10.42.0.0/22", NodeMask: 25},
 			scenario.Config{"kube-controller-manager-arg": {"a=1"}, "tls-san": {"one"}, "write-kubeconfig-mode": {"0644"}, "debug": {"true"}}, nil).
 		with(scenario.Network{ClusterCIDR: "10.40.0.0/14"}, scenario.Config{"tls-san+": {"two"}}, []string{"debug"})
-	text, err := config.render(scenario.Server, Server, []string{"coredns"})
+	text, err := render(config.allKeys(scenario.Server, Server, []string{"coredns"}))
 	require.NoError(t, err)
 	assert.YAMLEq(t, `
 node-name: server-0
@@ -32,4 +33,54 @@ write-kubeconfig-mode: "0644"
 func TestDualStackUsesAMaskFlagForEachFamily(t *testing.T) {
 	assert.Equal(t, scenario.List{"node-cidr-mask-size-ipv4=25", "node-cidr-mask-size-ipv6=60"},
 		maskArguments(scenario.Network{ClusterCIDR: "10.42.0.0/16,fd00::/56", NodeMask: 25, NodeMaskIPv6: 60}))
+}
+
+func TestConfigureKeepsEditsMadeByHand(t *testing.T) {
+	const byHand = `
+# Ours.
+node-label: [rack=1]
+cluster-cidr: 10.42.0.0/22
+cluster-cidr: 10.42.0.0/21
+debug: true
+kube-controller-manager-arg: [node-cidr-mask-size=24, v=2]
+tls-san: edited
+`
+	change := scenario.Configure{
+		Network: scenario.Network{ClusterCIDR: "10.40.0.0/14", NodeMask: 25},
+		Set:     scenario.Config{"tls-san+": {"added"}}, Unset: []string{"debug"},
+	}
+	wanted := nodeConfig{}.with(change.Network, change.Set, change.Unset).allKeys(scenario.Server, Server, nil)
+	text, err := editConfig([]byte(byHand), change, wanted)
+	require.NoError(t, err)
+	assert.Contains(t, string(text), "# Ours.")
+	assert.YAMLEq(t, `
+node-label: [rack=1]
+cluster-cidr: 10.40.0.0/14
+kube-controller-manager-arg: [node-cidr-mask-size=25, v=2]
+tls-san: [edited, added]
+`, string(text))
+
+	_, err = editConfig([]byte("just words"), change, wanted)
+	assert.ErrorContains(t, err, "keys with values")
+}
+
+func TestAReplacedAgentDoesNotGetBackAKeyThatWasUnset(t *testing.T) {
+	c := New(Options{Engine: &engine.Engine{}, Spec: scenario.Cluster{AgentConfig: scenario.Config{"node-ip": {"192.0.2.1"}}}})
+	old := c.newNode("agent-0", Agent, "", c.agentConfig().with(scenario.Network{}, nil, []string{"node-ip"}))
+	replaced := c.newNode(old.Name, old.Role, "", old.config.Load())
+	assert.NotContains(t, replaced.config.Load().allKeys(old.Name, Agent, nil), "node-ip")
+}
+
+func TestDNSAddress(t *testing.T) {
+	for want, config := range map[string]nodeConfig{
+		"10.43.0.10": {},
+		"10.42.4.10": {network: scenario.Network{ServiceCIDR: "10.42.4.0/22,fd00::/112"}},
+		"10.43.0.53": {keys: scenario.Config{"cluster-dns": {"10.43.0.53,fd00::a"}}},
+	} {
+		address, usable := config.dnsAddress()
+		assert.True(t, usable, want)
+		assert.Equal(t, want, address.String())
+	}
+	_, usable := nodeConfig{network: scenario.Network{ServiceCIDR: "10.43.0.0/29"}}.dnsAddress()
+	assert.False(t, usable, "the range has no tenth address")
 }

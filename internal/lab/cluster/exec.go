@@ -137,9 +137,7 @@ func (m *Machine) WriteFile(ctx context.Context, path, content string) error {
 	return err
 }
 
-// Kubectl runs the server's own kubectl, which knows no other cluster.
+// Kubectl runs a server's own kubectl, which knows no other cluster.
 func (c *Cluster) Kubectl(ctx context.Context, stdin io.Reader, arguments ...string) (string, error) {
-	return c.server().Exec(ctx, stdin, append([]string{"kubectl"}, arguments...)...)
+	return c.AnsweringServer().Exec(ctx, stdin, append([]string{"kubectl"}, arguments...)...)
 }
-
-func (c *Cluster) server() *Machine { return c.Machines()[0] }

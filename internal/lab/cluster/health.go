@@ -8,12 +8,7 @@ import (
 	"github.com/k3repro/k3repro/internal/lab/engine"
 )
 
-const (
-	killed = 128 + 9
-	// refusedSetting is the status with which the offline launcher refuses a
-	// setting that it does not know. k3s never uses it.
-	refusedSetting = 78
-)
+const killed = 128 + 9
 
 // CheckMachine returns a MachineError if something beneath the cluster has
 // failed, so that it is not blamed on a scenario or a fix.
@@ -34,8 +29,8 @@ func (c *Cluster) CheckMachine(ctx context.Context) error {
 		if inspected.State.OOMKilled && (!inspected.State.Running || death != nil && death.Status == killed) {
 			return machineError("%s was killed for lack of memory", m.Name)
 		}
-		if death != nil && death.Status == refusedSetting {
-			return machineError("the image of %s cannot run this configuration; its log ends:%s", m.Name, death.tail)
+		if err := refusedSettings(m); err != nil {
+			return err
 		}
 	}
 	// If the server cannot say, that may be the fix's doing.
@@ -51,7 +46,7 @@ func (c *Cluster) freeKiB(ctx context.Context) (int, bool) {
 	if len(c.Machines()) == 0 {
 		return 0, false
 	}
-	output, err := c.server().Exec(ctx, nil, "df", "-Pk", "/var/lib/rancher/k3s")
+	output, err := c.AnsweringServer().Exec(ctx, nil, "df", "-Pk", "/var/lib/rancher/k3s")
 	fields := strings.Fields(output)
 	if err != nil || len(fields) < 3 {
 		return 0, false

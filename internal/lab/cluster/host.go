@@ -5,58 +5,89 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/network"
 	"github.com/testcontainers/testcontainers-go"
+	"github.com/testcontainers/testcontainers-go/wait"
 
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-// AddHost starts a side service on the cluster's network.
+// serviceLimit bounds the wait for a side service, which its command may never have meant to start.
+const serviceLimit = 20 * time.Second
+
+// AddHost starts a side service on the cluster's network, and waits until it serves.
 func (c *Cluster) AddHost(ctx context.Context, service scenario.AddHost) error {
 	image, err := c.options.Images.Host(ctx, service.Image)
 	if err != nil {
 		return MachineError{err}
 	}
 	c.noteImage(string(service.Image), image)
-	if err := c.checkTestcontainersEngine(ctx); err != nil {
-		return MachineError{err}
-	}
 	m := c.add(&Machine{Name: scenario.Target(service.Name), Role: Host, Service: service})
-	// With no port named, testcontainers publishes all that the image exposes, on every address.
-	var ports []string
+	request := c.hostRequest(m, image)
+	request.Entrypoint = service.Command
 	if service.Image == scenario.EtcdImage {
-		ports = []string{"127.0.0.1::2379/tcp"}
+		// With no port named, testcontainers publishes all that the image exposes, on every address.
+		request.ExposedPorts = []string{"127.0.0.1::2379/tcp"}
 	}
-	creating, cancel := toCompletion(ctx)
-	defer cancel()
-	_, err = testcontainers.GenericContainer(creating, testcontainers.GenericContainerRequest{
-		Logger: log.New(io.Discard, "", 0),
-		ContainerRequest: testcontainers.ContainerRequest{
-			Name:           m.Container,
-			Image:          image,
-			Entrypoint:     service.Command,
-			ExposedPorts:   ports,
-			Labels:         c.labels(),
-			Networks:       []string{c.networkName()},
-			NetworkAliases: map[string][]string{c.networkName(): {string(m.Name)}},
-			ConfigModifier: func(config *container.Config) { config.Hostname = string(m.Name) },
-			HostConfigModifier: func(config *container.HostConfig) {
-				config.NetworkMode = container.NetworkMode(c.networkName())
-				// flannel makes devices and writes sysctls.
-				config.Privileged = service.Image == scenario.FlannelImage
-				config.Tmpfs = map[string]string{"/run": ""}
-			},
-			EndpointSettingsModifier: func(settings map[string]*network.EndpointSettings) {
-				settings[c.networkName()].IPAMConfig = &network.EndpointIPAMConfig{IPv4Address: m.Address.String()}
-			},
-		},
-	})
+	created, err := c.createHost(ctx, request)
 	if err != nil {
-		return machineError("cannot create %s: %w", m.Name, err)
+		return err
+	}
+	if strategy := readiness(service); strategy != nil {
+		m.awaitService = func(ctx context.Context) error { return strategy.WaitUntilReady(ctx, created) }
 	}
 	return c.powerOn(ctx, m)
+}
+
+// readiness asks from inside the host, since a private engine's published ports are out of testcontainers' reach.
+func readiness(service scenario.AddHost) wait.Strategy {
+	var command []string
+	switch {
+	case service.PingPort != 0:
+		command = []string{"timeout", "2", "wget", "-qO-", fmt.Sprintf("http://127.0.0.1:%d/ping", service.PingPort)}
+	case service.Image == scenario.EtcdImage:
+		command = []string{"etcdctl", "endpoint", "status"}
+	default:
+		return nil
+	}
+	return wait.ForExec(command).WithStartupTimeout(serviceLimit).WithExitCodeMatcher(func(status int) bool { return status == 0 })
+}
+
+func (c *Cluster) hostRequest(m *Machine, image string) testcontainers.ContainerRequest {
+	return testcontainers.ContainerRequest{
+		Name:           m.Container,
+		Image:          image,
+		Labels:         c.labels(),
+		Networks:       []string{c.networkName()},
+		NetworkAliases: map[string][]string{c.networkName(): {string(m.Name)}},
+		ConfigModifier: func(config *container.Config) { config.Hostname = string(m.Name) },
+		HostConfigModifier: func(config *container.HostConfig) {
+			config.NetworkMode = container.NetworkMode(c.networkName())
+			// flannel makes devices and writes sysctls.
+			config.Privileged = m.Service.Image == scenario.FlannelImage
+			config.Tmpfs = map[string]string{"/run": ""}
+		},
+		EndpointSettingsModifier: func(settings map[string]*network.EndpointSettings) {
+			settings[c.networkName()].IPAMConfig = &network.EndpointIPAMConfig{IPv4Address: m.Address.String()}
+		},
+	}
+}
+
+func (c *Cluster) createHost(ctx context.Context, request testcontainers.ContainerRequest) (testcontainers.Container, error) {
+	if err := c.checkTestcontainersEngine(ctx); err != nil {
+		return nil, MachineError{err}
+	}
+	ctx, cancel := toCompletion(ctx)
+	defer cancel()
+	created, err := testcontainers.GenericContainer(ctx,
+		testcontainers.GenericContainerRequest{Logger: log.New(io.Discard, "", 0), ContainerRequest: request})
+	if err != nil {
+		return nil, machineError("cannot create %s: %w", request.Name, err)
+	}
+	return created, nil
 }
 
 // checkTestcontainersEngine guards against its properties file, which outranks DOCKER_HOST.
@@ -72,7 +103,8 @@ func (c *Cluster) checkTestcontainersEngine(ctx context.Context) error {
 		return err
 	}
 	if info.ID != c.options.Engine.Info.ID {
-		return fmt.Errorf("testcontainers is set to use another engine, %s: set DOCKER_HOST, and remove tc.host from ~/.testcontainers.properties", docker.DaemonHost())
+		return fmt.Errorf("testcontainers is set to use another engine, %s: set DOCKER_HOST, and remove tc.host from ~/.testcontainers.properties",
+			docker.DaemonHost())
 	}
 	return nil
 }

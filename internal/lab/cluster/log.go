@@ -42,6 +42,10 @@ type processState struct {
 	lastLife time.Duration
 	// lastWords are the log's end at that death. Later lines are the next start's.
 	lastWords string
+	// losesLease is set once the running k3s has lost a leader's lease, and lostLease if that is why it last died.
+	losesLease, lostLease bool
+	// unknownKey is a key of config.yaml that k3s did not know at its last start.
+	unknownKey string
 }
 
 // stream gathers one of a container's two streams into whole lines.
@@ -71,12 +75,20 @@ func (l *Log) addLine(line []byte, now time.Time) {
 		}
 		l.state.starts++
 		l.state.running, l.state.started = true, now
+		l.state.losesLease, l.state.unknownKey = false, ""
 	} else if status, died := bytes.CutPrefix(line, []byte(supervisorDeath)); died {
 		l.state.running = false
 		l.state.deaths++
 		l.state.lastWords = tail(l.text)
 		l.state.lastLife = now.Sub(l.state.started)
 		l.state.lastStatus, _ = strconv.Atoi(string(bytes.TrimSpace(status))) // The shell prints a number.
+		l.state.lostLease = l.state.losesLease
+	} else if bytes.Contains(line, []byte("eaderelection lost")) { // Its first letter differs between components.
+		l.state.losesLease = true
+	} else if bytes.Contains(line, []byte("flag ")) {
+		if match := unknownKey.FindSubmatch(line); match != nil {
+			l.state.unknownKey = string(match[1]) + string(match[2])
+		}
 	}
 }
 
@@ -163,7 +175,9 @@ func (p processState) staysUp(role Role, now time.Time) bool {
 	// One death is no loop if k3s was told to end, or on an agent, which dies once
 	// in the normal course of a change of range and then starts with the new one.
 	failedToStart := role == Server && p.lastStatus != 0 && p.lastStatus < 128
-	looping := p.lastLife < longestStart && (p.deaths > 1 || p.deaths == 1 && failedToStart)
+	diesAgain := p.deaths > 1 || p.deaths == 1 && failedToStart
+	// A server that loses its lease exits by design. That tells of etcd, and is over when etcd is well again.
+	looping := diesAgain && p.lastLife < longestStart && !p.lostLease
 	return p.running && (!looping || now.Sub(p.started) > 2*p.lastLife+5*time.Second)
 }
 

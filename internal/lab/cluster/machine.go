@@ -1,8 +1,8 @@
 package cluster
 
 import (
+	"context"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 
 	"github.com/docker/docker/client"
@@ -34,6 +34,12 @@ type Machine struct {
 	docker  client.APIClient
 	version scenario.Version
 	config  atomic.Pointer[nodeConfig]
+	// published is where the engine publishes a server's API.
+	published atomic.Pointer[string]
+	// bootLogSize is how much of the log came before the cluster's first boot had ended.
+	bootLogSize int
+	// awaitService waits until a side host that has started serves. It may be nil.
+	awaitService func(context.Context) error
 	// up is set while the container should be running.
 	up            atomic.Bool
 	stopped, dead atomic.Bool
@@ -51,7 +57,7 @@ func (m *Machine) Dead() bool { return m.dead.Load() }
 
 // RunsKubelet is false for side hosts, and for a server with disable-agent.
 func (m *Machine) RunsKubelet() bool {
-	return m.Role != Host && !slices.Equal(m.config.Load().keys["disable-agent"], scenario.List{"true"})
+	return m.Role != Host && m.config.Load().last("disable-agent") != "true"
 }
 
 // Starts counts the starts of k3s on a node, or the boots of a host.

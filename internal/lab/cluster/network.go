@@ -58,7 +58,6 @@ func localNetworks() []netip.Prefix {
 }
 
 func (c *Cluster) networkName() string { return "k3d-" + c.Name }
-func (c *Cluster) gateway() netip.Addr { return c.subnet.Addr().Next() }
 
 func (c *Cluster) labels() map[string]string {
 	return c.options.Engine.Labels(c.Name, c.options.Trial, c.options.Keep)

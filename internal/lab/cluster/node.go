@@ -7,6 +7,7 @@ import (
 	"context"
 	_ "embed"
 	"io"
+	"net"
 	"strings"
 	"sync"
 
@@ -31,41 +32,48 @@ var k3dFixes = sync.OnceValue(func() map[fixes.K3DFixEnv]bool {
 	return enabled
 })
 
-func (c *Cluster) newServer(network scenario.Network, keys scenario.Config) *Machine {
-	m := &Machine{Name: scenario.Server, Role: Server, version: c.options.Spec.Version}
-	m.config.Store(nodeConfig{}.with(network, keys, nil))
-	return c.add(m)
+func (c *Cluster) agentConfig() *nodeConfig {
+	return nodeConfig{}.with(scenario.Network{}, c.options.Spec.AgentConfig, nil)
 }
 
-func (c *Cluster) newAgent(name scenario.Target, version scenario.Version, keys scenario.Config) *Machine {
-	m := &Machine{Name: name, Role: Agent, version: cmp.Or(version, c.options.Spec.Version)}
-	m.config.Store(nodeConfig{}.with(scenario.Network{}, c.options.Spec.AgentConfig, nil).with(scenario.Network{}, keys, nil))
+// newNode takes the place of any machine of that name.
+func (c *Cluster) newNode(name scenario.Target, role Role, version scenario.Version, config *nodeConfig) *Machine {
+	m := &Machine{Name: name, Role: role, version: cmp.Or(version, c.options.Spec.Version)}
+	m.config.Store(config)
 	return c.add(m)
 }
 
 // createNode makes and starts a node with k3d's node calls. Its cluster calls
 // pause for a second, need a tools image, and cannot notice that k3s has died.
-func (c *Cluster) createNode(ctx context.Context, m *Machine) error {
+// The node joins through server, unless it is that server.
+func (c *Cluster) createNode(ctx context.Context, m, server *Machine) error {
 	image, err := c.options.Images.Node(ctx, m.version, c.options.ExactVersions)
 	if err != nil {
 		return MachineError{err}
 	}
 	c.noteImage("node", image)
 	c.noteImage(string(scenario.ProbeImage), c.options.Archive.Busybox)
-	enabledFixes := k3dFixes()
+	files, err := c.bootFiles(ctx, m, server)
+	if err != nil {
+		return machineError("cannot gather the files of %s: %w", m.Name, err)
+	}
 	creating, cancel := toCompletion(ctx)
 	defer cancel()
-	if err := k3dclient.NodeCreate(creating, runtimes.Docker, c.k3dNode(m, image), k3d.NodeCreateOpts{}); err != nil {
+	if err := k3dclient.NodeCreate(creating, runtimes.Docker, c.k3dNode(m, server, image), k3d.NodeCreateOpts{}); err != nil {
 		return machineError("cannot create %s: %w", m.Name, err)
 	}
-	if err := c.copyBootFiles(ctx, m, enabledFixes); err != nil {
+	if err := m.copyFiles(ctx, files); err != nil {
 		return machineError("cannot write the files of %s: %w", m.Name, err)
 	}
 	return c.powerOn(ctx, m)
 }
 
-func (c *Cluster) k3dNode(m *Machine, image string) *k3d.Node {
-	serverURL := "https://" + c.server().Container + ":" + k3d.DefaultAPIPort
+// url names a server by its address, which needs no DNS, and which k3s's certificate holds where it lacks the container's name.
+func (m *Machine) url() string {
+	return "https://" + net.JoinHostPort(m.Address.String(), k3d.DefaultAPIPort)
+}
+
+func (c *Cluster) k3dNode(m, server *Machine, image string) *k3d.Node {
 	node := &k3d.Node{
 		Name:          m.Container,
 		Role:          k3d.Role(m.Role),
@@ -77,10 +85,10 @@ func (c *Cluster) k3dNode(m *Machine, image string) *k3d.Node {
 		K3dEntrypoint: true,
 	}
 	node.RuntimeLabels[k3d.LabelClusterName] = c.Name
-	node.RuntimeLabels[k3d.LabelClusterURL] = serverURL
+	node.RuntimeLabels[k3d.LabelClusterURL] = server.url()
 	node.RuntimeLabels[k3d.LabelNetwork] = c.networkName()
 	if m.Role == Agent {
-		node.Env = append(node.Env, "K3S_URL="+serverURL)
+		node.Env = append(node.Env, "K3S_URL="+server.url())
 		return node
 	}
 	// With no port named, the engine picks a free one, so runs cannot collide.
@@ -93,39 +101,76 @@ func (c *Cluster) k3dNode(m *Machine, image string) *k3d.Node {
 	return node
 }
 
-// copyBootFiles writes the supervisor, k3d's fixes, the configuration and the images to import.
-func (c *Cluster) copyBootFiles(ctx context.Context, m *Machine, enabledFixes map[fixes.K3DFixEnv]bool) error {
-	config, err := m.config.Load().render(m.Name, m.Role, c.options.Spec.Addons)
-	if err != nil {
-		return err
+// bootFiles are the supervisor, k3d's fixes, the configuration and the images to import, by path.
+func (c *Cluster) bootFiles(ctx context.Context, m, server *Machine) (map[string]*io.SectionReader, error) {
+	const imagesDir = "/var/lib/rancher/k3s/agent/images/"
+	files := map[string]*io.SectionReader{imagesDir + "k3repro.tar": c.options.Archive.Reader()}
+	add := func(path string, content []byte) {
+		files[path] = io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content)))
 	}
-	files := map[string][]byte{"/bin/k3d-entrypoint.sh": supervisor, configPath: config}
-	if enabledFixes[fixes.EnvFixCgroupV2] {
-		files["/bin/k3d-entrypoint-cgroupv2.sh"] = fixes.CgroupV2Entrypoint
+	add("/bin/k3d-entrypoint.sh", supervisor)
+	add("/bin/k3d-entrypoint-dns.sh", c.resolverScript())
+	if k3dFixes()[fixes.EnvFixCgroupV2] {
+		add("/bin/k3d-entrypoint-cgroupv2.sh", fixes.CgroupV2Entrypoint)
 	}
-	if enabledFixes[fixes.EnvFixMounts] {
-		files["/bin/k3d-entrypoint-mounts.sh"] = fixes.MountsEntrypoint
-	}
-	if enabledFixes[fixes.EnvFixDNS] {
-		files["/bin/k3d-entrypoint-dns.sh"] = bytes.ReplaceAll(fixes.DNSMagicEntrypoint, []byte("GATEWAY_IP"), []byte(c.gateway().String()))
+	if k3dFixes()[fixes.EnvFixMounts] {
+		add("/bin/k3d-entrypoint-mounts.sh", fixes.MountsEntrypoint)
 	}
 
+	keys := m.config.Load().allKeys(m.Name, m.Role, c.options.Spec.Addons)
+	switch {
+	case m.Role == Server && m != server:
+		keys["server"] = scenario.List{server.url()}
+	case m.Role == Server && len(c.Servers()) > 1:
+		keys["cluster-init"] = scenario.List{"true"}
+	}
+	config, err := render(keys)
+	if err != nil {
+		return nil, err
+	}
+	add(configPath, config)
+
+	if keys["server"] != nil || keys["cluster-init"] != nil {
+		etcdctl, err := c.options.Images.Etcdctl(ctx)
+		if err != nil {
+			return nil, err
+		}
+		files["/bin/etcdctl"] = etcdctl.Reader()
+	}
+	if c.deploysDNS() {
+		image, err := c.options.Images.CoreDNSArchive(ctx)
+		if err != nil {
+			return nil, err
+		}
+		files[imagesDir+"k3repro-dns.tar"] = image.Reader()
+	}
+	if c.deploysDNS() && m.Role == Server {
+		manifest, err := c.renderDNS()
+		if err != nil {
+			return nil, err
+		}
+		add(dnsManifestPath, manifest)
+	}
+	return files, nil
+}
+
+// copyFiles writes into a container that need not run.
+func (m *Machine) copyFiles(ctx context.Context, files map[string]*io.SectionReader) error {
 	reader, writer := io.Pipe()
 	defer reader.Close()
-	go func() {
-		archive := tar.NewWriter(writer)
-		add := func(path string, size int64, content io.Reader) error {
-			if err := archive.WriteHeader(&tar.Header{Name: strings.TrimPrefix(path, "/"), Mode: 0o755, Size: size}); err != nil {
-				return err
-			}
-			_, err := io.Copy(archive, content)
+	go func() { writer.CloseWithError(writeTar(writer, files)) }()
+	return m.docker.CopyToContainer(ctx, m.Container, "/", reader, container.CopyToContainerOptions{})
+}
+
+func writeTar(w io.Writer, files map[string]*io.SectionReader) error {
+	archive := tar.NewWriter(w)
+	for path, content := range files {
+		if err := archive.WriteHeader(&tar.Header{Name: strings.TrimPrefix(path, "/"), Mode: 0o755, Size: content.Size()}); err != nil {
 			return err
 		}
-		err := add("/var/lib/rancher/k3s/agent/images/k3repro.tar", c.options.Archive.Size, c.options.Archive.Reader())
-		for path, content := range files {
-			err = cmp.Or(err, add(path, int64(len(content)), bytes.NewReader(content)))
+		if _, err := io.Copy(archive, content); err != nil {
+			return err
 		}
-		writer.CloseWithError(cmp.Or(err, archive.Close()))
-	}()
-	return m.docker.CopyToContainer(ctx, m.Container, "/", reader, container.CopyToContainerOptions{})
+	}
+	return archive.Close()
 }

@@ -1,21 +1,24 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
 
-	"github.com/k3repro/k3repro/internal/lab/engine"
 	"github.com/k3repro/k3repro/internal/lab/poll"
-	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
 // comebackLimit is how long a step waits for a node. One that dies or does not
 // come back is a result, which the probes will show, and no failure of the step.
 const comebackLimit = 90 * time.Second
+
+// minorityLimit takes its place while most servers are off, when a node comes back only if etcd's members were reset.
+const minorityLimit = 30 * time.Second
 
 func (c *Cluster) powerOn(ctx context.Context, m *Machine) error {
 	before := m.Log.process().asked
@@ -32,6 +35,14 @@ func (c *Cluster) powerOn(ctx context.Context, m *Machine) error {
 		if err := m.awaitStart(ctx, before); err != nil {
 			return err
 		}
+	}
+	if m.Role == Server {
+		if err := c.findPort(ctx, m); err != nil {
+			return err
+		}
+	}
+	if m.awaitService != nil {
+		_ = m.awaitService(ctx) // A service that does not come up is a result, which the next step or the probes will show.
 	}
 	m.stopped.Store(false)
 	m.dead.Store(false)
@@ -72,6 +83,7 @@ func (m *Machine) powerOff(ctx context.Context, grace time.Duration) error {
 func (c *Cluster) Stop(ctx context.Context, m *Machine, dead bool) error {
 	m.stopped.Store(true)
 	m.dead.Store(dead || m.Dead())
+	c.leave(ctx, m)
 	return m.powerOff(ctx, 0)
 }
 
@@ -81,16 +93,12 @@ func (c *Cluster) Reboot(ctx context.Context, m *Machine) error {
 	if m.Role == Host {
 		grace = 0 // A shell as the first process ignores the request to stop.
 	}
+	c.leave(ctx, m)
 	if err := m.powerOff(ctx, grace); err != nil {
 		return err
 	}
 	if err := c.powerOn(ctx, m); err != nil || m.Role == Host {
 		return err
-	}
-	if m.Role == Server {
-		if err := c.API().findPort(ctx); err != nil {
-			return err
-		}
 	}
 	return c.awaitComeback(ctx, m)
 }
@@ -100,6 +108,7 @@ func (c *Cluster) RestartK3s(ctx context.Context, m *Machine) error {
 	if !m.Up() {
 		return fmt.Errorf("%s is not running", m.Name)
 	}
+	c.leave(ctx, m)
 	before := m.Log.process().asked
 	if err := m.docker.ContainerKill(ctx, m.Container, "USR1"); err != nil {
 		return m.execError(ctx, err)
@@ -113,7 +122,7 @@ func (c *Cluster) RestartK3s(ctx context.Context, m *Machine) error {
 func (c *Cluster) awaitComeback(ctx context.Context, m *Machine) error {
 	return c.awaitResult(ctx, m, func(ctx context.Context) error {
 		if m.Role == Server {
-			if err := c.API().awaitReady(ctx, comebackLimit); err != nil || !m.RunsKubelet() {
+			if err := c.API().awaitReady(ctx, m, comebackLimit); err != nil || !m.RunsKubelet() {
 				return err
 			}
 		}
@@ -122,68 +131,22 @@ func (c *Cluster) awaitComeback(ctx context.Context, m *Machine) error {
 	})
 }
 
-// awaitResult waits for a node until it dies, its server dies, or time is up.
+// awaitResult waits for a node until it dies, the only server dies, or time is up.
 func (c *Cluster) awaitResult(ctx context.Context, m *Machine, wait func(context.Context) error) error {
-	waiting, cancel := context.WithTimeout(ctx, comebackLimit)
+	watched, limit := []*Machine{m}, comebackLimit
+	servers := c.Servers()
+	if len(servers) == 1 {
+		watched = append(watched, servers[0])
+	}
+	if all := len(servers); 2*len(slices.DeleteFunc(servers, (*Machine).Stopped)) <= all {
+		limit = minorityLimit
+	}
+	waiting, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	waiting, cancel = untilDeath(waiting, (*Machine).crashed, m, c.server())
+	waiting, cancel = untilDeath(waiting, (*Machine).crashed, watched...)
 	defer cancel()
 	if failure, ok := errors.AsType[MachineError](wait(waiting)); ok {
 		return failure
 	}
-	return context.Cause(ctx)
-}
-
-// AddAgent joins a new agent, in place of any machine of that name.
-func (c *Cluster) AddAgent(ctx context.Context, agent scenario.AddAgent) error {
-	m := c.newAgent(scenario.Target(agent.Name), agent.Version, agent.Config)
-	if err := c.createNode(ctx, m); err != nil {
-		return err
-	}
-	return c.awaitResult(ctx, m, func(ctx context.Context) error { return c.awaitRegistration(ctx, m, comebackLimit) })
-}
-
-// Replace deletes an agent's machine and Node, and joins a new one with its name and configuration.
-func (c *Cluster) Replace(ctx context.Context, old *Machine, version scenario.Version) error {
-	if err := old.remove(ctx); err != nil {
-		return err
-	}
-	// k3s puts a finalizer on Nodes, so the old one may linger and pass for the new one.
-	if _, err := c.Kubectl(ctx, nil, "delete", "node", string(old.Name), "--ignore-not-found"); err != nil {
-		return err
-	}
-	// Until k3s has dropped the old machine's password, it refuses the new one, which then tries again.
-	return c.AddAgent(ctx, scenario.AddAgent{Name: scenario.Name(old.Name), Version: version, Config: old.config.Load().keys})
-}
-
-// Rebuild replaces every node with a new machine, on changed ranges. Side hosts stay.
-func (c *Cluster) Rebuild(ctx context.Context, network scenario.Network) error {
-	standIns := c.takeStandIns()
-	var nodes []*Machine
-	for _, old := range c.Machines() {
-		if old.Role == Host {
-			continue
-		}
-		if err := old.remove(ctx); err != nil {
-			return err
-		}
-		config := old.config.Load()
-		if old.Role == Server {
-			nodes = append(nodes, c.newServer(config.with(network, nil, nil).network, config.keys))
-		} else if !old.Stopped() {
-			nodes = append(nodes, c.newAgent(old.Name, old.version, config.keys))
-		}
-	}
-	if err := c.boot(ctx, nodes); err != nil {
-		return err
-	}
-	return c.register(ctx, standIns)
-}
-
-func (m *Machine) remove(ctx context.Context) error {
-	m.up.Store(false)
-	if err := engine.RemoveContainer(ctx, m.docker, m.Container); err != nil {
-		return machineError("cannot remove %s: %w", m.Name, err)
-	}
-	return nil
+	return cmp.Or(context.Cause(ctx), refusedSettings(m))
 }

@@ -197,7 +197,7 @@ func (c *Cluster) renewLease(name string) error {
 // this, since kubectl costs many times as much and a reboot would end it.
 func (c *Cluster) handOverLeases(ctx context.Context) error {
 	names := c.LiveStandIns()
-	if len(names) == 0 || !c.server().Up() {
+	if len(names) == 0 || !c.AnsweringServer().Up() {
 		return nil
 	}
 	const renew = `while :; do
@@ -205,6 +205,6 @@ func (c *Cluster) handOverLeases(ctx context.Context) error {
   kubectl patch --namespace=kube-node-lease lease "$@" --type=merge --patch='{"spec":{"renewTime":"'$now'"}}' || :
   sleep 15
 done >/dev/null 2>&1 </dev/null &`
-	_, err := c.server().Exec(ctx, nil, Script(renew, names...)...)
+	_, err := c.AnsweringServer().Exec(ctx, nil, Script(renew, names...)...)
 	return err
 }

@@ -1,11 +1,13 @@
 package images
 
 import (
+	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -17,11 +19,12 @@ import (
 
 // Inside nodes, these images have the same names in both sets.
 const (
-	ProbeRef = "k3repro/probe:1"
-	PauseRef = "k3repro/pause:1"
+	ProbeRef   = "k3repro/probe:1"
+	PauseRef   = "k3repro/pause:1"
+	CoreDNSRef = "k3repro/coredns:1"
 )
 
-// Archive is a file of images for nodes to import, so that they pull nothing.
+// Archive is a file for nodes, mostly of images to import, so that they pull nothing.
 type Archive struct {
 	file *os.File
 	Size int64
@@ -30,7 +33,7 @@ type Archive struct {
 }
 
 // Reader reads the archive from its start.
-func (a *Archive) Reader() io.Reader { return io.NewSectionReader(a.file, 0, a.Size) }
+func (a *Archive) Reader() *io.SectionReader { return io.NewSectionReader(a.file, 0, a.Size) }
 
 // Close frees the archive's disk space.
 func (a *Archive) Close() error { return a.file.Close() }
@@ -54,12 +57,11 @@ func (s *Set) NodeArchive(ctx context.Context, workloadRefs []string) (*Archive,
 		}
 	}()
 	read := func(ref string) (v1.Image, error) {
-		a, err := s.save(ctx, ref)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the image %s from the engine: %w", ref, err)
+		image, a, err := s.read(ctx, ref)
+		if err == nil {
+			saved = append(saved, a)
 		}
-		saved = append(saved, a)
-		return tarball.Image(func() (io.ReadCloser, error) { return io.NopCloser(a.Reader()), nil }, nil)
+		return image, err
 	}
 
 	busyboxRef, err := s.Host(ctx, scenario.ProbeImage)
@@ -93,14 +95,48 @@ func (s *Set) NodeArchive(ctx context.Context, workloadRefs []string) (*Archive,
 	return archive, err
 }
 
-func (s *Set) save(ctx context.Context, ref string) (*Archive, error) {
+// read gives an image of the engine, and the file that it is read from.
+func (s *Set) read(ctx context.Context, ref string) (v1.Image, *Archive, error) {
 	stream, err := s.engine.Docker.ImageSave(ctx, []string{ref})
-	if err != nil {
-		return nil, err
+	var saved *Archive
+	if err == nil {
+		defer stream.Close()
+		saved, err = copyOf(stream)
 	}
-	defer stream.Close()
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot read the image %s from the engine: %w", ref, err)
+	}
+	image, err := wholeImage(saved, ref)
+	if err != nil {
+		return nil, nil, errors.Join(err, saved.Close())
+	}
+	return image, saved, nil
+}
+
+// wholeImage checks for every layer: Docker's containerd store saves an image without those that it already had unpacked when it pulled.
+func wholeImage(saved *Archive, ref string) (v1.Image, error) {
+	open := func() (io.ReadCloser, error) { return io.NopCloser(saved.Reader()), nil }
+	manifest, err := tarball.LoadManifest(open)
+	if err != nil {
+		return nil, fmt.Errorf("the engine's copy of %s: %w", ref, err)
+	}
+	present := map[string]bool{}
+	files := tar.NewReader(saved.Reader())
+	for header, err := files.Next(); err == nil; header, err = files.Next() {
+		present[header.Name] = true
+	}
+	for _, image := range manifest {
+		if slices.ContainsFunc(image.Layers, func(layer string) bool { return !present[layer] }) {
+			return nil, fmt.Errorf("the engine saved %s without all its layers, as its containerd image store does when images share one: "+
+				"remove that image and those with the same base, and run again so that it is pulled first", ref)
+		}
+	}
+	return tarball.Image(open, nil)
+}
+
+func copyOf(content io.Reader) (*Archive, error) {
 	return fillArchive(func(w io.Writer) error {
-		_, err := io.Copy(w, stream)
+		_, err := io.Copy(w, content)
 		return err
 	})
 }

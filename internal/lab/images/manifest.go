@@ -27,6 +27,7 @@ type manifest struct {
 	Probe         offlineImage            `json:"probe"`
 	Flannel       offlineImage            `json:"flannel"`
 	Etcd          offlineImage            `json:"etcd"`
+	CoreDNS       offlineImage            `json:"coredns"`
 
 	dir string
 }
@@ -34,6 +35,9 @@ type manifest struct {
 type offlineImage struct {
 	Ref     string `json:"ref"`
 	Archive string `json:"archive"`
+	// A node image lists what its launcher accepts.
+	ConfigKeys      []string `json:"configKeys"`
+	FlannelBackends []string `json:"flannelBackends"`
 }
 
 func loadManifest(architecture string) (*manifest, error) {
@@ -56,6 +60,8 @@ func loadManifest(architecture string) (*manifest, error) {
 		return nil, fmt.Errorf("%s is of another release: %s", path, howToBuild)
 	case m.Architecture != architecture:
 		return nil, fmt.Errorf("the offline images are for %s, and the engine is %s", m.Architecture, architecture)
+	case m.CoreDNS.Ref == "":
+		return nil, errors.New("the offline images were built by an earlier release: " + howToBuild)
 	}
 	return m, nil
 }
@@ -68,7 +74,7 @@ func (m *manifest) host(role scenario.HostImage) offlineImage {
 
 // archiveOf is the file that holds an image, if the image is one of the set.
 func (m *manifest) archiveOf(ref string) (string, bool) {
-	for _, image := range append(slices.Collect(maps.Values(m.Nodes)), m.Probe, m.Etcd, m.Flannel) {
+	for _, image := range append(slices.Collect(maps.Values(m.Nodes)), m.Probe, m.Etcd, m.Flannel, m.CoreDNS) {
 		if image.Ref == ref {
 			return filepath.Join(m.dir, image.Archive), true
 		}

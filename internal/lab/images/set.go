@@ -3,6 +3,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -21,7 +22,10 @@ const (
 	OfflineSet = "offline"
 )
 
-const defaultVersion scenario.Version = "1.32"
+const (
+	defaultVersion scenario.Version = "1.32"
+	publicCoreDNS                   = "rancher/mirrored-coredns-coredns:1.12.3"
+)
 
 var (
 	pinnedK3s = map[string]string{
@@ -52,12 +56,16 @@ type Set struct {
 
 	mu      sync.Mutex
 	present map[string]bool
+
+	// files are those that every cluster of the run shares, by name.
+	files   map[string]*Archive
+	filesMu sync.Mutex
 }
 
 // Choose picks the set. With nothing asked for, that is k3s if its pinned image
 // is present or can be pulled. What is asked for is never replaced.
 func Choose(ctx context.Context, e *engine.Engine, asked string, notify func(string)) (*Set, error) {
-	s := &Set{engine: e, notify: notify, present: map[string]bool{}}
+	s := &Set{engine: e, notify: notify, present: map[string]bool{}, files: map[string]*Archive{}}
 	var err error
 	switch {
 	case asked == OfflineSet:
@@ -113,6 +121,9 @@ func (s *Set) Node(ctx context.Context, version scenario.Version, exact bool) (s
 // Nodes puts the images of a scenario's versions on the engine. An image that
 // the user named must serve at least one of them.
 func (s *Set) Nodes(ctx context.Context, versions []scenario.Version, exact bool) error {
+	if err := s.checkBuilt(versions, exact); err != nil {
+		return err
+	}
 	var refs []string
 	for _, version := range versions {
 		ref, err := s.nodeRef(version, exact)
@@ -137,8 +148,36 @@ func (s *Set) Nodes(ctx context.Context, versions []scenario.Version, exact bool
 	return nil
 }
 
+// namedServes reports whether the image that the user named runs a version.
+func (s *Set) namedServes(version scenario.Version, exact bool) bool {
+	return s.named != "" && (!exact || version == "" || Minor(s.named) == Minor(string(version)))
+}
+
+// checkBuilt gives one command for all the versions that have no offline image.
+func (s *Set) checkBuilt(versions []scenario.Version, exact bool) error {
+	if !s.Offline() {
+		return nil
+	}
+	var missing []string
+	for _, version := range versions {
+		minor := Minor(string(cmp.Or(version, defaultVersion)))
+		if _, built := s.offline.Nodes[minor]; !built && !s.namedServes(version, exact) && !slices.Contains(missing, minor) {
+			missing = append(missing, minor)
+		}
+	}
+	if missing == nil {
+		return nil
+	}
+	advice := "run `make images KUBERNETES=" + strings.Join(missing, ",") + "` in a checkout of k3repro"
+	if other, built := s.offline.Nodes[string(defaultVersion)]; built && !exact {
+		advice += ", or pick another with --image " + other.Ref
+	}
+	return fmt.Errorf("there is no offline image of Kubernetes %s, only of %s: %s",
+		strings.Join(missing, " or "), strings.Join(slices.Sorted(maps.Keys(s.offline.Nodes)), " and "), advice)
+}
+
 func (s *Set) nodeRef(version scenario.Version, exact bool) (string, error) {
-	if s.named != "" && (!exact || version == "" || Minor(s.named) == Minor(string(version))) {
+	if s.namedServes(version, exact) {
 		return s.named, nil
 	}
 	if version == "" {
@@ -151,12 +190,7 @@ func (s *Set) nodeRef(version scenario.Version, exact bool) (string, error) {
 	minor, patch, build := parts[1], parts[2], parts[3]
 	switch {
 	case s.Offline():
-		image, built := s.offline.Nodes[minor]
-		if !built {
-			return "", fmt.Errorf("there is no offline image of Kubernetes %s, only of %s: build it with `make images KUBERNETES=%s`, or pick another with --image %s",
-				minor, strings.Join(slices.Sorted(maps.Keys(s.offline.Nodes)), " and "), minor, s.offline.Nodes[string(defaultVersion)].Ref)
-		}
-		return image.Ref, nil
+		return s.offline.Nodes[minor].Ref, s.checkBuilt([]scenario.Version{version}, exact)
 	case patch != "" && build != "":
 		return "rancher/k3s:v" + minor + patch + "-" + build, nil
 	case patch != "":
@@ -172,6 +206,15 @@ func (s *Set) Host(ctx context.Context, role scenario.HostImage) (string, error)
 	ref := publicHostImages[role]
 	if s.Offline() {
 		ref = s.offline.host(role).Ref
+	}
+	return ref, s.ensure(ctx, ref)
+}
+
+// CoreDNS puts its image on the engine.
+func (s *Set) CoreDNS(ctx context.Context) (string, error) {
+	ref := publicCoreDNS
+	if s.Offline() {
+		ref = s.offline.CoreDNS.Ref
 	}
 	return ref, s.ensure(ctx, ref)
 }

@@ -1,6 +1,8 @@
 package images
 
 import (
+	"archive/tar"
+	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -48,6 +50,7 @@ func TestManifestsThatCannotBeUsed(t *testing.T) {
 	require.NoError(t, os.Mkdir(filepath.Join(cache, "images"), 0o700))
 	for text, want := range map[string]string{
 		`{"formatVersion":`:                          "is damaged",
+		`{"formatVersion":1,"architecture":"amd64"}`: "built by an earlier release: run `make images`",
 		`{"formatVersion":2}`:                        "another release",
 		`{"formatVersion":1,"architecture":"arm64"}`: "for arm64, and the engine is amd64",
 	} {
@@ -55,4 +58,36 @@ func TestManifestsThatCannotBeUsed(t *testing.T) {
 		_, err := loadManifest("amd64")
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestOneCommandBuildsEveryMissingVersion(t *testing.T) {
+	set := &Set{offline: &manifest{Nodes: map[string]offlineImage{"1.32": {}}}}
+	assert.ErrorContains(t, set.Nodes(t.Context(), []scenario.Version{"", "1.33", "v1.34.1+k3s1", "1.33"}, true),
+		"`make images KUBERNETES=1.33,1.34`")
+}
+
+func TestSettingsThatTheOfflineImageLacks(t *testing.T) {
+	set := &Set{offline: &manifest{Nodes: map[string]offlineImage{
+		"1.32": {ConfigKeys: []string{"kubelet-arg", "tls-san"}, FlannelBackends: []string{"vxlan"}},
+	}}}
+	assert.NoError(t, set.CheckSettings([]string{"tls-san+"}, []string{"", "vxlan"}))
+	assert.ErrorContains(t, set.CheckSettings([]string{"kubelet-args"}, nil), `did you mean "kubelet-arg"?`)
+	assert.ErrorContains(t, set.CheckSettings([]string{"secrets-encryption"}, nil), "--image k3s")
+	assert.ErrorContains(t, set.CheckSettings(nil, []string{"wireguard-native"}), "no flannel backend wireguard-native")
+	assert.NoError(t, new(Set).CheckSettings([]string{"secrets-encryption"}, []string{"wireguard-native"}))
+}
+
+func TestAnImageSavedWithoutALayerIsExplained(t *testing.T) {
+	const index = `[{"Config": "config.json", "Layers": ["blobs/sha256/absent"]}]`
+	saved, err := fillArchive(func(w io.Writer) error {
+		archive := tar.NewWriter(w)
+		require.NoError(t, archive.WriteHeader(&tar.Header{Name: "manifest.json", Size: int64(len(index))}))
+		_, err := io.WriteString(archive, index)
+		require.NoError(t, err)
+		return archive.Close()
+	})
+	require.NoError(t, err)
+	defer saved.Close()
+	_, err = wholeImage(saved, "nginx:1")
+	assert.ErrorContains(t, err, "saved nginx:1 without all its layers")
 }

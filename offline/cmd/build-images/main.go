@@ -23,7 +23,7 @@ func main() {
 }
 
 func run() error {
-	versions := flag.String("kubernetes", "1.32,1.30", "Kubernetes minor versions to build node images for, separated by commas")
+	versions := flag.String("kubernetes", "1.32,1.31,1.30", "Kubernetes minor versions to build node images for, separated by commas")
 	dir := flag.String("dir", "", "output folder (default $K3REPRO_CACHE_DIR/images, else k3repro/images in the user's cache)")
 	flag.Parse()
 	if flag.NArg() > 0 {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/k3repro/k3repro/offline/internal/config"
 	"github.com/k3repro/k3repro/offline/internal/controlplane"
+	"github.com/k3repro/k3repro/offline/internal/layout"
 	"github.com/k3repro/k3repro/offline/internal/node"
 	"github.com/k3repro/k3repro/offline/internal/process"
 )
@@ -52,7 +53,8 @@ func run(args []string) error {
 
 // version takes the Kubernetes version from the image, since one launcher binary serves them all.
 func version() string {
-	return "k3repro offline launcher (not k3s), Kubernetes " + os.Getenv("K3REPRO_KUBERNETES_VERSION")
+	kubernetes, _ := os.ReadFile(layout.VersionFile) // Outside the image there is none.
+	return "k3repro offline launcher (not k3s), Kubernetes " + string(kubernetes)
 }
 
 func launch(role config.Role, args []string) error {
@@ -75,6 +77,14 @@ func launch(role config.Role, args []string) error {
 		}
 	}
 	return process.Run(ctx, func(ctx context.Context, group *process.Group) error {
+		if cfg.ControlPlane.ClusterReset {
+			if err := controlplane.Reset(ctx, group, cfg); err != nil {
+				return err
+			}
+			slog.Info("This server is etcd's only member now. Start it without cluster-reset, and wipe the others before they join again")
+			stop()
+			return nil
+		}
 		if role == config.Server {
 			group.Go(func(ctx context.Context) error { return controlplane.Start(ctx, group, cfg) })
 		}

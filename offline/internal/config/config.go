@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"net/url"
 	"os"
@@ -28,8 +29,8 @@ const (
 type Config struct {
 	Role  Role
 	Token string
-	// ServerURL is where the node reaches the API; on a server, that is loopback.
-	ServerURL    *url.URL
+	// Server is the host:port of the server to join. On a server it may be empty.
+	Server       string
 	Node         Node
 	Cluster      Cluster      // servers only
 	ControlPlane ControlPlane // servers only
@@ -41,6 +42,7 @@ type Node struct {
 	IPs, ExternalIPs           []netip.Addr
 	Labels, Taints             []string
 	FlannelIface, PauseImage   string
+	ResolvConf                 string
 	KubeletArgs, KubeProxyArgs []string
 	// Args is the command line with the config files spliced in and secrets masked.
 	Args []string
@@ -56,9 +58,27 @@ type Cluster struct {
 	DisableKubeProxy bool           `json:"disableKubeProxy"`
 }
 
+// Differences are the keys in which two servers disagree, of those that k3s wants alike when one joins the other.
+func (c Cluster) Differences(other Cluster) (keys []string) {
+	for key, same := range map[string]bool{
+		"cluster-cidr":    slices.Equal(c.PodCIDRs, other.PodCIDRs),
+		"service-cidr":    slices.Equal(c.ServiceCIDRs, other.ServiceCIDRs),
+		"cluster-dns":     slices.Equal(c.DNS, other.DNS),
+		"cluster-domain":  c.Domain == other.Domain,
+		"flannel-backend": c.FlannelBackend == other.FlannelBackend,
+	} {
+		if !same {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
 // ControlPlane holds the settings that stay on the server.
 type ControlPlane struct {
-	DisableAgent                                        bool
+	DisableAgent, ClusterInit, ClusterReset             bool
+	EtcdArgs                                            []string
 	TLSSANs                                             []string
 	APIServerArgs, ControllerManagerArgs, SchedulerArgs []string
 	KubeconfigOutput                                    string
@@ -82,7 +102,7 @@ func Load(role Role, args []string, getenv func(string) string) (Config, error) 
 
 	config := Config{Role: role, Token: all.last("token", "")}
 	var urlErr, nodeErr, roleErr error
-	config.ServerURL, urlErr = serverURL(role, all.last("server", ""))
+	config.Server, urlErr = serverAddress(role, all.last("server", ""))
 	config.Node, nodeErr = nodeFrom(all)
 	config.Node.Args = given.nodeArgs(role)
 	if role == Server {
@@ -93,18 +113,15 @@ func Load(role Role, args []string, getenv func(string) string) (Config, error) 
 	return config, errors.Join(urlErr, nodeErr, roleErr)
 }
 
-func serverURL(role Role, text string) (*url.URL, error) {
-	if role == Server {
-		if text != "" {
-			return nil, errors.New("server: the offline launcher runs one server only, which cannot join another")
-		}
-		text = "https://127.0.0.1:" + layout.APIPort
+func serverAddress(role Role, text string) (string, error) {
+	if role == Server && text == "" {
+		return "", nil
 	}
 	parsed, err := url.Parse(text)
 	if err != nil || parsed.Scheme != "https" || parsed.Hostname() == "" {
-		return nil, fmt.Errorf("an agent needs an https URL in server or K3S_URL, not %q", text)
+		return "", fmt.Errorf("joining needs an https URL in server or K3S_URL, not %q", text)
 	}
-	return parsed, nil
+	return net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), "443")), nil
 }
 
 func nodeFrom(s settings) (Node, error) {
@@ -119,6 +136,7 @@ func nodeFrom(s settings) (Node, error) {
 		Taints:        s.all("node-taint"),
 		FlannelIface:  s.last("flannel-iface", ""),
 		PauseImage:    s.last("pause-image", "rancher/mirrored-pause:3.6"),
+		ResolvConf:    s.last("resolv-conf", ""),
 		KubeletArgs:   s.all("kubelet-arg"),
 		KubeProxyArgs: s.all("kube-proxy-arg"),
 	}, errors.Join(hostErr, ipErr, externalErr)
@@ -141,6 +159,9 @@ func serverFrom(s settings) (Cluster, ControlPlane, error) {
 	}
 	return cluster, ControlPlane{
 		DisableAgent:          on["disable-agent"],
+		ClusterInit:           on["cluster-init"],
+		ClusterReset:          on["cluster-reset"],
+		EtcdArgs:              s.all("etcd-arg"),
 		TLSSANs:               s.all("tls-san"),
 		APIServerArgs:         s.all("kube-apiserver-arg"),
 		ControllerManagerArgs: s.all("kube-controller-manager-arg"),
@@ -159,8 +180,8 @@ func clusterFrom(s settings) (Cluster, error) {
 	dns, dnsErr := parseEach(s, "cluster-dns", netip.ParseAddr)
 	var backendErr error
 	backend := s.last("flannel-backend", "vxlan")
-	if backend != "vxlan" && backend != "host-gw" {
-		backendErr = fmt.Errorf("flannel-backend: the offline launcher has vxlan and host-gw, not %q", backend)
+	if !slices.Contains(FlannelBackends, backend) {
+		backendErr = fmt.Errorf("flannel-backend: the offline launcher has %s, not %q", strings.Join(FlannelBackends, " and "), backend)
 	}
 	if err := errors.Join(podErr, serviceErr, dnsErr, backendErr); err != nil {
 		return Cluster{}, err

@@ -89,12 +89,12 @@ func TestAgentSkipsAServersKeys(t *testing.T) {
 	config, err := start{role: Agent, env: agentEnv, files: file("cluster-cidr: 10.1.0.0/16\npause-image: p:1")}.load(t)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"agent", "--pause-image", "p:1"}, config.Node.Args)
-	assert.Equal(t, "server", config.ServerURL.Hostname())
+	assert.Equal(t, "server:6443", config.Server)
 }
 
 func TestBadInputNamesItsCause(t *testing.T) {
 	for want, given := range map[string]start{
-		"does not know the flag --cluster-init":    {role: Server, args: []string{"--cluster-init"}},
+		"does not know the flag --docker":          {role: Server, args: []string{"--docker"}},
 		`line 2: the offline launcher does not`:    {role: Server, files: file("token: x\nclusterCIDR: x")},
 		"--token needs a value":                    {role: Server, args: []string{"--token"}},
 		`unexpected argument "extra"`:              {role: Server, args: []string{"extra"}},
@@ -105,7 +105,6 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		"not 10.1.0.0/16,10.2.0.0/16":              {role: Server, files: file("cluster-cidr: 10.1.0.0/16"), args: []string{"--cluster-cidr=10.2.0.0/16"}},
 		`"maybe" is neither true nor false`:        {role: Server, files: file("disable-agent: maybe")},
 		`"rw" is not an octal file mode`:           {role: Server, files: file("write-kubeconfig-mode: rw")},
-		"one server only":                          {role: Server, env: agentEnv},
 		"--cluster-cidr is for servers only":       {role: Agent, env: agentEnv, args: []string{"--cluster-cidr=10.1.0.0/16"}},
 		"node-ip: ":                                {role: Agent, env: agentEnv, args: []string{"--node-ip=host"}},
 		"needs token":                              {role: Agent, args: []string{"--server=https://server:6443"}},
@@ -122,4 +121,18 @@ func TestUserArgsReplaceTheLaunchersFlags(t *testing.T) {
 	flags := Flags{"qps": "200", "b": "1", "a": "2"}
 	assert.Equal(t, []string{"--a=2", "--b=1", "--qps=500", "--gate=x=y", "--bare"}, flags.With([]string{"--qps=500", "gate=x=y", "bare"}))
 	assert.Equal(t, "200", flags["qps"])
+}
+
+func TestServersMustAgreeOnRangesButNotOnArguments(t *testing.T) {
+	first, err := start{role: Server, files: file("cluster-init: true")}.load(t)
+	require.NoError(t, err)
+	for content, want := range map[string][]string{
+		"kube-controller-manager-arg: node-cidr-mask-size=25": nil,
+		"cluster-cidr: 10.40.0.0/14":                          {"cluster-cidr"},
+		"service-cidr: 10.50.0.0/16":                          {"cluster-dns", "service-cidr"},
+	} {
+		joiner, err := start{role: Server, env: agentEnv, files: file(content)}.load(t)
+		require.NoError(t, err)
+		assert.Equal(t, want, joiner.Cluster.Differences(first.Cluster), content)
+	}
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,6 +34,7 @@ var options = map[string]option{
 	"node-taint":       {kind: commaList},
 	"flannel-iface":    {},
 	"pause-image":      {},
+	"resolv-conf":      {env: "K3S_RESOLV_CONF"},
 	"kubelet-arg":      {kind: list},
 	"kube-proxy-arg":   {kind: list},
 
@@ -40,6 +42,9 @@ var options = map[string]option{
 	"service-cidr":                {serverOnly: true, kind: commaList},
 	"cluster-dns":                 {serverOnly: true, kind: commaList},
 	"cluster-domain":              {serverOnly: true},
+	"cluster-init":                {serverOnly: true, kind: boolean},
+	"cluster-reset":               {serverOnly: true, kind: boolean},
+	"etcd-arg":                    {serverOnly: true, kind: list},
 	"flannel-backend":             {serverOnly: true},
 	"disable":                     {serverOnly: true, kind: commaList},
 	"disable-agent":               {serverOnly: true, kind: boolean},
@@ -55,6 +60,12 @@ var options = map[string]option{
 	"write-kubeconfig":            {serverOnly: true, env: "K3S_KUBECONFIG_OUTPUT"},
 	"write-kubeconfig-mode":       {serverOnly: true, env: "K3S_KUBECONFIG_MODE"},
 }
+
+// FlannelBackends are those that the launcher has.
+var FlannelBackends = []string{"vxlan", "host-gw"}
+
+// Keys are those of config.yaml that the launcher knows.
+func Keys() []string { return slices.Sorted(maps.Keys(options)) }
 
 var shortNames = map[string]string{"c": "config", "t": "token", "s": "server", "o": "write-kubeconfig"}
 

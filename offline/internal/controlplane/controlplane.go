@@ -4,8 +4,6 @@ package controlplane
 import (
 	"context"
 	"log/slog"
-	"net"
-	"os"
 	"strings"
 	"time"
 
@@ -19,9 +17,11 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/k3repro/k3repro/offline/internal/config"
+	"github.com/k3repro/k3repro/offline/internal/datastore"
 	"github.com/k3repro/k3repro/offline/internal/join"
 	"github.com/k3repro/k3repro/offline/internal/layout"
 	"github.com/k3repro/k3repro/offline/internal/process"
+	"github.com/k3repro/k3repro/offline/internal/relay"
 )
 
 const requestTimeout = 5 * time.Second
@@ -29,12 +29,12 @@ const requestTimeout = 5 * time.Second
 // Start adds the control plane to the group, and returns once nodes can join.
 func Start(ctx context.Context, group *process.Group, cfg config.Config) error {
 	if missing := cfg.ControlPlane.MissingAddOns; len(missing) > 0 {
-		slog.Info("The offline image has no add-ons, so these will not run", "addOns", strings.Join(missing, ","))
+		slog.Info("The offline image has no packaged add-ons, so these will not run", "addOns", strings.Join(missing, ","))
 	}
-	if err := os.MkdirAll(etcdDir, 0o700); err != nil {
+	store, err := startStore(ctx, group, cfg)
+	if err != nil {
 		return err
 	}
-	group.Start(etcd())
 	authority, err := writeCredentials(cfg)
 	if err != nil {
 		return err
@@ -43,28 +43,31 @@ func Start(ctx context.Context, group *process.Group, cfg config.Config) error {
 	if err != nil {
 		return err
 	}
-	if err := process.WaitForSocket(ctx, etcdSocket); err != nil {
-		return err
-	}
 
-	group.Start(apiServer(cfg))
+	group.Start(apiServer(cfg, store))
 	if err := waitUntilReady(ctx, client); err != nil {
 		return err
 	}
-	group.Start(controllerManager(cfg))
-	group.Start(scheduler(cfg))
+	electLeaders := store.member != nil
+	group.Start(controllerManager(cfg, electLeaders))
+	group.Start(scheduler(cfg, electLeaders))
 	if err := process.Retry(ctx, "the nodes' role", func(ctx context.Context) error { return applyNetworkRole(ctx, client) }); err != nil {
 		return err
 	}
 
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+layout.JoinPort)
+	offer, err := store.offer(cfg)
+	if err != nil {
+		return err
+	}
+	listener, err := relay.ListenInFront(ctx, layout.LocalAPI, join.PeerName)
 	if err != nil {
 		return err
 	}
 	passwords := join.Passwords{Secrets: client.CoreV1().Secrets(metav1.NamespaceSystem)}
-	server := join.Server{Token: cfg.Token, Authority: authority, Cluster: cfg.Cluster, Passwords: passwords}
+	server := join.Server{Token: cfg.Token, Authority: authority, Cluster: cfg.Cluster, Passwords: passwords, Bootstrap: offer}
 	group.Go(func(ctx context.Context) error { return server.Serve(ctx, listener) })
-	go forgetDeletedNodes(ctx, client, passwords)
+	go forgetDeletedNodes(ctx, client, passwords, store.member)
+	go deployManifests(ctx, client, cfg)
 
 	slog.Info("The control plane is ready; the line that k3d waits for is: k3s is up and running")
 	return nil
@@ -92,6 +95,7 @@ func applyNetworkRole(ctx context.Context, client *kubernetes.Clientset) error {
 	role := rbacv1.ClusterRole(join.NetworkUser).WithRules(
 		rbacv1.PolicyRule().WithAPIGroups("").WithResources("nodes").WithVerbs("get", "list", "watch"),
 		rbacv1.PolicyRule().WithAPIGroups("").WithResources("nodes/status").WithVerbs("patch"),
+		rbacv1.PolicyRule().WithAPIGroups("discovery.k8s.io").WithResources("endpointslices").WithVerbs("list", "watch"),
 	)
 	if _, err := client.RbacV1().ClusterRoles().Apply(ctx, role, options); err != nil {
 		return err
@@ -103,18 +107,24 @@ func applyNetworkRole(ctx context.Context, client *kubernetes.Clientset) error {
 	return err
 }
 
-func forgetDeletedNodes(ctx context.Context, client *kubernetes.Clientset, passwords join.Passwords) {
+// forgetDeletedNodes drops the password of each, and the etcd member of a server.
+func forgetDeletedNodes(ctx context.Context, client *kubernetes.Clientset, passwords join.Passwords, member *datastore.Member) {
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewListWatchFromClient(client.CoreV1().RESTClient(), "nodes", "", fields.Everything()),
 		ObjectType:    &corev1.Node{},
 		Handler: cache.ResourceEventHandlerFuncs{DeleteFunc: func(deleted any) {
-			name, err := cache.DeletionHandlingMetaNamespaceKeyFunc(deleted)
-			if err != nil {
-				slog.Warn("A deleted Node has no name", "error", err)
+			if missed, ok := deleted.(cache.DeletedFinalStateUnknown); ok {
+				deleted = missed.Obj
+			}
+			node, ok := deleted.(*corev1.Node)
+			if !ok {
 				return
 			}
-			// Retry fails only at shutdown.
-			_ = process.Retry(ctx, "the removal of a node password", func(ctx context.Context) error { return passwords.Forget(ctx, name) })
+			// These fail only at shutdown.
+			_ = process.Retry(ctx, "the removal of a node password", func(ctx context.Context) error { return passwords.Forget(ctx, node.Name) })
+			if name := node.Annotations[layout.EtcdNameAnnotation]; name != "" && member != nil {
+				go func() { _ = member.Remove(ctx, name) }()
+			}
 		}},
 	})
 	informer.RunWithContext(ctx)

@@ -14,7 +14,8 @@ import (
 
 const (
 	tlsDir               = layout.ServerDir + "/tls"
-	authorityCert        = tlsDir + "/ca.crt"
+	authorityPath        = tlsDir + "/ca"
+	authorityCert        = authorityPath + ".crt"
 	servingCert          = tlsDir + "/serving-kube-apiserver.crt"
 	kubeletClientCert    = tlsDir + "/client-kube-apiserver.crt"
 	apiServerKey         = tlsDir + "/kube-apiserver.key"
@@ -43,7 +44,7 @@ func KeepToken(token string) (string, error) {
 
 // writeCredentials keeps the keys of the first boot and signs anew, because the node's address can change.
 func writeCredentials(cfg config.Config) (*pki.Authority, error) {
-	authority, authorityErr := pki.LoadOrCreateAuthority(tlsDir)
+	authority, authorityErr := pki.LoadOrCreateAuthority(authorityPath)
 	key, keyErr := pki.LoadOrCreateKey(apiServerKey)
 	_, accountErr := pki.LoadOrCreateKey(serviceAccountKey)
 	hostname, hostErr := os.Hostname()
@@ -57,7 +58,10 @@ func writeCredentials(cfg config.Config) (*pki.Authority, error) {
 			return nil, err
 		}
 		cert, err := authority.SignClient(key.Public(), user, groups...)
-		return pki.Kubeconfig(cfg.ServerURL.String(), authority.PEM, cert, key), err
+		if err != nil {
+			return nil, err
+		}
+		return pki.Kubeconfig("https://"+layout.LocalAPI, authority.PEM, cert, key)
 	}
 	files := map[string][]byte{}
 	var errs [4]error

@@ -80,7 +80,7 @@ func Build(ctx context.Context, options Options) error {
 }
 
 func recipesFor(minors []string) ([]recipe, error) {
-	recipes := []recipe{probeRecipe(), etcdRecipe(), flannelRecipe()}
+	recipes := []recipe{probeRecipe(), etcdRecipe(), flannelRecipe(), coreDNSRecipe()}
 	for _, minor := range minors {
 		minor = strings.TrimSpace(minor)
 		patch, known := kubernetesVersions[minor]

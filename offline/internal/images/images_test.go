@@ -69,9 +69,10 @@ func TestBuildKeepsOtherVersionsAndRemovesOnlySupersededArchives(t *testing.T) {
 	later := buildCached(t, dir, "1.32")
 	assert.Equal(t, earlier.Nodes["1.30"], later.Nodes["1.30"])
 	assert.NotContains(t, later.Nodes, "1.29")
-	for _, image := range []entry{later.Nodes["1.30"], later.Nodes["1.32"], later.Probe, later.Flannel, later.Etcd} {
+	for _, image := range []entry{later.Nodes["1.30"].entry, later.Nodes["1.32"].entry, later.Probe, later.Flannel, later.Etcd, later.CoreDNS} {
 		assert.FileExists(t, filepath.Join(dir, image.Archive))
 	}
+	assert.Contains(t, later.Nodes["1.32"].ConfigKeys, "cluster-init")
 	assert.NoFileExists(t, superseded)
 	assert.FileExists(t, foreign)
 }

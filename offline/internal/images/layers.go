@@ -106,13 +106,19 @@ func etcdLayer(program string) layerRecipe {
 	}}
 }
 
+func (w *workshop) coreDNS(ctx context.Context, tree *layer.Tree) error {
+	dir, err := w.store.Conda(ctx, "coredns="+coreDNSVersion)
+	tree.Program("/coredns", filepath.Join(dir, "bin/coredns"))
+	return err
+}
+
 func (w *workshop) containerRuntime(ctx context.Context, tree *layer.Tree) error {
 	dir, err := w.etcdAndCNI(ctx)
 	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
 		tree.Program(layout.CNIBinDir+"/"+plugin, filepath.Join(dir, "lib/cni", plugin))
 	}
-	tree.DebianPrograms("/bin", "conntrack", "containerd", "containerd-shim-runc-v2", "ctr", "runc")
-	tree.DebianPrograms("/bin/aux", "mount", "umount")
+	tree.DebianPrograms("/bin", "conntrack", "containerd", "containerd-shim-runc-v2", "ctr", "ethtool", "ipset", "runc")
+	tree.DebianPrograms("/bin/aux", "mount", "nft", "umount")
 	return errors.Join(err, w.compile(ctx, tree, flannelPlugin, layout.CNIBinDir+"/flannel"))
 }
 
@@ -122,6 +128,7 @@ func kubernetesLayer(version string) layerRecipe {
 		for _, program := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "kubelet", "kubectl"} {
 			tree.Program("/bin/"+program, filepath.Join(dir, "bin", program))
 		}
+		tree.Text(layout.VersionFile, "v"+version)
 		return err
 	}}
 }

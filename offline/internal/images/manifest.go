@@ -22,12 +22,13 @@ var archiveName = regexp.MustCompile(`^offline-.+-[0-9a-f]{12}\.tar$`)
 
 // manifest tells k3repro which archives hold the offline images.
 type manifest struct {
-	FormatVersion int              `json:"formatVersion"`
-	Architecture  string           `json:"architecture"`
-	Nodes         map[string]entry `json:"nodes"` // by Kubernetes minor version
-	Probe         entry            `json:"probe"`
-	Flannel       entry            `json:"flannel"`
-	Etcd          entry            `json:"etcd"`
+	FormatVersion int                  `json:"formatVersion"`
+	Architecture  string               `json:"architecture"`
+	Nodes         map[string]nodeEntry `json:"nodes"` // by Kubernetes minor version
+	Probe         entry                `json:"probe"`
+	Flannel       entry                `json:"flannel"`
+	Etcd          entry                `json:"etcd"`
+	CoreDNS       entry                `json:"coredns"`
 }
 
 type entry struct {
@@ -35,9 +36,16 @@ type entry struct {
 	Archive string `json:"archive"`
 }
 
+// nodeEntry says what the image's launcher accepts, so that a run can refuse the rest before it boots anything.
+type nodeEntry struct {
+	entry
+	ConfigKeys      []string `json:"configKeys"`
+	FlannelBackends []string `json:"flannelBackends"`
+}
+
 // readManifest returns a manifest with the node images of earlier builds that are still usable.
 func readManifest(dir string) (*manifest, error) {
-	fresh := &manifest{FormatVersion: formatVersion, Architecture: runtime.GOARCH, Nodes: map[string]entry{}}
+	fresh := &manifest{FormatVersion: formatVersion, Architecture: runtime.GOARCH, Nodes: map[string]nodeEntry{}}
 	data, err := os.ReadFile(filepath.Join(dir, manifestName))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -46,7 +54,8 @@ func readManifest(dir string) (*manifest, error) {
 	var earlier manifest
 	usable := json.Unmarshal(data, &earlier) == nil && earlier.FormatVersion == formatVersion && earlier.Architecture == runtime.GOARCH
 	for minor, node := range earlier.Nodes {
-		if usable && node.existsIn(dir) {
+		// An image that lists no keys has the first release's launcher, which cannot join as the lab asks.
+		if usable && node.existsIn(dir) && node.ConfigKeys != nil {
 			fresh.Nodes[minor] = node
 		}
 	}
@@ -67,7 +76,7 @@ func (m *manifest) publish(dir string) error {
 	if err := layout.WriteFile(filepath.Join(dir, manifestName), append(data, '\n'), 0o644); err != nil {
 		return err
 	}
-	current := map[string]bool{m.Probe.Archive: true, m.Flannel.Archive: true, m.Etcd.Archive: true}
+	current := map[string]bool{m.Probe.Archive: true, m.Flannel.Archive: true, m.Etcd.Archive: true, m.CoreDNS.Archive: true}
 	for _, node := range m.Nodes {
 		current[node.Archive] = true
 	}

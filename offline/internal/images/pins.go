@@ -11,6 +11,7 @@ var kubernetesVersions = map[string]string{
 
 const (
 	etcdVersion       = "3.4.16"
+	coreDNSVersion    = "1.8.4"
 	cniPluginsVersion = "1.3.0"
 	// The plugin's earlier home. It cannot share a go.mod with flannel.
 	flannelPlugin = "github.com/containernetworking/plugins/plugins/meta/flannel@v0.9.1"
@@ -19,7 +20,7 @@ const (
 
 // Debian keeps only the current build of a package, so these have no versions.
 // Nodes get the dynamic busybox: the static one's shell prefers its own applets to the real ip and mount.
-var debianPackages = []string{"busybox", "conntrack", "containerd", "iproute2", "iptables", "mount", "netbase", "runc"}
+var debianPackages = []string{"busybox", "conntrack", "containerd", "ethtool", "iproute2", "ipset", "iptables", "mount", "netbase", "nftables", "runc"}
 
 // nodeApplets are commands that rancher/k3s has too, so that a step cannot pass here and fail there.
 var nodeApplets = []string{

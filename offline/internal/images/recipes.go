@@ -5,6 +5,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/k3repro/k3repro/offline/internal/config"
 	"github.com/k3repro/k3repro/offline/internal/layout"
 )
 
@@ -53,6 +54,15 @@ func etcdRecipe() recipe {
 	}
 }
 
+func coreDNSRecipe() recipe {
+	return recipe{
+		name: "coredns", version: "v" + coreDNSVersion,
+		layers: []layerRecipe{{"coredns", (*workshop).coreDNS}},
+		config: v1.Config{Entrypoint: []string{"/coredns"}},
+		record: func(m *manifest, e entry) { m.CoreDNS = e },
+	}
+}
+
 func nodeRecipe(minor, patch string) recipe {
 	return recipe{
 		name: "node", version: "v" + patch,
@@ -73,10 +83,9 @@ func nodeRecipe(minor, patch string) recipe {
 				"KUBECONFIG=" + layout.AdminKubeconfig,
 				"CONTAINERD_ADDRESS=" + layout.ContainerdSocket,
 				"CONTAINERD_NAMESPACE=k8s.io",
-				"K3REPRO_KUBERNETES_VERSION=v" + patch,
 			},
 			Volumes: map[string]struct{}{"/var/lib/rancher/k3s": {}, "/var/lib/kubelet": {}, "/var/lib/cni": {}, "/var/log": {}},
 		},
-		record: func(m *manifest, e entry) { m.Nodes[minor] = e },
+		record: func(m *manifest, e entry) { m.Nodes[minor] = nodeEntry{e, config.Keys(), config.FlannelBackends} },
 	}
 }

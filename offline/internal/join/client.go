@@ -15,7 +15,6 @@ import (
 )
 
 const (
-	dialTimeout     = 2 * time.Second
 	absentInterval  = 100 * time.Millisecond
 	refusedInterval = time.Second
 	logInterval     = 5 * time.Second
@@ -31,16 +30,16 @@ type Client struct {
 }
 
 // NewClient returns a client that talks only to a server that holds the same token.
-func NewClient(address, token string) (*Client, error) {
+func NewClient(address, token string, dial func(ctx context.Context, network, address string) (net.Conn, error)) (*Client, error) {
 	tlsConfig, err := tokenTLS(token)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{url: "https://" + address + path, http: &http.Client{
+	return &Client{url: "https://" + address, http: &http.Client{
 		Timeout: requestTimeout,
 		Transport: &http.Transport{
 			TLSClientConfig:   tlsConfig,
-			DialContext:       (&net.Dialer{Timeout: dialTimeout}).DialContext,
+			DialContext:       dial,
 			DisableKeepAlives: true,
 		},
 	}}, nil
@@ -48,12 +47,22 @@ func NewClient(address, token string) (*Client, error) {
 
 // Join asks until the server admits the node or ctx ends.
 func (c *Client) Join(ctx context.Context, request Request) (Grant, error) {
+	return insist[Grant](ctx, c, nodePath, request)
+}
+
+// Bootstrap asks until the server hands over the cluster's keys or ctx ends.
+func (c *Client) Bootstrap(ctx context.Context) (Bootstrap, error) {
+	return insist[Bootstrap](ctx, c, serverPath, Request{})
+}
+
+func insist[Answer Grant | Bootstrap](ctx context.Context, c *Client, path string, request Request) (answer Answer, _ error) {
 	var logged time.Time
 	var wasRefused bool
 	for {
-		grant, err := c.ask(ctx, request)
+		body, err := c.ask(ctx, path, request)
 		if err == nil {
-			return grant, nil
+			err = json.Unmarshal(body, &answer)
+			return answer, err
 		}
 		refused := errors.Is(err, errRefused)
 		interval, level := absentInterval, slog.LevelInfo
@@ -66,38 +75,36 @@ func (c *Client) Join(ctx context.Context, request Request) (Grant, error) {
 		}
 		select {
 		case <-ctx.Done():
-			return Grant{}, errors.Join(ctx.Err(), err)
+			return answer, errors.Join(ctx.Err(), err)
 		case <-time.After(interval):
 		}
 	}
 }
 
-func (c *Client) ask(ctx context.Context, request Request) (Grant, error) {
+func (c *Client) ask(ctx context.Context, path string, request Request) ([]byte, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
-		return Grant{}, err
+		return nil, err
 	}
-	post, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url, bytes.NewReader(body))
+	post, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url+path, bytes.NewReader(body))
 	if err != nil {
-		return Grant{}, err
+		return nil, err
 	}
 	response, err := c.http.Do(post)
 	if unverified := (*tls.CertificateVerificationError)(nil); errors.As(err, &unverified) {
-		return Grant{}, fmt.Errorf("%w: the server holds a different token", errRefused)
+		return nil, fmt.Errorf("%w: the server holds a different token", errRefused)
 	} else if err != nil {
-		return Grant{}, err
+		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
 	answer, err := io.ReadAll(io.LimitReader(response.Body, maxBodyBytes))
 	switch {
 	case err != nil:
-		return Grant{}, err
+		return nil, err
 	case response.StatusCode >= http.StatusInternalServerError:
-		return Grant{}, fmt.Errorf("the server is not ready: %s", bytes.TrimSpace(answer))
+		return nil, fmt.Errorf("the server is not ready: %s", bytes.TrimSpace(answer))
 	case response.StatusCode != http.StatusOK:
-		return Grant{}, fmt.Errorf("%w: %s", errRefused, bytes.TrimSpace(answer))
+		return nil, fmt.Errorf("%w: %s", errRefused, bytes.TrimSpace(answer))
 	}
-	var grant Grant
-	err = json.Unmarshal(answer, &grant)
-	return grant, err
+	return answer, nil
 }

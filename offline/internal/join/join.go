@@ -20,9 +20,12 @@ import (
 // A kubelet's own identity may not list other nodes.
 const NetworkUser = "k3repro:node-network"
 
+// PeerName is the name that a joining node asks for in TLS, which tells it from a client of the API.
+const PeerName = "join.k3repro.invalid"
+
 const (
-	path           = "/v1/join"
-	peerName       = "join.k3repro.invalid"
+	nodePath       = "/v1/join"
+	serverPath     = "/v1/bootstrap"
 	maxBodyBytes   = 64 << 10
 	keyIterations  = 4096
 	requestTimeout = 10 * time.Second
@@ -46,18 +49,26 @@ type Grant struct {
 	Network        []byte         `json:"network"`
 }
 
+// Bootstrap is what a server needs to join the others.
+type Bootstrap struct {
+	Cluster config.Cluster `json:"cluster"`
+	EtcdURL string         `json:"etcdURL"`
+	// Files are the cluster's keys, by path.
+	Files map[string][]byte `json:"files"`
+}
+
 // tokenTLS derives one self-signed certificate from the token. Both ends present it and trust nothing else,
 // so each proves that it holds the token, and the token itself is never sent.
 func tokenTLS(token string) (*tls.Config, error) {
-	seed, err := pbkdf2.Key(sha256.New, token, []byte(peerName), keyIterations, ed25519.SeedSize)
+	seed, err := pbkdf2.Key(sha256.New, token, []byte(PeerName), keyIterations, ed25519.SeedSize)
 	if err != nil {
 		return nil, err
 	}
 	key := ed25519.NewKeyFromSeed(seed)
 	template := &x509.Certificate{
 		SerialNumber: big.NewInt(1),
-		Subject:      pkix.Name{CommonName: peerName},
-		DNSNames:     []string{peerName},
+		Subject:      pkix.Name{CommonName: PeerName},
+		DNSNames:     []string{PeerName},
 		NotBefore:    time.Unix(0, 0),
 		NotAfter:     time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC),
 		ExtKeyUsage:  []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
@@ -75,7 +86,7 @@ func tokenTLS(token string) (*tls.Config, error) {
 	return &tls.Config{
 		MinVersion:   tls.VersionTLS13,
 		Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}},
-		ServerName:   peerName,
+		ServerName:   PeerName,
 		RootCAs:      trusted,
 		ClientCAs:    trusted,
 		ClientAuth:   tls.RequireAndVerifyClientCert,

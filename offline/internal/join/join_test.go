@@ -67,13 +67,13 @@ type fixture struct {
 
 func serve(t *testing.T, outages int) fixture {
 	t.Helper()
-	authority, err := pki.LoadOrCreateAuthority(t.TempDir())
+	authority, err := pki.LoadOrCreateAuthority(filepath.Join(t.TempDir(), "ca"))
 	require.NoError(t, err)
 	key, err := pki.LoadOrCreateKey(filepath.Join(t.TempDir(), "node.key"))
 	require.NoError(t, err)
 	publicKey, err := x509.MarshalPKIXPublicKey(key.Public())
 	require.NoError(t, err)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 
 	server := Server{
@@ -91,7 +91,7 @@ func serve(t *testing.T, outages int) fixture {
 
 func (f fixture) client(t *testing.T, token string) *Client {
 	t.Helper()
-	client, err := NewClient(f.address, token)
+	client, err := NewClient(f.address, token, new(net.Dialer).DialContext)
 	require.NoError(t, err)
 	return client
 }
@@ -119,13 +119,13 @@ func TestJoinWaitsOutAnOutageAndGrantsTheNodesIdentities(t *testing.T) {
 func TestEachEndChecksTheOthersToken(t *testing.T) {
 	f := serve(t, 0)
 	stranger := f.client(t, "another")
-	_, err := stranger.ask(t.Context(), f.request)
+	_, err := stranger.ask(t.Context(), nodePath, f.request)
 	require.ErrorContains(t, err, "the server holds a different token")
 
 	right, err := tokenTLS(token)
 	require.NoError(t, err)
 	stranger.http.Transport.(*http.Transport).TLSClientConfig.RootCAs = right.RootCAs
-	_, err = stranger.ask(t.Context(), f.request)
+	_, err = stranger.ask(t.Context(), nodePath, f.request)
 	assert.Error(t, err, "trusting the server is not enough")
 }
 
@@ -133,17 +133,17 @@ func TestNameKeepsItsPasswordUntilForgotten(t *testing.T) {
 	f := serve(t, 0)
 	client := f.client(t, token)
 	for range 2 {
-		_, err := client.ask(t.Context(), f.request)
+		_, err := client.ask(t.Context(), nodePath, f.request)
 		require.NoError(t, err)
 	}
 
 	f.request.Password = "second"
-	_, err := client.ask(t.Context(), f.request)
+	_, err := client.ask(t.Context(), nodePath, f.request)
 	require.ErrorIs(t, err, errRefused)
 	require.ErrorContains(t, err, "the name agent-0 is taken")
 
 	require.NoError(t, f.server.Passwords.Forget(t.Context(), "agent-0"))
-	_, err = client.ask(t.Context(), f.request)
+	_, err = client.ask(t.Context(), nodePath, f.request)
 	assert.NoError(t, err)
 }
 
@@ -156,8 +156,14 @@ func TestBadRequestsAreRefused(t *testing.T) {
 	} {
 		request := f.request
 		spoil(&request)
-		_, err := f.client(t, token).ask(t.Context(), request)
+		_, err := f.client(t, token).ask(t.Context(), nodePath, request)
 		require.ErrorIs(t, err, errRefused)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestNoServerJoinsOneWithoutEtcdMembers(t *testing.T) {
+	_, err := serve(t, 0).client(t, token).ask(t.Context(), serverPath, Request{})
+	require.ErrorIs(t, err, errRefused)
+	assert.ErrorContains(t, err, "cluster-init")
 }

@@ -23,6 +23,8 @@ type Server struct {
 	Authority *pki.Authority
 	Cluster   config.Cluster
 	Passwords Passwords
+	// Bootstrap is nil unless the server runs a member of an etcd cluster.
+	Bootstrap *Bootstrap
 }
 
 // Serve answers on the listener until ctx ends.
@@ -32,7 +34,8 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 		return err
 	}
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST "+path, s.handle)
+	mux.HandleFunc("POST "+nodePath, s.admitNode)
+	mux.HandleFunc("POST "+serverPath, s.admitServer)
 	server := &http.Server{Handler: mux, TLSConfig: tlsConfig, ReadHeaderTimeout: requestTimeout}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.ServeTLS(listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
@@ -41,7 +44,15 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-func (s Server) handle(w http.ResponseWriter, r *http.Request) {
+func (s Server) admitServer(w http.ResponseWriter, _ *http.Request) {
+	if s.Bootstrap == nil {
+		http.Error(w, "that server was not started with cluster-init, so no other can join it", http.StatusConflict)
+		return
+	}
+	_ = json.NewEncoder(w).Encode(s.Bootstrap) // A server that misses the answer asks again.
+}
+
+func (s Server) admitNode(w http.ResponseWriter, r *http.Request) {
 	var request Request
 	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBodyBytes)).Decode(&request); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)

@@ -26,10 +26,19 @@ const (
 // CNIBinDir lies outside the volumes, so that Docker need not copy it for every node.
 const CNIBinDir = "/opt/cni/bin"
 
-// The server's ports.
+// VersionFile holds the version of Kubernetes. It lies among the programs, so that it is replaced with them.
+const VersionFile = "/bin/.kubernetes-version"
+
+// A server's one port for nodes, and where its API server listens.
 const (
 	APIPort  = "6443"
-	JoinPort = "9345"
+	LocalAPI = "127.0.0.1:" + APIPort
+)
+
+// The annotations by which k3s ties a server's Node to its etcd member.
+const (
+	EtcdNameAnnotation    = "etcd.k3s.cattle.io/node-name"
+	EtcdAddressAnnotation = "etcd.k3s.cattle.io/node-address"
 )
 
 // WriteFile replaces a file atomically and creates its folder.

@@ -46,6 +46,9 @@ func kubelet(node config.Node) process.Component {
 		"kubeconfig":        kubeletKubeconfig,
 		"node-ip":           config.Commas(node.IPs),
 	}
+	if node.ResolvConf != "" {
+		flags["resolv-conf"] = node.ResolvConf
+	}
 	if len(node.Labels) > 0 {
 		flags["node-labels"] = strings.Join(node.Labels, ",")
 	}

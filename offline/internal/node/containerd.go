@@ -111,7 +111,8 @@ func importArchive(ctx context.Context, path string) error {
 			return err
 		}
 	}
-	cmd := exec.CommandContext(ctx, "ctr", "--address", layout.ContainerdSocket, "--namespace", "k8s.io", "images", "import", "-")
+	cmd := exec.CommandContext(ctx, "ctr", "--address", layout.ContainerdSocket, "--namespace", "k8s.io",
+		"images", "import", "--no-unpack", "-") // An image is unpacked when a pod first uses it, which on most nodes is never.
 	cmd.Stdin = archive
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))

@@ -11,11 +11,15 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+
 	"github.com/k3repro/k3repro/offline/internal/config"
 	"github.com/k3repro/k3repro/offline/internal/join"
 	"github.com/k3repro/k3repro/offline/internal/layout"
 	"github.com/k3repro/k3repro/offline/internal/pki"
 	"github.com/k3repro/k3repro/offline/internal/process"
+	"github.com/k3repro/k3repro/offline/internal/relay"
 )
 
 const (
@@ -35,16 +39,34 @@ func Start(ctx context.Context, group *process.Group, cfg config.Config) error {
 		return err
 	}
 	importImages(ctx, layout.ImagesDir)
-	cluster, err := joinServer(ctx, cfg)
+	// A server's API server has 127.0.0.1 to itself, and its launcher answers on every other address.
+	joinAt, api, dial := "127.0.0.2:"+layout.APIPort, layout.LocalAPI, new(net.Dialer).DialContext
+	var balancer *relay.Balancer
+	if cfg.Role == config.Agent {
+		var err error
+		if balancer, err = startBalancer(ctx, group, cfg.Server); err != nil {
+			return err
+		}
+		joinAt, api, dial = cfg.Server, balancerAddress, balancer.Dial
+	}
+	joiner, err := join.NewClient(joinAt, cfg.Token, dial)
+	if err != nil {
+		return err
+	}
+	cluster, err := joinServer(ctx, joiner, cfg, api)
 	if err != nil {
 		return err
 	}
 	if err := errors.Join(writeNetConf(cluster), writeKubeletConfig(cluster)); err != nil {
 		return err
 	}
-	self, err := newRegistration(cfg.Node.Name)
+	client, err := networkClient()
 	if err != nil {
 		return err
+	}
+	self := registration{cfg.Node.Name, client.CoreV1().Nodes()}
+	if balancer != nil {
+		go followServers(ctx, client, balancer)
 	}
 
 	group.Start(kubelet(cfg.Node))
@@ -60,11 +82,10 @@ func Start(ctx context.Context, group *process.Group, cfg config.Config) error {
 }
 
 // joinServer waits for the server, writes the node's credentials and returns the cluster's settings.
-func joinServer(ctx context.Context, cfg config.Config) (config.Cluster, error) {
+func joinServer(ctx context.Context, client *join.Client, cfg config.Config, api string) (config.Cluster, error) {
 	password, passwordErr := layout.ReadOrCreate(layout.NodePassword, func() ([]byte, error) { return []byte(rand.Text() + "\n"), nil })
 	key, keyErr := pki.LoadOrCreateKey(nodeKey)
-	client, clientErr := join.NewClient(net.JoinHostPort(cfg.ServerURL.Hostname(), layout.JoinPort), cfg.Token)
-	if err := errors.Join(passwordErr, keyErr, clientErr); err != nil {
+	if err := errors.Join(passwordErr, keyErr); err != nil {
 		return config.Cluster{}, err
 	}
 	publicKey, err := x509.MarshalPKIXPublicKey(key.Public())
@@ -82,12 +103,21 @@ func joinServer(ctx context.Context, cfg config.Config) (config.Cluster, error) 
 	}
 	slog.Info("Joined the server", "node", cfg.Node.Name, "clusterCIDR", config.Commas(grant.Cluster.PodCIDRs))
 
-	kubeconfig := func(cert []byte) []byte { return pki.Kubeconfig(cfg.ServerURL.String(), grant.Authority, cert, key) }
-	return grant.Cluster, layout.WritePrivate(map[string][]byte{
-		authorityCert:       grant.Authority,
-		kubeletServingCert:  grant.KubeletServing,
-		kubeletKubeconfig:   kubeconfig(grant.KubeletClient),
-		kubeProxyKubeconfig: kubeconfig(grant.KubeProxy),
-		networkKubeconfig:   kubeconfig(grant.Network),
-	})
+	files := map[string][]byte{authorityCert: grant.Authority, kubeletServingCert: grant.KubeletServing}
+	for path, cert := range map[string][]byte{
+		kubeletKubeconfig: grant.KubeletClient, kubeProxyKubeconfig: grant.KubeProxy, networkKubeconfig: grant.Network,
+	} {
+		if files[path], err = pki.Kubeconfig("https://"+api, grant.Authority, cert, key); err != nil {
+			return config.Cluster{}, err
+		}
+	}
+	return grant.Cluster, layout.WritePrivate(files)
+}
+
+func networkClient() (kubernetes.Interface, error) {
+	rest, err := clientcmd.BuildConfigFromFlags("", networkKubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	return kubernetes.NewForConfig(rest)
 }

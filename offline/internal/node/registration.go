@@ -9,9 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/k3repro/k3repro/offline/internal/config"
+	"github.com/k3repro/k3repro/offline/internal/datastore"
+	"github.com/k3repro/k3repro/offline/internal/layout"
 	"github.com/k3repro/k3repro/offline/internal/process"
 )
 
@@ -21,18 +22,6 @@ const rewatchInterval = 250 * time.Millisecond
 type registration struct {
 	name  string
 	nodes corev1client.NodeInterface
-}
-
-func newRegistration(name string) (registration, error) {
-	rest, err := clientcmd.BuildConfigFromFlags("", networkKubeconfig)
-	if err != nil {
-		return registration{}, err
-	}
-	client, err := corev1client.NewForConfig(rest)
-	if err != nil {
-		return registration{}, err
-	}
-	return registration{name, client.Nodes()}, nil
 }
 
 // waitUntil waits silently, with no timeout and through any absence of the API server, for the Node to meet a condition.
@@ -92,6 +81,11 @@ func metadataPatch(cfg config.Config) ([]byte, error) {
 	}
 	if cfg.Role == config.Server {
 		metadata.Labels = map[string]string{"node-role.kubernetes.io/control-plane": "true"}
+	}
+	if member := datastore.MemberName(); member != "" && cfg.Role == config.Server {
+		metadata.Labels["node-role.kubernetes.io/etcd"] = "true"
+		metadata.Annotations[layout.EtcdNameAnnotation] = member
+		metadata.Annotations[layout.EtcdAddressAnnotation] = cfg.Node.IPs[0].String()
 	}
 	return json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metadata})
 }

@@ -57,7 +57,7 @@ func Run(ctx context.Context, subnets subnet.Manager, config *subnet.Config, opt
 	if err := subnets.HandleSubnetFile(options.SubnetFile, config, options.Masquerade, lease.Subnet, lease.IPv6Subnet, network.MTU()); err != nil {
 		return fmt.Errorf("writing %s: %w", options.SubnetFile, err)
 	}
-	klog.Infof("Wrote subnet file to %s; running the %s backend for %s", options.SubnetFile, config.BackendType, lease.Subnet)
+	klog.Infof("The overlay is up on this host: %s for %s", config.BackendType, lease.Subnet)
 
 	go network.Run(ctx)
 	if err := subnets.CompleteLease(ctx, lease, &workers); err != nil && ctx.Err() == nil {

@@ -1,33 +1,18 @@
 package pki
 
 import (
-	"encoding/base64"
-	"fmt"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
 )
 
-// k3d looks up the cluster, user and context by the name "default".
-const kubeconfigTemplate = `apiVersion: v1
-kind: Config
-clusters:
-- name: default
-  cluster:
-    server: %q
-    certificate-authority-data: %s
-users:
-- name: default
-  user:
-    client-certificate-data: %s
-    client-key-data: %s
-contexts:
-- name: default
-  context:
-    cluster: default
-    user: default
-current-context: default
-`
-
 // Kubeconfig returns a kubeconfig with the PEM certificates and the key embedded.
-func Kubeconfig(serverURL string, authority, cert []byte, key Key) []byte {
-	encode := base64.StdEncoding.EncodeToString
-	return fmt.Appendf(nil, kubeconfigTemplate, serverURL, encode(authority), encode(cert), encode(key.PEM))
+func Kubeconfig(serverURL string, authority, cert []byte, key Key) ([]byte, error) {
+	// k3d looks up the cluster, user and context by this name.
+	const name = "default"
+	return clientcmd.Write(api.Config{
+		Clusters:       map[string]*api.Cluster{name: {Server: serverURL, CertificateAuthorityData: authority}},
+		AuthInfos:      map[string]*api.AuthInfo{name: {ClientCertificateData: cert, ClientKeyData: key.PEM}},
+		Contexts:       map[string]*api.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
+	})
 }

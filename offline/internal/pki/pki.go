@@ -3,8 +3,6 @@ package pki
 
 import (
 	"crypto"
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -13,8 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"path/filepath"
 	"time"
+
+	"k8s.io/client-go/util/keyutil"
 
 	"github.com/k3repro/k3repro/offline/internal/layout"
 )
@@ -30,30 +29,17 @@ type Key struct {
 	PEM []byte
 }
 
-// LoadOrCreateKey returns the ECDSA key at path, and makes it if there is none.
+// LoadOrCreateKey returns the key at path, and makes one if there is none.
 func LoadOrCreateKey(path string) (Key, error) {
-	data, err := layout.ReadOrCreate(path, newKeyPEM)
+	data, err := layout.ReadOrCreate(path, keyutil.MakeEllipticPrivateKeyPEM)
 	if err != nil {
 		return Key{}, err
 	}
-	block, _ := pem.Decode(data)
-	if block == nil {
-		return Key{}, fmt.Errorf("%s holds no PEM data", path)
-	}
-	key, err := x509.ParseECPrivateKey(block.Bytes)
+	key, err := keyutil.ParsePrivateKeyPEM(data)
 	if err != nil {
 		return Key{}, fmt.Errorf("%s: %w", path, err)
 	}
-	return Key{key, data}, nil
-}
-
-func newKeyPEM() ([]byte, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	der, err := x509.MarshalECPrivateKey(key)
-	return pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}), err
+	return Key{key.(crypto.Signer), data}, nil // Every kind of key that keyutil parses can sign.
 }
 
 // Authority signs every certificate of one cluster.
@@ -63,13 +49,13 @@ type Authority struct {
 	key  Key
 }
 
-// LoadOrCreateAuthority returns the authority kept in dir, and makes it at first boot.
-func LoadOrCreateAuthority(dir string) (*Authority, error) {
-	key, err := LoadOrCreateKey(filepath.Join(dir, "ca.key"))
+// LoadOrCreateAuthority returns the authority kept in path.crt and path.key, and makes it at first boot.
+func LoadOrCreateAuthority(path string) (*Authority, error) {
+	key, err := LoadOrCreateKey(path + ".key")
 	if err != nil {
 		return nil, err
 	}
-	certPEM, err := layout.ReadOrCreate(filepath.Join(dir, "ca.crt"), func() ([]byte, error) {
+	certPEM, err := layout.ReadOrCreate(path+".crt", func() ([]byte, error) {
 		self := &x509.Certificate{
 			Subject: pkix.Name{CommonName: "k3repro-offline-ca"},
 			IsCA:    true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
@@ -81,7 +67,7 @@ func LoadOrCreateAuthority(dir string) (*Authority, error) {
 	}
 	pair, err := tls.X509KeyPair(certPEM, key.PEM)
 	if err != nil {
-		return nil, fmt.Errorf("the certificate authority in %s: %w", dir, err)
+		return nil, fmt.Errorf("the certificate authority in %s.crt: %w", path, err)
 	}
 	return &Authority{PEM: certPEM, cert: pair.Leaf, key: key}, nil
 }
@@ -96,12 +82,21 @@ func (a *Authority) SignClient(key crypto.PublicKey, user string, groups ...stri
 
 // SignServing returns a PEM certificate for a server with the given names and addresses.
 func (a *Authority) SignServing(key crypto.PublicKey, hosts []string) ([]byte, error) {
+	return a.signHosts(key, hosts, x509.ExtKeyUsageServerAuth)
+}
+
+// SignPeer returns a PEM certificate for a server that also calls others of its kind.
+func (a *Authority) SignPeer(key crypto.PublicKey, hosts []string) ([]byte, error) {
+	return a.signHosts(key, hosts, x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth)
+}
+
+func (a *Authority) signHosts(key crypto.PublicKey, hosts []string, usages ...x509.ExtKeyUsage) ([]byte, error) {
 	if len(hosts) == 0 {
 		return nil, errors.New("a serving certificate needs a host")
 	}
 	cert := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: hosts[0]},
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		ExtKeyUsage: usages,
 	}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {

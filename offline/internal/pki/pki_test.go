@@ -14,7 +14,7 @@ import (
 
 func newAuthority(t *testing.T, dir string) (*Authority, Key) {
 	t.Helper()
-	authority, err := LoadOrCreateAuthority(dir)
+	authority, err := LoadOrCreateAuthority(filepath.Join(dir, "ca"))
 	require.NoError(t, err)
 	key, err := LoadOrCreateKey(filepath.Join(dir, "leaf.key"))
 	require.NoError(t, err)
@@ -64,7 +64,9 @@ func TestKubeconfigCarriesTheIdentity(t *testing.T) {
 	authority, key := newAuthority(t, t.TempDir())
 	cert, err := authority.SignClient(key.Public(), "system:admin", "system:masters")
 	require.NoError(t, err)
-	rest, err := clientcmd.RESTConfigFromKubeConfig(Kubeconfig("https://127.0.0.1:6443", authority.PEM, cert, key))
+	kubeconfig, err := Kubeconfig("https://127.0.0.1:6443", authority.PEM, cert, key)
+	require.NoError(t, err)
+	rest, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
 	require.NoError(t, err)
 
 	leaf, err := verify(t, rest.CAData, rest.CertData, rest.KeyData, x509.ExtKeyUsageClientAuth, "")

@@ -3,6 +3,7 @@ package process
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -17,8 +18,9 @@ import (
 )
 
 const (
-	stopGrace    = time.Second
-	pollInterval = 50 * time.Millisecond
+	stopGrace = time.Second
+	// A wait slows down as it goes on.
+	pollInterval, longestInterval = 50 * time.Millisecond, time.Second
 )
 
 // Component is a program that must keep running.
@@ -31,6 +33,8 @@ type Component struct {
 	LogFile string
 	// Stateful components get a moment to stop. The others are killed at once.
 	Stateful bool
+	// OnSuccess is called if it ends by itself with status 0.
+	OnSuccess func() error
 }
 
 // Group ends at the first failure among its tasks and components, or with its parent context.
@@ -98,13 +102,17 @@ func (c Component) run(ctx context.Context) error {
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return fmt.Errorf("component %s did not start: %w", c.Program, err)
 	}
-	return fmt.Errorf("component %s ended (%s)%s", c.Program, cmd.ProcessState, seeLog)
+	ended := fmt.Errorf("component %s ended (%s)%s", c.Program, cmd.ProcessState, seeLog)
+	if c.OnSuccess != nil && cmd.ProcessState.Success() && ctx.Err() == nil {
+		return errors.Join(ended, c.OnSuccess())
+	}
+	return ended
 }
 
 // Retry calls try until it succeeds or ctx ends. What it waits for is logged once that takes unusually long.
 func Retry(ctx context.Context, what string, try func(context.Context) error) error {
 	const patience = 15 * time.Second
-	logged := time.Now()
+	began, logged := time.Now(), time.Now()
 	for {
 		err := try(ctx)
 		if err == nil {
@@ -117,7 +125,7 @@ func Retry(ctx context.Context, what string, try func(context.Context) error) er
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(pollInterval):
+		case <-time.After(min(pollInterval+time.Since(began)/20, longestInterval)):
 		}
 	}
 }

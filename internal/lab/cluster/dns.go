@@ -1,0 +1,87 @@
+package cluster
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"text/template"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k3repro/k3repro/internal/lab/images"
+)
+
+// dnsManifestPath is where a server applies CoreDNS from at each start, as k3s does its own. The lab
+// brings a manifest since k3s's names an image that differs with each release, and would be pulled.
+const dnsManifestPath = "/var/lib/rancher/k3s/server/manifests/k3repro-dns.yaml"
+
+var (
+	//go:embed coredns.yaml.tmpl
+	dnsManifestText string
+	dnsManifest     = template.Must(template.New("coredns").Parse(dnsManifestText))
+)
+
+// RunsDNS reports whether the cluster has CoreDNS.
+func (c *Cluster) RunsDNS() bool {
+	_, hasAddress := c.Servers()[0].config.Load().dnsAddress()
+	return !c.options.Spec.DisableDNS && hasAddress
+}
+
+// deploysDNS is false where a scenario asks for k3s's own CoreDNS and can have it.
+func (c *Cluster) deploysDNS() bool {
+	return c.RunsDNS() && (c.options.Images.Offline() || !slices.Contains(c.options.Spec.Addons, "coredns"))
+}
+
+// ClusterDomain is the domain of Services' names.
+func (c *Cluster) ClusterDomain() string {
+	return cmp.Or(c.Servers()[0].config.Load().last("cluster-domain"), "cluster.local")
+}
+
+// CheckDNS returns an error while CoreDNS should run and has no ready replica.
+func (c *Cluster) CheckDNS(ctx context.Context) error {
+	if !c.RunsDNS() {
+		return nil
+	}
+	deployment, err := c.API().Client.AppsV1().Deployments(metav1.NamespaceSystem).Get(ctx, "coredns", metav1.GetOptions{})
+	if err == nil && deployment.Status.ReadyReplicas == 0 {
+		return errors.New("CoreDNS has no ready replica")
+	}
+	return err
+}
+
+// dnsAddress is cluster-dns, or the tenth address of the service range. A Service can have none outside that range.
+func (n nodeConfig) dnsAddress() (netip.Addr, bool) {
+	first, _, _ := strings.Cut(string(cmp.Or(n.network.ServiceCIDR, "10.43.0.0/16")), ",")
+	services, _ := netip.ParsePrefix(first) // The file's validation has read it.
+	given, _, _ := strings.Cut(n.last("cluster-dns"), ",")
+	address, err := netip.ParseAddr(given)
+	if err != nil {
+		address = services.Addr()
+		for range 10 {
+			address = address.Next()
+		}
+	}
+	return address, services.Contains(address)
+}
+
+func (c *Cluster) renderDNS() ([]byte, error) {
+	first := c.Servers()[0]
+	address, _ := first.config.Load().dnsAddress()
+	var text bytes.Buffer
+	err := dnsManifest.Execute(&text, struct {
+		Image, Domain string
+		Address       netip.Addr
+		First         *Machine
+		Nodes         []*Machine
+	}{images.CoreDNSRef, c.ClusterDomain(), address, first, c.LiveNodes()})
+	if err != nil {
+		return nil, fmt.Errorf("the manifest of CoreDNS: %w", err)
+	}
+	return text.Bytes(), nil
+}

@@ -1,0 +1,21 @@
+package cluster
+
+import (
+	"regexp"
+	"slices"
+)
+
+// modelledNote is how the offline launcher marks a mechanism of k3s that its own code stands in for.
+var modelledNote = regexp.MustCompile(`stands in for k3s" models="([^"]+)"`)
+
+// Modelled gives a caveat for each mechanism of k3s that the offline launcher has stood in for since the first boot.
+func (c *Cluster) Modelled() []string {
+	var caveats []string
+	for _, m := range slices.Concat(c.Retired(), c.Machines()) {
+		for _, match := range modelledNote.FindAllSubmatch(m.Log.Text()[m.bootLogSize:], -1) {
+			caveats = append(caveats, "The offline launcher only models "+string(match[1])+"; k3s's own code for it did not run.")
+		}
+	}
+	slices.Sort(caveats)
+	return slices.Compact(caveats)
+}

@@ -1,0 +1,71 @@
+// Package datastore runs etcd: alone on a unix socket, where k3s would use SQLite, or as a member of the servers' cluster.
+package datastore
+
+import (
+	"context"
+	"maps"
+	"os"
+	"runtime"
+
+	"github.com/k3repro/k3repro/offline/internal/config"
+	"github.com/k3repro/k3repro/offline/internal/layout"
+	"github.com/k3repro/k3repro/offline/internal/process"
+)
+
+// These are k3s's paths.
+const (
+	dbDir     = layout.ServerDir + "/db"
+	dataDir   = dbDir + "/etcd"
+	nameFile  = dataDir + "/name"
+	tombstone = dataDir + "/tombstone"
+	resetFlag = dbDir + "/reset-flag"
+)
+
+// etcd 3.4 wants host:port even in a unix URL, and makes a socket of that name in its working directory.
+const (
+	loneClientName = "client:0"
+	lonePeerURL    = "unix://peer:0"
+	loneSocket     = dbDir + "/" + loneClientName
+)
+
+// HasData is false on a new server, on one that was wiped, and on one that was removed from its cluster.
+func HasData() bool { return exists(dataDir+"/member/wal") && !exists(tombstone) }
+
+// MemberName is empty unless this server is a member of an etcd cluster.
+func MemberName() string {
+	name, _ := os.ReadFile(nameFile)
+	return string(name)
+}
+
+// StartAlone returns, once etcd listens, the flags with which the API server reaches it.
+func StartAlone(ctx context.Context, group *process.Group) (config.Flags, error) {
+	if err := os.MkdirAll(dbDir, 0o700); err != nil {
+		return nil, err
+	}
+	group.Start(etcd(config.Flags{
+		"listen-client-urls":          "unix://" + loneClientName,
+		"advertise-client-urls":       "unix://" + loneClientName,
+		"listen-peer-urls":            lonePeerURL,
+		"initial-advertise-peer-urls": lonePeerURL,
+		"initial-cluster":             "default=" + lonePeerURL,
+		"heartbeat-interval":          "40", // A lone member still waits out an election at each start.
+		"election-timeout":            "200",
+		"log-level":                   "error",
+	}, nil))
+	return config.Flags{"etcd-servers": "unix://" + loneSocket}, process.WaitForSocket(ctx, loneSocket)
+}
+
+func etcd(own config.Flags, userArgs []string) process.Component {
+	flags := config.Flags{"data-dir": dataDir, "enable-grpc-gateway": "false", "unsafe-no-fsync": "true", "logger": "zap"}
+	maps.Copy(flags, own)
+	component := process.Component{Program: "etcd", Dir: dbDir, Stateful: true, Args: flags.With(userArgs)}
+	if runtime.GOARCH != "amd64" {
+		component.Env = []string{"ETCD_UNSUPPORTED_ARCH=" + runtime.GOARCH}
+	}
+	return component
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
