@@ -1,8 +1,10 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -18,16 +20,22 @@ type needs struct {
 	hosts     []scenario.HostImage
 	podImages []string
 	ranges    []netip.Prefix
+	// configKeys and backends are the settings that its nodes must know.
+	configKeys, backends []string
 }
 
 func needsOf(s *scenario.Scenario) (needs, error) {
 	n := needs{versions: []scenario.Version{s.Cluster.Version}}
 	networks := []scenario.Network{s.Cluster.Network}
+	configs := []scenario.Config{s.Cluster.ServerConfig, s.Cluster.AgentConfig}
 	manifests := slices.Clone(s.Workloads)
 	for _, step := range s.AllSteps() {
 		switch {
-		case step.AddAgent != nil && step.AddAgent.Version != "":
-			n.versions = append(n.versions, step.AddAgent.Version)
+		case step.AddAgent != nil:
+			n.versions = append(n.versions, cmp.Or(step.AddAgent.Version, s.Cluster.Version))
+			configs = append(configs, step.AddAgent.Config)
+		case step.Upgrade != nil:
+			n.versions = append(n.versions, step.Upgrade.Version)
 		case step.ReplaceNode != nil && step.ReplaceNode.Version != "":
 			n.versions = append(n.versions, step.ReplaceNode.Version)
 		case step.AddHost != nil:
@@ -36,6 +44,7 @@ func needsOf(s *scenario.Scenario) (needs, error) {
 			manifests = append(manifests, step.Apply)
 		case step.Configure != nil:
 			networks = append(networks, step.Configure.Network)
+			configs = append(configs, step.Configure.Set)
 		case step.Rebuild != nil:
 			networks = append(networks, *step.Rebuild)
 		}
@@ -47,7 +56,11 @@ func needsOf(s *scenario.Scenario) (needs, error) {
 		}
 		n.podImages = append(n.podImages, refs...)
 	}
+	for _, config := range configs {
+		n.configKeys = append(n.configKeys, slices.Sorted(maps.Keys(config))...)
+	}
 	for _, network := range networks {
+		n.backends = append(n.backends, network.FlannelBackend)
 		for text := range strings.SplitSeq(string(network.ClusterCIDR+","+network.ServiceCIDR), ",") {
 			if prefix, err := netip.ParsePrefix(text); err == nil {
 				n.ranges = append(n.ranges, prefix)
@@ -63,6 +76,9 @@ func (n needs) mixesVersions() bool {
 
 // fetch puts the images on the engine, and returns those that nodes import.
 func (n needs) fetch(ctx context.Context, set *images.Set) (*images.Archive, error) {
+	if err := set.CheckSettings(n.configKeys, n.backends); err != nil {
+		return nil, err
+	}
 	if err := set.Nodes(ctx, n.versions, n.mixesVersions()); err != nil {
 		return nil, err
 	}
@@ -70,6 +86,9 @@ func (n needs) fetch(ctx context.Context, set *images.Set) (*images.Archive, err
 		if _, err := set.Host(ctx, role); err != nil {
 			return nil, err
 		}
+	}
+	if _, err := set.CoreDNS(ctx); err != nil {
+		return nil, err
 	}
 	return set.NodeArchive(ctx, n.podImages)
 }

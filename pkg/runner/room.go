@@ -13,7 +13,7 @@ import (
 // sizeOf counts the real nodes that a trial starts with, and those that join later.
 func sizeOf(plan trial.Plan) engine.Size {
 	s := plan.Scenario
-	size := engine.Size{Servers: 1, Agents: s.Cluster.Agents}
+	size := engine.Size{Servers: s.Cluster.ServerCount(), Agents: s.Cluster.Agents}
 	steps := slices.Concat(s.Setup, s.Break)
 	if plan.Fix != nil {
 		steps = slices.Concat(steps, plan.Fix.Steps, plan.Fix.Rollback)

@@ -31,6 +31,7 @@ func TestACrashLoopIsNeverTakenForARecovery(t *testing.T) {
 		"an agent that died once":       {Agent, []line{{0, boot}, {30, died}, {35, again}}, 36, true},
 		"a server that died at start":   {Server, []line{{0, boot}, {30, died}, {35, again}}, 60, false},
 		"a server that was killed once": {Server, []line{{0, boot}, {30, supervisorDeath + "137"}, {35, again}}, 36, true},
+		"a server that lost its lease":  {Server, []line{{0, boot}, {29, `"leaderelection lost"`}, {30, died}, {35, again}}, 36, true},
 		"a server that died much later": {Server, []line{{0, boot}, {600, died}, {605, again}}, 606, true},
 	} {
 		log := &Log{}
@@ -57,4 +58,19 @@ func TestADeathShowsItsOwnReasonAndNotTheNextStart(t *testing.T) {
 		supervisorDeath+"1\n"+supervisorStarts+"\nE0101 00:00:05 noise of the next start\n")
 	assert.ErrorContains(t, m.Death(), "the reason")
 	assert.NotContains(t, m.Death().Error(), "next start")
+}
+
+func TestAKeyThatK3sDoesNotKnowIsNoVerdict(t *testing.T) {
+	for _, line := range []string{
+		`time="2025-01-01T00:00:00Z" level=warning msg="Unknown flag --tls-sna found in config.yaml, skipping\n"`,
+		`time="2025-01-01T00:00:00Z" level=fatal msg="flag provided but not defined: -tls-sna"`,
+	} {
+		m := &Machine{Name: "server-0", Log: &Log{}}
+		m.Log.addLine([]byte(line+"\n"), time.Now())
+		assert.ErrorAs(t, refusedSettings(m), &MachineError{})
+		assert.ErrorContains(t, refusedSettings(m), `config key "tls-sna"`)
+
+		m.Log.addLine([]byte(supervisorStarts+" on request\n"), time.Now())
+		assert.NoError(t, refusedSettings(m))
+	}
 }

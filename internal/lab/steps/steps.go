@@ -101,6 +101,8 @@ func (r Runner) run(ctx context.Context, name string, step *scenario.Step) error
 		return r.each(ctx, scenario.Targets{step.ReplaceNode.Node}, func(ctx context.Context, m *cluster.Machine) error {
 			return c.Replace(ctx, m, step.ReplaceNode.Version)
 		})
+	case step.Upgrade != nil:
+		return r.each(ctx, step.Upgrade.Node, func(ctx context.Context, m *cluster.Machine) error { return c.Upgrade(ctx, m, step.Upgrade.Version) })
 	case step.RegisterNodes != nil:
 		return c.RegisterNodes(ctx, *step.RegisterNodes)
 	case step.AddHost != nil:
