@@ -11,10 +11,12 @@ import (
 	"slices"
 	"strings"
 	"text/template"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3repro/k3repro/internal/lab/images"
+	"github.com/k3repro/k3repro/internal/lab/poll"
 )
 
 // dnsManifestPath is where a server applies CoreDNS from at each start, as k3s does its own. The lab
@@ -38,21 +40,18 @@ func (c *Cluster) deploysDNS() bool {
 	return c.RunsDNS() && (c.options.Images.Offline() || !slices.Contains(c.options.Spec.Addons, "coredns"))
 }
 
-// ClusterDomain is the domain of Services' names.
-func (c *Cluster) ClusterDomain() string {
-	return cmp.Or(c.Servers()[0].config.Load().last("cluster-domain"), "cluster.local")
-}
-
-// CheckDNS returns an error while CoreDNS should run and has no ready replica.
-func (c *Cluster) CheckDNS(ctx context.Context) error {
-	if !c.RunsDNS() {
-		return nil
+// AwaitDNS gives CoreDNS time to start. Taints or a tiny range may leave it no room, which the sweep then reports.
+func (c *Cluster) AwaitDNS(ctx context.Context) {
+	if !c.RunsDNS() || !slices.ContainsFunc(c.LiveNodes(), (*Machine).RunsKubelet) {
+		return
 	}
-	deployment, err := c.API().Client.AppsV1().Deployments(metav1.NamespaceSystem).Get(ctx, "coredns", metav1.GetOptions{})
-	if err == nil && deployment.Status.ReadyReplicas == 0 {
-		return errors.New("CoreDNS has no ready replica")
-	}
-	return err
+	_ = poll.Until(ctx, time.Minute, func() error {
+		deployment, err := c.API().Client.AppsV1().Deployments(metav1.NamespaceSystem).Get(ctx, "coredns", metav1.GetOptions{})
+		if err == nil && deployment.Status.ReadyReplicas == 0 {
+			return errors.New("CoreDNS has no ready replica")
+		}
+		return err
+	})
 }
 
 // dnsAddress is cluster-dns, or the tenth address of the service range. A Service can have none outside that range.
@@ -72,14 +71,15 @@ func (n nodeConfig) dnsAddress() (netip.Addr, bool) {
 
 func (c *Cluster) renderDNS() ([]byte, error) {
 	first := c.Servers()[0]
-	address, _ := first.config.Load().dnsAddress()
+	config := first.config.Load()
+	address, _ := config.dnsAddress()
 	var text bytes.Buffer
 	err := dnsManifest.Execute(&text, struct {
 		Image, Domain string
 		Address       netip.Addr
 		First         *Machine
 		Nodes         []*Machine
-	}{images.CoreDNSRef, c.ClusterDomain(), address, first, c.LiveNodes()})
+	}{images.CoreDNSRef, cmp.Or(config.last("cluster-domain"), "cluster.local"), address, first, c.LiveNodes()})
 	if err != nil {
 		return nil, fmt.Errorf("the manifest of CoreDNS: %w", err)
 	}

@@ -63,7 +63,8 @@ func (s *Set) fetch(ctx context.Context, ref string) error {
 func (s *Set) load(ctx context.Context, ref, archive string) error {
 	s.notify("loading " + ref + " into the engine")
 	if s.engine.Private() {
-		s.dropSuperseded(ctx)
+		// Afterwards, so that the layers which the builds share need not be unpacked again.
+		defer s.dropSuperseded(ctx)
 	}
 	file, err := os.Open(archive)
 	if err != nil {

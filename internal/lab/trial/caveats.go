@@ -26,14 +26,14 @@ func (t *trial) caveats() []string {
 	}
 	if t.Cluster.Images.Offline() {
 		caveats = append(caveats, "The nodes ran the offline image: upstream Kubernetes and flannel, not k3s.")
-		if len(s.Cluster.Addons) > 0 {
-			caveats = append(caveats, "The offline image has no add-ons, so these did not run: "+strings.Join(s.Cluster.Addons, ", ")+".")
+		if missing := slices.DeleteFunc(slices.Clone(s.Cluster.Addons), func(name string) bool { return name == "coredns" }); len(missing) > 0 {
+			caveats = append(caveats, "The offline image lacks these add-ons, so they did not run: "+strings.Join(missing, ", ")+".")
 		}
 	}
 	if count := len(t.cluster.LiveStandIns()); count > 0 {
 		caveats = append(caveats, fmt.Sprintf("%d live nodes were Node objects with no kubelet; traffic and costs are the real nodes' only.", count))
 	}
-	return caveats
+	return append(caveats, t.cluster.Modelled()...)
 }
 
 // fixCaveats are those of this fix alone.

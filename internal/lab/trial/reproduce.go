@@ -52,6 +52,7 @@ func (t *trial) proveHealthy(ctx context.Context, booted func()) (string, error)
 	if err := t.awaitHealth(ctx, healthyEvidence); err != nil {
 		return "", err
 	}
+	t.cluster.AwaitDNS(ctx)
 	if t.healthySweep, err = t.settleSweep(ctx); err != nil {
 		return "", fmt.Errorf("the sweep cannot run on the healthy cluster: %w", err)
 	}

@@ -3,6 +3,7 @@ package trial
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/images"
 	"github.com/k3repro/k3repro/internal/lab/probe"
 	"github.com/k3repro/k3repro/internal/sweep"
@@ -29,8 +31,9 @@ func (t *trial) sweep(ctx context.Context) (sweepResults, error) {
 	options := sweep.Options{
 		Image: images.ProbeRef, PullPolicy: corev1.PullNever, Namespace: "k3repro-sweep", Strict: true, Hosts: true,
 		Taints: t.taints, Checks: evidence.SweepChecks(),
+		OutsideName: cluster.OutsideName, Egress: netip.AddrPortFrom(t.cluster.OutsideAddress(), cluster.OutsidePort).String(),
 	}
-	{
+	if !t.cluster.RunsDNS() {
 		options.Checks = slices.DeleteFunc(options.Checks, func(check evidence.SweepCheck) bool { return check == evidence.SweepDNS })
 	}
 	for _, node := range t.cluster.LiveNodes() {
