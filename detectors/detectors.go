@@ -11,6 +11,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/cidrmismatch"
 	"github.com/k3repro/k3repro/detectors/cidroverlap"
 	"github.com/k3repro/k3repro/detectors/flannelleaseexhaustion"
+	"github.com/k3repro/k3repro/detectors/internal/network"
 	"github.com/k3repro/k3repro/detectors/missingsubnetenv"
 	"github.com/k3repro/k3repro/detectors/nodepasswordrejected"
 	"github.com/k3repro/k3repro/detectors/podcidrunassigned"
@@ -41,7 +42,7 @@ func All() []detector.Detector {
 		agentunreachable.New(),
 		agentchurn.New(),
 	}
-	for _, d := range slices.Concat(ofTraffic(), ofNodes()) {
+	for _, d := range slices.Concat(network.Detectors(), ofNodes()) {
 		all = append(all, d.Build())
 	}
 	return all

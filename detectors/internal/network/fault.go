@@ -1,0 +1,81 @@
+package network
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// fault is something wrong in one host's state.
+type fault struct {
+	node       string
+	reason     detector.Reason
+	attributes map[string]string
+	message    string
+	quotes     []evidence.Quote
+	// failed are the attempts that bear it out, and make it an error.
+	failed attempts
+	fixes  []rule.Fix
+}
+
+func (x fault) alike(other fault) bool {
+	return x.reason == other.reason && maps.Equal(x.attributes, other.attributes) && (len(x.failed) > 0) == (len(other.failed) > 0)
+}
+
+// report gives one finding for the faults of each kind, since one policy or image usually put it on every node.
+func report(f *rule.Facts, faults []fault) []detector.Finding {
+	var findings []detector.Finding
+	for len(faults) > 0 {
+		first := faults[0]
+		found := detector.Finding{Reason: first.reason, Attributes: first.attributes, Severity: detector.Warning, Message: first.message}
+		var nodes []string
+		for _, x := range faults {
+			if x.alike(first) {
+				nodes, found.Evidence = append(nodes, x.node), append(found.Evidence, x.quotes...)
+			}
+		}
+		faults = slices.DeleteFunc(faults, first.alike)
+		if others := slices.DeleteFunc(say.Names(nodes), func(node string) bool { return node == first.node }); len(others) > 0 {
+			found.Details = []string{fmt.Sprintf("%s a fault of the same kind.", say.Have(others...))}
+		}
+		if len(first.failed) > 0 {
+			found.Severity, found.Evidence = detector.Error, append(found.Evidence, first.failed[:1].quotes()...)
+		} else {
+			found.Details = append(found.Details, "This is read from the host's state alone: no traffic was seen to fail.")
+		}
+		found.Objects, found.Evidence, found.Fixes = say.NodeRefs(nodes...), clue.Few(found.Evidence), f.On(nodes...).Advise(first.fixes...)
+		findings = append(findings, found)
+	}
+	return findings
+}
+
+// onEachHost makes a check of a function that is given a host, and the attempts with an end on it.
+func onEachHost(find func(*rule.Facts, *evidence.Host, attempts) []fault) func(*rule.Facts) []detector.Finding {
+	return func(f *rule.Facts) []detector.Finding { return report(f, faultsOfHosts(f, find)) }
+}
+
+func faultsOfHosts(f *rule.Facts, find func(*rule.Facts, *evidence.Host, attempts) []fault) []fault {
+	var faults []fault
+	for i := range f.Hosts {
+		if host := &f.Hosts[i]; !hasLeft(f, host) {
+			faults = append(faults, find(f, host, triedByNode(f)[host.Node])...)
+		}
+	}
+	return faults
+}
+
+// verbatim is rule.OnNodes for a command that holds values of the evidence, which must not be read as a template.
+func verbatim(command string) rule.Command {
+	return func(m rule.Match) []string { return []string{m.Facts.Distro().On(command, m.Nodes...)} }
+}
+
+// sudo is verbatim for a command's words.
+func sudo(words ...string) rule.Command { return verbatim("sudo " + shellescape.QuoteCommand(words)) }

@@ -1,0 +1,144 @@
+package network
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// flow is traffic of pods that a host's rules must let through.
+type flow struct {
+	name   string
+	packet firewall.Packet
+	// tried are the attempts that need it.
+	tried attempts
+	// vital flows are reported from the rules alone. A site may forbid the others on purpose.
+	vital bool
+}
+
+func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attempts) []flow {
+	inbound, outbound := link.Pods(firewall.Inbound), link.Pods(firewall.Outbound)
+	local, egress, toServer, toHost, fromHost := outbound, outbound, outbound, link.PodToKubelet(), inbound
+	local.Out, local.To = podBridge, outbound.From.Prev()
+	egress.Out, egress.To = link.Device, netip.Addr{}
+	toServer.Out, toServer.To, toServer.Port = link.Device, link.PeerAddress, firewall.APIPort
+	toHost.Port = firewall.APIPort
+	fromHost.Path, fromHost.In, fromHost.From = firewall.Output, "", outbound.From.Prev()
+
+	var flows []flow
+	add := func(name string, packet firewall.Packet, tried attempts, vital bool) {
+		flows = append(flows, flow{name, packet, tried, vital})
+	}
+	if !isAlone(f) {
+		withPeer := tried.acrossNodes().at(link.Peer)
+		tcp, udp := withPeer.of(evidence.SweepPodTraffic), slices.Concat(withPeer.of(evidence.SweepUDP), tried.part(evidence.SweepServiceName))
+		add("packets from pods on other nodes", inbound, tcp, true)
+		add("packets to pods on other nodes", outbound, tcp, true)
+		add("replies from pods on other nodes", reply(outbound), tcp, false)
+		add("replies to pods on other nodes", reply(inbound), tcp, false)
+		add("UDP from pods on other nodes", anyUDP(inbound), withPeer.of(evidence.SweepUDP), false)
+		add("UDP to pods on other nodes", anyUDP(outbound), withPeer.of(evidence.SweepUDP), false)
+		add("DNS queries to pods on other nodes", link.DNS(firewall.Outbound), udp, false)
+		if slices.Contains(nodesOfCoreDNS(f), host.Node) {
+			add("DNS queries from pods on other nodes", link.DNS(firewall.Inbound), swept(f, evidence.SweepDNS).part(evidence.SweepServiceName), false)
+		}
+	}
+	add("packets between its own pods", local, tried.withinNodes().of(evidence.SweepPodTraffic), false)
+	add("its own packets to its pods", fromHost, tried.withinNodes().of(evidence.SweepNodeToPod), false)
+	if own := f.Node(host.Node); own != nil && own.Server {
+		add("its pods' connections to the API", toHost, tried.of(evidence.SweepPodToAPI), false)
+	}
+	if peer := f.Node(link.Peer); peer != nil && peer.Server {
+		add("its pods' connections to the API", toServer, tried.of(evidence.SweepPodToAPI), false)
+	}
+	add("its pods' packets to hosts outside the cluster", egress, tried.of(evidence.SweepEgress), false)
+	add("replies to its pods from outside the cluster", reply(egress), tried.of(evidence.SweepEgress), false)
+	return flows
+}
+
+func reply(p firewall.Packet) firewall.Packet {
+	p.In, p.Out, p.From, p.To, p.Established = p.Out, p.In, p.To, p.From, true
+	return p
+}
+
+func anyUDP(p firewall.Packet) firewall.Packet {
+	p.Protocol = "udp"
+	return p
+}
+
+// droppingRules leaves other plugins alone: their packets take devices and chains that are not modelled.
+func droppingRules(f *rule.Facts) []detector.Finding {
+	if !slices.ContainsFunc(f.Hosts, func(h evidence.Host) bool { return h.Firewall != nil }) || facts.PluginOf(f.Evidence) == facts.OtherPlugin {
+		return nil
+	}
+	return report(f, faultsOfHosts(f, droppingRule))
+}
+
+func droppingRule(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
+	if host.Firewall == nil || hasChain(host, "cali-", "CILIUM", "WEAVE") {
+		return nil
+	}
+	rules := firewall.Of(host)
+	var suspected []fault
+	for _, link := range firewall.Links(f.Evidence, host) {
+		for _, flow := range flowsOf(f, host, link, tried) {
+			state := flow.tried.state()
+			if state == rule.Gone || state == rule.Unknown && (!flow.vital || len(suspected) > 0) {
+				continue
+			}
+			verdict := rules.Evaluate(flow.packet)
+			switch {
+			case state == rule.Holds && drops(verdict):
+				return []fault{droppedFlow(f, host, flow, verdict)}
+			// Docker and ufw set the policy on any machine, and flannel's rules undo it once the node runs.
+			case verdict.Outcome == firewall.Dropped && (verdict.Rule != nil || hasChain(host, "KUBE-", "FLANNEL-")):
+				suspected = []fault{droppedFlow(f, host, flow, verdict)}
+			}
+		}
+	}
+	return suspected
+}
+
+// drops is for traffic that is known to fail. Then a rule that only may match will do, if it has counted packets
+// and is neither a network policy's nor the end of a list of exceptions.
+func drops(v firewall.Verdict) bool {
+	mayMatch := v.Outcome == firewall.Unknown && v.Chain != nil && !v.AllowList && !hasPrefix(v.Chain.Name, "KUBE-")
+	return v.Outcome == firewall.Dropped || mayMatch && v.Counted()
+}
+
+func hasChain(host *evidence.Host, prefixes ...string) bool {
+	return host.Firewall != nil && slices.ContainsFunc(host.Firewall.Chains, func(chain evidence.Chain) bool {
+		return hasPrefix(chain.Name, prefixes...) ||
+			slices.ContainsFunc(chain.Rules, func(r evidence.Rule) bool { return hasPrefix(r.Target, prefixes...) })
+	})
+}
+
+func droppedFlow(f *rule.Facts, host *evidence.Host, flow flow, verdict firewall.Verdict) fault {
+	var pods netip.Prefix
+	if pools := rangesOf(f).Pools; len(pools) > 0 && pools[0].Range.Addr().Is4() {
+		pods = pools[0].Range
+	}
+	fixes := []rule.Fix{{
+		Summary: "Remove that rule, or accept the pod range before it, and make the same change in whatever loads the rules at boot.",
+		Caution: "A rule that is appended comes too late. One at the top of the chain may pass what a network policy would stop.",
+	}}
+	for _, command := range verdict.OpeningForPods(pods) {
+		fixes[0].Commands = append(fixes[0].Commands, verbatim(command))
+	}
+	if hasChain(host, "ufw-", "filter_FORWARD", "FORWARD_direct") {
+		fixes = append(fixes, trustPodRanges)
+	}
+	return fault{
+		node: host.Node, reason: "firewall-rule", attributes: verdict.Attributes(), failed: flow.tried.failed(),
+		message: fmt.Sprintf("the firewall of %s drops %s, in %s.", say.Nodes(host.Node), flow.name, verdict.Place()),
+		quotes:  []evidence.Quote{verdict.Quote()},
+		fixes:   fixes,
+	}
+}
