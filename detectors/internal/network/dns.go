@@ -114,6 +114,10 @@ func resolverOfPods(host *evidence.Host) *evidence.Resolver {
 			return &host.Resolvers[i]
 		}
 	}
+	// k3s chose its file when it started, and the file may have changed since.
+	if named == "" && len(host.Resolvers) > 0 && host.Resolvers[0].Path == "/etc/resolv.conf" {
+		return &host.Resolvers[0]
+	}
 	return nil
 }
 
@@ -231,6 +235,9 @@ func outsideNamesFail(f *rule.Facts) []detector.Finding {
 
 // blameRule names the rule on CoreDNS's node that drops its queries, if there is one.
 func blameRule(m rule.Match, found *detector.Finding, resolvers []string) {
+	if len(resolvers) == 0 {
+		resolvers = []string{"unknown"}
+	}
 	for _, node := range m.Nodes {
 		host := m.Facts.Host(node)
 		if host == nil {
