@@ -135,8 +135,8 @@ var notResolved = lookupRule(rule.Rule{
 			"Could not resolve host", "bad address '", "emporary failure in name resolution", "Temporary failure resolving", "nslookup: can't resolve",
 			"EAI_AGAIN", "UnknownHostException", ":53: no such host",
 		},
-		// BusyBox always fails to resolve "(null)", and Rancher's agent has a detector of its own.
-		Details: rule.Details(` on \[?(?P<server>[\w.:]+?)\]?:53: `, `(?P<other>\(null\)|is not accessible|^sudo: )`),
+		// BusyBox always fails to resolve "(null)", and Rancher's agents have a detector of their own.
+		Details: rule.Details(` on \[?(?P<server>[\w.:]+?)\]?:53: `, `(?P<other>\(null\)|is not accessible|cattle\.io|^sudo: )`),
 	}},
 	Unless: []string{"other"},
 	Says:   "a name does not resolve.",
