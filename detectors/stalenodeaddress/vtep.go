@@ -59,7 +59,8 @@ func ofVTEPs(ev *evidence.Evidence) []detector.Finding {
 			}
 		}
 		for _, n := range host.Neighbours {
-			if n.Device == vxlanDevice && n.MAC != "" {
+			// A captured host's entry that differs from the annotation is that host's fault: overlay-state-lost.
+			if n.Device == vxlanDevice && n.MAC != "" && (len(host.Captured) == 0 || len(ev.Nodes) == 0) {
 				byAddress[n.Address] = append(byAddress[n.Address], claim{n.MAC, say.Quote(n.Source, "a peer has %s at %s", n.Address, n.MAC)})
 			}
 		}

@@ -236,7 +236,8 @@ func outsideNamesFail(f *rule.Facts) []detector.Finding {
 // blameRule names the rule on CoreDNS's node that drops its queries, if there is one.
 func blameRule(m rule.Match, found *detector.Finding, resolvers []string) {
 	if len(resolvers) == 0 {
-		resolvers = []string{"unknown"}
+		// This parses as no address, which the rules take for any.
+		resolvers = []string{""}
 	}
 	for _, node := range m.Nodes {
 		host := m.Facts.Host(node)
@@ -250,7 +251,8 @@ func blameRule(m rule.Match, found *detector.Finding, resolvers []string) {
 			query.To, _ = netip.ParseAddr(resolver)
 			if verdict := rules.Evaluate(query); drops(verdict) {
 				found.Details = append(found.Details, fmt.Sprintf("The firewall of node %s drops the queries, in %s.", node, verdict.Place()))
-				found.Evidence, found.Attributes, found.PossibleCauses = append(found.Evidence, verdict.Quote()), verdict.Attributes(), nil
+				found.Evidence = slices.Insert(found.Evidence, 0, verdict.Quote())
+				found.Attributes, found.PossibleCauses = verdict.Attributes(), nil
 				found.Fixes = []detector.Fix{{Summary: "Remove that rule, or accept pods' queries before it, and change its saved copy too."}}
 				return
 			}

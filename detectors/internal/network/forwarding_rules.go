@@ -27,7 +27,7 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attem
 	inbound, outbound := link.Pods(firewall.Inbound), link.Pods(firewall.Outbound)
 	local, egress, toServer, toHost, fromHost := outbound, outbound, outbound, link.PodToKubelet(), inbound
 	local.Out, local.To = podBridge, outbound.From.Prev()
-	egress.Out, egress.To = link.Device, netip.Addr{}
+	egress.Out = link.Device
 	toServer.Out, toServer.To, toServer.Port = link.Device, link.PeerAddress, firewall.APIPort
 	toHost.Port = firewall.APIPort
 	fromHost.Path, fromHost.In, fromHost.From = firewall.Output, "", outbound.From.Prev()
@@ -58,8 +58,11 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attem
 	if peer := f.Node(link.Peer); peer != nil && peer.Server {
 		add("its pods' connections to the API", toServer, tried.of(evidence.SweepPodToAPI), false)
 	}
-	add("its pods' packets to hosts outside the cluster", egress, tried.of(evidence.SweepEgress), false)
-	add("replies to its pods from outside the cluster", reply(egress), tried.of(evidence.SweepEgress), false)
+	// The sweep's outside host is not known here, so both an unknown address and one that no rule would name are followed.
+	for _, egress.To = range []netip.Addr{{}, netip.MustParseAddr("203.0.113.1")} {
+		add("its pods' packets to hosts outside the cluster", egress, tried.of(evidence.SweepEgress), false)
+		add("replies to its pods from outside the cluster", reply(egress), tried.of(evidence.SweepEgress), false)
+	}
 	return flows
 }
 
