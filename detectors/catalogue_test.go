@@ -1,12 +1,14 @@
 package detectors_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,7 +26,7 @@ var update = flag.Bool("update", false, "rewrite docs/detectors.md")
 
 const referenceIntro = `# Detectors
 
-<!-- Generated from detectors/*/doc.md by: go test ./detectors -update -->
+<!-- Generated from each detector and its doc by: go test ./detectors -update -->
 
 A detector reads evidence and finds one kind of fault. ` + "`k3repro explain DETECTOR`" + ` prints its section of this page.
 
@@ -36,46 +38,84 @@ A detector reads evidence and finds one kind of fault. ` + "`k3repro explain DET
 
 Present state outranks messages, since logs and events outlive a fault. Where there is only a log, a fault is past once a later line shows recovery, or once a log of 300 lines or more has run on for 20 minutes without its message. A detector that lacks its evidence is listed as not checked.
 
-A symptom is placed beneath a cause that is at least as severe and covers all its nodes. Commands in fixes are printed and never run, and a word in capitals is yours to fill in. "Tested by" names the scenario that tries the same fix on a real cluster, with steps that suit the lab's nodes.
+A symptom is placed beneath a cause that is at least as severe and covers all its nodes. A finding's ` + "`reason`" + ` tells the kinds of one detector apart, and never changes.
 
-| Detector | Finds |
+Commands in fixes are printed and never run, and a word in capitals is yours to fill in. They fit k3s, k3d, RKE2 or kubeadm, and a finding says so when the evidence does not show which it is.
+
+| Beside a fix | Meaning |
 |-|-|
+| tested by | A test runs these commands, as printed, on that scenario's cluster |
+| rehearsed by | That scenario makes the same change with the lab's own steps; the commands have not been run |
+| untested | Neither |
+
+A scenario proves a detector when real components make the fault and the run fails unless the detector names it. The others are tested only on text, and no scenario proves every reason of its detector.
+
+| Detector | Finds | Proof |
+|-|-|-|
 `
 
-func reference() string {
+func reference(t *testing.T) string {
+	all, proofs := detectors.All(), map[detector.ID][]string{}
+	for _, s := range builtInScenarios(t) {
+		for _, id := range faultOf(s) {
+			proofs[id] = append(proofs[id], fmt.Sprintf("[%s](../scenarios/%s.yaml)", s.Name, s.Name))
+		}
+	}
 	var page strings.Builder
 	page.WriteString(referenceIntro)
-	for _, d := range detectors.All() {
-		fmt.Fprintf(&page, "| [%s](#%s) | %s |\n", d.ID, d.ID, d.Summary)
+	for _, d := range all {
+		proof := "Text only"
+		if len(proofs[d.ID]) > 0 {
+			proof = "Scenario"
+		}
+		fmt.Fprintf(&page, "| [%s](#%s) | %s | %s |\n", d.ID, d.ID, d.Summary, proof)
 	}
-	for _, d := range detectors.All() {
-		fmt.Fprintf(&page, "\n## %s\n\n%s", d.ID, d.Doc)
-		var causes, shown []string
-		for _, cause := range d.Causes {
+	for _, d := range all {
+		fmt.Fprintf(&page, "\n## %s\n\n%s\n", d.ID, d.Doc)
+		var reasons, needs, causes []string
+		for _, kind := range d.Kinds {
+			reasons = append(reasons, "`"+string(kind.Reason)+"`")
+		}
+		for _, need := range d.Needs {
+			needs = append(needs, need.String())
+		}
+		for _, cause := range causesOf(d, all) {
 			causes = append(causes, fmt.Sprintf("[%s](#%s)", cause, cause))
 		}
-		if len(causes) > 0 {
-			fmt.Fprintf(&page, "\nCan be a symptom of: %s.\n", strings.Join(causes, ", "))
+		fmt.Fprintf(&page, "| | |\n|-|-|\n")
+		for _, row := range [][2]string{
+			{"Reasons", strings.Join(reasons, ", ")},
+			{"Needs", strings.Join(needs, "; and ")},
+			{"Can be a symptom of", strings.Join(causes, ", ")},
+			{"Proved by", cmp.Or(strings.Join(proofs[d.ID], ", "), "Text only")},
+		} {
+			if row[1] != "" {
+				fmt.Fprintf(&page, "| %s | %s |\n", row[0], row[1])
+			}
 		}
-		for _, name := range d.Scenarios {
-			shown = append(shown, fmt.Sprintf("[%s](../scenarios/%s.yaml)", name, name))
-		}
-		if len(shown) == 0 {
-			shown = []string{"none"}
-		}
-		fmt.Fprintf(&page, "\nScenarios: %s.\n", strings.Join(shown, ", "))
 	}
 	return page.String()
+}
+
+func causesOf(symptom detector.Detector, all []detector.Detector) []detector.ID {
+	causes := slices.Clone(symptom.Causes)
+	for _, d := range all {
+		namesIt := slices.ContainsFunc(d.Kinds, func(kind detector.Kind) bool { return slices.Contains(kind.Effects, symptom.ID) })
+		if namesIt && !slices.Contains(causes, d.ID) {
+			causes = append(causes, d.ID)
+		}
+	}
+	return causes
 }
 
 func TestTheReferenceIsCurrent(t *testing.T) {
 	const path = "../docs/detectors.md"
 	if *update {
-		require.NoError(t, os.WriteFile(path, []byte(reference()), 0o644))
+		require.NoError(t, os.WriteFile(path, []byte(reference(t)), 0o644))
 	}
 	page, err := os.ReadFile(path)
 	require.NoError(t, err)
-	assert.Equal(t, reference(), string(page), "run: go test ./detectors -update")
+	assert.Equal(t, reference(t), string(page), "run: go test ./detectors -update")
 }
 
 func TestEveryNameThatADetectorGivesExists(t *testing.T) {
@@ -94,13 +134,17 @@ func TestEveryNameThatADetectorGivesExists(t *testing.T) {
 	}
 
 	// The source is read, since no one piece of evidence brings out every fix.
-	sources, err := filepath.Glob("*/*.go")
-	require.NoError(t, err)
+	var sources []string
+	for _, pattern := range []string{"*/*.go", "internal/*/*.go", "../internal/analysis/*/*.go", "../internal/analysis/*/*/*.go"} {
+		paths, err := filepath.Glob(pattern)
+		require.NoError(t, err)
+		sources = append(sources, paths...)
+	}
 	claims := 0
 	for _, source := range sources {
 		code, err := os.ReadFile(source)
 		require.NoError(t, err)
-		for _, line := range regexp.MustCompile(`TestedBy.*`).FindAllString(string(code), -1) {
+		for _, line := range regexp.MustCompile(`(?:Tested|Rehearsed)By.*`).FindAllString(string(code), -1) {
 			for _, claim := range regexp.MustCompile(`"([\w-]+)/([\w-]+)"`).FindAllStringSubmatch(line, -1) {
 				claims++
 				assert.Contains(t, workingFixes(t, claim[1], ids), claim[2], "%s says that %s tests a fix", source, claim[0])

@@ -272,7 +272,7 @@ func TestANewerKubelet(t *testing.T) {
 	healthy("error version-skew").saying("v1.31.4+k3s1", "v1.30.3+k3s1", "never be newer than").check(t, c.Evidence)
 
 	c.node("agent-0").KubeletVersion = "v1.30.3+k3s1"
-	healthy().check(t, c.Evidence)
+	healthy("info version-skew").check(t, c.Evidence)
 }
 
 func TestAMissingAPI(t *testing.T) {
@@ -286,7 +286,7 @@ func TestAMissingAPI(t *testing.T) {
 	finds(pastRefusal, "error version-skew", "error missing-subnet-env < version-skew").saying("a missing API, not a skew", "`CSIMigration: false` workaround no longer exists").check(t, c.Evidence)
 
 	c.APIs[0].Served, c.host("agent-0").SubnetEnv = true, sound
-	healthy().check(t, c.Evidence)
+	healthy("info version-skew").check(t, c.Evidence)
 }
 
 func TestFlannelInEtcdMode(t *testing.T) {

@@ -2,14 +2,15 @@
 package agentchurn
 
 import (
+	"cmp"
 	_ "embed"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/need"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -33,51 +34,72 @@ const (
 
 // New gives the agent-churn detector.
 func New() detector.Detector {
-	return detector.Detector{
+	return rule.Detector{
 		ID:        "agent-churn",
 		Summary:   "A workload, such as Fleet's agent, is rewritten or recreated in a loop.",
 		Doc:       doc,
 		Scenarios: []string{"agent-churn"},
-		Signs:     signs(),
-		Detect:    detect,
-	}
+		Checks: []rule.Check{{
+			Reasons: []detector.Reason{"rewritten", replaced, podsReplaced}, Signs: signs(), Find: find,
+			From: need.Any(need.Fact("a watch (--watch 10m)", watchedLongEnough), need.Events, need.FleetLog),
+		}},
+		Undecided: func(f *rule.Facts) error {
+			if f.Watch == nil || watchedLongEnough(f.Evidence) {
+				return nil
+			}
+			return fmt.Errorf("a watch of %s saw no loop, but is too short to tell: one turn can take 3 minutes, so use --watch 10m",
+				say.Duration(f.Watch.End.Sub(f.Watch.Start)))
+		},
+	}.Build()
 }
 
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	findings := ofWatch(ev.Watch)
-	if ev.Watch == nil || ev.Watch.End.Sub(ev.Watch.Start) < conclusiveWatch {
-		findings = append(findings, ofTraces(ev, findings)...)
+// The reasons of a loop that nothing watched.
+const (
+	replaced     detector.Reason = "replaced"
+	podsReplaced detector.Reason = "pods-replaced"
+)
+
+func watchedLongEnough(ev *evidence.Evidence) bool {
+	return ev.Watch != nil && ev.Watch.End.Sub(ev.Watch.Start) >= conclusiveWatch
+}
+
+func find(f *rule.Facts) []detector.Finding {
+	findings := ofWatch(f.Watch)
+	if watchedLongEnough(f.Evidence) {
+		return findings
 	}
-	switch {
-	case len(findings) > 0:
-		return findings, nil
-	case ev.Watch != nil && ev.Watch.End.Sub(ev.Watch.Start) < conclusiveWatch:
-		return nil, fmt.Errorf("a watch of %s saw no loop, but is too short to tell: one turn can take 3 minutes, so use --watch 10m",
-			say.Duration(ev.Watch.End.Sub(ev.Watch.Start)))
-	case ev.Watch == nil && len(ev.Events) == 0 && !facts.Complete(ev, evidence.EventList):
-		return nil, errors.New("it needs a watch (--watch 10m), events, or the log of the controller that deploys the agent")
-	}
-	return nil, nil
+	return append(findings, ofTraces(f, findings)...)
+}
+
+// traceReaders each read one kind of evidence. The first to report a workload gives its finding's message.
+var traceReaders = []func(*rule.Facts) []trace{
+	inEvents, inPodEvents, inTables, inLogs, inRegistrations, inRevisions, inPods, inPodWatch, inReusedNames, inOneReplicaSet,
 }
 
 // trace is what a loop leaves behind, where nothing watched it.
 type trace struct {
 	workload evidence.Ref
 	// what follows the workload's name in a sentence.
-	what     string
+	what string
+	// reason is replaced unless it is set.
+	reason   detector.Reason
 	severity detector.Severity
 	quotes   []evidence.Quote
 }
 
 // ofTraces gives a finding for each workload that the watch did not report.
-func ofTraces(ev *evidence.Evidence, watched []detector.Finding) []detector.Finding {
+func ofTraces(given *rule.Facts, watched []detector.Finding) []detector.Finding {
 	var findings []detector.Finding
 	reported := map[string][]evidence.Ref{}
 	for _, f := range watched {
 		reported[f.Objects[0].Name] = append(reported[f.Objects[0].Name], f.Objects[0])
 	}
 	index := map[string][]int{}
-	for _, t := range slices.Concat(inEvents(ev), inPodEvents(ev), inTables(ev), inLogs(ev), inRegistrations(ev), inRevisions(ev), inPods(ev), inPodWatch(ev), inReusedNames(ev)) {
+	var traces []trace
+	for _, read := range traceReaders {
+		traces = append(traces, read(given)...)
+	}
+	for _, t := range traces {
 		same := func(other evidence.Ref) bool {
 			return other.Namespace == t.workload.Namespace || other.Namespace == "" || t.workload.Namespace == ""
 		}
@@ -97,20 +119,33 @@ func ofTraces(ev *evidence.Evidence, watched []detector.Finding) []detector.Find
 		}
 		index[t.workload.Name] = append(known, len(findings))
 		findings = append(findings, detector.Finding{
-			Severity: t.severity, Message: fmt.Sprintf("%s %s.", t.workload, t.what), Objects: []evidence.Ref{t.workload}, Evidence: t.quotes,
+			Reason: cmp.Or(t.reason, replaced), Severity: t.severity, Message: fmt.Sprintf("%s %s.", t.workload, t.what),
+			Objects: []evidence.Ref{t.workload}, Evidence: t.quotes,
 		})
 	}
 	for i := range findings {
 		if f := &findings[i]; f.Severity == detector.Info {
 			f.Message = strings.TrimSuffix(f.Message, ".") + ", but that has stopped."
 		} else {
-			f.PossibleCauses = possibleCauses(f.Objects[0])
+			f.PossibleCauses = possibleCauses(f.Reason, f.Objects[0])
 		}
 	}
 	return findings
 }
 
-func possibleCauses(workload evidence.Ref) []detector.PossibleCause {
+func possibleCauses(reason detector.Reason, workload evidence.Ref) []detector.PossibleCause {
+	if reason == podsReplaced {
+		return []detector.PossibleCause{
+			{
+				Summary: "A controller or a script deletes the pods, or the whole Deployment, again and again. A watch names the writers.",
+				Command: "k3repro diagnose --watch 10m",
+			},
+			{
+				Summary: "The kubelet refuses or evicts each pod, as for a NoExecute taint or a want of disk. The pods' events say why.",
+				Command: "kubectl get events -A --field-selector involvedObject.kind=Pod --sort-by=.lastTimestamp",
+			},
+		}
+	}
 	watch := detector.PossibleCause{
 		Summary: "A controller writes a value that differs each time, or two controllers disagree. A watch names the writers and the field.",
 		Command: "k3repro diagnose --watch 10m",

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -47,7 +48,7 @@ func eventTimes(e *evidence.Event) (first, last time.Time) {
 	return first, last
 }
 
-func inEvents(ev *evidence.Evidence) []trace {
+func inEvents(ev *rule.Facts) []trace {
 	var deployments []evidence.Ref
 	histories := map[evidence.Ref]*history{}
 	seen := map[string]bool{}

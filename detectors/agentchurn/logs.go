@@ -8,53 +8,64 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
-	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-// redeployment is a controller's message that it has replaced something.
-type redeployment struct {
-	sign evidence.Sign
+// redeployments are controllers' messages that they have replaced something. Their loops are merged by workload.
+var redeployments = []struct {
 	// workload is empty when the message names it, in the field "subject".
 	workload string
-	// what precedes the subject.
-	what   string
-	fewest int
+	rule.Rule
+}{
+	{"fleet-agent", repeated(fewestRecreations, "was deleted by Fleet for the cluster {{.subject}}", evidence.Sign{
+		ID: "fleet-agent-deleted", Phrases: []string{"Deleted old agent for cluster"}, Details: rule.Details(`for cluster \((?P<subject>[^)\s]+)\)`),
+	})},
+	{"fleet-agent", repeated(fewestRecreations, "was deployed by Fleet for the cluster {{.subject}}", evidence.Sign{
+		ID: "fleet-agent-deployed", Phrases: []string{"Deployed new agent"}, Details: rule.Details(`import for '(?P<subject>[^'\s]+)'`),
+	})},
+	{"cattle-cluster-agent", repeated(fewestFlips, "was redeployed by Rancher for the cluster {{.subject}}", evidence.Sign{
+		ID: "rancher-agent-redeployed", Phrases: []string{"Redeploy Rancher Agents is needed for"},
+		Details: rule.Details(`is needed for (?P<subject>[\w.-]*\w)`),
+	})},
+	// A dry run logs Helm's other steps too, but not this one.
+	{"", repeated(fewestFlips, "was upgraded", evidence.Sign{
+		ID: "helm-upgraded", Phrases: []string{"creating upgraded release for"},
+		Details: rule.Details(`upgraded release for (?P<subject>[\w.-]*\w)`),
+	})},
 }
 
-var redeployments = []redeployment{
-	{
-		evidence.Sign{
-			ID: "fleet-agent-deleted", Phrases: []string{"Deleted old agent for cluster"},
-			Details: []*regexp.Regexp{regexp.MustCompile(`for cluster \((?P<subject>[^)\s]+)\)`)},
-		}, "fleet-agent", "was deleted by Fleet for the cluster", fewestRecreations,
-	},
-	{
-		evidence.Sign{
-			ID: "fleet-agent-deployed", Phrases: []string{"Deployed new agent"},
-			Details: []*regexp.Regexp{regexp.MustCompile(`import for '(?P<subject>[^'\s]+)'`)},
-		}, "fleet-agent", "was deployed by Fleet for the cluster", fewestRecreations,
-	},
-	{
-		evidence.Sign{
-			ID: "rancher-agent-redeployed", Phrases: []string{"Redeploy Rancher Agents is needed for"},
-			Details: []*regexp.Regexp{regexp.MustCompile(`is needed for (?P<subject>[\w.-]*\w)`)},
-		}, "cattle-cluster-agent", "was redeployed by Rancher for the cluster", fewestFlips,
-	},
-	{
-		// A dry run logs Helm's other steps too, but not this one.
-		evidence.Sign{
-			ID: "helm-upgraded", Phrases: []string{"creating upgraded release for"},
-			Details: []*regexp.Regexp{regexp.MustCompile(`upgraded release for (?P<subject>[\w.-]*\w)`)},
-		}, "", "was upgraded", fewestFlips,
-	},
+// repeated is a rule for a message that came at least fewest times, at a loop's pace.
+func repeated(fewest int, says string, sign evidence.Sign) rule.Rule {
+	return rule.Rule{
+		Signs: []evidence.Sign{sign}, Require: []string{"subject"}, Says: says + " {{count}}",
+		When: func(_ *rule.Facts, c clue.Clue) bool {
+			separate := len(separateTimes(c)) >= min(fewest, len(c.Recent))
+			return c.Count >= fewest && separate && paceOf(c) <= longestPeriod
+		},
+		Now: func(f *rule.Facts, c clue.Clue) rule.State {
+			return rule.HoldsIf(paceOf(c) == 0 || timelineOf(f).Silence(c) <= max(quietPeriods*paceOf(c), young))
+		},
+	}
+}
+
+var timelineOf = rule.Once(func(f *rule.Facts) clue.Timeline { return f.Timeline() })
+
+func separateTimes(c clue.Clue) []time.Time {
+	return slices.CompactFunc(slices.Clone(c.Recent), func(a, b time.Time) bool { return b.Sub(a).Abs() < oneTurn })
+}
+
+// paceOf counts only the last turns: a long log also holds every ordinary upgrade.
+func paceOf(c clue.Clue) time.Duration {
+	turns := separateTimes(c)
+	return period(turns[max(0, len(turns)-fewestFlips):])
 }
 
 func signs() []evidence.Sign {
 	all := []evidence.Sign{registered, podBorn, podEnding}
 	for _, r := range redeployments {
-		all = append(all, r.sign)
+		all = append(all, r.Signs...)
 	}
 	return all
 }
@@ -69,9 +80,9 @@ var registered = evidence.Sign{
 	},
 }
 
-func inRegistrations(ev *evidence.Evidence) []trace {
+func inRegistrations(ev *rule.Facts) []trace {
 	byCluster := map[string][]clue.Clue{}
-	for _, c := range clue.With("request", clue.Find(ev, registered)) {
+	for _, c := range clue.With("request", ev.Find(registered)) {
 		if name := c.Fields["cluster"]; name != "" {
 			byCluster[name] = append(byCluster[name], c)
 		} else if c.Fields["namespace"] == "fleet-local" {
@@ -79,7 +90,7 @@ func inRegistrations(ev *evidence.Evidence) []trace {
 		}
 	}
 	var traces []trace
-	timeline := clue.NewTimeline(ev, nil)
+	timeline := ev.Timeline()
 	for _, name := range slices.Sorted(maps.Keys(byCluster)) {
 		clues := byCluster[name]
 		slices.SortStableFunc(clues, func(a, b clue.Clue) int { return a.First.Compare(b.First) })
@@ -87,7 +98,8 @@ func inRegistrations(ev *evidence.Evidence) []trace {
 		for _, c := range clues[max(0, len(clues)-fewestFlips):] {
 			times = append(times, c.First)
 		}
-		if requests := len(clue.Values("request", clues)); requests >= fewestRecreations && period(times) <= longestPeriod && !timeline.Quiet(clues[len(clues)-1]) {
+		requests := len(clue.Values("request", clues))
+		if requests >= fewestRecreations && period(times) <= longestPeriod && !timeline.Quiet(clues[len(clues)-1]) {
 			traces = append(traces, trace{
 				workload: evidence.Ref{Kind: "Deployment", Name: "fleet-agent"}, severity: detector.Warning, quotes: clue.Quotes(clues),
 				what: fmt.Sprintf("registered the cluster %s afresh %d times%s", name, requests, every(period(times))),
@@ -97,37 +109,19 @@ func inRegistrations(ev *evidence.Evidence) []trace {
 	return traces
 }
 
-func inLogs(ev *evidence.Evidence) []trace {
-	inputs := map[string]evidence.Input{}
-	for _, input := range ev.Inputs {
-		inputs[input.Name] = input
-	}
+func inLogs(f *rule.Facts) []trace {
 	var traces []trace
 	for _, r := range redeployments {
-		for _, c := range clue.With("subject", clue.Find(ev, r.sign)) {
-			turns := slices.CompactFunc(slices.Clone(c.Recent), func(a, b time.Time) bool { return b.Sub(a).Abs() < oneTurn })
-			if c.Count < r.fewest || len(c.Recent) > 0 && len(turns) < min(r.fewest, len(c.Recent)) {
-				continue
-			}
-			// Only the last turns count: a long log also holds every ordinary upgrade.
-			turns = turns[max(0, len(turns)-r.fewest):]
-			interval := period(turns)
-			if interval > longestPeriod {
-				continue
-			}
-			subject := c.Fields["subject"]
+		current, past := r.Messages(f)
+		for i, c := range slices.Concat(current, past) {
 			t := trace{
 				workload: evidence.Ref{Kind: "Deployment", Name: r.workload}, severity: detector.Warning, quotes: []evidence.Quote{c.Quote},
-				what: fmt.Sprintf("%s %s %d times%s", r.what, subject, c.Count, every(interval)),
+				what: r.Match(f, c).Say(r.Says) + every(paceOf(c)),
 			}
 			if r.workload == "" {
-				t.workload, t.what = evidence.Ref{Kind: "HelmRelease", Name: subject}, fmt.Sprintf("%s %d times%s", r.what, c.Count, every(interval))
+				t.workload = evidence.Ref{Kind: "HelmRelease", Name: c.Fields["subject"]}
 			}
-			end := inputs[c.Quote.Source.Name].Last
-			if facts.Live(ev) && c.Writer.Name != "" {
-				end = ev.CollectedAt
-			}
-			if interval > 0 && end.Sub(c.Last) > max(quietPeriods*interval, young) {
+			if i >= len(current) {
 				t.severity = detector.Info
 			}
 			traces = append(traces, t)

@@ -9,23 +9,24 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
 var podMadeOrDeleted = regexp.MustCompile(`^(?:Created|Deleted) pod: (\S+)`)
 
-// life is what events show of one pod.
-type life struct {
+// lifespan is what events show of one pod.
+type lifespan struct {
 	born, ended       time.Time
 	wasBorn, hasEnded bool
 	quote             evidence.Quote
 }
 
 // inPodEvents finds loops in the events of pods, for DaemonSets and for excerpts that lack the Deployment's.
-func inPodEvents(ev *evidence.Evidence) []trace {
+func inPodEvents(ev *rule.Facts) []trace {
 	var workloads []evidence.Ref
-	lives := map[evidence.Ref]map[string]*life{}
+	lives := map[evidence.Ref]map[string]*lifespan{}
 	scaledBy := map[evidence.Ref]bool{}
 	for i := range ev.Events {
 		e := &ev.Events[i]
@@ -37,11 +38,11 @@ func inPodEvents(ev *evidence.Evidence) []trace {
 			continue
 		}
 		if lives[workload] == nil {
-			lives[workload], workloads = map[string]*life{}, append(workloads, workload)
+			lives[workload], workloads = map[string]*lifespan{}, append(workloads, workload)
 		}
 		l := lives[workload][pod]
 		if l == nil {
-			l = &life{quote: evidence.Quote{Source: e.Source, Text: e.Message}}
+			l = &lifespan{quote: evidence.Quote{Source: e.Source, Text: e.Message}}
 			lives[workload][pod] = l
 		}
 		if _, last := eventTimes(e); e.Reason == "SuccessfulCreate" || e.Reason == "Scheduled" {
@@ -55,7 +56,7 @@ func inPodEvents(ev *evidence.Evidence) []trace {
 	for _, workload := range workloads {
 		generations := successive(lives[workload])
 		count, fewest := len(generations), fewestFlips
-		if replicas, isAgent := agentReplicas[workload.Name]; isAgent {
+		if replicas, isAgent := agentReplicas(ev, workload.Name); isAgent {
 			generations = byBirth(lives[workload])
 			count, fewest = len(generations), fewestRecreations*replicas+1
 		}
@@ -102,24 +103,28 @@ func podOf(e *evidence.Event) (workload evidence.Ref, pod string, found bool) {
 	return evidence.Ref{Kind: "Deployment", Namespace: e.Object.Namespace, Name: name}, pod, found
 }
 
-func byBirth(lives map[string]*life) []*life {
-	var born []*life
+func byBirth(lives map[string]*lifespan) []*lifespan {
+	var born []*lifespan
 	for _, l := range lives {
 		if l.wasBorn {
 			born = append(born, l)
 		}
 	}
-	slices.SortFunc(born, func(a, b *life) int {
+	slices.SortFunc(born, func(a, b *lifespan) int {
 		return cmp.Or(a.born.Compare(b.born), cmp.Compare(a.quote.Source.Line, b.quote.Source.Line), cmp.Compare(a.quote.Text, b.quote.Text))
 	})
 	return born
 }
 
+func (l *lifespan) follows(earlier *lifespan) bool {
+	return !l.born.Before(earlier.ended) && l.born.After(earlier.born)
+}
+
 // successive gives pods of which each was born after the one before had ended. A rollout of any size has two.
-func successive(lives map[string]*life) []*life {
-	var generations []*life
+func successive(lives map[string]*lifespan) []*lifespan {
+	var generations []*lifespan
 	for _, l := range byBirth(lives) {
-		if l.hasEnded && (len(generations) == 0 || !l.born.Before(generations[len(generations)-1].ended) && l.born.After(generations[len(generations)-1].born)) {
+		if l.hasEnded && (len(generations) == 0 || l.follows(generations[len(generations)-1])) {
 			generations = append(generations, l)
 		}
 	}

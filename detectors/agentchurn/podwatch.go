@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -24,21 +25,21 @@ var (
 	watchedPod = regexp.MustCompile(`(?P<pod>[a-z\d][a-z\d.-]*) \d+/\d+ [A-Z]`)
 )
 
-// firstSights gives each pod's first row that shows the sign.
-func firstSights(ev *evidence.Evidence, sign evidence.Sign) map[string]evidence.Source {
-	sights := map[string]evidence.Source{}
+// firstRows gives each pod's first row that shows the sign.
+func firstRows(ev *evidence.Evidence, sign evidence.Sign) map[string]evidence.Source {
+	rows := map[string]evidence.Source{}
 	for i := range ev.Sightings {
 		if s := &ev.Sightings[i]; s.Sign == sign.ID && s.Fields["pod"] != "" {
-			sights[s.Fields["pod"]] = evidence.Source{Name: s.Quote.Source.Name, Line: s.FirstLine}
+			rows[s.Fields["pod"]] = evidence.Source{Name: s.Quote.Source.Name, Line: s.FirstLine}
 		}
 	}
-	return sights
+	return rows
 }
 
 // inPodWatch finds a Deployment's pods of which each was made after the one before was deleted.
 // A rollout of any size and its rollback make two such generations.
-func inPodWatch(ev *evidence.Evidence) []trace {
-	births, ends := firstSights(ev, podBorn), firstSights(ev, podEnding)
+func inPodWatch(ev *rule.Facts) []trace {
+	births, ends := firstRows(ev.Evidence, podBorn), firstRows(ev.Evidence, podEnding)
 	pods := slices.SortedFunc(maps.Keys(births), func(a, b string) int { return cmp.Or(births[a].Line-births[b].Line, cmp.Compare(a, b)) })
 	generations := map[string][]string{}
 	for _, pod := range pods {
@@ -72,7 +73,7 @@ func inPodWatch(ev *evidence.Evidence) []trace {
 var statefulPod = regexp.MustCompile(`^(.+)-\d{1,3}$`)
 
 // inReusedNames finds a StatefulSet's pod that is listed several times, which readers do only where its age started again.
-func inReusedNames(ev *evidence.Evidence) []trace {
+func inReusedNames(ev *rule.Facts) []trace {
 	var reused []evidence.Ref
 	known, successors := map[evidence.Ref]bool{}, map[evidence.Ref][]evidence.Quote{}
 	for i := range ev.Pods {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -18,7 +19,7 @@ import (
 const young = 15 * time.Minute
 
 // inTables reads the output of kubectl get --watch, in which a recreated workload's age starts again.
-func inTables(ev *evidence.Evidence) []trace {
+func inTables(ev *rule.Facts) []trace {
 	type row struct {
 		object evidence.Ref
 		input  string
@@ -44,7 +45,10 @@ func inTables(ev *evidence.Evidence) []trace {
 	for _, r := range rows {
 		// The table shows only the replacements after the first, so two make three lives.
 		if n := len(resets[r]); n >= fewestRecreations-1 {
-			t := trace{workload: r.object, severity: detector.Warning, quotes: clue.Few(resets[r]), what: fmt.Sprintf("was deleted and recreated %d times while it was watched", n)}
+			t := trace{
+				workload: r.object, severity: detector.Warning, quotes: clue.Few(resets[r]),
+				what: fmt.Sprintf("was deleted and recreated %d times while it was watched", n),
+			}
 			if n >= fewestRecreations {
 				t.severity = detector.Error
 			}
@@ -65,27 +69,28 @@ func ageOf(ev *evidence.Evidence, w *evidence.Workload) (time.Duration, bool) {
 const manyRevisions = 20
 
 // inRevisions reads the rollouts that Deployments and ReplicaSets have counted.
-func inRevisions(ev *evidence.Evidence) []trace {
+func inRevisions(ev *rule.Facts) []trace {
 	var traces []trace
 	var owners []evidence.Ref
 	fresh := map[evidence.Ref]map[string]evidence.Quote{}
 	for i := range ev.Workloads {
 		w := &ev.Workloads[i]
-		age, aged := ageOf(ev, w)
-		if w.Object.Kind == "Deployment" && aged && w.Revision >= manyRevisions && age/time.Duration(w.Revision) < young && !facts.Complete(ev, evidence.EventList) {
+		age, aged := ageOf(ev.Evidence, w)
+		rolledOutOften := aged && w.Revision >= manyRevisions && age/time.Duration(w.Revision) < young
+		if w.Object.Kind == "Deployment" && rolledOutOften && !facts.Complete(ev.Evidence, evidence.EventList) {
 			traces = append(traces, trace{
 				workload: w.Object, severity: detector.Warning, what: fmt.Sprintf("has been rolled out %d times in %s", w.Revision, say.Duration(age)),
 				quotes: []evidence.Quote{say.Quote(w.Source, "%s is at revision %d", w.Object.Name, w.Revision)},
 			})
 		}
 		// Where there are events, they tell more, and also whether the loop has ended.
-		if w.Object.Kind != "ReplicaSet" || facts.Complete(ev, evidence.EventList) {
+		if w.Object.Kind != "ReplicaSet" || facts.Complete(ev.Evidence, evidence.EventList) {
 			continue
 		}
 		owner := evidence.Ref{Kind: "Deployment", Namespace: w.Object.Namespace, Name: w.Object.Name[:max(0, strings.LastIndex(w.Object.Name, "-"))]}
-		if past := w.PastRevisions; len(past) >= fewestFlips && w.Desired > 0 && w.Revision-past[len(past)-fewestFlips] == 2*fewestFlips {
+		if past := w.PastRevisions; w.Desired > 0 && keepsReturning(w) {
 			traces = append(traces, trace{
-				workload: owner, severity: detector.Warning, what: "has gone back and forth between two ReplicaSets",
+				workload: owner, severity: detector.Warning, what: "has gone back and forth between its ReplicaSets",
 				quotes: []evidence.Quote{say.Quote(w.Source, "%s was current at revisions %s", w.Object.Name, say.List(past))},
 			})
 		}
@@ -105,6 +110,13 @@ func inRevisions(ev *evidence.Evidence) []trace {
 		}
 	}
 	return traces
+}
+
+// keepsReturning holds for a ReplicaSet that was current several times, with only a few others in between.
+func keepsReturning(w *evidence.Workload) bool {
+	const mostTemplates = 3
+	past := w.PastRevisions
+	return len(past) >= fewestFlips && w.Revision-past[len(past)-fewestFlips] <= mostTemplates*fewestFlips
 }
 
 func sortedQuotes(byName map[string]evidence.Quote) []evidence.Quote {
@@ -128,23 +140,42 @@ func deploymentOf(pod string) (name, hash string, found bool) {
 	return match[1], match[2], true
 }
 
-// agentReplicas are known, so for these many pods mean many lives.
-var agentReplicas = map[string]int{"fleet-agent": 1, "cattle-cluster-agent": 2}
+// usualReplicas are those of the agents, for which a count of pods tells of a loop even where no Deployment was seen.
+var usualReplicas = map[string]int{"fleet-agent": 1, "cattle-cluster-agent": 2}
+
+var statedReplicas = rule.Once(func(f *rule.Facts) map[string]int {
+	replicas := map[string]int{}
+	for i := range f.Workloads {
+		w := &f.Workloads[i]
+		name := w.Object.Name
+		if w.Object.Kind == "ReplicaSet" {
+			name = name[:max(0, strings.LastIndex(name, "-"))]
+		}
+		replicas[name] = max(replicas[name], w.Desired)
+	}
+	return replicas
+})
+
+func agentReplicas(f *rule.Facts, name string) (replicas int, isAgent bool) {
+	usual, isAgent := usualReplicas[name]
+	return max(usual, statedReplicas(f)[name]), isAgent
+}
 
 // inPods reads tables of pods, in which a loop shows as new names. A crash loop keeps its name.
-func inPods(ev *evidence.Evidence) []trace {
+func inPods(ev *rule.Facts) []trace {
 	var deployments []evidence.Ref
 	pods, hashes := map[evidence.Ref]map[string]evidence.Quote{}, map[evidence.Ref]map[string]bool{}
 	// A list is sorted, and a watched rollout shows its old pods first. Only a loop goes back and forth.
 	lastHash, switches := map[evidence.Ref]string{}, map[evidence.Ref]int{}
-	births, watched := firstSights(ev, podBorn), map[string]bool{}
+	births, watched := firstRows(ev.Evidence, podBorn), map[string]bool{}
 	for pod := range births {
 		name, _, _ := deploymentOf(pod)
 		watched[name] = true
 	}
 	for i := range ev.Pods {
 		pod := &ev.Pods[i]
-		if !pod.Created.IsZero() || pod.Age >= young || pod.Restarts > 0 || !slices.Contains([]string{"Running", "Terminating", "Pending", "ContainerCreating"}, pod.Status) {
+		failed := pod.Restarts > 0 || !slices.Contains([]string{"Running", "Terminating", "Pending", "ContainerCreating"}, pod.Status)
+		if !pod.Created.IsZero() || pod.Age >= young || failed {
 			continue
 		}
 		name, hash, found := deploymentOf(pod.Name)
@@ -167,8 +198,9 @@ func inPods(ev *evidence.Evidence) []trace {
 	}
 	var traces []trace
 	for _, d := range deployments {
-		replicas, isAgent := agentReplicas[d.Name]
-		if len(hashes[d]) >= fewestFlips || switches[d] >= fewestFlips || isAgent && len(pods[d]) > fewestRecreations*replicas {
+		replicas, isAgent := agentReplicas(ev, d.Name)
+		tooMany := isAgent && len(pods[d]) > fewestRecreations*replicas
+		if len(hashes[d]) >= fewestFlips || switches[d] >= fewestFlips || tooMany {
 			traces = append(traces, trace{
 				workload: d, severity: detector.Warning, quotes: sortedQuotes(pods[d]),
 				what: fmt.Sprintf("has had %d new pods within %s, none of which crashed", len(pods[d]), say.Duration(young)),

@@ -252,9 +252,9 @@ func fixes(object evidence.Ref, managers string, changed field) []detector.Fix {
 	all := []detector.Fix{{
 		Summary:  fmt.Sprintf("Make %s write %s in a fixed order, which usually means upgrading it. Reinstalling the workload does nothing.", managers, changed.latest.Path),
 		Commands: []string{show, verify},
-		TestedBy: "agent-churn/sort-at-writer",
 	}}
 	if changed.latest.Path == "spec.agentTolerations" {
+		all[0].RehearsedBy = "agent-churn/sort-at-writer"
 		all = append(all, detector.Fix{
 			Summary: "Until then, leave one taint on the control-plane nodes: the tolerations are copied from them, and one has no order.",
 			Commands: []string{
@@ -262,8 +262,8 @@ func fixes(object evidence.Ref, managers string, changed field) []detector.Fix {
 				"kubectl taint nodes -l node-role.kubernetes.io/control-plane " + spareTaint(changed.latest.After),
 				verify,
 			},
-			Caution:  "Pods that only the removed taint kept away may then run on those nodes.",
-			TestedBy: "agent-churn/leave-one-taint",
+			Caution:     "Pods that only the removed taint kept away may then run on those nodes.",
+			RehearsedBy: "agent-churn/leave-one-taint",
 		})
 	}
 	return all

@@ -4,7 +4,6 @@ package agentunreachable
 import (
 	"cmp"
 	_ "embed"
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -12,7 +11,9 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
-	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/analysis/need"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -23,20 +24,33 @@ var doc string
 
 // New gives the agent-unreachable detector.
 func New() detector.Detector {
-	return detector.Detector{
+	return rule.Detector{
 		ID:        "agent-unreachable",
 		Summary:   "A Rancher or Fleet agent cannot connect to its server.",
 		Doc:       doc,
 		Scenarios: []string{"cloned-node"},
-		Signs:     signs,
-		Causes:    []detector.ID{"stale-node-address", "cidr-overlap", "vxlan-blocked"},
-		Explains:  isPossibleCause,
-		Detect:    detect,
-	}
+		Causes:    causes,
+		Explains:  fitsFailure,
+		Checks: []rule.Check{{
+			Reasons: []detector.Reason{timeout.reason, dns.reason, refused.reason, certificate.reason, unknown.reason},
+			From:    need.PodLog("the log of Rancher's or Fleet's agent", isAgent, dialling, pingPassed, fleetRegistered),
+			Signs:   failureSigns, Context: otherSigns, Find: find,
+		}},
+		Undecided: restartsUnexplained,
+	}.Build()
 }
 
-// isPossibleCause keeps a fault of the network from explaining one of the certificate.
-func isPossibleCause(cause, symptom detector.Finding) bool {
+var causes = []detector.ID{"stale-node-address", "cidr-overlap", "vxlan-blocked"}
+
+func isAgent(pod evidence.Pod) bool {
+	return pod.ManagementURL != "" || need.Named("cattle-cluster-agent", "cattle-node-agent", "fleet-agent")(pod)
+}
+
+// fitsFailure keeps a fault of the network from explaining one of the certificate.
+func fitsFailure(cause, symptom detector.Finding) bool {
+	if !slices.Contains(causes, cause.Detector) {
+		return symptom.Reason != certificate.reason
+	}
 	return slices.ContainsFunc(symptom.PossibleCauses, func(possible detector.PossibleCause) bool { return possible.Detector == cause.Detector })
 }
 
@@ -51,39 +65,45 @@ type agent struct {
 
 func (a agent) cutOff() bool { return !a.Ready && a.fromPod != nil && !a.fromPod.Passed }
 
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	agents := readAgents(ev)
-	failures, past := standingFailures(ev, agents)
+func find(f *rule.Facts) []detector.Finding {
+	agents := readAgents(f.Evidence)
+	failures, past := currentFailures(f.Evidence, agents)
 	cutOff := slices.DeleteFunc(slices.Clone(agents), func(a agent) bool { return !a.cutOff() })
 	switch {
 	case len(failures)+len(cutOff) > 0:
-		return []detector.Finding{finding(agents, cutOff, failures)}, nil
+		return []detector.Finding{finding(f.Distro(), agents, cutOff, failures)}
 	case len(past) > 0:
 		return []detector.Finding{{
+			Reason:   kindOf(past[0]).reason,
 			Severity: detector.Info,
 			Message:  "the agent once could not connect to its server, but not now.",
 			Evidence: clue.Quotes(past),
-		}}, nil
+		}}
 	}
-	for _, a := range agents {
+	return nil
+}
+
+func restartsUnexplained(f *rule.Facts) error {
+	for _, a := range readAgents(f.Evidence) {
 		if a.fromPod == nil && !a.Ready && a.Restarts > 0 {
-			return nil, fmt.Errorf("%s keeps restarting, but no log that was read says why, and no probe of its server was sent", clue.PodRef(a.Pod))
+			return fmt.Errorf("%s keeps restarting, but no log that was read says why, and no probe of its server was sent", clue.PodRef(a.Pod))
 		}
 	}
-	if !facts.Complete(ev, evidence.PodList) && !facts.HasLogs(ev) {
-		return nil, errors.New("it needs the agent's log")
-	}
-	return nil, nil
+	return nil
 }
 
 func readAgents(ev *evidence.Evidence) []agent {
 	var agents []agent
 	for i := range ev.Pods {
 		pod := &ev.Pods[i]
-		if pod.ManagementURL == "" && !strings.HasPrefix(pod.Name, "cattle-cluster-agent") || pod.Status == "Terminating" {
+		ofRancher := pod.ManagementURL != "" || strings.HasPrefix(pod.Name, "cattle-cluster-agent")
+		if !ofRancher || pod.Status == "Terminating" {
 			continue
 		}
-		a := agent{Pod: pod}
+		a, ownPath := agent{Pod: pod}, evidence.PodToURL
+		if pod.HostNetwork {
+			ownPath = evidence.NodeToURL
+		}
 		for j := range ev.Probes {
 			probe := &ev.Probes[j]
 			if probe.From != pod.Node || pod.ManagementURL == "" || hostOf(probe.To) != hostOf(pod.ManagementURL) {
@@ -92,7 +112,7 @@ func readAgents(ev *evidence.Evidence) []agent {
 			if probe.Kind == evidence.NodeToURL {
 				a.fromNode = probe
 			}
-			if probe.Kind == evidence.PodToURL && !pod.HostNetwork || probe.Kind == evidence.NodeToURL && pod.HostNetwork {
+			if probe.Kind == ownPath {
 				a.fromPod = probe
 			}
 		}
@@ -108,7 +128,7 @@ func hostOf(address string) string {
 	return address
 }
 
-func standingFailures(ev *evidence.Evidence, agents []agent) (standing, past []clue.Clue) {
+func currentFailures(ev *evidence.Evidence, agents []agent) (current, past []clue.Clue) {
 	byRef := map[evidence.Ref]agent{}
 	for _, a := range agents {
 		byRef[clue.PodRef(a.Pod)] = a
@@ -125,7 +145,8 @@ func standingFailures(ev *evidence.Evidence, agents []agent) (standing, past []c
 	return clue.Split(failuresIn(ev), func(c clue.Clue) bool {
 		if a, known := byRef[c.Writer]; known {
 			ranOn := a.Ready && a.RunningSince.After(c.Last) && !c.Last.IsZero() && ev.CollectedAt.Sub(a.RunningSince) > settled
-			if ranOn || a.fromPod != nil && a.fromPod.Passed && kindOf(c) != certificate {
+			reachable := a.fromPod != nil && a.fromPod.Passed && kindOf(c) != certificate
+			if ranOn || reachable {
 				return false
 			}
 		}
@@ -137,7 +158,7 @@ func stillFailing(agents []agent) bool {
 	return slices.ContainsFunc(agents, func(a agent) bool { return !a.Ready && a.Restarts > 0 })
 }
 
-func finding(agents, cutOff []agent, failures []clue.Clue) detector.Finding {
+func finding(d distro.Distribution, agents, cutOff []agent, failures []clue.Clue) detector.Finding {
 	f := detector.Finding{Severity: detector.Error, Evidence: clue.Quotes(failures)}
 	var pods []evidence.Ref
 	var server string
@@ -170,7 +191,7 @@ func finding(agents, cutOff []agent, failures []clue.Clue) detector.Finding {
 	if len(pods) > 0 {
 		who = "the agent " + pods[0].Namespace + "/" + pods[0].Name
 	}
-	f.Message = fmt.Sprintf("%s cannot connect to %s: %s.", who, cmp.Or(server, "its server"), kind.reason)
+	f.Message = fmt.Sprintf("%s cannot connect to %s: %s.", who, cmp.Or(server, "its server"), kind.words)
 	if len(cutOff) > 0 && len(failures) == 0 {
 		f.Message = fmt.Sprintf("%s is not ready, and %s does not answer pods on %s.", who, server, say.Nodes(nodes...))
 	}
@@ -181,6 +202,7 @@ func finding(agents, cutOff []agent, failures []clue.Clue) detector.Finding {
 		f.Details = append(f.Details, fmt.Sprintf("%d agent pods are affected.", len(pods)))
 	}
 	f.Objects, f.Evidence = append(pods, say.NodeRefs(nodes...)...), clue.Few(f.Evidence)
-	f.PossibleCauses, f.Fixes = kind.advise(server, nodes)
+	f.Reason = kind.reason
+	f.PossibleCauses, f.Fixes = kind.advise(d, server, nodes)
 	return f
 }

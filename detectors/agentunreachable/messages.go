@@ -2,6 +2,7 @@ package agentunreachable
 
 import (
 	"cmp"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -61,8 +63,10 @@ var (
 		"Starting plan monitor", "Starting /v1, Kind=Service controller", "successfully registered with upstream cluster", "Successfully tested Rancher connection",
 		"Successfully downloaded Rancher connection information", `msg="Connected to proxy"`,
 	}}
+	fleetRegistered = evidence.Sign{ID: "fleet-agent-started", Phrases: []string{"successfully registered with upstream cluster", "Kind=BundleDeployment"}}
 
-	signs = []evidence.Sign{pingFailed, pingPassed, untrusted, tunnelFailed, dialling, k3sTunnel, requestFatal, fleetFailed, installFailed, connected}
+	failureSigns = []evidence.Sign{pingFailed, untrusted, tunnelFailed, requestFatal, fleetFailed, installFailed}
+	otherSigns   = []evidence.Sign{pingPassed, dialling, k3sTunnel, connected}
 )
 
 // failuresIn gives the fatal failures first.
@@ -81,13 +85,18 @@ func failuresIn(ev *evidence.Evidence) []clue.Clue {
 		}
 	}
 	for _, c := range clue.Find(ev, fleetFailed) {
-		// The agent also registers through its own cluster's API, whose failures are not its server's.
-		local := strings.HasSuffix(c.Fields["url"], ".0.1:443") || strings.HasSuffix(c.Fields["url"], ":6443")
-		if kindOf(c) != unknown && c.Fields["url"] != "" && !local {
+		if kindOf(c) != unknown && c.Fields["url"] != "" && !isOwnAPI(c.Fields["url"]) {
 			failures = append(failures, c)
 		}
 	}
 	return append(failures, clue.Find(ev, installFailed)...)
+}
+
+// isOwnAPI holds for the agent's own cluster, through which it registers too. A pod's
+// client spells out that Service's address and port, and no one writes :443 after Rancher's.
+func isOwnAPI(server string) bool {
+	address, err := netip.ParseAddrPort(hostOf(server))
+	return err == nil && address.Port() == 443 || strings.HasSuffix(server, ":6443") || strings.Contains(server, "//kubernetes.default")
 }
 
 func isFatal(c clue.Clue) bool {
@@ -96,16 +105,17 @@ func isFatal(c clue.Clue) bool {
 
 // failureKind is a way to fail, with what to do about it.
 type failureKind struct {
-	reason string
-	advise func(server string, nodes []string) ([]detector.PossibleCause, []detector.Fix)
+	reason detector.Reason
+	words  string
+	advise func(d distro.Distribution, server string, nodes []string) ([]detector.PossibleCause, []detector.Fix)
 }
 
 var (
-	dns         = &failureKind{"the name does not resolve in its pod", adviseOnDNS}
-	timeout     = &failureKind{"nothing answers", adviseOnPath}
-	refused     = &failureKind{"the connection is refused", adviseOnRefusal}
-	certificate = &failureKind{"it does not trust the server's certificate", adviseOnCertificate}
-	unknown     = &failureKind{"the request fails", adviseOnPath}
+	dns         = &failureKind{"name-unresolved", "the name does not resolve in its pod", adviseOnDNS}
+	timeout     = &failureKind{"no-answer", "nothing answers", adviseOnPath}
+	refused     = &failureKind{"refused", "the connection is refused", adviseOnRefusal}
+	certificate = &failureKind{"untrusted", "it does not trust the server's certificate", adviseOnCertificate}
+	unknown     = &failureKind{"request-fails", "the request fails", adviseOnPath}
 )
 
 func kindOf(c clue.Clue) *failureKind {
@@ -133,21 +143,33 @@ func pingURL(server string) string {
 	return strings.Replace(strings.TrimSuffix(server, "/"), "wss://", "https://", 1) + "/ping"
 }
 
-func adviseOnPath(server string, nodes []string) ([]detector.PossibleCause, []detector.Fix) {
+func adviseOnPath(d distro.Distribution, server string, nodes []string) ([]detector.PossibleCause, []detector.Fix) {
 	return []detector.PossibleCause{
-		{Summary: "A firewall, a proxy or a route keeps the whole node from the server. Then this fails on the node too.", Command: say.On(ping(server), nodes...)},
-		{Detector: "stale-node-address", Summary: "Pod traffic leaves with an address that is not the node's, as on a cloned machine.", Command: say.On("sudo iptables-save -t nat | grep -e SNAT -e MASQUERADE; ip -brief addr", nodes...)},
-		{Detector: "cidr-overlap", Summary: "The server's address lies in the pod or service range.", Command: say.On("ip route", nodes...)},
+		{
+			Summary: "A firewall, a proxy or a route keeps the whole node from the server. Then this fails on the node too.",
+			Command: d.On(ping(server), nodes...),
+		},
+		{
+			Detector: "stale-node-address", Summary: "Pod traffic leaves with an address that is not the node's, as on a cloned machine.",
+			Command: d.On("sudo iptables-save -t nat | grep -e SNAT -e MASQUERADE; ip -brief addr", nodes...),
+		},
+		{Detector: "cidr-overlap", Summary: "The server's address lies in the pod or service range.", Command: d.On("ip route", nodes...)},
 	}, nil
 }
 
-func adviseOnDNS(server string, nodes []string) ([]detector.PossibleCause, []detector.Fix) {
+func adviseOnDNS(d distro.Distribution, server string, nodes []string) ([]detector.PossibleCause, []detector.Fix) {
 	name, _, _ := strings.Cut(hostOf(server), ":")
 	name = cmp.Or(name, "RANCHER_HOST")
 	patch := `{"spec":{"template":{"spec":{"hostAliases":[{"ip":"RANCHER_IP","hostnames":["` + name + `"]}]}}}}`
 	return []detector.PossibleCause{
-			{Summary: "The name is only in /etc/hosts, which pods do not see.", Command: say.On("grep -F -e "+shellescape.Quote(name)+" /etc/hosts", nodes...)},
-			{Detector: "vxlan-blocked", Summary: "CoreDNS is down, or is on a node that the agent's pod cannot reach.", Command: "kubectl -n kube-system get pods -l k8s-app=kube-dns -o wide"},
+			{
+				Summary: "The name is only in /etc/hosts, which pods do not see.",
+				Command: d.On("grep -F -e "+shellescape.Quote(name)+" /etc/hosts", nodes...),
+			},
+			{
+				Detector: "vxlan-blocked", Summary: "CoreDNS is down, or is on a node that the agent's pod cannot reach.",
+				Command: "kubectl -n kube-system get pods -l k8s-app=kube-dns -o wide",
+			},
 		}, []detector.Fix{{
 			Summary:  "Put the name in DNS, or give it to the agent as a host alias.",
 			Commands: []string{"kubectl -n cattle-system patch deployment cattle-cluster-agent --patch " + shellescape.Quote(patch)},
@@ -157,7 +179,7 @@ func adviseOnDNS(server string, nodes []string) ([]detector.PossibleCause, []det
 
 const showServerURL = "kubectl get settings.management.cattle.io server-url  # in Rancher's own cluster"
 
-func adviseOnRefusal(server string, nodes []string) ([]detector.PossibleCause, []detector.Fix) {
+func adviseOnRefusal(d distro.Distribution, server string, nodes []string) ([]detector.PossibleCause, []detector.Fix) {
 	if name, _, _ := strings.Cut(hostOf(server), ":"); slices.Contains([]string{"localhost", "127.0.0.1", "0.0.0.0"}, name) {
 		return nil, []detector.Fix{{
 			Summary:  "In a pod, " + name + " is the pod itself. Set Rancher's server-url to an address that the cluster can reach, and import the cluster again.",
@@ -165,19 +187,25 @@ func adviseOnRefusal(server string, nodes []string) ([]detector.PossibleCause, [
 		}}
 	}
 	return []detector.PossibleCause{
-		{Summary: "Rancher or its load balancer is not listening there.", Command: say.On(ping(server), nodes...)},
+		{Summary: "Rancher or its load balancer is not listening there.", Command: d.On(ping(server), nodes...)},
 		{Summary: "The server-url has the wrong port, or a name that resolves to the wrong machine.", Command: showServerURL},
 	}, nil
 }
 
-func adviseOnCertificate(server string, _ []string) ([]detector.PossibleCause, []detector.Fix) {
+func adviseOnCertificate(_ distro.Distribution, server string, _ []string) ([]detector.PossibleCause, []detector.Fix) {
 	host := cmp.Or(hostOf(server), "RANCHER_HOST")
 	if !strings.Contains(host, ":") {
 		host += ":443"
 	}
 	return []detector.PossibleCause{
-			{Summary: "agent-tls-mode is strict, and Rancher's cacerts setting is empty or holds another CA.", Command: "kubectl get settings.management.cattle.io agent-tls-mode cacerts  # in Rancher's own cluster"},
-			{Summary: "The server's chain lacks an intermediate, has expired, or is for another name.", Command: "openssl s_client -showcerts -connect " + shellescape.Quote(host) + " </dev/null"},
+			{
+				Summary: "agent-tls-mode is strict, and Rancher's cacerts setting is empty or holds another CA.",
+				Command: "kubectl get settings.management.cattle.io agent-tls-mode cacerts  # in Rancher's own cluster",
+			},
+			{
+				Summary: "The server's chain lacks an intermediate, has expired, or is for another name.",
+				Command: "openssl s_client -showcerts -connect " + shellescape.Quote(host) + " </dev/null",
+			},
 		}, []detector.Fix{{
 			Summary: "Serve the whole chain. For a private CA, put it in Rancher's tls-ca Secret; for a public one, set agent-tls-mode to system-store.",
 			Caution: "system-store trusts every public CA, and changing the mode deploys all agents again.",

@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/need"
 	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -22,14 +25,22 @@ var doc string
 
 // New gives the cidr-exhaustion detector.
 func New() detector.Detector {
-	return detector.Detector{
+	return rule.Detector{
 		ID:        "cidr-exhaustion",
 		Summary:   "The pod range has no subnet left, and a node waits for one.",
 		Doc:       doc,
 		Scenarios: []string{"cidr-exhaustion", "cidr-exhaustion-270", "node-churn"},
-		Signs:     podcidr.Signs,
-		Detect:    detect,
-	}
+		Checks: []rule.Check{{
+			Reasons: []detector.Reason{"range-full", "range-unused"}, From: need.Any(need.PodCIDRs, need.AllEvents, need.ServerLog),
+			Signs: podcidr.Signs, Context: podcidr.Context, Find: find,
+		}},
+		Undecided: func(f *rule.Facts) error {
+			if s := shortageOf(f); s.waiting.Any() && (!s.waiting.Whole || !s.known) {
+				return errors.New("it needs the pod range and every node's podCIDR (kubectl get nodes -o json), or the controller manager's events")
+			}
+			return nil
+		},
+	}.Build()
 }
 
 // tellingBlock is the fewest subnets whose filling a CIDR exactly is unlikely to be chance.
@@ -46,26 +57,27 @@ type shortage struct {
 	known bool
 }
 
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	s := shortage{ev: ev, waiting: podcidr.Read(ev), ranges: capacity.RangesOf(ev)}
-	s.pool, s.usage, s.known = s.ranges.Tightest(capacity.Held(ev.Nodes))
+var shortageOf = rule.Once(func(f *rule.Facts) shortage {
+	s := shortage{ev: f.Evidence, waiting: podcidr.Read(f.Evidence), ranges: capacity.RangesOf(f.Evidence)}
+	s.pool, s.usage, s.known = s.ranges.Tightest(capacity.Held(f.Nodes))
+	return s
+})
 
-	severity, message := s.judge()
-	switch {
+func find(f *rule.Facts) []detector.Finding {
+	s := shortageOf(f)
+	switch severity, message := s.judge(); {
 	case message != "" && !s.waiting.Matters():
-		return []detector.Finding{s.harmless()}, nil
+		return []detector.Finding{s.harmless()}
 	case message != "":
-		return []detector.Finding{s.finding(severity, message)}, nil
+		return []detector.Finding{s.finding(severity, message)}
 	case len(s.waiting.PastRefusals) > 0:
 		return []detector.Finding{{
 			Severity: detector.Info,
 			Message:  "the allocator once had no subnet for a node, but that node no longer waits.",
 			Evidence: clue.Quotes(s.waiting.PastRefusals),
-		}}, nil
-	case s.waiting.Whole && (s.known || !s.waiting.Any()), !s.waiting.Any() && facts.HasMessages(ev):
-		return nil, nil
+		}}
 	}
-	return nil, errors.New("it needs the pod range and every node's podCIDR (kubectl get nodes -o json), or the controller manager's events")
+	return nil
 }
 
 // judge gives no message when the range is not shown to be full.
@@ -74,6 +86,8 @@ func (s shortage) judge() (detector.Severity, string) {
 	holds := fmt.Sprintf("%s holds %s", s.pool.Range, say.Count(s.usage.Capacity, "node subnet"))
 	// kube-proxy and flannel hold only copies of the range, which can be wrong.
 	trusted := s.known && s.ranges.Origin != evidence.FromKubeProxy && s.ranges.Origin != evidence.FromFlannel
+	// A table of nodes shows no podCIDRs, but flannel needs one for each.
+	onlyCounted := w.Seen == 0 && w.Plugin == facts.Flannel
 
 	switch {
 	case s.ranges.AllocationOff && len(w.Refusals) == 0:
@@ -83,7 +97,8 @@ func (s shortage) judge() (detector.Severity, string) {
 		if len(w.Bare) == 0 {
 			return detector.Error, fmt.Sprintf("%s and %s; %s none.", holds, taken, say.Have(w.Names()...))
 		}
-		return detector.Error, fmt.Sprintf("%s and %s; %d of %d nodes %s none.", holds, taken, len(w.Bare), total, say.Agree(len(w.Bare), "has", "have"))
+		return detector.Error, fmt.Sprintf("%s and %s; %d of %d nodes %s none.",
+			holds, taken, len(w.Bare), total, say.Agree(len(w.Bare), "has", "have"))
 	case trusted && w.Whole:
 		return "", ""
 	case len(w.Refusals) > 0:
@@ -96,7 +111,7 @@ func (s shortage) judge() (detector.Severity, string) {
 			return detector.Warning, message
 		}
 		return detector.Error, message
-	case s.known && total > s.usage.Capacity && (w.Any() || w.Seen == 0 && w.Plugin == facts.Flannel):
+	case s.known && total > s.usage.Capacity && (w.Any() || onlyCounted):
 		severity := detector.Warning
 		if w.Any() && trusted {
 			severity = detector.Error
@@ -137,6 +152,10 @@ func (s shortage) finding(severity detector.Severity, message string) detector.F
 	// The complaints tie this finding to its symptom when no node is named.
 	f.Evidence = append(f.Evidence, clue.Quotes(s.waiting.Complaints)...)
 
+	if s.waiting.Plugin == facts.UnknownPlugin && len(s.waiting.Complaints) == 0 {
+		f.Details = append(f.Details, "Some network plugins, such as Calico, Cilium and the clouds' own, usually ignore podCIDRs. "+
+			"The evidence does not show which one runs: if pods start on the node, this does no harm.")
+	}
 	if s.usage.Reserved > 0 {
 		f.Details = append(f.Details, fmt.Sprintf("The service range takes up %s more.", say.Count(s.usage.Reserved, "subnet")))
 	}
@@ -145,34 +164,34 @@ func (s shortage) finding(severity detector.Severity, message string) detector.F
 		f.Details = append(f.Details, podcidr.DescribeDead(s.ev, dead))
 	}
 
-	need := max(1, len(names), len(s.waiting.Bare))
+	short := max(1, len(names), len(s.waiting.Bare))
 	if s.known && s.waiting.Seen == 0 {
-		need = max(need, facts.CountNodes(s.ev)-s.usage.Capacity)
+		short = max(short, facts.CountNodes(s.ev)-s.usage.Capacity)
 	}
-	deleteDead := podcidr.DeleteDead(s.ev, dead, need)
+	deleteDead := podcidr.DeleteDead(s.ev, dead, short)
 	deleteDead.Summary += " Then update the waiting nodes, or the allocator may not try them again for many minutes."
 	deleteDead.Commands = append(deleteDead.Commands, podcidr.Nudge(names)...)
-	deleteDead.TestedBy = say.Agree(need, "cidr-exhaustion/delete-dead-node", "cidr-exhaustion-270/delete-dead-nodes")
+	deleteDead.RehearsedBy = say.Agree(short, "cidr-exhaustion/delete-dead-node", "cidr-exhaustion-270/delete-dead-nodes")
+	// The operator's end-to-end test runs these commands, in the form that has nothing left to fill in.
+	if len(names) > 0 && !strings.Contains(strings.Join(deleteDead.Commands, " "), "DEAD_NODE") {
+		deleteDead.TestedBy = "cidr-exhaustion-270/delete-dead-nodes"
+	}
 	f.Fixes = append(f.Fixes, deleteDead)
 	if s.known {
 		// Subnets that look free are held by nodes whose podCIDRs were not seen.
-		if widen, whyNot := podcidr.Widen(s.ev, s.ranges, s.pool, need+s.usage.Free); whyNot == "" {
-			if facts.IsK3s(s.ev) {
-				widen.TestedBy = "cidr-exhaustion-270/widen-to-14"
-			}
+		if widen, whyNot := podcidr.Widen(s.ev, s.ranges, s.pool, short+s.usage.Free); whyNot == "" {
 			f.Fixes = append(f.Fixes, widen)
 		} else {
 			f.Details = append(f.Details, whyNot)
 		}
 	}
-	rebuild := podcidr.Rebuild(s.ev, s.pool, max(facts.CountNodes(s.ev), s.usage.Capacity+need))
-	rebuild.TestedBy = "cidr-exhaustion-270/rebuild-larger"
-	f.Fixes = append(f.Fixes, rebuild)
+	f.Fixes = append(f.Fixes, podcidr.Rebuild(s.ev, s.pool, max(facts.CountNodes(s.ev), s.usage.Capacity+short)))
 	return f
 }
 
 func (s shortage) harmless() detector.Finding {
 	return detector.Finding{
+		Reason:   "range-unused",
 		Severity: detector.Info,
 		Message:  "the pod range has no subnet left, but the network plugin is not flannel, and usually numbers pods from pools of its own.",
 		Objects:  say.NodeRefs(s.waiting.Names()...),

@@ -3,12 +3,14 @@ package cidrheadroom
 
 import (
 	_ "embed"
-	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/need"
 	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -19,43 +21,48 @@ var doc string
 
 // New gives the cidr-headroom detector.
 func New() detector.Detector {
-	return detector.Detector{
+	return rule.Detector{
 		ID:        "cidr-headroom",
 		Summary:   "The pod range is nearly or just full, and no node waits yet.",
 		Doc:       doc,
 		Scenarios: []string{"cidr-exhaustion"},
-		Signs:     podcidr.Signs,
-		Detect:    detect,
-	}
+		Checks: []rule.Check{{
+			Reasons: []detector.Reason{"range-nearly-full", "leases-nearly-full"},
+			From:    need.Fact("the pod range and every node's podCIDR (kubectl get nodes -o json)", countable),
+			Context: slices.Concat(podcidr.Signs, podcidr.Context),
+			Find:    find,
+		}},
+	}.Build()
 }
 
 const warnAtPercent = 80
 
 func tight(usage capacity.Usage) bool { return 100*usage.Taken >= warnAtPercent*usage.Capacity }
 
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	var findings []detector.Finding
-	leases, hasStore := capacity.LeasesOf(ev.FlannelStore)
-	if hasStore && tight(leases.Usage) {
-		findings = append(findings, ofLeases(ev.FlannelStore, leases))
-	}
-
+// countable also holds where there is nothing to count, since nodes get no podCIDRs or need none.
+func countable(ev *evidence.Evidence) bool {
 	waiting, ranges := podcidr.Read(ev), capacity.RangesOf(ev)
-	pool, usage, known := ranges.Tightest(capacity.Held(ev.Nodes))
-	switch {
-	case !waiting.Matters() || ranges.AllocationOff:
-	case known && tight(usage):
-		// Once a node waits on a full range, cidr-exhaustion says all this.
-		if usage.Free > 0 || !waiting.Any() {
-			findings = append(findings, ofPool(ev, ranges, pool, usage))
-		}
-	case hasStore:
-	case !known:
-		return nil, errors.New("the pod range was not seen")
-	case waiting.Seen == 0 || waiting.Seen < len(ev.Nodes) || !waiting.Whole && facts.Live(ev):
-		return nil, errors.New("it needs every node's podCIDR (kubectl get nodes -o json)")
+	if _, hasStore := capacity.LeasesOf(ev.FlannelStore); hasStore || !waiting.Matters() || ranges.AllocationOff {
+		return true
 	}
-	return findings, nil
+	_, _, known := ranges.Tightest(nil)
+	allSeen := waiting.Seen > 0 && waiting.Seen == len(ev.Nodes)
+	return known && allSeen && (waiting.Whole || !facts.Live(ev))
+}
+
+func find(f *rule.Facts) []detector.Finding {
+	var findings []detector.Finding
+	if leases, hasStore := capacity.LeasesOf(f.FlannelStore); hasStore && tight(leases.Usage) {
+		findings = append(findings, ofLeases(f.FlannelStore, leases))
+	}
+	waiting, ranges := podcidr.Read(f.Evidence), capacity.RangesOf(f.Evidence)
+	pool, usage, known := ranges.Tightest(capacity.Held(f.Nodes))
+	// Once a node waits on a full range, cidr-exhaustion says all this.
+	exhausted := usage.Free == 0 && waiting.Any()
+	if known && tight(usage) && !exhausted && waiting.Matters() && !ranges.AllocationOff {
+		findings = append(findings, ofPool(f.Evidence, ranges, pool, usage))
+	}
+	return findings
 }
 
 func ofPool(ev *evidence.Evidence, ranges capacity.Ranges, pool capacity.Pool, usage capacity.Usage) detector.Finding {
@@ -76,34 +83,30 @@ func ofPool(ev *evidence.Evidence, ranges capacity.Ranges, pool capacity.Pool, u
 		f.Details = append(f.Details, podcidr.DescribeDead(ev, dead))
 		fix := podcidr.DeleteDead(ev, dead, len(dead))
 		fix.Summary = "Delete the Nodes that are gone for good. Each frees one subnet."
-		fix.TestedBy = "node-churn/delete-dead-nodes"
+		fix.RehearsedBy = "node-churn/delete-dead-nodes"
 		f.Fixes = append(f.Fixes, fix)
 	}
 	if widen, whyNot := podcidr.Widen(ev, ranges, pool, usage.Free+1); whyNot == "" {
-		if facts.IsK3s(ev) {
-			widen.TestedBy = "cidr-exhaustion-270/widen-to-14"
-		}
 		f.Fixes = append(f.Fixes, widen)
 	} else {
 		f.Details = append(f.Details, whyNot)
-		rebuild := podcidr.Rebuild(ev, pool, usage.Capacity)
-		rebuild.TestedBy = "cidr-exhaustion-270/rebuild-larger"
-		f.Fixes = append(f.Fixes, rebuild)
+		f.Fixes = append(f.Fixes, podcidr.Rebuild(ev, pool, usage.Capacity))
 	}
 	return f
 }
 
 func ofLeases(store *evidence.FlannelStore, leases capacity.Leases) detector.Finding {
 	return detector.Finding{
+		Reason:   "leases-nearly-full",
 		Severity: detector.Warning,
 		Message: fmt.Sprintf("flannel's range in etcd, %s to %s, holds %s, with %d taken and %d free.",
 			leases.First, leases.Last, say.Count(leases.Capacity, "lease"), leases.Taken, leases.Free),
 		Evidence: []evidence.Quote{say.Quote(store.Source, "flannel network %s", store.Network)},
 		Fixes: []detector.Fix{{
-			Summary:  "Widen Network, SubnetMin or SubnetMax in flannel's config before more hosts join.",
-			Commands: []string{"etcdctl get /coreos.com/network/config"},
-			Caution:  "The wider range must contain every present lease, and no other network that the hosts reach.",
-			TestedBy: "flannel-out-of-subnets/widen-range",
+			Summary:     "Widen Network, SubnetMin or SubnetMax in flannel's config before more hosts join.",
+			Commands:    []string{"etcdctl get /coreos.com/network/config"},
+			Caution:     "The wider range must contain every present lease, and no other network that the hosts reach.",
+			RehearsedBy: "flannel-out-of-subnets/widen-range",
 		}},
 	}
 }

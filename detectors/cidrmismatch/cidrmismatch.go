@@ -3,16 +3,16 @@ package cidrmismatch
 
 import (
 	_ "embed"
-	"errors"
-	"fmt"
 	"net/netip"
 	"regexp"
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/need"
 	"github.com/k3repro/k3repro/internal/analysis/podcidr"
-	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -57,167 +57,159 @@ var (
 
 // New gives the cidr-mismatch detector.
 func New() detector.Detector {
-	return detector.Detector{
+	return rule.Detector{
 		ID:        "cidr-mismatch",
 		Summary:   "The controller manager, flannel and the nodes disagree about the pod range.",
 		Doc:       doc,
 		Scenarios: []string{"cidr-exhaustion", "missing-subnet-env"},
-		Signs: append([]evidence.Sign{outsideRange, outsideFlannel, masqueraded, maskTooShort, serversDisagree, allocatorStarted, facts.FlannelUp},
-			facts.PluginSigns...),
-		Detect: detect,
-	}
+		Rules:     []rule.Rule{refusedByAllocator, refusedByFlannel, rangeTooSmall, joinRefused, loggedByFlannel},
+		Checks: []rule.Check{{
+			Reasons: []detector.Reason{outsideRangeReason, outsideFlannelReason, "range-outside-flannel", "subnet-env-wrong", "subnet-env-narrow"},
+			Context: facts.PluginSigns,
+			Find:    compare,
+		}},
+	}.Build()
 }
 
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	c := newComparison(ev)
-	// What a program refused says more than a comparison that foretells it.
-	refusals := allocatorRefusals(ev, c)
-	findings := slices.Concat(
-		orElse(refusedByAllocator(ev, refusals), c.nodesAgainstRange()),
-		orElse(refusedByFlannel(ev, c, clue.Values("range", refusals)), c.flannelAgainstCluster()),
-		c.subnetFiles(),
-		refusedAtStart(ev),
-	)
-	findings = orElse(findings, loggedByFlannel(ev, c))
-	if len(findings) == 0 && !c.possible() && !facts.HasLogs(ev) {
-		return nil, errors.New("it needs a log, subnet.env, or the pod range and the nodes' podCIDRs")
-	}
-	return findings, nil
-}
+const (
+	outsideRangeReason   detector.Reason = "podcidr-outside-range"
+	outsideFlannelReason detector.Reason = "podcidr-outside-flannel"
+)
 
-func orElse(findings, fallback []detector.Finding) []detector.Finding {
-	if len(findings) > 0 {
-		return findings
-	}
-	return fallback
-}
+var from = need.Any(need.Fact("the pod range and the nodes' podCIDRs", func(ev *evidence.Evidence) bool {
+	return newComparison(rule.NewFacts(ev)).possible()
+}), need.SubnetEnv, need.NodeLog)
 
-func allocatorRefusals(ev *evidence.Evidence, state comparison) []clue.Clue {
-	// The message names a node, but comes from a server, whose log holds the recovery.
-	starts := clue.Find(ev, allocatorStarted)
-	timeline := clue.NewTimeline(ev, nil)
-	clues, _ := clue.Split(clue.Find(ev, outsideRange), func(c clue.Clue) bool {
-		restarted := slices.ContainsFunc(starts, func(start clue.Clue) bool {
-			return start.Quote.Source.Name == c.Quote.Source.Name && start.Follows(c)
-		})
-		return c.Fields["service"] == "" && c.Fields["family"] == "" && !restarted && !timeline.Quiet(c) && !state.rangeHoldsAllNodes()
-	})
-	return clues
-}
+var comparisonOf = rule.Once(newComparison)
 
-func refusedByAllocator(ev *evidence.Evidence, clues []clue.Clue) []detector.Finding {
-	if len(clues) == 0 {
-		return nil
-	}
-	return []detector.Finding{{
-		Severity: detector.Error,
-		Message: fmt.Sprintf("the podCIDR%s of %s lies outside the pod range%s, so the controller manager cannot start.",
-			values("subnet", clues), say.Nodes(clue.Values("node", clues)...), values("range", clues)),
-		Objects:  say.NodeRefs(clue.Values("node", clues)...),
-		Evidence: clue.Quotes(clues),
-		Fixes:    restoreRange(ev, clue.Values("node", clues)),
-	}}
-}
-
-// refusedByFlannel leaves out the ranges that the allocator refuses too: then it is the range that moved, and flannel only followed.
-func refusedByFlannel(ev *evidence.Evidence, state comparison, moved []string) []detector.Finding {
-	timeline := clue.NewTimeline(ev, clue.Find(ev, facts.FlannelUp))
-	hosts := facts.Hosts(ev)
-	clues, _ := clue.Split(clue.Find(ev, outsideFlannel), func(c clue.Clue) bool {
-		if host := hosts[c.Node]; host != nil && host.SubnetEnv != nil && facts.Live(ev) && !host.SubnetEnv.Missing {
-			return false
+// compare leaves out what a program has refused, which says more than a comparison that foretells it.
+func compare(f *rule.Facts) []detector.Finding {
+	return slices.DeleteFunc(comparisonOf(f).findings(), func(found detector.Finding) bool {
+		if found.Reason == "range-outside-flannel" {
+			return f.Alarmed(outsideFlannelReason)
 		}
-		return !timeline.Over(c) && !state.flannelHoldsAllNodes() && !slices.Contains(moved, c.Fields["range"])
+		return f.Alarmed(found.Reason)
 	})
-	if len(clues) == 0 {
+}
+
+func goneIf(gone bool) rule.State {
+	if gone {
+		return rule.Gone
+	}
+	return rule.Unknown
+}
+
+var refusedByAllocator = rule.Rule{
+	Reason: outsideRangeReason, From: from, Signs: []evidence.Sign{outsideRange}, Unless: []string{"service", "family"}, NamedNodes: true,
+	Now:      func(f *rule.Facts, _ clue.Clue) rule.State { return goneIf(comparisonOf(f).rangeHoldsAllNodes) },
+	Passed:   []rule.Ending{rule.EndsWhen(allocatorRestarted, allocatorStarted)},
+	Severity: detector.Error,
+	Says: "the podCIDR{{with .subnet}} {{.}}{{end}} of {{nodes}} lies outside the pod range{{with .range}} {{.}}{{end}}, " +
+		"so the controller manager cannot start.",
+	Said:  "the podCIDR of {{nodes}} once lay outside the pod range, but not now.",
+	Fixes: restoreRange,
+}
+
+var allocatorStarts = rule.Once(func(f *rule.Facts) []clue.Clue { return f.Find(allocatorStarted) })
+
+// allocatorRestarted looks in the message's own log: it names a node, but comes from a server.
+func allocatorRestarted(f *rule.Facts, c clue.Clue) bool {
+	return slices.ContainsFunc(allocatorStarts(f), func(start clue.Clue) bool {
+		return start.Quote.Source.Name == c.Quote.Source.Name && start.Follows(c)
+	})
+}
+
+var movedRanges = rule.Once(func(f *rule.Facts) []string { return clue.Values("range", refusedByAllocator.Current(f)) })
+
+var refusedByFlannel = rule.Rule{
+	Reason: outsideFlannelReason, From: from, Signs: []evidence.Sign{outsideFlannel},
+	// If the allocator refuses the same range, it is the range that moved, and flannel only followed.
+	When: func(f *rule.Facts, c clue.Clue) bool { return !slices.Contains(movedRanges(f), c.Fields["range"]) },
+	Now: func(f *rule.Facts, c clue.Clue) rule.State {
+		host := f.Host(c.Node)
+		started := f.Live() && host != nil && host.SubnetEnv != nil && !host.SubnetEnv.Missing
+		return goneIf(started || comparisonOf(f).flannelHoldsAllNodes)
+	},
+	Passed:   []rule.Ending{rule.After(facts.FlannelUp)},
+	Severity: detector.Error,
+	Says: "flannel's network{{with .range}} {{.}}{{end}} does not contain the podCIDR{{with .subnet}} {{.}}{{end}} of {{nodes}}, " +
+		"so flannel exits.",
+	Said:  "flannel's network once did not contain the podCIDR of {{nodes}}, but not now.",
+	Amend: adviseOnFlannel,
+}
+
+func adviseOnFlannel(m rule.Match, found *detector.Finding) {
+	found.Fixes = []detector.Fix{comparisonOf(m.Facts).alignFlannel(m.Nodes)}
+}
+
+var loggedByFlannel = rule.Rule{
+	Reason: "subnet-outside-network", From: from, Signs: []evidence.Sign{masqueraded}, Fallback: true,
+	When:   func(f *rule.Facts, c clue.Clue) bool { return statesStraySubnet(c) && nothingDiffers(f) },
+	Now:    func(f *rule.Facts, _ clue.Clue) rule.State { return goneIf(comparisonOf(f).flannelHoldsAllNodes) },
+	Passed: []rule.Ending{rule.EndsWhen(func(f *rule.Facts, c clue.Clue) bool { return soundStarts(f).Recovered(c) })},
+	// flannel logs this only as it starts, so silence ends nothing.
+	LoggedOnce: true,
+	Severity:   detector.Warning,
+	Says:       "flannel on {{nodes}} started with the subnet {{.subnet}}, which lies outside its network {{.range}}.",
+	Said:       "flannel on {{nodes}} once started with a subnet outside its network, but not now.",
+	Amend:      adviseOnFlannel,
+}
+
+var (
+	nothingDiffers = rule.Once(func(f *rule.Facts) bool { return len(comparisonOf(f).findings()) == 0 })
+	soundStarts    = rule.Once(func(f *rule.Facts) clue.Timeline {
+		return clue.NewTimeline(f.Evidence, slices.DeleteFunc(clue.With("subnet", f.Find(masqueraded)), statesStraySubnet))
+	})
+)
+
+func statesStraySubnet(c clue.Clue) bool {
+	network, networkErr := netip.ParsePrefix(c.Fields["range"])
+	subnet, subnetErr := netip.ParsePrefix(c.Fields["subnet"])
+	return networkErr == nil && subnetErr == nil && outside([]netip.Prefix{network}, subnet)
+}
+
+var editRange = rule.EditOnServers("{{distro.ControllerManagerConfig}}")
+
+var rangeTooSmall = rule.Rule{
+	Reason: "mask-too-short", From: from, Signs: []evidence.Sign{maskTooShort}, Passed: []rule.Ending{rule.After(allocatorStarted)},
+	Severity: detector.Error,
+	Says:     "the pod range is smaller than one node subnet, so the controller manager cannot start.",
+	Said:     "the pod range was once smaller than one node subnet, but not now.",
+	Fixes: []rule.Fix{{
+		Summary: "Give cluster-cidr a larger range, or node-cidr-mask-size a longer mask.", Commands: []rule.Command{editRange, restartServers},
+	}},
+}
+
+var joinRefused = rule.Rule{
+	Reason: "servers-disagree", From: from, Signs: []evidence.Sign{serversDisagree},
+	Passed:   []rule.Ending{rule.After(allocatorStarted, facts.NodeUp)},
+	Severity: detector.Error,
+	Says:     "a server's pod range differs from the cluster's, so it cannot join.",
+	Said:     "a server's pod range once differed from the cluster's, but not now.",
+	Fixes: []rule.Fix{{
+		Summary:  "Give the joining server the cluster-cidr that the others have.",
+		Commands: []rule.Command{rule.EditConfig, rule.ServerService("restart")},
+		Caution:  "Only a server that joins is checked. Members that are restarted with different ranges disagree in silence.",
+	}},
+}
+
+// restartServers gives nothing for kubeadm, whose kubelet restarts a pod when its manifest changes.
+func restartServers(m rule.Match) []string {
+	if rule.IfKubeadm(m) {
 		return nil
 	}
-	return []detector.Finding{{
-		Severity: detector.Error,
-		Message: fmt.Sprintf("flannel's network%s does not contain the podCIDR%s of %s, so flannel exits.",
-			values("range", clues), values("subnet", clues), say.Nodes(clue.Nodes(clues)...)),
-		Objects:  say.NodeRefs(clue.Nodes(clues)...),
-		Evidence: clue.Quotes(clues),
-		Fixes:    []detector.Fix{state.alignFlannel(clue.Nodes(clues))},
-	}}
+	return rule.RestartServers(m)
 }
 
-func loggedByFlannel(ev *evidence.Evidence, state comparison) []detector.Finding {
-	stated := clue.With("subnet", clue.Find(ev, masqueraded))
-	wrong, right := clue.Split(stated, func(c clue.Clue) bool {
-		network, networkErr := netip.ParsePrefix(c.Fields["range"])
-		subnet, subnetErr := netip.ParsePrefix(c.Fields["subnet"])
-		return networkErr == nil && subnetErr == nil && outside([]netip.Prefix{network}, subnet)
-	})
-	_, wrong = clue.Split(wrong, clue.NewTimeline(ev, right).Recovered)
-	if len(wrong) == 0 || state.flannelHoldsAllNodes() {
-		return nil
-	}
-	return []detector.Finding{{
-		Severity: detector.Warning,
-		Message: fmt.Sprintf("flannel on %s started with the subnet%s, which lies outside its network%s.",
-			say.Nodes(clue.Nodes(wrong)...), values("subnet", wrong), values("range", wrong)),
-		Objects:  say.NodeRefs(clue.Nodes(wrong)...),
-		Evidence: clue.Quotes(wrong),
-		Fixes:    []detector.Fix{state.alignFlannel(clue.Nodes(wrong))},
-	}}
-}
-
-func refusedAtStart(ev *evidence.Evidence) []detector.Finding {
-	timeline := clue.NewTimeline(ev, clue.Find(ev, allocatorStarted))
-	var findings []detector.Finding
-	for _, refusal := range []struct {
-		sign         evidence.Sign
-		message, fix string
-	}{
-		{
-			maskTooShort, "the pod range is smaller than one node subnet, so the controller manager cannot start.",
-			"Give --cluster-cidr a larger range, or --node-cidr-mask-size a longer mask.",
-		},
-		{
-			serversDisagree, "a server's pod range differs from the cluster's, so it cannot join.",
-			"Give every server the same cluster-cidr.",
-		},
-	} {
-		if _, clues := clue.Split(clue.Find(ev, refusal.sign), timeline.Over); len(clues) > 0 {
-			findings = append(findings, detector.Finding{
-				Severity: detector.Error, Message: refusal.message, Objects: say.NodeRefs(clue.Nodes(clues)...), Evidence: clue.Quotes(clues),
-				Fixes: []detector.Fix{{Summary: refusal.fix, Commands: []string{editRange(ev)}}},
-			})
-		}
-	}
-	return findings
-}
-
-// values gives a field's values after a space, or nothing when the lines were cut.
-func values(field string, clues []clue.Clue) string {
-	if found := clue.Values(field, clues); len(found) > 0 {
-		return " " + say.List(found)
-	}
-	return ""
-}
-
-func editRange(ev *evidence.Evidence) string {
-	if facts.IsK3s(ev) {
-		return "sudoedit /etc/rancher/k3s/config.yaml  # on every server: cluster-cidr, then restart k3s"
-	}
-	return "sudoedit /etc/kubernetes/manifests/kube-controller-manager.yaml  # on every control plane node: --cluster-cidr"
-}
-
-func restoreRange(ev *evidence.Evidence, nodes []string) []detector.Fix {
-	return []detector.Fix{
-		{
-			Summary:  "Go back to a pod range that contains every node's podCIDR.",
-			Commands: []string{editRange(ev), podcidr.ListCommand},
-		},
-		{
-			Summary: "Or keep the new range, and register the nodes again: a podCIDR cannot be edited.",
-			Commands: []string{
-				"kubectl drain --ignore-daemonsets " + say.Operands("NODE", nodes...),
-				"kubectl delete node " + say.Operands("NODE", nodes...),
-				say.On("sudo reboot", nodes...),
-			},
-			Caution: "Their pods are evicted. Deleting a server's Node also removes its etcd member, and a k3s server stays up for only moments while this fault lasts.",
-		},
-	}
+var restoreRange = []rule.Fix{
+	{
+		Summary:  "Go back to a cluster-cidr that contains every node's podCIDR.",
+		Commands: []rule.Command{editRange, restartServers, rule.Run(podcidr.ListCommand)},
+	},
+	{
+		Summary:  "Or keep the new range, and register the nodes again: a podCIDR cannot be edited.",
+		Commands: []rule.Command{rule.Drain, rule.Run("kubectl delete node {{nodes}}"), rule.Reboot},
+		Caution: distro.DrainCaution + " Deleting a server's Node also removes its etcd member, " +
+			"and a k3s server stays up for only moments while this fault lasts.",
+	},
 }

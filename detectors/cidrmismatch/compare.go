@@ -9,6 +9,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -16,17 +17,19 @@ import (
 
 // comparison holds what each place says, for the mismatches that nothing logs.
 type comparison struct {
-	ev     *evidence.Evidence
+	ev     *rule.Facts
 	ranges capacity.Ranges
 	// podRanges is empty when only flannel states a range.
 	podRanges []netip.Prefix
 	flannel   *evidence.Setting
 	held      []netip.Prefix
 	plugin    facts.Plugin
+	// These are known only of a running cluster.
+	rangeHoldsAllNodes, flannelHoldsAllNodes bool
 }
 
-func newComparison(ev *evidence.Evidence) comparison {
-	c := comparison{ev: ev, ranges: capacity.RangesOf(ev), held: capacity.Held(ev.Nodes), plugin: facts.PluginOf(ev)}
+func newComparison(ev *rule.Facts) comparison {
+	c := comparison{ev: ev, ranges: capacity.RangesOf(ev.Evidence), held: capacity.Held(ev.Nodes), plugin: facts.PluginOf(ev.Evidence)}
 	if c.ranges.Origin != evidence.FromFlannel {
 		for _, pool := range c.ranges.Pools {
 			c.podRanges = append(c.podRanges, pool.Range)
@@ -37,12 +40,18 @@ func newComparison(ev *evidence.Evidence) comparison {
 			c.flannel = &ev.Settings[i]
 		}
 	}
+	c.rangeHoldsAllNodes = c.holdsAllNodes(c.podRanges)
+	c.flannelHoldsAllNodes = c.flannel != nil && c.holdsAllNodes(c.flannel.ClusterCIDRs)
 	return c
 }
 
+func (c comparison) findings() []detector.Finding {
+	return slices.Concat(c.nodesAgainstRange(), c.flannelAgainstCluster(), c.subnetFiles())
+}
+
 func (c comparison) possible() bool {
-	return len(c.ranges.Pools) > 0 && len(c.held) > 0 || c.flannel != nil && len(c.podRanges) > 0 ||
-		slices.ContainsFunc(c.ev.Hosts, func(h evidence.Host) bool { return h.SubnetEnv != nil })
+	withNodes, withFlannel := len(c.ranges.Pools) > 0 && len(c.held) > 0, c.flannel != nil && len(c.podRanges) > 0
+	return withNodes || withFlannel
 }
 
 // outside holds when there are ranges of the subnet's family, and none contains it.
@@ -64,28 +73,24 @@ func (c comparison) nodesOutside(ranges []netip.Prefix) (names []string, quotes 
 
 func (c comparison) holdsAllNodes(ranges []netip.Prefix) bool {
 	names, _ := c.nodesOutside(ranges)
-	return facts.Live(c.ev) && facts.Complete(c.ev, evidence.NodeList) && len(ranges) > 0 && len(names) == 0
-}
-
-func (c comparison) rangeHoldsAllNodes() bool { return c.holdsAllNodes(c.podRanges) }
-
-func (c comparison) flannelHoldsAllNodes() bool {
-	return c.flannel != nil && c.holdsAllNodes(c.flannel.ClusterCIDRs)
+	return c.ev.Live() && facts.Complete(c.ev.Evidence, evidence.NodeList) && len(ranges) > 0 && len(names) == 0
 }
 
 func (c comparison) nodesAgainstRange() []detector.Finding {
 	names, quotes := c.nodesOutside(c.podRanges)
 	// Managed clusters add ranges of which kube-proxy is not told.
-	if len(names) == 0 || c.ranges.AllocationOff || c.ranges.Origin == evidence.FromKubeProxy && c.plugin != facts.Flannel {
+	mayBeManaged := c.ranges.Origin == evidence.FromKubeProxy && c.plugin != facts.Flannel
+	if len(names) == 0 || c.ranges.AllocationOff || mayBeManaged {
 		return nil
 	}
 	return []detector.Finding{{
+		Reason:   outsideRangeReason,
 		Severity: detector.Warning,
 		Message: fmt.Sprintf("%s a podCIDR outside the pod range %s; a controller manager with that range cannot start.",
 			say.Have(names...), say.List(c.podRanges)),
 		Objects:  say.NodeRefs(names...),
 		Evidence: append([]evidence.Quote{say.Quote(c.ranges.Source, "pod range %s", say.List(c.podRanges))}, quotes...),
-		Fixes:    restoreRange(c.ev, names),
+		Fixes:    c.ev.On(names...).Advise(restoreRange...),
 	}}
 }
 
@@ -99,10 +104,11 @@ func (c comparison) flannelAgainstCluster() []detector.Finding {
 	switch {
 	case len(names) > 0:
 		f.Severity, f.Objects, f.Evidence = detector.Error, say.NodeRefs(names...), append(f.Evidence, quotes...)
-		f.Message = fmt.Sprintf("%s a podCIDR outside flannel's network %s.", say.Have(names...), network)
+		f.Reason, f.Message = outsideFlannelReason, fmt.Sprintf("%s a podCIDR outside flannel's network %s.", say.Have(names...), network)
 	case slices.ContainsFunc(c.podRanges, func(r netip.Prefix) bool { return outside(c.flannel.ClusterCIDRs, r) }):
-		f.Severity = detector.Warning
-		f.Message = fmt.Sprintf("flannel's network %s does not contain the pod range %s, so flannel cannot serve every node.", network, say.List(c.podRanges))
+		f.Reason, f.Severity = "range-outside-flannel", detector.Warning
+		f.Message = fmt.Sprintf("flannel's network %s does not contain the pod range %s, so flannel cannot serve every node.",
+			network, say.List(c.podRanges))
 		f.Evidence = append(f.Evidence, say.Quote(c.ranges.Source, "pod range %s", say.List(c.podRanges)))
 	default:
 		return nil
@@ -111,27 +117,33 @@ func (c comparison) flannelAgainstCluster() []detector.Finding {
 	return []detector.Finding{f}
 }
 
+// flannelIsBuiltIn holds on k3s, whose flannel has no config of its own.
+func (c comparison) flannelIsBuiltIn() bool {
+	d := c.ev.Distro()
+	return c.flannel == nil && !d.FlannelInPods() && !d.Assumed
+}
+
 func (c comparison) alignFlannel(nodes []string) detector.Fix {
-	podRange := cmp.Or(say.List(c.podRanges), "the cluster's pod range")
-	if c.flannel == nil && c.ranges.Origin == evidence.FromK3sServer {
+	podRange, d := cmp.Or(say.List(c.podRanges), "the cluster's pod range"), c.ev.Distro()
+	if c.flannelIsBuiltIn() {
 		return detector.Fix{
 			Summary:  fmt.Sprintf("Restart k3s on the nodes, which take %s from the server only as they start.", podRange),
-			Commands: facts.RestartFlannel(c.ev, nodes...),
+			Commands: d.RestartFlannel(nodes...),
 		}
 	}
-	return detector.Fix{
-		Summary: fmt.Sprintf("Set Network in flannel's net-conf.json to %s, and restart flannel. On k3s, restarting the agent does both.", podRange),
-		Commands: []string{
-			"kubectl -n kube-flannel edit configmap kube-flannel-cfg",
-			"kubectl -n kube-flannel rollout restart daemonset kube-flannel-ds",
-		},
+	fix := detector.Fix{
+		Summary:  fmt.Sprintf("Set Network in flannel's net-conf.json to %s, and restart flannel on every node.", podRange),
+		Commands: []string{d.EditFlannelConfig(), "kubectl delete pod -A -l 'k8s-app in (flannel,canal)'"},
 	}
+	if d.Assumed {
+		fix.Summary += " On k3s, restarting the agent does both."
+	}
+	return fix
 }
 
 // subnetFiles compares each subnet.env with itself, its node and the cluster.
 func (c comparison) subnetFiles() []detector.Finding {
-	nodes := facts.Nodes(c.ev)
-	var wrong, narrow detector.Finding
+	wrong, narrow := detector.Finding{Reason: "subnet-env-wrong"}, detector.Finding{Reason: "subnet-env-narrow"}
 	var wrongNodes, narrowNodes []string
 	for _, host := range c.ev.Hosts {
 		env := host.SubnetEnv
@@ -139,12 +151,12 @@ func (c comparison) subnetFiles() []detector.Finding {
 			continue
 		}
 		quote := say.Quote(env.Source, "FLANNEL_NETWORK=%s FLANNEL_SUBNET=%s", say.List(env.Networks), say.List(env.Subnets))
-		if fault := c.faultOf(env, nodes[host.Node]); fault != "" {
+		if fault := c.faultOf(env, c.ev.Node(host.Node)); fault != "" {
 			if wrong.Message == "" {
 				wrong.Message = fmt.Sprintf("in the subnet.env of %s, %s.", say.Nodes(host.Node), fault)
 			}
 			wrongNodes, wrong.Evidence = append(wrongNodes, host.Node), append(wrong.Evidence, quote)
-		} else if nodes[host.Node] != nil && slices.ContainsFunc(c.podRanges, func(r netip.Prefix) bool { return outside(env.Networks, r) }) {
+		} else if c.ev.Node(host.Node) != nil && slices.ContainsFunc(c.podRanges, func(r netip.Prefix) bool { return outside(env.Networks, r) }) {
 			narrowNodes, narrow.Evidence = append(narrowNodes, host.Node), append(narrow.Evidence, quote)
 		}
 	}
@@ -157,19 +169,21 @@ func (c comparison) subnetFiles() []detector.Finding {
 		}
 		wrong.Fixes = []detector.Fix{
 			{
-				Summary: "If the file was written by hand, restart flannel, which writes it again.", Commands: facts.RestartFlannel(c.ev, wrongNodes...),
-				Caution: "Pods that started with the wrong subnet must then be deleted.",
+				Summary:  "If the file was written by hand, restart flannel, which writes it again.",
+				Commands: c.ev.Distro().RestartFlannel(wrongNodes...),
+				Caution:  "Pods that started with the wrong subnet must then be deleted.",
 			},
 			c.alignFlannel(wrongNodes),
 		}
-		if c.flannel == nil && c.ranges.Origin == evidence.FromK3sServer {
+		if c.flannelIsBuiltIn() {
 			wrong.Fixes = wrong.Fixes[:1]
 		}
 		findings = append(findings, wrong)
 	}
 	if len(narrowNodes) > 0 {
 		narrow.Severity, narrow.Objects, narrow.Evidence = detector.Warning, say.NodeRefs(narrowNodes...), clue.Few(narrow.Evidence)
-		narrow.Message = fmt.Sprintf("flannel on %s runs with a network that does not cover the pod range %s, so traffic to the rest of the range is masqueraded.",
+		narrow.Message = fmt.Sprintf("flannel on %s runs with a network that does not cover the pod range %s, "+
+			"so traffic to the rest of the range is masqueraded.",
 			say.Nodes(narrowNodes...), say.List(c.podRanges))
 		narrow.Fixes = []detector.Fix{c.alignFlannel(narrowNodes)}
 		findings = append(findings, narrow)

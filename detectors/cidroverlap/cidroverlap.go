@@ -2,9 +2,7 @@
 package cidroverlap
 
 import (
-	"cmp"
 	_ "embed"
-	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -12,7 +10,10 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/need"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -47,14 +48,33 @@ var (
 
 // New gives the cidr-overlap detector.
 func New() detector.Detector {
-	return detector.Detector{
+	return rule.Detector{
 		ID:        "cidr-overlap",
 		Summary:   "The pod or service range overlaps the other, or a network that the nodes are on.",
 		Doc:       doc,
 		Scenarios: []string{"cidr-exhaustion-270"},
-		Signs:     append([]evidence.Sign{routeRefused, flannelNetwork, kubeletAddress, facts.FlannelAddress}, facts.PluginSigns...),
-		Detect:    detect,
-	}
+		Rules:     []rule.Rule{pluginRefuses, refusedRoute},
+		Checks: []rule.Check{
+			{
+				Reasons: []detector.Reason{"host-network", "services-on-host-network"}, From: hostsNetworks, Find: withHostNetworks,
+				Context: append([]evidence.Sign{flannelNetwork, kubeletAddress, facts.FlannelAddress}, facts.PluginSigns...),
+			},
+			{Reasons: []detector.Reason{"service-range"}, From: need.Fact("the pod range", statesRange), Find: withServices},
+		},
+	}.Build()
+}
+
+var hostsNetworks = need.Any(
+	need.OnHosts("ip addr or ip route", func(h *evidence.Host) bool { return len(h.Interfaces)+len(h.Routes) > 0 }),
+	need.Fact("the nodes' addresses", func(ev *evidence.Evidence) bool {
+		return slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return len(n.InternalIPs) > 0 })
+	}),
+)
+
+func statesRange(ev *evidence.Evidence) bool {
+	ranges := capacity.RangesOf(ev)
+	inFile := slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool { return h.SubnetEnv != nil && len(h.SubnetEnv.Networks) > 0 })
+	return len(ranges.Pools)+len(ranges.Services)+len(capacity.Held(ev.Nodes)) > 0 || ev.FlannelStore != nil || inFile
 }
 
 // clash is a network of the hosts that overlaps one of the cluster's.
@@ -62,35 +82,32 @@ type clash struct {
 	ours, theirs network
 }
 
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	ranges := capacity.RangesOf(ev)
-	ours := clusterNetworks(ev, ranges)
-	theirs := hostNetworks(ev, ours)
+type clashes struct{ ofPods, ofServices []clash }
 
-	// Keyed by whether the service range is the one overlapped.
-	clashes := map[bool][]clash{}
-	for _, other := range theirs {
-		if own, found := ours.overlapping(other.prefix); found {
-			clashes[own.role == serviceRange] = append(clashes[own.role == serviceRange], clash{own, other})
+var clashesOf = rule.Once(func(f *rule.Facts) (found clashes) {
+	ours := clusterNetworks(f)
+	for _, other := range hostNetworks(f.Evidence, ours) {
+		switch own, overlaps := ours.overlapping(other.prefix); {
+		case overlaps && own.role == serviceRange:
+			found.ofServices = append(found.ofServices, clash{own, other})
+		case overlaps:
+			found.ofPods = append(found.ofPods, clash{own, other})
 		}
 	}
+	return found
+})
+
+func withHostNetworks(f *rule.Facts) []detector.Finding {
 	var findings []detector.Finding
-	for _, services := range []bool{false, true} {
-		if len(clashes[services]) > 0 {
-			findings = append(findings, withHosts(clashes[services]))
+	for _, clashes := range [][]clash{clashesOf(f).ofPods, clashesOf(f).ofServices} {
+		if len(clashes) > 0 {
+			findings = append(findings, withHosts(f.Distro(), clashes))
 		}
 	}
-	if len(clashes[false]) == 0 {
-		findings = append(findings, refusedRoutes(ev)...)
-	}
-	findings = append(findings, withServices(ranges)...)
-	if len(findings) == 0 && (len(ours.all) == 0 || len(theirs) == 0) {
-		return nil, errors.New("it needs the pod range, and the nodes' addresses or routes")
-	}
-	return findings, nil
+	return findings
 }
 
-func withHosts(clashes []clash) detector.Finding {
+func withHosts(d distro.Distribution, clashes []clash) detector.Finding {
 	// A subnet in use is broken now, and a whole network says more than one address.
 	slices.SortStableFunc(clashes, func(a, b clash) int {
 		if a.ours.role != b.ours.role {
@@ -118,51 +135,75 @@ func withHosts(clashes []clash) detector.Finding {
 	if len(others) > 0 {
 		f.Details = []string{"Also overlapped: " + say.List(say.Names(others)) + "."}
 	}
+	if worst.ours.assumed {
+		f.Details = append(f.Details, "The evidence does not state that range, so it is taken to be the default. Give --cluster-cidr if it is not.")
+	}
 	if isDockerBridge(worst.theirs.device) {
 		f.Fixes = append(f.Fixes, detector.Fix{
 			Summary: `Move Docker's networks, with "bip" and "default-address-pools".`,
 			Commands: []string{
-				say.On("sudoedit /etc/docker/daemon.json", nodes...), say.On("sudo systemctl restart docker", nodes...), say.On("ip route", nodes...),
+				d.OnHost("sudoedit /etc/docker/daemon.json", nodes...), d.OnHost("sudo systemctl restart docker", nodes...),
+				d.OnHost("ip route", nodes...),
 			},
 			Caution: "Restarting Docker stops its containers, and networks that it has already made keep their ranges.",
 		})
 	}
 	flag := "--cluster-cidr"
 	if worst.ours.role == serviceRange {
-		flag = "--service-cidr"
+		f.Reason, flag = "services-on-host-network", "--service-cidr"
 	}
 	f.Fixes = append(f.Fixes, detector.Fix{
 		Summary:  fmt.Sprintf("Move one of the two: renumber the other network, or build the cluster again with a %s that no route leads to.", flag),
-		Commands: []string{say.On("ip route", nodes...)},
-		Caution:  "Do not move the range of a running cluster: a server does not start while any node's podCIDR lies outside it.",
+		Commands: []string{d.On("ip route", nodes...)},
+		Caution:  keepRange,
 	})
 	return f
 }
 
-// refusedRoutes reports the one message that an overlap gives. The kernel
+const keepRange = "Do not move the range of a running cluster: a server does not start while any node's podCIDR lies outside it."
+
+// pluginRefuses has the words of Weave, Kube-OVN and OpenShift SDN, which check for an overlap as they start.
+var pluginRefuses = rule.Rule{
+	Reason: "plugin-refuses", From: hostsNetworks,
+	Signs: []evidence.Sign{{
+		ID:      "plugin-finds-overlap",
+		Phrases: []string{"overlaps with existing route", "conflict with node ", "conflicts with host network: "},
+		Details: rule.Details(
+			`(?:Network|range) (?P<ours>[\d.]+/\d+) overlaps with existing route(?: (?P<theirs>[\d.]+/\d+))?`,
+			`cidr (?P<ours>[\w.:/,]+) conflict with node (?P<node>[\w.-]+) address (?P<theirs>[\w.:]*\w)`,
+			`IP: (?P<ours>[\d.]+) conflicts with host network: (?P<theirs>[\d.]+/\d+)`,
+		),
+	}},
+	Require:  []string{"ours"},
+	Passed:   []rule.Ending{rule.WriterRecovered},
+	Severity: detector.Error,
+	Says:     `the network plugin refuses its range {{.ours}}, which overlaps {{or .theirs "a network"}} on {{nodes}}.`,
+	Said:     "the network plugin once refused a range that overlapped a network of {{nodes}}, but not now.",
+	Fixes: []rule.Fix{{
+		Summary: "Give the plugin a range that no route of any node leads to; for Weave that is IPALLOC_RANGE. " +
+			"If the route is a leftover of an earlier plugin, reboot the node instead.",
+		Commands: []rule.Command{rule.OnNodes("ip route")},
+		Caution:  "Pods that already have addresses in the old range must be deleted.",
+	}},
+}
+
+// refusedRoute is the one message that an overlap gets from flannel. The kernel
 // refuses a gateway that is an address, or the base, of one of its own networks.
-func refusedRoutes(ev *evidence.Evidence) []detector.Finding {
-	_, clues := clue.Split(clue.With("invalid", clue.Find(ev, routeRefused)), clue.NewTimeline(ev, nil).Quiet)
-	hosts := facts.Hosts(ev)
-	clues, _ = clue.Split(clues, func(c clue.Clue) bool {
+var refusedRoute = rule.Rule{
+	Reason: "route-refused", From: hostsNetworks, Signs: []evidence.Sign{routeRefused}, Require: []string{"invalid"},
+	When: func(f *rule.Facts, c clue.Clue) bool {
+		host := f.Host(c.Node)
 		subnet, err := netip.ParsePrefix(c.Fields["subnet"])
-		return err != nil || !onOwnBridge(ev, subnet) && (hosts[c.Node] == nil || !hosts[c.Node].AllInterfaces)
-	})
-	if len(clues) == 0 {
-		return nil
-	}
-	nodes := clue.Nodes(clues)
-	return []detector.Finding{{
-		Severity: detector.Warning,
-		Message: fmt.Sprintf("flannel on %s cannot add its route to %s, probably because a device there already has that network.",
-			say.Nodes(nodes...), cmp.Or(say.List(clue.Values("subnet", clues)), "another node")),
-		Objects:  say.NodeRefs(nodes...),
-		Evidence: clue.Quotes(clues),
-		PossibleCauses: []detector.PossibleCause{
-			{Summary: "The LAN or docker0 overlaps the pod range.", Command: say.On("ip route", nodes...)},
-			{Detector: "stale-cni-bridge", Summary: "cni0 still has a subnet that is now another node's.", Command: say.On("ip addr show cni0", nodes...)},
-		},
-	}}
+		devicesTell := err == nil && (onOwnBridge(f.Evidence, subnet) || host != nil && host.AllInterfaces)
+		return !devicesTell && len(clashesOf(f).ofPods) == 0
+	},
+	Severity: detector.Warning,
+	Says:     `flannel on {{nodes}} cannot add its route to {{or .subnet "another node"}}, probably because a device there already has that network.`,
+	Said:     "flannel on {{nodes}} once could not add a route, but not now.",
+	Causes: []rule.Cause{
+		{Summary: "The LAN or docker0 overlaps the pod range.", Command: rule.OnNodes("ip route")},
+		{Detector: "stale-cni-bridge", Summary: "cni0 still has a subnet that is now another node's.", Command: rule.OnNodes("ip addr show cni0")},
+	},
 }
 
 // onOwnBridge holds when a cni0 in the evidence would explain a refused route.
@@ -174,7 +215,8 @@ func onOwnBridge(ev *evidence.Evidence, subnet netip.Prefix) bool {
 	})
 }
 
-func withServices(ranges capacity.Ranges) []detector.Finding {
+func withServices(f *rule.Facts) []detector.Finding {
+	ranges := capacity.RangesOf(f.Evidence)
 	for _, pool := range ranges.Pools {
 		at := slices.IndexFunc(pool.Services, pool.Range.Overlaps)
 		if at < 0 {

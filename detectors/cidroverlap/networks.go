@@ -9,6 +9,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -31,6 +32,8 @@ type network struct {
 	prefix netip.Prefix
 	quote  evidence.Quote
 	role   role
+	// assumed marks a default that stands in for a range which nothing states.
+	assumed bool
 	// The rest describe a network of the hosts.
 	label, node, device string
 	routed              bool
@@ -53,7 +56,8 @@ func (o ownNetworks) overlapping(prefix netip.Prefix) (network, bool) {
 	return network{}, false
 }
 
-func clusterNetworks(ev *evidence.Evidence, ranges capacity.Ranges) ownNetworks {
+func clusterNetworks(f *rule.Facts) ownNetworks {
+	ev, ranges := f.Evidence, capacity.RangesOf(f.Evidence)
 	var own ownNetworks
 	seen := map[netip.Prefix]bool{}
 	add := func(r role, prefix netip.Prefix, quote evidence.Quote) {
@@ -64,11 +68,15 @@ func clusterNetworks(ev *evidence.Evidence, ranges capacity.Ranges) ownNetworks 
 	}
 	// Cloud plugins number pods from the nodes' own network, by design.
 	plugin := facts.PluginOf(ev)
-	if plugin == facts.Flannel || plugin == facts.UnknownPlugin && ranges.Origin != evidence.FromKubeProxy {
+	mayBeFlannel := plugin == facts.UnknownPlugin && ranges.Origin != evidence.FromKubeProxy
+	if plugin == facts.Flannel || mayBeFlannel {
 		addPodNetworks(ev, ranges, add)
 	}
 	for _, services := range ranges.Services {
 		add(serviceRange, services, say.Quote(ranges.Source, "service range %s", services))
+	}
+	if plugin != facts.OtherPlugin {
+		own.all = append(own.all, rancherDefaults(f, own.all)...)
 	}
 	for _, n := range own.all {
 		if n.role == nodeSubnet {
@@ -129,13 +137,38 @@ func addPodNetworks(ev *evidence.Evidence, ranges capacity.Ranges, add func(role
 	}
 }
 
-var defaultRanges = []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16"), netip.MustParsePrefix("10.244.0.0/16")}
+// rancherDefaults gives the ranges of a k3s or RKE2 cluster that shows no sign of others.
+func rancherDefaults(f *rule.Facts, seen []network) []network {
+	d := f.Distro()
+	movedDNS := slices.ContainsFunc(f.Pods, func(pod evidence.Pod) bool {
+		return strings.Contains(pod.Name, "coredns-") && len(pod.IPs) > 0 && !rancherPods.Contains(pod.IPs[0])
+	})
+	if !d.IsRancher() || d.Assumed || len(seen) > 0 || movedDNS {
+		return nil
+	}
+	defaults := []network{{role: podRange, prefix: rancherPods}}
+	if !slices.ContainsFunc(f.Services, func(s evidence.Service) bool {
+		return len(s.ClusterIPs) > 0 && !rancherServices.Contains(s.ClusterIPs[0])
+	}) {
+		defaults = append(defaults, network{role: serviceRange, prefix: rancherServices})
+	}
+	for i := range defaults {
+		n := &defaults[i]
+		n.assumed, n.quote = true, say.Quote(evidence.Source{Name: d.Program + "'s defaults"}, "%s is %s", n.role, n.prefix)
+	}
+	return defaults
+}
+
+var rancherPods, rancherServices = netip.MustParsePrefix("10.42.0.0/16"), netip.MustParsePrefix("10.43.0.0/16")
+
+var defaultRanges = []netip.Prefix{rancherPods, netip.MustParsePrefix("10.244.0.0/16")}
 
 // assumeDefault takes the pod range to be a default one, if part of the pod network lies in it.
 func assumeDefault(n network, add func(role, netip.Prefix, evidence.Quote)) bool {
 	at := slices.IndexFunc(defaultRanges, n.prefix.Overlaps)
 	if at >= 0 {
-		add(podRange, defaultRanges[at], say.Quote(n.quote.Source, "%s, so the pod range is taken to be the default, %s", n.quote.Text, defaultRanges[at]))
+		add(podRange, defaultRanges[at],
+			say.Quote(n.quote.Source, "%s, so the pod range is taken to be the default, %s", n.quote.Text, defaultRanges[at]))
 	}
 	return at >= 0
 }
@@ -180,7 +213,8 @@ func hostNetworks(ev *evidence.Evidence, ours ownNetworks) []network {
 		all := networksOf(host)
 		view := viewOf(all)
 		for _, n := range all {
-			if n.device != "" && n.device != "lo" && !facts.IsPodDevice(n.device) && !carriesPods(n, ours, view, host.Node != "") {
+			ordinary := n.device != "" && n.device != "lo" && !facts.IsPodDevice(n.device)
+			if ordinary && !carriesPods(n, ours, view, host.Node != "") {
 				networks = append(networks, n)
 			}
 		}
@@ -230,6 +264,7 @@ func viewOf(networks []network) view {
 const (
 	// Node subnets are seldom larger than this.
 	nodeSubnetBits = 24
+	usualRangeBits = 16
 	// docker0 is a /16 unless something has given it a subnet.
 	dockerDefaultBits = 16
 )
@@ -238,22 +273,28 @@ func isDockerBridge(device string) bool {
 	return strings.HasPrefix(device, "docker") || strings.HasPrefix(device, "br-")
 }
 
+// narrowerThan holds when a route covers more than one of the ranges or, where none is known, than a range usually does.
+func (o ownNetworks) narrowerThan(route netip.Prefix) bool {
+	if len(o.ranges) == 0 {
+		return route.Bits() < usualRangeBits
+	}
+	return slices.ContainsFunc(o.ranges, func(r network) bool { return route.Bits() < r.prefix.Bits() && route.Overlaps(r.prefix) })
+}
+
 // carriesPods holds for a network on an ordinary device that is the pods' own.
 func carriesPods(n network, ours ownNetworks, v view, fromNode bool) bool {
 	own, found := ours.overlapping(n.prefix)
 	if !found {
 		return false
 	}
-	subnetSized := n.prefix == own.prefix && own.role == nodeSubnet ||
-		own.role == podRange && n.prefix.Bits() > own.prefix.Bits() && n.prefix.Bits() >= nodeSubnetBits
+	isNodeSubnet := own.role == nodeSubnet && n.prefix == own.prefix
+	couldBeOne := own.role == podRange && n.prefix.Bits() > own.prefix.Bits() && n.prefix.Bits() >= nodeSubnetBits
+	subnetSized := isNodeSubnet || couldBeOne
 	switch {
 	case n.routed:
 		// host-gw routes each node's subnet to that node. A route to a wider network loses to the cluster's own.
-		widerThanRange := slices.ContainsFunc(ours.ranges, func(r network) bool {
-			return n.prefix.Bits() < r.prefix.Bits() && n.prefix.Overlaps(r.prefix)
-		}) || len(ours.ranges) == 0 && n.prefix.Bits() < dockerDefaultBits
 		fromPod := !fromNode && n.device == "eth0"
-		return subnetSized || widerThanRange || fromPod || own.role == serviceRange || !v.hasPodDevice
+		return subnetSized || ours.narrowerThan(n.prefix) || fromPod || own.role == serviceRange || !v.hasPodDevice
 	case n.device == "docker0":
 		// In etcd mode, flannel gives docker0 the host's subnet.
 		return own.role == podRange && n.prefix.Bits() > dockerDefaultBits && n.prefix.Bits() >= own.prefix.Bits()

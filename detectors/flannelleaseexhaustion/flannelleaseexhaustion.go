@@ -4,18 +4,17 @@ package flannelleaseexhaustion
 import (
 	"cmp"
 	_ "embed"
-	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
-	"slices"
-	"strings"
 
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/need"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -37,78 +36,73 @@ var (
 
 // New gives the flannel-lease-exhaustion detector.
 func New() detector.Detector {
-	return detector.Detector{
+	return rule.Detector{
 		ID:        "flannel-lease-exhaustion",
 		Summary:   "flannel in etcd mode has no subnet left to lease to a host.",
 		Doc:       doc,
 		Scenarios: []string{"flannel-out-of-subnets"},
-		Signs:     []evidence.Sign{outOfSubnets, picking, leased, facts.FlannelUp, facts.FlannelAddress},
-		Detect:    detect,
-	}
+		Rules:     []rule.Rule{noLeaseLeft},
+	}.Build()
 }
 
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	clues := clue.Find(ev, outOfSubnets)
-	if len(clues) == 0 {
-		if !facts.HasNodeLogs(ev) && !slices.ContainsFunc(ev.Inputs, func(in evidence.Input) bool { return strings.Contains(in.Pod.Name, "flannel") }) {
-			return nil, errors.New("it needs flannel's log")
-		}
-		return nil, nil
-	}
-	store := ev.FlannelStore
-	leases, counted := capacity.LeasesOf(store)
-	// Pasted etcd output is often only the config, or only some of the leases.
-	whole := counted && facts.Live(ev)
-	timeline := clue.NewTimeline(ev, clue.Find(ev, leased, facts.FlannelUp))
-	holding := leaseHolders(ev)
-	refused, past := clue.Split(clues, func(c clue.Clue) bool {
-		switch {
-		case whole && leases.Free > 0, holding[c.Node], timeline.Recovered(c):
-			return false
-		case counted && len(store.Leases) > 0 && leases.Free > 0 && store.Source.Name != c.Quote.Source.Name:
-			return false
-		}
-		return whole || !timeline.Quiet(c)
-	})
-	if len(refused) == 0 {
-		return []detector.Finding{{
-			Severity: detector.Info,
-			Message:  fmt.Sprintf("flannel once had no subnet for %s, but not now.", hosts(past)),
-			Objects:  say.NodeRefs(clue.Nodes(past)...),
-			Evidence: clue.Quotes(past),
-		}}, nil
-	}
+var noLeaseLeft = rule.Rule{
+	Reason:   "out-of-subnets",
+	From:     need.FlannelLog,
+	Signs:    []evidence.Sign{outOfSubnets},
+	Context:  []evidence.Sign{picking, facts.FlannelAddress},
+	Now:      storeIsFull,
+	Passed:   []rule.Ending{rule.After(leased, facts.FlannelUp)},
+	Severity: detector.Error,
+	Said:     "flannel once had no subnet for {{nodes}}, but not now.",
+	Amend:    describe,
+}
 
-	f := detector.Finding{
-		Severity: detector.Error,
-		Message:  fmt.Sprintf("flannel has no subnet left to lease to %s.", hosts(refused)),
-		Objects:  say.NodeRefs(clue.Nodes(refused)...),
-		Evidence: clue.Quotes(refused),
-		Fixes:    fixes(store, leases, counted, clue.Nodes(refused)),
+var (
+	holdersOf = rule.Once(func(f *rule.Facts) map[string]bool { return leaseHolders(f.Evidence) })
+	leasings  = rule.Once(func(f *rule.Facts) clue.Timeline { return f.Timeline(leased, facts.FlannelUp) })
+)
+
+func storeIsFull(f *rule.Facts, c clue.Clue) rule.State {
+	store := f.FlannelStore
+	leases, counted := capacity.LeasesOf(store)
+	switch {
+	case holdersOf(f)[c.Node]:
+		return rule.Gone
+	case !counted:
+		return rule.Unknown
+	case f.Live():
+		return rule.HoldsIf(leases.Free == 0 && !leasings(f).Recovered(c))
+	// Pasted etcd output is often only the config, or only some of the leases.
+	case len(store.Leases) > 0 && leases.Free > 0 && store.Source.Name != c.Quote.Source.Name:
+		return rule.Gone
 	}
-	if ranges := clue.With("first", clue.Find(ev, picking)); len(ranges) > 0 {
+	return rule.Unknown
+}
+
+// describe gives the range, as closely as the evidence shows it.
+func describe(m rule.Match, found *detector.Finding) {
+	store, hosts := m.Facts.FlannelStore, cmp.Or(say.List(m.Nodes), "a host")
+	leases, counted := capacity.LeasesOf(store)
+	found.Message, found.Fixes = fmt.Sprintf("flannel has no subnet left to lease to %s.", hosts), fixes(store, leases, counted, m.Nodes)
+	if ranges := clue.With("first", m.Facts.Find(picking)); len(ranges) > 0 {
 		latest := ranges[len(ranges)-1]
-		f.Evidence = append(f.Evidence, latest.Quote)
-		f.Message = fmt.Sprintf("flannel leases subnets from %s to %s, and none is left for %s.", latest.Fields["first"], latest.Fields["last"], hosts(refused))
-		if latest.Fields["first"] == latest.Fields["last"] {
-			f.Message = fmt.Sprintf("flannel's range starts and ends at %s, so it holds 1 lease, and none is left for %s.", latest.Fields["first"], hosts(refused))
+		first, last := latest.Fields["first"], latest.Fields["last"]
+		found.Evidence = append(found.Evidence, latest.Quote)
+		found.Message = fmt.Sprintf("flannel leases subnets from %s to %s, and none is left for %s.", first, last, hosts)
+		if first == last {
+			found.Message = fmt.Sprintf("flannel's range starts and ends at %s, so it holds 1 lease, and none is left for %s.", first, hosts)
 		}
 	}
 	if counted {
-		f.Evidence = append(f.Evidence, say.Quote(store.Source, "flannel network %s", store.Network))
+		found.Evidence = append(found.Evidence, say.Quote(store.Source, "flannel network %s", store.Network))
 	}
 	if counted && leases.Free == 0 {
-		f.Message = fmt.Sprintf("flannel's range, %s to %s in %s, holds %s and %s; none is left for %s.", leases.First, leases.Last, store.Network,
-			say.Count(leases.Capacity, "lease"), say.Agree(leases.Capacity, "it is taken", "all are taken"), hosts(refused))
+		found.Message = fmt.Sprintf("flannel's range, %s to %s in %s, holds %s and %s; none is left for %s.", leases.First, leases.Last,
+			store.Network, say.Count(leases.Capacity, "lease"), say.Agree(leases.Capacity, "it is taken", "all are taken"), hosts)
 	}
 	if store != nil && len(store.Leases) > 0 {
-		f.Details = append(f.Details, "Leases: "+say.List(describeLeases(ev))+".")
+		found.Details = append(found.Details, "Leases: "+say.List(describeLeases(m.Facts.Evidence))+".")
 	}
-	return []detector.Finding{f}, nil
-}
-
-func hosts(clues []clue.Clue) string {
-	return cmp.Or(say.List(clue.Nodes(clues)), "a host")
 }
 
 // addressesOf gives the addresses under which each named host could hold a lease.
@@ -161,9 +155,9 @@ func fixes(store *evidence.FlannelStore, leases capacity.Leases, counted bool, r
 	widen := detector.Fix{
 		Summary:  "Widen Network, or SubnetMin and SubnetMax, in flannel's config. Then start flannel again on the hosts that were refused.",
 		Commands: []string{"etcdctl get " + key, "etcdctl put " + key + " WIDER_CONFIG"},
-		Caution: "Keep the present Backend and SubnetLen, and every present lease inside the range. If Network changes, restart flannel on every host, " +
-			"and make sure that no other network uses it.",
-		TestedBy: "flannel-out-of-subnets/widen-range",
+		Caution: "Keep the present Backend and SubnetLen, and every present lease inside the range. " +
+			"If Network changes, restart flannel on every host, and make sure that no other network uses it.",
+		RehearsedBy: "flannel-out-of-subnets/widen-range",
 	}
 	if counted {
 		pool := capacity.Pool{Range: store.Network, NodeMask: leases.First.Bits()}
@@ -174,7 +168,8 @@ func fixes(store *evidence.FlannelStore, leases capacity.Leases, counted bool, r
 		if err == nil {
 			filter := fmt.Sprintf(`.Network="%s" | .SubnetLen=%d | del(.SubnetMin, .SubnetMax)`, pool.Range, pool.NodeMask)
 			widen.Commands[1] = fmt.Sprintf(`etcdctl put %s "$(etcdctl get %s --print-value-only | jq -c %s)"`, key, key, shellescape.Quote(filter))
-			widen.Summary = fmt.Sprintf("Let flannel lease from all of %s, which holds %d leases. Then start flannel again on the hosts that were refused.", pool.Range, pool.Subnets()-1)
+			widen.Summary = fmt.Sprintf("Let flannel lease from all of %s, which holds %d leases. ", pool.Range, pool.Subnets()-1) +
+				"Then start flannel again on the hosts that were refused."
 		}
 	}
 	widen.Commands = append(widen.Commands, say.On("sudo systemctl restart flanneld", refused...), "etcdctl get --prefix /coreos.com/network/subnets")

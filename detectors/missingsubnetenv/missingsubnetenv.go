@@ -3,13 +3,13 @@ package missingsubnetenv
 
 import (
 	_ "embed"
-	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/need"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/analysis/sandbox"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -30,127 +30,76 @@ var unreadable = evidence.Sign{
 
 // New gives the missing-subnet-env detector.
 func New() detector.Detector {
-	return detector.Detector{
+	return rule.Detector{
 		ID:        "missing-subnet-env",
 		Summary:   "Pods cannot start because flannel has not written /run/flannel/subnet.env.",
 		Doc:       doc,
 		Scenarios: []string{"missing-subnet-env", "cidr-exhaustion"},
-		Signs:     slices.Concat([]evidence.Sign{unreadable, facts.FlannelUp}, obstacleSigns(), facts.PluginSigns),
 		Causes: []detector.ID{
 			"podcidr-unassigned", "cidr-exhaustion", "flannel-lease-exhaustion", "cidr-mismatch", "version-skew", "stale-node-address",
 		},
-		Detect: detect,
-	}
+		Rules: []rule.Rule{withoutPodCIDR(), fileMissing()},
+	}.Build()
 }
 
-// standing sorts nodes by what their podCIDR says of the cause.
-type standing int
-
-const (
-	withoutPodCIDR standing = iota
-	withPodCIDR
-	podCIDRUnknown
-)
-
-// group is the nodes of one standing that lack the file.
-type group struct {
-	nodes    []string
-	failures []clue.Clue
-	// lookups quote the file's being looked for in vain.
-	lookups []evidence.Quote
-}
-
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	nodes, hosts := facts.Nodes(ev), facts.Hosts(ev)
+// lacksFile is what the two rules share.
+var lacksFile = rule.Rule{
+	From:  need.Any(need.NodeLogOrEvents, need.SubnetEnv),
+	Signs: []evidence.Sign{unreadable},
 	// flannel itself reads the file of its last start, and goes on without it.
-	clues := slices.DeleteFunc(clue.Find(ev, unreadable), func(c clue.Clue) bool { return c.Fields["previous"] != "" })
-	lookedUp := slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool { return h.SubnetEnv != nil })
-	if len(clues) == 0 && !lookedUp && !facts.HasMessages(ev) {
-		return nil, errors.New("it needs pod events, a node's log or the file itself")
-	}
-
-	pods := sandbox.Read(ev, clues)
-	timeline := clue.NewTimeline(ev, clue.Find(ev, facts.FlannelUp))
-	failures, past := clue.Split(clues, func(c clue.Clue) bool {
-		if host := hosts[c.Node]; host != nil && host.SubnetEnv != nil {
-			return host.SubnetEnv.Missing || len(host.SubnetEnv.Subnets) == 0
+	Unless:   []string{"previous"},
+	Context:  facts.PluginSigns,
+	Observed: lookedForInVain,
+	Now: func(f *rule.Facts, c clue.Clue) rule.State {
+		if host := f.Host(c.Node); host != nil && host.SubnetEnv != nil {
+			return rule.HoldsIf(host.SubnetEnv.Missing || len(host.SubnetEnv.Subnets) == 0)
 		}
-		return pods.Stands(c) && !pods.OnlyAtBoot(c) && !timeline.Over(c) && !timeline.InFlight(c)
-	})
-
-	var groups [podCIDRUnknown + 1]group
-	groupOf := func(name string) *group {
-		switch node := nodes[name]; {
-		case node != nil && len(node.PodCIDRs) > 0:
-			return &groups[withPodCIDR]
-		case node != nil && node.PodCIDRsSeen:
-			return &groups[withoutPodCIDR]
-		}
-		return &groups[podCIDRUnknown]
-	}
-	for _, c := range failures {
-		g := groupOf(c.Node)
-		g.nodes, g.failures = append(g.nodes, c.Node), append(g.failures, c)
-	}
-	if len(failures) > 0 || facts.PluginOf(ev) != facts.OtherPlugin {
-		for _, host := range ev.Hosts {
-			// A machine that is not a Node runs no pods, and needs no such file.
-			runsPods := nodes[host.Node] != nil || !facts.Live(ev) && (host.Node == "" || !facts.Complete(ev, evidence.NodeList))
-			if host.SubnetEnv != nil && host.SubnetEnv.Missing && runsPods {
-				g := groupOf(host.Node)
-				g.nodes = append(g.nodes, host.Node)
-				g.lookups = append(g.lookups, say.Quote(host.SubnetEnv.Source, "/run/flannel/subnet.env does not exist"))
-			}
-		}
-	}
-
-	var findings []detector.Finding
-	for s, g := range groups {
-		if len(g.nodes) > 0 {
-			g.nodes = say.Names(g.nodes)
-			findings = append(findings, g.finding(ev, standing(s), pods))
-		}
-	}
-	if len(findings) == 0 && len(past) > 0 {
-		findings = append(findings, detector.Finding{
-			Severity: detector.Info,
-			Message: fmt.Sprintf("pods on %s once failed for want of /run/flannel/subnet.env, but not now; a few such failures are normal while flannel starts.",
-				say.Nodes(clue.Nodes(past)...)),
-			Objects:  say.NodeRefs(clue.Nodes(past)...),
-			Evidence: clue.Quotes(past),
-		})
-	}
-	return findings, nil
+		return rule.Unknown
+	},
+	Passed: []rule.Ending{
+		rule.PodStarted, rule.OnlyAtBoot, rule.After(facts.FlannelUp), rule.EndsBy(clue.Timeline.InFlight, facts.FlannelUp),
+	},
+	Severity: detector.Error,
+	Says:     "{{have}} no usable /run/flannel/subnet.env, so {{blocked}}.",
 }
 
-func (g group) finding(ev *evidence.Evidence, s standing, pods *sandbox.Pods) detector.Finding {
-	f := detector.Finding{
-		Severity: detector.Error,
-		Message:  fmt.Sprintf("%s no usable /run/flannel/subnet.env, so %s", say.Have(g.nodes...), sandbox.CannotStart(pods.Blocked(g.nodes, g.failures))),
-		Objects:  say.NodeRefs(g.nodes...),
-		Evidence: clue.Few(slices.Concat(clue.Quotes(g.failures), g.lookups)),
+// withoutPodCIDR gives no advice, since its cause is another detector's finding.
+func withoutPodCIDR() rule.Rule {
+	r := lacksFile
+	r.Reason, r.Routine = "no-podcidr", true
+	r.When = func(f *rule.Facts, c clue.Clue) bool {
+		node := f.Node(c.Node)
+		return node != nil && node.PodCIDRsSeen && len(node.PodCIDRs) == 0
 	}
-	if s == withPodCIDR {
-		f.Message += fmt.Sprintf("; %s a podCIDR, so the cause is not exhaustion", say.Agree(len(g.nodes), "it has", "each has"))
-	}
-	f.Message += "."
-	if s == withoutPodCIDR {
-		return f
-	}
-	if facts.Live(ev) && len(g.lookups) == 0 && g.firstTry() {
-		f.Severity = detector.Warning
-		f.Details = append(f.Details, "Each pod has failed only once, which is normal while flannel starts. Look again in a minute.")
-	}
-	explain(ev, &f, g.nodes, s)
-	return f
+	return r
 }
 
-func (g group) firstTry() bool {
-	tries := map[evidence.Ref]int{}
-	for _, c := range g.failures {
-		if tries[c.Object] += c.Count; tries[c.Object] > 1 {
-			return false
+func fileMissing() rule.Rule {
+	r := lacksFile
+	r.Reason, r.OtherReasons, r.Amend = "file-missing", []detector.Reason{notInstalled}, explain
+	r.Said = "pods on {{nodes}} once failed for want of /run/flannel/subnet.env, but not now; " +
+		"a few such failures are normal while flannel starts."
+	for _, obstacle := range obstacles {
+		r.OtherReasons, r.Context = append(r.OtherReasons, obstacle.Reason), slices.Concat(r.Context, obstacle.Signs)
+	}
+	return r
+}
+
+func lookedForInVain(f *rule.Facts) []clue.Clue {
+	var clues []clue.Clue
+	for i := range f.Hosts {
+		if host := &f.Hosts[i]; host.SubnetEnv != nil && host.SubnetEnv.Missing && runsPods(f, host) {
+			clues = append(clues, rule.Observation(host.Node, say.Quote(host.SubnetEnv.Source, "/run/flannel/subnet.env does not exist")))
 		}
 	}
-	return true
+	if len(clues) > 0 && facts.PluginOf(f.Evidence) == facts.OtherPlugin {
+		return nil
+	}
+	return clues
+}
+
+// runsPods is false for a machine that is known not to be a Node.
+func runsPods(f *rule.Facts, host *evidence.Host) bool {
+	mayBeUnlisted := host.Node == "" || !facts.Complete(f.Evidence, evidence.NodeList)
+	return f.Node(host.Node) != nil || !f.Live() && mayBeUnlisted
 }

@@ -2,14 +2,14 @@
 package nodepasswordrejected
 
 import (
+	"cmp"
 	_ "embed"
-	"errors"
-	"fmt"
 	"regexp"
-	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/need"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -42,64 +42,62 @@ var (
 
 // New gives the node-password-rejected detector.
 func New() detector.Detector {
-	return detector.Detector{
+	return rule.Detector{
 		ID:      "node-password-rejected",
 		Summary: "A k3s node cannot join, because the server holds another password for its name.",
 		Doc:     doc,
-		Signs:   []evidence.Sign{rejected, unverified, admitted, facts.NodeUp},
-		Detect:  detect,
-	}
+		Rules:   []rule.Rule{passwordDiffers},
+	}.Build()
 }
 
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	clues := slices.Concat(clue.Find(ev, rejected), clue.With("mismatch", clue.Find(ev, unverified)))
-	if len(clues) == 0 {
-		if !facts.HasNodeLogs(ev) {
-			return nil, errors.New("it needs the k3s log of the node or of a server")
-		}
-		return nil, nil
-	}
-	// An agent's own messages name no node, so another node's certificate must not answer them.
-	named, own := clue.Split(clue.Find(ev, admitted, facts.NodeUp), func(c clue.Clue) bool { return c.Fields["node"] != "" })
-	byServer, byAgent := clue.NewTimeline(ev, named), clue.NewTimeline(ev, own)
-	past, refused := clue.Split(clues, func(c clue.Clue) bool {
-		// A server lets its own kubelet start first, and checks the password afterwards.
-		deferred := c.Sign == unverified.ID
-		return byAgent.Quiet(c) || !deferred && (byAgent.Recovered(c) || byAgent.Outlived(c)) ||
-			c.Fields["node"] != "" && byServer.Recovered(c) || deferred && c.Event == nil && byAgent.Outlived(c)
-	})
-	if len(refused) == 0 {
-		return []detector.Finding{{
-			Severity: detector.Info,
-			Message:  fmt.Sprintf("the password of %s was once rejected, but not now.", say.Nodes(clue.Nodes(past)...)),
-			Objects:  say.NodeRefs(clue.Nodes(past)...),
-			Evidence: clue.Quotes(past),
-		}}, nil
-	}
-
-	nodes := clue.Nodes(refused)
-	secrets := make([]string, len(nodes))
-	for i, node := range nodes {
-		secrets[i] = node + ".node-password.k3s"
-	}
-	return []detector.Finding{{
-		Severity: detector.Error,
-		Message:  fmt.Sprintf("the server rejects the password of %s: the name was registered by another machine, or before a reinstall.", say.Nodes(nodes...)),
-		Objects:  say.NodeRefs(nodes...),
-		Evidence: clue.Quotes(refused),
-		Fixes: []detector.Fix{
-			{
-				Summary: "If the machine was reinstalled, remove the stored password. The node's next try stores its new one.",
-				Commands: []string{
-					"kubectl -n kube-system delete secret " + say.Operands("NODE.node-password.k3s", secrets...),
-					"kubectl get node " + say.Operands("NODE", nodes...),
-				},
-				Caution: "Not if another machine still runs under this name. Before v1.20.2 the password is a line of /var/lib/rancher/k3s/server/cred/node-passwd instead.",
-			},
-			{
-				Summary:  "If two machines have one hostname, give this one a name of its own, with node-name or with-node-id.",
-				Commands: append([]string{say.On("sudoedit /etc/rancher/k3s/config.yaml", nodes...)}, facts.Systemctl(ev, "restart", nodes...)...),
-			},
+var passwordDiffers = rule.Rule{
+	Reason:   "password-differs",
+	From:     need.Any(need.ServerLog, need.NodeLog),
+	Signs:    []evidence.Sign{rejected, unverified},
+	When:     func(_ *rule.Facts, c clue.Clue) bool { return c.Sign == rejected.ID || c.Fields["mismatch"] != "" },
+	Passed:   []rule.Ending{rule.EndsWhen(admittedSince, admitted, facts.NodeUp)},
+	Severity: detector.Error,
+	Says:     "the server rejects the password of {{nodes}}: the name was registered by another machine, or before a reinstall.",
+	Said:     "the password of {{nodes}} was once rejected, but not now.",
+	Fixes: []rule.Fix{
+		{
+			Summary:  "If the machine was reinstalled, remove the stored password. The node's next try stores its new one.",
+			Commands: []rule.Command{deleteSecrets, rule.Run("kubectl get node {{nodes}}")},
+			Caution: "Not if another machine still runs under this name. " +
+				"Before v1.20.2 the password is a line of {{distro.DataDir}}/server/cred/node-passwd instead.",
 		},
-	}}, nil
+		{
+			Summary:  "If two machines have one hostname, give this one a name of its own, with node-name or with-node-id.",
+			Commands: []rule.Command{rule.EditConfig, rule.Restart},
+		},
+	},
+}
+
+func deleteSecrets(m rule.Match) []string {
+	suffix := cmp.Or(m.Facts.Distro().PasswordSuffix, ".node-password.k3s")
+	var secrets []string
+	for _, node := range m.Nodes {
+		secrets = append(secrets, node+suffix)
+	}
+	return []string{"kubectl -n kube-system delete secret " + say.Operands("NODE"+suffix, secrets...)}
+}
+
+// admissions are kept apart: an agent's own messages name no node, so another node's certificate must not answer them.
+type admissions struct{ byServer, byAgent clue.Timeline }
+
+var admissionsOf = rule.Once(func(f *rule.Facts) admissions {
+	all := f.Find(admitted, facts.NodeUp)
+	return admissions{clue.NewTimeline(f.Evidence, clue.With("node", all)), clue.NewTimeline(f.Evidence, clue.Without("node", all))}
+})
+
+func admittedSince(f *rule.Facts, c clue.Clue) bool {
+	seen := admissionsOf(f)
+	switch {
+	case c.Fields["node"] != "" && seen.byServer.Recovered(c):
+		return true
+	case c.Sign == unverified.ID:
+		// A server lets its own kubelet start first, and checks the password afterwards.
+		return c.Event == nil && seen.byAgent.Outlived(c)
+	}
+	return seen.byAgent.Recovered(c) || seen.byAgent.Outlived(c)
 }

@@ -3,17 +3,18 @@ package podcidrunassigned
 
 import (
 	_ "embed"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/need"
 	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
-	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
 //go:embed doc.md
@@ -21,25 +22,33 @@ var doc string
 
 // New gives the podcidr-unassigned detector.
 func New() detector.Detector {
-	return detector.Detector{
+	return rule.Detector{
 		ID:        "podcidr-unassigned",
 		Summary:   "A node has no podCIDR, so flannel cannot start on it.",
 		Doc:       doc,
 		Scenarios: []string{"cidr-exhaustion", "cidr-exhaustion-270", "node-churn"},
-		Signs:     podcidr.Signs,
 		Causes:    []detector.ID{"cidr-exhaustion", "cidr-mismatch"},
-		Detect:    detect,
-	}
+		Checks: []rule.Check{{
+			Reasons: []detector.Reason{"no-podcidr", "allocation-off", "range-has-room"}, From: need.Any(need.PodCIDRs, need.FlannelLog),
+			Signs: podcidr.Signs, Context: podcidr.Context, Find: find,
+		}},
+	}.Build()
 }
 
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
+func find(given *rule.Facts) []detector.Finding {
+	ev, d := given.Evidence, given.Distro()
 	w, ranges := podcidr.Read(ev), capacity.RangesOf(ev)
 	_, usage, known := ranges.Tightest(capacity.Held(ev.Nodes))
 	full := known && usage.Free == 0
 
 	// Many plugins need no podCIDR, so a bare Node alone shows no fault.
-	needed := w.Plugin == facts.Flannel && ev.FlannelStore == nil || w.Plugin == facts.UnknownPlugin && len(w.Bare) < w.Seen
-	overdue := len(w.Bare) > len(w.Joining) || len(w.Bare) > 0 && (full || len(w.Refusals) > 0)
+	othersHaveOne := len(w.Bare) < w.Seen
+	needed := w.Plugin == facts.Flannel && ev.FlannelStore == nil
+	if w.Plugin == facts.UnknownPlugin {
+		needed = othersHaveOne
+	}
+	refused := len(w.Bare) > 0 && (full || len(w.Refusals) > 0)
+	overdue := len(w.Bare) > len(w.Joining) || refused
 	switch {
 	case len(w.Complaints) > 0 || needed && overdue:
 	case len(w.PastComplaints) > 0:
@@ -48,11 +57,9 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 			Message:  fmt.Sprintf("%s once waited for a podCIDR, but not now.", say.Nodes(clue.Nodes(w.PastComplaints)...)),
 			Objects:  say.NodeRefs(clue.Nodes(w.PastComplaints)...),
 			Evidence: clue.Quotes(w.PastComplaints),
-		}}, nil
-	case w.Seen == 0 && !facts.HasLogs(ev):
-		return nil, errors.New("it needs the nodes' podCIDRs (kubectl get nodes -o json) or flannel's log")
+		}}
 	default:
-		return nil, nil
+		return nil
 	}
 
 	names := w.Names()
@@ -67,28 +74,29 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	}
 	switch {
 	case ranges.AllocationOff:
-		f.Details = []string{"The controller manager does not allocate podCIDRs."}
-		f.Fixes = []detector.Fix{turnAllocationOn(ev, ranges)}
+		f.Reason, f.Details = "allocation-off", []string{"The controller manager does not allocate podCIDRs."}
+		f.Fixes = []detector.Fix{turnAllocationOn(d, ranges)}
 	case full:
 	case w.Seen > 1 && len(w.Bare) == w.Seen:
-		f.Details = []string{"No node has one, so the range is not used up."}
+		f.Reason, f.Details = "allocation-off", []string{"No node has one, so the range is not used up."}
 		f.PossibleCauses = []detector.PossibleCause{allocationOff, controllerDown}
-		f.Fixes = []detector.Fix{turnAllocationOn(ev, ranges)}
+		f.Fixes = []detector.Fix{turnAllocationOn(d, ranges)}
 	case known && w.Whole:
+		f.Reason = "range-has-room"
 		f.Details = []string{fmt.Sprintf("The range has %s free, so it is not used up now.", say.Count(usage.Free, "subnet"))}
 		f.PossibleCauses = []detector.PossibleCause{backingOff, controllerDown}
 		f.Fixes = []detector.Fix{{
-			Summary:  "Update the waiting nodes, so that the allocator tries them again at once.",
-			Commands: podcidr.Nudge(names),
-			TestedBy: "cidr-exhaustion/delete-dead-node",
+			Summary:     "Update the waiting nodes, so that the allocator tries them again at once.",
+			Commands:    podcidr.Nudge(names),
+			RehearsedBy: "cidr-exhaustion/delete-dead-node",
 		}}
-	case len(w.Bare) < w.Seen || facts.IsK3s(ev) && !fromFlannelPod(w.Complaints):
+	case othersHaveOne, d.IsRancher() && !fromFlannelPod(w.Complaints):
 		// k3s always allocates, and so does a cluster in which some node has a subnet.
 		f.PossibleCauses = []detector.PossibleCause{usedUp, controllerDown, allocationOff}
 	default:
 		f.PossibleCauses = []detector.PossibleCause{allocationOff, usedUp, controllerDown}
 	}
-	return []detector.Finding{f}, nil
+	return []detector.Finding{f}
 }
 
 // fromFlannelPod holds for flannel's own message, which names the node. k3s's does not.
@@ -116,18 +124,18 @@ var (
 	}
 )
 
-func turnAllocationOn(ev *evidence.Evidence, ranges capacity.Ranges) detector.Fix {
+func turnAllocationOn(d distro.Distribution, ranges capacity.Ranges) detector.Fix {
 	podRange := "FLANNEL_NETWORK"
 	if len(ranges.Pools) > 0 {
 		podRange = ranges.Pools[0].Range.String()
 	}
-	command := "sudoedit /etc/kubernetes/manifests/kube-controller-manager.yaml  # on every control plane node"
-	if facts.IsK3s(ev) && ranges.Origin != evidence.FromControllerManager {
-		command = "sudoedit /etc/rancher/k3s/config.yaml  # on every server: see kube-controller-manager-arg, then restart k3s"
+	commands := []string{d.EditOnServers(d.ControllerManagerConfig)}
+	if d.IsRancher() {
+		commands = []string{commands[0] + ": see kube-controller-manager-arg", d.RestartServers()}
 	}
 	return detector.Fix{
 		Summary:  fmt.Sprintf("Run the controller manager with --allocate-node-cidrs=true and --cluster-cidr=%s.", podRange),
-		Commands: []string{command, podcidr.ListCommand},
+		Commands: append(commands, podcidr.ListCommand),
 		Caution:  "The range must be the one in flannel's net-conf.json.",
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/need"
 	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/analysis/sandbox"
@@ -27,7 +28,10 @@ func New() detector.Detector {
 		Doc:     doc,
 		Causes:  []detector.ID{"cidr-mismatch"},
 		Rules:   []rule.Rule{addressDiffers},
-		Checks:  []rule.Check{{Reasons: []detector.Reason{"outside-subnet"}, Find: outsideSubnet}},
+		Checks: []rule.Check{
+			{Reasons: []detector.Reason{"outside-subnet"}, Find: outsideSubnet},
+			{Reasons: []detector.Reason{"outside-config"}, Signs: []evidence.Sign{configuredSubnet, configuredBridge}, Find: outsideConfig},
+		},
 	}.Build()
 }
 
@@ -78,7 +82,7 @@ func deleteBridge(name string) rule.Fix {
 		Commands: []rule.Command{
 			rule.Drain, rule.OnNodes("sudo ip link delete dev " + name), rule.Uncordon, rule.OnNodes("ip addr show dev " + name),
 		},
-		Caution: "The drain deletes what pods keep in emptyDir volumes. Pods still on the bridge lose their network until " +
+		Caution: distro.DrainCaution + " Pods still on the bridge lose their network until " +
 			"they are deleted. If another file in {{distro.CNIConfDir}} uses this bridge, remove it first.",
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -36,41 +37,50 @@ var (
 )
 
 // ofAdvertised compares what a Node tells its peers with what its machine has.
-func ofAdvertised(ev *evidence.Evidence) []detector.Finding {
-	hosts := facts.Hosts(ev)
-	f := detector.Finding{Severity: detector.Error}
+func ofAdvertised(f *rule.Facts) []detector.Finding {
+	found := detector.Finding{Severity: detector.Error}
 	var names []string
-	for i := range ev.Nodes {
-		node := &ev.Nodes[i]
-		host := hosts[node.Name]
-		if host == nil || !host.AllInterfaces {
-			continue
-		}
-		own := facts.Addresses(host)
-		var where string
-		var address netip.Addr
-		if flannel := node.Flannel; flannel != nil && flannel.PublicIP.IsValid() && !slices.Contains(own, flannel.PublicIP) &&
-			// Behind NAT, flannel is told to give out an address that is on no device.
-			!slices.Contains(node.ExternalIPs, flannel.PublicIP) && (!flannel.PublicIPOverwrite.IsValid() || ownedByAnother(ev, node, flannel.PublicIP)) {
-			where, address = "its flannel.alpha.coreos.com/public-ip annotation", flannel.PublicIP
-		} else if len(node.InternalIPs) > 0 && !slices.ContainsFunc(node.InternalIPs, func(a netip.Addr) bool { return slices.Contains(own, a) }) {
-			where, address = "its InternalIP", node.InternalIPs[0]
-		} else {
+	for i := range f.Nodes {
+		node := &f.Nodes[i]
+		address, where := foreignAddress(f, node)
+		if where == "" {
 			continue
 		}
 		if len(names) == 0 {
-			f.Message = fmt.Sprintf("node %s gives out %s in %s, but none of its devices has that address.", node.Name, address, where)
+			found.Message = fmt.Sprintf("node %s gives out %s in %s, but none of its devices has that address.", node.Name, address, where)
 		}
 		names = append(names, node.Name)
-		f.Evidence = append(f.Evidence, say.Quote(node.Source, "Node %s has %s as %s", node.Name, address, where))
+		found.Evidence = append(found.Evidence, say.Quote(node.Source, "Node %s has %s as %s", node.Name, address, where))
 	}
 	if len(names) == 0 {
 		return nil
 	}
-	fix := correctAddress(ev, names)
-	fix.Commands = slices.Insert(fix.Commands, 2, "kubectl annotate node "+say.Operands("NODE", names...)+" flannel.alpha.coreos.com/public-ip-overwrite-  # if it holds the old address")
-	f.Objects, f.Evidence, f.Fixes = say.NodeRefs(names...), clue.Few(f.Evidence), []detector.Fix{fix}
-	return []detector.Finding{f}
+	found.Objects, found.Evidence = say.NodeRefs(names...), clue.Few(found.Evidence)
+	found.Fixes = f.On(names...).Advise(correctAddress(
+		rule.Run("kubectl annotate node {{nodes}} flannel.alpha.coreos.com/public-ip-overwrite-  # if it holds the old address"),
+	))
+	return []detector.Finding{found}
+}
+
+// foreignAddress gives an address that a Node gives out and its machine lacks, and where it does so.
+func foreignAddress(f *rule.Facts, node *evidence.Node) (address netip.Addr, where string) {
+	host := f.Host(node.Name)
+	if host == nil || !host.AllInterfaces {
+		return address, ""
+	}
+	addresses := facts.Addresses(host)
+	isOwn := func(a netip.Addr) bool { return slices.Contains(addresses, a) }
+	if flannel := node.Flannel; flannel != nil && flannel.PublicIP.IsValid() && !isOwn(flannel.PublicIP) {
+		// Behind NAT, flannel is told to give out an address that is on no device.
+		overwritten := flannel.PublicIPOverwrite.IsValid() && !ownedByAnother(f.Evidence, node, flannel.PublicIP)
+		if !overwritten && !slices.Contains(node.ExternalIPs, flannel.PublicIP) {
+			return flannel.PublicIP, "its flannel.alpha.coreos.com/public-ip annotation"
+		}
+	}
+	if len(node.InternalIPs) > 0 && !slices.ContainsFunc(node.InternalIPs, isOwn) {
+		return node.InternalIPs[0], "its InternalIP"
+	}
+	return address, ""
 }
 
 func ownedByAnother(ev *evidence.Evidence, node *evidence.Node, address netip.Addr) bool {
@@ -88,7 +98,8 @@ type sharing struct {
 }
 
 // ofShared finds nodes that all give out the address of a device that only they can reach.
-func ofShared(ev *evidence.Evidence) []detector.Finding {
+func ofShared(given *rule.Facts) []detector.Finding {
+	ev := given.Evidence
 	s, found := sharedByNodes(ev, "flannel's public IP", func(node *evidence.Node) netip.Addr {
 		if node.Flannel == nil {
 			return netip.Addr{}
@@ -107,7 +118,7 @@ func ofShared(ev *evidence.Evidence) []detector.Finding {
 		s, found = sharedInText(ev)
 	}
 	if !found {
-		return ofNATDevice(ev)
+		return ofNATDevice(given)
 	}
 	who := say.Nodes(s.nodes...)
 	if len(say.Names(s.nodes)) < 2 {
@@ -118,20 +129,16 @@ func ofShared(ev *evidence.Evidence) []detector.Finding {
 		Message:  fmt.Sprintf("%s give out the same address, %s, as %s, so traffic between them cannot arrive.", who, s.address, s.what),
 		Objects:  say.NodeRefs(s.nodes...),
 		Evidence: clue.Few(s.quotes),
-		Fixes:    []detector.Fix{nameDevice(ev, s.nodes)},
+		Fixes:    given.On(s.nodes...).Advise(nameDevice),
 	}
-	if s.address == virtualBoxNAT {
-		f.Details = []string{virtualBoxDetail}
-	}
+	f.Details = explainNAT(s.address)
 	return []detector.Finding{f}
 }
 
-func nameDevice(ev *evidence.Evidence, nodes []string) detector.Fix {
-	return detector.Fix{
-		Summary: "On each node, name the device that the other nodes can reach: node-ip and flannel-iface for k3s, or the kubelet's --node-ip and flannel's --iface.",
-		Commands: slices.Concat([]string{say.On("ip -brief addr", nodes...)}, facts.Systemctl(ev, "restart", nodes...),
-			[]string{"kubectl get nodes -o yaml | grep coreos.com/public-ip"}),
-	}
+var nameDevice = rule.Fix{
+	Summary: "On each node, name the device that the other nodes can reach: " +
+		"{{if distro.IsK3s}}node-ip and flannel-iface in {{distro.Config}}{{else}}the kubelet's node-ip and flannel's iface{{end}}.",
+	Commands: []rule.Command{rule.OnNodes("ip -brief addr"), rule.Restart, rule.Run("kubectl get nodes -o yaml | grep coreos.com/public-ip")},
 }
 
 func sharedByNodes(ev *evidence.Evidence, what string, addressOf func(*evidence.Node) netip.Addr) (sharing, bool) {
@@ -183,13 +190,14 @@ func sharedByDevices(ev *evidence.Evidence) (sharing, bool) {
 }
 
 // sharedInText counts nodes where only lines about them were pasted. One node
-// may be shown twice, so this needs different MACs, different writers, or VirtualBox's address.
+// may be shown twice, so this needs different MACs, different writers, or the address of a hypervisor's NAT.
 func sharedInText(ev *evidence.Evidence) (sharing, bool) {
 	annotations := clue.With("address", clue.Find(ev, publicIPAnnotation))
 	if addresses := clue.Values("address", annotations); len(addresses) == 1 && clue.Total(annotations) > 1 && len(facts.Nodes(ev)) != 1 {
 		address, _ := netip.ParseAddr(addresses[0])
 		// One node's MAC can change too, but seldom twice in one paste.
-		if address == virtualBoxNAT || len(clue.Values("mac", clue.Find(ev, vtepAnnotation))) > 2 {
+		const macsOfOneNode = 2
+		if isNAT(address) || len(clue.Values("mac", clue.Find(ev, vtepAnnotation))) > macsOfOneNode {
 			return sharing{address: address, what: "flannel's public IP", count: clue.Total(annotations), quotes: clue.Quotes(annotations)}, true
 		}
 	}
@@ -201,7 +209,8 @@ func sharedInText(ev *evidence.Evidence) (sharing, bool) {
 	}
 	// An entry for a peer at the address that every guest has is enough by itself.
 	if entries, _ := clue.Split(clue.Find(ev, forwardingEntry), onNAT); len(entries) > 0 {
-		return sharing{address: virtualBoxNAT, what: "flannel's public IP", count: len(clue.Values("mac", entries)) + 1, quotes: clue.Quotes(entries)}, true
+		peers := len(clue.Values("mac", entries))
+		return sharing{address: addressIn(entries[0]), what: "flannel's public IP", count: peers + 1, quotes: clue.Quotes(entries)}, true
 	}
 	clues, elsewhere := clue.Split(clue.With("address", clue.Find(ev, facts.FlannelAddress)), onNAT)
 	nodes := clue.Nodes(clues)
@@ -209,7 +218,7 @@ func sharedInText(ev *evidence.Evidence) (sharing, bool) {
 		nodes = clue.Values("node", clue.Find(ev, flannelNode))
 	}
 	if len(nodes) > 1 {
-		return sharing{address: virtualBoxNAT, what: "flannel's public IP", count: len(nodes), nodes: nodes, quotes: clue.Quotes(clues)}, true
+		return sharing{address: addressIn(clues[0]), what: "flannel's public IP", count: len(nodes), nodes: nodes, quotes: clue.Quotes(clues)}, true
 	}
 	return sharing{}, false
 }

@@ -2,9 +2,7 @@
 package stalenodeaddress
 
 import (
-	"cmp"
 	_ "embed"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -12,7 +10,8 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
-	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/analysis/need"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -46,76 +45,81 @@ var (
 
 // New gives the stale-node-address detector.
 func New() detector.Detector {
-	return detector.Detector{
+	return rule.Detector{
 		ID:        "stale-node-address",
 		Summary:   "A rule, an annotation or a setting holds an address that is not the node's own.",
 		Doc:       doc,
 		Scenarios: []string{"cloned-node"},
-		Signs: append([]evidence.Sign{
-			notAMember, etcdUp, noSuchAddress, cannotListen, policyControllerUp, publicIPAnnotation, vtepAnnotation, forwardingEntry,
-			etcdLease, macChanged, flannelNode, flannelFailed, facts.FlannelAddress, facts.FlannelUp,
-		}, facts.PluginSigns...),
-		Detect: detect,
-	}
+		Rules:     []rule.Rule{memberMoved, memberUnlisted, notOnHost, serverOnNAT, changedMAC},
+		Checks: []rule.Check{
+			{Reasons: []detector.Reason{"snat-rule"}, From: addressesAndRules, Find: ofSourceNAT},
+			{Reasons: []detector.Reason{"advertised-address"}, Find: ofAdvertised},
+			{
+				Reasons: []detector.Reason{"shared-address", "nat-device"}, Find: ofShared,
+				Signs:   []evidence.Sign{publicIPAnnotation, facts.FlannelAddress},
+				Context: append([]evidence.Sign{flannelNode, flannelFailed}, facts.PluginSigns...),
+			},
+			{Reasons: []detector.Reason{"vtep-mac"}, Signs: []evidence.Sign{vtepAnnotation, forwardingEntry, etcdLease}, Find: staleVTEPs},
+		},
+	}.Build()
 }
 
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	findings := slices.Concat(
-		ofSourceNAT(ev), ofEtcdMembers(ev), ofMissingAddress(ev), ofAdvertised(ev), ofShared(ev), ofVTEPs(ev),
-	)
-	hasAddresses := slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool { return len(h.Interfaces) > 0 })
-	if len(findings) == 0 && !hasAddresses && !facts.HasNodeLogs(ev) {
-		return nil, errors.New("it needs a node's log, or its ip addr and iptables-save")
-	}
-	return findings, nil
-}
+var addressesAndRules = need.OnHosts("ip addr with iptables-save", func(h *evidence.Host) bool { return h.AllInterfaces && h.Firewall != nil })
 
-func ofEtcdMembers(ev *evidence.Evidence) []detector.Finding {
-	timeline := clue.NewTimeline(ev, clue.Find(ev, etcdUp))
-	standing, _ := clue.Split(clue.Find(ev, notAMember), func(c clue.Clue) bool { return !timeline.Over(c) && !timeline.Outlived(c) })
-	// k3s wants its name and its address in one member, so where the name is listed, the address differs.
-	// A server that is not listed at all was removed, which is another fault.
-	moved, others := clue.Split(standing, func(c clue.Clue) bool { return listedURL(c) != "" })
-	cut, _ := clue.Split(others, func(c clue.Clue) bool { return c.Fields["member"] == "" })
-	severity, message := detector.Warning, "a server is not in etcd's member list, most often because its address has changed. The end of the line, which would tell, is cut off."
-	switch {
-	case len(moved) > 0:
-		c := moved[0]
+var etcdStarted = []rule.Ending{rule.After(etcdUp), rule.NodeReady}
+
+// k3s wants its name and its address in one member, so where the name is listed, the address differs.
+// A server that is not listed at all was removed, which is another fault.
+var memberMoved = rule.Rule{
+	Reason: "etcd-member", From: need.NodeLog, Signs: []evidence.Sign{notAMember}, Passed: etcdStarted,
+	When:     func(_ *rule.Facts, c clue.Clue) bool { return listedURL(c) != "" },
+	Severity: detector.Error,
+	Said:     "etcd once listed {{nodes}} at an old address, but not now.",
+	Fixes:    restoreMember,
+	Amend: func(m rule.Match, found *detector.Finding) {
+		c := m.Clues[0]
 		now := c.Fields["url"]
 		// The line may be cut within the address, or both may have been blanked out.
 		if strings.HasPrefix(listedURL(c), now) {
 			now = "another address"
 		}
-		severity = detector.Error
-		message = fmt.Sprintf("etcd lists the member %s at %s, but that server is now at %s, so it cannot start.", c.Fields["member"], listedURL(c), now)
-	case len(cut) > 0 && len(cut) == len(others):
-		moved = cut
-	default:
-		return nil
-	}
-	nodes := clue.Nodes(moved)
-	return []detector.Finding{{
-		Severity: severity,
-		Message:  message,
-		Objects:  say.NodeRefs(nodes...),
-		Evidence: clue.Quotes(moved),
-		Fixes: []detector.Fix{
-			{Summary: "Give the server its old address back, and make it static."},
-			{
-				Summary: "Or, if the other servers have a quorum, remove the member and let it join afresh.",
-				Commands: []string{
-					"kubectl delete node " + say.Operands("NODE", nodes...),
-					say.On("sudo systemctl stop k3s && sudo mv /var/lib/rancher/k3s/server/db /var/lib/rancher/k3s/server/db.old && sudo systemctl start k3s", nodes...),
-				},
-				Caution: "The server needs a server: setting that names another one. With cluster-init alone it starts an empty cluster.",
-			},
-			{
-				Summary:  "Or, if it is the only server, reset the membership.",
-				Commands: []string{say.On("sudo systemctl stop k3s && sudo k3s server --cluster-reset && sudo systemctl start k3s", nodes...)},
-				Caution:  "Copy /var/lib/rancher/k3s/server first. Any other server must then join afresh.",
-			},
-		},
-	}}
+		found.Message = fmt.Sprintf("etcd lists the member %s at %s, but that server is now at %s, so it cannot start.",
+			c.Fields["member"], listedURL(c), now)
+	},
+}
+
+var allLinesAreCut = rule.Once(func(f *rule.Facts) bool { return len(clue.With("member", f.Find(notAMember))) == 0 })
+
+var memberUnlisted = rule.Rule{
+	Reason: "etcd-member-unlisted", From: need.NodeLog, Signs: []evidence.Sign{notAMember}, Passed: etcdStarted,
+	When:     func(f *rule.Facts, _ clue.Clue) bool { return allLinesAreCut(f) },
+	Severity: detector.Warning,
+	Says: "a server is not in etcd's member list, most often because its address has changed. " +
+		"The end of the line, which would tell, is cut off.",
+	Said:  "a server was once not in etcd's member list, but not now.",
+	Fixes: restoreMember,
+}
+
+// whileStopped runs a command on a server between a stop and a start, unless one of them fails.
+func whileStopped(command string) rule.Command {
+	return rule.OnNodes("sudo systemctl stop {{distro.ServerUnit}} && " + command + " && sudo systemctl start {{distro.ServerUnit}}")
+}
+
+var restoreMember = []rule.Fix{
+	{Summary: "Give the server its old address back, and make it static."},
+	{
+		Summary:  "Or, if the other servers have a quorum, remove the member and let it join afresh.",
+		Commands: []rule.Command{rule.Run("kubectl delete node {{nodes}}"), whileStopped("sudo mv {{distro.EtcdDir}} {{distro.EtcdDir}}.old")},
+		Caution:  "The server needs a server: setting that names another one. With cluster-init alone it starts an empty cluster.",
+		If:       rule.IfSystemd,
+	},
+	{
+		Summary:  "Or, if it is the only server, reset the membership.",
+		Commands: []rule.Command{whileStopped("sudo {{distro.Program}} server --cluster-reset")},
+		Caution: "Copy {{distro.DataDir}}/server first. The reset is refused, and the server left stopped, while {{distro.Config}} " +
+			"has a server: setting. It does not read the unit's flags, so repeat those, such as --node-ip. Any other server must then join afresh.",
+		If: rule.IfSystemd,
+	},
 }
 
 func listedURL(c clue.Clue) string {
@@ -127,40 +131,53 @@ func listedURL(c clue.Clue) string {
 	return ""
 }
 
-func ofMissingAddress(ev *evidence.Evidence) []detector.Finding {
-	timeline := clue.NewTimeline(ev, clue.Find(ev, policyControllerUp, etcdUp))
-	afterPolicy := clue.NewTimeline(ev, clue.Find(ev, policyControllerUp))
-	_, clues := clue.Split(clue.Find(ev, noSuchAddress, cannotListen), func(c clue.Clue) bool {
-		// Each start gets past etcd before it fails on the node's address.
-		return afterPolicy.Over(c) || timeline.Outlived(c) || c.Sign == cannotListen.ID && timeline.Recovered(c)
-	})
-	if len(clues) == 0 {
-		return nil
-	}
-	nodes := clue.Nodes(clues)
-	return []detector.Finding{{
-		Severity: detector.Error,
-		Message: fmt.Sprintf("%s is set up with %s, which none of its devices has.",
-			say.Nodes(nodes...), cmp.Or(say.List(clue.Values("address", clues)), "an address")),
-		Objects:  say.NodeRefs(nodes...),
-		Evidence: clue.Quotes(clues),
-		Fixes: []detector.Fix{correctAddress(ev, nodes), {
-			Summary: "If no setting names it, the Node still holds the old address. Start k3s once with --disable-network-policy, so that it lives long enough to update the Node.",
-			Caution: "Network policies are not enforced until the flag is removed.",
-		}},
-	}}
+var etcdStarts = rule.Once(func(f *rule.Facts) clue.Timeline { return f.Timeline(etcdUp) })
+
+var notOnHost = rule.Rule{
+	Reason: "not-on-host", From: need.NodeLog, Signs: []evidence.Sign{noSuchAddress, cannotListen},
+	Passed: []rule.Ending{
+		rule.After(policyControllerUp), rule.NodeReady,
+		// Each start gets past etcd before it fails on the node's address, so etcd's start ends only etcd's message.
+		rule.EndsWhen(func(f *rule.Facts, c clue.Clue) bool { return c.Sign == cannotListen.ID && etcdStarts(f).Recovered(c) }, etcdUp),
+	},
+	Severity: detector.Error,
+	Says:     `{{nodes}} is set up with {{or .address "an address"}}, which none of its devices has.`,
+	Said:     "{{nodes}} was once set up with an address that it did not have, but not now.",
+	Fixes: []rule.Fix{
+		correctAddress(),
+		{
+			Summary: "If no setting names it, the Node still holds the old address. On a server, start k3s once with " +
+				"--disable-network-policy, so that it lives long enough to update the Node.",
+			Caution: "Network policies are not enforced until the flag is removed. An agent does not start with that flag.",
+			If:      func(m rule.Match) bool { return rule.IfK3s(m) && !allAre(m, false) },
+		},
+		{
+			Summary: "If no setting names it and the node is an agent, its Node still holds the old address. Delete the Node and restart " +
+				"the agent, or set disable-network-policy on the servers for one restart of the agent. k3s v1.32.10 gets past this by itself.",
+			Commands: []rule.Command{rule.Run("kubectl delete node {{nodes}}"), rule.Restart},
+			Caution:  "Deleting a Node deletes its pods and labels. Never delete a server's.",
+			If:       func(m rule.Match) bool { return rule.IfK3s(m) && !allAre(m, true) },
+		},
+	},
 }
 
-func correctAddress(ev *evidence.Evidence, nodes []string) detector.Fix {
-	return detector.Fix{
+// allAre holds when the finding's nodes are all known to be servers, or all to be agents.
+func allAre(m rule.Match, servers bool) bool {
+	return len(m.Nodes) > 0 && !slices.ContainsFunc(m.Nodes, func(name string) bool {
+		return m.Facts.Node(name) == nil || m.Facts.Node(name).Server != servers
+	})
+}
+
+func correctAddress(beforeRestart ...rule.Command) rule.Fix {
+	return rule.Fix{
 		Summary: "Find the setting that names the old address, correct it, and restart the node's service.",
 		Commands: slices.Concat(
-			[]string{
-				say.On("ip -brief addr", nodes...),
-				say.On("sudo grep -rE 'node-(external-)?ip|flannel-iface' /etc/rancher /etc/systemd/system /etc/default", nodes...),
+			[]rule.Command{
+				rule.OnNodes("ip -brief addr"),
+				rule.OnNodes("sudo grep -rsE 'node-(external-)?ip|flannel-iface' /etc/rancher /etc/systemd/system /etc/default"),
 			},
-			facts.Systemctl(ev, "restart", nodes...),
-			[]string{"kubectl get nodes -o wide"},
+			beforeRestart,
+			[]rule.Command{rule.Restart, rule.Run("kubectl get nodes -o wide")},
 		),
 	}
 }

@@ -1,7 +1,6 @@
 package stalenodeaddress
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -10,6 +9,8 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/need"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -48,7 +49,10 @@ type vtep struct {
 	evidence.Interface
 }
 
-func ofVTEPs(ev *evidence.Evidence) []detector.Finding {
+var staleVTEPs = rule.Once(ofVTEPs)
+
+func ofVTEPs(given *rule.Facts) []detector.Finding {
+	ev := given.Evidence
 	var devices []vtep
 	// A flannel.1 has the first address of its node's subnet, which ties claims to it across inputs.
 	byAddress := map[netip.Addr][]claim{}
@@ -83,7 +87,7 @@ func ofVTEPs(ev *evidence.Evidence) []detector.Finding {
 		}
 	}
 
-	f := detector.Finding{Severity: detector.Error}
+	f := detector.Finding{Severity: detector.Warning}
 	var names []string
 	for _, device := range devices {
 		var claims []claim
@@ -96,57 +100,56 @@ func ofVTEPs(ev *evidence.Evidence) []detector.Finding {
 				claims = append(claims, byAddress[address.Addr()]...)
 			}
 		}
+		// Only a claim that is tied to the device by its node or its subnet is certain.
+		certain := len(claims) > 0
 		// Old entries for an address can stay beside the right one.
 		if sent := byUnderlay[device.VXLANLocal.String()]; len(claims) == 0 && len(sent) > 0 {
 			if slices.ContainsFunc(sent, func(c claim) bool { return strings.EqualFold(c.mac, device.MAC) }) {
 				continue
 			}
-			claims, f.Severity = sent, detector.Warning
+			claims = sent
 		}
 		if len(claims) == 0 && len(devices) == 1 {
-			claims, f.Severity = loneAnnotation(ev, device), detector.Warning
+			claims = loneAnnotation(ev, device)
 		}
 		at := slices.IndexFunc(claims, func(c claim) bool { return !strings.EqualFold(c.mac, device.MAC) })
 		if at < 0 {
 			continue
 		}
-		if len(names) == 0 {
-			f.Message = fmt.Sprintf("%s on %s has the MAC %s, but its peers are told %s, so it drops their packets.", vxlanDevice, say.Nodes(device.node), device.MAC, claims[at].mac)
+		if len(names) == 0 || certain && f.Severity != detector.Error {
+			f.Message = fmt.Sprintf("%s on %s has the MAC %s, but its peers are told %s, so it drops their packets.",
+				vxlanDevice, say.Nodes(device.node), device.MAC, claims[at].mac)
+		}
+		if certain {
+			f.Severity = detector.Error
 		}
 		names = append(names, device.node)
 		f.Evidence = append(f.Evidence, say.Quote(device.Source, "%s has %s", vxlanDevice, device.MAC), claims[at].quote)
 	}
 	if len(names) == 0 {
-		return ofChangedMAC(ev)
+		return nil
 	}
-	f.Objects, f.Evidence, f.Fixes = say.NodeRefs(names...), clue.Few(f.Evidence), []detector.Fix{keepMAC(ev, names)}
+	f.Objects, f.Evidence, f.Fixes = say.NodeRefs(names...), clue.Few(f.Evidence), given.On(names...).Advise(keepMAC)
 	return []detector.Finding{f}
 }
 
-// ofChangedMAC reads the check that flannel makes of its new device.
-func ofChangedMAC(ev *evidence.Evidence) []detector.Finding {
-	_, clues := clue.Split(clue.Find(ev, macChanged), clue.NewTimeline(ev, clue.Find(ev, facts.FlannelUp)).Over)
-	if len(clues) == 0 {
-		return nil
-	}
-	nodes := clue.Nodes(clues)
-	return []detector.Finding{{
-		Severity: detector.Warning,
-		Message: fmt.Sprintf("the MAC of %s on %s was changed to %s after flannel made the device, so flannel exits.",
-			vxlanDevice, say.Nodes(nodes...), cmp.Or(say.List(clue.Values("mac", clues)), "another")),
-		Objects:  say.NodeRefs(nodes...),
-		Evidence: clue.Quotes(clues),
-		Fixes:    []detector.Fix{keepMAC(ev, nodes)},
-	}}
+// changedMAC is the check that flannel makes of its new device.
+var changedMAC = rule.Rule{
+	Reason: "vtep-mac-changed", From: need.NodeLog, Signs: []evidence.Sign{macChanged},
+	When:     func(f *rule.Facts, _ clue.Clue) bool { return len(staleVTEPs(f)) == 0 },
+	Passed:   []rule.Ending{rule.After(facts.FlannelUp)},
+	Severity: detector.Warning,
+	Says:     `the MAC of flannel.1 on {{nodes}} was changed to {{or .mac "another"}} after flannel made the device, so flannel exits.`,
+	Said:     "the MAC of flannel.1 on {{nodes}} was once changed under flannel, but not now.",
+	Fixes:    []rule.Fix{keepMAC},
 }
 
-func keepMAC(ev *evidence.Evidence, nodes []string) detector.Fix {
-	return detector.Fix{
-		Summary: "Restart flannel, which gives out the present MAC. systemd changes the MAC of a new device unless told not to, so tell it.",
-		Commands: append([]string{say.On(
-			`printf '[Match]\nOriginalName=flannel*\n[Link]\nMACAddressPolicy=none\n' | sudo tee /etc/systemd/network/10-flannel.link`, nodes...,
-		)}, facts.RestartFlannel(ev, nodes...)...),
-	}
+var keepMAC = rule.Fix{
+	Summary: "Restart flannel, which gives out the present MAC. systemd changes the MAC of a new device unless told not to, so tell it.",
+	Commands: []rule.Command{
+		rule.OnHosts(`printf '[Match]\nOriginalName=flannel*\n[Link]\nMACAddressPolicy=none\n' | sudo tee /etc/systemd/network/10-flannel.link`),
+		rule.RestartFlannel,
+	},
 }
 
 func isIPv6(address netip.Prefix) bool { return address.Addr().Is6() }
@@ -159,7 +162,8 @@ func loneAnnotation(ev *evidence.Evidence, device vtep) []claim {
 	}
 	for i := range ev.Nodes {
 		if node := &ev.Nodes[i]; node.Flannel != nil && node.Flannel.VtepMAC != "" {
-			if len(node.PodCIDRs) > 0 && len(device.Addresses) > 0 || device.node != "" && node.Name != "" {
+			subnetsDiffer, namesDiffer := len(node.PodCIDRs) > 0 && len(device.Addresses) > 0, device.node != "" && node.Name != ""
+			if subnetsDiffer || namesDiffer {
 				return nil
 			}
 			claims = append(claims, claim{node.Flannel.VtepMAC, say.Quote(node.Source, "the annotation has VtepMAC %s", node.Flannel.VtepMAC)})

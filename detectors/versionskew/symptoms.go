@@ -6,28 +6,12 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
-	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/need"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
-
-// symptom is a message that only a skew gives.
-type symptom struct {
-	sign evidence.Sign
-	// needs is a field without which the message is another fault's.
-	needs    string
-	severity detector.Severity
-	// message takes the nodes.
-	message string
-}
-
-// showsWithin is how soon after a start a symptom shows again. Informers list at once.
-func showsWithin(c clue.Clue) time.Duration {
-	if c.Sign == apiUnknown.ID {
-		return 2 * time.Second
-	}
-	return 5 * time.Second
-}
 
 var unknownResource = regexp.MustCompile(`(?P<unknown>the server could not find the requested resource|caused by: the server could not)`)
 
@@ -46,99 +30,98 @@ var (
 	becameReady = evidence.Sign{ID: "node-became-ready", Phrases: []string{"as it just became ready"}}
 	// Any kubelet can say this in its first moments, so it only bears out other evidence.
 	servicesUnread = evidence.Sign{ID: "services-unread", Phrases: []string{"services have not yet been read at least once"}}
-
-	symptoms = []symptom{
-		{sign: csiNodeFailed, needs: "unknown"},
-		{
-			sign: evidence.Sign{ID: "clusterip-selector-unknown", Phrases: []string{
-				`"spec.clusterIP" is not a known field selector`, "field label not supported: spec.clusterIP",
-			}},
-			severity: detector.Error,
-			message:  "%s is 1.31 or later, and the API server is older: it refuses the node's query for Services, so pods there cannot start.",
-		},
-		{
-			sign:     evidence.Sign{ID: "down-level-server", Phrases: []string{"down-level server", "unknown flannel backend ''"}},
-			severity: detector.Error,
-			message:  "k3s on %s refuses to run, because its server is older.",
-		},
-		{
-			sign: evidence.Sign{
-				ID:      "kubelet-config-missing",
-				Phrases: []string{`configmaps "kubelet-config-1.`},
-				Details: []*regexp.Regexp{regexp.MustCompile(`"kubelet-config-(?P<wanted>1\.\d+)" (?:is forbidden|not found)`)},
-			},
-			needs:    "wanted",
-			severity: detector.Error,
-			message:  "%s cannot join: it asks for the kubelet configuration of its own minor version, which a cluster of another version does not have.",
-		},
-		{
-			sign: evidence.Sign{ID: "unversioned-kubelet-config-missing", Phrases: []string{
-				`configmaps "kubelet-config" is forbidden: User "system:bootstrap:`,
-			}},
-			severity: detector.Warning,
-			message:  "%s cannot join: it asks for the kubelet-config of 1.24 and later, so the cluster is probably older.",
-		},
-		{
-			sign: evidence.Sign{ID: "kubeadm-refuses-skew", Phrases: []string{
-				"only supports deploying clusters with the control plane version", "kubelet version is higher than the control plane version",
-			}},
-			severity: detector.Error,
-			message:  "kubeadm on %s refuses to go on, because the control plane is older than the node.",
-		},
-		{
-			sign:     apiUnknown,
-			severity: detector.Warning,
-			message:  "%s asks for a built-in API that the server does not have, so their versions probably differ.",
-		},
-	}
 )
 
-func signs() []evidence.Sign {
-	all := []evidence.Sign{servicesUnread, started, becameReady}
-	for _, s := range symptoms {
-		all = append(all, s.sign)
-	}
-	return all
-}
+var from = need.Any(need.Fact("the versions of the server and the nodes", func(ev *evidence.Evidence) bool {
+	return readVersions(ev).comparable()
+}), need.NodeLog)
 
-func isCSINode(c clue.Clue) bool { return c.Sign == csiNodeFailed.ID }
+// Informers list at once, so a symptom shows again within seconds of a start.
+var restartedCleanly = rule.RanOn(5*time.Second, started)
 
-func symptomOf(c clue.Clue) symptom {
-	return symptoms[slices.IndexFunc(symptoms, func(s symptom) bool { return s.sign.ID == c.Sign })]
-}
-
-func standingSymptoms(ev *evidence.Evidence, v versions) []clue.Clue {
-	served, _ := servesCSINode(ev)
-	timeline := clue.NewTimeline(ev, clue.Find(ev, started))
-	readiness := clue.NewTimeline(ev, clue.Find(ev, becameReady))
-	// Only a running cluster's versions are known to be later than the messages.
-	matched := map[string]bool{}
-	for _, kubelet := range v.kubelets {
-		matched[kubelet.node] = facts.Live(ev) && v.server.text != "" && kubelet.minor <= v.server.minor
-	}
-	nodes := facts.Nodes(ev)
-	var standing []clue.Clue
-	for _, s := range symptoms {
-		for _, c := range clue.Find(ev, s.sign) {
-			node := nodes[c.Node]
-			left := facts.Live(ev) && node != nil && node.Readiness == evidence.Unreachable && !isCSINode(c)
-			switch {
-			case s.needs != "" && c.Fields[s.needs] == "", timeline.Quiet(c), timeline.RanOnAfterStart(c, showsWithin(c)), left:
-			case isCSINode(c) && (served || timeline.Outlived(c) || readiness.Recovered(c)):
-			case !isCSINode(c) && matched[c.Node]:
-			// A server's scheduler logs this too, and a running cluster shows its versions and APIs itself.
-			case c.Sign == apiUnknown.ID && facts.Live(ev) && v.comparable():
-			default:
-				standing = append(standing, c)
-			}
+var csiNodeMissing = rule.Rule{
+	Reason: "csinode-missing", From: from, Signs: []evidence.Sign{csiNodeFailed}, Require: []string{"unknown"},
+	Now: func(f *rule.Facts, _ clue.Clue) rule.State {
+		if served, _ := servesCSINode(f.Evidence); served {
+			return rule.Gone
 		}
-	}
-	return standing
+		return rule.Unknown
+	},
+	Passed:   []rule.Ending{restartedCleanly, rule.NodeReady, rule.After(becameReady)},
+	Severity: detector.Error,
+	Says:     "the API server does not serve CSINode (storage.k8s.io/v1), without which the kubelet of {{nodes}} cannot start.",
+	Said:     "the kubelet of {{nodes}} once could not make its CSINode, but not now.",
+	Details:  []string{csiMigrationGone},
+	Amend:    adviseOnCSINode,
 }
 
-func showsEnvFailure(ev *evidence.Evidence, nodes []string) bool {
-	return slices.ContainsFunc(clue.Find(ev, servicesUnread), func(c clue.Clue) bool {
-		_, affected := slices.BinarySearch(nodes, c.Node)
-		return c.Node == "" || affected
-	})
+// symptoms are the other messages that only a skew gives. The first that lasts is reported.
+var symptoms = []rule.Rule{
+	symptom("selector-unknown", detector.Error,
+		"{{nodes}} is 1.31 or later, and the API server is older: it refuses the node's query for Services, so pods there cannot start.",
+		evidence.Sign{ID: "clusterip-selector-unknown", Phrases: []string{
+			`"spec.clusterIP" is not a known field selector`, "field label not supported: spec.clusterIP",
+		}}),
+	symptom("server-older", detector.Error, "k3s on {{nodes}} refuses to run, because its server is older.",
+		evidence.Sign{ID: "down-level-server", Phrases: []string{"down-level server", "unknown flannel backend ''"}}),
+	symptom("kubelet-config-missing", detector.Error,
+		"{{nodes}} cannot join: it asks for the kubelet configuration of its own minor version, which a cluster of another version does not have.",
+		evidence.Sign{
+			ID: "kubelet-config-missing", Phrases: []string{`configmaps "kubelet-config-1.`},
+			Details: rule.Details(`"kubelet-config-(?P<wanted>1\.\d+)" (?:is forbidden|not found)`),
+		}, "wanted"),
+	symptom("kubeadm-refuses", detector.Error, "kubeadm on {{nodes}} refuses to go on, because the control plane is older than the node.",
+		evidence.Sign{ID: "kubeadm-refuses-skew", Phrases: []string{
+			"only supports deploying clusters with the control plane version", "kubelet version is higher than the control plane version",
+		}}),
+	symptom("kubelet-config-forbidden", detector.Warning,
+		"{{nodes}} cannot join: it asks for the kubelet-config of 1.24 and later, so the cluster is probably older.",
+		evidence.Sign{ID: "unversioned-kubelet-config-missing", Phrases: []string{
+			`configmaps "kubelet-config" is forbidden: User "system:bootstrap:`,
+		}}),
+	unknownAPI(),
+}
+
+func symptom(reason detector.Reason, severity detector.Severity, says string, sign evidence.Sign, require ...string) rule.Rule {
+	return rule.Rule{
+		Reason: reason, From: from, Signs: []evidence.Sign{sign}, Require: require, Now: stillSkewed, Passed: []rule.Ending{restartedCleanly},
+		Severity: severity, Says: says, Said: "{{nodes}} once showed that it was newer than its server, but not now.", Fallback: true,
+		Details: []string{"A node must never be newer than the API server. To see the versions, run: " + compareCommand},
+		Amend: func(m rule.Match, found *detector.Finding) {
+			found.Fixes = []detector.Fix{matchVersions(m.Facts, m.Nodes, "")}
+			for _, seen := range m.Facts.Versions {
+				// A kubelet's version may be any node's.
+				if seen.Component != evidence.Kubelet {
+					found.Evidence = clue.Few(append(found.Evidence, say.Quote(seen.Source, "%s is %s", seen.Component, seen.Version)))
+				}
+			}
+		},
+	}
+}
+
+func unknownAPI() rule.Rule {
+	r := symptom("api-unknown", detector.Warning,
+		"{{nodes}} asks for a built-in API that the server does not have, so their versions probably differ.", apiUnknown)
+	r.Passed, r.Routine, r.Said = []rule.Ending{rule.RanOn(2*time.Second, started)}, true, ""
+	// A server's scheduler logs this too, and a running cluster shows its versions and APIs itself.
+	r.When = func(f *rule.Facts, _ clue.Clue) bool { return !f.Live() || !versionsOf(f).comparable() }
+	return r
+}
+
+// stillSkewed trusts only a running cluster's versions to be later than the messages.
+func stillSkewed(f *rule.Facts, c clue.Clue) rule.State {
+	if !f.Live() {
+		return rule.Unknown
+	}
+	v, node := versionsOf(f), f.Node(c.Node)
+	left := node != nil && node.Readiness == evidence.Unreachable
+	matches := func(kubelet program) bool { return kubelet.node == c.Node && kubelet.minor <= v.server.minor }
+	if left || v.comparable() && slices.ContainsFunc(v.kubelets, matches) {
+		return rule.Gone
+	}
+	return rule.Unknown
+}
+
+func showsEnvFailure(f *rule.Facts, nodes []string) bool {
+	return slices.ContainsFunc(f.Find(servicesUnread), func(c clue.Clue) bool { return c.Node == "" || slices.Contains(nodes, c.Node) })
 }

@@ -1,10 +1,10 @@
 package versionskew
 
 import (
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
@@ -17,23 +17,20 @@ const csiNodeSince = 17
 // program is a Kubernetes 1.x program.
 type program struct {
 	node, text string
-	minor      int
+	minor      uint
 	quote      evidence.Quote
 }
 
-var minorVersion = regexp.MustCompile(`^v?1\.(\d{1,3})\b`)
-
-func parse(node, what, version string, source evidence.Source) (program, bool) {
-	match := minorVersion.FindStringSubmatch(version)
-	if match == nil {
+func parse(node, what, text string, source evidence.Source) (program, bool) {
+	parsed, err := version.ParseGeneric(text)
+	// k3s's own 1.0 was Kubernetes 1.16.
+	if err != nil || parsed.Major() != 1 || parsed.Minor() == 0 {
 		return program{}, false
 	}
-	minor, _ := strconv.Atoi(match[1])
-	// k3s's own 1.0 was Kubernetes 1.16.
-	return program{node: node, text: version, minor: minor, quote: say.Quote(source, "%s is %s", what, version)}, minor > 0
+	return program{node: node, text: text, minor: parsed.Minor(), quote: say.Quote(source, "%s is %s", what, text)}, true
 }
 
-func (p program) allowedLag() int {
+func (p program) allowedLag() uint {
 	if p.minor < 25 {
 		return 2
 	}
@@ -58,23 +55,25 @@ func readVersions(ev *evidence.Evidence) versions {
 		}
 		// Servers differ for a while during an upgrade, and each one's kubelet talks to its own.
 		if node.Server && kubelet.minor > v.server.minor {
-			v.server, v.exact = kubelet, strings.Contains(kubelet.text, "k3s")
+			v.server, v.exact = kubelet, strings.Contains(kubelet.text, "k3s") || strings.Contains(kubelet.text, "rke2")
 		}
-		if node.Readiness != evidence.Unreachable || !facts.Live(ev) || len(ev.APIs) > 0 && !servesAll(ev) {
+		// A kubelet that cannot make its CSINode stops reporting, but is still there.
+		gone := facts.Live(ev) && node.Readiness == evidence.Unreachable && !lacksCSINode(ev)
+		if !gone {
 			v.kubelets = append(v.kubelets, kubelet)
 		}
 	}
 	fromServerNode := v.server
 	// A log can hold several starts, and the last one counts.
 	stated := map[string]bool{}
-	for _, version := range slices.Backward(ev.Versions) {
-		p, ok := parse(version.Node, string(version.Component), version.Version, version.Source)
+	for _, seen := range slices.Backward(ev.Versions) {
+		p, ok := parse(seen.Node, string(seen.Component), seen.Version, seen.Source)
 		switch {
 		case !ok:
-		case version.Component == evidence.APIServer && !stated[""] && (p.minor >= fromServerNode.minor || !v.exact):
+		case seen.Component == evidence.APIServer && !stated[""] && (p.minor >= fromServerNode.minor || !v.exact):
 			v.server, v.exact, stated[""] = p, true, true
-		case version.Component == evidence.Kubelet && listed[version.Node] == nil && !facts.Live(ev) && !stated["/"+version.Node]:
-			v.kubelets, stated["/"+version.Node] = append(v.kubelets, p), true
+		case seen.Component == evidence.Kubelet && listed[seen.Node] == nil && !facts.Live(ev) && !stated["/"+seen.Node]:
+			v.kubelets, stated["/"+seen.Node] = append(v.kubelets, p), true
 		}
 	}
 	return v
@@ -105,7 +104,7 @@ func servesCSINode(ev *evidence.Evidence) (served, asked bool) {
 	return false, false
 }
 
-func servesAll(ev *evidence.Evidence) bool {
+func lacksCSINode(ev *evidence.Evidence) bool {
 	served, asked := servesCSINode(ev)
-	return served || !asked
+	return asked && !served
 }

@@ -2,6 +2,7 @@ package distro
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
@@ -168,8 +169,69 @@ func (d Distribution) EditOnServers(path string) string {
 	return d.OnServers("sudoedit " + path)
 }
 
+// DrainCaution goes with Drain.
+const DrainCaution = "The drain deletes what pods keep in emptyDir volumes."
+
 // Drain evicts the pods of nodes. Without the last flag it stops at the first
 // pod with an emptyDir, such as metrics-server, and leaves the node cordoned.
 func Drain(nodes ...string) string {
 	return "kubectl drain --ignore-daemonsets --delete-emptydir-data " + say.Operands("NODE", say.Names(nodes)...)
+}
+
+// SetPodRange gives the commands that change the pod range of a running cluster, in order.
+func (d Distribution) SetPodRange(value string) []string {
+	if !d.IsRancher() {
+		return []string{
+			d.EditOnServers(d.ControllerManagerConfig) + ": set --cluster-cidr to " + value,
+			"kubectl -n kube-system edit configmap kubeadm-config kube-proxy  # the same range, then restart kube-proxy",
+			d.EditFlannelConfig() + "  # the same range, then restart flannel",
+		}
+	}
+	agents := "sudo systemctl restart " + d.AgentUnit + "  # then on every agent"
+	if d.Name == K3d {
+		agents = "docker restart AGENT  # then for every agent"
+	}
+	return []string{
+		d.EditOnServers(d.Config) + ": set cluster-cidr to " + value + ", and drop any --cluster-cidr flag", d.RestartServers(), agents,
+	}
+}
+
+// EditFlannelConfig opens net-conf.json, where flannel runs in pods.
+func (d Distribution) EditFlannelConfig() string {
+	if d.Name == RKE2 {
+		return "kubectl -n kube-system edit configmap rke2-canal-config"
+	}
+	return "kubectl -n kube-flannel edit configmap kube-flannel-cfg"
+}
+
+// NewCluster starts a cluster with a pod range.
+func (d Distribution) NewCluster(podRange netip.Prefix) string {
+	switch d.Name {
+	case K3d:
+		return fmt.Sprintf("k3d cluster create NAME --k3s-arg '--cluster-cidr=%s@server:*'", podRange)
+	case Kubeadm:
+		return fmt.Sprintf("kubeadm init --pod-network-cidr %s", podRange)
+	default:
+		return fmt.Sprintf("%s server --cluster-cidr %s", d.Program, podRange)
+	}
+}
+
+// ReinstallAgent puts another version on drained agents. It gives nothing where that is not the installer's job.
+func (d Distribution) ReinstallAgent(version string, nodes ...string) []string {
+	version = shellescape.Quote(version)
+	// An older containerd cannot take over a newer one's containers.
+	stop := say.On("sudo "+d.KillAll, nodes...)
+	switch d.Name {
+	case K3s:
+		return []string{
+			stop, say.On("curl -sfL https://get.k3s.io | INSTALL_K3S_VERSION="+version+" K3S_URL=SERVER_URL K3S_TOKEN_FILE=FILE sh -", nodes...),
+		}
+	case RKE2:
+		return []string{
+			stop, say.On("curl -sfL https://get.rke2.io | sudo INSTALL_RKE2_VERSION="+version+" INSTALL_RKE2_TYPE=agent sh -", nodes...),
+			say.On("sudo systemctl start "+d.AgentUnit, nodes...),
+		}
+	default:
+		return nil
+	}
 }

@@ -44,7 +44,7 @@ var marks = []struct {
 }{
 	{rke2, rke2Named.ID, []string{" rke2[", "/rancher/rke2", "/v1-rke2/", "+rke2", ".node-password.rke2"}},
 	{k3d, k3dNamed.ID, []string{"//k3d-", `"k3d-`}},
-	{k3s, k3sNamed.ID, []string{" k3s[", "/rancher/k3s", "/v1-k3s/", "+k3s", ".node-password.k3s"}},
+	{k3s, k3sNamed.ID, []string{" k3s[", "/rancher/k3s", "/v1-k3s/", "+k3s", ".node-password.k3s", "Running kube"}},
 	{kubeadm, kubeadmNamed.ID, []string{"/etc/kubernetes/manifests", "/etc/kubernetes/pki"}},
 }
 
@@ -61,7 +61,9 @@ func Of(ev *evidence.Evidence) Distribution {
 		return d
 	}
 	d.Layout, d.Assumed = k3s, true
-	if upstream || d.flannelPods || quoted(ev, " kubelet[") {
+	// k3s has no kubelet unit, and no manifests for flannel or the controller manager.
+	manifests := hasSetting(ev, evidence.FromControllerManager) || hasSetting(ev, evidence.FromFlannel)
+	if upstream || d.flannelPods || manifests || quoted(ev, " kubelet[", "kube-flannel", " 10.244.") {
 		d.Layout = kubeadm
 	}
 	return d
@@ -97,7 +99,7 @@ func fromText(ev *evidence.Evidence) (Layout, bool) {
 			return mark.layout, true
 		}
 	}
-	return Layout{}, false
+	return k3s, hasSetting(ev, evidence.FromK3sConfig)
 }
 
 func quoted(ev *evidence.Evidence, words ...string) bool {

@@ -20,6 +20,15 @@ var (
 	Events = Fact("pod events", func(ev *evidence.Evidence) bool {
 		return len(ev.Events) > 0 || facts.Complete(ev, evidence.EventList)
 	})
+	// AllEvents is the whole list, for what is reported of some other object than the one that was looked at.
+	AllEvents = Fact("the cluster's events", func(ev *evidence.Evidence) bool { return facts.Complete(ev, evidence.EventList) })
+	// PodCIDRs are those of every Node.
+	PodCIDRs = Fact("every node's podCIDR (kubectl get nodes -o json)", func(ev *evidence.Evidence) bool {
+		unseen := func(node evidence.Node) bool { return !node.PodCIDRsSeen && len(node.PodCIDRs) == 0 }
+		return len(ev.Nodes) > 0 && !slices.ContainsFunc(ev.Nodes, unseen)
+	})
+	// SubnetEnv is flannel's file on each node.
+	SubnetEnv = OnHosts("subnet.env", func(h *evidence.Host) bool { return h.SubnetEnv != nil })
 	// Pods is the whole list of pods.
 	Pods = Fact("the list of pods", func(ev *evidence.Evidence) bool { return facts.Complete(ev, evidence.PodList) })
 	// Nodes is at least one Node.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -84,7 +85,8 @@ func DeleteDead(ev *evidence.Evidence, dead []*evidence.Node, need int) detector
 			say.Count(need, "Node"), say.Agree(need, "is", "are"), say.Agree(need, "holds", "hold")),
 	}
 	if len(disposable) > 0 && len(disposable) < need {
-		fix.Summary += fmt.Sprintf(" Only %d %s safe to name, so %d more must be found.", len(disposable), say.Agree(len(disposable), "looks", "look"), need-len(disposable))
+		fix.Summary += fmt.Sprintf(" Only %d %s safe to name, so %d more must be found.",
+			len(disposable), say.Agree(len(disposable), "looks", "look"), need-len(disposable))
 	}
 	if len(disposable) == 0 {
 		fix.Commands = []string{"kubectl get nodes | grep NotReady"}
@@ -130,24 +132,15 @@ func Widen(ev *evidence.Evidence, ranges capacity.Ranges, pool capacity.Pool, fr
 		}
 		cidrs = append(cidrs, p.Range.String())
 	}
-	value := strings.Join(cidrs, ",")
-	if facts.IsK3s(ev) {
-		fix.Commands = []string{
-			"sudoedit /etc/rancher/k3s/config.yaml  # on every server: set cluster-cidr to " + value + ", and drop any --cluster-cidr flag",
-			"sudo systemctl restart k3s  # on every server",
-			"sudo systemctl restart k3s-agent  # then on every agent",
-			ListCommand,
-		}
-		fix.Caution = "k3s does not support changing the range, so take a snapshot and rehearse first. "
-	} else {
-		fix.Commands = []string{
-			"sudoedit /etc/kubernetes/manifests/kube-controller-manager.yaml  # on every control plane node: set --cluster-cidr=" + value,
-			"kubectl -n kube-system edit configmap kubeadm-config kube-proxy  # the same range, then restart kube-proxy",
-			"kubectl -n kube-flannel edit configmap kube-flannel-cfg  # the same range, then restart flannel",
-			ListCommand,
-		}
+	d := distro.Of(ev)
+	fix.Commands = append(d.SetPodRange(strings.Join(cidrs, ",")), ListCommand)
+	if d.IsRancher() {
+		fix.RehearsedBy = "cidr-exhaustion-270/widen-to-14"
+		fix.Caution = fmt.Sprintf("%s does not support changing the range, so take a snapshot and rehearse first. ", d.Program) +
+			"Edit every server before you restart any: only a joining server's range is compared, so members can disagree in silence. "
 	}
-	fix.Caution += fmt.Sprintf("Only the addresses and routes in the evidence were checked: make sure that no VPN, VPC, peered or office network uses %s.", wider.Range)
+	fix.Caution += "Only the addresses and routes in the evidence were checked: " +
+		fmt.Sprintf("make sure that no VPN, VPC, peered or office network uses %s.", wider.Range)
 	if len(pool.Services) == 0 {
 		fix.Caution += " The service range was not seen, and any part of it inside that range holds no nodes."
 	}
@@ -157,8 +150,9 @@ func Widen(ev *evidence.Evidence, ranges capacity.Ranges, pool capacity.Pool, fr
 // Rebuild plans a new cluster with room for four times as many nodes.
 func Rebuild(ev *evidence.Evidence, pool capacity.Pool, nodes int) detector.Fix {
 	fix := detector.Fix{
-		Summary: "Build a new cluster with a larger range and move the workloads. This is the supported way to change the range.",
-		Caution: "Every workload and volume has to be moved.",
+		Summary:     "Build a new cluster with a larger range and move the workloads. This is the supported way to change the range.",
+		Caution:     "Every workload and volume has to be moved.",
+		RehearsedBy: "cidr-exhaustion-270/rebuild-larger",
 	}
 	if !pool.Range.Addr().Is4() {
 		return fix
@@ -167,10 +161,6 @@ func Rebuild(ev *evidence.Evidence, pool capacity.Pool, nodes int) detector.Fix 
 	for bits > 10 && 1<<(capacity.DefaultMaskIPv4-bits) < 4*nodes {
 		bits--
 	}
-	command := "k3s server --cluster-cidr "
-	if !facts.IsK3s(ev) {
-		command = "kubeadm init --pod-network-cidr "
-	}
 	// The old cluster runs on while workloads move, and the new one gets a default service range.
 	taken := slices.Concat(networksInUse(ev), pool.Services, []netip.Prefix{pool.Range, k3sDefaults, kubeadmServices})
 	candidates := capacity.Pool{Range: netip.MustParsePrefix("10.0.0.0/8"), NodeMask: bits}
@@ -178,7 +168,8 @@ func Rebuild(ev *evidence.Evidence, pool capacity.Pool, nodes int) detector.Fix 
 	for i := above.Last; i < candidates.Subnets(); i++ {
 		fresh := capacity.Pool{Range: candidates.Subnet(i), NodeMask: capacity.DefaultMaskIPv4}
 		if !slices.ContainsFunc(taken, fresh.Range.Overlaps) {
-			fix.Commands = []string{fmt.Sprintf("%s%s  # on the new first server: room for %d nodes", command, fresh.Range, fresh.Capacity())}
+			command := distro.Of(ev).NewCluster(fresh.Range)
+			fix.Commands = []string{fmt.Sprintf("%s  # for the new first server: room for %d nodes", command, fresh.Capacity())}
 			fix.Caution += " Make sure that no other network uses the new range."
 			break
 		}

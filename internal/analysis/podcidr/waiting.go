@@ -15,8 +15,11 @@ import (
 
 var (
 	notAssigned = evidence.Sign{
-		ID:      "podcidr-not-assigned",
-		Phrases: []string{"pod cidr not assigned", `" pod cidr not`, "required IPv4 PodCIDR not available", "no podCidr for node", "node.Spec.PodCIDR not set for node"},
+		ID: "podcidr-not-assigned",
+		Phrases: []string{
+			"pod cidr not assigned", `" pod cidr not`, "required IPv4 PodCIDR not available", "no podCidr for node",
+			"node.Spec.PodCIDR not set for node",
+		},
 		Details: []*regexp.Regexp{
 			regexp.MustCompile(`node "(?P<node>[^"\s]+)" pod cidr`),
 			regexp.MustCompile(`(?:podCidr|PodCIDR not set) for node:? (?P<node>[\w.-]*\w)`),
@@ -38,8 +41,9 @@ var (
 		},
 	}
 
-	// Signs are the signs that Read reads.
-	Signs = append([]evidence.Sign{notAssigned, waitEnded, assigned, noneLeft, facts.FlannelUp, facts.NodeListRefused}, facts.PluginSigns...)
+	// Signs tell that a node waits, and Context are the other signs that Read reads.
+	Signs   = []evidence.Sign{notAssigned, waitEnded, noneLeft}
+	Context = append([]evidence.Sign{assigned, facts.FlannelUp, facts.NodeListRefused}, facts.PluginSigns...)
 )
 
 // joinGrace is how long the allocator is given to serve a new node.
@@ -83,18 +87,22 @@ func Read(ev *evidence.Evidence) Waiting {
 	for _, c := range clue.With("node", assignments) {
 		assignedAt[c.Node] = c.Last
 	}
-	stands := func(c clue.Clue) bool {
+	stillWaits := func(c clue.Clue) bool {
+		isRefusal := c.Sign == noneLeft.ID
+		// A controller manager's log comes from a server, but is about whichever node waits.
+		aboutAnyNode := isRefusal && Subject(c) == ""
 		switch node := nodes[c.Node]; {
 		case node != nil && len(node.PodCIDRs) > 0:
-			// A controller manager's log comes from a server, but is about whichever node waits.
-			return c.Sign == noneLeft.ID && c.Event == nil && c.Fields["node"] == "" && (len(w.Bare) > 0 || !w.Whole && !timeline.Quiet(c))
+			unseenMayWait := !w.Whole && !timeline.Quiet(c)
+			return aboutAnyNode && c.Event == nil && (len(w.Bare) > 0 || unseenMayWait)
 		case node != nil && node.PodCIDRsSeen:
 			return true
 		case w.Whole:
-			return len(w.Bare) > 0 && c.Fields["node"] == "" && c.Object.Kind != "Node" && (c.Node == "" || c.Sign == noneLeft.ID)
-		case c.Sign == noneLeft.ID && Subject(c) == "":
+			fromUnknownNode := c.Node == "" && Subject(c) == ""
+			return len(w.Bare) > 0 && (aboutAnyNode || fromUnknownNode)
+		case aboutAnyNode:
 			return !timeline.Quiet(c)
-		case c.Sign == noneLeft.ID && !c.Last.IsZero() && c.Last.Sub(assignedAt[c.Node]) < joinGrace:
+		case isRefusal && !c.Last.IsZero() && c.Last.Sub(assignedAt[c.Node]) < joinGrace:
 			// The node that takes the last subnet can be refused a second one a moment later.
 			return false
 		}
@@ -105,8 +113,8 @@ func Read(ev *evidence.Evidence) Waiting {
 	if !clue.Seen(ev, facts.NodeListRefused) {
 		complaints = append(complaints, clue.Find(ev, waitEnded)...)
 	}
-	w.Complaints, w.PastComplaints = clue.Split(complaints, stands)
-	w.Refusals, w.PastRefusals = clue.Split(clue.Find(ev, noneLeft), stands)
+	w.Complaints, w.PastComplaints = clue.Split(complaints, stillWaits)
+	w.Refusals, w.PastRefusals = clue.Split(clue.Find(ev, noneLeft), stillWaits)
 	return w
 }
 

@@ -45,21 +45,17 @@ func (m Match) Advise(fixes ...Fix) []detector.Fix {
 	return advice
 }
 
-// Rank fills in possible causes, for a finding that code made.
+// Rank fills in possible causes.
 func (m Match) Rank(causes ...Cause) []detector.PossibleCause {
 	var ranked []detector.PossibleCause
-	for _, cause := range causes {
-		ranked = append(ranked, cause.render(m))
+	for _, c := range causes {
+		cause := detector.PossibleCause{Detector: c.Detector, Summary: m.Say(c.Summary)}
+		if c.Command != nil {
+			cause.Command = strings.Join(c.Command(m), "; ")
+		}
+		ranked = append(ranked, cause)
 	}
 	return ranked
-}
-
-func (c Cause) render(m Match) detector.PossibleCause {
-	cause := detector.PossibleCause{Detector: c.Detector, Summary: m.Say(c.Summary)}
-	if c.Command != nil {
-		cause.Command = strings.Join(c.Command(m), "; ")
-	}
-	return cause
 }
 
 // IfRancher is an If for k3s, k3d and RKE2.
@@ -70,6 +66,9 @@ func IfK3s(m Match) bool { return m.Facts.Distro().IsK3s() }
 
 // IfKubeadm is an If for the other clusters.
 func IfKubeadm(m Match) bool { return !IfRancher(m) }
+
+// IfSystemd is an If for k3s and RKE2 on machines of their own, where a unit can be stopped and the files reached.
+func IfSystemd(m Match) bool { return IfRancher(m) && m.Facts.Distro().ServerUnit != "" }
 
 // Run is a command for the operator's own machine. Its text is a template: see Match.Shell.
 // One that comes out empty is left out.

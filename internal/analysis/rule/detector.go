@@ -110,6 +110,15 @@ func orShownBy(need detector.Need, signs []evidence.Sign) detector.Need {
 type messageID struct {
 	quote  evidence.Quote
 	object evidence.Ref
+	// observedOn tells apart observations, whose quotes need not name a node.
+	observedOn string
+}
+
+func idOf(c clue.Clue) messageID {
+	if IsObservation(c) {
+		return messageID{quote: c.Quote, observedOn: c.Node}
+	}
+	return messageID{quote: c.Quote, object: c.Object}
 }
 
 func (d Detector) decide(f *Facts) ([]detector.Finding, error) {
@@ -127,9 +136,9 @@ func (d Detector) detect(f *Facts) []detector.Finding {
 		if r.Fallback && f.Alarmed() {
 			continue
 		}
-		clues := slices.DeleteFunc(r.messages(f), func(c clue.Clue) bool { return taken[messageID{c.Quote, c.Object}] })
+		clues := slices.DeleteFunc(r.messages(f), func(c clue.Clue) bool { return taken[idOf(c)] })
 		for _, c := range clues {
-			taken[messageID{c.Quote, c.Object}] = true
+			taken[idOf(c)] = true
 		}
 		switch current, passed := r.sort(f, clues); {
 		case len(current) > 0:

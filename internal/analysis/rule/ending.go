@@ -71,7 +71,7 @@ var (
 	// Give the sign sandbox.PodDetail, so that a log's message names its pod.
 	PodStarted = Ending{prepare: func(f *Facts, clues []clue.Clue) func(clue.Clue) bool {
 		pods := sandbox.Read(f.Evidence, clues)
-		return func(c clue.Clue) bool { return !pods.Stands(c) }
+		return func(c clue.Clue) bool { return !pods.StillFails(c) }
 	}}
 
 	// OnlyAtBoot ends a failure to start a pod that was brief, when the pods that were seen all run.

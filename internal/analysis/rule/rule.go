@@ -37,6 +37,8 @@ type Rule struct {
 	// endings in Passed tried, and then whether the message stopped long ago.
 	Now    func(*Facts, clue.Clue) State
 	Passed []Ending
+	// LoggedOnce is set for a message that is not repeated while its fault lasts, so that its stopping ends nothing.
+	LoggedOnce bool
 
 	Severity detector.Severity
 	// Says is the finding's message, and Said that of the Info once it has passed.
@@ -108,7 +110,10 @@ func (r Rule) sort(f *Facts, clues []clue.Clue) (current, past []clue.Clue) {
 	if len(clues) == 0 {
 		return nil, nil
 	}
-	endings := []func(clue.Clue) bool{f.Timeline().Quiet}
+	var endings []func(clue.Clue) bool
+	if !r.LoggedOnce {
+		endings = append(endings, f.Timeline().Quiet)
+	}
 	for _, ending := range r.Passed {
 		endings = append(endings, ending.prepare(f, clues))
 	}
@@ -137,15 +142,12 @@ func (r Rule) Current(f *Facts) []clue.Clue {
 func (r Rule) finding(m Match) detector.Finding {
 	f := detector.Finding{
 		Reason: r.Reason, Severity: r.Severity, Message: m.Say(r.Says),
-		Objects: m.objects(), Evidence: clue.Quotes(m.Clues), Fixes: m.Advise(r.Fixes...),
+		Objects: m.objects(), Evidence: clue.Quotes(m.Clues), PossibleCauses: m.Rank(r.Causes...), Fixes: m.Advise(r.Fixes...),
 	}
 	for _, detail := range r.Details {
 		if text := m.Say(detail); text != "" {
 			f.Details = append(f.Details, text)
 		}
-	}
-	for _, cause := range r.Causes {
-		f.PossibleCauses = append(f.PossibleCauses, cause.render(m))
 	}
 	if r.Amend != nil {
 		r.Amend(m, &f)

@@ -1,4 +1,4 @@
-// Package sandbox tells whether failures to give pods a network still stand.
+// Package sandbox tells whether failures to give pods a network go on.
 // Their events and log lines outlive them, and healthy nodes log some at boot.
 package sandbox
 
@@ -123,14 +123,15 @@ func compareLast(a, b *evidence.Event) int {
 	return 0
 }
 
-// Stands reports whether the pods give no reason to think that a failure is over.
-func (p *Pods) Stands(c clue.Clue) bool {
+// StillFails reports whether the pods give no reason to think that a failure is over.
+func (p *Pods) StillFails(c clue.Clue) bool {
 	if p.supersededByEvent(c) || !c.Last.IsZero() && p.newestServed[c.Node].After(c.Last) {
 		return false
 	}
 	if name, pod := p.podOf(c); pod != nil {
 		sameUID := c.Event == nil || c.Event.UID == "" || pod.UID == "" || c.Event.UID == pod.UID
-		return sameUID && (waitsForNetwork(pod) || !p.complete && !pod.Ready && pod.Status != "Running")
+		notSeenRunning := !p.complete && !pod.Ready && pod.Status != "Running"
+		return sameUID && (waitsForNetwork(pod) || notSeenRunning)
 	} else if name != "" && p.complete {
 		return false
 	}

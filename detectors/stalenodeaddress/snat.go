@@ -11,6 +11,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -24,7 +25,8 @@ type leftover struct {
 	rule     *evidence.Rule
 }
 
-func ofSourceNAT(ev *evidence.Evidence) []detector.Finding {
+func ofSourceNAT(given *rule.Facts) []detector.Finding {
+	ev, d := given.Evidence, given.Distro()
 	nodes, ranges := facts.Nodes(ev), capacity.RangesOf(ev)
 	cutOff := map[string]bool{}
 	for _, probe := range ev.Probes {
@@ -57,9 +59,9 @@ func ofSourceNAT(ev *evidence.Evidence) []detector.Finding {
 	// An address that is routed to the node works without being on it, so only traffic settles this.
 	f := detector.Finding{Severity: detector.Warning}
 	fix := detector.Fix{
-		Summary:  "Delete the rule, and remove it from whatever loads it at boot. Then restart the pods that failed.",
-		Caution:  "Check the rule's number first: it changes whenever the chain does.",
-		TestedBy: "cloned-node/remove-leftover",
+		Summary:     "Delete the rule, and remove it from whatever loads it at boot. Then restart the pods that failed.",
+		Caution:     "Check the rule's number first: it changes whenever the chain does.",
+		RehearsedBy: "cloned-node/remove-leftover",
 	}
 	var names []string
 	for _, l := range found {
@@ -69,7 +71,8 @@ func ofSourceNAT(ev *evidence.Evidence) []detector.Finding {
 		}
 	}
 	l := found[0]
-	f.Message = fmt.Sprintf("an SNAT rule in the nat table's %s chain on %s rewrites pod traffic to come from %s, which is not that node's address, so replies go elsewhere.",
+	f.Message = fmt.Sprintf("an SNAT rule in the nat table's %s chain on %s rewrites pod traffic to come from %s, "+
+		"which is not that node's address, so replies go elsewhere.",
 		l.chain, say.Nodes(l.node), l.rule.NATAddress)
 	if owner := ownerOf(ev, l.rule.NATAddress); owner != "" {
 		f.Details = append(f.Details, fmt.Sprintf("%s belongs to %s. The node may have been cloned from it.", l.rule.NATAddress, owner))
@@ -78,9 +81,9 @@ func ofSourceNAT(ev *evidence.Evidence) []detector.Finding {
 		f.Details = append(f.Details, fmt.Sprintf("There are %d such rules, on %s.", len(found), say.Nodes(names...)))
 	}
 	fix.Commands = []string{
-		say.On("sudo iptables -t nat -L "+shellescape.Quote(l.chain)+" -n --line-numbers", l.node),
-		say.On(fmt.Sprintf("sudo iptables -t nat -D %s %d", shellescape.Quote(l.chain), l.position), l.node),
-		say.On("sudo grep -rFw "+l.rule.NATAddress.String()+" /etc", l.node),
+		d.On("sudo iptables -t nat -L "+shellescape.Quote(l.chain)+" -n --line-numbers", l.node),
+		d.On(fmt.Sprintf("sudo iptables -t nat -D %s %d", shellescape.Quote(l.chain), l.position), l.node),
+		d.On("sudo grep -rFw "+l.rule.NATAddress.String()+" /etc", l.node),
 	}
 	f.Objects, f.Evidence, f.Fixes = say.NodeRefs(names...), clue.Few(f.Evidence), []detector.Fix{fix}
 	return []detector.Finding{f}
@@ -120,14 +123,14 @@ func podSourceNAT(host *evidence.Host, pods []netip.Prefix) []leftover {
 		}
 		delete(chains, name)
 		for i := range chain.Rules {
-			rule := &chain.Rules[i]
-			if rule.From.IsValid() && !slices.ContainsFunc(pods, rule.From.Overlaps) {
+			r := &chain.Rules[i]
+			if r.From.IsValid() && !slices.ContainsFunc(pods, r.From.Overlaps) {
 				continue
 			}
-			if rule.Target == "SNAT" && rule.NATAddress.IsGlobalUnicast() && len(pods) > 0 {
-				found = append(found, leftover{node: host.Node, chain: name, position: i + 1, rule: rule})
+			if r.Target == "SNAT" && r.NATAddress.IsGlobalUnicast() && len(pods) > 0 {
+				found = append(found, leftover{node: host.Node, chain: name, position: i + 1, rule: r})
 			}
-			follow(rule.Target)
+			follow(r.Target)
 		}
 	}
 	follow("POSTROUTING")
