@@ -80,6 +80,4 @@ type NotChecked struct {
 	Partly bool `json:"partly,omitempty"`
 	// Crashed means that it panicked, which is a bug in the detector.
 	Crashed bool `json:"crashed,omitempty"`
-	// Lacks names each Need that was not met.
-	Lacks []string `json:"lacks,omitempty"`
 }

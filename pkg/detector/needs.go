@@ -58,24 +58,25 @@ func (n Need) met(ev *evidence.Evidence) (met bool, missedNodes []string) {
 // something has checked in part, whatever it lacks.
 func shortfall(ev *evidence.Evidence, d Detector, found bool) *NotChecked {
 	short := NotChecked{Detector: d.ID, Partly: found}
+	var lacks []string
 	for _, need := range d.Needs {
 		met, missed := need.met(ev)
 		short.Partly = short.Partly || met
 		switch {
 		case !met:
-			short.Lacks = append(short.Lacks, need.String())
+			lacks = append(lacks, need.String())
 		case len(missed) > 0:
-			short.Lacks = append(short.Lacks, fmt.Sprintf("%s for %s too", need, say.Nodes(missed...)))
+			lacks = append(lacks, fmt.Sprintf("%s for %s too", need, say.Nodes(missed...)))
 		}
 	}
 	if slices.ContainsFunc(d.Signs, func(sign evidence.Sign) bool { return !ev.WasSought(sign) }) {
 		short.Partly = found || short.Partly && slices.ContainsFunc(d.Signs, ev.WasSought)
-		short.Lacks = append(short.Lacks, "the original logs, since the saved evidence was not searched for all its messages")
+		lacks = append(lacks, "the original logs, since the saved evidence was not searched for all its messages")
 	}
-	if len(short.Lacks) == 0 {
+	if len(lacks) == 0 {
 		return nil
 	}
-	short.Reason = "it needs " + strings.Join(short.Lacks, "; and ")
+	short.Reason = "it needs " + strings.Join(lacks, "; and ")
 	if short.Partly {
 		short.Reason = "it checked only in part: " + short.Reason
 	}
