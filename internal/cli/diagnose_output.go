@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/report/findings"
+	"github.com/k3repro/k3repro/internal/text/colour"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -24,18 +25,24 @@ func writeDiagnosisJSON(w io.Writer, diagnosis detector.Diagnosis, ev *evidence.
 		input.Name = safetext.Clean(input.Name)
 		inputs[i] = input
 	}
+	sweep := slices.Clone(ev.Sweep)
+	for i := range sweep {
+		sweep[i].Detail = safetext.Clean(sweep[i].Detail)
+	}
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(struct {
 		detector.Diagnosis
-		Read    []evidence.Input `json:"read"`
-		NotRead []evidence.Gap   `json:"notRead"`
-	}{diagnosis, inputs, append([]evidence.Gap{}, ev.Gaps...)})
+		Sweep   []evidence.SweepResult `json:"sweep,omitempty"`
+		Read    []evidence.Input       `json:"read"`
+		NotRead []evidence.Gap         `json:"notRead"`
+	}{diagnosis, sweep, inputs, append([]evidence.Gap{}, ev.Gaps...)})
 }
 
 func writeDiagnosisText(w io.Writer, diagnosis detector.Diagnosis, ev *evidence.Evidence) error {
 	var out bytes.Buffer
+	findings.WriteSweep(&out, colour.For(w), ev.Sweep)
 	findings.Write(&out, diagnosis)
 	if len(diagnosis.Findings) == 0 {
 		fmt.Fprintln(&out, "Nothing found in this evidence. That does not show that the cluster is healthy.")

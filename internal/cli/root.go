@@ -59,6 +59,7 @@ func newRootCommand() *cobra.Command {
 	root.SetVersionTemplate("k3repro {{.Version}}\n")
 	addGroup(root, "Find out what is wrong with a cluster",
 		newDiagnoseCommand(),
+		newCheckCommand(),
 		newCollectCommand(),
 		newExplainCommand(),
 	)

@@ -19,7 +19,8 @@ ask() {
     *refused*) echo refused ;;
     *"No route to host"* | *"Host is unreachable"*) echo "no route to host" ;;
     *"etwork is unreachable"* | *"etwork unreachable"*) echo "network unreachable" ;;
-    *: | *Terminated* | *"timed out"*) echo "no answer" ;;
+    1:) echo "refused or unreachable" ;; # One of busybox's two kinds of nc does not say which.
+    *: | *"timed out"*) echo "no answer" ;;
     *) echo "$reply" ;;
   esac
   return 1
@@ -95,7 +96,7 @@ service() {
     case $reply in *refused*) usleep 200000 ;; *) break ;; esac
   done
   case $reply in
-    *wget* | *Terminated* | "") ;;
+    *wget* | "") ;;
     "$2"-*) [ "$(echo "$reply" | wc -l)" -eq "$3" ] && return ;;
     *) echo "something else answers at its address"; return 1 ;;
   esac
@@ -151,7 +152,7 @@ outside_name() {
 # egress HOST PORT: a name that does not resolve is a matter for the dns check.
 egress() {
   case $1 in *:*) ;; *[a-zA-Z]*) lookup a "$1" >/dev/null || lookup aaaa "$1" >/dev/null || { echo "$1 does not resolve"; return 2; } ;; esac
-  ask timeout 4 nc -w 2 "$1" "$2" -e true
+  ask timeout 3 nc "$1" "$2" -e true
 }
 
 # reserved ADDRESS=POD...: host-local keeps a file for each address that it has handed out.

@@ -14,7 +14,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/apimachinery/pkg/util/httpstream/spdy"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -115,17 +116,16 @@ func (s *Sweep) executor(e execution) (remotecommand.Executor, error) {
 		VersionedParams(&corev1.PodExecOptions{
 			Container: containerName, Command: e.command, Stdin: true, Stdout: true, Stderr: true,
 		}, scheme.ParameterCodec).URL()
-	if s.config.Dial == nil {
-		return remotecommand.NewSPDYExecutor(s.config, http.MethodPost, target)
-	}
-	// That executor would ignore Dial.
 	tlsConfig, err := rest.TLSConfigFor(s.config)
 	if err != nil {
 		return nil, err
 	}
-	upgrader, err := spdy.NewRoundTripperWithConfig(spdy.RoundTripperConfig{
-		UpgradeTransport: &http.Transport{DialContext: s.config.Dial, TLSClientConfig: tlsConfig},
-	})
+	// client-go's own executor would ignore Dial.
+	connection := spdy.RoundTripperConfig{TLS: tlsConfig, Proxier: s.config.Proxy}
+	if s.config.Dial != nil {
+		connection = spdy.RoundTripperConfig{UpgradeTransport: &http.Transport{DialContext: s.config.Dial, TLSClientConfig: tlsConfig}}
+	}
+	upgrader, err := spdy.NewRoundTripperWithConfig(connection)
 	if err != nil {
 		return nil, err
 	}
@@ -133,27 +133,54 @@ func (s *Sweep) executor(e execution) (remotecommand.Executor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return remotecommand.NewSPDYExecutorForTransports(transport, upgrader, http.MethodPost, target)
+	return remotecommand.NewSPDYExecutorForTransports(transport, statusKeeper{upgrader}, http.MethodPost, target)
 }
+
+// statusKeeper keeps the status of an exec that was not let in, of which the library keeps only the text.
+type statusKeeper struct{ *spdy.SpdyRoundTripper }
+
+func (k statusKeeper) NewConnection(response *http.Response) (httpstream.Connection, error) {
+	connection, err := k.SpdyRoundTripper.NewConnection(response)
+	if err != nil && response.StatusCode != http.StatusSwitchingProtocols {
+		return nil, &upgradeError{
+			status: response.StatusCode, text: strings.TrimPrefix(err.Error(), "unable to upgrade connection: "),
+			fromAPI: strings.HasPrefix(response.Header.Get("Content-Type"), runtime.ContentTypeJSON),
+		}
+	}
+	return connection, err
+}
+
+type upgradeError struct {
+	status int
+	text   string
+	// fromAPI is false for the answer of a kubelet, which is passed on as it is, or of a proxy in front of the API.
+	fromAPI bool
+}
+
+func (e *upgradeError) Error() string { return e.text }
+
+// kubeletRefusal matches the words of a kubelet that turns the API server away.
+var kubeletRefusal = regexp.MustCompile(`^(Unauthorized|Forbidden \(user=|Authorization error|pod does not exist)`)
 
 // execOutcome fails only what lies between the API server and the kubelet.
 func execOutcome(err error) outcome {
-	var status apierrors.APIStatus
-	serverFailed := errors.As(err, &status) && status.Status().Code >= http.StatusInternalServerError
+	upgrade, notLetIn := errors.AsType[*upgradeError](err)
 	switch {
 	case err == nil:
 		return notChecked("the script gave no result").forNow()
-	case apierrors.IsForbidden(err), apierrors.IsInvalid(err):
-		return notChecked("%s", describeRefusal("an exec", err.Error()))
-	case errors.Is(err, errExecSilent), serverFailed, kubeletRefusal.MatchString(err.Error()):
+	case errors.Is(err, errExecSilent):
+		return failed("%v", err).forNow()
+	case !notLetIn:
+		return notChecked("an exec ended early: %v", err).forNow()
+	case !upgrade.fromAPI && kubeletRefusal.MatchString(upgrade.text):
+		return failed("the kubelet answers the API server: %v", err).forNow()
+	case !upgrade.fromAPI || upgrade.status == http.StatusNotFound || upgrade.status == http.StatusTooManyRequests:
+		return notChecked("an exec is answered with status %d: %v", upgrade.status, err).forNow()
+	case upgrade.status >= http.StatusInternalServerError:
 		return failed("%v", err).forNow()
 	}
-	return notChecked("an exec ended early: %v", err).forNow()
+	return notChecked("%s", describeRefusal("an exec", upgrade.text))
 }
-
-// kubeletRefusal matches the plain text of a kubelet that turns the API server away, which is passed on as it is.
-var kubeletRefusal = regexp.MustCompile(
-	`unable to upgrade connection: (Unauthorized|Forbidden|Authorization error|pod does not exist|Debug endpoints)`)
 
 // sink is a bounded buffer that can be read while an abandoned exec still writes to it.
 type sink struct {

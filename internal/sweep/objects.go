@@ -65,16 +65,20 @@ func (s *Sweep) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Name: name, Namespace: s.namespace, Labels: map[string]string{sweepLabel: s.id}}
 }
 
-// namespaceObject asks for the strictest Pod Security level that its pods meet. ping and traceroute rule out "restricted".
-func (s *Sweep) namespaceObject() *corev1.Namespace {
-	level := "baseline"
+// SecurityLevel is the strictest of Pod Security that its pods meet. ping and traceroute rule out "restricted".
+// A namespace that is kept may serve a later sweep with hosts.
+func (s *Sweep) SecurityLevel() string {
 	if s.options.Hosts || !s.ownsNamespace() {
-		level = "privileged"
+		return "privileged"
 	}
+	return "baseline"
+}
+
+func (s *Sweep) namespaceObject() *corev1.Namespace {
 	return &corev1.Namespace{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
 		ObjectMeta: metav1.ObjectMeta{
-			Name: s.namespace, Labels: map[string]string{sweepLabel: s.id, "pod-security.kubernetes.io/enforce": level},
+			Name: s.namespace, Labels: map[string]string{sweepLabel: s.id, "pod-security.kubernetes.io/enforce": s.SecurityLevel()},
 		},
 	}
 }

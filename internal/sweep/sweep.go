@@ -30,11 +30,13 @@ const (
 	// parallelism bounds the requests and execs that are open at once.
 	parallelism     = 32
 	defaultPatience = 5 * time.Second
+	// patiencePerNode allows for kube-proxy, which takes longer in a larger cluster.
+	patiencePerNode = 50 * time.Millisecond
 )
 
 // Options say what to try, and where.
 type Options struct {
-	// Image is a busybox.
+	// Image is a busybox. Without one, it is the one that the nodes hold already, or else DefaultImage.
 	Image      string
 	PullPolicy corev1.PullPolicy
 	// Namespace is made if it is missing, and kept. Without one, the sweep makes its own and removes it.
@@ -95,10 +97,10 @@ func Run(ctx context.Context, config *rest.Config, options Options) ([]evidence.
 
 // New reads the cluster's nodes, and writes nothing.
 func New(ctx context.Context, config *rest.Config, options Options) (*Sweep, error) {
-	options.Patience = cmp.Or(options.Patience, defaultPatience)
 	s := &Sweep{options: options, config: rest.CopyConfig(config), id: "sweep-" + rand.String(5), seen: newObserver()}
 	s.namespace = cmp.Or(options.Namespace, namespacePrefix+rand.String(8))
 	s.config.Timeout = 0 // It would end the watches.
+	s.config.ContentType = runtime.ContentTypeProtobuf
 	s.config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	s.config.WarningHandlerWithContext = rest.NoWarnings{}
 	s.config.UserAgent = "k3repro"
@@ -116,6 +118,8 @@ func New(ctx context.Context, config *rest.Config, options Options) (*Sweep, err
 		utilnet.CloseIdleConnectionsFor(s.http.Transport)
 		return nil, err
 	}
+	s.options.Image = cmp.Or(options.Image, s.heldBusybox(), DefaultImage)
+	s.options.Patience = cmp.Or(options.Patience, defaultPatience+patiencePerNode*time.Duration(len(s.registered)))
 	return s, nil
 }
 
@@ -130,6 +134,9 @@ func (s *Sweep) Nodes() []string {
 
 // Namespace holds all that it creates.
 func (s *Sweep) Namespace() string { return s.namespace }
+
+// Image is the one that its pods run.
+func (s *Sweep) Image() string { return s.options.Image }
 
 // Try creates the objects and makes every attempt. Close must follow, however it ends.
 func (s *Sweep) Try(ctx context.Context) ([]evidence.SweepResult, error) {

@@ -1,0 +1,209 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/k3repro/k3repro/detectors"
+	"github.com/k3repro/k3repro/internal/gather/capture"
+	"github.com/k3repro/k3repro/internal/gather/files"
+	"github.com/k3repro/k3repro/internal/gather/saved"
+	"github.com/k3repro/k3repro/internal/sweep"
+	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+type checkOptions struct {
+	sources     *sources
+	diagnosis   *diagnosisOptions
+	sweep       sweep.Options
+	yes, dryRun bool
+	save        string
+}
+
+func newCheckCommand() *cobra.Command {
+	var o checkOptions
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Try a live cluster's network with pods of its own, and name the cause of what fails",
+		Long: `Try a live cluster's network with pods of its own, and name the cause of what fails.
+
+It runs two small pods on each node, shows which nodes fail which checks, adds
+what diagnose reads, and runs the detectors. With --hosts, a privileged pod also
+reads each node's firewall, routes and settings, where most causes are found.
+
+This is the only command that writes to your cluster. It says what it will create,
+and asks. All of that is in a namespace of its own, and is removed at the end.
+
+Exit status: 0 nothing failed, 1 a check failed or there is an error or a warning,
+2 bad input, 3 the cluster cannot be read, or nothing could be tried on it.`,
+		Example: `  k3repro check --hosts
+  k3repro check --dry-run
+  k3repro check --hosts --yes -l topology.kubernetes.io/zone=a --egress example.com:443
+  k3repro check --hosts --save production.json && k3repro replicate production.json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd, detectors.All()) },
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&o.sweep.Hosts, "hosts", false, "also look at each node itself, through a privileged pod")
+	flags.BoolVarP(&o.yes, "yes", "y", false, "do not ask first")
+	flags.BoolVar(&o.dryRun, "dry-run", false, "print the objects, and create nothing")
+	flags.StringVar(&o.sweep.Image, "image", "", "a busybox image (default: k3s's as the nodes hold it, or "+sweep.DefaultImage+")")
+	flags.StringVarP(&o.sweep.Selector, "selector", "l", "", "try only the nodes with these labels")
+	flags.StringVar(&o.sweep.Egress, "egress", "", "a HOST:PORT outside the cluster that pods should reach")
+	flags.StringVar(&o.sweep.OutsideName, "outside-name", "", "a name outside the cluster that pods should resolve (default: that of --egress)")
+	flags.StringVar(&o.save, "save", "", "write the evidence to this file, for diagnose and replicate")
+	o.diagnosis = addDiagnosisFlags(flags)
+	o.sources = addSourceFlags(flags)
+	return cmd
+}
+
+func (o *checkOptions) run(cmd *cobra.Command, all []detector.Detector) error {
+	if err := errors.Join(o.diagnosis.validate(all), o.validate()); err != nil {
+		return err
+	}
+	reader, err := o.sources.readFiles(cmd, nil, all)
+	if err != nil {
+		return err
+	}
+	config, err := o.sources.restConfig()
+	if err != nil {
+		return err
+	}
+	s, err := sweep.New(cmd.Context(), config, o.sweep)
+	if errors.Is(err, sweep.ErrNoNodes) {
+		return fmt.Errorf("--selector: no node matches %q", o.sweep.Selector)
+	} else if err != nil {
+		return unreadableCluster(err)
+	}
+	o.announce(cmd.ErrOrStderr(), s, config.Host)
+	if o.dryRun {
+		return printObjects(cmd.OutOrStdout(), s.Objects(), o.diagnosis.output)
+	}
+	if err := o.confirm(cmd); err != nil {
+		return err
+	}
+
+	err = o.gather(cmd.Context(), s, reader)
+	// Removal takes seconds, and waits for no reader of the output.
+	removed := make(chan error, 1)
+	go func() { removed <- s.Close(cmd.Context()) }()
+	if err == nil {
+		err = o.report(cmd, reader.Evidence(), all)
+	}
+	if left := <-removed; left != nil {
+		fmt.Fprintf(cmd.ErrOrStderr(), "k3repro: %s\nIts pods end by themselves, and the next check removes the rest.\n", safetext.Clean(left.Error()))
+		return cmp.Or(err, error(exitError{status: exitMachine}))
+	}
+	return err
+}
+
+// validate finds what would otherwise fail only after the cluster has been written to.
+func (o *checkOptions) validate() error {
+	var failures []error
+	if _, err := labels.Parse(o.sweep.Selector); err != nil {
+		failures = append(failures, fmt.Errorf("--selector: %w", err))
+	}
+	if _, err := name.ParseReference(cmp.Or(o.sweep.Image, sweep.DefaultImage)); err != nil {
+		failures = append(failures, fmt.Errorf("--image: %q is not an image's name", o.sweep.Image))
+	}
+	if o.sweep.OutsideName != "" && !isDomainName(o.sweep.OutsideName) {
+		failures = append(failures, fmt.Errorf("--outside-name: %q is not a name such as example.com", o.sweep.OutsideName))
+	}
+	if o.sweep.Egress != "" {
+		host, port, _ := net.SplitHostPort(o.sweep.Egress)
+		_, notAddress := netip.ParseAddr(host)
+		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || notAddress != nil && !isDomainName(host) {
+			failures = append(failures, fmt.Errorf("--egress: %q is not a HOST:PORT such as example.com:443", o.sweep.Egress))
+		} else if notAddress != nil {
+			o.sweep.OutsideName = cmp.Or(o.sweep.OutsideName, host)
+		}
+	}
+	if o.save != "" {
+		if err := checkWritable(o.save); err != nil {
+			failures = append(failures, fmt.Errorf("--save: %w", err))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+func isDomainName(text string) bool {
+	_, notAddress := netip.ParseAddr(text)
+	return notAddress != nil && len(validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimSuffix(text, ".")))) == 0
+}
+
+func checkWritable(path string) error {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return fmt.Errorf("%s is a folder", path)
+	}
+	trial, err := os.CreateTemp(filepath.Dir(path), ".k3repro-")
+	if err != nil {
+		return fmt.Errorf("cannot write in %s: %w", filepath.Dir(path), errors.Unwrap(err))
+	}
+	return errors.Join(trial.Close(), os.Remove(trial.Name()))
+}
+
+// gather reads while the sweep's pods exist: one that is stuck is evidence, and the others hold addresses that the hosts show.
+// The hosts come after the attempts, which have then moved the firewalls' counters.
+func (o *checkOptions) gather(ctx context.Context, s *sweep.Sweep, reader *files.Reader) error {
+	results, err := s.Try(ctx)
+	if err != nil {
+		return exitError{exitMachine, err}
+	}
+	reader.Merge(&evidence.Evidence{Sweep: results})
+	if o.sweep.Hosts {
+		err := s.OnHosts(ctx, capture.Script(), func(node string, output []byte, err error) {
+			origin := files.Origin{Name: node + " captures", Node: node}
+			if len(output) > 0 {
+				err = errors.Join(err, reader.Read(ctx, origin, bytes.NewReader(output)))
+			}
+			if err != nil {
+				reader.Merge(&evidence.Evidence{Gaps: []evidence.Gap{{What: origin.Name, Reason: err.Error()}}})
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return o.sources.readCluster(ctx, reader)
+}
+
+func (o *checkOptions) report(cmd *cobra.Command, ev *evidence.Evidence, all []detector.Detector) error {
+	var unsaved error
+	if o.save != "" {
+		unsaved = saved.Save(o.save, ev)
+	}
+	found := o.diagnosis.report(cmd, ev, all)
+	failed := func(r evidence.SweepResult) bool { return r.Status == evidence.SweepFailed }
+	// Any pod that runs and takes an exec makes this attempt.
+	sent := func(r evidence.SweepResult) bool {
+		return r.Check == evidence.SweepPodToAPI && r.Status != evidence.SweepNotChecked
+	}
+	switch {
+	case unsaved != nil:
+		return exitError{exitMachine, unsaved}
+	case found != nil:
+		return found
+	case slices.ContainsFunc(ev.Sweep, failed):
+		return exitError{status: exitUnmet}
+	case !slices.ContainsFunc(ev.Sweep, sent):
+		return exitError{exitMachine, errors.New("no pod could try anything, so the network was not checked")}
+	}
+	return nil
+}

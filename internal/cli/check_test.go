@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"path"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+func runCheck(t *testing.T, args ...string) diagnoseResult {
+	var stdout, stderr bytes.Buffer
+	status := Main(t.Context(), append([]string{"check"}, args...), strings.NewReader("yes\n"), &stdout, &stderr)
+	return diagnoseResult{exitStatus(status), stdout.String(), stderr.String()}
+}
+
+// serveOneNode refuses all but the list of nodes, and counts the writes.
+func serveOneNode(t *testing.T) *atomic.Int32 {
+	var writes atomic.Int32
+	pointKubeconfigAt(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		if r.Method != http.MethodGet {
+			writes.Add(1)
+		}
+		if path.Base(r.URL.Path) == "nodes" {
+			fmt.Fprint(w, `{"apiVersion":"v1","kind":"NodeList","items":[{"metadata":{"name":"only"},"spec":{"podCIDRs":["10.42.0.0/24"]},
+				"status":{"conditions":[{"type":"Ready","status":"True"}]}}]}`)
+			return
+		}
+		w.WriteHeader(http.StatusForbidden)
+		fmt.Fprint(w, `{"apiVersion":"v1","kind":"Status","status":"Failure","code":403,"reason":"Forbidden","message":"User u cannot do that"}`)
+	})
+	return &writes
+}
+
+func TestCheckRefusesBadInputBeforeItAsksTheCluster(t *testing.T) {
+	forbidCluster(t)
+	for args, says := range map[string]string{
+		"--selector=a=b=c":                  "--selector:",
+		"--image=Not/An:Image:":             "--image:",
+		"--egress=outside.test":             "is not a HOST:PORT",
+		"--egress=outside.test:70000":       "is not a HOST:PORT",
+		"--egress=-e:80":                    "is not a HOST:PORT",
+		"--outside-name=192.0.2.1":          "is not a name",
+		"--outside-name=two;words":          "is not a name",
+		"--save=" + t.TempDir():             "is a folder",
+		"--save=" + t.TempDir() + "/no/a.j": "cannot write in",
+		"--output=yaml":                     "--output:",
+		"--cluster-cidr=10":                 "--cluster-cidr:",
+		"nodes.json":                        "unknown command",
+	} {
+		got := runCheck(t, "--yes", args)
+		assert.Equal(t, exitBadInput, got.status, args)
+		assert.Contains(t, got.stderr, says, args)
+	}
+}
+
+func TestCheckWritesNothingWithoutConsent(t *testing.T) {
+	writes := serveOneNode(t)
+	got := runCheck(t, "--hosts")
+	assert.Equal(t, exitBadInput, got.status)
+	for _, says := range []string{"Context test", "node only", "1 Deployment", "1 privileged pod", "give --yes"} {
+		assert.Contains(t, got.stderr, says)
+	}
+
+	got = runCheck(t, "--dry-run", "--yes", "--image", "mine/busybox:1")
+	assert.Equal(t, exitOK, got.status, got.stderr)
+	assert.Contains(t, got.stdout, "image: mine/busybox:1")
+	assert.NotContains(t, got.stdout, "privileged")
+
+	var list struct{ Items []struct{ Kind string } }
+	require.NoError(t, json.Unmarshal([]byte(runCheck(t, "--dry-run", "--hosts", "-o", "json").stdout), &list))
+	assert.Equal(t, "[{Namespace} {ServiceAccount} {Job} {Service} {Service} {Deployment} {Pod}]", fmt.Sprint(list.Items))
+
+	got = runCheck(t, "--yes", "-l", "zone=none")
+	assert.Equal(t, exitBadInput, got.status)
+	assert.Contains(t, got.stderr, `no node matches "zone=none"`)
+	assert.Zero(t, writes.Load())
+}
+
+func TestACheckThatCouldTryNothingDoesNotSucceed(t *testing.T) {
+	serveOneNode(t)
+	file := filepath.Join(t.TempDir(), "saved.json")
+	got := runCheck(t, "--yes", "--hosts", "--save", file, "-o", "json")
+	assert.Equal(t, exitMachine, got.status)
+	assert.Contains(t, got.stderr, "the network was not checked")
+	var printed struct{ Sweep []evidence.SweepResult }
+	require.NoError(t, json.Unmarshal([]byte(got.stdout), &printed))
+	require.NotEmpty(t, printed.Sweep)
+	for _, r := range printed.Sweep {
+		assert.Equal(t, evidence.SweepNotChecked, r.Status)
+		assert.Contains(t, r.Detail, "RBAC refuses")
+	}
+	assert.Contains(t, runDiagnose(t, "", file).stdout, "RBAC refuses a namespace")
+}

@@ -1,0 +1,310 @@
+package sweep
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/streaming/pkg/httpstream"
+	"k8s.io/streaming/pkg/httpstream/spdy"
+)
+
+// fakeAPI stands for an API server with its controllers and kubelets. Scripts are answered, not run: e2e runs them.
+type fakeAPI struct {
+	*httptest.Server
+	nodes []corev1.Node
+	// refuse may answer a request with an error.
+	refuse func(call) *apierrors.StatusError
+	// start may change a pod before it is seen, or replace it with an event.
+	start func(*corev1.Pod) *corev1.Event
+	// answer gives "STATUS DETAIL" for a command on a node.
+	answer func(node, command string) string
+	// policies are those of kube-system (true), and of any other namespace.
+	policies map[bool][]networkingv1.NetworkPolicy
+	// timers gives the generations of other sweeps' Jobs.
+	timers map[string]func() int64
+	// discoveryFails keeps a deleted namespace until it is finalized.
+	discoveryFails bool
+
+	mu         sync.Mutex
+	calls      []call
+	created    []runtime.Object
+	pods       []corev1.Pod
+	namespaces map[string]bool // by name, whether it is being deleted
+	watches    map[string]chan watch.Event
+}
+
+// call is a request as RBAC sees it.
+type call struct{ verb, group, resource, namespace, name string }
+
+func newFakeAPI(t *testing.T, nodes int) *fakeAPI {
+	f := &fakeAPI{
+		refuse:     func(call) *apierrors.StatusError { return nil },
+		start:      func(*corev1.Pod) *corev1.Event { return nil },
+		answer:     func(_, _ string) string { return "0 " },
+		namespaces: map[string]bool{},
+		watches:    map[string]chan watch.Event{"pods": make(chan watch.Event, 8*nodes), "events": make(chan watch.Event, 8*nodes)},
+	}
+	for i := range nodes {
+		f.nodes = append(f.nodes, corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("n%d", i), Labels: map[string]string{"half": fmt.Sprint(i % 2)}},
+			Spec:       corev1.NodeSpec{PodCIDRs: []string{fmt.Sprintf("10.%d.%d.0/24", 40+i/256, i%256)}},
+			Status: corev1.NodeStatus{
+				Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+				Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: fmt.Sprintf("198.18.%d.%d", i/256, i%256)}},
+			},
+		})
+	}
+	f.Server = httptest.NewServer(f)
+	t.Cleanup(f.Close)
+	return f
+}
+
+func callOf(r *http.Request) call {
+	parts := strings.Split(strings.Trim(r.URL.Path, "/"), "/")
+	var c call
+	switch parts[0] {
+	case "api":
+		parts = parts[2:]
+	case "apis":
+		c.group, parts = parts[1], parts[3:]
+	}
+	if parts[0] == "namespaces" && len(parts) > 2 && parts[2] != "finalize" {
+		c.namespace, parts = parts[1], parts[2:]
+	}
+	parts = append(parts, "", "")
+	c.resource, c.name = strings.TrimSuffix(parts[0]+"/"+parts[2], "/"), parts[1]
+	c.verb = map[string]string{"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}[r.Method]
+	switch {
+	case r.URL.Query().Has("watch"):
+		c.verb = "watch"
+	case c.name == "" && c.verb == "get":
+		c.verb = "list"
+	case c.name == "" && c.verb == "delete":
+		c.verb = "deletecollection"
+	}
+	return c
+}
+
+func encode(object runtime.Object) []byte {
+	kinds, _, _ := scheme.Scheme.ObjectKinds(object)
+	object.GetObjectKind().SetGroupVersionKind(kinds[0])
+	data, _ := json.Marshal(object)
+	return data
+}
+
+func (f *fakeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := callOf(r)
+	body, _ := io.ReadAll(r.Body)
+	w.Header().Set("Content-Type", runtime.ContentTypeJSON)
+	f.mu.Lock()
+	f.calls = append(f.calls, c)
+	var answer runtime.Object
+	if refusal := f.refuse(c); refusal != nil {
+		answer = &refusal.ErrStatus
+	} else if c.verb != "watch" && c.resource != "pods/exec" {
+		answer = f.handle(c, body)
+	}
+	var data []byte
+	if answer != nil {
+		data = encode(answer)
+	}
+	f.mu.Unlock()
+	switch {
+	case answer != nil:
+		if status, ok := answer.(*metav1.Status); ok {
+			w.WriteHeader(int(status.Code))
+		}
+		_, _ = w.Write(data)
+	case c.verb == "watch":
+		f.stream(w, r, f.watches[c.resource])
+	default:
+		f.exec(w, r, c.name)
+	}
+}
+
+func (f *fakeAPI) handle(c call, body []byte) runtime.Object {
+	success := &metav1.Status{Status: metav1.StatusSuccess, Code: http.StatusOK}
+	switch c.verb + " " + c.resource {
+	case "list nodes":
+		return &corev1.NodeList{Items: f.nodes}
+	case "list pods":
+		return &corev1.PodList{Items: f.pods}
+	case "list networkpolicies":
+		return &networkingv1.NetworkPolicyList{Items: f.policies[c.namespace == metav1.NamespaceSystem]}
+	case "get endpointslices":
+		return &discoveryv1.EndpointSlice{
+			Ports: []discoveryv1.EndpointPort{{Port: new(int32(6443))}}, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"198.18.0.0"}}},
+		}
+	case "patch jobs":
+		return &batchv1.Job{}
+	case "get jobs":
+		if timer := f.timers[c.namespace]; timer != nil {
+			return &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Generation: timer()}}
+		}
+	case "deletecollection pods":
+		f.pods = slices.DeleteFunc(f.pods, func(pod corev1.Pod) bool {
+			if pod.Namespace == c.namespace {
+				f.watches["pods"] <- watch.Event{Type: watch.Deleted, Object: &pod}
+			}
+			return pod.Namespace == c.namespace
+		})
+		return success
+	}
+	switch {
+	case c.verb == "create":
+		return f.create(body)
+	case c.verb == "deletecollection":
+		return success
+	case strings.HasPrefix(c.resource, "namespaces"):
+		if answer := f.handleNamespace(c); answer != nil {
+			return answer
+		}
+	}
+	return &apierrors.NewNotFound(schema.GroupResource{Resource: c.resource}, c.name).ErrStatus
+}
+
+func (f *fakeAPI) handleNamespace(c call) runtime.Object {
+	if c.verb == "list" {
+		list := &corev1.NamespaceList{}
+		for name := range f.namespaces {
+			list.Items = append(list.Items, corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
+		}
+		return list
+	}
+	if _, exists := f.namespaces[c.name]; !exists {
+		return nil
+	}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.name}}
+	switch {
+	case c.verb == "update", c.verb == "delete" && !f.discoveryFails:
+		delete(f.namespaces, c.name)
+	case c.verb == "delete":
+		f.namespaces[c.name] = true
+	case f.namespaces[c.name]:
+		namespace.Status.Conditions = []corev1.NamespaceCondition{{Type: corev1.NamespaceDeletionDiscoveryFailure, Status: corev1.ConditionTrue}}
+	}
+	return namespace
+}
+
+func (f *fakeAPI) create(body []byte) runtime.Object {
+	object, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
+	if err != nil {
+		return &apierrors.NewBadRequest(err.Error()).ErrStatus
+	}
+	f.created = append(f.created, object)
+	switch object := object.(type) {
+	case *corev1.Namespace:
+		f.namespaces[object.Name] = false
+	case *corev1.Service:
+		object.Spec.ClusterIP, object.Spec.Ports[0].NodePort = "10.43.0.9", 30000
+	case *corev1.Pod:
+		f.run(*object)
+	case *appsv1.Deployment:
+		for i := range *object.Spec.Replicas {
+			pod := corev1.Pod{ObjectMeta: object.Spec.Template.ObjectMeta, Spec: object.Spec.Template.Spec}
+			pod.Name, pod.Namespace = fmt.Sprintf("%s-hash-%d", object.Name, i), object.Namespace
+			pod.Spec.NodeName = pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0].Values[0]
+			f.run(pod)
+		}
+	}
+	return object
+}
+
+func runningStatus(address string) corev1.PodStatus {
+	return corev1.PodStatus{
+		Phase: corev1.PodRunning, PodIP: address, PodIPs: []corev1.PodIP{{IP: address}},
+		ContainerStatuses: []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}},
+	}
+}
+
+func (f *fakeAPI) run(pod corev1.Pod) {
+	pod.Status = runningStatus(fmt.Sprintf("10.42.%d.%d", len(f.pods)/256, len(f.pods)%256))
+	if event := f.start(&pod); event != nil {
+		event.InvolvedObject.Name = pod.Name
+		f.watches["events"] <- watch.Event{Type: watch.Added, Object: event}
+		return
+	}
+	f.pods = append(f.pods, pod)
+	f.watches["pods"] <- watch.Event{Type: watch.Added, Object: &pod}
+}
+
+func (*fakeAPI) stream(w http.ResponseWriter, r *http.Request, changes chan watch.Event) {
+	for {
+		w.(http.Flusher).Flush()
+		select {
+		case change := <-changes:
+			_ = json.NewEncoder(w).Encode(metav1.WatchEvent{Type: string(change.Type), Object: runtime.RawExtension{Raw: encode(change.Object)}})
+		case <-r.Context().Done():
+			return
+		}
+	}
+}
+
+// nodeOf needs the lock.
+func (f *fakeAPI) nodeOf(pod string) string {
+	return f.pods[slices.IndexFunc(f.pods, func(p corev1.Pod) bool { return p.Name == pod })].Spec.NodeName
+}
+
+func (f *fakeAPI) exec(w http.ResponseWriter, r *http.Request, pod string) {
+	if _, err := httpstream.Handshake(r, w, []string{"v4.channel.k8s.io"}); err != nil {
+		return
+	}
+	opened := make(chan httpstream.Stream, 4)
+	connection := spdy.NewResponseUpgrader().UpgradeResponse(w, r, func(stream httpstream.Stream, replied <-chan struct{}) error {
+		go func() {
+			<-replied
+			opened <- stream
+		}()
+		return nil
+	})
+	defer connection.Close()
+	streams := map[string]httpstream.Stream{}
+	for len(streams) < cap(opened) {
+		select {
+		case stream := <-opened:
+			streams[stream.Headers().Get(corev1.StreamType)] = stream
+		case <-connection.CloseChan():
+			return
+		}
+	}
+	fmt.Fprintln(streams[corev1.StreamTypeStderr])
+	script, _ := io.ReadAll(streams[corev1.StreamTypeStdin])
+	var output strings.Builder
+	f.mu.Lock()
+	for line := range strings.Lines(string(script)) {
+		if rest, found := strings.CutPrefix(line, "attempt "); found {
+			number, command, _ := strings.Cut(rest, " ")
+			fmt.Fprintln(&output, number, f.answer(f.nodeOf(pod), command))
+		}
+	}
+	f.mu.Unlock()
+	fmt.Fprint(streams[corev1.StreamTypeStdout], output.String())
+	for _, stream := range streams {
+		stream.Close()
+	}
+	<-connection.CloseChan()
+}
+
+func (f *fakeAPI) count(wanted func(call) bool) int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return len(slices.DeleteFunc(slices.Clone(f.calls), func(c call) bool { return !wanted(c) }))
+}
