@@ -96,6 +96,8 @@ func (c *checker) err() error {
 	return slices.Compact(c.problems)
 }
 
+var kinds = []string{"Scenario", "Fix"}
+
 var syntaxErrorLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 
 // decode fills into from the file's one document, and reports whether further checks make sense.
@@ -112,7 +114,7 @@ func (c *checker) decode(data []byte, kind string, into reflect.Value) bool {
 			if match := syntaxErrorLine.FindStringSubmatch(err.Error()); match != nil {
 				line, _ = strconv.Atoi(match[1])
 			}
-			c.reportLine(line, "not valid YAML: "+syntaxErrorLine.ReplaceAllString(err.Error(), ""))
+			c.reportSyntax(data, line, syntaxErrorLine.ReplaceAllString(err.Error(), ""))
 			return false
 		}
 		if root := document.Content[0]; !isNull(root) {
@@ -130,7 +132,11 @@ func (c *checker) decode(data []byte, kind string, into reflect.Value) bool {
 	root := documents[0]
 	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
 		if key, value := root.Content[i], root.Content[i+1]; key.Value == "kind" && value.Value != kind {
-			c.reportLine(key.Line, fmt.Sprintf("the kind is %q, but a %s is needed here", value.Value, kind))
+			if slices.Contains(kinds, value.Value) {
+				c.reportLine(key.Line, fmt.Sprintf("the kind is %q, but a %s is needed here", value.Value, kind))
+			} else {
+				c.reportLine(key.Line, fmt.Sprintf("unknown kind %q; the choices are %s", value.Value, strings.Join(kinds, " and ")))
+			}
 			return false
 		}
 	}

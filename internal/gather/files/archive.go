@@ -4,8 +4,6 @@ import (
 	"archive/tar"
 	"archive/zip"
 	"bytes"
-	"compress/bzip2"
-	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -22,12 +20,15 @@ type source struct {
 
 // container gives the way to read a file that holds others, or nil.
 func (w *walk) container(start []byte) func(Origin, source, int) error {
+	for _, format := range compressions {
+		if format.starts(start) {
+			return func(origin Origin, input source, depth int) error {
+				return w.readCompressed(format, origin, input, depth)
+			}
+		}
+	}
 	const tarMagicAt = 257
 	switch {
-	case bytes.HasPrefix(start, []byte("\x1f\x8b")):
-		return w.readGzip
-	case bytes.HasPrefix(start, []byte("BZh")) && len(start) > 10 && string(start[4:10]) == "1AY&SY":
-		return w.readBzip2
 	case bytes.HasPrefix(start, []byte("PK\x03\x04")) || bytes.HasPrefix(start, []byte("PK\x05\x06")):
 		return w.readZip
 	case len(start) > tarMagicAt && bytes.HasPrefix(start[tarMagicAt:], []byte("ustar")) && bytes.IndexByte(start[:tarMagicAt], 0) >= 0:
@@ -84,16 +85,12 @@ func (w *walk) expanding(format string, output io.Reader) io.Reader {
 	}}
 }
 
-func (w *walk) readGzip(origin Origin, input source, depth int) error {
-	output, err := gzip.NewReader(w.compressed(input))
+func (w *walk) readCompressed(format compression, origin Origin, input source, depth int) error {
+	output, err := format.open(w.compressed(input))
 	if err != nil {
-		return broken("gzip", err)
+		return broken(format.name, err)
 	}
-	return w.readStream(origin, w.expanding("gzip", output), depth)
-}
-
-func (w *walk) readBzip2(origin Origin, input source, depth int) error {
-	return w.readStream(origin, w.expanding("bzip2", bzip2.NewReader(w.compressed(input))), depth)
+	return w.readStream(origin, w.expanding(format.name, output), depth)
 }
 
 func memberOf(archive Origin, name string) (origin Origin, cleanName string) {

@@ -3,6 +3,7 @@ package files
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 
@@ -13,8 +14,7 @@ import (
 // otherFormats are binary files that users bring by mistake, with what to do.
 var otherFormats = []struct{ magic, advice string }{
 	{"LPKSHHRH", "a binary journal; pass the output of journalctl --file instead"},
-	{"\xfd7zXZ", "compressed with xz; pipe it through xz -dc"},
-	{"\x28\xb5\x2f\xfd", "compressed with zstd; pipe it through zstd -dc"},
+	{"\x04\x22\x4d\x18", "compressed with lz4; pipe it through lz4 -dc"},
 	{"7z\xbc\xaf", "a 7-Zip archive; unpack it first"},
 	{"Rar!\x1a", "a RAR archive; unpack it first"},
 	{"\x89PNG", "a picture; paste the text itself"},
@@ -22,34 +22,57 @@ var otherFormats = []struct{ magic, advice string }{
 	{"%PDF-", "a PDF; paste the text itself"},
 }
 
-// decode gives the input as UTF-8 with no byte order mark, and its start.
-func decode(input *bufio.Reader, start []byte) (*bufio.Reader, []byte, error) {
+// peek gives the start of an input, and a reader of all of it. A failure after the first byte is left for the
+// reader to report, since what came before it is still worth reading.
+func peek(input io.Reader) (*bufio.Reader, []byte, error) {
+	buffered := bufio.NewReaderSize(input, bufferSize)
+	start, err := buffered.Peek(bufferSize)
+	switch {
+	case err == nil || errors.Is(err, io.EOF):
+		return buffered, start, nil
+	case len(start) == 0:
+		return nil, nil, err
+	}
+	return bufio.NewReaderSize(io.MultiReader(bytes.NewReader(start), failedReader{err}), bufferSize), start, nil
+}
+
+type failedReader struct{ err error }
+
+func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
+
+// decode gives the input as lines of UTF-8, and its start.
+func decode(input io.Reader) (*bufio.Reader, []byte, error) {
+	text, start, err := peek(transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return nil, nil, err
+	}
+	if refusal := whyNotText(start); refusal != nil {
+		// A failure to read is the better explanation.
+		if _, err := text.Peek(bufferSize); err != nil && !errors.Is(err, io.EOF) {
+			return nil, nil, err
+		}
+		return nil, nil, refusal
+	}
+	if lines := bytes.TrimSpace(start); bytes.IndexByte(lines, '\n') < 0 && bytes.IndexByte(lines, '\r') >= 0 {
+		return bufio.NewReaderSize(bareReturns{text}, bufferSize), bytes.ReplaceAll(start, []byte("\r"), []byte("\n")), nil
+	}
+	return text, start, nil
+}
+
+func whyNotText(start []byte) error {
 	for _, format := range otherFormats {
 		if bytes.HasPrefix(start, []byte(format.magic)) {
-			return nil, nil, fmt.Errorf("%w: %s", errBinary, format.advice)
-		}
-	}
-	if order, ok := utf16Order(start); ok {
-		decoder := unicode.UTF16(order, unicode.UseBOM).NewDecoder()
-		start, _ = decoder.Bytes(start)
-		decoder.Reset()
-		input = bufio.NewReaderSize(transform.NewReader(input, decoder), bufferSize)
-	} else if rest, marked := bytes.CutPrefix(start, []byte("\ufeff")); marked {
-		start = bytes.Clone(rest)
-		if _, err := input.Discard(len("\ufeff")); err != nil {
-			return nil, nil, err
+			return fmt.Errorf("%w: %s", errBinary, format.advice)
 		}
 	}
 	switch {
-	case len(bytes.TrimSpace(start)) == 0 && len(start) < bufferSize/2:
-		return nil, nil, errEmpty
+	// A tar with no member is all zeros.
+	case len(start) < bufferSize && len(bytes.Trim(start, " \t\r\n\x00")) == 0:
+		return errEmpty
 	case isBinary(start):
-		return nil, nil, errBinary
+		return errBinary
 	}
-	if lines := bytes.TrimSpace(start); bytes.IndexByte(lines, '\n') < 0 && bytes.IndexByte(lines, '\r') >= 0 {
-		return bufio.NewReaderSize(bareReturns{input}, bufferSize), bytes.ReplaceAll(start, []byte("\r"), []byte("\n")), nil
-	}
-	return input, start, nil
+	return nil
 }
 
 // bareReturns reads text whose lines end in a carriage return alone.
@@ -63,25 +86,6 @@ func (r bareReturns) Read(buffer []byte) (int, error) {
 		}
 	}
 	return n, err
-}
-
-// utf16Order also knows UTF-16 that lost its mark, by the zero in each ASCII character.
-func utf16Order(start []byte) (unicode.Endianness, bool) {
-	sample := start[:min(len(start), 256)]
-	var zeros [2]int
-	for i, b := range sample {
-		if b == 0 {
-			zeros[i%2]++
-		}
-	}
-	most := len(sample) * 2 / 5
-	switch {
-	case bytes.HasPrefix(start, []byte("\xff\xfe")), zeros[1] > most && zeros[0] == 0:
-		return unicode.LittleEndian, true
-	case bytes.HasPrefix(start, []byte("\xfe\xff")), zeros[0] > most && zeros[1] == 0:
-		return unicode.BigEndian, true
-	}
-	return unicode.LittleEndian, false
 }
 
 // isBinary puts up with the run of zeros that a power cut leaves in a log, and

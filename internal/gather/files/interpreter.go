@@ -33,7 +33,7 @@ type interpreter struct {
 func newInterpreter(signs *sightings.Signs, origin Origin, clock *logline.Clock) *interpreter {
 	t := &transcript.Transcript{
 		Evidence: &evidence.Evidence{}, Input: evidence.Input{Name: origin.Name, Node: origin.Node, Pod: origin.Pod},
-		Command: strings.Fields(origin.command), Whole: origin.command != "",
+		Command: strings.Fields(origin.command), Whole: origin.command != "", Pod: origin.Pod,
 	}
 	return &interpreter{
 		Signs: signs, t: t, origin: origin, clock: clock,
@@ -197,7 +197,12 @@ func (in *interpreter) beginCommand(prompt transcript.Prompt) {
 			pod = evidence.Ref{Kind: "Pod", Namespace: command.Namespace(), Name: name}
 		}
 	}
-	in.collector.SetWriter(sightings.Writer{Node: in.origin.Node, Pod: pod})
+	in.setWriter(sightings.Writer{Node: in.origin.Node, Pod: pod})
+}
+
+func (in *interpreter) setWriter(writer sightings.Writer) {
+	in.t.Pod = writer.Pod
+	in.collector.SetWriter(writer)
 }
 
 var dumpMarker = regexp.MustCompile(`^==== (START|END) logs for container \S+ of pod (\S+)/(\S+) ====`)
@@ -216,7 +221,7 @@ func (in *interpreter) readDumpMarker(text string) bool {
 		writer.Pod = evidence.Ref{Kind: "Pod", Namespace: marker[2], Name: marker[3]}
 	}
 	in.config.End()
-	in.collector.SetWriter(writer)
+	in.setWriter(writer)
 	in.t.Saw("cluster-info dump")
 	return true
 }

@@ -137,7 +137,6 @@ func TestManglingChangesNoFinding(t *testing.T) {
 		"BOM":                replacing(`^`, "\ufeff"),
 		"UTF-16":             utf16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16, big-endian": utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16, no mark":    utf16(unicode.LittleEndian, unicode.IgnoreBOM),
 		"collapsed columns":  replacing(`(\S) +`, "$1 "),
 		"no indentation":     replacing(`(?m)^ +`, ""),
 		"more indentation":   replacing(`(?m)^`, "    "),

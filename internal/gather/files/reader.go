@@ -3,8 +3,6 @@
 package files
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -92,7 +90,7 @@ var defaultLimits = limits{
 
 var (
 	errEmpty  = errors.New("it is empty")
-	errBinary = errors.New("it is a binary file, not text or an archive (gzip, tar, zip)")
+	errBinary = errors.New("it is a binary file, not text (UTF-8, or UTF-16 with its byte order mark) or a known archive")
 )
 
 // limitError ends the reading of a whole input, where other errors lose one member.
@@ -104,14 +102,9 @@ const bufferSize = 64 << 10
 
 // readStream reads one file or member, which lies in depth containers.
 func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
-	buffered := bufio.NewReaderSize(&watchedReader{Reader: input, walk: w}, bufferSize)
-	start, err := buffered.Peek(bufferSize)
-	if err != nil && !errors.Is(err, io.EOF) {
-		if len(start) == 0 {
-			return err
-		}
-		// Peek has used up the error, and the text before it is still worth reading.
-		buffered = bufio.NewReaderSize(io.MultiReader(bytes.NewReader(start), failedReader{err}), bufferSize)
+	buffered, start, err := peek(&watchedReader{Reader: input, walk: w})
+	if err != nil {
+		return err
 	}
 	if open := w.container(start); open != nil {
 		if depth >= w.limits.nesting {
@@ -119,11 +112,8 @@ func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
 		}
 		return open(origin, source{buffered, input}, depth+1)
 	}
-	readErr := err
-	buffered, start, err = decode(buffered, start)
+	buffered, start, err = decode(buffered)
 	switch {
-	case err != nil && readErr != nil && !errors.Is(readErr, io.EOF):
-		return readErr
 	case err != nil:
 		return err
 	case isSavedEvidence(start):
@@ -160,7 +150,3 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 	r.ended = errors.Is(err, io.EOF)
 	return n, err
 }
-
-type failedReader struct{ err error }
-
-func (r failedReader) Read([]byte) (int, error) { return 0, r.err }

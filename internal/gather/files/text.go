@@ -71,6 +71,10 @@ func (s *textStream) readLines(input *bufio.Reader, longestLine int) error {
 			return fmt.Errorf("line %d is longer than %d MiB", s.t.Input.Lines, longestLine>>20)
 		}
 		if !midLine && len(s.spare.text) > 0 {
+			if layout := s.announcedExport(); layout != nil {
+				s.flush()
+				return s.readExport(layout, input)
+			}
 			s.takeLine()
 		}
 		if errors.Is(err, io.EOF) {
@@ -80,6 +84,13 @@ func (s *textStream) readLines(input *bufio.Reader, longestLine int) error {
 			return err
 		}
 	}
+}
+
+func (s *textStream) announcedExport() *export {
+	if s.t.Input.Lines > exportTitleLines {
+		return nil
+	}
+	return exportUnder(string(s.spare.text))
 }
 
 // take is given a line, or a piece of a long one.

@@ -64,7 +64,7 @@ type part struct {
 }
 
 // Collect reads a cluster once. What the server refuses becomes a Gap. A
-// server that cannot be reached, or is lost on the way, is an error.
+// server that cannot be reached, is lost on the way or shows nothing, is an error.
 func Collect(ctx context.Context, config *rest.Config, options Options) (*evidence.Evidence, error) {
 	c, err := newClient(config)
 	if err != nil {
@@ -105,7 +105,7 @@ func (c *client) readObjects(ctx context.Context, ev *evidence.Evidence) ([]logP
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	if err := outage(lists); err != nil {
+	if err := blindness(lists); err != nil {
 		return nil, err
 	}
 
@@ -121,16 +121,23 @@ func (c *client) readObjects(ctx context.Context, ev *evidence.Evidence) ([]logP
 	return logPods, nil
 }
 
-// outage catches a server or proxy that answers, but only with failures.
-func outage(lists []part) error {
+// blindness says why neither nodes, pods nor events could be listed. The other lists alone show no fault, so
+// finding nothing in them would mislead.
+func blindness(lists []part) error {
 	var failure error
-	for _, p := range lists {
-		if p.refusal == nil {
+	for i, l := range listings {
+		if !slices.Contains([]evidence.List{evidence.NodeList, evidence.PodList, evidence.EventList}, l.completes) {
+			continue
+		}
+		if lists[i].refusal == nil {
 			return nil
 		}
-		if failure == nil && !apierrors.IsForbidden(p.refusal) {
-			failure = p.refusal
+		if failure == nil || apierrors.IsForbidden(failure) {
+			failure = lists[i].refusal
 		}
+	}
+	if apierrors.IsForbidden(failure) {
+		return fmt.Errorf("this account may not list nodes, pods or events (deploy/rbac.yaml has the role): %w", failure)
 	}
 	return failure
 }

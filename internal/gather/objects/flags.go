@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/k3repro/k3repro/internal/text/safetext"
 )
 
 // Flags are a command's flags by name, without dashes, each with its values in
@@ -62,7 +64,7 @@ func (f Flags) PassedOn(name string) Flags {
 	return ParseFlags(args)
 }
 
-const masked = "********"
+const masked = safetext.Masked
 
 var (
 	secretName = regexp.MustCompile(`(?i)token|secret|passw|credential|(^|[-_./])(api|access|private|auth)?key$|^t$|^vpn-auth$|^datastore-endpoint$`)

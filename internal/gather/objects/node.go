@@ -23,8 +23,8 @@ func (c condition) is(status string) bool { return strings.EqualFold(string(c.St
 type node struct {
 	header
 	Spec *struct {
-		PodCIDR  string   `json:"podCIDR"`
-		PodCIDRs []string `json:"podCIDRs"`
+		PodCIDR  text     `json:"podCIDR"`
+		PodCIDRs textList `json:"podCIDRs"`
 		Taints   []struct {
 			Key    text   `json:"key"`
 			Value  text   `json:"value"`
@@ -83,7 +83,7 @@ func (n node) readSpec(out *evidence.Node) {
 	if n.Spec == nil {
 		return
 	}
-	out.PodCIDRs = prefixes(append([]string{n.Spec.PodCIDR}, n.Spec.PodCIDRs...)...)
+	out.PodCIDRs = prefixes(append([]string{string(n.Spec.PodCIDR)}, n.Spec.PodCIDRs...)...)
 	// A range that was obfuscated must not pass for a node with none.
 	out.PodCIDRsSeen = len(out.PodCIDRs) > 0 || n.Spec.PodCIDR == "" && len(n.Spec.PodCIDRs) == 0
 	for _, taint := range n.Spec.Taints {

@@ -27,6 +27,20 @@ func (t *text) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
+// textList is a list of strings, which may have been redacted as a whole or in part.
+type textList []string
+
+func (l *textList) UnmarshalJSON(data []byte) error {
+	var items []text
+	if json.Unmarshal(data, &items) != nil {
+		items = []text{text(data)}
+	}
+	for _, item := range items {
+		*l = append(*l, string(item))
+	}
+	return nil
+}
+
 // timestamp is zero where the time is absent or was redacted.
 type timestamp struct{ time.Time }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -33,7 +34,7 @@ func Save(path string, ev *evidence.Evidence) error {
 	if err != nil {
 		return fmt.Errorf("save evidence to %s: %w", path, err)
 	}
-	if err := renameio.WriteFile(path, append(data, '\n'), 0o644); err != nil {
+	if err := renameio.WriteFile(path, append(safetext.CleanJSON(data), '\n'), 0o644); err != nil {
 		return fmt.Errorf("save evidence: %w", err)
 	}
 	return nil

@@ -5,13 +5,20 @@ import (
 	"strings"
 )
 
-var escapedQuote = regexp.MustCompile(`\\+(["'])`)
+var (
+	escapedQuote = regexp.MustCompile(`\\+(["'])`)
+	// CSV doubles the quotes in a cell.
+	doubledQuotes = regexp.MustCompile(`""(\w[^"]*)""`)
+)
 
 // Plain gives a message as a sign's details expect it: quotes unescaped, single spaces, and the phrases spelt as
 // they were given.
 func (m *Matcher) Plain(message string) string {
 	if strings.Contains(message, `\`) {
 		message = escapedQuote.ReplaceAllString(message, "$1")
+	}
+	if strings.Contains(message, `""`) {
+		message = doubledQuotes.ReplaceAllString(message, `"$1"`)
 	}
 	return m.Restore(strings.Join(strings.Fields(message), " "))
 }

@@ -2,6 +2,8 @@
 package safetext
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"unicode"
@@ -12,6 +14,35 @@ import (
 // tab. Cleaning its result again changes nothing.
 func Clean(s string) string {
 	return mask(showControls(s))
+}
+
+// CleanJSON cleans every string in valid JSON, and leaves its layout alone.
+func CleanJSON(data []byte) []byte {
+	var cleaned bytes.Buffer
+	encoder := json.NewEncoder(&cleaned)
+	encoder.SetEscapeHTML(false)
+	for start := bytes.IndexByte(data, '"'); start >= 0; start = bytes.IndexByte(data, '"') {
+		end := start + 1
+		for ; data[end] != '"'; end++ {
+			if data[end] == '\\' {
+				end++
+			}
+		}
+		literal := data[start : end+1]
+		text := string(literal[1 : len(literal)-1])
+		if strings.Contains(text, `\`) {
+			_ = json.Unmarshal(literal, &text) // It is valid.
+		}
+		cleaned.Write(data[:start])
+		if clean := Clean(text); clean == text {
+			cleaned.Write(literal)
+		} else {
+			_ = encoder.Encode(clean) // A string always encodes.
+			cleaned.Truncate(cleaned.Len() - len("\n"))
+		}
+		data = data[end+1:]
+	}
+	return append(cleaned.Bytes(), data...)
 }
 
 func showControls(s string) string {

@@ -20,6 +20,15 @@ func TestCleanMasksSecrets(t *testing.T) {
 		"etcd-s3-secret-key: hunter":                           "etcd-s3-secret-key: ********",
 		"using token: a1b2c3d4e5 to join":                      "using token: ******** to join",
 		"mysql://root:p@ss@tcp(db:3306)/k3s":                   "mysql://root:********@tcp(db:3306)/k3s",
+		"k3s agent -s https://a:6443 --debug -t hunter2 -d /x": "k3s agent -s https://a:6443 --debug -t ******** -d /x",
+		`["server","-t","hunter2"]`:                            `["server","-t","********"]`,
+		"--etcd-s3-secret-key hunter2":                         "--etcd-s3-secret-key ********",
+		"'--token' 'two words' '--debug'":                      "'--token' '********' '--debug'",
+		"postgres://k3s@srv:a/b@db/k3s":                        "postgres://k3s@srv:********@db/k3s",
+		"dial k3s:hunter2@tcp(db:3306)/k3s":                    "dial k3s:********@tcp(db:3306)/k3s",
+		"{Name:CATTLE_TOKEN,Value:hunter2,}":                   "{Name:CATTLE_TOKEN,Value:********,}",
+		"{Server:a Token:hunter2}":                             "{Server:a Token:********}",
+		"with token x7k2pq9w4mzr8t5v, which is old":            "with token ********, which is old",
 		"Authorization: Bearer abcdefgh12345":                  "Authorization: Bearer ********",
 		"got eyJhbGciOiJSUzI1.eyJpc3MiOiJrdWJl.c2ln back":      "got ******** back",
 		"the token abcdef.0123456789abcdef is old":             "the token abcdef.******** is old",
@@ -37,6 +46,9 @@ func TestCleanLeavesTalkOfSecrets(t *testing.T) {
 		"failed to get token: timed out",
 		"kubectl -n kube-system delete secret agent-0.node-password.k3s",
 		"k3s agent --token <token> --token-file /etc/token K3S_TOKEN=$TOKEN",
+		"k3s agent failed: iptables -t nat -S; journalctl -u k3s -t k3s",
+		"pulling https://mirror.test:5000/pause@sha256:abc",
+		"token authentication failed; the token /var/lib/rancher/k3s/server/token is unreadable",
 		"--tls-private-key-file=/var/lib/serving.key",
 		"https://203.0.113.4:8443/ping\n\tnaïve",
 	} {
@@ -55,4 +67,12 @@ func FuzzClean(f *testing.F) {
 		assert.True(t, utf8.ValidString(clean))
 		assert.False(t, strings.ContainsAny(clean, "\x00\x07\x1b\r\u009b"))
 	})
+}
+
+func TestCleanJSONCleansEachStringAndNothingElse(t *testing.T) {
+	dirty := "{\n  \"a\": [\"x\u202e<\", \"\\u001b \\\"q\\\" token=hunter2\"], \"b\": \"\\u003c\\\\\", \"c\": 1\n}"
+	want := `{
+  "a": ["x\\u202e<", "\\x1b \"q\" token=********"], "b": "\u003c\\", "c": 1
+}`
+	assert.Equal(t, strings.Split(want, "\n"), strings.Split(string(CleanJSON([]byte(dirty))), "\n"))
 }

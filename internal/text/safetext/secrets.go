@@ -10,9 +10,17 @@ import (
 const Masked = "********"
 
 const (
-	secretName = `(?:token|passw(?:or)?d|passphrase|secret|credentials?|(?:api|access|secret|private|auth|join|client|certificate|encryption)[-_]?key(?:[-_]?(?:id|data))?|psk)`
+	keyName    = `(?:api|access|secret|private|auth|join|client|certificate|encryption)[-_]?key(?:[-_]?(?:id|data))?`
+	secretName = `(?:token|passw(?:or)?d|passphrase|secret|credentials?|psk|` + keyName + `)`
 	// A value that starts with $ or < is a placeholder in advice.
 	bareValue = `[^\s"'\\$<{\[][^\s"'\\]*`
+	// Arguments are apart as in a shell, a unit file, JSON or Python's lists.
+	betweenArgs = `(?:\\*["'], ?\\*["']|["']?(?:\s|\\\s)+\\*["']?)`
+	argValue    = `([^\s"'\\$<-][^\s"'\\]*)`
+	secretFlag  = `(?i)(?:--|[\s"']-)(?:[a-z0-9][a-z0-9-]*)?` + secretName
+	// k3sFlags is a command line of k3s, RKE2 or their installers, up to a flag.
+	k3sFlags = `(?:(?:k3s|rke2|-s -|EXEC=|\[)["',\\ ]*(?:agent|server)|sh -s -)` +
+		`(?:` + betweenArgs + `--?[\w-]+(?:(?:=|` + betweenArgs + `)[^\s"'-][^\s"']*)?)*?` + betweenArgs
 )
 
 var secretHints = []string{"token", "passw", "passphrase", "secret", "credential", "key", "psk"}
@@ -22,25 +30,55 @@ var secretHints = []string{"token", "passw", "passphrase", "secret", "credential
 type rule struct {
 	hints   []string
 	pattern *regexp.Regexp
+	// unless tells a match that only looks like a secret.
+	unless *regexp.Regexp
+}
+
+func masks(pattern string, hints ...string) rule {
+	return rule{hints: hints, pattern: regexp.MustCompile(pattern)}
+}
+
+func (r rule) except(pattern string) rule {
+	r.unless = regexp.MustCompile(pattern)
+	return r
 }
 
 var rules = []rule{
-	{[]string{"private key"}, regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(.+?)(?:-----END|$)`)},
-	{[]string{"::"}, regexp.MustCompile(`\b(K10[0-9a-f]{8,}::[^\s"'\\]+)`)},
-	{[]string{"eyj"}, regexp.MustCompile(`\b(eyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?)`)},
-	{[]string{"bearer ", "basic "}, regexp.MustCompile(`(?:Bearer|(?i:authorization)\W{1,6}(?i:basic|bearer)) +([\w.~+/=:-]{8,})`)},
-	{[]string{"@"}, regexp.MustCompile(`://[^\s/:@"']*:([^\s/"']+)@`)},
-	{[]string{"/v3/import/"}, regexp.MustCompile(`/v3/import/([a-z0-9]{20,})`)},
-	{[]string{"token-", "kubeconfig-"}, regexp.MustCompile(`\b(?:token|kubeconfig)-[a-z0-9-]+:([a-z0-9]{20,})`)},
-	{[]string{"token"}, regexp.MustCompile(`(?:^|[\s"'=])[a-z0-9]{6}\.([a-z0-9]{16})(?:$|[\s"'\\,])`)},
-	{secretHints, regexp.MustCompile(`(?i)` + secretName + `(?:=|\\*": ?|: )\\*"([^"\\$<][^"\\]*)\\*(?:"|$)`)},
-	{secretHints, regexp.MustCompile(`(?i)` + secretName + `(?:=|: )'([^'$<][^']*)(?:'|$)`)},
-	{secretHints, regexp.MustCompile(`(?i)` + secretName + `=(` + bareValue + `)`)},
-	{secretHints, regexp.MustCompile(`(?i)--[a-z-]*` + secretName + `(?: +["']?|\\*", ?\\*")([^\s"'\\$<-][^\s"'\\]*)`)},
-	{secretHints, regexp.MustCompile(`(?i)` + secretName + `\\*", ?\\*"value\\*": ?\\*"([^"\\]+)`)},
-	// After a colon, prose is far commoner than a secret: "failed to get token: timed out".
-	{secretHints, regexp.MustCompile(`(?im)^[ \t-]*[\w.-]*` + secretName + `:[ \t]+(` + bareValue + `)[ \t]*$`)},
-	{secretHints, regexp.MustCompile(`(?i)` + secretName + `: +([a-z+/_]*[0-9][\w+/=.:-]{7,}|[a-z+/_]{7,}[0-9][\w+/=.:-]*)`)},
+	// Secrets known by their form.
+	masks(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(.+?)(?:-----END|$)`, "private key"),
+	masks(`\b(K10[0-9a-f]{8,}::[^\s"'\\]+)`, "::"),
+	masks(`\b(eyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?)`, "eyj"),
+	masks(`\b(?:tskey-|gh[pousr]_|glpat-)([\w-]{16,})`, "tskey-", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "glpat-"),
+	masks(`(?:Bearer|(?i:authorization)\W{1,6}(?i:basic|bearer)) +([\w.~+/=:-]{8,})`, "bearer ", "basic "),
+	masks(`/v3/import/([a-z0-9]{20,})`, "/v3/import/"),
+	masks(`\b(?:token|kubeconfig)-[a-z0-9-]+:([a-z0-9]{20,})`, "token-", "kubeconfig-"),
+	masks(`(?:^|[\s"'=])[a-z0-9]{6}\.([a-z0-9]{16})(?:$|[\s"'\\,])`, "token"),
+
+	// Passwords in addresses, which people do not always escape. A web address's port or an image's tag is none.
+	masks(`://[^\s/:"'\[]*:([^\s/"']+)@`, "@"),
+	masks(`\w+://[^\s/:"'\[]*:([^\s"']+)@`, "@").except(`^(?:https?|wss?|docker|oci)://[^:]*:\d+[/,]`),
+	masks(`(?:^|[\s"'=])[\w.@-]+:(/?[^\s"'/][^\s"']*)@(?:tcp|unix)\(`, "@tcp(", "@unix("),
+	masks(`curl\b.*? (?:-u|--user)[ =]?["']?[^\s:"']+:(`+bareValue+`)`, "curl"),
+
+	// Flags.
+	masks(secretFlag+`["']? +\\*"([^"\\$<-][^"\\]*)`, secretHints...),
+	masks(secretFlag+`["']? +'([^'$<-][^']*)`, secretHints...),
+	masks(secretFlag+betweenArgs+argValue, secretHints...),
+	masks(k3sFlags+`-t(?:=\\*["']?|`+betweenArgs+`)`+argValue, "-t"),
+
+	// Names with values.
+	masks(`(?i)`+secretName+`(?:=|\\*": ?|: ?)\\*"([^"\\$<][^"\\]*)\\*(?:"|$)`, secretHints...),
+	masks(`(?i)`+secretName+`(?:=|'?: )'([^'$<][^']*)(?:'|$)`, secretHints...),
+	masks(`(?i)`+secretName+`=(`+bareValue+`)`, secretHints...),
+	masks(`(?i)[\s{\[,]\w*`+secretName+`:([^\s"'\\$<{\[/,}\]][^\s"'\\,}\]]*)`, secretHints...),
+	// An environment variable in JSON, YAML or a Go program's log.
+	masks(`(?i)`+secretName+`\\*", ?\\*"value\\*": ?\\*"([^"\\]+)`, secretHints...),
+	masks(`(?i)`+secretName+`["']?(?:, ?|\s+)value: *["']?([^\s"'\\$<,}][^\s"'\\,}]*)`, secretHints...),
+	masks(`\{[A-Z0-9_]*(?i:`+secretName+`) ([^\s{}]+) (?:<?nil>?)\}`, secretHints...),
+	// After a colon or a space, prose is far commoner than a secret: "failed to get token: timed out".
+	masks(`(?im)^[ \t-]*[\w.-]*`+secretName+`:[ \t]+(`+bareValue+`)[ \t]*$`, secretHints...),
+	masks(`(?i)`+secretName+`: +([a-z+/_]*[0-9][\w+/=.:-]{7,}|[a-z+/_]{7,}[0-9][\w+/=.:-]*)`, secretHints...),
+	masks(`(?i)(?:token|passw(?:or)?d|passphrase|`+keyName+`)(?: is)? \\*["']?([a-z0-9][\w+/=-]{11,})`, secretHints...).except(`^\D*$`),
 }
 
 func mask(s string) string {
@@ -58,6 +96,9 @@ func (r rule) apply(s string) string {
 	var masked strings.Builder
 	from := 0
 	for _, match := range r.pattern.FindAllStringSubmatchIndex(s, -1) {
+		if r.unless != nil && r.unless.MatchString(s[match[0]:match[1]]) {
+			continue
+		}
 		masked.WriteString(s[from:match[2]] + Masked)
 		from = match[3]
 	}

@@ -12,7 +12,10 @@ import (
 )
 
 // LogPhrases are in every log line that ReadLog can use.
-var LogPhrases = []string{"--cluster-cidr", "--allocate-node-cidrs", "--node-cidr-mask-size", "--service-cluster-ip-range", "Starting k3s", "kubeletVersion="}
+var LogPhrases = []string{
+	"--cluster-cidr", "--allocate-node-cidrs", "--node-cidr-mask-size", "--service-cluster-ip-range", "FLAG: --cloud-provider=",
+	"Starting k3s", "kubeletVersion=",
+}
 
 // Parser keeps the last word of each program on each node, since a log spans
 // restarts with other flags and other versions.

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"path"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,7 +23,29 @@ var programs = map[string]evidence.SettingOrigin{
 	// A command line adds to config.yaml, so it gets no defaults either.
 	"k3s": evidence.FromK3sConfig, "get.k3s.io": evidence.FromK3sConfig,
 	// These have flags of the same names, which do not decide the ranges.
-	"cloud-controller-manager": other, "kube-apiserver": other, "kubelet": other,
+	"kube-apiserver": other, "kubelet": other, "kube-router": other, "cilium-operator": other,
+}
+
+// Each provider has its own name for its cloud controller, which has the controller manager's flags.
+var cloudController = regexp.MustCompile(`cloud-controller|cloud-provider-|(?:^|[/-])ccm(?:$|[.-])`)
+
+// programNamed gives whose flags follow a word of a command line.
+func programNamed(word string) evidence.SettingOrigin {
+	name := path.Base(strings.TrimRight(word, ":,"))
+	if !strings.HasPrefix(word, "-") && cloudController.MatchString(name) {
+		return other
+	}
+	return programs[name]
+}
+
+// programOfPod gives whose flags a pod logs.
+func programOfPod(name string) evidence.SettingOrigin {
+	for _, program := range []string{"kube-controller-manager", "kube-proxy"} {
+		if strings.HasPrefix(name, program) {
+			return programs[program]
+		}
+	}
+	return other
 }
 
 const other evidence.SettingOrigin = "other"
@@ -53,7 +76,7 @@ func (p *Parser) readFlags(line transcript.Line, node string) bool {
 	if flag != "" {
 		flags := objects.ParseFlags(strings.Fields(strings.ReplaceAll(flag, `"`, "")))
 		// Away from its program's name, a flag may be advice on what to add.
-		if origin := p.loneFlagOrigin(line, flags); origin != "" {
+		if origin := p.loneFlagOrigin(line, flags, node); origin != "" {
 			p.apply(origin, node, line.Source, flags, false)
 		}
 		return true
@@ -68,7 +91,7 @@ func (p *Parser) readFlags(line transcript.Line, node string) bool {
 	for i, word := range words {
 		if value, ok := strings.CutPrefix(word, "INSTALL_K3S_EXEC="); ok {
 			origin, words[i] = evidence.FromK3sConfig, value
-		} else if named := programs[path.Base(strings.TrimRight(word, ":,"))]; named != "" {
+		} else if named := programNamed(word); named != "" {
 			origin = named
 		}
 		if origin != "" && strings.HasPrefix(words[i], "--") {
@@ -80,9 +103,16 @@ func (p *Parser) readFlags(line transcript.Line, node string) bool {
 	return false
 }
 
-func (p *Parser) loneFlagOrigin(line transcript.Line, flags objects.Flags) evidence.SettingOrigin {
-	switch {
-	case strings.Contains(line.Text, "FLAG: ") && flags.Last("allocate-node-cidrs") != "":
+func (p *Parser) loneFlagOrigin(line transcript.Line, flags objects.Flags, node string) evidence.SettingOrigin {
+	isLogged := strings.Contains(line.Text, "FLAG: ")
+	switch provider := flags.Last("cloud-provider"); {
+	case isLogged && p.t.Pod.Name != "":
+		return programOfPod(p.t.Pod.Name)
+	case isLogged && cloudController.MatchString(path.Base(p.t.Input.Name)), slices.ContainsFunc(p.t.Command, cloudController.MatchString):
+		return other
+	case isLogged && provider != "" && provider != "external":
+		p.doubtAllocationOff(node)
+	case isLogged && flags.Last("allocate-node-cidrs") != "":
 		p.program = evidence.FromControllerManager
 	case p.program != "":
 	case p.t.Command.Mentions("controller-manager") || p.t.Command.Has("dump"):
@@ -91,6 +121,16 @@ func (p *Parser) loneFlagOrigin(line transcript.Line, flags objects.Flags) evide
 		return evidence.FromControllerManager
 	}
 	return p.program
+}
+
+// doubtAllocationOff is for a log of unknown origin that turns out to name a cloud. It is most likely the cloud
+// controller's, and that one does not allocate says nothing of the controller manager.
+func (p *Parser) doubtAllocationOff(node string) {
+	if i, seen := p.settings[place{evidence.FromControllerManager, node}]; seen {
+		if setting := &p.t.Evidence.Settings[i]; setting.AllocatesNodeCIDRs != nil && !*setting.AllocatesNodeCIDRs {
+			setting.AllocatesNodeCIDRs, p.program = nil, other
+		}
+	}
 }
 
 // apply records flags. A whole command line replaces what came before.

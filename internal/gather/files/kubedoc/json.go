@@ -2,16 +2,19 @@ package kubedoc
 
 import (
 	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/gather/files/tooljson"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-var jsonStarts = []string{`{"apiVersion"`, `{"kind"`, `{"metadata"`, `{"items"`}
+var jsonStarts = append([]string{`{"apiVersion"`, `{"kind"`, `{"metadata"`, `{"items"`}, tooljson.Starts...)
 
 func startsJSON(trimmed []byte) bool {
-	if len(bytes.TrimSpace(trimmed)) == 1 {
+	if brackets := bytes.TrimSpace(trimmed); len(brackets) == 1 || string(brackets) == "[ {" {
 		return true
 	}
 	start := trimmed[:min(len(trimmed), 40)]
@@ -72,6 +75,9 @@ func (d *jsonDocument) Feed(piece []byte, line int) bool {
 		case (b == '}' || b == ']') && d.depth > 0:
 			keep(i + 1)
 			d.close(b, line)
+		case b == ':' && d.depth > 0 && redactedLength(piece[i+1:]) > 0:
+			d.write([]byte(":" + redacted))
+			i += redactedLength(piece[i+1:])
 		case d.depth > 0 && strings.IndexByte(":,0123456789+-.Etruefalsn", b) >= 0:
 			if d.itemDepth == 0 || d.depth > d.itemDepth {
 				d.write(piece[i : i+1])
@@ -85,6 +91,30 @@ func (d *jsonDocument) Feed(piece []byte, line int) bool {
 		d.over = true
 	}
 	return true
+}
+
+// redactedLength measures a value that is not JSON, such as *** or [removed], at the start of the rest of a line.
+func redactedLength(rest []byte) int {
+	value := bytes.TrimLeft(rest, " ")
+	if len(value) == 0 || value[0] == '"' || value[0] == '{' {
+		return 0
+	}
+	length := bytes.IndexAny(value, ",}]\"{\r\n")
+	if length < 0 || value[length] == '"' || value[length] == '{' {
+		return 0
+	}
+	if value[0] == '[' {
+		if value[length] != ']' {
+			return 0
+		}
+		length++
+	}
+	word := string(bytes.TrimSpace(value[:length]))
+	// A terminal may have wrapped the line inside a true, a false or a null.
+	if strings.Contains("true false null", word) || json.Valid(value[:length]) {
+		return 0
+	}
+	return len(rest) - len(value) + length
 }
 
 func indentBefore(text []byte) int { return len(text) - len(bytes.TrimRight(text, " ")) }
@@ -156,7 +186,12 @@ func (d *jsonDocument) close(bracket byte, line int) {
 }
 
 func (d *jsonDocument) Close() {
-	if d.depth > 0 && len(d.kinds) > 0 && !d.kinds[""] {
+	hadObjects := len(d.kinds) > 0 && !d.kinds[""]
+	if d.depth > 0 && !hadObjects {
+		d.giveUp(d.original, d.originalLine, errors.New("the JSON breaks off"))
+		return
+	}
+	if d.depth > 0 {
 		d.t.Evidence.Gaps = append(d.t.Evidence.Gaps, evidence.Gap{
 			What:   "the end of a list in " + d.t.Input.Name,
 			Reason: fmt.Sprintf("its JSON breaks off after line %d", d.originalLine),

@@ -6,16 +6,23 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/gather/files/tooljson"
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
 	"github.com/k3repro/k3repro/internal/gather/objects"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
 // largestObject is well above the 1.5 MiB that etcd stores. More is read as text.
 const largestObject = 16 << 20
+
+// redacted stands for a value that was blanked out.
+const redacted = `"redacted"`
 
 // Text takes what is not a known object. Each text starts at a line number.
 type Text interface {
@@ -60,7 +67,10 @@ type list struct {
 	itemKind string
 	kinds    map[string]bool
 	// damaged means that an item was lost.
-	damaged     bool
+	damaged bool
+	// unparsed are the lines of the objects that did not parse, and gap is the position of the Gap that names them.
+	unparsed    []int
+	gap         int
 	nodes, pods int
 }
 
@@ -73,7 +83,16 @@ func (l *list) add(object, original []byte, line int) {
 	top := topLevel(object)
 	kind := cmp.Or(top.kind, l.itemKind, guessKind(object, top))
 	l.kinds[kind] = true
+	var printed []string
+	if kind == "" {
+		printed = tooljson.Lines(object)
+	}
 	switch {
+	case printed != nil:
+		for _, text := range printed {
+			l.text.Reread([]byte(text), line)
+		}
+		return
 	case kind == "Secret" || kind == "CustomResourceDefinition":
 		return
 	case kind == "" || strings.HasSuffix(kind, "Configuration"),
@@ -85,7 +104,7 @@ func (l *list) add(object, original []byte, line int) {
 	known, err := objects.Add(l.t.Evidence, evidence.Source{Name: l.t.Input.Name, Line: line}, kind, object)
 	switch {
 	case err != nil:
-		l.reread(original, line)
+		l.giveUp(original, line, err)
 	case known:
 		l.t.Saw("Kubernetes " + l.syntax)
 	case json.Valid(object):
@@ -93,8 +112,24 @@ func (l *list) add(object, original []byte, line int) {
 		l.t.Saw("Kubernetes " + l.syntax)
 		l.text.Search(original, line)
 	default:
-		l.reread(original, line)
+		l.giveUp(original, line, errors.New("not valid JSON"))
 	}
+}
+
+// giveUp leaves an object to the readers of text, and says that some of it may be lost.
+func (l *list) giveUp(original []byte, line int, why error) {
+	l.reread(original, line)
+	if !bytes.Contains(original, []byte("metadata")) {
+		return
+	}
+	ev := l.t.Evidence
+	if l.unparsed == nil {
+		l.gap = len(ev.Gaps)
+		ev.Gaps = append(ev.Gaps, evidence.Gap{Reason: fmt.Sprintf("%v; only single fields were picked out", why)})
+	}
+	l.unparsed = append(l.unparsed, line)
+	ev.Gaps[l.gap].What = fmt.Sprintf("the %s %s of %s",
+		say.Agree(len(l.unparsed), "object at line", "objects at lines"), say.List(l.unparsed), l.t.Input.Name)
 }
 
 func (l *list) reread(original []byte, line int) {

@@ -2,6 +2,7 @@ package kubedoc
 
 import (
 	"bytes"
+	"errors"
 	"regexp"
 
 	"sigs.k8s.io/yaml"
@@ -87,12 +88,20 @@ func (d *yamlDocument) addItem() {
 }
 
 func (d *yamlDocument) addYAML(text []byte, line int) {
-	if object, err := yaml.YAMLToJSON(text); err == nil {
-		d.add(object, text, line)
-	} else {
-		d.reread(text, line)
+	object, err := yaml.YAMLToJSON(text)
+	if err != nil {
+		object, err = yaml.YAMLToJSON(redactedYAML.ReplaceAll(text, []byte("${1}"+redacted)))
 	}
+	if err != nil {
+		d.giveUp(text, line, errors.New("not valid YAML"))
+		return
+	}
+	d.add(object, text, line)
 }
+
+// redactedYAML matches a value that someone has blanked out with signs that mean something else in YAML.
+var redactedYAML = regexp.MustCompile(
+	`(?m)^( *(?:- +|(?:- +)?[\w./-]+: +))(?:[*@%?!&\x60].*|\[[^\]\n]*\][^\s#].*|\[[*@%].*|\{\{.*)$`)
 
 func (d *yamlDocument) Close() {
 	d.addItem()

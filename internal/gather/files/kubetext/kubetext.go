@@ -47,7 +47,13 @@ func (p *Parser) Read(line transcript.Line) bool {
 		p.header = line.Fields
 		return true
 	}
-	return p.readRow(line) || p.readOutline(line)
+	if p.readRow(line) || p.readOutline(line) {
+		return true
+	}
+	if p.header != nil && looksLikeRow(line.Fields) {
+		p.t.Unread(line.Source.Line)
+	}
+	return false
 }
 
 // End implements transcript.Parser.

@@ -27,7 +27,7 @@ type row struct {
 }
 
 func (p *Parser) readRow(line transcript.Line) bool {
-	f := line.Fields
+	f := p.inKubectlOrder(line.Fields)
 	if f[0] == "ADDED" || f[0] == "MODIFIED" || f[0] == "DELETED" {
 		f = f[1:]
 	}
@@ -48,6 +48,53 @@ func (p *Parser) readRow(line transcript.Line) bool {
 		p.t.Saw(formatTable)
 	}
 	return known
+}
+
+// kubectlTables are the columns that the readers of rows expect, with the cell that stands for a missing one.
+var kubectlTables = [][]struct{ name, missing string }{
+	{{"NAME", ""}, {"STATUS", ""}, {"ROLES", "<none>"}, {"AGE", "<unknown>"}, {"VERSION", ""}, {"INTERNAL-IP", "<none>"}, {"EXTERNAL-IP", "<none>"}},
+	{{"NAME", ""}, {"READY", ""}, {"STATUS", ""}, {"RESTARTS", ""}, {"AGE", "<unknown>"}, {"IP", "<none>"}, {"NODE", "<none>"}},
+}
+
+// inKubectlOrder rearranges a row of nodes or pods from k9s or a spreadsheet, which have columns of their own.
+func (p *Parser) inKubectlOrder(cells []string) []string {
+	if len(cells) != len(p.header) {
+		return cells
+	}
+	position := func(name string) int {
+		return slices.IndexFunc(p.header, func(column string) bool { return column == name || column+"S" == name })
+	}
+tables:
+	for _, columns := range kubectlTables {
+		var ordered []string
+		if namespace := position("NAMESPACE"); namespace >= 0 {
+			ordered = append(ordered, cells[namespace])
+		}
+		for _, column := range columns {
+			switch at := position(column.name); {
+			case at >= 0:
+				ordered = append(ordered, cells[at])
+			case column.missing == "":
+				continue tables
+			default:
+				ordered = append(ordered, column.missing)
+			}
+		}
+		return ordered
+	}
+	return cells
+}
+
+// looksLikeRow reports whether a line has a node's or a pod's status where a table has it.
+func looksLikeRow(f []string) bool {
+	for i := 1; i < min(len(f)-2, 4); i++ {
+		_, isNodeStatus := parseNodeStatus(f[i])
+		_, _, isFraction := parseFraction(f[i])
+		if isNodeStatus && slices.ContainsFunc(f[i:], isVersion) || isFraction && isCamelCase(f[i+1]) && slices.ContainsFunc(f[i:], isAge) {
+			return true
+		}
+	}
+	return false
 }
 
 func parseNodeStatus(text string) (evidence.Readiness, bool) {

@@ -130,7 +130,8 @@ func (e *Entry) readLogrus() bool {
 func (e *Entry) readISO() bool {
 	rest := e.Body
 	// journalctl -o short-full starts with the weekday.
-	if len(rest) > 4 && rest[3] == ' ' && strings.Contains("Mon Tue Wed Thu Fri Sat Sun ", string(rest[:4])) {
+	isFull := len(rest) > 4 && rest[3] == ' ' && strings.Contains("Mon Tue Wed Thu Fri Sat Sun ", string(rest[:4]))
+	if isFull {
 		rest = rest[4:]
 	}
 	var at stamp
@@ -143,8 +144,14 @@ func (e *Entry) readISO() bool {
 		e.Partial = rest[7] == 'P'
 		return e.found(CRI, &at, rest[8:])
 	}
-	if body, ok := e.readHostAndProgram(rest, true); ok {
+	if body, ok := e.readHostAndProgram(rest, !isFull); ok {
 		return e.found(Journal, &at, body)
+	}
+	// A name such as CST does not tell the offset, which is left to the Clock.
+	if zone := zoneName(rest); zone != nil {
+		if body, ok := e.readHostAndProgram(skipSpaces(rest[len(zone):]), !isFull); ok {
+			return e.found(Journal, &at, body)
+		}
 	}
 	return e.found(Timestamped, &at, rest)
 }

@@ -1,6 +1,9 @@
 package logline
 
-import "strings"
+import (
+	"bytes"
+	"strings"
+)
 
 // stamp is a time as a log wrote it, perhaps with no year or zone.
 type stamp struct {
@@ -66,30 +69,71 @@ func (s *stamp) readISO(b []byte) int {
 	return 11 + clock + s.readZone(b[11+clock:])
 }
 
+// zoneHours are the offsets of the zones whose abbreviations mean one thing.
+var zoneHours = map[string]int{
+	"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "SAST": 2, "MSK": 3, "WIB": 7, "HKT": 8,
+	"JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "EDT": -4, "EST": -5, "MDT": -6, "MST": -7, "PDT": -7,
+}
+
+// readZone reads Z, an offset, or after a space an offset or a name that tells one.
 func (s *stamp) readZone(b []byte) int {
 	switch {
 	case hasPrefix(b, "Z"):
 		s.zoned = true
 		return 1
-	case hasPrefix(b, " UTC"):
-		s.zoned = true
-		return 4
-	case len(b) < 5 || b[0] != '+' && b[0] != '-':
+	case !hasPrefix(b, " "):
+		return s.readOffset(b)
+	}
+	if n := s.readOffset(b[1:]); n > 0 {
+		// Go prints the name after the offset.
+		return 1 + n + s.readZoneName(b[1+n:])
+	}
+	return s.readZoneName(b)
+}
+
+// readZoneName is given the space before the name.
+func (s *stamp) readZoneName(b []byte) int {
+	name := zoneName(b[min(1, len(b)):])
+	hours, known := zoneHours[string(name)]
+	if !known {
 		return 0
 	}
-	minutes := 3
-	if b[3] == ':' {
-		minutes++
+	if !s.zoned {
+		s.offset, s.zoned = hours*3600, true
 	}
-	offset := twoDigits(b[1:])*3600 + twoDigits(b[minutes:])*60
-	if offset < 0 {
+	return 1 + len(name)
+}
+
+// zoneName gives the first word, if it could be a zone's abbreviation.
+func zoneName(b []byte) []byte {
+	const shortest, longest = 3, 5
+	n := 0
+	for n < len(b) && b[n]-'A' < 26 {
+		n++
+	}
+	if endsWord := n == len(b) || b[n] == ' ' || b[n] == ']'; n < shortest || n > longest || !endsWord {
+		return nil
+	}
+	return b[:n]
+}
+
+// readOffset reads +03, +0330 and +03:30.
+func (s *stamp) readOffset(b []byte) int {
+	if len(b) < 3 || b[0] != '+' && b[0] != '-' {
+		return 0
+	}
+	n, offset := 3, twoDigits(b[1:])*3600
+	if minutes := bytes.TrimPrefix(b[n:], []byte(":")); twoDigits(minutes) >= 0 {
+		n, offset = len(b)-len(minutes)+2, offset+twoDigits(minutes)*60
+	}
+	if offset < 0 || offset > 14*3600 {
 		return 0
 	}
 	if b[0] == '-' {
 		offset = -offset
 	}
 	s.offset, s.zoned = offset, true
-	return minutes + 2
+	return n
 }
 
 // readSyslog reads "Dec  1 23:40:13". A month in another language leaves the

@@ -15,7 +15,7 @@ var (
 
 var typography = strings.NewReplacer(
 	"\u00a0", " ", "\u202f", " ", "\u3000", " ", "\ufeff", "", "\u200b", "", "\u00ad", "",
-	"“", `"`, "”", `"`, "‘", "'", "’", "'", " –", " --", " —", " --", "‑", "-", "│", " ",
+	"“", `"`, "”", `"`, "‘", "'", "’", "'", " –", " --", " —", " --", "‑", "-", "│", " ", "↑", " ", "↓", " ",
 )
 
 // TidyLine removes what takes up no room on a terminal or was added after it

@@ -3,10 +3,12 @@
 package transcript
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -35,12 +37,17 @@ type Transcript struct {
 	Whole bool
 	// Machine is where Command ran, if its prompt says.
 	Machine string
+	// Pod wrote the lines being read, if that is known.
+	Pod evidence.Ref
 	// Section goes up wherever the text may turn to another machine.
 	Section int
 	// Elided means that lines of the command's output were left out.
 	Elided bool
 	// Strays counts the command's lines that no parser knew.
 	Strays int
+
+	unread    []int
+	unreadGap int
 }
 
 // Saw records a format.
@@ -96,4 +103,14 @@ func Unquote(value string) string {
 		return strings.TrimSuffix(value[1:], "'")
 	}
 	return strings.TrimSuffix(value, ",")
+}
+
+// Unread records a row of a table that could not be read. One Gap names all such lines of a text.
+func (t *Transcript) Unread(line int) {
+	if t.unread == nil {
+		t.unreadGap = len(t.Evidence.Gaps)
+		t.Evidence.Gaps = append(t.Evidence.Gaps, evidence.Gap{Reason: "a name or another cell of the table is not as kubectl prints it"})
+	}
+	t.unread = append(t.unread, line)
+	t.Evidence.Gaps[t.unreadGap].What = fmt.Sprintf("%s %s of %s", say.Agree(len(t.unread), "line", "lines"), say.List(t.unread), t.Input.Name)
 }

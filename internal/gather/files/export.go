@@ -1,0 +1,136 @@
+package files
+
+import (
+	"cmp"
+	"encoding/csv"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/gather/files/logline"
+	"github.com/k3repro/k3repro/internal/gather/files/paste"
+	"github.com/k3repro/k3repro/internal/gather/files/sightings"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// exportTitleLines may come before the header of an export.
+const exportTitleLines = 5
+
+// export is the layout of a CSV file from a log store, k9s or a spreadsheet. A column that it lacks is at -1.
+type export struct {
+	delimiter                           rune
+	header                              []string
+	message, time, node, namespace, pod int
+}
+
+// exportUnder gives the layout that a header announces, or nil.
+func exportUnder(line string) *export {
+	for _, delimiter := range ",;\t" {
+		if !strings.ContainsRune(line, delimiter) {
+			continue
+		}
+		header, _ := newRecordReader(strings.NewReader(line), delimiter).Read()
+		if len(header) < 2 || slices.ContainsFunc(header, func(name string) bool { return strings.Count(name, " ") > 2 }) {
+			continue
+		}
+		e := &export{
+			delimiter: delimiter, header: header,
+			message:   columnNamed(header, "message", "line", "log", "msg", "_raw", "@message", "logmessage", "textpayload", "content", "body"),
+			time:      columnNamed(header, "time", "timestamp", "@timestamp", "_time", "date", "timegenerated"),
+			node:      columnNamed(header, "node", "node_name", "nodename", "host", "hostname", "host.name", "computer"),
+			namespace: columnNamed(header, "namespace", "namespace_name", "kubernetes.namespace_name"),
+			pod:       columnNamed(header, "pod", "pod_name", "podname", "kubernetes.pod_name"),
+		}
+		// Events have a message too, but are rows of a table.
+		isEvents := columnNamed(header, "reason") >= 0 && columnNamed(header, "object") >= 0
+		isObjects := columnNamed(header, "name") >= 0 && columnNamed(header, "status", "ready", "podcidr") >= 0
+		switch {
+		case !isEvents && !isObjects && e.message >= 0:
+			return e
+		case (isEvents || isObjects) && delimiter != '\t':
+			e.message = -1
+			return e
+		}
+	}
+	return nil
+}
+
+// columnNamed prefers the earlier names.
+func columnNamed(header []string, names ...string) int {
+	for _, name := range names {
+		if i := slices.IndexFunc(header, func(column string) bool { return strings.EqualFold(strings.TrimSpace(column), name) }); i >= 0 {
+			return i
+		}
+	}
+	return -1
+}
+
+func newRecordReader(input io.Reader, delimiter rune) *csv.Reader {
+	records := csv.NewReader(input)
+	records.Comma, records.LazyQuotes, records.FieldsPerRecord = delimiter, true, -1
+	return records
+}
+
+// readExport reads the records that follow an export's header.
+func (in *interpreter) readExport(e *export, input io.Reader) error {
+	in.t.Saw("CSV")
+	headerLine := in.t.Input.Lines
+	if e.message < 0 {
+		in.readCell(strings.ToUpper(strings.ReplaceAll(tableRow(e.header), "<none>", "-")), headerLine)
+	}
+	for records := newRecordReader(input, e.delimiter); ; {
+		cells, err := records.Read()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		line, _ := records.FieldPos(0)
+		in.t.Input.Lines = headerLine + line
+		switch {
+		case len(cells) != len(e.header):
+			in.readCell(strings.Join(cells, string(e.delimiter)), in.t.Input.Lines)
+		case e.message < 0:
+			in.readCell(tableRow(cells), in.t.Input.Lines)
+		default:
+			in.readExportedMessage(e, cells)
+		}
+	}
+}
+
+func (in *interpreter) readExportedMessage(e *export, cells []string) {
+	cell := func(column int) string {
+		if column < 0 {
+			return ""
+		}
+		return strings.TrimSpace(cells[column])
+	}
+	writer := sightings.Writer{Node: cmp.Or(in.origin.Node, cell(e.node)), Pod: in.origin.Pod}
+	if pod := cell(e.pod); pod != "" {
+		writer.Pod = evidence.Ref{Kind: "Pod", Namespace: cell(e.namespace), Name: pod}
+	}
+	in.setWriter(writer)
+	message := cell(e.message)
+	var dated logline.Entry
+	if at := cell(e.time); dated.Parse([]byte(at)) && message != "" {
+		message = at + " " + message
+	}
+	in.readCell(message, in.t.Input.Lines)
+}
+
+func (in *interpreter) readCell(text string, number int) {
+	for line := range strings.Lines(text) {
+		in.interpret(paste.Record{Line: paste.Line{Text: paste.TidyLine(strings.TrimRight(line, "\r\n")), Number: number}})
+		number++
+	}
+}
+
+// tableRow prints cells as kubectl would.
+func tableRow(cells []string) string {
+	printed := make([]string, len(cells))
+	for i, cell := range cells {
+		printed[i] = cmp.Or(strings.TrimSpace(cell), "<none>")
+	}
+	return strings.Join(printed, "   ")
+}

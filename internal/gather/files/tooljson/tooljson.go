@@ -1,0 +1,115 @@
+// Package tooljson turns the JSON of ip and of version commands into the lines that they print without it, so that one
+// parser reads both.
+package tooljson
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+)
+
+// Starts are how such JSON begins, when it is compact.
+var Starts = []string{`{"ifindex"`, `{"dst"`, `{"info"`, `{"major"`, `{"clientVersion"`}
+
+type version struct {
+	GitVersion string `json:"gitVersion"`
+}
+
+type device struct {
+	Index     int      `json:"ifindex"`
+	Name      string   `json:"ifname"`
+	Flags     []string `json:"flags"`
+	MTU       int      `json:"mtu"`
+	Master    string   `json:"master"`
+	OperState string   `json:"operstate"`
+	LinkType  string   `json:"link_type"`
+	MAC       string   `json:"address"`
+	LinkInfo  struct {
+		Kind string `json:"info_kind"`
+		Data struct {
+			ID    json.Number `json:"id"`
+			Local string      `json:"local"`
+			Link  string      `json:"link"`
+			Port  json.Number `json:"port"`
+		} `json:"info_data"`
+	} `json:"linkinfo"`
+	Addresses []struct {
+		Family string `json:"family"`
+		Local  string `json:"local"`
+		Bits   int    `json:"prefixlen"`
+		Scope  string `json:"scope"`
+	} `json:"addr_info"`
+}
+
+// route is also a neighbour, which has a state.
+type route struct {
+	Type        string      `json:"type"`
+	Destination string      `json:"dst"`
+	Gateway     string      `json:"gateway"`
+	Device      string      `json:"dev"`
+	Table       string      `json:"table"`
+	Protocol    string      `json:"protocol"`
+	Scope       string      `json:"scope"`
+	Source      string      `json:"prefsrc"`
+	Metric      json.Number `json:"metric"`
+	MAC         string      `json:"lladdr"`
+	State       []string    `json:"state"`
+}
+
+// Lines gives nil for an object that it does not know.
+func Lines(object []byte) []string {
+	var known struct {
+		device
+		route
+		// The API's /version is bare, and a support bundle has it under info.
+		version
+		Info   version `json:"info"`
+		Server version `json:"serverVersion"`
+	}
+	if json.Unmarshal(object, &known) != nil {
+		return nil
+	}
+	switch server := cmp.Or(known.GitVersion, known.Info.GitVersion, known.Server.GitVersion); {
+	case server != "":
+		return []string{"Server Version: " + server}
+	case known.Index > 0 && known.Name != "":
+		return known.device.lines()
+	case known.Destination != "" && known.Name == "":
+		return []string{known.line(known.Flags)}
+	}
+	return nil
+}
+
+func (d device) lines() []string {
+	lines := []string{fmt.Sprintf("%d: %s: <%s> mtu %d%s",
+		d.Index, d.Name, strings.Join(d.Flags, ","), d.MTU, options("master", d.Master, "state", d.OperState))}
+	if d.MAC != "" {
+		lines = append(lines, fmt.Sprintf("    link/%s %s", d.LinkType, d.MAC))
+	}
+	if tunnel := d.LinkInfo.Data; d.LinkInfo.Kind == "vxlan" {
+		lines = append(lines, "    vxlan"+
+			options("id", tunnel.ID.String(), "local", tunnel.Local, "dev", tunnel.Link, "dstport", tunnel.Port.String()))
+	}
+	for _, a := range d.Addresses {
+		lines = append(lines, fmt.Sprintf("    %s %s/%d%s", a.Family, a.Local, a.Bits, options("scope", a.Scope)))
+	}
+	return lines
+}
+
+func (r route) line(flags []string) string {
+	line := r.Type + " " + r.Destination + options("via", r.Gateway, "dev", r.Device, "table", r.Table, "proto", r.Protocol,
+		"scope", r.Scope, "src", r.Source, "metric", r.Metric.String(), "lladdr", r.MAC)
+	return strings.TrimSpace(line + " " + strings.Join(append(flags, r.State...), " "))
+}
+
+// options prints each name that has a value.
+func options(namesAndValues ...string) string {
+	var printed strings.Builder
+	for i := 0; i < len(namesAndValues); i += 2 {
+		if value := namesAndValues[i+1]; value != "" {
+			printed.WriteString(" " + namesAndValues[i] + " " + value)
+		}
+	}
+	return printed.String()
+}
