@@ -18,8 +18,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, services, events, persistentvolumes]
     verbs: [list]
-  # Only the logs of flannel, Rancher and Fleet are read, but RBAC cannot pick
-  # pods by the start of a name. Without this rule, the rest still works.
+  # Only the logs that a detector needs are read, such as those of flannel,
+  # CoreDNS, Rancher and Fleet, but RBAC cannot pick pods by the start of a name.
+  # Without this rule, those detectors are listed as not checked.
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

@@ -33,3 +33,4 @@ for module; do
   )
 done
 "$tools/bin/actionlint" .github/workflows/*.yml
+scripts/test-alerts.sh

@@ -35,7 +35,8 @@ Exit status: 0 no error or warning, 1 an error or a warning, 2 bad input,
   journalctl -u k3s-agent | k3repro diagnose -
   k3repro diagnose nodes.json agent-1=routes.txt support-bundle.tar.gz
   k3repro diagnose --watch 10m
-  k3repro diagnose --fail-on error --require cidr-headroom -o json`,
+  k3repro diagnose --fail-on error --require cidr-headroom -o json
+  k3repro diagnose -o prometheus`,
 		RunE: func(cmd *cobra.Command, args []string) error { return options.run(cmd, args, detectors.All()) },
 	}
 	flags := cmd.Flags()

@@ -114,7 +114,7 @@ func TestDiagnoseExitStatus(t *testing.T) {
 		"two missing files":  {"", []string{"gone-1", "n=gone-\x1b2"}, exitBadInput, "gone-1: no such file or directory\n" + `gone-\x1b2: no such`},
 		"a bad range":        {"hello", []string{"-", "--service-cidr", "10.43.0.0"}, exitBadInput, "--service-cidr"},
 		"a bad mask":         {"hello", []string{"-", "--cluster-cidr", "10.42.0.0/24", "--node-cidr-mask-size", "16"}, exitBadInput, "does not fit"},
-		"a bad format":       {"hello", []string{"-", "-o", "xml"}, exitBadInput, "not text or json"},
+		"a bad format":       {"hello", []string{"-", "-o", "xml"}, exitBadInput, "not text, json, yaml or prometheus"},
 		"--watch of a file":  {"hello", []string{"-", "--watch", "1m"}, exitBadInput, "needs a live cluster"},
 	} {
 		result := runDiagnose(t, c.stdin, c.args...)

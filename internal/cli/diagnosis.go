@@ -3,12 +3,15 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/k3repro/k3repro/internal/report/findings"
+	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -20,9 +23,16 @@ type diagnosisOptions struct {
 	required []string
 }
 
+var diagnosisFormats = map[string]func(*findings.Report, io.Writer) error{
+	"text": (*findings.Report).WriteText, "json": (*findings.Report).WriteJSON, "yaml": (*findings.Report).WriteYAML,
+	"prometheus": (*findings.Report).WritePrometheus,
+}
+
+const diagnosisFormatNames = "text, json, yaml or prometheus"
+
 func addDiagnosisFlags(flags *pflag.FlagSet) *diagnosisOptions {
 	o := &diagnosisOptions{}
-	flags.StringVarP(&o.output, "output", "o", "text", "text or json")
+	flags.StringVarP(&o.output, "output", "o", "text", diagnosisFormatNames)
 	flags.StringVar(&o.failOn, "fail-on", string(detector.Warning), "the least severity that exits 1: error or warning")
 	flags.StringSliceVar(&o.required, "require", nil, "exit 1 if this detector could not check (repeatable)")
 	return o
@@ -39,8 +49,8 @@ func (o *diagnosisOptions) validate(all []detector.Detector) error {
 		}
 	}
 	switch {
-	case o.output != "text" && o.output != "json":
-		return fmt.Errorf("--output: %q is not text or json", o.output)
+	case diagnosisFormats[o.output] == nil:
+		return fmt.Errorf("--output: %q is not %s", o.output, diagnosisFormatNames)
 	case o.failOn != string(detector.Error) && o.failOn != string(detector.Warning):
 		return fmt.Errorf("--fail-on: %q is not error or warning", o.failOn)
 	}
@@ -49,32 +59,32 @@ func (o *diagnosisOptions) validate(all []detector.Detector) error {
 
 // report diagnoses the evidence and prints the result. Its error carries the exit status.
 func (o *diagnosisOptions) report(cmd *cobra.Command, ev *evidence.Evidence, all []detector.Detector) error {
-	diagnosis, err := detector.Diagnose(ev, all)
+	report, err := findings.NewReport(ev, all)
 	if err != nil {
 		return err
 	}
-	write := writeDiagnosisText
-	if o.output == "json" {
-		write = writeDiagnosisJSON
-	}
-	if err := write(cmd.OutOrStdout(), diagnosis, ev); err != nil {
+	if err := diagnosisFormats[o.output](report, cmd.OutOrStdout()); err != nil {
 		return exitError{exitMachine, err}
 	}
-	return o.judge(diagnosis)
+	return o.status(report)
 }
 
-func (o *diagnosisOptions) judge(diagnosis detector.Diagnosis) error {
-	var unchecked []error
-	for _, skipped := range diagnosis.NotChecked {
+func (o *diagnosisOptions) status(report *findings.Report) error {
+	var unchecked, crashes []error
+	for _, skipped := range report.NotChecked {
+		reason := safetext.Clean(skipped.Reason)
 		if slices.Contains(o.required, string(skipped.Detector)) {
-			unchecked = append(unchecked, fmt.Errorf("%s is required, and could not check: %s", skipped.Detector, skipped.Reason))
+			unchecked = append(unchecked, fmt.Errorf("%s is required, and could not check: %s", skipped.Detector, reason))
+		}
+		if skipped.Crashed {
+			crashes = append(crashes, fmt.Errorf("%s: %s", skipped.Detector, reason))
 		}
 	}
-	fails := func(f detector.Finding) bool {
-		return f.Severity == detector.Error || f.Severity == detector.Severity(o.failOn)
-	}
-	if len(unchecked) > 0 || slices.ContainsFunc(diagnosis.Findings, fails) {
-		return exitError{exitUnmet, errors.Join(unchecked...)}
+	switch {
+	case len(unchecked) > 0 || report.HasFinding(detector.Error) || report.HasFinding(detector.Severity(o.failOn)):
+		return exitError{exitUnmet, errors.Join(append(unchecked, crashes...)...)}
+	case len(crashes) > 0:
+		return exitError{exitMachine, errors.Join(crashes...)}
 	}
 	return nil
 }

@@ -34,6 +34,9 @@ Exit status: 0 written, 1 written without the error that was diagnosed,
 		}
 		all := detectors.All()
 		ev, err := source.evidence(cmd, args, all)
+		if err == nil {
+			err = requireNodes(ev)
+		}
 		if err != nil {
 			return err
 		}

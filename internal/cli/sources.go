@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/k3repro/k3repro/internal/analysis/harmless"
 	"github.com/k3repro/k3repro/internal/gather/files"
 	"github.com/k3repro/k3repro/internal/gather/live"
 	"github.com/k3repro/k3repro/internal/text/safetext"
@@ -29,6 +30,8 @@ type sources struct {
 	kubectl                    *genericclioptions.ConfigFlags
 	clusterCIDRs, serviceCIDRs []string
 	nodeMaskIPv4, nodeMaskIPv6 int
+	// logs are those that the detectors need from a cluster. readFiles sets them.
+	logs []detector.Source
 }
 
 func addSourceFlags(flags *pflag.FlagSet) *sources {
@@ -66,7 +69,8 @@ func (s *sources) readFiles(cmd *cobra.Command, args []string, all []detector.De
 	if err != nil {
 		return nil, err
 	}
-	reader := files.New(detector.Signs(all))
+	s.logs = detector.PodLogs(all)
+	reader := files.New(append(detector.Signs(all), harmless.Signs()...), detector.Marks(all)...)
 	reader.Merge(&evidence.Evidence{Settings: stated})
 	var failures []error
 	var read []string
@@ -125,7 +129,8 @@ func (s *sources) restConfig() (*rest.Config, error) {
 	}
 	// kubectl would go on to try localhost:8080, and blame that.
 	inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != ""
-	if *s.kubectl.APIServer == "" && !inPod && (len(raw.Clusters) == 0 || raw.CurrentContext+*s.kubectl.Context+*s.kubectl.ClusterName == "") {
+	choosesCluster := len(raw.Clusters) > 0 && raw.CurrentContext+*s.kubectl.Context+*s.kubectl.ClusterName != ""
+	if *s.kubectl.APIServer == "" && !inPod && !choosesCluster {
 		return nil, unreadableCluster(fmt.Errorf("no kubeconfig names a cluster; name files to read (- for standard input), "+
 			"or set --kubeconfig, --context or %s (k3s keeps its own in /etc/rancher/k3s/k3s.yaml)", clientcmd.RecommendedConfigPathEnvVar))
 	}
@@ -142,6 +147,7 @@ func (s *sources) readCluster(ctx context.Context, reader *files.Reader) error {
 		return err
 	}
 	collected, err := live.Collect(ctx, config, live.Options{
+		Logs: s.logs,
 		ReadLog: func(ctx context.Context, name, node string, pod evidence.Ref, log io.Reader) error {
 			return reader.Read(ctx, files.Origin{Name: name, Node: node, Pod: pod}, log)
 		},
@@ -150,6 +156,16 @@ func (s *sources) readCluster(ctx context.Context, reader *files.Reader) error {
 		return unreadableCluster(err)
 	}
 	reader.Merge(collected)
+	return nil
+}
+
+// requireNodes fails if a cluster was read, but did not show its nodes.
+func requireNodes(ev *evidence.Evidence) error {
+	for _, gap := range ev.Gaps {
+		if gap.What == string(evidence.NodeList) && len(ev.Nodes) == 0 {
+			return unreadableCluster(fmt.Errorf("listing its nodes: %s", gap.Reason))
+		}
+	}
 	return nil
 }
 

@@ -80,4 +80,8 @@ type NotChecked struct {
 	Partly bool `json:"partly,omitempty"`
 	// Crashed means that it panicked, which is a bug in the detector.
 	Crashed bool `json:"crashed,omitempty"`
+	// Missed names the nodes that it lacks evidence of, where it has some of others.
+	Missed string `json:"missed,omitempty"`
+	// Command gets what it lacks.
+	Command Command `json:"command,omitempty"`
 }

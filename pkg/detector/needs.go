@@ -16,6 +16,8 @@ type Need []Source
 type Source struct {
 	// Name completes "it needs ...".
 	Name string
+	// Command gets it from a running cluster.
+	Command Command
 	// Pod, if set, picks the pods whose logs are fetched from a running cluster.
 	Pod func(evidence.Pod) bool
 	// Container, if set, is part of the name of each container whose log is fetched.
@@ -24,6 +26,35 @@ type Source struct {
 	Signs []evidence.Sign
 	// Read reports whether the evidence holds this source, and for which nodes it does not.
 	Read func(*evidence.Evidence) (read bool, missedNodes []string)
+}
+
+// Command gets evidence from a running cluster.
+type Command string
+
+// Each command gets all that those before it do.
+const (
+	ReadAPI   Command = "k3repro diagnose"
+	Sweep     Command = "k3repro check"
+	ReadHosts Command = "k3repro check --hosts"
+)
+
+func byReach(a, b Command) int {
+	order := []Command{ReadAPI, Sweep, ReadHosts}
+	return slices.Index(order, a) - slices.Index(order, b)
+}
+
+// command gives the least command that would meet the need and has not been run, if any.
+func (n Need) command(ev *evidence.Evidence) Command {
+	var untried []Command
+	for _, source := range n {
+		if wasTried := source.Command == ReadAPI && !ev.CollectedAt.IsZero(); source.Command != "" && !wasTried {
+			untried = append(untried, source.Command)
+		}
+	}
+	if untried == nil {
+		return ""
+	}
+	return slices.MinFunc(untried, byReach)
 }
 
 // String lists the sources.
@@ -59,9 +90,17 @@ func (n Need) met(ev *evidence.Evidence) (met bool, missedNodes []string) {
 func shortfall(ev *evidence.Evidence, d Detector, found bool) *NotChecked {
 	short := NotChecked{Detector: d.ID, Partly: found}
 	var lacks []string
+	var missedNodes []string
 	for _, need := range d.Needs {
 		met, missed := need.met(ev)
 		short.Partly = short.Partly || met
+		if !met || len(missed) > 0 {
+			short.Command = slices.MaxFunc([]Command{short.Command, need.command(ev)}, byReach)
+		}
+		if len(missed) > 0 {
+			missedNodes = append(missedNodes, missed...)
+			short.Missed = say.Nodes(missedNodes...)
+		}
 		switch {
 		case !met:
 			lacks = append(lacks, need.String())
@@ -95,4 +134,15 @@ func PodLogs(detectors []Detector) []Source {
 		}
 	}
 	return logs
+}
+
+// Marks gives the signs that tell of no fault: only of which program wrote a text, or of what goes on around a fault.
+func Marks(detectors []Detector) []evidence.Sign {
+	tellsOfFault := map[evidence.SignID]bool{}
+	for _, d := range detectors {
+		for _, sign := range d.Signs {
+			tellsOfFault[sign.ID] = true
+		}
+	}
+	return slices.DeleteFunc(Signs(detectors), func(sign evidence.Sign) bool { return tellsOfFault[sign.ID] })
 }

@@ -38,3 +38,10 @@ type Sighting struct {
 	// Recent are the times of the last few messages, oldest first.
 	Recent []time.Time `json:"recent,omitempty"`
 }
+
+// ErrorLine counts the error messages of one input that differ only in numbers, addresses and generated names.
+type ErrorLine struct {
+	// Quote is the first of them.
+	Quote Quote `json:"quote"`
+	Count int   `json:"count"`
+}

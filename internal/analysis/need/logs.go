@@ -80,7 +80,7 @@ func podLog(name, container string, picks func(evidence.Pod) bool, marks ...evid
 			return picks(evidence.Pod{Namespace: input.Pod.Namespace, Name: input.Pod.Name})
 		}), missedNodes
 	}
-	return detector.Need{{Name: name, Pod: picks, Container: container, Signs: slices.Concat(marks, distro.Signs), Read: read}}
+	return detector.Need{{Name: name, Command: detector.ReadAPI, Pod: picks, Container: container, Signs: slices.Concat(marks, distro.Signs), Read: read}}
 }
 
 func isOneOf(id evidence.SignID, signs []evidence.Sign) bool {
@@ -105,7 +105,7 @@ func nodeLog(name string, wanted func(*evidence.Node) bool) detector.Need {
 		})
 		return len(from) > 0, missed(ev, from, wanted)
 	}
-	return detector.Need{{Name: name, Signs: slices.Concat(nodeMarks, distro.Signs), Read: read}}
+	return detector.Need{{Name: name, Command: detector.ReadHosts, Signs: slices.Concat(nodeMarks, distro.Signs), Read: read}}
 }
 
 // writersOfNodeLogs gives the node of each log that is a node's, or "" where that is unknown.

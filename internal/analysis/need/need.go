@@ -34,7 +34,7 @@ var (
 	// Nodes is at least one Node.
 	Nodes = Fact("the list of nodes", func(ev *evidence.Evidence) bool { return len(ev.Nodes) > 0 })
 	// Sweep is the result of k3repro check.
-	Sweep = Fact("a run of k3repro check", func(ev *evidence.Evidence) bool { return len(ev.Sweep) > 0 })
+	Sweep = factFrom(detector.Sweep, "a run of k3repro check", func(ev *evidence.Evidence) bool { return len(ev.Sweep) > 0 })
 	// Interfaces are the network devices of each node.
 	Interfaces = OnHosts("ip addr", func(h *evidence.Host) bool { return len(h.Interfaces) > 0 })
 
@@ -44,14 +44,18 @@ var (
 
 // Fact is a need for something that holds for the whole cluster.
 func Fact(name string, known func(*evidence.Evidence) bool) detector.Need {
-	return detector.Need{{Name: name, Signs: distro.Signs, Read: func(ev *evidence.Evidence) (bool, []string) {
+	return factFrom(detector.ReadAPI, name, known)
+}
+
+func factFrom(command detector.Command, name string, known func(*evidence.Evidence) bool) detector.Need {
+	return detector.Need{{Name: name, Command: command, Signs: distro.Signs, Read: func(ev *evidence.Evidence) (bool, []string) {
 		return known(ev), nil
 	}}}
 }
 
 // OnHosts is a need for something that is captured on each node.
 func OnHosts(name string, captured func(*evidence.Host) bool) detector.Need {
-	return detector.Need{{Name: name, Signs: distro.Signs, Read: func(ev *evidence.Evidence) (bool, []string) {
+	return detector.Need{{Name: name, Command: detector.ReadHosts, Signs: distro.Signs, Read: func(ev *evidence.Evidence) (bool, []string) {
 		var from []string
 		for i := range ev.Hosts {
 			if captured(&ev.Hosts[i]) {

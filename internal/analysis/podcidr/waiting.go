@@ -61,11 +61,13 @@ type Waiting struct {
 	// PastComplaints and PastRefusals are those that the evidence shows to be over.
 	PastComplaints, PastRefusals []clue.Clue
 	Plugin                       facts.Plugin
+	// Unused means that pods get their addresses although no node has a podCIDR.
+	Unused bool
 }
 
 // Read finds the nodes that wait. A Node's own state outranks any message about it.
 func Read(ev *evidence.Evidence) Waiting {
-	w := Waiting{Plugin: facts.PluginOf(ev)}
+	w := Waiting{Plugin: facts.PluginOf(ev), Unused: worksWithout(ev)}
 	for i := range ev.Nodes {
 		node := &ev.Nodes[i]
 		if node.PodCIDRsSeen || len(node.PodCIDRs) > 0 {
@@ -128,7 +130,7 @@ func Subject(refusal clue.Clue) string {
 
 // Matters reports whether the cluster's plugin can be taken to need podCIDRs.
 func (w Waiting) Matters() bool {
-	return w.Plugin != facts.OtherPlugin || len(w.Complaints) > 0
+	return (w.Plugin != facts.OtherPlugin && !w.Unused) || len(w.Complaints) > 0
 }
 
 // Names gives every node that is known to wait.

@@ -200,7 +200,7 @@ func TestBadInputIsNamedWithItsCause(t *testing.T) {
 		"":                                     "it is empty",
 		" \r\n":                                "it is empty",
 		noise(5000):                            "binary",
-		strings.Repeat("\x00", 5000):           "binary",
+		strings.Repeat("\x00", 100_000):        "binary",
 		"LPKSHHRH\x00\x00":                     "journalctl --file",
 		string(archive[:len(archive)/2]):       "ends early",
 		string(archive[:100]):                  "ends early",

@@ -43,11 +43,12 @@ func TestXzAndZstd(t *testing.T) {
 }
 
 func TestUTF16WithNoMarkIsBinaryAndATarWithNoMemberIsEmpty(t *testing.T) {
+	emptyTar := strings.Repeat("\x00", 10240)
 	_, err := readGiven(t, []byte(utf16(unicode.LittleEndian, unicode.IgnoreBOM)(unassigned)))
 	assert.ErrorIs(t, err, errBinary)
-	_, err = readGiven(t, gzipped(tarred()))
+	_, err = readGiven(t, gzipped([]byte(emptyTar)))
 	assert.ErrorIs(t, err, errEmpty)
-	ev, err := readGiven(t, tarred(file{"none.tar", string(tarred())}, file{"journal", unassigned}))
+	ev, err := readGiven(t, tarred(file{"none.tar", emptyTar}, file{"journal", unassigned}))
 	require.NoError(t, err)
 	assert.Empty(t, ev.Gaps)
 }
@@ -89,7 +90,9 @@ func TestWhatDoesNotParseIsAGap(t *testing.T) {
 		fmt.Sprintf(nodeItemJSON, "a", `"gone"`, "1"):                            "the object at line 1 of paste",
 		"NAME STATUS ROLES AGE VERSION\n<hidden> Ready <none> 4d v1.32.3+k3s1\n": "line 2 of paste",
 	} {
-		assert.Equal(t, what, only(t, read(t, text).Gaps).What)
+		gaps := read(t, text).Gaps
+		require.Len(t, gaps, 1, text)
+		assert.Equal(t, what, gaps[0].What)
 	}
 }
 

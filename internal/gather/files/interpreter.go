@@ -141,8 +141,7 @@ func (in *interpreter) interpret(record paste.Record) {
 }
 
 func (in *interpreter) interpretEntry(message *sightings.Message) {
-	if in.Contains(message.Raw()) {
-		in.collector.Scan(message)
+	if in.collector.Scan(message); in.Contains(message.Raw()) {
 		in.config.ReadLog(in.line(message.Text(), message.LineNumber), cmp.Or(in.origin.Node, string(message.Host)))
 	}
 }

@@ -180,3 +180,33 @@ func TestANumberThatADetailDependsOnIsNeverSkipped(t *testing.T) {
 		}
 	}
 }
+
+func TestErrorsThatShowNoSignAreCountedByShape(t *testing.T) {
+	mark := evidence.Sign{ID: "mark", Phrases: []string{"status.go:"}}
+	var log strings.Builder
+	for i := range 2 * pastedLines {
+		fmt.Fprintf(&log, "E0301 11:00:30.000000 1 status.go:1] no volume for cart-%x0 at 10.0.%d.1\n", i, i)
+		fmt.Fprintf(&log, "E0301 11:00:30.000000 1 main.go:1] %s\n", unassigned)
+		fmt.Fprintf(&log, "I0301 11:00:30.000000 1 main.go:1] Error budget is %d\n", i)
+	}
+	errors := []string{
+		`time="2025-03-01T11:00:30Z" level=fatal msg="no disk"`,
+		`{"level":"error","ts":"2025-03-01T11:00:30Z","msg":"no peer"}`,
+		`Mar 01 11:00:30 a systemd[1]: Failed to start Lightweight Kubernetes.`,
+		`[ERROR] plugin/forward: no upstream`,
+		`Error from server (NotFound): nothing`,
+	}
+	log.WriteString(strings.Join(errors, "\n") + `
+time="2025-03-01T11:00:30Z" level=info msg="error count is zero"
+I get this error whenever I start it.`)
+
+	r := New(append(testSigns, mark), mark)
+	require.NoError(t, r.Read(t.Context(), Origin{Name: "paste"}, strings.NewReader(log.String())))
+	lines := r.Evidence().ErrorLines
+	require.Len(t, lines, 1+len(errors))
+	assert.Equal(t, 2*pastedLines, lines[0].Count)
+	assert.Equal(t, at(1), lines[0].Quote.Source)
+	for i, text := range errors {
+		assert.Equal(t, text, lines[i+1].Quote.Text)
+	}
+}

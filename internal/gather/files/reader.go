@@ -40,10 +40,11 @@ type Reader struct {
 	limits limits
 }
 
-// New makes a Reader that looks for signs in all text.
-func New(signs []evidence.Sign) *Reader {
+// New makes a Reader that looks for signs in all text. Marks are those of the signs that tell of no fault, so that
+// an error which shows no other is still unknown.
+func New(signs []evidence.Sign, marks ...evidence.Sign) *Reader {
 	return &Reader{
-		signs: sightings.Compile(signs, configtext.LogPhrases), sought: evidence.SoughtOf(signs),
+		signs: sightings.Compile(signs, marks, configtext.LogPhrases), sought: evidence.SoughtOf(signs),
 		merged: merge.New(), now: time.Now(), limits: defaultLimits,
 	}
 }

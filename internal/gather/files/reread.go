@@ -25,6 +25,9 @@ func (w *walk) readLogsAgain(ev *evidence.Evidence, folder string) {
 		ev.Sightings = append(slices.DeleteFunc(ev.Sightings, func(s evidence.Sighting) bool {
 			return s.Quote.Source.Name == input.Name
 		}), found.Sightings...)
+		ev.ErrorLines = append(slices.DeleteFunc(ev.ErrorLines, func(line evidence.ErrorLine) bool {
+			return line.Quote.Source.Name == input.Name
+		}), found.ErrorLines...)
 	}
 	if logs > 0 && readAgain == logs {
 		ev.Sought = w.reader.sought

@@ -15,13 +15,15 @@ import (
 	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/internal/gather/objects"
 	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
 // Options adjust Collect.
 type Options struct {
-	// ReadLog is given the logs of flannel, Rancher and Fleet pods, one call at a
-	// time, with kubectl's --timestamps. If it is nil, no log is fetched.
+	// Logs pick the pods whose logs are fetched.
+	Logs []detector.Source
+	// ReadLog is given those logs, one call at a time, with kubectl's --timestamps.
 	ReadLog func(ctx context.Context, name, node string, pod evidence.Ref, log io.Reader) error
 	// LogTimeout bounds the fetching of one log. The default is 5 s.
 	LogTimeout time.Duration
@@ -77,20 +79,18 @@ func Collect(ctx context.Context, config *rest.Config, options Options) (*eviden
 		CollectedAt: time.Now().UTC(),
 		Inputs:      []evidence.Input{{Name: "cluster at " + c.host(), Formats: []string{"Kubernetes API"}}},
 	}
-	logPods, err := c.readObjects(ctx, ev)
+	logPods, err := c.readObjects(ctx, ev, options.Logs)
 	if err != nil {
 		return nil, fmt.Errorf("API server %s: %w", c.host(), err)
 	}
-	if options.ReadLog != nil {
-		c.readLogs(ctx, ev, logPods, options)
-	}
+	c.readLogs(ctx, ev, logPods, options)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	return ev, nil
 }
 
-func (c *client) readObjects(ctx context.Context, ev *evidence.Evidence) ([]logPod, error) {
+func (c *client) readObjects(ctx context.Context, ev *evidence.Evidence, logs []detector.Source) ([]logPod, error) {
 	if err := c.readVersion(ctx, ev); err != nil {
 		return nil, err
 	}
@@ -98,7 +98,7 @@ func (c *client) readObjects(ctx context.Context, ev *evidence.Evidence) ([]logP
 	var settings, apis part
 	group, ctx := errgroup.WithContext(ctx)
 	for i, l := range listings {
-		group.Go(func() error { return c.readList(ctx, l.resource, &lists[i]) })
+		group.Go(func() error { return c.readList(ctx, l.resource, logs, &lists[i]) })
 	}
 	group.Go(func() error { return c.readConfigMaps(ctx, &settings.Evidence) })
 	group.Go(func() error { return c.readCSINodeAPI(ctx, &apis.Evidence) })
@@ -154,14 +154,14 @@ func complete(lists []part) []evidence.List {
 	return slices.DeleteFunc(whole, func(list evidence.List) bool { return slices.Contains(partial, list) })
 }
 
-func (c *client) readList(ctx context.Context, r resource, into *part) error {
+func (c *client) readList(ctx context.Context, r resource, logs []detector.Source, into *part) error {
 	var unreadable error
 	begin := func() { *into, unreadable = part{}, nil }
 	_, err := c.list(ctx, r, begin, func(item []byte) {
 		if _, err := objects.Add(&into.Evidence, evidence.Source{Name: r.name}, r.kind, item); err != nil {
 			unreadable = err
 		} else if r.kind == "Pod" && len(into.Pods) > 0 {
-			if pod, wanted := newLogPod(into.Pods[len(into.Pods)-1], item); wanted {
+			if pod, wanted := newLogPod(into.Pods[len(into.Pods)-1], item, logs); wanted {
 				into.logPods = append(into.logPods, pod)
 			}
 		}

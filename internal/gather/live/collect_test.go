@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
 
+	"github.com/k3repro/k3repro/detectors"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -117,19 +119,11 @@ func TestWhatIsRefusedOrUnreadableIsAGap(t *testing.T) {
 	}, ev.Gaps)
 }
 
-func TestAnAccountWithNoRightsGetsOnlyGaps(t *testing.T) {
-	s := newAPIServer(t)
-	s.handle("*", refuse(http.StatusForbidden))
-	ev := collect(t, s, Options{})
-	assert.Empty(t, ev.Complete)
-	assert.Empty(t, ev.APIs)
-	assert.Len(t, ev.Gaps, len(listings)+3)
-}
-
 func TestAClusterThatCannotBeReadIsAnError(t *testing.T) {
 	for name, spoil := range map[string]func(*apiServer){
 		"down":            func(s *apiServer) { s.handle("*", hangUp) },
 		"bad credentials": func(s *apiServer) { s.handle("*", refuse(http.StatusUnauthorized)) },
+		"no rights":       func(s *apiServer) { s.handle("*", refuse(http.StatusForbidden)) },
 		"a web site":      func(s *apiServer) { s.handle("*", answer("<html>")) },
 		"another API":     func(s *apiServer) { s.handle("*", answer("{}")) },
 		"lost on the way": func(s *apiServer) { s.handle("/api/v1/pods", answer(`{"kind":"PodList","items":[`)) },
@@ -183,7 +177,8 @@ func podOn(node, name, containers string) string {
 func logPath(pod string) string { return "/api/v1/namespaces/ns/pods/" + pod + "/log" }
 
 func recordLogs(into *[]string) Options {
-	return Options{LogTimeout: time.Second, ReadLog: func(_ context.Context, name, node string, pod evidence.Ref, log io.Reader) error {
+	logs := detector.PodLogs(detectors.All())
+	return Options{Logs: logs, LogTimeout: time.Second, ReadLog: func(_ context.Context, name, node string, pod evidence.Ref, log io.Reader) error {
 		text, err := io.ReadAll(log)
 		*into = append(*into, fmt.Sprintf("%s on %s of %s: %s", name, node, pod.Name, shorten(string(text), 20)))
 		return err

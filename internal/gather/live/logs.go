@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -31,8 +32,9 @@ const (
 // logPod is a pod whose logs can name a fault.
 type logPod struct {
 	evidence.Pod
-	program string
-	logs    []containerLog
+	// source is the name that detectors give its log.
+	source string
+	logs   []containerLog
 }
 
 type containerLog struct {
@@ -40,22 +42,13 @@ type containerLog struct {
 	previous  bool
 }
 
-func program(pod evidence.Pod) string {
-	starts := func(prefix string) bool { return strings.HasPrefix(pod.Name, prefix) }
-	switch {
-	case strings.Contains(pod.Name, "flannel"), starts("canal-"), starts("rke2-canal-"):
-		return "flannel"
-	case starts("fleet-agent"), starts("fleet-controller"):
-		return "Fleet"
-	case starts("cattle-cluster-agent"), starts("cattle-node-agent"), pod.ManagementURL != "",
-		pod.Namespace == "cattle-system" && starts("rancher-") && !starts("rancher-webhook"):
-		return "Rancher"
+func newLogPod(pod evidence.Pod, podJSON []byte, wanted []detector.Source) (logPod, bool) {
+	at := slices.IndexFunc(wanted, func(source detector.Source) bool { return source.Pod(pod) })
+	if at < 0 {
+		return logPod{}, false
 	}
-	return ""
-}
-
-func newLogPod(pod evidence.Pod, podJSON []byte) (logPod, bool) {
-	found := logPod{Pod: pod, program: program(pod)}
+	source := wanted[at]
+	found := logPod{Pod: pod, source: source.Name}
 	type state struct{ Running, Terminated *struct{} }
 	type container struct {
 		Name             string
@@ -64,12 +57,12 @@ func newLogPod(pod evidence.Pod, podJSON []byte) (logPod, bool) {
 	var object struct {
 		Status struct{ InitContainerStatuses, ContainerStatuses []container }
 	}
-	if found.program == "" || json.Unmarshal(podJSON, &object) != nil {
+	if json.Unmarshal(podJSON, &object) != nil {
 		return found, false
 	}
 	containers := object.Status.ContainerStatuses
-	if found.program == "flannel" {
-		containers = slices.DeleteFunc(containers, func(c container) bool { return !strings.Contains(c.Name, "flannel") })
+	if source.Container != "" {
+		containers = slices.DeleteFunc(containers, func(c container) bool { return !strings.Contains(c.Name, source.Container) })
 	} else if !pod.Ready {
 		// Fleet's agent has registered from an init container.
 		containers = append(object.Status.InitContainerStatuses, containers...)
@@ -149,10 +142,10 @@ func chooseLogs(nodes []evidence.Node, pods []logPod, missed *gapList) []logFetc
 		switch {
 		case silent[pod.Node]:
 			missed.add(pod.path(), "the node has stopped reporting")
-		case chosen[pod.program] == podsPerProgram:
-			missed.add(pod.path(), fmt.Sprintf("only %d %s pods are read, those in trouble first", podsPerProgram, pod.program))
+		case chosen[pod.source] == podsPerProgram:
+			missed.add(pod.path(), fmt.Sprintf("%s is read from only %d pods, those in trouble first", pod.source, podsPerProgram))
 		default:
-			chosen[pod.program]++
+			chosen[pod.source]++
 			for _, log := range pod.logs {
 				fetches = append(fetches, logFetch{pod: pod, containerLog: log})
 			}

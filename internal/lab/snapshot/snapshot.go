@@ -17,6 +17,7 @@ import (
 	"github.com/k3repro/k3repro/internal/gather/live"
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -25,15 +26,15 @@ const collectLimit = time.Minute
 
 // Collector gathers evidence from one cluster.
 type Collector struct {
-	cluster *cluster.Cluster
-	monitor *probe.Monitor
-	signs   []evidence.Sign
-	watch   *live.Watch
+	cluster   *cluster.Cluster
+	monitor   *probe.Monitor
+	detectors []detector.Detector
+	watch     *live.Watch
 }
 
-// New makes a collector that looks for the given signs.
-func New(c *cluster.Cluster, monitor *probe.Monitor, signs []evidence.Sign) *Collector {
-	return &Collector{cluster: c, monitor: monitor, signs: signs}
+// New makes a collector that gathers what the detectors need.
+func New(c *cluster.Cluster, monitor *probe.Monitor, detectors []detector.Detector) *Collector {
+	return &Collector{cluster: c, monitor: monitor, detectors: detectors}
 }
 
 // Watch begins to record changes to workloads on the cluster's present server, until ctx ends or Stop.
@@ -70,9 +71,10 @@ func (c *Collector) Collect(ctx context.Context) (*evidence.Evidence, error) {
 		})
 	}
 
-	r := files.New(c.signs)
+	r := files.New(detector.Signs(c.detectors))
 	lab := &evidence.Evidence{Probes: c.monitor.Evidence()}
 	fromAPI, apiErr := live.Collect(ctx, c.cluster.API().Config, live.Options{
+		Logs: detector.PodLogs(c.detectors),
 		ReadLog: func(ctx context.Context, name, node string, pod evidence.Ref, log io.Reader) error {
 			return r.Read(ctx, files.Origin{Name: name, Node: node, Pod: pod}, log)
 		},

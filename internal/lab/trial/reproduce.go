@@ -85,7 +85,7 @@ func (t *trial) boot(ctx context.Context) error {
 		t.cluster.AwaitFlannel(ctx)
 	}
 	t.monitor = probe.Start(t.cluster, s.Checks)
-	t.collector = snapshot.New(t.cluster, t.monitor, detector.Signs(t.Detectors))
+	t.collector = snapshot.New(t.cluster, t.monitor, t.Detectors)
 	t.symptoms = symptom.NewWatcher(t.life, t.sources(), s.Expect.Symptoms)
 	version, err := t.cluster.API().Client.Discovery().ServerVersion()
 	if err == nil {

@@ -1,4 +1,4 @@
-// Package findings writes findings for a terminal.
+// Package findings writes a diagnosis for people and for programs.
 package findings
 
 import (
@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/text/colour"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -21,27 +22,39 @@ const (
 // Write prints each cause with its symptoms beneath it, then its evidence and
 // what to do. It prints nothing when there are no findings, and leaves what
 // was not checked to the caller.
-func Write(w io.Writer, d detector.Diagnosis) {
-	p := printer{w: w, symptoms: map[string][]detector.Finding{}}
-	for _, f := range d.Findings {
+func Write(w io.Writer, d detector.Diagnosis) { printer{w: w}.findings(d.Findings) }
+
+func (p printer) findings(all []detector.Finding) {
+	p.symptoms = map[string][]detector.Finding{}
+	for _, f := range all {
 		p.symptoms[f.CausedBy] = append(p.symptoms[f.CausedBy], f)
 	}
 	for i, f := range p.symptoms[""] {
 		if i > 0 {
-			fmt.Fprintln(w)
+			fmt.Fprintln(p.w)
 		}
 		p.cause(f)
 	}
 }
 
 type printer struct {
-	w io.Writer
+	w       io.Writer
+	palette colour.Palette
 	// symptoms are keyed by the ID of their cause.
 	symptoms map[string][]detector.Finding
 }
 
 func (p printer) cause(f detector.Finding) {
-	p.line(0, "%s %s: %s", strings.ToUpper(string(f.Severity)), f.Detector, f.Message)
+	paint := p.palette.Bold
+	switch f.Severity {
+	case detector.Error:
+		paint = p.palette.Bad
+	case detector.Warning:
+		paint = p.palette.Warn
+	case detector.Info:
+	}
+	fmt.Fprint(p.w, paint(strings.ToUpper(string(f.Severity))), " ")
+	p.line(0, "%s: %s", f.Detector, f.Message)
 	quotes := append(first(f.Evidence, quotesOfCause), p.symptomsOf(f, 1)...)
 	for _, detail := range f.Details {
 		p.line(1, "%s", detail)
@@ -89,19 +102,25 @@ func (p printer) evidence(quotes []evidence.Quote) {
 			continue
 		}
 		shown[quote] = true
-		where := quote.Source.Name
-		if quote.Source.Line > 0 {
-			where = fmt.Sprintf("%s:%d", where, quote.Source.Line)
-		}
-		// Masking comes first: a secret that was cut might not be recognised.
-		p.line(2, "%s: %s", where, shorten(safetext.Clean(quote.Text)))
+		p.line(2, "%s", quoted(quote))
 	}
+}
+
+func quoted(quote evidence.Quote) string {
+	where := quote.Source.Name
+	if quote.Source.Line > 0 {
+		where = fmt.Sprintf("%s:%d", where, quote.Source.Line)
+	}
+	// Masking comes first: a secret that was cut might not be recognised.
+	return where + ": " + shorten(safetext.Clean(quote.Text))
 }
 
 func (p printer) fix(fix detector.Fix) {
 	proof := "untested"
 	if fix.TestedBy != "" {
 		proof = "tested by " + fix.TestedBy
+	} else if fix.RehearsedBy != "" {
+		proof = "rehearsed by " + fix.RehearsedBy
 	}
 	p.line(1, "Fix (%s): %s", proof, fix.Summary)
 	if fix.Caution != "" {

@@ -34,7 +34,7 @@ func New(t *transcript.Transcript, tidy func(message string) string) *Parser {
 
 // Starts reports whether a line is the start of a row or an outline's entry.
 func Starts(line transcript.Line) bool {
-	if isHeader(line.Fields) || startsOutlineLine(line) {
+	if isHeader(line.Fields) || looksLikeRow(line.Fields) || startsOutlineLine(line) {
 		return true
 	}
 	var scratch evidence.Evidence

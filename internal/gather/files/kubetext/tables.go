@@ -70,9 +70,11 @@ tables:
 		if namespace := position("NAMESPACE"); namespace >= 0 {
 			ordered = append(ordered, cells[namespace])
 		}
+		inOrder := true
 		for _, column := range columns {
 			switch at := position(column.name); {
 			case at >= 0:
+				inOrder = inOrder && at == len(ordered)
 				ordered = append(ordered, cells[at])
 			case column.missing == "":
 				continue tables
@@ -80,7 +82,10 @@ tables:
 				ordered = append(ordered, column.missing)
 			}
 		}
-		return ordered
+		// Under kubectl's own header, a row may be from another table whose header was lost.
+		if !inOrder {
+			return ordered
+		}
 	}
 	return cells
 }

@@ -48,6 +48,7 @@ type Collector struct {
 	ofSign     []int
 	// overflow counts what is past a sign's limit.
 	overflow map[int]*tally
+	errors   errorLines
 
 	memory   *memory
 	phrases  []int
@@ -64,6 +65,7 @@ type identity struct {
 
 type tally struct {
 	evidence.Sighting
+	isMark bool
 	// line is the latest message as it was read, and text the same where it is
 	// too long to keep whole.
 	line []byte
@@ -75,7 +77,7 @@ func NewCollector(signs *Signs, input string, writer Writer) *Collector {
 	return &Collector{
 		signs: signs, input: input, writer: writer,
 		byIdentity: map[identity]*tally{}, ofSign: make([]int, len(signs.signs)), overflow: map[int]*tally{},
-		memory: newMemory(signs),
+		errors: errorLines{}, memory: newMemory(signs),
 	}
 }
 
@@ -91,12 +93,14 @@ func (c *Collector) SetWriter(writer Writer) {
 func (c *Collector) Skim(m *Message) bool {
 	const patience = 4
 	if c.missesInARow >= patience && !c.signs.Contains(m.Raw()) {
+		c.errors.add(m)
 		return true
 	}
 	c.memory.take(m.Entry)
 	tallies, repeated := c.memory.repeats[c.memory.keyHash]
 	if !repeated {
 		if c.missesInARow++; !c.signs.Contains(m.Raw()) {
+			c.errors.add(m)
 			return true
 		}
 		tallies = c.talliesOfVariant(m)
@@ -110,7 +114,15 @@ func (c *Collector) Skim(m *Message) bool {
 		}
 	}
 	c.missesInARow = 0
+	c.countIfUnknown(m, tallies)
 	return true
+}
+
+// countIfUnknown is given the tallies of the signs that a message shows.
+func (c *Collector) countIfUnknown(m *Message, tallies []*tally) {
+	if !slices.ContainsFunc(tallies, func(t *tally) bool { return !t.isMark }) {
+		c.errors.add(m)
+	}
 }
 
 // talliesOfVariant gives nothing unless every sign in m is settled without its details.
@@ -139,6 +151,7 @@ func (c *Collector) talliesOfVariant(m *Message) []*tally {
 // whether there was any.
 func (c *Collector) Scan(m *Message) bool {
 	if !c.signs.Contains(m.Raw()) {
+		c.errors.add(m)
 		return false
 	}
 	if m.Alternative == "" && c.Skim(m) {
@@ -175,6 +188,7 @@ func (c *Collector) Scan(m *Message) bool {
 	if repeatable && len(tallies) > 0 {
 		remember(c.memory.repeats, c.memory.keyHash, tallies)
 	}
+	c.countIfUnknown(m, tallies)
 	return len(tallies) > 0
 }
 
@@ -190,7 +204,10 @@ func (c *Collector) tallyFor(sign int, m *Message, fields map[string]string) *ta
 	if t := cmp.Or(c.byIdentity[id], c.overflow[sign]); t != nil {
 		return t
 	}
-	t := &tally{Sighting: evidence.Sighting{Sign: c.signs.signs[sign].ID, Node: id.writer.Node, Pod: id.writer.Pod, FirstLine: m.LineNumber}}
+	t := &tally{
+		Sighting: evidence.Sighting{Sign: c.signs.signs[sign].ID, Node: id.writer.Node, Pod: id.writer.Pod, FirstLine: m.LineNumber},
+		isMark:   c.signs.signs[sign].isMark,
+	}
 	c.tallies = append(c.tallies, t)
 	if c.ofSign[sign]++; c.ofSign[sign] > mostOfSign || c.ofSign[sign] > leastOfSign && len(c.tallies) > mostInAll {
 		t.Node, t.Pod, c.overflow[sign] = c.writer.Node, evidence.Ref{}, t
@@ -264,6 +281,7 @@ func (c *Collector) AddTo(ev *evidence.Evidence) {
 		t.trimRecent()
 		ev.Sightings = append(ev.Sightings, t.Sighting)
 	}
+	c.errors.addTo(ev, c.input)
 	if len(c.overflow) > 0 {
 		ev.Gaps = append(ev.Gaps, evidence.Gap{
 			What:   "names and addresses in some messages of " + c.input,

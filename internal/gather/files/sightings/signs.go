@@ -23,6 +23,8 @@ type Signs struct {
 
 type compiledSign struct {
 	evidence.Sign
+	// isMark means that it tells of no fault, so that a message which shows no other is still unknown.
+	isMark bool
 	// own finds only this sign's phrases, so that no other sign changes how its details are read.
 	own *phrase.Matcher
 	// numbers are the digits that its details spell out, such as a port.
@@ -30,10 +32,12 @@ type compiledSign struct {
 }
 
 // Compile prepares signs. Lines with one of the other phrases show no sign, but Collector.Skim does not dismiss them.
-func Compile(signs []evidence.Sign, others []string) *Signs {
+func Compile(signs, marks []evidence.Sign, others []string) *Signs {
 	s := &Signs{}
 	for i, sign := range signs {
-		s.signs = append(s.signs, compiledSign{Sign: sign})
+		s.signs = append(s.signs, compiledSign{
+			Sign: sign, isMark: slices.ContainsFunc(marks, func(mark evidence.Sign) bool { return mark.ID == sign.ID }),
+		})
 		s.phrases = append(s.phrases, sign.Phrases...)
 		s.signOf = append(s.signOf, slices.Repeat([]int{i}, len(sign.Phrases))...)
 	}

@@ -1,0 +1,97 @@
+package findings
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"slices"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/k3repro/k3repro/internal/text/colour"
+	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Report is a diagnosis with what it rests on.
+type Report struct {
+	detector.Diagnosis
+	Read    []evidence.Input `json:"read"`
+	NotRead []evidence.Gap   `json:"notRead"`
+	// UnknownErrors and Harmless are given only when there is no error or warning.
+	UnknownErrors []evidence.ErrorLine   `json:"unknownErrors,omitempty"`
+	Harmless      []Harmless             `json:"harmless,omitempty"`
+	Sweep         []evidence.SweepResult `json:"sweep,omitempty"`
+
+	ev *evidence.Evidence
+}
+
+// NewReport diagnoses the evidence.
+func NewReport(ev *evidence.Evidence, detectors []detector.Detector) (*Report, error) {
+	diagnosis, err := detector.Diagnose(ev, detectors)
+	if err != nil {
+		return nil, err
+	}
+	r := &Report{
+		Diagnosis: diagnosis, Read: append([]evidence.Input{}, ev.Inputs...), NotRead: append([]evidence.Gap{}, ev.Gaps...),
+		Sweep: ev.Sweep, ev: ev,
+	}
+	if !r.HasFinding(detector.Error) && !r.HasFinding(detector.Warning) {
+		r.UnknownErrors, r.Harmless = unknownErrors(ev, detectors), harmlessMessages(ev)
+	}
+	return r, nil
+}
+
+// HasFinding reports whether any finding has that severity.
+func (r *Report) HasFinding(severity detector.Severity) bool {
+	return slices.ContainsFunc(r.Findings, func(f detector.Finding) bool { return f.Severity == severity })
+}
+
+// WriteText writes for people, in colour on a terminal.
+func (r *Report) WriteText(w io.Writer) error {
+	var out bytes.Buffer
+	p := printer{w: &out, palette: colour.For(w)}
+	WriteSweep(&out, p.palette, r.Sweep)
+	p.findings(r.Findings)
+	switch {
+	case len(r.Findings) > 0:
+	case len(r.NotRead) > 0:
+		p.line(0, "Nothing found in what could be read. That does not show that the cluster is healthy.")
+	default:
+		p.line(0, "Nothing found in this evidence. That does not show that the cluster is healthy.")
+	}
+	p.unknownErrors(r.UnknownErrors)
+	p.harmless(r.Harmless)
+	p.inputs(r.ev)
+	p.notChecked(r.Diagnosis)
+	_, err := out.WriteTo(w)
+	return err
+}
+
+// WriteJSON writes for programs.
+func (r *Report) WriteJSON(w io.Writer) error {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(r); err != nil {
+		return err
+	}
+	_, err := w.Write(safetext.CleanJSON(out.Bytes()))
+	return err
+}
+
+// WriteYAML writes what WriteJSON does.
+func (r *Report) WriteYAML(w io.Writer) error {
+	var asJSON bytes.Buffer
+	if err := r.WriteJSON(&asJSON); err != nil {
+		return err
+	}
+	asYAML, err := yaml.JSONToYAML(asJSON.Bytes())
+	if err != nil {
+		return err
+	}
+	_, err = w.Write(asYAML)
+	return err
+}
