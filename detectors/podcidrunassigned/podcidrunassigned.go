@@ -43,7 +43,7 @@ func find(given *rule.Facts) []detector.Finding {
 
 	// Many plugins need no podCIDR, so a bare Node alone shows no fault.
 	othersHaveOne := len(w.Bare) < w.Seen
-	needed := w.Plugin == facts.Flannel && ev.FlannelStore == nil
+	needed := w.Plugin == facts.Flannel && ev.FlannelStore == nil && !w.Unused
 	if w.Plugin == facts.UnknownPlugin {
 		needed = othersHaveOne
 	}

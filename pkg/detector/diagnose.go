@@ -45,7 +45,8 @@ func run(ev *evidence.Evidence, d Detector) (found []Finding, short *NotChecked)
 	}()
 	found, err := d.Detect(ev)
 	if err != nil {
-		return nil, &NotChecked{Detector: d.ID, Reason: err.Error()}
+		lacking := cmp.Or(shortfall(ev, d, false), &NotChecked{})
+		return nil, &NotChecked{Detector: d.ID, Reason: err.Error(), Missed: lacking.Missed, Command: lacking.Command}
 	}
 	return found, shortfall(ev, d, len(found) > 0)
 }

@@ -12,7 +12,7 @@ var syntaxSlips = []struct {
 }{
 	{regexp.MustCompile("^\\s*```"), "this line is a Markdown code fence; remove it and its pair"},
 	{regexp.MustCompile(`^ *\t\s*\S`), "this line is indented with a tab; YAML takes only spaces"},
-	{regexp.MustCompile(`^ *[\x{a0}\x{2002}-\x{200b}\x{3000}]`), "this line is indented with a no-break or wide space; YAML takes only plain ones"},
+	{regexp.MustCompile(`(?:^ *|:)[\x{a0}\x{2002}-\x{200b}\x{3000}]`), "this line has a no-break or wide space where YAML needs a plain one"},
 	{regexp.MustCompile(`^(?:<<<<<<<|>>>>>>>) `), "this line is the mark of a merge conflict"},
 	{regexp.MustCompile("^[\\s-]*[\\w.-]+: +[*@%`]"), "a value that starts with *, @, % or ` must be in quotes"},
 	{regexp.MustCompile(`^[\s-]*[\w.-]+: +[^\s"'{\[|>#][^#]*: `), `a value that holds ": " must be in quotes`},
@@ -21,7 +21,7 @@ var syntaxSlips = []struct {
 // reportSyntax looks for a slip around the line that the parser names. It names none for the first line.
 func (c *checker) reportSyntax(data []byte, line int, complaint string) {
 	lines := strings.Split(string(data), "\n")
-	for _, number := range []int{max(line, 1), line + 1, line + 2} {
+	for _, number := range []int{max(line, 1), line + 1, line + 2, max(line-1, 1)} {
 		for _, slip := range syntaxSlips {
 			if number <= len(lines) && slip.line.MatchString(lines[number-1]) {
 				c.reportLine(number, "not valid YAML: "+slip.advice)

@@ -14,6 +14,7 @@ func TestTheCauseOfBadYAMLIsNamed(t *testing.T) {
 		head + "cluster:\n\tagents: 1\n":  "f:4: not valid YAML: this line is indented with a tab",
 		head + "summary: DNS: it fails\n": `f:3: not valid YAML: a value that holds ": " must be in quotes`,
 		head + "summary: `ip` fails\n":    "f:3: not valid YAML: a value that starts with",
+		"name:\u00a0a\nsummary: b\n":      "f:1: not valid YAML: this line has a no-break",
 		head + "summary: [a\n":            "not valid YAML: did not find expected",
 		"kind: Fixx\n":                    `f:1: unknown kind "Fixx"; the choices are Scenario and Fix`,
 		"kind: Fix\n":                     `f:1: the kind is "Fix", but a Scenario is needed here`,

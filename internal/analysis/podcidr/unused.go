@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -11,7 +12,8 @@ import (
 // worksWithout reports whether no node has a podCIDR and none needs one, as when flannel leases subnets from etcd.
 // The flannel in k3s has no such mode.
 func worksWithout(ev *evidence.Evidence) bool {
-	if facts.IsK3s(ev) || slices.ContainsFunc(ev.Nodes, func(node evidence.Node) bool { return len(node.PodCIDRs) > 0 }) {
+	d := distro.Of(ev)
+	if isK3s := !d.Assumed && d.IsK3s(); isK3s || slices.ContainsFunc(ev.Nodes, func(node evidence.Node) bool { return len(node.PodCIDRs) > 0 }) {
 		return false
 	}
 	var leased []netip.Prefix

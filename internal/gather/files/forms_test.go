@@ -85,10 +85,12 @@ func TestARedactedValueCostsOnlyItself(t *testing.T) {
 func TestWhatDoesNotParseIsAGap(t *testing.T) {
 	broken := fmt.Sprintf(nodeItemYAML, "a", "{unclosed", "x")
 	for text, what := range map[string]string{
-		"apiVersion: v1\nitems:\n" + broken + broken + "kind: List\n":            "the objects at lines 3 and 11 of paste",
-		fmt.Sprintf(nodeItemJSON, "a", `{"taints": [ ... SNIP ]}`, "1"):          "the object at line 1 of paste",
-		fmt.Sprintf(nodeItemJSON, "a", `"gone"`, "1"):                            "the object at line 1 of paste",
-		"NAME STATUS ROLES AGE VERSION\n<hidden> Ready <none> 4d v1.32.3+k3s1\n": "line 2 of paste",
+		"apiVersion: v1\nitems:\n" + broken + broken + "kind: List\n":                                        "the objects at lines 3 and 11 of paste",
+		fmt.Sprintf(nodeItemJSON, "a", `{"taints": [ ... SNIP ]}`, "1"):                                      "the object at line 1 of paste",
+		fmt.Sprintf(nodeItemJSON, "a", `"gone"`, "1"):                                                        "the object at line 1 of paste",
+		`{"apiVersion":"v1","kind":"NODE","metadata":{},"status":{"nodeInfo":{"kubeletVersion":"v1.32.3"}}}`: "the object at line 1 of paste",
+		"NAME,STATUS,VERSION\nagent-0,READY,v1.32.3\n":                                                       "line 2 of paste",
+		"NAME STATUS ROLES AGE VERSION\n<hidden> Ready <none> 4d v1.32.3+k3s1\n":                             "line 2 of paste",
 	} {
 		gaps := read(t, text).Gaps
 		require.Len(t, gaps, 1, text)
@@ -99,7 +101,7 @@ func TestWhatDoesNotParseIsAGap(t *testing.T) {
 func TestTablesOfK9s(t *testing.T) {
 	for _, table := range []string{
 		"NAME,STATUS,ROLE,TAINTS,VERSION,CPU,AGE\nserver-0,Ready,\"control-plane,master\",0,v1.29.4+k3s1,,40d\n",
-		"Our nodes\n\nName;Version;Status;Roles\nserver-0;v1.29.4+k3s1;Ready;master\n",
+		"Our nodes\n\nVersion;Name;Status;Roles\nv1.29.4+k3s1;server-0;Ready;master\n",
 		"┌──── Nodes(all)[1] ────┐\n│ NAME↑    STATUS  ROLE    TAINTS  VERSION       %CPU  AGE │\n" +
 			"│ server-0 Ready   master  0       v1.29.4+k3s1     2  40d │\n└───────────────────────┘\n",
 	} {
@@ -123,6 +125,15 @@ func TestLogsExportedAsCSV(t *testing.T) {
 		assert.Equal(t, evidence.Quote{Source: at(2), Text: "2025-06-01 10:00:00 " + unassigned}, seen.Quote)
 	}
 	assert.Equal(t, "agent-1", only(t, read(t, "2025-06-01 10:00:00,"+cell).Sightings).Fields["node"], "a row with no header")
+}
+
+func TestJournalEntriesThatAreIndentedOrInAnArrayKeepTheirHosts(t *testing.T) {
+	const keys = `"_HOSTNAME" : "agent-7",%[1]s"__REALTIME_TIMESTAMP" : "1748772000000000",%[1]s"MESSAGE" : "pod cidr not assigned"`
+	for _, text := range []string{"{\n\t" + fmt.Sprintf(keys, "\n\t") + "\n}\n", "[{" + fmt.Sprintf(keys, "") + "}]"} {
+		seen := only(t, read(t, text).Sightings)
+		assert.Equal(t, "agent-7", seen.Node)
+		assert.Equal(t, "2025-06-01 10:00:00", seen.Last.Format(time.DateTime))
+	}
 }
 
 func TestIPsJSONIsReadAsItsText(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/gather/files/tooljson"
@@ -13,11 +14,17 @@ import (
 
 var jsonStarts = append([]string{`{"apiVersion"`, `{"kind"`, `{"metadata"`, `{"items"`}, tooljson.Starts...)
 
+// The journal's keys are in capitals. Its entries are an array when jq or a log store has gathered them.
+var journalArray = regexp.MustCompile(`^\[ ?\{ ?"[A-Z_]{4}`)
+
 func startsJSON(trimmed []byte) bool {
 	if brackets := bytes.TrimSpace(trimmed); len(brackets) == 1 || string(brackets) == "[ {" {
 		return true
 	}
 	start := trimmed[:min(len(trimmed), 40)]
+	if trimmed[0] == '[' && journalArray.Match(start) {
+		return true
+	}
 	if !bytes.Contains(start, []byte(`{"`)) && !bytes.Contains(start, []byte(`{ `)) || bytes.HasPrefix(start, []byte(`{"l`)) {
 		return false
 	}

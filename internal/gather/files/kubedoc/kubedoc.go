@@ -107,6 +107,8 @@ func (l *list) add(object, original []byte, line int) {
 		l.giveUp(original, line, err)
 	case known:
 		l.t.Saw("Kubernetes " + l.syntax)
+	case top.apiVersion == "v1" && guessKind(object, shape{hasMetadata: top.hasMetadata}) != "":
+		l.giveUp(original, line, fmt.Errorf("there is no kind %q", kind))
 	case json.Valid(object):
 		l.kinds["custom"] = true
 		l.t.Saw("Kubernetes " + l.syntax)
@@ -194,7 +196,7 @@ func spansCluster(pods []evidence.Pod) bool {
 
 // shape is what an object's own keys say.
 type shape struct {
-	kind                            string
+	apiVersion, kind                string
 	hasMetadata, hasStatus, isEvent bool
 }
 
@@ -219,8 +221,11 @@ func topLevel(object []byte) shape {
 				continue
 			}
 			if start > 1 && object[start-2] == ':' {
-				if key == "kind" {
+				switch key {
+				case "kind":
 					top.kind = string(object[start:i])
+				case "apiVersion":
+					top.apiVersion = string(object[start:i])
 				}
 				continue
 			}

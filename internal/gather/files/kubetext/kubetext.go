@@ -5,6 +5,7 @@ package kubetext
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -50,7 +51,8 @@ func (p *Parser) Read(line transcript.Line) bool {
 	if p.readRow(line) || p.readOutline(line) {
 		return true
 	}
-	if p.header != nil && looksLikeRow(line.Fields) {
+	fitsHeader := len(line.Fields) == len(p.header) && slices.Contains(p.header, "STATUS") && slices.ContainsFunc(line.Fields, isVersion)
+	if fitsHeader || p.header != nil && looksLikeRow(line.Fields) {
 		p.t.Unread(line.Source.Line)
 	}
 	return false

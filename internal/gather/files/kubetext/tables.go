@@ -14,7 +14,8 @@ const formatTable = "kubectl table"
 
 func isHeader(f []string) bool {
 	first := slices.Contains([]string{"NAME", "NAMESPACE", "EVENT", "LAST", "NODENAME", "NODE_NAME"}, f[0]) ||
-		f[0] == "NODE" && !slices.Contains(f, "NOMINATED") && !slices.Contains(f, "READINESS")
+		f[0] == "NODE" && !slices.Contains(f, "NOMINATED") && !slices.Contains(f, "READINESS") ||
+		slices.Contains(f, "NAME") && slices.Contains(f, "STATUS") && slices.Contains(f, "VERSION")
 	return len(f) > 1 && first &&
 		!slices.ContainsFunc(f, func(word string) bool { return word != strings.ToUpper(word) && !strings.Contains(word, "CIDR") })
 }

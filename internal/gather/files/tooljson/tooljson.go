@@ -1,5 +1,5 @@
-// Package tooljson turns the JSON of ip and of version commands into the lines that they print without it, so that one
-// parser reads both.
+// Package tooljson turns the JSON of ip, journalctl and version commands into the lines that they usually print, so
+// that one parser reads both.
 package tooljson
 
 import (
@@ -64,13 +64,17 @@ func Lines(object []byte) []string {
 		route
 		// The API's /version is bare, and a support bundle has it under info.
 		version
-		Info   version `json:"info"`
-		Server version `json:"serverVersion"`
+		JournalMessage json.RawMessage `json:"MESSAGE"`
+		JournalTime    string          `json:"__REALTIME_TIMESTAMP"`
+		Info           version         `json:"info"`
+		Server         version         `json:"serverVersion"`
 	}
 	if json.Unmarshal(object, &known) != nil {
 		return nil
 	}
 	switch server := cmp.Or(known.GitVersion, known.Info.GitVersion, known.Server.GitVersion); {
+	case known.JournalMessage != nil && known.JournalTime != "":
+		return []string{string(object)}
 	case server != "":
 		return []string{"Server Version: " + server}
 	case known.Index > 0 && known.Name != "":
