@@ -41,6 +41,17 @@ var Messages = []Message{
 	row("bridge-port", "The kernel says this of every pod that starts.", "entered blocking state", "entered promiscuous mode"),
 
 	// Nodes and servers.
+	row("short-token", "A token without the K10 prefix joins all the same, but does not let the node verify its server.",
+		"the token does not include a CA hash"),
+	row("module-or-sysctl", "k3s tries this and carries on. It matters only if a later error names the same module or setting.",
+		"Failed to load kernel module", "Failed to set sysctl"),
+	row("joining-certificate", "Each node causes this once as it joins. It matters only if it goes on.", "remote error: tls: bad certificate"),
+	row("not-ready-yet", "k3s says this at every start, until the API is ready. It matters only if it goes on.",
+		"Waiting to retrieve kube-proxy configuration"),
+	row("etcd-learner", "Servers join etcd one at a time, and the others wait. It matters only if it goes on.",
+		"too many learner members", "can only promote a learner member"),
+	row("system-cas", "Rancher's system agent falls back to the system's certificate authorities.", "removing CA data and trying again"),
+	row("fleet-registration", "Fleet's agent registers at its first start.", "Cannot find fleet-agent secret, running registration"),
 	row("image-stats", "The kubelet asks for the size of the image disk before it is known, once at each start.",
 		"invalid capacity 0 on image filesystem"),
 	row("container-gone", "The kubelet asks after a container that has just been removed.", "an error occurred when try to find container"),

@@ -43,7 +43,7 @@ func exportUnder(line string) *export {
 			pod:       columnNamed(header, "pod", "pod_name", "podname", "kubernetes.pod_name"),
 		}
 		// Events have a message too, but are rows of a table.
-		isEvents := columnNamed(header, "reason") >= 0 && columnNamed(header, "object") >= 0
+		isEvents := columnNamed(header, "reason") >= 0 && columnNamed(header, "type") >= 0
 		isObjects := columnNamed(header, "name") >= 0 && columnNamed(header, "status", "ready", "podcidr") >= 0
 		switch {
 		case !isEvents && !isObjects && e.message >= 0:
