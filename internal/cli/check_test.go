@@ -54,7 +54,7 @@ func TestCheckRefusesBadInputBeforeItAsksTheCluster(t *testing.T) {
 		"--outside-name=two;words":          "is not a name",
 		"--save=" + t.TempDir():             "is a folder",
 		"--save=" + t.TempDir() + "/no/a.j": "cannot write in",
-		"--output=yaml":                     "--output:",
+		"--output=xml":                      "--output:",
 		"--cluster-cidr=10":                 "--cluster-cidr:",
 		"nodes.json":                        "unknown command",
 	} {
