@@ -11,6 +11,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -42,7 +43,9 @@ var (
 	tunnelFailed = evidence.Sign{
 		ID:      "tunnel-failed",
 		Phrases: []string{"Failed to connect to proxy"},
-		Details: []*regexp.Regexp{reasons, regexp.MustCompile(`(?P<k3s>/v1-(?:k3s|rke2)/|:6443|:9345| (?:k3s|rke2)\[)`)},
+		Details: []*regexp.Regexp{
+			reasons, regexp.MustCompile(`(?P<k3s>/v1-(?:k3s|rke2)/|:6443|:9345| (?:k3s|rke2)\[)`), regexp.MustCompile(facts.AgentRefused),
+		},
 	}
 	// This is never quoted: the agent's line holds half of its token.
 	dialling = evidence.Sign{ID: "rancher-dialling", Phrases: []string{
@@ -80,7 +83,7 @@ func failuresIn(ev *evidence.Evidence) []clue.Clue {
 		delete(agentLogs, c.Quote.Source.Name)
 	}
 	for _, c := range append(clue.With("certificate", clue.Find(ev, requestFatal)), clue.Find(ev, tunnelFailed)...) {
-		if c.Fields["k3s"] == "" && (agentLogs[c.Quote.Source.Name] || strings.HasPrefix(c.Writer.Name, "cattle-")) {
+		if c.Fields["k3s"]+c.Fields["unknown"]+c.Fields["denied"] == "" && (agentLogs[c.Quote.Source.Name] || strings.HasPrefix(c.Writer.Name, "cattle-")) {
 			failures = append(failures, c)
 		}
 	}

@@ -2,6 +2,7 @@ package datastore_test
 
 import (
 	"compress/gzip"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -26,7 +27,6 @@ func TestFindingsComeAndGoWithTheFaultsOfARealEtcd(t *testing.T) {
 	require.NoError(t, err)
 	lines := strings.SplitAfter(string(log), "\n")
 
-	all := detectors.All()
 	for _, moment := range []struct {
 		name  string
 		lines int
@@ -42,18 +42,34 @@ func TestFindingsComeAndGoWithTheFaultsOfARealEtcd(t *testing.T) {
 		{"stopped", 243, nil},
 	} {
 		t.Run(moment.name, func(t *testing.T) {
-			reader := files.New(detector.Signs(all))
-			text := strings.NewReader(strings.Join(lines[:moment.lines], ""))
-			require.NoError(t, reader.ReadGiven(t.Context(), files.Origin{Name: "etcd.log", Node: "server-0"}, text))
-			diagnosis, err := detector.Diagnose(reader.Evidence(), all)
-			require.NoError(t, err)
-			var alarms []detector.ID
-			for _, found := range diagnosis.Findings {
-				if found.Severity != detector.Info {
-					alarms = append(alarms, found.Detector)
-				}
-			}
-			assert.Equal(t, moment.want, alarms)
+			assert.Equal(t, moment.want, alarmsIn(t, strings.Join(lines[:moment.lines], "")))
 		})
 	}
+}
+
+func TestAWholeLogThatEndsInAnElectionIsNoLostQuorumYet(t *testing.T) {
+	line := func(second int, message string) string {
+		return fmt.Sprintf(`{"level":"info","ts":"2025-03-04T09:00:%02d.000Z","msg":"%s"}`+"\n", second, message)
+	}
+	const campaign = "aa11 [logterm: 2, index: 90] sent MsgVote request to bb22 at term 3"
+	log := line(0, campaign) + line(1, "raft.node: aa11 elected leader aa11 at term 2") + strings.Repeat(line(2, "compact tree index"), 300)
+	log += line(30, campaign) + line(33, campaign)
+	assert.Empty(t, alarmsIn(t, log))
+	assert.Equal(t, []detector.ID{"etcd-quorum-lost"}, alarmsIn(t, log+line(39, campaign)))
+}
+
+func alarmsIn(t *testing.T, log string) []detector.ID {
+	t.Helper()
+	all := detectors.All()
+	reader := files.New(detector.Signs(all))
+	require.NoError(t, reader.ReadGiven(t.Context(), files.Origin{Name: "etcd.log", Node: "server-0"}, strings.NewReader(log)))
+	diagnosis, err := detector.Diagnose(reader.Evidence(), all)
+	require.NoError(t, err)
+	var alarms []detector.ID
+	for _, found := range diagnosis.Findings {
+		if found.Severity != detector.Info {
+			alarms = append(alarms, found.Detector)
+		}
+	}
+	return alarms
 }

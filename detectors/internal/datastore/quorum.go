@@ -2,6 +2,7 @@ package datastore
 
 import (
 	_ "embed"
+	"slices"
 	"time"
 
 	"github.com/k3repro/k3repro/detectors/internal/logs"
@@ -34,7 +35,7 @@ var noLeader = rule.Rule{
 	Reason:   "no-leader",
 	From:     etcdLog,
 	Signs:    []evidence.Sign{leaderless, campaigning, readStalled},
-	Context:  []evidence.Sign{peerSilent, peerLost, notAMember, slowWrite},
+	Context:  []evidence.Sign{peerSilent, peerLost, peerSettled, notAMember, slowWrite},
 	When:     showsLostQuorum,
 	Now:      apiAnswers,
 	Passed:   []rule.Ending{logs.AfterAnywhere(failuresInFlight, elected, serving, facts.NodeUp)},
@@ -67,7 +68,7 @@ var noLeader = rule.Rule{
 
 func showsLostQuorum(f *rule.Facts, c clue.Clue) bool {
 	switch {
-	case logs.Beside(f, c, notAMember):
+	case logs.Beside(f, c, notAMember), !logs.IsExcerpt(f, c) && mayBeOneElection(f, c):
 		return false
 	case logs.Beside(f, c, peerSilent, peerLost):
 		return true
@@ -76,6 +77,25 @@ func showsLostQuorum(f *rule.Facts, c clue.Clue) bool {
 		return false
 	}
 	return c.Sign == leaderless.ID || c.Sign == campaigning.ID && c.Count > 1
+}
+
+// mayBeOneElection holds for a log that ends just after its leader went, while the others may still choose a new one.
+func mayBeOneElection(f *rule.Facts, c clue.Clue) bool {
+	const longestElection = 8 * time.Second
+	var lastLeader time.Time
+	for _, leader := range logs.Find(f, elected) {
+		if leader.Last.After(lastLeader) {
+			lastLeader = leader.Last
+		}
+	}
+	longLeaderless := func(t time.Time) bool { return t.After(lastLeader) && c.Last.Sub(t) >= longestElection }
+	if c.Last.IsZero() || longLeaderless(c.First) || slices.ContainsFunc(c.Recent, longLeaderless) {
+		return false
+	}
+	gone, _ := clue.Split(logs.Find(f, peerSilent, peerLost), func(peer clue.Clue) bool {
+		return peer.Origin() == c.Origin() && !peerHasSettled(f, peer)
+	})
+	return len(clue.Values("peer", gone)) < 2
 }
 
 // apiAnswers relies on the list of nodes being a quorum read.

@@ -46,9 +46,12 @@ func persists(f *rule.Facts, c clue.Clue) bool {
 	return len(c.Recent)-oldest >= fewest && lasts
 }
 
-var slowWrite = evidence.Sign{ID: "etcd-slow-write", Phrases: []string{
-	"slow fdatasync", "wal: sync duration of", "failed to send out heartbeat on time",
-}}
+var slowWrite = evidence.Sign{
+	ID:      "etcd-slow-write",
+	Phrases: []string{"slow fdatasync", "wal: sync duration of", "failed to send out heartbeat on time"},
+	// A sync is logged from one second, but a heartbeat as soon as it is late.
+	Details: rule.Details(`(?:"exceeded-duration": ?"|timeout for )[\d.]+(?P<slightly>[mµn]s)`),
+}
 
 var fasterDisk = rule.Fix{
 	Summary: "Put {{distro.EtcdDir}} on an SSD that nothing busy shares. etcd wants 99% of its syncs within 10 ms. " +
@@ -58,10 +61,12 @@ var fasterDisk = rule.Fix{
 }
 
 var slowDisk = rule.Rule{
-	Reason:   "slow-disk",
-	From:     etcdLog,
-	Signs:    []evidence.Sign{slowWrite},
-	When:     persists,
+	Reason: "slow-disk",
+	From:   etcdLog,
+	Signs:  []evidence.Sign{slowWrite},
+	When: func(f *rule.Facts, c clue.Clue) bool {
+		return persists(f, c) && (c.Fields["slightly"] == "" || logs.IsExcerpt(f, c))
+	},
 	Passed:   []rule.Ending{recovered},
 	Severity: detector.Warning,
 	Says:     "etcd on {{nodes}} waited too long for its disk {{count}}.",

@@ -154,7 +154,7 @@ var wireGuardSilent = rule.Rule{
 	From:     need.Sweep,
 	Signs:    []evidence.Sign{{ID: "wireguard-nothing-received", Phrases: []string{"transfer: 0 B received"}}},
 	Context:  []evidence.Sign{wireGuardPeer},
-	When: isPodPeer,
+	When:     isPodPeer,
 	Now:      untilPassing(evidence.SweepPodTraffic),
 	Severity: detector.Warning,
 	Says:     "WireGuard on {{nodes}} sends to a peer's pods and has never received anything back.",

@@ -277,7 +277,7 @@ func TestMTU(t *testing.T) {
 		"a rule on length": {
 			edits: firstInForward("[3:4500] -A FORWARD -m length --length 1300:65535 -j DROP"), fails: large, want: narrow("firewall-rule"),
 		},
-		"the network between":          {fails: large, want: narrow("path"), says: "look at the network between them"},
+		"the network between":           {fails: large, want: narrow("path"), says: "look at the network between them"},
 		"an uplink that splits packets": {edits: lower("eth0", 1500, 1300), want: []string{"warning mtu-mismatch/uplink"}},
 	})
 }
@@ -289,18 +289,18 @@ func TestOverlay(t *testing.T) {
 	)
 	lost := func(reason string) []string { return []string{"error overlay-state-lost/" + reason, cutOff} }
 	run(t, map[string]planted{
-		"no route":           {edits: []string{route, ""}, fails: onePeer, want: lost("route"), says: "node w1 has no route to 10.42.2.0/24"},
-		"a blackhole":        {edits: []string{route, route + "blackhole 10.42.2.0/25\n"}, fails: onePeer, want: lost("route"), says: "route del blackhole"},
-		"another gateway":    {edits: []string{route, "10.42.2.0/24 via 192.168.5.1 dev eth0\n"}, fails: onePeer, want: lost("route")},
-		"a routing rule":     {edits: []string{"32766:", "100:\tfrom all to 10.42.2.0/24 prohibit\n32766:"}, fails: onePeer, want: lost("route")},
-		"a direct route":     {edits: []string{route, "10.42.2.0/24 via 192.168.5.12 dev eth0\n", neighbour, ""}},
-		"no bridge route":    {edits: []string{"10.42.1.0/24 dev cni0 proto kernel scope link src 10.42.1.1\n", ""}, fails: allPeers, want: lost("route")},
-		"no neighbour":       {edits: []string{neighbour, ""}, fails: onePeer, want: lost("neighbour")},
-		"a wrong neighbour":  {edits: []string{"lladdr 02:00:00:00:00:02", "lladdr 02:00:00:00:00:99"}, fails: onePeer, want: lost("neighbour")},
-		"no fdb entry":       {edits: []string{"02:00:00:00:00:02 dev flannel.1 dst 192.168.5.12 self permanent\n", ""}, fails: onePeer, want: lost("fdb")},
-		"a wrong fdb entry":  {edits: []string{"dst 192.168.5.12", "dst 192.168.5.99"}, fails: onePeer, want: lost("fdb"), says: "192.168.5.99"},
-		"the tunnel is down": {edits: []string{"flannel.1: <BROADCAST,MULTICAST,UP,LOWER_UP>", "flannel.1: <BROADCAST>"}, fails: allPeers, want: lost("device")},
-		"another port":       {edits: []string{"dstport 8472", "dstport 4789"}, fails: allPeers, want: lost("device")},
+		"no route":                              {edits: []string{route, ""}, fails: onePeer, want: lost("route"), says: "node w1 has no route to 10.42.2.0/24"},
+		"a blackhole":                           {edits: []string{route, route + "blackhole 10.42.2.0/25\n"}, fails: onePeer, want: lost("route"), says: "route del blackhole"},
+		"another gateway":                       {edits: []string{route, "10.42.2.0/24 via 192.168.5.1 dev eth0\n"}, fails: onePeer, want: lost("route")},
+		"a routing rule":                        {edits: []string{"32766:", "100:\tfrom all to 10.42.2.0/24 prohibit\n32766:"}, fails: onePeer, want: lost("route")},
+		"a direct route":                        {edits: []string{route, "10.42.2.0/24 via 192.168.5.12 dev eth0\n", neighbour, ""}},
+		"no bridge route":                       {edits: []string{"10.42.1.0/24 dev cni0 proto kernel scope link src 10.42.1.1\n", ""}, fails: allPeers, want: lost("route")},
+		"no neighbour":                          {edits: []string{neighbour, ""}, fails: onePeer, want: lost("neighbour")},
+		"a wrong neighbour":                     {edits: []string{"lladdr 02:00:00:00:00:02", "lladdr 02:00:00:00:00:99"}, fails: onePeer, want: lost("neighbour")},
+		"no fdb entry":                          {edits: []string{"02:00:00:00:00:02 dev flannel.1 dst 192.168.5.12 self permanent\n", ""}, fails: onePeer, want: lost("fdb")},
+		"a wrong fdb entry":                     {edits: []string{"dst 192.168.5.12", "dst 192.168.5.99"}, fails: onePeer, want: lost("fdb"), says: "192.168.5.99"},
+		"the tunnel is down":                    {edits: []string{"flannel.1: <BROADCAST,MULTICAST,UP,LOWER_UP>", "flannel.1: <BROADCAST>"}, fails: allPeers, want: lost("device")},
+		"another port":                          {edits: []string{"dstport 8472", "dstport 4789"}, fails: allPeers, want: lost("device")},
 		"read a moment before flannel wrote it": {edits: []string{route, ""}},
 		"another backend": {
 			change: func(ev *evidence.Evidence) { ev.Nodes[1].Flannel.Backend = "host-gw" }, fails: allPeers,
@@ -343,8 +343,10 @@ func TestHostsThatExplainServicesAndNames(t *testing.T) {
 			fails: allPeers, want: []string{"error cni-config-broken/rival-config", cutOff}, says: "05-lab.conflist on node w1",
 		},
 		"checksum errors": {
-			change: func(ev *evidence.Evidence) { ev.Hosts[1].Counters = []evidence.HostValue{{Name: "UdpInCsumErrors", Value: "412"}} },
-			fails:  allPeers, want: []string{"warning checksum-offload/errors-counted", cutOff},
+			change: func(ev *evidence.Evidence) {
+				ev.Hosts[1].Counters = []evidence.HostValue{{Name: "UdpInCsumErrors", Value: "412"}}
+			},
+			fails: allPeers, want: []string{"warning checksum-offload/errors-counted", cutOff},
 		},
 		"a silent upstream": {
 			fails: outsideNames, detail: "SERVFAIL", want: []string{"error dns-upstream-unreachable/outside-names-fail", "< dns-failing/outside-name"},

@@ -33,3 +33,8 @@ var (
 	// NodeListRefused is what a k3s agent older than 1.32 gets from a newer server. Its flannel then never starts.
 	NodeListRefused = evidence.Sign{ID: "node-list-refused", Phrases: []string{"cannot read all nodes"}}
 )
+
+// AgentRefused is the detail of a tunnel's handshake that Rancher answered with a refusal.
+// It sets "unknown" if Rancher has no record for the token, and otherwise "denied".
+const AgentRefused = `Response status: 4.*(?P<unknown>(?:cluster|management\.cattle\.io.{0,80}) not found)|` +
+	`response 400: (?P<unknown>cluster not found)|(?P<denied>(?:status:|response) 40[13]|failed authentication)`

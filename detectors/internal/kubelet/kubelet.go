@@ -1,0 +1,156 @@
+// Package kubelet finds kubelets that the API server or metrics-server cannot reach.
+package kubelet
+
+import (
+	_ "embed"
+	"slices"
+	"time"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/internal/analysis/clue"
+	"github.com/k3repro/k3repro/internal/analysis/need"
+	"github.com/k3repro/k3repro/internal/analysis/rule"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+//go:embed kubelet-unreachable.md
+var doc string
+
+// Unreachable is the kubelet-unreachable detector.
+var Unreachable = rule.Detector{
+	ID:      "kubelet-unreachable",
+	Summary: "Logs, exec or metrics fail, at the kubelet's port or at k3s's tunnel.",
+	Doc:     doc,
+	Causes:  []detector.ID{"stale-node-address"},
+	Rules:   []rule.Rule{noTunnel, noAnswer, noMetrics},
+	Checks:  []rule.Check{{Reasons: []detector.Reason{"port-blocked", "check-failed"}, Find: failedInSweep}},
+}
+
+var (
+	from = need.Any(need.Sweep, need.ServerLog)
+
+	failures = rule.Details(
+		`(?://|dialing |dial tcp )`+logs.Host+`:10250`, logs.NoConnection, logs.Certificate,
+		`(?P<tunnel>code 50[23]|[Nn]o agent available|failed to find Session)`,
+		`(?:Session for client |node="|kubelet_summary:|metrics from node )(?P<node>[\w.-]*\w)`,
+		// metrics-server and many webhooks listen on 10250 in their own pods.
+		`(?P<pod>metrics\.k8s\.io|calling webhook|trying to reach service)`,
+	)
+	requestFailed = evidence.Sign{ID: "kubelet-dial-failed", Details: failures, Phrases: []string{
+		":10250/containerLogs", ":10250/exec", ":10250/attach", ":10250/portForward", "error dialing backend",
+		"failed to find Session for client",
+	}}
+	scrapeFailed = evidence.Sign{ID: "kubelet-scrape-failed", Details: failures, Phrases: []string{
+		"Failed to scrape node", "unable to fully scrape metrics",
+	}}
+	tunnelOpened = evidence.Sign{
+		ID:      "tunnel-accepted",
+		Phrases: []string{"Handling backend connection request"},
+		Details: rule.Details(`request \[(?P<node>[\w.-]+)\]`),
+	}
+	// Rancher reaches its clusters through tunnels of the same kind.
+	rancherSession = evidence.Sign{ID: "rancher-session-missing", Phrases: []string{
+		"failed to find Session for client c-", "failed to find Session for client stv-cluster-",
+	}}
+)
+
+var noTunnel = rule.Rule{
+	Reason:  "no-tunnel",
+	From:    from,
+	Signs:   []evidence.Sign{requestFailed},
+	Require: []string{"tunnel"},
+	Unless:  []string{"pod"},
+	Context: []evidence.Sign{rancherSession},
+	When:    func(f *rule.Facts, c clue.Clue) bool { return !logs.Beside(f, c, rancherSession) },
+	Now:     present(evidence.SweepExec),
+	Passed:  []rule.Ending{rule.After(tunnelOpened), logs.StoppedFor(5 * time.Minute)},
+
+	NamedNodes: true,
+	Severity:   detector.Error,
+	Says:       `the server cannot reach the kubelet ` + target + ` through the node's tunnel, so logs and exec fail there.`,
+	Routine:    true,
+	Causes: []rule.Cause{{
+		Detector: "server-unreachable",
+		Summary:  "The node has no tunnel to this server. It needs one to each, at the address that the server advertises.",
+		Command:  rule.Log("proxy|tunnel"),
+	}, {
+		Summary: "The kubelet is stopped, listens on another address than its Node shows, or two machines have its name.",
+		Command: rule.OnNodes("sudo ss -lntp 'sport = :10250'"),
+	}},
+	Fixes: []rule.Fix{{
+		Summary:  "If the node reaches every server, restart it to open its tunnels afresh.",
+		Commands: []rule.Command{rule.Restart},
+	}},
+}
+
+const target = `{{if .node}}of {{nodes}}{{else if .address}}at {{.address}}{{else}}of a node{{end}}`
+
+var portCauses = []rule.Cause{{
+	Summary: "A firewall or a security group drops TCP 10250. k3repro check --hosts names the rule if it is on the node.",
+	Command: rule.Run(`curl -k --max-time 10 https://{{or .address "NODE_ADDRESS"}}:10250/healthz  # from a server; 401 is a good answer`),
+}, {
+	Detector: "stale-node-address",
+	Summary:  "The Node shows an address that others cannot reach, or its kubelet is stopped.",
+	Command:  rule.Run("kubectl get nodes -o wide"),
+}}
+
+var noAnswer = rule.Rule{
+	Reason:  "no-answer",
+	From:    from,
+	Signs:   []evidence.Sign{requestFailed},
+	Require: []string{"noConnection"},
+	Unless:  []string{"pod", "certificate", "tunnel"},
+	Now:     present(evidence.SweepExec),
+	Passed:  []rule.Ending{logs.StoppedFor(5 * time.Minute)},
+
+	NamedNodes: true,
+	Severity:   detector.Error,
+	Says:       `the API server cannot reach the kubelet ` + target + `, so logs and exec fail there.`,
+	Said:       `the API server once could not reach the kubelet ` + target + `.`,
+	Causes:     portCauses,
+}
+
+var noMetrics = rule.Rule{
+	Reason: "no-metrics",
+	From: need.Any(from, detector.Need{{
+		Name: "metrics-server's log",
+		Pod:  need.Named("metrics-server-", "rke2-metrics-server-"),
+		// It is fetched for what it may show. Its silence says nothing of logs and exec.
+		Read: func(*evidence.Evidence) (bool, []string) { return false, nil },
+	}}),
+	Signs:   []evidence.Sign{scrapeFailed},
+	Require: []string{"noConnection"},
+	Unless:  []string{"certificate"},
+	// A kubelet that restarts misses a scrape or two.
+	When:   func(f *rule.Facts, c clue.Clue) bool { return c.Count > 3 || logs.IsExcerpt(f, c) },
+	Now:    present(evidence.SweepKubeletPort),
+	Passed: []rule.Ending{logs.StoppedFor(90 * time.Second)},
+
+	NamedNodes: true,
+	Severity:   detector.Warning,
+	Says:       `metrics-server cannot reach the kubelet ` + target + `, so kubectl top and autoscalers lack its pods.`,
+	Routine:    true,
+	Causes:     portCauses,
+}
+
+// present leaves to the sweep what it has tried. The kubelet of a node that is down is not what needs mending.
+func present(part evidence.SweepPart) func(*rule.Facts, clue.Clue) rule.State {
+	return func(f *rule.Facts, c clue.Clue) rule.State {
+		node := f.Node(c.Fields["node"])
+		if node == nil {
+			node = logs.NodeAt(f, c.Fields["address"])
+		}
+		if node == nil {
+			return rule.Unknown
+		}
+		tried := slices.ContainsFunc(f.Sweep, func(result evidence.SweepResult) bool {
+			return result.Check == evidence.SweepKubelet && result.Part == part && kubeletOf(result) == node.Name &&
+				result.Status != evidence.SweepNotChecked
+		})
+		if tried || f.Live() && node.Readiness == evidence.Unreachable {
+			return rule.Gone
+		}
+		return rule.Unknown
+	}
+}
