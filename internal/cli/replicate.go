@@ -20,9 +20,10 @@ It reads what diagnose reads, and changes nothing. The scenario goes to standard
 output. It holds no token, host name or public address, and its comments list
 what was assumed and what was not copied.
 
-Exit status: 0 written, 1 written without the error that was diagnosed,
+Exit status: 0 written, 1 written, but it may not have the source's fault,
 2 bad input, 3 the cluster cannot be read.`,
 		Example: `  k3repro replicate --kubeconfig prod.yaml > prod-replica.yaml
+  k3repro check --hosts --save prod.json; k3repro replicate prod.json > replica.yaml
   k3repro replicate --nodes 400 > growth.yaml
   k3repro replicate nodes.json agent.log > replica.yaml`,
 	}
@@ -53,6 +54,9 @@ func writeReplica(cmd *cobra.Command, replica *replicate.Replica) error {
 	if _, err := cmd.OutOrStdout().Write(replica.YAML); err != nil {
 		return exitError{exitMachine, fmt.Errorf("writing the scenario: %w", err)}
 	}
+	if replica.Warning != "" {
+		fmt.Fprintln(cmd.ErrOrStderr(), "WARNING:", replica.Warning, "Do not trust a verdict until the scenario's break and expect hold the real fault.")
+	}
 	fmt.Fprintln(cmd.ErrOrStderr(), replica.Summary)
 	for _, note := range replica.Assumed {
 		fmt.Fprintln(cmd.ErrOrStderr(), "  assumed:", note)
@@ -60,8 +64,8 @@ func writeReplica(cmd *cobra.Command, replica *replicate.Replica) error {
 	for _, note := range replica.Differences {
 		fmt.Fprintln(cmd.ErrOrStderr(), "  differs:", note)
 	}
-	if replica.MissingFault != "" {
-		return exitError{exitUnmet, fmt.Errorf("the lab cannot make this %s fault; add break steps and expect to the scenario before trusting a verdict", replica.MissingFault)}
+	if replica.Warning != "" {
+		return exitError{status: exitUnmet}
 	}
 	return nil
 }

@@ -30,45 +30,103 @@ func (b *builder) loadBuiltIn(name string) (*scenario.Scenario, error) {
 	return scenario.Parse(name, data, b.detectorIDs())
 }
 
+// template is a built-in scenario that stands for a fault whose state cannot be copied.
+type template struct {
+	scenario string
+	detector detector.ID
+	// reason is that of the finding which the scenario gives. For a finding with one of the others, its cause is a guess.
+	reason detector.Reason
+	others []detector.Reason
+	// keepsCluster means that its versions, ranges and nodes are part of the fault.
+	keepsCluster bool
+	// versions takes the place of copying the source's one version.
+	versions func(*builder)
+	// runsOn reports whether its steps can run on a pod range, and adapt puts the source's numbers in it.
+	runsOn func(capacity.Pool) bool
+	adapt  func(*scenario.Scenario, *census)
+}
+
+var fullRange = template{scenario: "cidr-exhaustion", detector: exhaustion, reason: "range-full"}
+
+var templates = []template{
+	{scenario: "missing-subnet-env", detector: subnetEnvLost, reason: "file-missing", adapt: dropUnpredictableHarm},
+	{scenario: "flannel-out-of-subnets", detector: "flannel-lease-exhaustion", reason: "out-of-subnets", keepsCluster: true},
+	{
+		scenario: "pod-ip-exhaustion", detector: "pod-ip-exhaustion", reason: "subnet-full", others: []detector.Reason{"subnet-nearly-full"},
+		runsOn: func(pool capacity.Pool) bool { return pool.NodeMask >= widestLeak }, adapt: mentionSubnetSize,
+	},
+	{scenario: "csinode-api-missing", detector: "version-skew", reason: "csinode-missing", keepsCluster: true},
+	{
+		scenario: "version-skew", detector: "version-skew", reason: "kubelet-newer", others: []detector.Reason{"selector-unknown", "server-older"},
+		versions: (*builder).copySkew,
+	},
+	{scenario: "cloned-node", detector: "stale-node-address", reason: "snat-rule"},
+	{scenario: "cloned-node", detector: "agent-unreachable", others: []detector.Reason{"no-answer"}},
+	{scenario: "agent-churn", detector: "agent-churn", reason: "rewritten", others: []detector.Reason{"replaced", "pods-replaced"}},
+	{scenario: "vxlan-blocked", detector: vxlanBlocked, others: []detector.Reason{
+		"drop-logged", "refusal-captured", "port-denied", "tcp-only", "port-not-opened", "no-answer", "overlay-test-fails",
+	}},
+}
+
+func (t template) gives(f detector.Finding) bool {
+	return f.Detector == t.detector && f.Reason == t.reason && t.reason != ""
+}
+
+func (t template) standsFor(f detector.Finding) bool {
+	return t.gives(f) || f.Detector == t.detector && slices.Contains(t.others, f.Reason)
+}
+
 // buildFrom takes the fault and the fixes from a built-in scenario, and as much
 // of the source as leaves that fault as it is.
-func (b *builder) buildFrom(name string, f detector.Finding) (err error) {
+func (b *builder) buildFrom(t template, f detector.Finding) (err error) {
 	if b.options.Nodes > 0 {
 		return errCannotGrow
 	}
-	if b.scenario, err = b.loadBuiltIn(name); err != nil {
+	if b.scenario, err = b.loadBuiltIn(t.scenario); err != nil {
 		return err
 	}
+	if t.gives(f) {
+		b.require(f)
+	}
 	switch {
-	case name == exhaustion: // A range is used up in only one way.
-	case len(f.PossibleCauses) > 0 || string(b.scenario.Expect.Cause) != string(f.Detector):
-		b.differ("The source shows %s but not its cause. The replica assumes the cause of the built-in scenario %s.", f.Detector, name)
+	case t.detector == exhaustion: // A range is used up in only one way.
+	case !t.gives(f) || len(f.PossibleCauses) > 0:
+		b.assumesCause = !t.gives(f)
+		b.differ("The source shows %s but not its cause. The replica assumes the cause of the built-in scenario %s.", f.Detector, t.scenario)
 	default:
-		b.differ("The fault is made as in the built-in scenario %s. The source's %s may have come about in another way, and on more nodes.", name, f.Detector)
+		b.differ("The fault is made as in the built-in scenario %s. The source's %s may have come about in another way, and on more nodes.",
+			t.scenario, f.Detector)
 	}
 
-	switch name {
-	case "csinode-api-missing", "flannel-out-of-subnets":
-		b.noteDistribution()
+	b.noteDistribution()
+	switch {
+	case t.keepsCluster:
 		b.differ("The versions, ranges and nodes are the built-in scenario's, not the source's.")
 		return nil
-	case "version-skew":
-		b.noteDistribution()
-		b.copySkew()
-		b.copyBackend()
-		b.copyFlags()
+	case t.versions != nil:
+		t.versions(b)
 	default:
-		b.copyCluster()
+		b.copyVersion()
 	}
-	if cluster := &b.scenario.Cluster; name == "vxlan-blocked" && cluster.FlannelBackend != "" && cluster.FlannelBackend != "vxlan" {
-		b.differ("The source's flannel backend is %s. The replica's is vxlan, which this fault needs.", cluster.FlannelBackend)
-		cluster.FlannelBackend = "vxlan"
-	}
+	b.copyBackend()
+	b.copyFlags()
 	if !showsCluster(b.ev) {
 		b.assume("The ranges and the nodes are the built-in scenario's. Give the cluster, or kubectl get nodes -o json, to copy its own.")
 		return nil
 	}
-	return b.copyAround(name)
+	c, err := b.copyAround(t.runsOn)
+	if c == nil {
+		return err
+	}
+	for _, step := range b.scenario.AllSteps() {
+		if step.Exec != nil {
+			step.Exec.Script = strings.ReplaceAll(step.Exec.Script, k3sPods.String(), c.pools[0].Range.String())
+		}
+	}
+	if t.adapt != nil {
+		t.adapt(b.scenario, c)
+	}
+	return nil
 }
 
 // copySkew uses the source's two versions where they give the scenario's symptoms.
@@ -92,7 +150,7 @@ func (b *builder) copySkew() {
 	s.Cluster.Version = server
 	s.Summary, s.Description = "An agent is newer than its server.", ""
 	s.Expect.Mentions = []string{"1." + strconv.Itoa(serverMinor), "1." + strconv.Itoa(agentMinor)}
-	for _, step := range b.steps() {
+	for _, step := range s.AllSteps() {
 		if step.AddAgent != nil {
 			step.AddAgent.Version = agent
 		} else if step.ReplaceNode != nil {
@@ -101,28 +159,20 @@ func (b *builder) copySkew() {
 	}
 }
 
-func (b *builder) steps() []scenario.Step {
-	steps := slices.Concat(b.scenario.Setup, b.scenario.Break)
-	for _, fix := range b.scenario.Fixes {
-		steps = append(steps, fix.Steps...)
-	}
-	return steps
-}
-
-// copyAround puts the source's ranges and nodes around the scenario's real nodes.
-func (b *builder) copyAround(name string) error {
+// copyAround puts the source's ranges and nodes around the scenario's real nodes. It gives no census if they do not fit.
+func (b *builder) copyAround(runsOn func(capacity.Pool) bool) (*census, error) {
 	c, err := b.takeCensus()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s, pods := b.scenario, c.pools[0]
-	real, late := 1+s.Cluster.Agents, countFunc(s.Break, func(step scenario.Step) bool { return step.AddAgent != nil })
-	if !pods.Range.Addr().Is4() || c.tightest().Capacity() < real+late || name == "pod-ip-exhaustion" && pods.NodeMask < widestLeak {
-		b.differ("The ranges and nodes are the built-in scenario's: its steps cannot run on the source's.")
-		return nil
+	booted, late := c.servers+s.Cluster.Agents, countFunc(s.Break, func(step scenario.Step) bool { return step.AddAgent != nil })
+	if !pods.Range.Addr().Is4() || c.tightest().Capacity() < booted+late || runsOn != nil && !runsOn(pods) {
+		b.differ("The ranges and nodes are not the source's: the fault's steps cannot run on those.")
+		return nil, nil
 	}
 	c.holders, c.waiting = append(c.holders, c.waiting...), nil
-	c.seatReal(real)
+	c.seatReal(booted)
 	// An agent that the break adds stands for a node too, and needs a subnet.
 	for i := range late {
 		at := slices.IndexFunc(c.holders, member.alive)
@@ -136,25 +186,16 @@ func (b *builder) copyAround(name string) error {
 	c.newcomers = late
 	c.shed()
 	b.noteCount(c.total())
-	b.adaptSteps(name, c)
-	return b.copyNodes(c)
+	return c, b.copyNodes(c)
 }
 
-// adaptSteps replaces the numbers that a built-in scenario takes from its own ranges.
-func (b *builder) adaptSteps(name string, c *census) {
-	s, pods := b.scenario, c.pools[0].Range
-	for _, step := range b.steps() {
-		if step.Exec != nil {
-			step.Exec.Script = strings.ReplaceAll(step.Exec.Script, k3sPods.String(), pods.String())
-		}
-	}
-	switch name {
-	case "pod-ip-exhaustion":
-		s.Expect.Mentions = []string{string(scenario.Agent(0)), strconv.Itoa(capacity.PodAddresses(c.realHeld[0]))}
-	case subnetEnvLost:
-		// The values that forums pass around are partly right here, so the harm cannot be predicted.
-		if pods.Overlaps(netip.MustParsePrefix("10.244.0.0/16")) {
-			s.Fixes = slices.DeleteFunc(s.Fixes, func(fix scenario.Fix) bool { return fix.Verdict == scenario.Harmful })
-		}
+func mentionSubnetSize(s *scenario.Scenario, c *census) {
+	s.Expect.Mentions = []string{string(scenario.Agent(0)), strconv.Itoa(capacity.PodAddresses(c.realHeld[0]))}
+}
+
+// dropUnpredictableHarm is for ranges where the values that forums pass around are partly right.
+func dropUnpredictableHarm(s *scenario.Scenario, c *census) {
+	if c.pools[0].Range.Overlaps(netip.MustParsePrefix("10.244.0.0/16")) {
+		s.Fixes = slices.DeleteFunc(s.Fixes, func(fix scenario.Fix) bool { return fix.Verdict == scenario.Harmful })
 	}
 }

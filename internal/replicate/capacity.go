@@ -6,13 +6,11 @@ import (
 	"strconv"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
-
-// realAtBoot is a server and an agent, enough for traffic across nodes.
-const realAtBoot = 2
 
 var noSubnetEnv = scenario.Symptom{Event: &scenario.EventSymptom{Node: lateAgent, Contains: "open /run/flannel/subnet.env: no such file"}}
 
@@ -26,6 +24,9 @@ func (b *builder) begin() (*census, error) {
 	return c, err
 }
 
+// realAtBoot is the servers and an agent, enough for traffic across nodes.
+func (c *census) realAtBoot() int { return c.servers + 1 }
+
 func (c *census) tightest() capacity.Pool {
 	return slices.MinFunc(c.pools, func(a, b capacity.Pool) int { return c.freeIn(a) - c.freeIn(b) })
 }
@@ -37,12 +38,12 @@ func (b *builder) buildExhausted(f detector.Finding) error {
 		return err
 	}
 	unseen := max(0, c.free(c.pools))
-	c.seatReal(max(1, min(realAtBoot, c.tightest().Capacity(), countFunc(c.holders, member.alive)+unseen)))
+	c.seatReal(max(1, min(c.realAtBoot(), c.tightest().Capacity(), countFunc(c.holders, member.alive)+unseen)))
 	c.waiting = append(c.waiting, c.shed()...)
 	if free := c.free(c.pools); free > MostNodes {
 		return fmt.Errorf("filling %s would take %d nodes, and the most is %d; is that the pod range?", c.tightest().Range, free, MostNodes)
 	} else if free > 0 {
-		b.assume("Live nodes hold the %s whose holders were not seen.", count(max(free, unseen), "subnet"))
+		b.assume("Live nodes hold the %s whose holders were not seen.", say.Count(max(free, unseen), "subnet"))
 		c.holders = append(c.holders, make([]member, free)...)
 	}
 	if len(c.waiting) == 0 {
@@ -61,18 +62,18 @@ func (b *builder) buildRehearsal() error {
 	}
 	// With no fault, a node without a subnet has just joined, or its plugin needs none.
 	c.holders, c.waiting = append(c.holders, c.waiting...), nil
-	real := realAtBoot
+	booted := c.realAtBoot()
 	if len(b.ev.Nodes) > 0 {
-		real = max(1, min(real, countFunc(c.holders, member.alive)))
+		booted = max(1, min(booted, countFunc(c.holders, member.alive)))
 	}
-	c.seatReal(min(real, c.tightest().Capacity()))
+	c.seatReal(min(booted, c.tightest().Capacity()))
 	c.shed()
 	return b.finishCapacity(c)
 }
 
 func (b *builder) noteCount(total int) {
 	if seen := len(b.ev.Nodes); seen > 0 && seen != total {
-		b.differ("The source shows %s, and the replica has %d.", count(seen, "node"), total)
+		b.differ("The source shows %s, and the replica has %d.", say.Count(seen, "node"), total)
 	}
 }
 
@@ -89,11 +90,11 @@ func (b *builder) finishCapacity(c *census) error {
 		return err
 	}
 	s, pool := b.scenario, c.tightest()
-	subject := "A copy of " + count(copied, "node")
+	subject := "A copy of " + say.Count(copied, "node")
 	if c.total() > copied {
 		subject += fmt.Sprintf(", grown to %d", c.total())
 	}
-	subject += fmt.Sprintf(": %s holds %s", pool.Range, count(pool.Capacity(), "subnet"))
+	subject += fmt.Sprintf(": %s holds %s", pool.Range, say.Count(pool.Capacity(), "subnet"))
 
 	newcomers := make([]member, c.newcomers)
 	if len(c.waiting) == 0 {
@@ -114,6 +115,7 @@ func expectExhaustion(c *census, last scenario.Step) scenario.Expect {
 	expect := scenario.Expect{
 		Symptoms: []scenario.Symptom{{Event: refused}},
 		Cause:    exhaustion,
+		Findings: []scenario.ExpectedFinding{{Cause: exhaustion, Reason: string(fullRange.reason)}},
 		Effects:  []scenario.DetectorID{unassigned},
 		Mentions: []string{strconv.Itoa(c.tightest().Capacity()), fmt.Sprintf("%d of %d", len(c.waiting), c.total())},
 	}
@@ -134,11 +136,11 @@ func (b *builder) buildAllocationOff() error {
 	if err != nil {
 		return err
 	}
-	if c.tightest().Capacity() < realAtBoot {
+	if c.tightest().Capacity() < 2 {
 		return fmt.Errorf("the pod range %s has no room for a second node", c.tightest().Range)
 	}
 	c.holders, c.waiting = nil, nil
-	c.seatReal(min(realAtBoot, c.tightest().Capacity()-1))
+	c.seatReal(min(c.realAtBoot(), c.tightest().Capacity()-1))
 	if err := b.copyNodes(c); err != nil {
 		return err
 	}

@@ -8,13 +8,15 @@ import (
 	"go4.org/netipx"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-type standing int
+type condition int
 
 const (
-	alive standing = iota
+	alive condition = iota
 	dead
 	// kept is dead, but not to be deleted: a server, a node with local volumes, or one whose kubelet still reports.
 	kept
@@ -22,7 +24,7 @@ const (
 
 // member is a node with no name.
 type member struct {
-	standing standing
+	condition condition
 	// subnets is empty for a node that is to ask the allocator.
 	subnets []netip.Prefix
 	deadFor time.Duration
@@ -33,8 +35,9 @@ type census struct {
 	*network
 	// bootPools have the node masks that the real nodes' subnets were cut to.
 	bootPools []capacity.Pool
-	real      int
-	realHeld  []netip.Prefix
+	// real counts the machines that boot, and servers those of them that should be servers.
+	real, servers int
+	realHeld      []netip.Prefix
 	// holders are the stand-ins that get a subnet, and waiting the nodes that get none.
 	holders, waiting []member
 	// newcomers join a cluster that grows, and get a subnet.
@@ -46,12 +49,12 @@ func (b *builder) takeCensus() (*census, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &census{network: n}
-	now, seen, strays := observedAt(b.ev), map[netip.Prefix]bool{}, 0
+	c := &census{network: n, servers: labServers(b.ev)}
+	now, seen, strays := podcidr.ObservedAt(b.ev), map[netip.Prefix]bool{}, 0
 	for i := range b.ev.Nodes {
 		node := &b.ev.Nodes[i]
-		m := member{standing: standingOf(node)}
-		if m.standing != alive && !node.ReadinessSince.IsZero() {
+		m := member{condition: conditionOf(node)}
+		if m.condition != alive && !node.ReadinessSince.IsZero() {
 			m.deadFor = max(0, now.Sub(node.ReadinessSince))
 		}
 		if node.PodCIDRsSeen && len(node.PodCIDRs) == 0 {
@@ -76,34 +79,22 @@ func (b *builder) takeCensus() (*census, error) {
 		c.holders = append(c.holders, m)
 	}
 	if strays > 0 {
-		b.differ("Subnets that lie outside the pod range or are held twice are not copied (%s).", count(strays, "node"))
+		b.differ("Subnets that lie outside the pod range or are held twice are not copied (%s).", say.Count(strays, "node"))
 	}
 	if unseen := len(b.ev.Nodes) - countFunc(b.ev.Nodes, func(n evidence.Node) bool { return n.PodCIDRsSeen || len(n.PodCIDRs) > 0 }); unseen > 0 {
-		b.assume("The input lacks the podCIDR of %s. Each holds a subnet, as far as the range allows.", count(unseen, "node"))
+		b.assume("The input lacks the podCIDR of %s. Each holds a subnet, as far as the range allows.", say.Count(unseen, "node"))
 	}
 	return c, nil
 }
 
-// standingOf draws the same line as the advice of diagnose.
-func standingOf(node *evidence.Node) standing {
+func conditionOf(node *evidence.Node) condition {
 	switch {
-	case node.Readiness != evidence.NotReady && node.Readiness != evidence.Unreachable:
+	case !capacity.Dead(node):
 		return alive
-	case node.Server, len(node.LocalVolumes) > 0, node.Readiness == evidence.NotReady && !node.LastHeartbeat.IsZero():
-		return kept
+	case podcidr.Disposable(node):
+		return dead
 	}
-	return dead
-}
-
-// observedAt takes the newest heartbeat for the time of a saved list.
-func observedAt(ev *evidence.Evidence) time.Time {
-	now := ev.CollectedAt
-	for i := range ev.Nodes {
-		if beat := ev.Nodes[i].LastHeartbeat; ev.CollectedAt.IsZero() && beat.After(now) {
-			now = beat
-		}
-	}
-	return now
+	return kept
 }
 
 func countFunc[T any](items []T, counts func(T) bool) int {
@@ -116,8 +107,8 @@ func countFunc[T any](items []T, counts func(T) bool) int {
 	return n
 }
 
-func (m member) alive() bool { return m.standing == alive }
-func (m member) dead() bool  { return m.standing == dead }
+func (m member) alive() bool { return m.condition == alive }
+func (m member) dead() bool  { return m.condition == dead }
 func (m member) asks() bool  { return len(m.subnets) == 0 }
 
 func (c *census) total() int { return c.real + len(c.holders) + c.newcomers + len(c.waiting) }
@@ -145,20 +136,23 @@ func (c *census) free(pools []capacity.Pool) int {
 
 // seatReal makes live holders real. Real nodes boot first and so take the
 // first subnets; whoever held those gets the subnets that they leave.
-func (c *census) seatReal(real int) {
-	c.real, c.bootPools = real, slices.Clone(c.pools)
+func (c *census) seatReal(booted int) {
+	c.real, c.bootPools = booted, slices.Clone(c.pools)
+	if booted < c.servers {
+		c.servers = 1
+	}
 	held := c.held()
 	for i := range c.bootPools {
 		c.bootPools[i].NodeMask = commonestMask(c.pools[i], held)
-		if c.bootPools[i].Capacity() < real {
+		if c.bootPools[i].Capacity() < booted {
 			c.bootPools[i] = c.pools[i]
 		}
-		c.realHeld = append(c.realHeld, firstSubnets(c.bootPools[i], real)...)
+		c.realHeld = append(c.realHeld, firstSubnets(c.bootPools[i], booted)...)
 	}
 	inTheWay := func(subnet netip.Prefix) bool { return slices.ContainsFunc(c.realHeld, subnet.Overlaps) }
 
 	var left []netip.Prefix
-	for range real {
+	for range booted {
 		at := slices.IndexFunc(c.holders, func(m member) bool { return m.alive() && slices.ContainsFunc(m.subnets, inTheWay) })
 		if at < 0 {
 			at = slices.IndexFunc(c.holders, member.alive)

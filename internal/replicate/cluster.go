@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/gather/objects"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -51,20 +53,6 @@ func versions(ev *evidence.Evidence) (servers, kubelets []string) {
 	return slices.DeleteFunc(servers, unreadable), slices.DeleteFunc(kubelets, unreadable)
 }
 
-// isK3s holds unless the evidence shows another distribution.
-func isK3s(ev *evidence.Evidence) bool {
-	servers, kubelets := versions(ev)
-	all := slices.Concat(servers, kubelets)
-	has := func(origins ...evidence.SettingOrigin) bool {
-		return slices.ContainsFunc(ev.Settings, func(s evidence.Setting) bool { return slices.Contains(origins, s.Origin) })
-	}
-	// k3s shows flannel's and kube-proxy's settings too, but runs flannel in its own process.
-	flannelApart := ev.FlannelStore != nil || slices.ContainsFunc(ev.Pods, func(p evidence.Pod) bool { return strings.HasPrefix(p.Name, "kube-flannel") })
-	return has(evidence.FromK3sServer, evidence.FromK3sAgent, evidence.FromK3sConfig) ||
-		slices.ContainsFunc(all, func(version string) bool { return strings.Contains(version, "k3s") }) ||
-		len(all) == 0 && !has(evidence.FromKubeadm) && !flannelApart
-}
-
 // copyCluster copies all but the ranges and the nodes.
 func (b *builder) copyCluster() {
 	b.noteDistribution()
@@ -73,8 +61,13 @@ func (b *builder) copyCluster() {
 	b.copyFlags()
 }
 
+// isK3s holds unless the evidence shows another distribution.
+func (b *builder) isK3s() bool {
+	return distro.Of(b.ev).IsK3s()
+}
+
 func (b *builder) noteDistribution() {
-	if !isK3s(b.ev) {
+	if !b.isK3s() {
 		b.differ("The source is not k3s. The replica is, so a fix's steps differ from those that the source needs.")
 	}
 }
@@ -98,28 +91,13 @@ func (b *builder) copyVersion() {
 
 var backends = map[string]string{"vxlan": "vxlan", "host-gw": "host-gw", "wireguard": "wireguard-native", "wireguard-native": "wireguard-native"}
 
-// backend prefers what flannel wrote on the nodes to what it was told.
-func backend(ev *evidence.Evidence) string {
-	stated := ""
-	for _, s := range ev.Settings {
-		if s.FlannelBackend != "" && (stated == "" || stated == "none") {
-			stated = s.FlannelBackend
-		}
-	}
-	for i := range ev.Nodes {
-		if lease := ev.Nodes[i].Flannel; lease != nil && lease.Backend != "" && stated != "none" {
-			return lease.Backend
-		}
-	}
-	return stated
-}
-
 func (b *builder) copyBackend() {
-	name := backend(b.ev)
+	name := facts.Backend(b.ev)
 	otherPlugin := slices.ContainsFunc(b.ev.Nodes, func(n evidence.Node) bool { return n.OtherCNI != "" })
 	b.scenario.Cluster.FlannelBackend = backends[name]
 	switch {
-	case name == "none", name == "" && otherPlugin:
+	case facts.PluginOf(b.ev) == facts.OtherPlugin, name == "" && otherPlugin:
+		b.scenario.Cluster.FlannelBackend = ""
 		b.differ("The source's network plugin is not flannel, and may ignore podCIDRs. The replica runs flannel with vxlan.")
 	case name == "":
 		b.assume("flannel's backend is vxlan, the default.")

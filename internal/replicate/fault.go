@@ -1,12 +1,14 @@
 package replicate
 
 import (
+	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
 const (
@@ -14,34 +16,42 @@ const (
 	unassigned    = "podcidr-unassigned"
 	headroom      = "cidr-headroom"
 	subnetEnvLost = "missing-subnet-env"
+	vxlanBlocked  = "vxlan-blocked"
+	mtuMismatch   = "mtu-mismatch"
 )
 
-// fault is the finding that the replica reproduces. The zero value is none.
-type fault struct {
-	finding detector.Finding
-	build   func() error
-}
-
-// rootCauses come errors first. A range that is nearly full, or that overlaps
-// the service range, comes with the copy and is no fault to add.
+// rootCauses come errors first. A range that is nearly full, or that overlaps the service range, comes with
+// the copy and is no fault to add. Failing traffic counts only where no error may explain it.
 func rootCauses(diagnosis detector.Diagnosis) []detector.Finding {
-	return slices.DeleteFunc(diagnosis.Findings, func(f detector.Finding) bool {
-		copied := f.Detector == headroom || f.Detector == "cidr-overlap" && strings.Contains(f.Message, "overlaps the service range")
+	roots := slices.DeleteFunc(diagnosis.Findings, func(f detector.Finding) bool {
+		copied := f.Detector == headroom || f.Detector == "cidr-overlap" && f.Reason == "service-range"
 		return f.CausedBy != "" || f.Severity == detector.Info || copied
 	})
+	if slices.ContainsFunc(roots, func(f detector.Finding) bool { return isError(f) && !f.Symptom }) {
+		return slices.DeleteFunc(roots, func(f detector.Finding) bool { return f.Symptom })
+	}
+	return roots
 }
 
-func (b *builder) chooseFault(causes []detector.Finding) fault {
+func isError(f detector.Finding) bool { return f.Severity == detector.Error }
+
+// chooseFault gives the way to make the most pressing fault that the lab can, or nil.
+func (b *builder) chooseFault(causes []detector.Finding) func() error {
 	for _, f := range causes {
 		// A cluster that was seen whole and is not broken is copied as it is.
-		if f.Severity == detector.Warning && !b.ev.CollectedAt.IsZero() && f.Detector != exhaustion {
+		if !isError(f) && facts.Live(b.ev) && f.Detector != exhaustion {
 			continue
 		}
+		if len(hostFaults(b.ev, f)) > 0 {
+			asPressing := slices.DeleteFunc(slices.Clone(causes), func(other detector.Finding) bool { return other.Severity != f.Severity })
+			return func() error { return b.buildHostFaults(asPressing) }
+		}
 		if build := b.recipe(f); build != nil {
-			return fault{f, build}
+			b.made = append(b.made, f)
+			return build
 		}
 	}
-	return fault{}
+	return nil
 }
 
 // recipe is nil for a fault that the lab cannot make.
@@ -52,19 +62,17 @@ func (b *builder) recipe(f detector.Finding) func() error {
 		return b.buildAllocationOff
 	case f.Detector == exhaustion, f.Detector == unassigned && mayBeExhaustion:
 		return func() error {
-			if f.Detector != exhaustion || f.Severity != detector.Error {
+			if f.Detector != exhaustion || !isError(f) {
 				b.differ("The source does not prove that its pod range is used up. The replica assumes so.")
 			}
 			if !showsCluster(b.ev) && b.options.Nodes == 0 {
-				return b.buildFrom(exhaustion, f)
+				return b.buildFrom(fullRange, f)
 			}
 			return b.buildExhausted(f)
 		}
-	case f.Detector == unassigned:
-		return nil
 	}
-	if name := b.matchingScenario(f); name != "" {
-		return func() error { return b.buildFrom(name, f) }
+	if at := slices.IndexFunc(templates, func(t template) bool { return t.standsFor(f) }); at >= 0 {
+		return func() error { return b.buildFrom(templates[at], f) }
 	}
 	return nil
 }
@@ -74,38 +82,44 @@ func allocationOff(ev *evidence.Evidence) bool {
 	return capacity.RangesOf(ev).AllocationOff || allBare && len(ev.Nodes) > 1
 }
 
-// matchingScenario is the first built-in scenario that the detector names and that expects it.
-func (b *builder) matchingScenario(f detector.Finding) string {
-	if f.Detector == "version-skew" && strings.Contains(f.Message+strings.Join(f.Details, " "), "CSI") {
-		return "csinode-api-missing"
+// require makes the run stop unless the replica gives the same kind of finding as the source.
+func (b *builder) require(f detector.Finding) {
+	expect := &b.scenario.Expect
+	wanted := scenario.ExpectedFinding{
+		Cause: scenario.DetectorID(f.Detector), Reason: string(f.Reason), Table: f.Attributes["table"], Direction: f.Attributes["direction"],
 	}
-	at := slices.IndexFunc(b.detectors, func(d detector.Detector) bool { return d.ID == f.Detector })
-	for _, name := range b.detectors[at].Scenarios {
-		s, err := b.loadBuiltIn(name)
-		if err != nil {
-			continue
-		}
-		for _, id := range append(s.Expect.Effects, s.Expect.Cause) {
-			if string(id) == string(f.Detector) {
-				return name
-			}
-		}
+	if f.Reason != "" && !slices.Contains(expect.Findings, wanted) {
+		expect.Findings = append(expect.Findings, wanted)
 	}
-	return ""
 }
 
-// noteOtherCauses returns an error that was diagnosed, if the replica has none.
-func (b *builder) noteOtherCauses(causes []detector.Finding, chosen fault) (missing detector.ID) {
-	noted := []detector.ID{chosen.finding.Detector}
-	for _, f := range causes {
-		if slices.Contains(noted, f.Detector) {
-			continue
-		}
-		noted = append(noted, f.Detector)
-		b.differ("The source's %s %s is not added to the replica, so no verdict says whether a fix mends it.", f.Detector, f.Severity)
-		if missing == "" && f.Severity == detector.Error && chosen.finding.Severity != detector.Error {
-			missing = f.Detector
-		}
+func nameOf(f detector.Finding) string {
+	if f.Reason == "" {
+		return string(f.Detector)
 	}
-	return missing
+	return fmt.Sprintf("%s (%s)", f.Detector, f.Reason)
+}
+
+// warning says why a verdict on the replica may not hold for the source. It also notes the faults that were left out.
+func (b *builder) warning(causes []detector.Finding) string {
+	left := slices.DeleteFunc(slices.Clone(causes), func(f detector.Finding) bool {
+		return slices.ContainsFunc(b.made, func(made detector.Finding) bool { return made.ID == f.ID })
+	})
+	for _, f := range left {
+		b.differ("The source's %s %s is not added to the replica, so no verdict says whether a fix mends it.", f.Detector, f.Severity)
+	}
+	hasFailed := func(result evidence.SweepResult) bool { return result.Status == evidence.SweepFailed }
+	switch {
+	case len(left) > 0 && isError(left[0]):
+		return fmt.Sprintf("The replica lacks the source's fault: the lab cannot make this %s fault.", left[0].Detector)
+	case len(b.made) == 0 && len(left) > 0:
+		return fmt.Sprintf("The replica is healthy, but the source may not be: its %s was only a warning, and is not made.", nameOf(left[0]))
+	case len(b.made) == 0 && slices.ContainsFunc(b.ev.Sweep, hasFailed):
+		return "The replica is healthy, but checks fail on the source, and no cause was found to copy."
+	case len(b.made) > 0 && !isError(b.made[0]):
+		return fmt.Sprintf("The source's %s was only a warning. The replica assumes that it is the fault.", nameOf(b.made[0]))
+	case b.assumesCause:
+		return fmt.Sprintf("The source shows %s but not its cause, so the replica's may be another.", nameOf(b.made[0]))
+	}
+	return ""
 }

@@ -2,7 +2,6 @@ package replicate
 
 import (
 	"fmt"
-	"io/fs"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,7 +14,6 @@ import (
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
-	"github.com/k3repro/k3repro/scenarios"
 )
 
 // finding gives the built-in detectors, of which only one reports anything.
@@ -32,41 +30,76 @@ func finding(id detector.ID, f detector.Finding) []detector.Detector {
 	return set
 }
 
-var broken = detector.Finding{Severity: detector.Error}
+// broken gives the built-in detectors, of which one reports the error that its scenario gives.
+func broken(id detector.ID) []detector.Detector {
+	f := detector.Finding{Severity: detector.Error}
+	for _, t := range append(slices.Clone(templates), fullRange) {
+		if t.detector == id {
+			f.Reason = t.reason
+		}
+	}
+	return finding(id, f)
+}
 
 func smallCluster(t *testing.T) *model {
 	return newModel(t, scenario.Network{ClusterCIDR: "10.60.0.0/21", NodeMask: 25}).addMany("node", 13, evidence.Ready).addMany("gone", 3, evidence.Unreachable)
 }
 
 func TestEveryFaultIsAddedOrSaidToBeMissing(t *testing.T) {
-	files, err := fs.Glob(scenarios.Files, "*.yaml")
-	require.NoError(t, err)
-	var shown []scenario.DetectorID
-	for _, file := range files {
-		s, err := (&builder{detectors: detectors.All()}).loadBuiltIn(strings.TrimSuffix(file, ".yaml"))
-		require.NoError(t, err)
-		shown = append(shown, s.Expect.Cause)
-	}
+	made := 0
 	for _, d := range detectors.All() {
-		t.Run(string(d.ID), func(t *testing.T) {
-			id := scenario.DetectorID(d.ID)
-			s, replica := buildWith(t, poison(smallCluster(t).evidence(), "db1.hunter2.example"), finding(d.ID, broken), Options{})
-			assert.NotContains(t, string(replica.YAML), "hunter2")
+		for _, kind := range d.Kinds {
+			set := finding(d.ID, detector.Finding{Severity: detector.Error, Reason: kind.Reason})
+			s, replica := buildWith(t, poison(smallCluster(t).evidence(), "db1.hunter2.example"), set, Options{})
+			name := fmt.Sprint(d.ID, "/", kind.Reason)
+			assert.NotContains(t, string(replica.YAML), "hunter2", name)
 			assertNoPublicAddress(t, replica)
+			assert.Equal(t, replica.Warning, s.Replica.Warning, name)
 			switch {
-			case d.ID == headroom:
-				assert.Zero(t, s.Expect)
-			case slices.Contains(shown, id):
-				assert.Equal(t, id, s.Expect.Cause)
-				assert.NotEmpty(t, s.Fixes)
-				assert.Empty(t, replica.MissingFault)
-				pasted, _ := buildWith(t, &evidence.Evidence{}, finding(d.ID, broken), Options{})
-				assert.Equal(t, id, pasted.Expect.Cause)
-			case !slices.Contains(s.Expect.Effects, id):
-				assert.Equal(t, d.ID, replica.MissingFault)
-				assert.Contains(t, fmt.Sprint(s.Replica.Differences), string(d.ID)+" error is not added")
+			case d.ID == headroom || name == "cidr-overlap/service-range":
+				assert.Zero(t, s.Expect, name)
+			case replica.Warning == "" && d.ID != exhaustion:
+				made++
+				assert.Equal(t, []scenario.ExpectedFinding{{Cause: scenario.DetectorID(d.ID), Reason: string(kind.Reason)}}, s.Expect.Findings, name)
+			case !s.Expect.HasFault():
+				assert.Contains(t, replica.Warning, "cannot make this "+string(d.ID), name)
 			}
-		})
+		}
+	}
+	assert.Equal(t, countFunc(templates, func(t template) bool { return t.reason != "" }), made, "a template names a reason that no detector has")
+}
+
+func TestAWarningIsNeverPassedOverInSilence(t *testing.T) {
+	set := finding(vxlanBlocked, detector.Finding{Severity: detector.Warning, Reason: "drop-logged"})
+	s, replica := buildWith(t, smallCluster(t).evidence(), set, Options{})
+	assert.False(t, s.Expect.HasFault())
+	assert.Contains(t, replica.Warning, "only a warning, and is not made")
+
+	s, replica = buildWith(t, &evidence.Evidence{}, set, Options{})
+	assert.True(t, s.Expect.HasFault())
+	assert.Contains(t, replica.Warning, "only a warning. The replica assumes")
+}
+
+func TestTheNumberOfServersIsCopied(t *testing.T) {
+	for has, want := range map[int]int{1: 1, 2: 1, 3: 3, 4: 3, 7: 5} {
+		source := incident(t, 0)
+		for i := range has {
+			source.nodes[i].Server = true
+		}
+		s, _ := build(t, source.evidence(), Options{})
+		assert.Equal(t, []int{has, want}, []int{s.Replica.Servers, s.Cluster.ServerCount()})
+		assert.Equal(t, source.tally(), play(t, s).tally())
+	}
+}
+
+func TestTheRebuildThatIsAdvisedIsRehearsed(t *testing.T) {
+	for _, source := range []*model{incident(t, 0), newModel(t, scenario.Network{ClusterCIDR: "10.44.0.0/23", NodeMask: 25}).addMany("node", 6, evidence.Ready)} {
+		s, _ := build(t, source.evidence(), Options{})
+		rehearsed := s.Fixes[len(s.Fixes)-1].Steps[0].Rebuild
+		diagnosis, err := detector.Diagnose(source.evidence(), detectors.All())
+		require.NoError(t, err)
+		assert.Contains(t, fmt.Sprint(diagnosis.Findings[0].Fixes), "cluster-cidr "+string(rehearsed.ClusterCIDR))
+		assert.Equal(t, 24, rehearsed.NodeMask)
 	}
 }
 
@@ -74,23 +107,23 @@ func TestWritingABuiltInScenarioChangesNoStep(t *testing.T) {
 	for _, name := range []string{"agent-churn", "cloned-node", "flannel-out-of-subnets", "pod-ip-exhaustion"} {
 		want, err := (&builder{detectors: detectors.All()}).loadBuiltIn(name)
 		require.NoError(t, err)
-		got, _ := buildWith(t, &evidence.Evidence{}, finding(detector.ID(want.Expect.Cause), broken), Options{})
-		got.Name, got.Replica = want.Name, nil
+		got, _ := buildWith(t, &evidence.Evidence{}, broken(detector.ID(want.Expect.Cause)), Options{})
+		got.Name, got.Replica, got.Expect.Findings = want.Name, nil, nil
 		assert.EqualExportedValues(t, want, got, name)
 	}
 }
 
 func TestOtherFaultsKeepTheSourcesRangesAndNodes(t *testing.T) {
-	for _, id := range []detector.ID{"missing-subnet-env", "vxlan-blocked", "pod-ip-exhaustion", "stale-node-address", "version-skew", "agent-churn"} {
+	for _, id := range []detector.ID{"missing-subnet-env", "pod-ip-exhaustion", "stale-node-address", "version-skew", "agent-churn"} {
 		source := smallCluster(t)
-		s, replica := buildWith(t, source.evidence(), finding(id, broken), Options{})
+		s, replica := buildWith(t, source.evidence(), broken(id), Options{})
 		assert.Equal(t, source.tally(), play(t, s).tally(), id)
 		assert.Equal(t, scenario.CIDRs("10.60.0.0/21"), s.Cluster.ClusterCIDR)
 		assert.NotContains(t, string(replica.YAML), "10.42.", id)
 		if id == "pod-ip-exhaustion" {
 			assert.Contains(t, s.Expect.Mentions, "125")
 		}
-		_, err := Build(source.evidence(), finding(id, broken), Options{Nodes: 100})
+		_, err := Build(source.evidence(), broken(id), Options{Nodes: 100})
 		assert.ErrorIs(t, err, errCannotGrow)
 	}
 }
@@ -98,16 +131,16 @@ func TestOtherFaultsKeepTheSourcesRangesAndNodes(t *testing.T) {
 func TestSkewUsesTheSourcesVersionsWhereTheyShowIt(t *testing.T) {
 	ev := smallCluster(t).evidence()
 	ev.Nodes[0].KubeletVersion = "v1.29.4+k3s1"
-	s, _ := buildWith(t, ev, finding("version-skew", broken), Options{})
+	s, _ := buildWith(t, ev, broken("version-skew"), Options{})
 	assert.Equal(t, []scenario.Version{"v1.29.4+k3s1", "v1.32.8+k3s1", "v1.29.4+k3s1"},
 		[]scenario.Version{s.Cluster.Version, s.Break[0].AddAgent.Version, s.Fixes[0].Steps[0].ReplaceNode.Version})
 
 	ev.Nodes[0].KubeletVersion = "v1.31.1+k3s1"
-	s, _ = buildWith(t, ev, finding("version-skew", broken), Options{})
+	s, _ = buildWith(t, ev, broken("version-skew"), Options{})
 	assert.Equal(t, scenario.Version("1.30"), s.Cluster.Version)
 	assert.Contains(t, fmt.Sprint(s.Replica.Differences), "versions are the built-in scenario's")
 
-	s, _ = buildWith(t, ev, finding("version-skew", detector.Finding{Severity: detector.Error, Message: "no CSINode"}), Options{})
+	s, _ = buildWith(t, ev, finding("version-skew", detector.Finding{Severity: detector.Error, Reason: "csinode-missing"}), Options{})
 	assert.True(t, s.FaultAtBoot)
 }
 
@@ -133,7 +166,7 @@ func TestSettingsOfFlannelAndKubeProxyDoNotRuleOutK3s(t *testing.T) {
 		{Origin: evidence.FromFlannel, ClusterCIDRs: []netip.Prefix{k3sPods}},
 		{Origin: evidence.FromKubeProxy, ClusterCIDRs: []netip.Prefix{k3sPods}},
 	}}
-	s, _ := buildWith(t, ev, finding(exhaustion, broken), Options{})
+	s, _ := buildWith(t, ev, broken(exhaustion), Options{})
 	assert.NotContains(t, fmt.Sprint(s.Replica.Differences), "not k3s")
 	assert.Equal(t, []string{"widen-to-15 ineffective", "widen-to-14 fixed", "rebuild-larger fixed"}, verdicts(s))
 }
@@ -184,6 +217,6 @@ func TestSourcesThatCannotBeCopied(t *testing.T) {
 		_, err := Build(ev, detectors.All(), Options{})
 		assert.ErrorContains(t, err, want)
 	}
-	_, err := Build(withRanges(scenario.Network{ClusterCIDR: "10.0.0.0/8"}), finding(exhaustion, broken), Options{})
+	_, err := Build(withRanges(scenario.Network{ClusterCIDR: "10.0.0.0/8"}), broken(exhaustion), Options{})
 	assert.ErrorContains(t, err, "would take 65278 nodes")
 }

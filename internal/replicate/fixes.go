@@ -2,10 +2,11 @@ package replicate
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -16,7 +17,7 @@ const nudgeScript = `waiting=$(kubectl get nodes --output=go-template='{{range .
 
 // roomFixes are the ways to make room, each with the verdict that the arithmetic predicts.
 func (b *builder) roomFixes(c *census) []scenario.Fix {
-	return slices.Concat(b.widenFixes(c), b.deleteDeadFixes(c), rebuildFixes(c))
+	return slices.Concat(b.widenFixes(c), b.deleteDeadFixes(c), b.rebuildFixes(c))
 }
 
 // predict is given the subnets left over once every node has one.
@@ -25,7 +26,7 @@ func predict(fix scenario.Fix, spare int) scenario.Fix {
 	fix.Verdict, fix.MakesRoom = scenario.Fixed, spare != 0
 	if spare < 0 {
 		fix.Verdict = scenario.Ineffective
-		fix.Summary += fmt.Sprintf(" That is %s too few.", count(-spare, "subnet"))
+		fix.Summary += fmt.Sprintf(" That is %s too few.", say.Count(-spare, "subnet"))
 	} else {
 		fix.Summary += fmt.Sprintf(" That leaves %d free.", spare)
 	}
@@ -73,7 +74,7 @@ func (c *census) obstacle(index int, wider capacity.Pool) string {
 }
 
 func widenFix(c *census, pools []capacity.Pool, named capacity.Pool) scenario.Fix {
-	summary := fmt.Sprintf("Widen to %s, which holds %s", named.Range, count(named.Capacity(), "subnet"))
+	summary := fmt.Sprintf("Widen to %s, which holds %s", named.Range, say.Count(named.Capacity(), "subnet"))
 	if named.Use(nil).Reserved > 0 {
 		summary += " beside the service range"
 	}
@@ -95,7 +96,7 @@ func (b *builder) deleteDeadFixes(c *census) []scenario.Fix {
 	after.waiting = slices.DeleteFunc(slices.Clone(c.waiting), member.dead)
 
 	command := []string{"delete", "nodes", "--selector=k3repro.io/stand-in=dead"}
-	if slices.ContainsFunc(slices.Concat(c.holders, c.waiting), func(m member) bool { return m.standing == kept }) {
+	if slices.ContainsFunc(slices.Concat(c.holders, c.waiting), func(m member) bool { return m.condition == kept }) {
 		// The label is on the kept ones too.
 		command = []string{"delete", "nodes"}
 		for _, step := range slices.Concat(b.register(waitingGroups[:1], c.waiting), b.register(holderGroups[:1], c.holders)) {
@@ -106,44 +107,36 @@ func (b *builder) deleteDeadFixes(c *census) []scenario.Fix {
 	}
 	fix := scenario.Fix{
 		Name:    "delete-dead-nodes",
-		Summary: fmt.Sprintf("Delete %s.", count(c.total()-after.total(), "dead node")),
+		Summary: fmt.Sprintf("Delete %s.", say.Count(c.total()-after.total(), "dead node")),
 		Steps:   []scenario.Step{{Kubectl: command}},
 	}
 	if len(after.waiting) > 0 {
-		fix.Summary = fmt.Sprintf("Delete %s, and nudge those that wait.", count(c.total()-after.total(), "dead node"))
+		fix.Summary = fmt.Sprintf("Delete %s, and nudge those that wait.", say.Count(c.total()-after.total(), "dead node"))
 		fix.Steps = append(fix.Steps, scenario.Step{Exec: &scenario.Exec{Node: scenario.Targets{scenario.Server}, Script: nudgeScript}})
 	}
 	return []scenario.Fix{predict(fix, after.free(c.pools)-len(after.waiting))}
 }
 
-// rebuildFixes plans a new IPv4 range with room for four times the nodes.
-func rebuildFixes(c *census) []scenario.Fix {
+// rebuildFixes rehearses the new IPv4 range that diagnose advises.
+func (b *builder) rebuildFixes(c *census) []scenario.Fix {
 	at := slices.IndexFunc(c.pools, func(pool capacity.Pool) bool { return pool.Range.Addr().Is4() })
 	if len(c.waiting) == 0 || at < 0 {
 		return nil
 	}
 	pools := slices.Clone(c.pools)
-	bits := pools[at].Range.Bits() - 1
-	for bits > 9 && 1<<(pools[at].NodeMask-bits) < 4*c.total() {
-		bits--
+	fresh, found := podcidr.FreshPool(b.ev, pools[at], max(c.total(), pools[at].Capacity()+len(c.waiting)))
+	if !found {
+		return nil
 	}
-	taken := slices.Concat(c.inUse, c.services, poolRanges(c.pools))
-	for second := 44; second < 256; second++ {
-		fresh := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(second)}), bits)
-		if !fresh.IsValid() || fresh != fresh.Masked() || slices.ContainsFunc(taken, fresh.Overlaps) {
-			continue
-		}
-		pools[at].Range = fresh
-		live := c.real + c.newcomers + countFunc(slices.Concat(c.holders, c.waiting), member.alive)
-		spare := (&census{}).free(pools) - live
-		if spare < 0 {
-			return nil
-		}
-		return []scenario.Fix{predict(scenario.Fix{
-			Name:    "rebuild-larger",
-			Summary: fmt.Sprintf("Build a new cluster on %s, and move the live nodes to it.", fresh),
-			Steps:   []scenario.Step{{Rebuild: new(withMasks(scenario.Network{ClusterCIDR: joinCIDRs(poolRanges(pools))}, pools))}},
-		}, spare)}
+	pools[at].Range, pools[at].NodeMask = fresh.Range, fresh.NodeMask
+	live := c.real + c.newcomers + countFunc(slices.Concat(c.holders, c.waiting), member.alive)
+	spare := (&census{}).free(pools) - live
+	if spare < 0 {
+		return nil
 	}
-	return nil
+	return []scenario.Fix{predict(scenario.Fix{
+		Name:    "rebuild-larger",
+		Summary: fmt.Sprintf("Build a new cluster on %s, and move the live nodes to it.", fresh.Range),
+		Steps:   []scenario.Step{{Rebuild: new(withMasks(scenario.Network{ClusterCIDR: joinCIDRs(poolRanges(pools))}, pools))}},
+	}, spare)}
 }

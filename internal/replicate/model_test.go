@@ -108,7 +108,7 @@ func (m *model) retry() {
 
 func play(t *testing.T, s *scenario.Scenario, fix ...scenario.Step) *model {
 	m := newModel(t, s.Cluster.Network)
-	for i := range 1 + s.Cluster.Agents {
+	for i := range s.Cluster.ServerCount() + s.Cluster.Agents {
 		m.add(fmt.Sprint("real-", i), evidence.Ready, nil)
 		require.NotNil(t, m.nodes[i].PodCIDRs, "a real node cannot boot")
 	}

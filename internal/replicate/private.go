@@ -42,13 +42,14 @@ var homes = []netip.Prefix{
 }
 
 func (b *builder) makePrivate(n *network) error {
-	all := append(poolRanges(n.pools), n.services...)
+	all := n.ranges()
 	for _, is4 := range []bool{true, false} {
 		family := ofFamily(all, is4)
 		if !slices.ContainsFunc(family, isPublic) {
 			continue
 		}
-		if both, near := enclosing(family), map[bool]int{true: 10, false: 32}[is4]; both.Bits() >= near || slices.Contains(family, both) {
+		near := prefixLength{ipv4: 10, ipv6: 32}.of(is4)
+		if both := enclosing(family); both.Bits() >= near || slices.Contains(family, both) {
 			family = []netip.Prefix{both}
 		}
 		// Two private neighbours never get here, so a block that holds both is public.

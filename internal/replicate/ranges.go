@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/podcidr"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -16,6 +17,8 @@ type network struct {
 	pools    []capacity.Pool
 	services []netip.Prefix
 	moves    moves
+	// unmoved are the source's own pod and service ranges, in the order of ranges.
+	unmoved []netip.Prefix
 	// inUse are the source's other networks. They steer the fixes, and are never written.
 	inUse []netip.Prefix
 	// widest is, for each pool, the shortest prefix that takes in none of them.
@@ -29,6 +32,8 @@ var (
 	kubeadmServices = netip.MustParsePrefix("10.96.0.0/12")
 )
 
+func (n *network) ranges() []netip.Prefix { return append(poolRanges(n.pools), n.services...) }
+
 func (b *builder) readNetwork() (*network, error) {
 	ranges, held := capacity.RangesOf(b.ev), capacity.Held(b.ev.Nodes)
 	n := &network{pools: ranges.Pools, services: slices.Clone(ranges.Services)}
@@ -39,12 +44,12 @@ func (b *builder) readNetwork() (*network, error) {
 		n.pools = b.inferPools(held, n.services)
 	}
 	if primary := n.pools[0].Range; len(ofFamily(n.services, primary.Addr().Is4())) == 0 {
-		n.services = slices.Insert(n.services, 0, defaultServices(primary, held, isK3s(b.ev)))
+		n.services = slices.Insert(n.services, 0, defaultServices(primary, held, b.isK3s()))
 	}
 	for i := range n.services {
 		n.services[i] = n.services[i].Masked()
 	}
-	n.inUse = networksInUse(b.ev, n.services)
+	n.inUse = podcidr.NetworksInUse(b.ev)
 	for i, pool := range n.pools {
 		if err := pool.Validate(); err != nil {
 			return nil, fmt.Errorf("no cluster can start on the source's ranges: %w", err)
@@ -52,6 +57,7 @@ func (b *builder) readNetwork() (*network, error) {
 		n.pools[i].Services = n.services
 		n.widest = append(n.widest, widestClear(pool.Range, n.inUse))
 	}
+	n.unmoved = n.ranges()
 	if err := b.makePrivate(n); err != nil {
 		return nil, err
 	}
@@ -102,7 +108,7 @@ func (b *builder) inferPools(held, services []netip.Prefix) []capacity.Pool {
 		}
 		pool := capacity.Pool{Range: enclosing(subnets), NodeMask: subnets[0].Bits(), Services: services}
 		if !waiting || pool.Use(held).Free > 0 {
-			usual := map[bool]int{true: 16, false: 56}[is4]
+			usual := prefixLength{ipv4: 16, ipv6: 56}.of(is4)
 			pool.Range = widen(pool.Range, max(usual, pool.NodeMask-16), func(p netip.Prefix) bool { return !slices.ContainsFunc(services, p.Overlaps) })
 		}
 		guess.ClusterCIDRs = append(guess.ClusterCIDRs, pool.Range)
@@ -136,7 +142,7 @@ func inferServices(services []evidence.Service, pods []netip.Prefix) []netip.Pre
 		if anchored {
 			family = append(family, netip.PrefixFrom(start, start.BitLen()))
 		}
-		found, usual := enclosing(family), map[bool]int{true: 16, false: 112}[is4]
+		found, usual := enclosing(family), prefixLength{ipv4: 16, ipv6: 112}.of(is4)
 		if capacity.Contains(kubeadmServices, found) {
 			usual = kubeadmServices.Bits()
 		}
@@ -181,30 +187,18 @@ func enclosing(prefixes []netip.Prefix) netip.Prefix {
 	return outer
 }
 
+type prefixLength struct{ ipv4, ipv6 int }
+
+func (l prefixLength) of(is4 bool) int {
+	if is4 {
+		return l.ipv4
+	}
+	return l.ipv6
+}
+
 func ofFamily(prefixes []netip.Prefix, is4 bool) []netip.Prefix {
 	return slices.DeleteFunc(slices.Clone(prefixes), func(p netip.Prefix) bool {
 		return !p.IsValid() || p.Addr().Is4In6() || p.Addr().Is4() != is4
-	})
-}
-
-func networksInUse(ev *evidence.Evidence, services []netip.Prefix) []netip.Prefix {
-	var networks []netip.Prefix
-	for i := range ev.Nodes {
-		for _, address := range slices.Concat(ev.Nodes[i].InternalIPs, ev.Nodes[i].ExternalIPs) {
-			networks = append(networks, netip.PrefixFrom(address, address.BitLen()))
-		}
-	}
-	for _, host := range ev.Hosts {
-		for _, device := range host.Interfaces {
-			networks = append(networks, device.Addresses...)
-		}
-		for _, route := range host.Routes {
-			networks = append(networks, route.Destination)
-		}
-	}
-	// Short prefixes are default routes, and IPVS puts Services' addresses on a device.
-	return slices.DeleteFunc(networks, func(network netip.Prefix) bool {
-		return network.Bits() < 8 || slices.ContainsFunc(services, func(s netip.Prefix) bool { return capacity.Contains(s, network) })
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 const lineWidth = 100
 
 var sectionComments = map[string]string{
-	"replica": "How the source differs in ways that bear on a fix. Each verdict repeats this.",
+	"replica": "How the source differs in ways that bear on a fix. Each verdict repeats this, and leads with the warning if there is one.",
 	"cluster": "The real nodes. They boot first, so they take the first subnets, and whoever held those in the source has theirs.",
 	"setup":   "What exists before the cluster is checked for health.",
 	"break":   "What then happens to it.",

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -29,8 +31,8 @@ type Replica struct {
 	Summary     string
 	Assumed     []string
 	Differences []string
-	// MissingFault is an error that was diagnosed, when the scenario holds none of them.
-	MissingFault detector.ID
+	// Warning says why the scenario may not hold the source's fault. It is empty if it does, or if the source has none.
+	Warning string
 }
 
 // builder gathers a scenario and the notes on it.
@@ -38,6 +40,10 @@ type builder struct {
 	ev        *evidence.Evidence
 	detectors []detector.Detector
 	options   Options
+
+	// made are the findings that the scenario reproduces, and assumesCause means that it guesses at their cause.
+	made         []detector.Finding
+	assumesCause bool
 
 	scenario    *scenario.Scenario
 	assumed     []string
@@ -57,7 +63,9 @@ func (b *builder) omit(format string, args ...any) {
 
 // differ notes what bears on a fix, and so is repeated with each verdict.
 func (b *builder) differ(format string, args ...any) {
-	b.differences = append(b.differences, fmt.Sprintf(format, args...))
+	if note := fmt.Sprintf(format, args...); !slices.Contains(b.differences, note) {
+		b.differences = append(b.differences, note)
+	}
 }
 
 // Build diagnoses the evidence and writes its replica, which has passed the scenario loader's checks.
@@ -68,14 +76,13 @@ func Build(ev *evidence.Evidence, detectors []detector.Detector, options Options
 	}
 	b := &builder{ev: ev, detectors: detectors, options: options, comments: map[scenario.Name]string{}}
 	causes := rootCauses(diagnosis)
-	fault := b.chooseFault(causes)
-	if fault.build == nil && !showsCluster(ev) {
+	build := b.chooseFault(causes)
+	if build == nil && !showsCluster(ev) {
 		if len(causes) > 0 {
 			return nil, fmt.Errorf("no scenario reproduces %s, and the input shows no nodes or ranges to copy", causes[0].Detector)
 		}
 		return nil, errors.New("the input shows no fault, nodes or ranges to copy; give a cluster, or the output of kubectl get nodes -o json")
 	}
-	build := fault.build
 	if build == nil {
 		build = b.buildRehearsal
 	}
@@ -83,13 +90,13 @@ func Build(ev *evidence.Evidence, detectors []detector.Detector, options Options
 		return nil, err
 	}
 	b.noteUnread()
-	missing := b.noteOtherCauses(causes, fault)
+	warning := b.warning(causes)
 
 	s := b.scenario
 	s.APIVersion, s.Kind, s.Name = scenario.APIVersion, "Scenario", "replica"
-	s.Replica = &scenario.Replica{Servers: servers(ev), Differences: b.differences}
-	if missing != "" {
-		s.Summary = fmt.Sprintf("A copy of the cluster without its %s fault.", missing)
+	s.Replica = &scenario.Replica{Warning: warning, Servers: servers(ev), Differences: b.differences}
+	if warning != "" && len(b.made) == 0 {
+		s.Summary = "A copy of the cluster without its fault."
 	}
 	data, err := b.render()
 	if err == nil {
@@ -98,7 +105,7 @@ func Build(ev *evidence.Evidence, detectors []detector.Detector, options Options
 	if err != nil {
 		return nil, fmt.Errorf("this cluster cannot be written as a scenario:\n%w", err)
 	}
-	return &Replica{YAML: data, Summary: s.Summary, Assumed: b.assumed, Differences: b.differences, MissingFault: missing}, nil
+	return &Replica{YAML: data, Summary: s.Summary, Assumed: b.assumed, Differences: b.differences, Warning: warning}, nil
 }
 
 func (b *builder) detectorIDs() []scenario.DetectorID {
@@ -114,33 +121,30 @@ func showsCluster(ev *evidence.Evidence) bool {
 }
 
 func servers(ev *evidence.Evidence) int {
-	count := 0
-	for i := range ev.Nodes {
-		if ev.Nodes[i].Server {
-			count++
-		}
-	}
-	return count
+	return countFunc(ev.Nodes, func(node evidence.Node) bool { return node.Server })
+}
+
+// labServers is the most servers that the lab can start without exceeding the source's.
+func labServers(ev *evidence.Evidence) int {
+	const most = 5
+	n := min(max(servers(ev), 1), most)
+	return n - (n+1)%2
 }
 
 func (b *builder) noteUnread() {
 	switch {
 	case len(b.ev.Nodes) == 0:
 		b.differ("The source's nodes were not seen, so their number and that of its servers are assumed.")
-	case !slices.Contains(b.ev.Complete, evidence.NodeList):
-		b.assume("The input shows %s, and the cluster has no others.", count(len(b.ev.Nodes), "node"))
+	case !facts.Complete(b.ev, evidence.NodeList):
+		b.assume("The input shows %s, and the cluster has no others.", say.Count(len(b.ev.Nodes), "node"))
+	}
+	if has := b.scenario.Cluster.ServerCount(); has > 1 && has != servers(b.ev) {
+		b.differ("The source has %d servers, and the replica has %d.", servers(b.ev), has)
 	}
 	if len(b.ev.Gaps) > 0 {
-		b.omit("%s that could not be read; k3repro diagnose lists them.", count(len(b.ev.Gaps), "part")+" of the source")
+		b.omit("%s that could not be read; k3repro diagnose lists them.", say.Count(len(b.ev.Gaps), "part")+" of the source")
 	}
 	b.omit("Workloads and volumes. Add manifests with k3repro run --workload.")
 	b.omit("Node names, addresses, labels and taints; tokens and certificates; the datastore.")
-	b.omit("Kernels, host firewalls and the network between the machines.")
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	b.omit("Kernels, the network between the machines, and hosts' rules and settings that are not part of the fault.")
 }

@@ -17,9 +17,9 @@ const (
 	lateAgent = "late"
 )
 
-// group is the stand-ins of one standing, under one prefix.
+// group is the stand-ins of one condition, under one prefix.
 type group struct {
-	standing        standing
+	condition       condition
 	prefix, comment string
 }
 
@@ -40,12 +40,12 @@ var (
 func (b *builder) register(groups []group, members []member) []scenario.Step {
 	var steps []scenario.Step
 	for _, g := range groups {
-		own := slices.DeleteFunc(slices.Clone(members), func(m member) bool { return m.standing != g.standing })
+		own := slices.DeleteFunc(slices.Clone(members), func(m member) bool { return m.condition != g.condition })
 		slices.SortStableFunc(own, bySubnet)
 		prefix := scenario.Name(g.prefix)
 		b.comments[prefix] = g.comment
 		for part := range slices.Chunk(own, groupLimit) {
-			step := &scenario.RegisterNodes{Prefix: prefix, Count: len(part), Live: g.standing == alive, DeadFor: shortestDeath(part)}
+			step := &scenario.RegisterNodes{Prefix: prefix, Count: len(part), Live: g.condition == alive, DeadFor: shortestDeath(part)}
 			for _, m := range part {
 				if !m.asks() {
 					step.PodCIDRs = append(step.PodCIDRs, joinCIDRs(m.subnets))
@@ -91,7 +91,9 @@ func (b *builder) copyNodes(c *census) error {
 	s := b.scenario
 	s.Cluster.ClusterCIDR, s.Cluster.ServiceCIDR = joinCIDRs(poolRanges(c.pools)), joinCIDRs(c.services)
 	s.Cluster.Network = withMasks(s.Cluster.Network, c.bootPools)
-	s.Cluster.Agents = c.real - 1
+	if s.Cluster.Agents = c.real - c.servers; c.servers > 1 {
+		s.Cluster.Servers = c.servers
+	}
 	if c.total() > manyNodes {
 		s.Cluster.ServerConfig = addConfig(s.Cluster.ServerConfig, "kube-controller-manager-arg", "kube-api-qps=500", "kube-api-burst=1000")
 		b.differ("The replica's controller manager may make 500 requests a second, not 20, so it hands out subnets sooner.")

@@ -66,6 +66,7 @@ type Version string
 
 // Replica describes the cluster that a scenario was copied from.
 type Replica struct {
+	Warning     string   `yaml:"warning,omitempty" help:"Why this scenario may not have that cluster's fault. Each verdict leads with it."`
 	Servers     int      `yaml:"servers,omitempty" help:"How many servers it has."`
 	Differences []string `yaml:"differences,omitempty" help:"Ways in which it differs that bear on a fix. Each verdict repeats them."`
 }
@@ -108,11 +109,20 @@ type Check struct {
 
 // Expect is what a run must see once the cluster is broken.
 type Expect struct {
-	Symptoms []Symptom    `yaml:"symptoms,omitempty" help:"All must be seen after the break steps begin, and none may recur after a fix."`
-	Cause    DetectorID   `yaml:"cause,omitempty" help:"The detector that must report the error at the root. With no cause, the diagnosis is reported and not judged."`
-	Causes   []DetectorID `yaml:"causes,omitempty" help:"Instead of cause: independent faults, each of which must be reported at a root."`
-	Effects  []DetectorID `yaml:"effects,omitempty" help:"Detectors whose findings must be linked beneath a cause. No error may name another cause."`
-	Mentions []string     `yaml:"mentions,omitempty" help:"Text that the cause's message or details must hold."`
+	Symptoms []Symptom         `yaml:"symptoms,omitempty" help:"All must be seen after the break steps begin, and none may recur after a fix."`
+	Cause    DetectorID        `yaml:"cause,omitempty" help:"The detector that must report the error at the root. With no cause, the diagnosis is reported and not judged."`
+	Causes   []DetectorID      `yaml:"causes,omitempty" help:"Instead of cause: independent faults, each of which must be reported at a root."`
+	Effects  []DetectorID      `yaml:"effects,omitempty" help:"Detectors whose findings must be linked beneath a cause. No error may name another cause."`
+	Mentions []string          `yaml:"mentions,omitempty" help:"Text that the cause's message or details must hold."`
+	Findings []ExpectedFinding `yaml:"findings,omitempty" help:"Kinds of finding that the causes must give."`
+}
+
+// ExpectedFinding narrows a cause to one kind of fault. Every field that is set must match.
+type ExpectedFinding struct {
+	Cause     DetectorID `yaml:"cause" required:"true" help:"One of the expected causes."`
+	Reason    string     `yaml:"reason,omitempty" help:"The finding's reason, such as firewall-rule."`
+	Table     string     `yaml:"table,omitempty" oneOf:"raw,mangle,filter,security,nft" help:"The firewall's table that drops the packets."`
+	Direction string     `yaml:"direction,omitempty" oneOf:"inbound,outbound,forwarded" help:"Which of the node's packets it drops."`
 }
 
 // AllCauses gives Cause or Causes, whichever is set.

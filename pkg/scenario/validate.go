@@ -98,6 +98,11 @@ func (c *checker) checkExpect(s *Scenario, lab labState) {
 	if expect.Cause != "" {
 		c.checkDetector(".expect.cause", expect.Cause)
 	}
+	for i, finding := range expect.Findings {
+		if !slices.Contains(expect.AllCauses(), finding.Cause) {
+			c.report(path(".expect.findings").index(i).field("cause"), fmt.Sprintf("%q is not an expected cause", finding.Cause))
+		}
+	}
 	hasCause := len(expect.AllCauses()) > 0
 	switch {
 	case expect.Cause != "" && len(expect.Causes) > 0:

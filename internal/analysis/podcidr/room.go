@@ -35,7 +35,7 @@ func DeadHolders(ev *evidence.Evidence) []*evidence.Node {
 
 // DescribeDead says which nodes hold subnets in vain, and for how long.
 func DescribeDead(ev *evidence.Evidence, dead []*evidence.Node) string {
-	now := latest(ev)
+	now := ObservedAt(ev)
 	described := make([]string, len(dead))
 	for i, node := range dead {
 		described[i] = fmt.Sprintf("%s (%s)", node.Name, node.PodCIDRs[0])
@@ -47,8 +47,8 @@ func DescribeDead(ev *evidence.Evidence, dead []*evidence.Node) string {
 		say.Count(len(dead), "node"), say.Agree(len(dead), "holds a subnet is", "hold a subnet are"), say.List(described))
 }
 
-// latest is the time of the evidence. For a saved list, the newest heartbeat is close enough.
-func latest(ev *evidence.Evidence) time.Time {
+// ObservedAt is the time of the evidence. For a saved list, the newest heartbeat is close enough.
+func ObservedAt(ev *evidence.Evidence) time.Time {
 	now := ev.CollectedAt
 	for i := range ev.Nodes {
 		if beat := ev.Nodes[i].LastHeartbeat; !facts.Live(ev) && beat.After(now) {
@@ -60,24 +60,29 @@ func latest(ev *evidence.Evidence) time.Time {
 
 const rebootAllowance = time.Hour
 
-// DeleteDead plans to free need subnets. Its commands leave out servers, nodes
-// with local volumes and nodes whose kubelet still reports.
+// Disposable reports whether a dead node may be deleted: it is no server, has no local volumes, and its kubelet is silent.
+func Disposable(node *evidence.Node) bool {
+	stillReports := node.Readiness == evidence.NotReady && !node.LastHeartbeat.IsZero()
+	return !node.Server && len(node.LocalVolumes) == 0 && !stillReports
+}
+
+// DeleteDead plans to free need subnets. Its commands name only disposable nodes.
 func DeleteDead(ev *evidence.Evidence, dead []*evidence.Node, need int) detector.Fix {
 	var disposable, servers, withVolumes, reporting, recent []string
-	now := latest(ev)
+	now := ObservedAt(ev)
 	for _, node := range dead {
 		switch {
-		case node.Server:
-			servers = append(servers, node.Name)
-		case len(node.LocalVolumes) > 0:
-			withVolumes = append(withVolumes, fmt.Sprintf("%s (%s)", node.Name, say.List(node.LocalVolumes)))
-		case node.Readiness == evidence.NotReady && !node.LastHeartbeat.IsZero():
-			reporting = append(reporting, node.Name)
-		default:
+		case Disposable(node):
 			if len(disposable) < need && !node.ReadinessSince.IsZero() && now.Sub(node.ReadinessSince) < rebootAllowance {
 				recent = append(recent, node.Name)
 			}
 			disposable = append(disposable, node.Name)
+		case node.Server:
+			servers = append(servers, node.Name)
+		case len(node.LocalVolumes) > 0:
+			withVolumes = append(withVolumes, fmt.Sprintf("%s (%s)", node.Name, say.List(node.LocalVolumes)))
+		default:
+			reporting = append(reporting, node.Name)
 		}
 	}
 	fix := detector.Fix{
@@ -114,7 +119,7 @@ func DeleteDead(ev *evidence.Evidence, dead []*evidence.Node, need int) detector
 // one, it gives a sentence that says why.
 func Widen(ev *evidence.Evidence, ranges capacity.Ranges, pool capacity.Pool, free int) (fix detector.Fix, whyNot string) {
 	held := capacity.Held(ev.Nodes)
-	wider, err := pool.Widen(held, free, networksInUse(ev))
+	wider, err := pool.Widen(held, free, NetworksInUse(ev))
 	if err != nil {
 		return fix, fmt.Sprintf("The range cannot be widened in place: %v.", err)
 	}
@@ -154,27 +159,34 @@ func Rebuild(ev *evidence.Evidence, pool capacity.Pool, nodes int) detector.Fix 
 		Caution:     "Every workload and volume has to be moved.",
 		RehearsedBy: "cidr-exhaustion-270/rebuild-larger",
 	}
+	if fresh, found := FreshPool(ev, pool, nodes); found {
+		command := distro.Of(ev).NewCluster(fresh.Range)
+		fix.Commands = []string{fmt.Sprintf("%s  # for the new first server: room for %d nodes", command, fresh.Capacity())}
+		fix.Caution += " Make sure that no other network uses the new range."
+	}
+	return fix
+}
+
+// FreshPool chooses the IPv4 range of the new cluster that Rebuild advises.
+func FreshPool(ev *evidence.Evidence, pool capacity.Pool, nodes int) (capacity.Pool, bool) {
 	if !pool.Range.Addr().Is4() {
-		return fix
+		return capacity.Pool{}, false
 	}
 	bits := 16
 	for bits > 10 && 1<<(capacity.DefaultMaskIPv4-bits) < 4*nodes {
 		bits--
 	}
 	// The old cluster runs on while workloads move, and the new one gets a default service range.
-	taken := slices.Concat(networksInUse(ev), pool.Services, []netip.Prefix{pool.Range, k3sDefaults, kubeadmServices})
+	taken := slices.Concat(NetworksInUse(ev), pool.Services, []netip.Prefix{pool.Range, k3sDefaults, kubeadmServices})
 	candidates := capacity.Pool{Range: netip.MustParsePrefix("10.0.0.0/8"), NodeMask: bits}
 	above, _ := candidates.Span(k3sDefaults)
 	for i := above.Last; i < candidates.Subnets(); i++ {
 		fresh := capacity.Pool{Range: candidates.Subnet(i), NodeMask: capacity.DefaultMaskIPv4}
 		if !slices.ContainsFunc(taken, fresh.Range.Overlaps) {
-			command := distro.Of(ev).NewCluster(fresh.Range)
-			fix.Commands = []string{fmt.Sprintf("%s  # for the new first server: room for %d nodes", command, fresh.Capacity())}
-			fix.Caution += " Make sure that no other network uses the new range."
-			break
+			return fresh, true
 		}
 	}
-	return fix
+	return capacity.Pool{}, false
 }
 
 var (
@@ -182,8 +194,8 @@ var (
 	kubeadmServices = netip.MustParsePrefix("10.96.0.0/12")
 )
 
-// networksInUse gives the networks outside the cluster that its hosts are seen to reach.
-func networksInUse(ev *evidence.Evidence) []netip.Prefix {
+// NetworksInUse gives the networks outside the cluster that its hosts are seen to reach.
+func NetworksInUse(ev *evidence.Evidence) []netip.Prefix {
 	seen := map[netip.Prefix]bool{}
 	var networks []netip.Prefix
 	add := func(network netip.Prefix) {

@@ -14,6 +14,9 @@ func (t *trial) caveats() []string {
 	s := t.Plan.Scenario
 	var caveats []string
 	if s.Replica != nil {
+		if s.Replica.Warning != "" {
+			caveats = append(caveats, s.Replica.Warning)
+		}
 		if s.Replica.Servers > 1 && s.Cluster.ServerCount() == 1 {
 			caveats = append(caveats, fmt.Sprintf("Production has %d servers and this replica has one, so a rolling change across servers was not "+
 				"rehearsed. k3s compares ranges only when a server joins, so servers that you restart can differ in silence.", s.Replica.Servers))

@@ -141,6 +141,10 @@ func (j *judge) budget() *scenario.Budget {
 func (j *judge) meetExpectation(ctx context.Context, found judgement) (string, error) {
 	j.noteLimits(ctx, found)
 	o, expected := j.outcome, j.fix.Expected()
+	warning := ""
+	if replica := j.scenario.Replica; replica != nil && replica.Warning != "" {
+		warning, o.Reasons = replica.Warning+" On it, the fix is ", slices.Insert(o.Reasons, 0, strings.TrimSuffix(replica.Warning, "."))
+	}
 	switch {
 	case o.Verdict != expected:
 		return "", unmet{result.UnexpectedVerdict, fmt.Errorf("%s is %s, not %s: %s", j.fix.Name, o.Verdict, expected, strings.Join(o.Reasons, "; "))}
@@ -148,7 +152,7 @@ func (j *judge) meetExpectation(ctx context.Context, found judgement) (string, e
 		return "", unmet{result.UnexpectedVerdict, fmt.Errorf("%s works, but exceeds its budget: %s", j.fix.Name, strings.Join(o.OverBudget, "; "))}
 	}
 	if o.Verdict == scenario.Fixed && !j.scenario.Expect.HasFault() {
-		return "safe, as expected", nil
+		return warning + "safe, as expected", nil
 	}
-	return string(o.Verdict) + ", as expected", nil
+	return warning + string(o.Verdict) + ", as expected", nil
 }

@@ -61,6 +61,12 @@ func matchDiagnosis(d detector.Diagnosis, expect scenario.Expect) error {
 			faults = append(faults, fmt.Sprintf("no finding of %s is linked to %s", effect, say.List(causes)))
 		}
 	}
+	for _, wanted := range expect.Findings {
+		if allNamed && !slices.ContainsFunc(d.Findings, func(f detector.Finding) bool { return isCause(f) && isOfKind(f, wanted) }) {
+			kind := strings.Fields(wanted.Reason + " " + wanted.Table + " " + wanted.Direction)
+			faults = append(faults, fmt.Sprintf("the finding of %s is not of the expected kind (%s)", wanted.Cause, strings.Join(kind, ", ")))
+		}
+	}
 	for _, mention := range expect.Mentions {
 		if allNamed && !strings.Contains(said.String(), mention) {
 			faults = append(faults, fmt.Sprintf("the finding of %s does not mention %q", say.List(causes), mention))
@@ -70,6 +76,12 @@ func matchDiagnosis(d detector.Diagnosis, expect scenario.Expect) error {
 		return errors.New(strings.Join(faults, "; "))
 	}
 	return nil
+}
+
+func isOfKind(f detector.Finding, wanted scenario.ExpectedFinding) bool {
+	matches := func(wanted, got string) bool { return wanted == "" || wanted == got }
+	return scenario.DetectorID(f.Detector) == wanted.Cause && matches(wanted.Reason, string(f.Reason)) &&
+		matches(wanted.Table, f.Attributes["table"]) && matches(wanted.Direction, f.Attributes["direction"])
 }
 
 func whyNoCause(d detector.Diagnosis, cause scenario.DetectorID) string {

@@ -1,0 +1,151 @@
+package replicate
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/k3repro/k3repro/internal/gather/files"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+const devices = `1: lo: <LOOPBACK,UP> mtu 65536
+    inet 127.0.0.1/8 scope host lo
+2: hunter2eth: <BROADCAST,UP> mtu %d
+    inet 203.0.113.%d/24 scope global hunter2eth
+3: flannel.1: <BROADCAST,UP> mtu %d
+    vxlan id 1 local 203.0.113.%[2]d dev hunter2eth srcport 0 0 dstport 8472
+`
+
+// production has a server and two agents. The last has the state, and a check fails to and from it.
+type production struct {
+	state               string
+	fails               evidence.SweepCheck
+	networkMTU, lastMTU int
+}
+
+func (p production) evidence(t *testing.T) *evidence.Evidence {
+	if p.networkMTU == 0 {
+		p.networkMTU, p.lastMTU = 1500, 1500
+	}
+	ev := newModel(t, scenario.Network{}).addMany("hunter2", 3, evidence.Ready).evidence()
+	reader := files.New(nil)
+	for i := range ev.Nodes {
+		node, isLast := &ev.Nodes[i], i == 2
+		node.InternalIPs = []netip.Addr{netip.AddrFrom4([4]byte{203, 0, 113, byte(10 + i)})}
+		node.Flannel = &evidence.FlannelNode{Backend: "vxlan", PublicIP: node.InternalIPs[0]}
+		text := fmt.Sprintf(devices, p.networkMTU, 10+i, p.networkMTU-50)
+		if isLast {
+			text = fmt.Sprintf(devices, p.lastMTU, 10+i, p.networkMTU-50) + p.state
+		}
+		require.NoError(t, reader.Read(t.Context(), files.Origin{Name: node.Name, Node: node.Name}, strings.NewReader(text)))
+		for _, peer := range ev.Nodes[:i] {
+			result := evidence.SweepResult{Status: evidence.SweepPassed}
+			result.Check, result.From, result.To = p.fails, node.Name, peer.Name
+			if isLast {
+				result.Status = evidence.SweepFailed
+			}
+			ev.Sweep = append(ev.Sweep, result)
+		}
+	}
+	ev.Hosts = reader.Evidence().Hosts
+	return ev
+}
+
+func cutOffBy(state string) production {
+	return production{state: state, fails: evidence.SweepPodTraffic}
+}
+
+func blocked(table, direction string) scenario.ExpectedFinding {
+	return scenario.ExpectedFinding{Cause: vxlanBlocked, Reason: "firewall-rule", Table: table, Direction: direction}
+}
+
+func TestAReplicaHasTheSourcesOwnState(t *testing.T) {
+	for name, c := range map[string]struct {
+		source production
+		want   scenario.ExpectedFinding
+		script string
+	}{
+		"an outbound drop": {
+			cutOffBy("*filter\n-A OUTPUT -o hunter2eth -p udp -m udp --dport 8472 -m comment --comment \"hunter2 $(reboot)\" -j DROP\nCOMMIT"),
+			blocked("filter", "outbound"),
+			"iptables -w -I OUTPUT -p udp -o eth0 --dport 8472 -j DROP",
+		},
+		"one peer, in a chain of the raw table": {
+			cutOffBy("*raw\n:hunter2 - [0:0]\n-A PREROUTING -s 203.0.113.11/32 -j hunter2\n-A PREROUTING -s 198.51.100.0/24 -j DROP\n" +
+				"-A hunter2 -p udp -m multiport --dports 4789,8000:9000 -j DROP\nCOMMIT"),
+			blocked("raw", "inbound"),
+			"iptables -w -t raw -N copied_1\niptables -w -t raw -I PREROUTING -s {{address agent-0}} -j copied_1\n" +
+				"iptables -w -t raw -A copied_1 -p udp -m multiport --dports 4789,8000:9000 -j DROP",
+		},
+		"a set": {
+			cutOffBy("*filter\n-A INPUT -m set --match-set hunter2 src,dst -j REJECT\nCOMMIT\n" +
+				"create hunter2 hash:net,port\nadd hunter2 203.0.113.0/24,udp:8472"),
+			blocked("filter", "inbound"),
+			"iptables -w -I INPUT -p udp -s {{address server-0}}/24 --dport 8472 -j REJECT",
+		},
+		"nft's policy": {
+			cutOffBy("table ip hunter2 {\n\tchain hunter2 {\n\t\ttype filter hook input priority 5; policy drop;\n" +
+				"\t\tct state established,related accept\n\t\tiif lo accept\n\t\ttcp dport { 22, 10250 } accept\n\t}\n}"),
+			blocked("nft", "inbound"),
+			`nft -f - <<END
+add table inet copied_0
+add chain inet copied_0 copied_0 { type filter hook input priority 5; policy drop; }
+add rule inet copied_0 copied_0 ct state { established, related } counter accept
+add rule inet copied_0 copied_0 iifname "lo" counter accept
+add rule inet copied_0 copied_0 meta l4proto tcp th dport { 22, 10250 } counter accept
+END`,
+		},
+		"a drop before Kubernetes' own rules": {
+			cutOffBy("*filter\n:FLANNEL-FWD - [0:0]\n-A FORWARD -d 10.42.0.0/16 -i flannel.1 -j DROP\n-A FORWARD -j FLANNEL-FWD\n" +
+				"-A FORWARD -j REJECT\n-A FLANNEL-FWD -s 10.42.0.0/16 -j ACCEPT\nCOMMIT"),
+			scenario.ExpectedFinding{Cause: "forward-dropped", Reason: "firewall-rule", Table: "filter", Direction: "forwarded"},
+			"iptables -w -I FORWARD -d 10.42.0.0/16 -i flannel.1 -j DROP\niptables -w -A FORWARD -j REJECT",
+		},
+		"a sysctl": {
+			cutOffBy("net.ipv4.ip_forward = 0"),
+			scenario.ExpectedFinding{Cause: "forward-dropped", Reason: "forwarding-off"},
+			"echo 0 >/proc/sys/net/ipv4/ip_forward",
+		},
+		"an MTU": {
+			production{fails: evidence.SweepLargePackets, networkMTU: 1500, lastMTU: 1300},
+			scenario.ExpectedFinding{Cause: mtuMismatch, Reason: "uplink"},
+			"ip link set dev eth0 mtu 1300",
+		},
+		"an MTU among jumbo frames": {
+			production{fails: evidence.SweepLargePackets, networkMTU: 9000, lastMTU: 8900},
+			scenario.ExpectedFinding{Cause: mtuMismatch, Reason: "uplink"},
+			"ip link set dev eth0 mtu 1400",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, replica := build(t, c.source.evidence(t), Options{})
+			assert.Empty(t, replica.Warning)
+			assert.NotContains(t, fmt.Sprint(string(replica.YAML), replica.Summary, replica.Assumed), "hunter2")
+			assertNoPublicAddress(t, replica)
+			assert.Equal(t, []scenario.ExpectedFinding{c.want}, s.Expect.Findings)
+			assert.Equal(t, []scenario.Symptom{{SweepFails: c.source.fails}}, s.Expect.Symptoms)
+			require.Len(t, s.Break, 1)
+			assert.Equal(t, scenario.Targets{"agent-1"}, s.Break[0].Exec.Node)
+			assert.Equal(t, c.script+"\n", s.Break[0].Exec.Script)
+		})
+	}
+}
+
+func TestStateThatCannotBeCopiedIsSaidToBeMissing(t *testing.T) {
+	for _, state := range []string{
+		"*filter\n[9:90] -A INPUT -p udp -m udp --dport 8472 -m hunter2 --hunter2 -j DROP\nCOMMIT",
+		"*filter\n-A FORWARD -d 10.42.2.0/24 -j DROP\nCOMMIT",
+		"",
+	} {
+		s, replica := build(t, cutOffBy(state).evidence(t), Options{})
+		assert.Contains(t, s.Replica.Warning, "The replica lacks the source's fault", state)
+		assert.Empty(t, s.Break, state)
+		assert.NotContains(t, string(replica.YAML), "hunter2")
+	}
+}

@@ -1,0 +1,248 @@
+package replicate
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+const (
+	// joinPort is where the offline image's nodes join their server.
+	joinPort = 9345
+	// mostRules bounds a scenario's size.
+	mostRules = 2000
+	bootFile  = "firewall"
+)
+
+// firewallCopy is a host's own rules in one backend, with the lab's addresses and devices.
+type firewallCopy struct {
+	lab     *labMap
+	host    *evidence.Host
+	node    scenario.Target
+	rules   *firewall.Rules
+	backend evidence.FirewallBackend
+
+	chains []*labChain
+	byID   map[*evidence.Chain]*labChain
+	tables map[string]string
+	// copied are the sources of the rules and policies that the lab has, and lost counts the rules that it cannot have.
+	copied map[evidence.Source]bool
+	lost   int
+	total  int
+}
+
+// labChain is a chain under a name that is not the source's own text.
+type labChain struct {
+	table, name string
+	// hook is empty for a chain that only others call.
+	hook     string
+	priority int
+	drops    bool
+	// first come before Kubernetes' own rules, and last after them.
+	first, last []labRule
+}
+
+type labRule struct {
+	tests  []test
+	target string
+	isGoto bool
+	mark   *evidence.MarkChange
+}
+
+// carryFirewall copies a host's rules once, and reports whether the blamed one is among them.
+func (h *hostCopier) carryFirewall(x hostFault, node scenario.Target) bool {
+	// k3s has no setting that would move the lab's tunnel to the source's port.
+	if firewall.Links(h.ev, x.host)[0].VXLAN(firewall.Inbound).Port != firewall.DefaultVXLANPort && x.finding.Detector == vxlanBlocked {
+		return false
+	}
+	if done := h.firewalls[x.host]; done != nil {
+		return done.copied[x.source]
+	}
+	c := copyFirewall(h.lab, x, node)
+	if !c.copied[x.source] || c.total > mostRules {
+		return false
+	}
+	h.firewalls[x.host] = c
+	apply, undo := c.commands()
+	h.add(change{
+		apply: []scenario.Step{script(node, bootFile, apply...)},
+		undo:  []scenario.Step{script(node, "", append(undo, "rm /etc/boot.d/"+bootFile)...)},
+	})
+	h.differ("The rules are loaded again at each boot, by /etc/boot.d/%s. Whether the source's are, was not seen.", bootFile)
+	h.differ("The rules have the lab's addresses, and none of the source's comments, sets or names of chains. " +
+		"The firewalls of nodes without the fault are not copied.")
+	if c.lost > 0 {
+		h.differ("%s of the node that %s stands for could not be copied.", say.Count(c.lost, "other rule"), node)
+	}
+	if c.backend == evidence.IPTablesLegacy {
+		h.differ("The source's rules are in iptables-legacy, and the replica's in the backend that its iptables uses.")
+	}
+	return true
+}
+
+func copyFirewall(lab *labMap, x hostFault, node scenario.Target) *firewallCopy {
+	c := &firewallCopy{
+		lab: lab, host: x.host, node: node, rules: firewall.Of(x.host), backend: x.chain.Backend,
+		byID: map[*evidence.Chain]*labChain{}, tables: map[string]string{}, copied: map[evidence.Source]bool{},
+	}
+	for i := range x.host.Firewall.Chains {
+		chain := &x.host.Firewall.Chains[i]
+		if hook, _ := firewall.Hook(chain); slices.Contains(labHooks, hook) && chain.Backend == c.backend && !isClusters(chain.Table) {
+			c.copyChain(chain)
+		}
+	}
+	c.letTheLabIn()
+	return c
+}
+
+var (
+	labHooks = []string{"ingress", "prerouting", "input", "forward", "output", "postrouting", "egress"}
+	// clusterName matches the chains and tables that the lab's nodes make for themselves.
+	clusterName = regexp.MustCompile(`^(KUBE-|FLANNEL-|CNI-|cali-|ip (kube-proxy|flannel))`)
+	// commonName matches the names that tools give, which say nothing of the source.
+	commonName = regexp.MustCompile(`^(INPUT|FORWARD|OUTPUT|PREROUTING|POSTROUTING|input|forward|output|prerouting|postrouting|` +
+		`DOCKER-USER|ufw-(before|after|user|reject)-(input|output|forward)|filter_(INPUT|FORWARD|OUTPUT))$`)
+)
+
+func isClusters(name string) bool { return clusterName.MatchString(name) }
+
+func (c *firewallCopy) copyChain(chain *evidence.Chain) *labChain {
+	if done := c.byID[chain]; done != nil {
+		return done
+	}
+	made := &labChain{table: c.tableOf(chain), name: chain.Name, drops: chain.Policy == "DROP"}
+	made.hook, made.priority = firewall.Hook(chain)
+	if !commonName.MatchString(chain.Name) {
+		made.name = fmt.Sprintf("copied_%d", len(c.chains))
+	}
+	c.byID[chain], c.chains = made, append(c.chains, made)
+	if made.drops {
+		c.copied[chain.Source] = true
+	}
+	lastOfCluster := -1
+	for i := range chain.Rules {
+		if isClusters(chain.Rules[i].Target) {
+			lastOfCluster = i
+		}
+	}
+	for i := range chain.Rules {
+		list := &made.first
+		if made.hook == "" || lastOfCluster >= 0 && i > lastOfCluster {
+			list = &made.last
+		}
+		*list = append(*list, c.copyRule(chain, &chain.Rules[i])...)
+	}
+	return made
+}
+
+func (c *firewallCopy) tableOf(chain *evidence.Chain) string {
+	if c.backend != evidence.NFTables {
+		return firewall.Verdict{Chain: chain}.Table()
+	}
+	if c.tables[chain.Table] == "" {
+		c.tables[chain.Table] = fmt.Sprintf("inet copied_%d", len(c.tables))
+		if chain.Table == "inet filter" || chain.Table == "inet firewalld" {
+			c.tables[chain.Table] = chain.Table
+		}
+	}
+	return c.tables[chain.Table]
+}
+
+var copiedTargets = []string{"ACCEPT", "DROP", "REJECT", "RETURN", "NOTRACK"}
+
+// copyRule gives no rule for one that cannot match in the lab, and several where a set had to be spelt out.
+func (c *firewallCopy) copyRule(chain *evidence.Chain, rule *evidence.Rule) []labRule {
+	made := labRule{isGoto: rule.Goto, mark: rule.Mark}
+	called := c.rules.Called(chain, rule)
+	switch {
+	case isClusters(rule.Target):
+		return nil
+	case slices.Contains(copiedTargets, rule.Target):
+		made.target = rule.Target
+	case called == nil && rule.Mark == nil:
+		// It only logs or counts, or calls what was not read.
+		return nil
+	}
+	alternatives, ok := c.testsOf(chain, rule)
+	if !ok {
+		c.lost++
+		return nil
+	}
+	var rules []labRule
+	for _, tests := range alternatives {
+		if called != nil {
+			made.target = c.copyChain(called).name
+		}
+		made.tests, c.copied[rule.Quote.Source] = tests, true
+		rules = append(rules, made)
+	}
+	c.total += len(rules)
+	return rules
+}
+
+// letTheLabIn opens what only the lab needs, where the rules might close it: k3repro's way to the API, and the joining of nodes.
+func (c *firewallCopy) letTheLabIn() {
+	link := firewall.Links(c.lab.ev, c.host)[0]
+	fromGateway := link.API(firewall.Inbound)
+	needed := []firewall.Packet{link.TCP(firewall.Outbound, joinPort)}
+	if strings.HasPrefix(string(c.node), "server") {
+		fromGateway.From = netip.Addr{}
+		needed = append(needed, fromGateway, link.TCP(firewall.Inbound, joinPort))
+	}
+	if !slices.ContainsFunc(needed, func(p firewall.Packet) bool { return c.rules.Evaluate(p).Outcome != firewall.Accepted }) {
+		return
+	}
+	for _, chain := range c.chains {
+		if chain.hook != "" && chain.hook != "forward" {
+			chain.first = slices.Insert(chain.first, 0,
+				accept(is(evidence.FieldProtocol, "tcp"), is(evidence.FieldDestinationPort, fmt.Sprint(joinPort))),
+				accept(is(evidence.FieldSource, `$(ip -4 route show default | cut -d' ' -f3)`)))
+		}
+	}
+}
+
+func is(field evidence.PacketField, value string) test {
+	return test{field: field, values: []string{value}}
+}
+
+func accept(tests ...test) labRule { return labRule{tests: tests, target: "ACCEPT"} }
+
+// openings rehearse the command that diagnose advises for a blocked tunnel. They are nil if there is another fault.
+func (h *hostCopier) openings(carried []hostFault) []scenario.Step {
+	var steps []scenario.Step
+	done := map[*evidence.Host]bool{}
+	for _, x := range carried {
+		if x.finding.Detector != vxlanBlocked {
+			return nil
+		}
+		if !done[x.host] {
+			done[x.host] = true
+			c := h.firewalls[x.host]
+			commands := c.openVXLAN()
+			saved := slices.Concat([]string{"cat >>/etc/boot.d/" + bootFile + " <<'END'"}, commands, []string{"END"})
+			steps = append(steps, script(c.node, "", append(commands, saved...)...))
+		}
+	}
+	return steps
+}
+
+// openVXLAN accepts the tunnel's packets in every base chain that they pass, since another may drop them after the blamed one.
+func (c *firewallCopy) openVXLAN() []string {
+	var commands []string
+	for _, chain := range c.chains {
+		if chain.hook == "" || chain.hook == "forward" || !chain.drops && len(chain.first)+len(chain.last) == 0 {
+			continue
+		}
+		commands = append(commands, c.insert(chain, accept(
+			is(evidence.FieldProtocol, "udp"), is(evidence.FieldSource, labNetwork), is(evidence.FieldDestinationPort, fmt.Sprint(firewall.DefaultVXLANPort)),
+		)))
+	}
+	return commands
+}
