@@ -62,9 +62,7 @@ func (b *builder) copyCluster() {
 }
 
 // isK3s holds unless the evidence shows another distribution.
-func (b *builder) isK3s() bool {
-	return distro.Of(b.ev).IsK3s()
-}
+func (b *builder) isK3s() bool { return distro.Of(b.ev).IsK3s() }
 
 func (b *builder) noteDistribution() {
 	if !b.isK3s() {

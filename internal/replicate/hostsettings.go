@@ -58,6 +58,7 @@ func (h *hostCopier) copyMTU(x hostFault, node scenario.Target) change {
 		restore := fmt.Sprintf(`. /run/flannel/subnet.env; ip link set dev %s mtu "$FLANNEL_MTU"`, name)
 		return change{[]scenario.Step{script(node, "", lower)}, []scenario.Step{script(node, "", restore)}}
 	}
+	h.spareOldConnections()
 	h.differ("The MTU is set again at each boot, by /etc/boot.d/mtu. Whether the source's is, was not seen.")
 	made := change{[]scenario.Step{script(node, "mtu", lower)}, []scenario.Step{script(node, "", set(labMTU), "rm /etc/boot.d/mtu")}}
 	if x.finding.Reason == "nodes-differ" {
@@ -66,6 +67,15 @@ func (h *hostCopier) copyMTU(x hostFault, node scenario.Target) change {
 		made.apply, made.undo = append(made.apply, reboot), append(made.undo, reboot)
 	}
 	return made
+}
+
+// spareOldConnections lets the nodes' own connections find the new size, as the source's long since have.
+// They would otherwise stall until they time out. Pods have settings of their own.
+func (h *hostCopier) spareOldConnections() {
+	probe := script(scenario.AllNodes, "", "echo 512 >/proc/sys/net/ipv4/tcp_base_mss", "echo 1 >/proc/sys/net/ipv4/tcp_mtu_probing")
+	if !slices.ContainsFunc(h.scenario.Setup, func(step scenario.Step) bool { return step.Exec != nil }) {
+		h.scenario.Setup = append(h.scenario.Setup, probe)
+	}
 }
 
 // copyRouteMTU copies a route to other nodes. Those to pods depend on which subnets the lab's nodes get.

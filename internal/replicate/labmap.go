@@ -72,8 +72,8 @@ func seatNodes(ev *evidence.Evidence, faults []hostFault) *labMap {
 	for i, name := range slices.Sorted(slices.Values(agentNames)) {
 		m.seats[name] = scenario.Agent(i)
 	}
-	// Nodes of the source that are servers but have no seat may still be needed as peers.
-	if m.agents = len(agentNames); len(wanted) > 1 && len(isServer) > 1 && m.servers == 1 {
+	// A lone server needs a peer, even where all the source's nodes are servers.
+	if m.agents = len(agentNames); len(isServer) > 1 && m.servers == 1 {
 		m.agents = max(m.agents, 1)
 	}
 	return m

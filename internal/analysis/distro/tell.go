@@ -2,6 +2,7 @@ package distro
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -62,7 +63,7 @@ func Of(ev *evidence.Evidence) Distribution {
 	}
 	d.Layout, d.Assumed = k3s, true
 	// k3s has no kubelet unit, and no manifests for flannel or the controller manager.
-	manifests := hasSetting(ev, evidence.FromControllerManager) || hasSetting(ev, evidence.FromFlannel)
+	manifests := hasSetting(ev, evidence.FromControllerManager) || slices.ContainsFunc(ev.Settings, isFlannelsManifest)
 	if upstream || d.flannelPods || manifests || quoted(ev, " kubelet[", "kube-flannel", " 10.244.") {
 		d.Layout = kubeadm
 	}
@@ -106,6 +107,11 @@ func quoted(ev *evidence.Evidence, words ...string) bool {
 	return slices.ContainsFunc(ev.Sightings, func(s evidence.Sighting) bool {
 		return s.Pod.Name == "" && containsAny(s.Quote.Text, words...)
 	})
+}
+
+// isFlannelsManifest leaves out the net-conf.json that k3s writes, which is told by k3s's default range.
+func isFlannelsManifest(s evidence.Setting) bool {
+	return s.Origin == evidence.FromFlannel && !slices.Contains(s.ClusterCIDRs, netip.MustParsePrefix("10.42.0.0/16"))
 }
 
 func hasSetting(ev *evidence.Evidence, origin evidence.SettingOrigin) bool {

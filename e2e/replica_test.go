@@ -1,0 +1,79 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/k3repro/k3repro/internal/lab/engine"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// The nodes' own connections look for a smaller size, or a lowered MTU would stall the kubelet for most of a minute.
+const twoNodeProduction = `
+apiVersion: k3repro/v1
+kind: Scenario
+name: two-nodes
+cluster: {agents: 1}
+setup:
+  - exec: {node: all, script: echo 1 >/proc/sys/net/ipv4/tcp_mtu_probing}
+`
+
+// The check that finds each fault also shows that the fix before it worked, since no other cause may be left.
+func TestAHostFaultFromCheckToItsFixOnProduction(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.reserve(engine.Size{Servers: 2, Agents: 2})
+	u.write("production.yaml", twoNodeProduction)
+	made := u.startRun(u.command("run", "production.yaml", "--no-fix", "--keep", "--out", "production")).wait()
+	require.Zero(t, made.status, made.all())
+
+	onAgent := func(script string) { u.succeed("shell", "two-nodes", "--node", "agent-0", "--", "sh", "-ec", script) }
+	check := func() (status int, causes []detector.ID) {
+		kubeconfig := filepath.Join("production", "two-nodes", "kubeconfig")
+		checked := u.finish(u.command("check", "--hosts", "--yes", "--kubeconfig", kubeconfig, "--save", "evidence.json", "-o", "json"))
+		var diagnosis detector.Diagnosis
+		require.NoError(t, json.Unmarshal([]byte(checked.stdout.String()), &diagnosis), checked.all())
+		for _, f := range diagnosis.Findings {
+			if f.CausedBy == "" && f.Severity != detector.Info {
+				causes = append(causes, f.Detector)
+				t.Log(f.Message)
+			}
+		}
+		return checked.status, causes
+	}
+
+	for _, fault := range []struct {
+		plant, fix string
+		want       scenario.ExpectedFinding
+	}{
+		{
+			"iptables -w -A OUTPUT -p udp --dport 8472 -j DROP", "iptables -w -D OUTPUT -p udp --dport 8472 -j DROP",
+			scenario.ExpectedFinding{Cause: "vxlan-blocked", Reason: "firewall-rule", Table: "filter", Direction: "outbound"},
+		},
+		{"ip link set eth0 mtu 1300", "ip link set eth0 mtu 1500", scenario.ExpectedFinding{Cause: "mtu-mismatch", Reason: "uplink"}},
+	} {
+		onAgent(fault.plant)
+		_, causes := check()
+		require.Equal(t, []detector.ID{detector.ID(fault.want.Cause)}, causes)
+
+		u.write("replica.yaml", u.succeed("replicate", "evidence.json"))
+		require.Equal(t, []scenario.ExpectedFinding{fault.want}, load(t, filepath.Join(u.dir, "replica.yaml")).Expect.Findings)
+		u.write("fix.yaml", fmt.Sprintf("{apiVersion: k3repro/v1, kind: Fix, name: mine, steps: [{exec: {node: agent-0, script: %q}}]}", fault.fix))
+		out := string(fault.want.Cause)
+		rehearsed := u.startRun(u.command("run", "replica.yaml", "--fix", "fix.yaml", "--out", out)).wait()
+		t.Log(rehearsed.all())
+		require.Zero(t, rehearsed.status)
+		assert.Equal(t, scenario.Fixed, u.report(out).Scenarios[0].Fixes[0].Verdict)
+
+		onAgent(fault.fix)
+	}
+	status, causes := check()
+	assert.Zero(t, status)
+	assert.Empty(t, causes)
+}
