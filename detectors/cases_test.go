@@ -41,7 +41,7 @@ var (
 	caseTitle = regexp.MustCompile(`^(?:(error|warning|info|passed|lookalike) ([\w-]+)|case): (.+)$`)
 	// journalctl prints lines that txtar takes for the start of a file.
 	journalMarker = regexp.MustCompile(`^(?:Boot |Reboot$|No entries$|Logs begin|Journal begins)`)
-	headerLine    = regexp.MustCompile(`^(want|cause|says|never|unchecked|live): (.+)\n`)
+	headerLine    = regexp.MustCompile(`^(want|cause|says|never|checked|unchecked|live): (.+)\n`)
 )
 
 func loadCases(t *testing.T) []*testCase {
@@ -165,6 +165,9 @@ func TestCases(t *testing.T) {
 			for _, words := range c.header["never"] {
 				assert.NotContains(t, printed.String(), words)
 			}
+			for _, id := range c.header["checked"] {
+				assert.Contains(t, diagnosis.Checked, detector.ID(id), whyNotChecked(diagnosis, detector.ID(id)))
+			}
 			for _, words := range c.header["unchecked"] {
 				assert.Contains(t, whyNotChecked(diagnosis, c.detector), words)
 			}
@@ -195,9 +198,7 @@ func assertSound(t *testing.T, diagnosis detector.Diagnosis, all []detector.Dete
 		assert.NotEmpty(t, f.Evidence, "%s quotes no evidence", f.ID)
 		assert.NotContains(t, f.Message, "%!", "%s has a broken format", f.ID)
 		assert.NotContains(t, f.Message, "  ", "%s leaves a field empty", f.ID)
-		if f.Reason != "" {
-			assert.NotNil(t, kindOf(all, f.Detector, f.Reason), "%s has the undeclared reason %q", f.ID, f.Reason)
-		}
+		assert.NotNil(t, kindOf(all, f.Detector, f.Reason), "%s has the undeclared reason %q", f.ID, f.Reason)
 	}
 }
 

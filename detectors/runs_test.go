@@ -69,10 +69,8 @@ func reporters(d detector.Diagnosis, severity detector.Severity) []detector.ID {
 
 func faultOf(s *scenario.Scenario) []detector.ID {
 	var ids []detector.ID
-	for _, id := range append([]scenario.DetectorID{s.Expect.Cause}, s.Expect.Effects...) {
-		if id != "" {
-			ids = append(ids, detector.ID(id))
-		}
+	for _, id := range slices.Concat(s.Expect.AllCauses(), s.Expect.Effects) {
+		ids = append(ids, detector.ID(id))
 	}
 	return ids
 }

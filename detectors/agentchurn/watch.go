@@ -168,7 +168,8 @@ func (l loop) driver(objects []evidence.Ref, changes map[evidence.Ref][]evidence
 		writes := changes[object]
 		for _, turn := range l.turns {
 			// Separate watches can report a cause a moment after its effect.
-			at, _ := slices.BinarySearchFunc(writes, turn.Time.Add(min(oneTurn, l.period/4)), func(c evidence.Change, t time.Time) int { return c.Time.Compare(t) })
+			latest := turn.Time.Add(min(oneTurn, l.period/4))
+			at, _ := slices.BinarySearchFunc(writes, latest, func(c evidence.Change, t time.Time) int { return c.Time.Compare(t) })
 			if at == 0 {
 				continue
 			}
@@ -237,20 +238,21 @@ func (l loop) finding(watch *evidence.Watch, driver []evidence.Change) detector.
 }
 
 func fixes(object evidence.Ref, managers string, changed field) []detector.Fix {
-	const verify = "k3repro diagnose --watch 10m"
+	const verify, inVain = "k3repro diagnose --watch 10m", " Reinstalling the workload does nothing."
 	resource := strings.ToLower(object.Kind)
 	if object.Kind == "Cluster" {
 		resource = "clusters.fleet.cattle.io"
 	}
-	show := fmt.Sprintf("kubectl get %s %s --namespace=%s -o yaml --show-managed-fields", resource, say.Operands("NAME", object.Name), shellescape.Quote(object.Namespace))
+	show := fmt.Sprintf("kubectl get %s %s --namespace=%s -o yaml --show-managed-fields",
+		resource, say.Operands("NAME", object.Name), shellescape.Quote(object.Namespace))
 	if !changed.onlyOrder() {
 		return []detector.Fix{{
-			Summary:  fmt.Sprintf("Stop, correct or upgrade what writes as %s, so that it leaves one value in place. Reinstalling the workload does nothing.", managers),
+			Summary:  fmt.Sprintf("Stop, correct or upgrade what writes as %s, so that it leaves one value in place.", managers) + inVain,
 			Commands: []string{show, verify},
 		}}
 	}
 	all := []detector.Fix{{
-		Summary:  fmt.Sprintf("Make %s write %s in a fixed order, which usually means upgrading it. Reinstalling the workload does nothing.", managers, changed.latest.Path),
+		Summary:  fmt.Sprintf("Make %s write %s in a fixed order, which usually means upgrading it.", managers, changed.latest.Path) + inVain,
 		Commands: []string{show, verify},
 	}}
 	if changed.latest.Path == "spec.agentTolerations" {

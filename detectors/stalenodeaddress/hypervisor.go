@@ -73,7 +73,9 @@ var serverOnNAT = rule.Rule{
 }
 
 var (
-	tunnelUp      = evidence.Sign{ID: "tunnel-to-server-up", Phrases: []string{"Remotedialer connected to proxy", "This node has joined the cluster"}}
+	tunnelUp = evidence.Sign{ID: "tunnel-to-server-up", Phrases: []string{
+		"Remotedialer connected to proxy", "This node has joined the cluster",
+	}}
 	serverStarted = evidence.Sign{ID: "server-started", Phrases: []string{"Running kube-apiserver"}}
 	serversLogs   = rule.Once(func(f *rule.Facts) []clue.Clue { return f.Find(serverStarted) })
 )
@@ -94,7 +96,9 @@ func natDials() []string {
 }
 
 // A flannel that exits gives out no address at all.
-var flannelFailed = evidence.Sign{ID: "flannel-failed", Phrases: []string{"Error registering network", "failed to register network", "Failed to create SubnetManager"}}
+var flannelFailed = evidence.Sign{ID: "flannel-failed", Phrases: []string{
+	"Error registering network", "failed to register network", "Failed to create SubnetManager",
+}}
 
 // ofNATDevice finds flannel on a NAT device where only one node's choice was pasted.
 // That suits a cluster of one node, and a node whose own address it is.

@@ -28,7 +28,9 @@ var (
 			regexp.MustCompile(`expect: \[?(?P<member>[^\s=]+)=(?P<url>(?:https?://)?(?:\[[\w:]+\]|<[\w.-]+>|[\w.*-]+)(?::\d+)?)?`),
 		},
 	}
-	etcdUp = evidence.Sign{ID: "etcd-up", Phrases: []string{"etcd data store connection OK", "ETCD server is now running", "Connection to etcd is ready"}}
+	etcdUp = evidence.Sign{ID: "etcd-up", Phrases: []string{
+		"etcd data store connection OK", "ETCD server is now running", "Connection to etcd is ready",
+	}}
 
 	noSuchAddress = evidence.Sign{
 		ID:      "node-ip-not-on-host",
@@ -40,7 +42,9 @@ var (
 		Phrases: []string{":2380: bind: cannot assign requested address"},
 		Details: []*regexp.Regexp{regexp.MustCompile(`listen tcp (?P<address>[\d.]+):2380`)},
 	}
-	policyControllerUp = evidence.Sign{ID: "policy-controller-up", Phrases: []string{"Starting network policy controller", "Starting the netpol controller"}}
+	policyControllerUp = evidence.Sign{ID: "policy-controller-up", Phrases: []string{
+		"Starting network policy controller", "Starting the netpol controller",
+	}}
 )
 
 // New gives the stale-node-address detector.

@@ -109,13 +109,18 @@ func TestDiagnoseExitStatus(t *testing.T) {
 		"--fail-on error":    {pastedFullRange, []string{"-", "--cluster-cidr", "10.42.0.0/23", "--fail-on", "error"}, exitOK, "WARNING cidr-headroom"},
 		"--require, not met": {"hello", []string{"-", "--require", "cidr-headroom"}, exitUnmet, "cidr-headroom is required"},
 		"--require, met":     {pastedFullRange, []string{"-", "--require", "podcidr-unassigned"}, exitOK, "Read (2 nodes):"},
-		"--require, a typo":  {"hello", []string{"-", "--require", "cidr"}, exitBadInput, `no detector "cidr"`},
-		"empty input":        {"", []string{"-"}, exitBadInput, "stdin: it is empty"},
-		"two missing files":  {"", []string{"gone-1", "n=gone-\x1b2"}, exitBadInput, "gone-1: no such file or directory\n" + `gone-\x1b2: no such`},
-		"a bad range":        {"hello", []string{"-", "--service-cidr", "10.43.0.0"}, exitBadInput, "--service-cidr"},
-		"a bad mask":         {"hello", []string{"-", "--cluster-cidr", "10.42.0.0/24", "--node-cidr-mask-size", "16"}, exitBadInput, "does not fit"},
-		"a bad format":       {"hello", []string{"-", "-o", "xml"}, exitBadInput, "not text, json, yaml or prometheus"},
-		"--watch of a file":  {"hello", []string{"-", "--watch", "1m"}, exitBadInput, "needs a live cluster"},
+		"--require, one node of two": {
+			"NAME STATUS ROLES AGE VERSION\nw1 Ready <none> 1h v1.31.5+k3s1\nw2 Ready <none> 1h v1.31.5+k3s1\n" +
+				"May 20 10:00:00 w1 k3s[812]: I0520 10:00:00.000001 812 server.go:1] \"Started kubelet\"\n",
+			[]string{"-", "--require", "stale-cni-bridge"}, exitUnmet, "for node w2 too",
+		},
+		"--require, a typo": {"hello", []string{"-", "--require", "cidr"}, exitBadInput, `no detector "cidr"`},
+		"empty input":       {"", []string{"-"}, exitBadInput, "stdin: it is empty"},
+		"two missing files": {"", []string{"gone-1", "n=gone-\x1b2"}, exitBadInput, "gone-1: no such file or directory\n" + `gone-\x1b2: no such`},
+		"a bad range":       {"hello", []string{"-", "--service-cidr", "10.43.0.0"}, exitBadInput, "--service-cidr"},
+		"a bad mask":        {"hello", []string{"-", "--cluster-cidr", "10.42.0.0/24", "--node-cidr-mask-size", "16"}, exitBadInput, "does not fit"},
+		"a bad format":      {"hello", []string{"-", "-o", "xml"}, exitBadInput, "not text, json, yaml or prometheus"},
+		"--watch of a file": {"hello", []string{"-", "--watch", "1m"}, exitBadInput, "needs a live cluster"},
 	} {
 		result := runDiagnose(t, c.stdin, c.args...)
 		assert.Equal(t, c.status, result.status, name)

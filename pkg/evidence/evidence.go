@@ -79,7 +79,9 @@ type Input struct {
 	Pod Ref `json:"pod,omitzero"`
 	// Formats are the formats recognised in it. None means that nothing was.
 	Formats []string `json:"formats,omitempty"`
-	Lines   int      `json:"lines,omitempty"`
+	// Programs are the first few that its journal or syslog lines name as their writers.
+	Programs []string `json:"programs,omitempty"`
+	Lines    int      `json:"lines,omitempty"`
 	// First and Last span the times in it.
 	First time.Time `json:"first,omitzero"`
 	Last  time.Time `json:"last,omitzero"`

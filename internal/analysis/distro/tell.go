@@ -96,7 +96,11 @@ func fromText(ev *evidence.Evidence) (Layout, bool) {
 	for _, mark := range marks {
 		// Rancher's own log names the distributions of the clusters that it manages.
 		named := slices.ContainsFunc(ev.Sightings, func(s evidence.Sighting) bool { return s.Sign == mark.sign && s.Pod.Name == "" })
-		if named || quoted(ev, mark.words...) {
+		// A k3d node has no journal.
+		logged := mark.layout.ServerUnit != "" && slices.ContainsFunc(ev.Inputs, func(input evidence.Input) bool {
+			return slices.Contains(input.Programs, mark.layout.Program)
+		})
+		if named || logged || quoted(ev, mark.words...) {
 			return mark.layout, true
 		}
 	}

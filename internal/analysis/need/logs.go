@@ -108,16 +108,23 @@ func nodeLog(name string, wanted func(*evidence.Node) bool) detector.Need {
 	return detector.Need{{Name: name, Command: detector.ReadHosts, Signs: slices.Concat(nodeMarks, distro.Signs), Read: read}}
 }
 
+func isNodeProgram(name string) bool { return name == "k3s" || name == "rke2" || name == "kubelet" }
+
 // writersOfNodeLogs gives the node of each log that is a node's, or "" where that is unknown.
 func writersOfNodeLogs(ev *evidence.Evidence) []string {
 	type log struct{ input, node string }
-	seen := map[log]bool{}
+	seen, marked := map[log]bool{}, map[string]bool{}
 	var writers []string
 	for i := range ev.Sightings {
 		s := &ev.Sightings[i]
 		l := log{s.Quote.Source.Name, s.Node}
 		if s.Pod.Name == "" && !seen[l] && (isOneOf(s.Sign, nodeMarks) || nodeHeader.MatchString(s.Quote.Text)) {
-			seen[l], writers = true, append(writers, s.Node)
+			seen[l], marked[l.input], writers = true, true, append(writers, s.Node)
+		}
+	}
+	for _, input := range ev.Inputs {
+		if !marked[input.Name] && input.Pod.Name == "" && slices.ContainsFunc(input.Programs, isNodeProgram) {
+			writers = append(writers, input.Node)
 		}
 	}
 	return writers

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +29,7 @@ type interpreter struct {
 	kube      *kubetext.Parser
 	config    *configtext.Parser
 	format    logline.Format
+	program   string
 }
 
 func newInterpreter(signs *sightings.Signs, origin Origin, clock *logline.Clock) *interpreter {
@@ -108,6 +110,9 @@ func (in *interpreter) noteEntry(entry *logline.Entry) time.Time {
 		in.format = entry.Format
 		in.t.Saw(string(entry.Format))
 	}
+	if entry.Host != nil && string(entry.Program) != in.program {
+		in.noteProgram(entry.Program)
+	}
 	at, input := in.clock.Time(entry), &in.t.Input
 	if at.After(input.Last) {
 		input.Last = at
@@ -116,6 +121,17 @@ func (in *interpreter) noteEntry(entry *logline.Entry) time.Time {
 		input.First = at
 	}
 	return at
+}
+
+func (in *interpreter) noteProgram(name []byte) {
+	const most = 64
+	known := in.t.Input.Programs
+	if at := slices.IndexFunc(known, func(program string) bool { return program == string(name) }); at >= 0 {
+		in.program = known[at]
+	} else if len(known) < most {
+		in.program = string(name)
+		in.t.Input.Programs = append(known, in.program)
+	}
 }
 
 func (in *interpreter) interpret(record paste.Record) {
