@@ -85,7 +85,7 @@ func (b *runbook) checkFirst() {
 		b.paragraph("No detector named this fault's cause in the lab, so compare its symptoms with yours:")
 		b.block("", describeSymptoms(b.s.Symptoms))
 	}
-	b.script("Note what works, to compare with afterwards. This runs pods for a minute:", "k3repro check")
+	b.script("Note what works, to compare with afterwards. It asks before it starts its pods:", "k3repro check")
 	if b.s.Servers > 1 {
 		b.script("Save the datastore, on one server:", "k3s etcd-snapshot save")
 	} else {

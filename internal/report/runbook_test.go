@@ -46,7 +46,9 @@ func TestARunbookSaysInItsFirstLineThatAFixDidNotWork(t *testing.T) {
 	} {
 		r := rehearsed(t)
 		change(&r.Scenarios[0].Fixes[0])
-		first, _ := firstLine(render(t, r).runbook)
+		runbook := render(t, r).runbook
+		assert.Equal(t, r.Scenarios[0].Fixes[0].Verdict != scenario.Fixed, strings.Contains(runbook, "Watched: for 25s"))
+		first, _ := firstLine(runbook)
 		assert.Equal(t, "# DO NOT APPLY: widen-to-14 "+want+" in the rehearsal", first)
 	}
 }
@@ -56,7 +58,7 @@ func TestEveryFormatShowsTheStepsTheSweepAndTheRollback(t *testing.T) {
 	for format, text := range out.forPeople(t) {
 		for _, want := range []string{
 			"Run on each server:", "echo two", "kubectl uncordon late", "its rollback", "4.2s", "all works again",
-			"for 25s after the last step", "waives node-port", "1 of 2 FAILED, waived", "1 of 2 not checked", "unique-addresses",
+			"waives node-port", "1 of 2 FAILED, waived", "1 of 2 not checked", "unique-addresses",
 		} {
 			assert.Contains(t, text, want, format)
 		}

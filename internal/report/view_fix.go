@@ -167,7 +167,8 @@ func (f fixView) Notes() []fact {
 	for _, limit := range f.OverBudget {
 		notes = append(notes, fact{"Over budget", limit})
 	}
-	if f.Watched > 0 {
+	// The reason for a fixed says this itself.
+	if f.Watched > 0 && f.Verdict != scenario.Fixed {
 		notes = append(notes, fact{"Watched", "for " + duration(f.Watched) + " after the last step"})
 	}
 	return known(append(notes,
