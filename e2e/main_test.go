@@ -49,7 +49,7 @@ func runTests(m *testing.M) (int, error) {
 	}
 	defer os.RemoveAll(dir)
 	binary = filepath.Join(dir, "k3repro")
-	if output, err := exec.Command("go", "build", "-o", binary, "../cmd/k3repro").CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(context.Background(), "go", "build", "-o", binary, "../cmd/k3repro").CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("%w: %s", err, output)
 	}
 	if lab, err = engine.Open(context.Background()); err != nil {

@@ -42,5 +42,6 @@ func cleanInPlace(value reflect.Value) {
 			cleanInPlace(own.Index(i))
 		}
 		value.Set(own)
+	default: // The rest hold no free text.
 	}
 }

@@ -100,6 +100,7 @@ func appendEverywhere(value reflect.Value, text string) {
 				appendEverywhere(field, text)
 			}
 		}
+	default:
 	}
 }
 
@@ -129,7 +130,7 @@ func TestLogTextStaysText(t *testing.T) {
 			assert.NotContains(t, out.terminal, "\nPASSED")
 			first, _ := firstLine(text)
 			for format, shown := range out.forPeople(t) {
-				assert.True(t, strings.Contains(shown, "did not start within 60s. "+first), format)
+				assert.Contains(t, shown, "did not start within 60s. "+first, format)
 			}
 		})
 	}
@@ -143,8 +144,8 @@ func TestControlCharactersAndSecretsReachNoFormat(t *testing.T) {
 	formats["json"], formats["runbook"] = out.json, out.runbook
 	for format, shown := range formats {
 		assert.False(t, strings.ContainsAny(shown, "\x1b\x00\r\x08\u009b\u202e"), format)
-		assert.False(t, strings.Contains(shown, "hunter2"), format)
-		assert.True(t, strings.Contains(shown, `\x1b[2J`), format)
+		assert.NotContains(t, shown, "hunter2", format)
+		assert.Contains(t, shown, `\x1b[2J`, format)
 	}
 	assert.Equal(t, withText(t, text), r, "the caller's report is not changed")
 }

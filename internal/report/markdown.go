@@ -13,15 +13,20 @@ import (
 
 // markdown builds a document. Its methods take plain text, except where they say otherwise.
 type markdown struct {
-	strings.Builder
+	text strings.Builder
 }
+
+func (md *markdown) String() string { return md.text.String() }
+
+// raw takes text that is Markdown already.
+func (md *markdown) raw(text string) { md.text.WriteString(text) }
 
 func writeMarkdown(w io.Writer, run *runView) error {
 	var md markdown
 	md.heading(1, "k3repro: "+run.Status)
 	md.paragraph(run.Tally)
 	if run.Offline {
-		md.WriteString("> " + mdText(offlineCaveat) + "\n\n")
+		md.raw("> " + mdText(offlineCaveat) + "\n\n")
 	}
 	if len(run.Scenarios) > 1 {
 		var rows [][]string
@@ -43,7 +48,7 @@ func writeMarkdown(w io.Writer, run *runView) error {
 func (md *markdown) scenario(s scenarioView) {
 	md.heading(2, s.Name+": "+s.Status)
 	md.paragraph(s.Summary)
-	md.WriteString(boldUnless(false, s.Answer()) + "\n\n")
+	md.raw(boldUnless(false, s.Answer()) + "\n\n")
 	opening := []fact{{"Reason", s.Reason}}
 	for _, cause := range s.Causes() {
 		opening = append(opening, fact{"Cause", fmt.Sprintf("%s: %s", cause.Detector, cause.Message)})
@@ -63,7 +68,7 @@ func (md *markdown) scenario(s scenarioView) {
 	}
 	md.table(append([]string{s.Noun(), "Verdict", "Expected"}, s.CostHeadings()...), rows)
 	for _, c := range s.Caveats {
-		fmt.Fprintf(md, "[%d] %s\n\n", c.Number, mdText(c.Text))
+		fmt.Fprintf(&md.text, "[%d] %s\n\n", c.Number, mdText(c.Text))
 	}
 	for _, f := range s.Fixes {
 		md.heading(3, f.Name+": "+f.Status)
@@ -123,26 +128,26 @@ func boldUnless(plain bool, text string) string {
 }
 
 func (md *markdown) heading(level int, text string) {
-	fmt.Fprintf(md, "%s %s\n\n", strings.Repeat("#", level), mdText(text))
+	fmt.Fprintf(&md.text, "%s %s\n\n", strings.Repeat("#", level), mdText(text))
 }
 
 func (md *markdown) paragraph(text string) {
 	if text != "" {
-		md.WriteString(mdText(text) + "\n\n")
+		md.raw(mdText(text) + "\n\n")
 	}
 }
 
 func (md *markdown) block(caption, text string) {
 	if text != "" {
 		md.paragraph(caption)
-		md.WriteString(mdBlock("", "text", text) + "\n")
+		md.raw(mdBlock("", "text", text) + "\n")
 	}
 }
 
 // script is a block that the reader is to run.
 func (md *markdown) script(caption, text string) {
 	md.paragraph(caption)
-	md.WriteString(mdBlock("", "sh", text) + "\n")
+	md.raw(mdBlock("", "sh", text) + "\n")
 }
 
 func (md *markdown) facts(facts []fact) {
@@ -151,13 +156,13 @@ func (md *markdown) facts(facts []fact) {
 		if f.Label != "" {
 			first = f.Label + ": " + first
 		}
-		md.WriteString("- " + mdText(first) + "\n")
+		md.raw("- " + mdText(first) + "\n")
 		if rest != "" {
-			md.WriteString(mdBlock("  ", "text", rest))
+			md.raw(mdBlock("  ", "text", rest))
 		}
 	}
 	if len(facts) > 0 {
-		md.WriteString("\n")
+		md.raw("\n")
 	}
 }
 
@@ -168,7 +173,7 @@ func (md *markdown) table(headings []string, rows [][]string) {
 	}
 	rule := slices.Repeat([]string{"---"}, len(headings))
 	for _, row := range slices.Concat([][]string{headings, rule}, rows) {
-		md.WriteString("| " + strings.Join(row, " | ") + " |\n")
+		md.raw("| " + strings.Join(row, " | ") + " |\n")
 	}
-	md.WriteString("\n")
+	md.raw("\n")
 }

@@ -77,7 +77,7 @@ func TestEveryFormatStatesItsConditionsAndCaveats(t *testing.T) {
 			"the healthy stage: the fault is there from the first boot", "A fresh pod on late did not start",
 			"14 of 270 nodes have none", "no space left on device", "docker exec k3d-sample-server-0",
 		} {
-			assert.True(t, strings.Contains(text, want), "%s lacks %q", format, want)
+			assert.Contains(t, text, want, format)
 		}
 	}
 }

@@ -27,8 +27,8 @@ func writeRunbook(w io.Writer, run *runView, s scenarioView, f fixView) error {
 	b.facts(f.Notes())
 	b.checkFirst()
 	b.heading(2, "Steps")
-	b.paragraph("Run each block as root, and stop at the first command that fails, as sh -e does. This is the order that was tested. " +
-		"The lab made the same changes by its own means: its nodes have no systemd and no installer.")
+	b.paragraph("Run each block as root, and stop at the first command that fails, as sh -e does. Keep the order: it is the lab's. " +
+		"The lab makes the same changes by its own means, since its nodes have no systemd and no installer.")
 	b.steps("Step", f.Steps)
 	b.heading(2, "Measured cost")
 	b.cost(f.Cost, f.Costs())
@@ -81,7 +81,7 @@ func (b *runbook) checkFirst() {
 		b.facts(causes)
 	case b.s.NoFault:
 		b.paragraph("It must find no error: the change was rehearsed on a healthy cluster.")
-	default:
+	case len(b.s.Symptoms) > 0:
 		b.paragraph("No detector named this fault's cause in the lab, so compare its symptoms with yours:")
 		b.block("", describeSymptoms(b.s.Symptoms))
 	}
@@ -102,7 +102,7 @@ func (b *runbook) steps(noun string, steps []result.Step) {
 
 func (b *runbook) step(step result.Step) {
 	if step.LabOnly {
-		b.WriteString("**Lab only.** Production has no such step. ")
+		b.raw("**Lab only.** Production has no such step. ")
 	}
 	b.paragraph(step.Summary)
 	notes := unlabelled(step.Notes)
@@ -168,11 +168,11 @@ func (b *runbook) rollback() {
 		b.paragraph("No rollback was rehearsed. Add rollback steps to the fix's file to have one judged.")
 		return
 	case b.f.Rollback == nil || b.f.Rollback.Verdict == "":
-		b.WriteString("**The rollback was not judged.**\n\n")
+		b.raw("**The rollback was not judged.**\n\n")
 	case b.f.Rollback.Verdict == scenario.Restored:
-		b.WriteString("**restored**: after it, all that worked before the fix worked again.\n\n")
+		b.raw("**restored**: after it, all that worked before the fix worked again.\n\n")
 	default:
-		b.WriteString("**not-restored**: these steps did not bring the cluster back. Do not rely on them.\n\n")
+		b.raw("**not-restored**: these steps did not bring the cluster back. Do not rely on them.\n\n")
 	}
 	for _, row := range b.f.RollbackRows() {
 		b.facts(reasonFacts("", b.f.Rollback.Reasons))

@@ -96,7 +96,10 @@ func (r *runView) Facts() []fact {
 		started = r.Started.UTC().Format("2006-01-02 15:04:05 UTC")
 	}
 	return known([]fact{
-		{"k3repro", r.Version}, {"Engine", r.Engine}, {"Started", started}, {"Took", duration(r.Duration)},
+		{"k3repro", r.Version},
+		{"Engine", r.Engine},
+		{"Started", started},
+		{"Took", duration(r.Duration)},
 		{"Files run", strings.Join(r.Inputs, ", ")},
 	})
 }

@@ -141,12 +141,12 @@ func (e *Engine) setenv(key, value string) {
 	old, wasSet := os.LookupEnv(key)
 	e.restoreEnv = append(e.restoreEnv, func() {
 		if wasSet {
-			os.Setenv(key, old)
+			_ = os.Setenv(key, old)
 		} else {
-			os.Unsetenv(key)
+			_ = os.Unsetenv(key)
 		}
 	})
-	os.Setenv(key, value)
+	_ = os.Setenv(key, value)
 }
 
 // Close gives the engine up. After its last user, a private engine stops

@@ -20,7 +20,7 @@ const (
 	dropIns     = configFile + ".d"
 	makeDropIns = "mkdir -p " + dropIns + "\n"
 
-	unitNote = "A flag in k3s's unit outranks these files: check that `systemctl cat 'k3s*'` does not set the same key."
+	unitNote = "A flag in k3s's unit outranks these files: look for the same key with systemctl cat."
 )
 
 // setting is a key of config.yaml. One that ends in + adds to a list.

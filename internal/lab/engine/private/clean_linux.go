@@ -51,7 +51,7 @@ func (s *slot) cleanTaken(ctx context.Context, pid PID, tidy Tidy) error {
 		if poll.Until(ctx, shutdownLimit, s.claim) != nil {
 			return err
 		}
-		s.lock.Close()
+		_ = s.lock.Close()
 		return s.clean(ctx, tidy)
 	}
 	if needed {
@@ -64,7 +64,7 @@ func (s *slot) cleanTaken(ctx context.Context, pid PID, tidy Tidy) error {
 	} else if err != nil {
 		return err
 	}
-	pipe.Close()
+	_ = pipe.Close()
 	if err := poll.Until(ctx, shutdownLimit, s.claim); err != nil {
 		return fmt.Errorf("a kept engine did not stop: %w", err)
 	}

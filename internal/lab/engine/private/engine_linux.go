@@ -89,7 +89,7 @@ func (s *slot) start(ctx context.Context) (*Engine, error) {
 }
 
 func (s *slot) launch() (*Engine, error) {
-	if err := os.WriteFile(s.path("runc"), runcWrapper(), 0o700); err != nil { //nolint:gosec // It is a program.
+	if err := os.WriteFile(s.path("runc"), runcWrapper(), 0o700); err != nil {
 		return nil, err
 	}
 	log, err := os.Create(s.path("dockerd.log"))
@@ -179,7 +179,7 @@ func pinSocketFolder(pid PID) (string, error) {
 
 // Stop ends the engine, unless it is kept.
 func (e *Engine) Stop() error {
-	e.lifeline.Close()
+	_ = e.lifeline.Close()
 	if e.slot.isKept() {
 		return e.slot.lock.Close()
 	}

@@ -47,7 +47,7 @@ func (s *slot) claim() (err error) {
 		return err
 	}
 	if err := unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		s.lock.Close()
+		_ = s.lock.Close()
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			return errSlotTaken
 		}
