@@ -262,5 +262,8 @@ func blameRule(m rule.Match, found *detector.Finding, resolvers []string) {
 
 // isClusterDNS tells the cluster's DNS Service from a resolver that merely lies in a usual service range.
 func isClusterDNS(f *rule.Facts, address string) bool {
-	return isServiceAddress(f, address) && (strings.HasSuffix(address, ".10") || strings.HasSuffix(address, ".0.3"))
+	if len(rangesOf(f).Services) > 0 {
+		return isServiceAddress(f, address)
+	}
+	return isServiceAddress(f, address) && (strings.HasSuffix(address, ".0.10") || isOneOf(address, "10.233.0.3", "10.152.183.10"))
 }

@@ -99,6 +99,7 @@ var policySyncFailed = rule.Rule{
 		Phrases: []string{
 			"Aborting sync. Failed to", "Failed to verify rule exists in", "ailed to run iptables command", "ailed to list rules in filter table",
 			"Failed to cleanup stale ipsets", "ailed to check for the existence of", "failed to perform ipset restore",
+			"Failed to complete ipset restore", "Bad return code from 'ipset", "Kernel and userspace incompatible",
 		},
 		Details: rule.Details(`(?P<fatal>\bF\d{4} |panic: )`),
 	}},
@@ -116,6 +117,10 @@ var policySyncFailed = rule.Rule{
 		Commands: []rule.Command{rule.Run("kubectl get networkpolicies -A"), rule.EditOnServers("{{distro.Config}}"), rule.RestartServers},
 		Caution:  "Policies are then not enforced. Agents learn it when they restart, and the KUBE-ROUTER rules stay until a node is rebooted.",
 		If:       rule.IfK3s,
+	}, {
+		Summary:  "Upgrade the network plugin: its ipset must be able to read the sets that the host's, or kube-proxy's, has made.",
+		Commands: []rule.Command{rule.OnNodes("sudo ipset list -t | grep -E '^(Name|Revision)'")},
+		If:       func(m rule.Match) bool { return !rule.IfK3s(m) },
 	}},
 }
 

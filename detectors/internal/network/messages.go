@@ -71,7 +71,9 @@ func isExcerpt(f *rule.Facts, c clue.Clue) bool {
 // A rule that uses it has facts.NodeUp among its Context.
 func persists(f *rule.Facts, c clue.Clue) bool {
 	const fewest = 3
-	if c.Count >= fewest && span(c) >= settling {
+	// A long log of a healthy node gathers a few, far apart.
+	isRare := len(c.Recent) >= fewest && c.Last.Sub(c.Recent[len(c.Recent)-fewest]) > fewest*fullSync
+	if c.Count >= fewest && span(c) >= settling && !isRare {
 		return true
 	}
 	return isExcerpt(f, c) && !slices.ContainsFunc(f.Find(facts.NodeUp), func(start clue.Clue) bool {

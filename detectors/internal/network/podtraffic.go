@@ -108,9 +108,13 @@ var podUnreachable = rule.Rule{
 	Reason:  "connection-failed",
 	From:    need.Sweep,
 	Signs:   []evidence.Sign{connectionFailed},
-	Unless:  []string{"other", "refused", "lookup"},
+	Unless:  []string{"other", "refused", "lookup", "api"},
 	Context: []evidence.Sign{facts.NodeUp},
 	When: func(f *rule.Facts, c clue.Clue) bool {
+		// A pod fails its probes as it starts or ends, and a busy one lets them time out.
+		if c.Fields["probe"] != "" && (c.Fields["rejected"] == "" || span(c) < settling) {
+			return false
+		}
 		return !isNodePort(c.Fields["port"]) && isPodAddress(f, c.Fields["address"]) && len(f.Sweep) == 0 && persists(f, c)
 	},
 	Passed:   []rule.Ending{stopped},

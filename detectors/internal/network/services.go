@@ -22,7 +22,7 @@ var services = rule.Detector{
 		toService("stalled", "open, and then stall in the TLS handshake", causesOfStall),
 		toService("refused", "are refused", causesOfRefusal),
 		toService("unrouted", "find no route", causesOfNoRoute),
-		toService("timed-out", "time out", causesOfSilentService),
+		toService("timed-out", "get no answer", causesOfSilentService),
 	},
 	Checks: []rule.Check{sweepCheck(
 		symptom{
@@ -87,11 +87,12 @@ func toService(reason detector.Reason, fail string, causes []rule.Cause) rule.Ru
 		Reason:  reason,
 		From:    need.Sweep,
 		Signs:   []evidence.Sign{connectionFailed},
-		Unless:  []string{"other"},
+		Unless:  []string{"other", "probe"},
 		Context: []evidence.Sign{facts.NodeUp},
 		When: func(f *rule.Facts, c clue.Clue) bool {
 			address, port := c.Fields["address"], c.Fields["port"]
-			isService := isServiceAddress(f, address) && !isNodePort(port) || address == "" && c.Fields["service"] != ""
+			isNamed := c.Fields["api"] != "" || address == "" && c.Fields["service"] != ""
+			isService := isNamed || isServiceAddress(f, address) && !isNodePort(port)
 			// A silent resolver may only be waiting for its upstream.
 			isOnlyDNS := (port == "53" || c.Fields["lookup"] != "") && c.Fields["rejected"] == ""
 			return isService && !isOnlyDNS && len(f.Sweep) == 0 && persists(f, c)

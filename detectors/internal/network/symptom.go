@@ -25,7 +25,7 @@ var connectionFailed = evidence.Sign{
 	Phrases: []string{
 		"o route to host", "i/o timeout", "onnection timed out", "Operation timed out", "etwork is unreachable", "Host is unreachable",
 		"TLS handshake timeout", "Client.Timeout exceeded", "context deadline exceeded", ".0.1:443: connect: connection refused",
-		".0.1:443: getsockopt: connection refused", ":53: read: connection refused",
+		".0.1:443: getsockopt: connection refused", ":53: read: connection refused", "Failed to connect to 10.",
 	},
 	Details: rule.Details(
 		`(?:dial (?:tcp|udp)4? |[Cc]onnect to (?:host )?|remote host \()(?P<address>\d+\.\d+\.\d+\.\d+)(?:(?::| port )(?P<port>\d+))?`,
@@ -34,8 +34,11 @@ var connectionFailed = evidence.Sign{
 		`(?:Get|Post) "?https?://(?P<service>[\w-]+\.[\w-]+\.svc)\b`,
 		`(?i)(?P<rejected>no route to host|host is unreachable)|(?P<refused>connection refused)|(?P<stalled>TLS handshake timeout)|`+
 			`(?P<unrouted>network is unreachable)`,
-		// A pod that starts or ends fails its probes, and CoreDNS's upstream is another matter.
-		`(?P<other>[Pp]robe (?:failed|errored)|plugin/errors|unreachable backend|is not accessible)`,
+		// Only the API's Service has the first address of a private range, port 443 and these paths.
+		`https://(?:10|172|192\.168)[\d.]+\.1:443/(?P<api>apis?/|version)`,
+		`(?P<probe>[Pp]robe (?:failed|errored))`,
+		// CoreDNS's upstream and Rancher's server have detectors of their own.
+		`(?P<other>plugin/errors|unreachable backend|is not accessible)`,
 		`(?P<lookup>lookup) `,
 	),
 }
