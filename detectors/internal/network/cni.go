@@ -73,7 +73,9 @@ var pluginUnusable = sandboxRule(rule.Rule{
 	Reason: "plugin-unusable",
 	Signs: []evidence.Sign{{
 		ID: "cni-plugin-unusable", Phrases: []string{"netplugin failed", "fork/exec /opt/cni/bin/"},
-		Details: rule.Details(`(?P<why>exec format error|permission denied|signal: [a-z ]*[a-z]|no such file or directory|GLIBC_[\d.]+' not found)`),
+		Details: rule.Details(
+			`(?P<why>exec format error|permission denied|signal: [a-z ]*[a-z]|no such file or directory|GLIBC_[\d.]+' not found)`,
+		),
 	}},
 	Require: []string{"why"},
 	// The runtime kills a plugin that takes too long, which is the fault of what it waited for.
@@ -91,13 +93,15 @@ var versionIncompatible = sandboxRule(rule.Rule{
 	Signs: []evidence.Sign{{
 		ID: "cni-version-incompatible",
 		Phrases: []string{
-			"incompatible CNI versions", "unsupported CNI result version", "does not support config version", `invalid version "": the version is empty`,
+			"incompatible CNI versions", "unsupported CNI result version", "does not support config version",
+			`invalid version "": the version is empty`,
 		},
 		Details: rule.Details(`(?:config is|result version|config version) "(?P<version>[\d.]+)"`, `(?P<foreign>podman|nerdctl)`),
 	}},
 	Unless: []string{"foreign"},
-	Says:   `a CNI plugin on {{nodes}} does not support {{with .version}}version {{.}}{{else}}the version{{end}} of its configuration, so {{blocked}}.`,
-	Said:   "a CNI plugin on {{nodes}} once did not support its configuration's version.",
+	Says: `a CNI plugin on {{nodes}} does not support {{with .version}}version {{.}}{{else}}the version{{end}} ` +
+		`of its configuration, so {{blocked}}.`,
+	Said: "a CNI plugin on {{nodes}} once did not support its configuration's version.",
 	Fixes: []rule.Fix{{
 		Summary:  "Upgrade the plugins, or set cniVersion to one that they support where the file comes from: its DaemonSet writes it again.",
 		Commands: []rule.Command{rule.OnNodes("sudo grep -r cniVersion {{distro.CNIConfDir}}"), listPlugins},
@@ -109,7 +113,8 @@ var configInvalid = sandboxRule(rule.Rule{
 	Signs: []evidence.Sign{{
 		ID: "cni-config-invalid",
 		Phrases: []string{
-			"failed to load CNI config list file", "failed to load CNI config file", "Error loading CNI config", "error parsing configuration list",
+			"failed to load CNI config list file", "failed to load CNI config file", "Error loading CNI config",
+			"error parsing configuration list",
 			"invalid cni config",
 		},
 		// A file is empty for a moment while its DaemonSet writes it, and the runtime reads it at every change.
@@ -130,7 +135,9 @@ var credentialsRefused = sandboxRule(rule.Rule{
 	Require: []string{"refused"},
 	Says:    "the API refuses the credentials of the CNI plugin on {{nodes}}, so {{blocked}}.",
 	Said:    "the API once refused the credentials of the CNI plugin on {{nodes}}.",
-	Details: []string{"The plugin's pod copies a token to the host when it starts. Some releases never renew it, and a wrong clock spoils it too."},
+	Details: []string{
+		"The plugin's pod copies a token to the host when it starts. Some releases never renew it, and a wrong clock spoils it too.",
+	},
 	Fixes: []rule.Fix{{
 		Summary: "Restart the plugin's pod on the node, which writes a new token, and upgrade it so that this does not recur.",
 		Commands: []rule.Command{
@@ -145,7 +152,8 @@ var daemonAbsent = sandboxRule(rule.Rule{
 	Signs: []evidence.Sign{{
 		ID: "cni-daemon-absent",
 		Phrases: []string{
-			"stat /var/lib/calico/nodename", "unable to connect to Cilium", "CmdAdd (shim): failed to send CNI request", "multus.kubeconfig: no such file",
+			"stat /var/lib/calico/nodename", "unable to connect to Cilium", "CmdAdd (shim): failed to send CNI request",
+			"multus.kubeconfig: no such file",
 			"calico-kubeconfig: no such file", "127.0.0.1:6784: connect: connection refused", "127.0.0.1:6784: getsockopt: connection refused",
 		},
 		Details: rule.Details(`(?i)(?P<plugin>calico|cilium|multus|weave)`),
@@ -161,7 +169,8 @@ var daemonAbsent = sandboxRule(rule.Rule{
 
 // pluginFailed are other faults, for which a plugin never gets to write its configuration.
 var pluginFailed = evidence.Sign{ID: "network-plugin-failed", Phrases: []string{
-	"flannel exited", "pod cidr not assigned", "Error registering network", "Failed to create SubnetManager", "Failed to find any valid interface",
+	"flannel exited", "pod cidr not assigned", "Error registering network", "Failed to create SubnetManager",
+	"Failed to find any valid interface",
 	"Failed to check br_netfilter", "failed to get sandbox image", "ImagePullBackOff", "cannot read all nodes",
 }}
 
@@ -192,7 +201,10 @@ var noConfig = rule.Rule{
 	Routine:  true,
 	Causes: []rule.Cause{
 		{Summary: "No network plugin is installed, or its pod on the node does not run.", Command: rule.Run("kubectl get pods -A -o wide")},
-		{Summary: "The plugin writes to another folder than the runtime reads.", Command: rule.OnNodes("sudo {{distro.Crictl}} info | grep -i confdir")},
+		{
+			Summary: "The plugin writes to another folder than the runtime reads.",
+			Command: rule.OnNodes("sudo {{distro.Crictl}} info | grep -i confdir"),
+		},
 		{Summary: "The file is there, and the runtime needs a restart to see it.", Command: listConfigs},
 	},
 }
@@ -208,7 +220,8 @@ func rivalConfig(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 	}
 	own, first := host.CNIConfigs[at], host.CNIConfigs[at]
 	for _, config := range host.CNIConfigs {
-		if path.Dir(config.Path) == path.Dir(own.Path) && config.Path < first.Path && isOneOf(path.Ext(config.Path), ".conf", ".conflist", ".json") {
+		isRead := path.Dir(config.Path) == path.Dir(own.Path) && isOneOf(path.Ext(config.Path), ".conf", ".conflist", ".json")
+		if isRead && config.Path < first.Path {
 			first = config
 		}
 	}

@@ -64,8 +64,10 @@ var interfaceUnusable = rule.Rule{
 	Signs: []evidence.Sign{{
 		ID: "interface-unusable",
 		Phrases: []string{
-			"Could not find valid interface matching", "Failed to find interface to use that matches", "failed to find IPv4 address for interface",
-			"failed to find IPv6 address for interface", "does not have a correct global unicast ip", "unable to get global unicast ip from interface",
+			"Could not find valid interface matching", "Failed to find interface to use that matches",
+			"failed to find IPv4 address for interface",
+			"failed to find IPv6 address for interface", "does not have a correct global unicast ip",
+			"unable to get global unicast ip from interface",
 			"unable to find interface",
 		},
 		Details: rule.Details(
@@ -97,7 +99,9 @@ func defaultRouteLost(f *rule.Facts, host *evidence.Host, tried attempts) []faul
 	if slices.Contains(nodesOfCoreDNS(f), host.Node) {
 		failed = append(failed, tried.part(evidence.SweepOutsideName).failed()...)
 	}
-	hasDefault := defaultRouteOf(host) != nil || slices.ContainsFunc(host.PolicyRoutes, func(r evidence.Route) bool { return r.Destination.Bits() == 0 })
+	hasDefault := slices.ContainsFunc(slices.Concat(host.Routes, host.PolicyRoutes), func(r evidence.Route) bool {
+		return r.Destination.Bits() == 0 && r.Destination.Addr().Is4()
+	})
 	if len(failed) == 0 || hasDefault || !captured(host, evidence.CaptureRoutes) || len(host.Routes) == 0 || f.Reported(host.Node) {
 		return nil
 	}

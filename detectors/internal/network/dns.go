@@ -194,8 +194,14 @@ var upstreamSilent = rule.Rule{
 }
 
 var upstreamCauses = []rule.Cause{
-	{Summary: "The resolver is down, or is not this network's. Then it fails from the node too.", Command: rule.OnNodes("nslookup example.com RESOLVER")},
-	{Detector: forwardDropped, Summary: "The node's firewall stops its pods' queries, or they leave without masquerading.", Command: checkHosts},
+	{
+		Summary: "The resolver is down, or is not this network's. Then it fails from the node too.",
+		Command: rule.OnNodes("nslookup example.com RESOLVER"),
+	},
+	{
+		Detector: forwardDropped, Summary: "The node's firewall stops its pods' queries, or they leave without masquerading.",
+		Command: checkHosts,
+	},
 	{Summary: "CoreDNS still has the resolver that the node had when the pod was made.", Command: restartCoreDNS},
 }
 
@@ -218,7 +224,8 @@ func outsideNamesFail(f *rule.Facts) []detector.Finding {
 	found := detector.Finding{
 		Severity: detector.Error,
 		Message:  fmt.Sprintf("CoreDNS on %s answers for Services and not for outside names, so its upstream fails it.", say.Nodes(m.Nodes...)),
-		Objects:  say.NodeRefs(m.Nodes...), Evidence: failed.quotes(), PossibleCauses: m.Rank(upstreamCauses...), Fixes: m.Advise(workingUpstream...),
+		Objects:  say.NodeRefs(m.Nodes...), Evidence: failed.quotes(),
+		PossibleCauses: m.Rank(upstreamCauses...), Fixes: m.Advise(workingUpstream...),
 	}
 	var resolvers []string
 	for _, node := range m.Nodes {

@@ -3,6 +3,7 @@ package network
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"al.essio.dev/pkg/shellescape"
@@ -36,10 +37,15 @@ func report(f *rule.Facts, faults []fault) []detector.Finding {
 	for len(faults) > 0 {
 		first := faults[0]
 		found := detector.Finding{Reason: first.reason, Attributes: first.attributes, Severity: detector.Warning, Message: first.message}
-		var nodes []string
+		// A command with one node's addresses or devices would be wrong on another.
+		var nodes, sameFix []string
 		for _, x := range faults {
-			if x.alike(first) {
-				nodes, found.Evidence = append(nodes, x.node), append(found.Evidence, x.quotes...)
+			if !x.alike(first) {
+				continue
+			}
+			nodes, found.Evidence = append(nodes, x.node), append(found.Evidence, x.quotes...)
+			if reflect.DeepEqual(f.On().Advise(x.fixes...), f.On().Advise(first.fixes...)) {
+				sameFix = append(sameFix, x.node)
 			}
 		}
 		faults = slices.DeleteFunc(faults, first.alike)
@@ -51,7 +57,7 @@ func report(f *rule.Facts, faults []fault) []detector.Finding {
 		} else {
 			found.Details = append(found.Details, "This is read from the host's state alone: no traffic was seen to fail.")
 		}
-		found.Objects, found.Evidence, found.Fixes = say.NodeRefs(nodes...), clue.Few(found.Evidence), f.On(nodes...).Advise(first.fixes...)
+		found.Objects, found.Evidence, found.Fixes = say.NodeRefs(nodes...), clue.Few(found.Evidence), f.On(sameFix...).Advise(first.fixes...)
 		findings = append(findings, found)
 	}
 	return findings
@@ -79,3 +85,13 @@ func verbatim(command string) rule.Command {
 
 // sudo is verbatim for a command's words.
 func sudo(words ...string) rule.Command { return verbatim("sudo " + shellescape.QuoteCommand(words)) }
+
+// rebootInTurn names no node if there are several, since draining them all at once would leave pods nowhere to go.
+func rebootInTurn(m rule.Match) []string {
+	if len(m.Nodes) > 1 {
+		m.Nodes = nil
+	}
+	commands := slices.Concat(rule.Drain(m), rule.Reboot(m), rule.Uncordon(m))
+	commands[0] += "  # one node at a time; what pods keep in emptyDir volumes is lost"
+	return commands
+}

@@ -13,6 +13,9 @@ import (
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
+// The sweep's ports, so that a rule about another port is not blamed for its failures.
+const sweptTCPPort, sweptUDPPort, ephemeralPort = 8080, 33435, 45000
+
 // flow is traffic of pods that a host's rules must let through.
 type flow struct {
 	name   string
@@ -25,7 +28,12 @@ type flow struct {
 
 func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attempts) []flow {
 	inbound, outbound := link.Pods(firewall.Inbound), link.Pods(firewall.Outbound)
-	local, egress, toServer, toHost, fromHost := outbound, outbound, outbound, link.PodToKubelet(), inbound
+	egress := outbound
+	if len(tried) > 0 {
+		inbound.Port, outbound.Port = sweptTCPPort, sweptTCPPort
+	}
+	local, toServer, toHost, fromHost, nodePort := outbound, outbound, link.PodToKubelet(), inbound, inbound
+	nodePort.In, nodePort.From = link.Device, link.PeerAddress
 	local.Out, local.To = podBridge, outbound.From.Prev()
 	egress.Out = link.Device
 	toServer.Out, toServer.To, toServer.Port = link.Device, link.PeerAddress, firewall.APIPort
@@ -47,8 +55,10 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attem
 		add("UDP to pods on other nodes", anyUDP(outbound), withPeer.of(evidence.SweepUDP), false)
 		add("DNS queries to pods on other nodes", link.DNS(firewall.Outbound), udp, false)
 		if slices.Contains(nodesOfCoreDNS(f), host.Node) {
-			add("DNS queries from pods on other nodes", link.DNS(firewall.Inbound), swept(f, evidence.SweepDNS).part(evidence.SweepServiceName), false)
+			add("DNS queries from pods on other nodes", link.DNS(firewall.Inbound), triedByNode(f)[link.Peer].part(evidence.SweepServiceName), false)
 		}
+		toOwnPorts := withPeer.of(evidence.SweepNodePort).where(func(r evidence.SweepResult) bool { return r.To == host.Node })
+		add("connections to its NodePorts", nodePort, toOwnPorts, false)
 	}
 	add("packets between its own pods", local, tried.withinNodes().of(evidence.SweepPodTraffic), false)
 	add("its own packets to its pods", fromHost, tried.withinNodes().of(evidence.SweepNodeToPod), false)
@@ -68,11 +78,12 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attem
 
 func reply(p firewall.Packet) firewall.Packet {
 	p.In, p.Out, p.From, p.To, p.Established = p.Out, p.In, p.To, p.From, true
+	p.SourcePort, p.Port = p.Port, ephemeralPort
 	return p
 }
 
 func anyUDP(p firewall.Packet) firewall.Packet {
-	p.Protocol = "udp"
+	p.Protocol, p.Port = "udp", sweptUDPPort
 	return p
 }
 

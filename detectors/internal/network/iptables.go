@@ -58,11 +58,13 @@ var backendConflict = rule.Rule{
 	Now:      untilPassing(ruleChecks...),
 	Passed:   syncsAgain,
 	Severity: detector.Error,
-	Says:     "iptables on {{nodes}} cannot read rules that nft, or a later iptables, wrote into {{with .table}}its table {{.}}{{else}}its tables{{end}}.",
-	Said:     "iptables on {{nodes}} once could not read rules that another tool wrote.",
+	Says: "iptables on {{nodes}} cannot read rules that nft, or a later iptables, " +
+		"wrote into {{with .table}}its table {{.}}{{else}}its tables{{end}}.",
+	Said: "iptables on {{nodes}} once could not read rules that another tool wrote.",
 	Fixes: []rule.Fix{{
-		Summary:  "Move the host's own nft rules into a table with another name, and reboot. Every writer of iptables' tables must be of one version.",
-		Commands: []rule.Command{rule.OnNodes("sudo nft list ruleset"), rule.OnNodes("iptables --version"), rule.Drain, rule.Reboot, rule.Uncordon},
+		Summary: "Move the host's own nft rules into a table with another name, and reboot. " +
+			"Every writer of iptables' tables must be of one version.",
+		Commands: []rule.Command{rule.OnNodes("sudo nft list ruleset"), rule.OnNodes("iptables --version"), rebootInTurn},
 		Caution:  "`flush ruleset` in nftables.conf also deletes the cluster's rules whenever it is loaded.",
 	}, preferBundled},
 }
@@ -130,7 +132,8 @@ var loadFailed = rule.Rule{
 	Signs: []evidence.Sign{{
 		ID: "iptables-load-failed",
 		Phrases: []string{
-			"Failed to execute iptables-restore", "Failed to ensure chain", "Failed to ensure that filter chain", "Failed to ensure that nat chain",
+			"Failed to execute iptables-restore", "Failed to ensure chain", "Failed to ensure that filter chain",
+			"Failed to ensure that nat chain",
 			"nftables sync failed", "Failed to ensure iptables rules", "Failed to bootstrap IPTables", "Error on creating the chain",
 			"Failed to program iptables", "Failed to execute ip(6)tables-restore", "RULE_APPEND failed", "RULE_INSERT failed", "CHAIN_ADD failed",
 			"unable to create chain CNI-",
@@ -150,7 +153,10 @@ var loadFailed = rule.Rule{
 	Says:     "iptables on {{nodes}} refuses the cluster's rules, so changes to Services, and masquerading, may not take effect there.",
 	Routine:  true,
 	Causes: []rule.Cause{
-		{Summary: "The host's iptables is of a faulty version, or does not match the kernel.", Command: rule.OnNodes("iptables --version; uname -r")},
+		{
+			Summary: "The host's iptables is of a faulty version, or does not match the kernel.",
+			Command: rule.OnNodes("iptables --version; uname -r"),
+		},
 		{Summary: "The kernel was upgraded and its modules are gone until a reboot.", Command: rule.OnHosts("ls /lib/modules/$(uname -r)")},
 		{Summary: "Another program holds the lock, or rewrites the same tables.", Command: rule.OnNodes("pgrep -a 'iptables|firewalld|nft'")},
 	},

@@ -33,7 +33,7 @@ func unsoundRules(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 		x.quotes = []evidence.Quote{entries[evidence.IPTables], entries[evidence.IPTablesLegacy]}
 		x.fixes = []rule.Fix{{
 			Summary:  "Reboot the node, which clears both, and see that nothing loads a saved copy of the cluster's rules.",
-			Commands: []rule.Command{rule.Drain, rule.Reboot, rule.Uncordon},
+			Commands: []rule.Command{rebootInTurn},
 		}}
 	case len(entries) == 0 && captured(host, evidence.CaptureIPTables) && usesIPTables(host):
 		x.reason = "service-rules-missing"
@@ -116,7 +116,7 @@ func duplicateRules(host *evidence.Host) []fault {
 					chain.Name, say.Nodes(host.Node), copies[most.Text]),
 				fixes: []rule.Fix{preferBundled, {
 					Summary:  "Upgrade the host's iptables, and reboot to clear the copies.",
-					Commands: []rule.Command{rule.OnNodes("iptables --version"), rule.Drain, rule.Reboot, rule.Uncordon},
+					Commands: []rule.Command{rule.OnNodes("iptables --version"), rebootInTurn},
 				}},
 			}}
 		}

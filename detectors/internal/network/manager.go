@@ -92,7 +92,7 @@ var (
 				`interface-name:cali*\n' | sudo tee /etc/NetworkManager/conf.d/pod-devices.conf`),
 			rule.OnHosts(`printf '[Match]\nName=flannel* cni* veth* cali*\n[Link]\nUnmanaged=yes\n' | ` +
 				"sudo tee /etc/systemd/network/05-pod-devices.network"),
-			rule.Drain, rule.Reboot, rule.Uncordon,
+			rebootInTurn,
 		},
 		Caution: "dhcpcd reads the line only above its first interface block. For ConnMan, add the names to NetworkInterfaceBlacklist in " +
 			"/etc/connman/main.conf.",
@@ -100,7 +100,7 @@ var (
 	disableCloudSetup = rule.Fix{
 		Summary: "Disable nm-cloud-setup and reboot, which clears its routing rules.",
 		Commands: []rule.Command{
-			rule.OnHosts("sudo systemctl disable nm-cloud-setup.service nm-cloud-setup.timer"), rule.Drain, rule.Reboot, rule.Uncordon,
+			rule.OnHosts("sudo systemctl disable nm-cloud-setup.service nm-cloud-setup.timer"), rebootInTurn,
 		},
 		Caution: "It is what sets up the machine's secondary addresses and cards, if it has any.",
 	}
@@ -115,7 +115,8 @@ func takenOver(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 	case tried.state() == rule.Gone, f.Reported(host.Node):
 		return nil
 	case defaultRoute != nil && podDevice.MatchString(defaultRoute.Device):
-		x.message = fmt.Sprintf("the default route of %s leads into %s, a device of the pod network.", say.Nodes(host.Node), defaultRoute.Device)
+		x.message = fmt.Sprintf("the default route of %s leads into %s, a device of the pod network.",
+			say.Nodes(host.Node), defaultRoute.Device)
 		x.quotes = []evidence.Quote{quoteRoute(defaultRoute)}
 	case owner != nil:
 		x.message = fmt.Sprintf("%s on %s has %s, an address of the host's own network.", owner.Name, say.Nodes(host.Node), address)
@@ -123,7 +124,8 @@ func takenOver(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 	case cloudRule >= 0:
 		r := host.RoutingRules[cloudRule]
 		x.reason, x.fixes = "cloud-routing", []rule.Fix{disableCloudSetup}
-		x.message = fmt.Sprintf("%s nm-cloud-setup's routing rule, which sends the node's replies to its pods out of the uplink.", say.Have(host.Node))
+		x.message = fmt.Sprintf("%s nm-cloud-setup's routing rule, which sends the node's replies to its pods out of the uplink.",
+			say.Have(host.Node))
 		x.quotes = []evidence.Quote{say.Quote(r.Source, "%d: from %s lookup %s", r.Priority, r.From, r.Table)}
 	default:
 		return nil
@@ -147,7 +149,9 @@ func borrowedAddress(host *evidence.Host) (*evidence.Interface, netip.Prefix) {
 	}
 	for i, d := range host.Interfaces {
 		at := slices.IndexFunc(d.Addresses, func(a netip.Prefix) bool { return ofUplinks[a] })
-		isOwnAddress := d.Name == podBridge && len(slices.DeleteFunc(slices.Clone(d.Addresses), func(a netip.Prefix) bool { return a.Addr().Is6() })) == 1
+		// A bridge whose only address is an uplink's too is an overlap.
+		ipv4 := slices.DeleteFunc(slices.Clone(d.Addresses), func(a netip.Prefix) bool { return a.Addr().Is6() })
+		isOwnAddress := d.Name == podBridge && len(ipv4) == 1
 		if at >= 0 && podDevice.MatchString(d.Name) && !isOwnAddress {
 			return &host.Interfaces[i], d.Addresses[at]
 		}

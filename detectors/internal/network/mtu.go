@@ -56,7 +56,7 @@ var tooBig = rule.Rule{
 var lowerPodMTU = rule.Fix{
 	Summary: "Give the uplink of every node the MTU of the narrowest path between nodes, in its lasting settings, and reboot the " +
 		"nodes one at a time. flannel takes the pods' MTU from the uplink's when it starts.",
-	Commands: []rule.Command{rule.OnNodes("ping -c 1 -M do -s 1472 PEER_ADDRESS"), rule.Drain, rule.Reboot, rule.Uncordon},
+	Commands: []rule.Command{rule.OnNodes("ping -c 1 -M do -s 1472 PEER_ADDRESS"), rebootInTurn},
 	Caution:  "Lower -s until the ping is answered: the path's MTU is 28 more. Restarting flannel alone leaves running pods their old MTU.",
 }
 

@@ -109,7 +109,8 @@ var resolverSilent = lookupRule(rule.Rule{
 	Signs: []evidence.Sign{{
 		ID: "resolver-silent",
 		Phrases: []string{
-			"no servers could be reached", "communications error to", ":53: read udp", ":53: dial udp", ":53: write udp", "reply from unexpected source",
+			"no servers could be reached", "communications error to", ":53: read udp", ":53: dial udp",
+			":53: write udp", "reply from unexpected source",
 		},
 		Details: rule.Details(`(?:error to|expected) (?P<server>[\w.:]+)#53`, ` on \[?(?P<server>[\w.:]+?)\]?:53: `),
 	}},
@@ -132,7 +133,8 @@ var notResolved = lookupRule(rule.Rule{
 	Signs: []evidence.Sign{{
 		ID: "name-not-resolved",
 		Phrases: []string{
-			"Could not resolve host", "bad address '", "emporary failure in name resolution", "Temporary failure resolving", "nslookup: can't resolve",
+			"Could not resolve host", "bad address '", "emporary failure in name resolution",
+			"Temporary failure resolving", "nslookup: can't resolve",
 			"EAI_AGAIN", "UnknownHostException", ":53: no such host",
 		},
 		// BusyBox always fails to resolve "(null)", and Rancher's agents have a detector of their own.

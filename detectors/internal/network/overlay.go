@@ -79,7 +79,8 @@ var (
 		Caution:  "Pods keep running. If the entries go again, look for a network manager or a script that restarts the network.",
 	}
 	matchBackends = rule.Fix{
-		Summary:  "Give every server the same backend, then restart flannel on each node that has another. It reads the backend only at its start.",
+		Summary: "Give every server the same backend, then restart flannel on each node that has another. " +
+			"It reads the backend only at its start.",
 		Commands: []rule.Command{rule.Run("kubectl describe nodes | grep -E '^Name:|backend-type'"), rule.RestartFlannel},
 		Caution:  "The old backend's device and routes stay until the node is rebooted, and its pods keep their MTU.",
 	}

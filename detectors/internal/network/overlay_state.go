@@ -126,7 +126,8 @@ func (o hostOverlay) tunnelFault() *fault {
 		return o.fault("device", say.Quote(o.own.Source, "Node %s has backend-type vxlan", o.Node),
 			"has no %s, so its pods are cut off from other nodes.", vxlanDevice)
 	case tunnel.Down:
-		return o.fault("device", say.Quote(tunnel.Source, "%s is down", vxlanDevice), "has %s down, and with it every route to a peer.", vxlanDevice)
+		return o.fault("device", say.Quote(tunnel.Source, "%s is down", vxlanDevice),
+			"has %s down, and with it every route to a peer.", vxlanDevice)
 	case !hasIPv4(tunnel):
 		return o.fault("device", say.Quote(tunnel.Source, "%s has no IPv4 address", vxlanDevice),
 			"has lost the address %s on %s.", o.own.subnet.Addr(), vxlanDevice)
@@ -145,15 +146,19 @@ func (o hostOverlay) bridgeFault() *fault {
 		x = o.fault("device", say.Quote(bridge.Source, "%s is down", podBridge), "has %s down, so its pods are cut off.", podBridge)
 		x.fixes = []rule.Fix{{Summary: "Bring the bridge up.", Commands: []rule.Command{sudo("ip", "link", "set", "dev", podBridge, "up")}}}
 	case !hasIPv4(bridge):
-		x = o.fault("device", say.Quote(bridge.Source, "%s has no IPv4 address", podBridge), "has lost its pods' gateway address on %s.", podBridge)
+		x = o.fault("device", say.Quote(bridge.Source, "%s has no IPv4 address", podBridge),
+			"has lost its pods' gateway address on %s.", podBridge)
 		gateway := netip.PrefixFrom(o.own.subnet.Addr().Next(), o.own.subnet.Bits())
-		x.fixes = []rule.Fix{{Summary: "Put the address back.", Commands: []rule.Command{sudo("ip", "addr", "add", gateway.String(), "dev", podBridge)}}}
+		x.fixes = []rule.Fix{{
+			Summary: "Put the address back.", Commands: []rule.Command{sudo("ip", "addr", "add", gateway.String(), "dev", podBridge)},
+		}}
 	// A bridge with another subnet is stale-cni-bridge's.
 	case slices.ContainsFunc(bridge.Addresses, o.own.subnet.Overlaps):
 		x = o.routeFault(o.own, "its own pods", func(r *evidence.Route) bool { return r.Device == podBridge })
 		if x != nil {
 			x.fixes[len(x.fixes)-1] = rule.Fix{
-				Summary: "Put the bridge's route back.", Commands: []rule.Command{sudo("ip", "route", "replace", o.own.subnet.String(), "dev", podBridge)},
+				Summary:  "Put the bridge's route back.",
+				Commands: []rule.Command{sudo("ip", "route", "replace", o.own.subnet.String(), "dev", podBridge)},
 			}
 		}
 	}
@@ -262,7 +267,7 @@ func (o hostOverlay) divertedByRule(address netip.Addr, whose string, isRight fu
 			"sends packets for %s astray, by its routing rule %d.", whose, r.Priority)
 		x.fixes = []rule.Fix{{
 			Summary:  "Have the pod range looked up in the main table before that rule, and make the same change in whatever adds it.",
-			Commands: []rule.Command{sudo("ip", "rule", "add", "to", "POD_NETWORK", "lookup", "main", "priority", strconv.Itoa(max(1, r.Priority-1)))},
+			Commands: []rule.Command{verbatim("sudo ip rule add to POD_NETWORK lookup main priority " + strconv.Itoa(max(1, r.Priority-1)))},
 		}, restartFlannel}
 		return x
 	}
@@ -294,7 +299,8 @@ func lostInPaste(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 		x.quotes = []evidence.Quote{say.Quote(tunnel.Source, "%s is down", vxlanDevice)}
 	case bridge >= 0 && len(running) > 1 && defaultRouteOf(host) != nil && !slices.ContainsFunc(host.Routes, leadsToPeer):
 		x.reason = "route"
-		x.message = fmt.Sprintf("%s a route to its own pods and none to those of any peer, though %d nodes are Ready.", say.Have(host.Node), len(running))
+		x.message = fmt.Sprintf("%s a route to its own pods and none to those of any peer, though %d nodes are Ready.",
+			say.Have(host.Node), len(running))
 		x.quotes = []evidence.Quote{quoteRoute(&host.Routes[bridge])}
 	default:
 		return nil

@@ -78,17 +78,28 @@ var (
 	networkPolicy = rule.Cause{Summary: "A network policy forbids it.", Command: rule.Run("kubectl get networkpolicies -A")}
 
 	causesAcrossNodes = []rule.Cause{
-		{Detector: vxlanBlocked, Summary: "UDP 8472 is filtered, on a node or between them. One command tests this and all below.", Command: checkHosts},
+		{
+			Detector: vxlanBlocked, Summary: "UDP 8472 is filtered, on a node or between them. One command tests this and all below.",
+			Command: checkHosts,
+		},
 		hostFirewall,
-		{Detector: staleNodeAddress, Summary: "Peers are told a wrong address for a node.", Command: rule.Run("kubectl describe nodes | grep public-ip")},
+		{
+			Detector: staleNodeAddress, Summary: "Peers are told a wrong address for a node.",
+			Command: rule.Run("kubectl describe nodes | grep public-ip"),
+		},
 		badChecksums,
 		{Detector: overlayStateLost, Summary: "A node has lost its route or entries for a peer.", Command: rule.OnNodes("ip route")},
 	}
 	causesOnNode = []rule.Cause{
 		{Detector: forwardDropped, Summary: "The node's firewall drops bridged packets.", Command: checkHosts},
-		{Detector: hostNetworkManager, Summary: "A network manager has taken pods' devices off the bridge.", Command: rule.OnNodes("bridge link")},
+		{
+			Detector: hostNetworkManager, Summary: "A network manager has taken pods' devices off the bridge.",
+			Command: rule.OnNodes("bridge link"),
+		},
 	}
-	causesOfLostUDP      = []rule.Cause{{Detector: forwardDropped, Summary: "A node's firewall drops pods' UDP.", Command: checkHosts}, badChecksums}
+	causesOfLostUDP = []rule.Cause{
+		{Detector: forwardDropped, Summary: "A node's firewall drops pods' UDP.", Command: checkHosts}, badChecksums,
+	}
 	causesOfMasquerading = []rule.Cause{
 		{Detector: cidrMismatch, Summary: "A node's flannel has another pod range, and masquerades the rest.", Command: checkHosts},
 		{Summary: "A rule of the host's own masquerades every packet.", Command: rule.OnNodes("sudo iptables -t nat -S POSTROUTING")},
@@ -100,7 +111,10 @@ var (
 	causesOfEgress = []rule.Cause{
 		{Summary: "That host does not answer the node either.", Command: rule.OnNodes("nc -vz HOST PORT")},
 		{Detector: forwardDropped, Summary: "The node's firewall does not forward pods' packets to the uplink.", Command: checkHosts},
-		{Detector: iptablesBroken, Summary: "Pods' packets leave without masquerading.", Command: rule.OnNodes("sudo iptables -t nat -S | grep MASQ")},
+		{
+			Detector: iptablesBroken, Summary: "Pods' packets leave without masquerading.",
+			Command: rule.OnNodes("sudo iptables -t nat -S | grep MASQ"),
+		},
 	}
 )
 

@@ -51,14 +51,23 @@ var (
 		Detector: iptablesBroken, Summary: "kube-proxy has not loaded its rules on the client's node.",
 		Command: rule.OnNodes("sudo iptables -t nat -S KUBE-SERVICES"),
 	}
-	noEndpoints = rule.Cause{Summary: "The Service has no ready pod, or lists a wrong address.", Command: rule.Run("kubectl get endpointslices -A")}
+	noEndpoints = rule.Cause{
+		Summary: "The Service has no ready pod, or lists a wrong address.",
+		Command: rule.Run("kubectl get endpointslices -A"),
+	}
 
 	causesOfRejection = []rule.Cause{
-		{Detector: forwardDropped, Summary: "A node's firewall rejects pod traffic, as firewalld and cloud images do by default.", Command: checkHosts},
+		{
+			Detector: forwardDropped, Summary: "A node's firewall rejects pod traffic, as firewalld and cloud images do by default.",
+			Command: checkHosts,
+		},
 		noEndpoints, noServiceRules,
 	}
 	causesOfStall = []rule.Cause{
-		{Detector: mtuMismatch, Summary: "The path is narrower than the pods' MTU, so the certificate's large packets are lost.", Command: checkHosts},
+		{
+			Detector: mtuMismatch, Summary: "The path is narrower than the pods' MTU, so the certificate's large packets are lost.",
+			Command: checkHosts,
+		},
 		{Summary: "The server is overloaded.", Command: rule.Run("kubectl top nodes")},
 	}
 	causesOfRefusal = []rule.Cause{noEndpoints, networkPolicy, noServiceRules}
@@ -68,11 +77,17 @@ var (
 	causesOfSilentService = []rule.Cause{
 		{Detector: forwardDropped, Summary: "A node's firewall drops pod traffic. One command tests this and all below.", Command: checkHosts},
 		{Detector: vxlanBlocked, Summary: "The Service's pods are on another node, and traffic between nodes is lost."},
-		{Detector: staleNodeAddress, Summary: "The Service lists an address that cannot be reached.", Command: rule.Run("kubectl get endpointslices -A")},
+		{
+			Detector: staleNodeAddress, Summary: "The Service lists an address that cannot be reached.",
+			Command: rule.Run("kubectl get endpointslices -A"),
+		},
 		noServiceRules, networkPolicy,
 	}
 	causesOfUntranslated = []rule.Cause{
-		{Detector: iptablesBroken, Summary: "kube-proxy does not run, cannot load its rules, or does not see the bridge's packets.", Command: checkHosts},
+		{
+			Detector: iptablesBroken, Summary: "kube-proxy does not run, cannot load its rules, or does not see the bridge's packets.",
+			Command: checkHosts,
+		},
 		badChecksums,
 	}
 	causesOfNodePort = []rule.Cause{
@@ -81,7 +96,8 @@ var (
 	}
 )
 
-// toService makes the rule for one way in which connections fail. Each is named for connectionFailed's field, but the last, which takes the rest.
+// toService makes the rule for one way in which connections fail.
+// Each reason is a field of connectionFailed, except timed-out, which takes the rest.
 func toService(reason detector.Reason, fail string, causes []rule.Cause) rule.Rule {
 	r := rule.Rule{
 		Reason:  reason,

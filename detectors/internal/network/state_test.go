@@ -220,8 +220,12 @@ func TestForwarding(t *testing.T) {
 		"a drop of replies": {
 			edits: firstInForward("[3:180] -A FORWARD -m conntrack --ctstate ESTABLISHED -j DROP"), fails: allPeers, want: byRule, says: "replies",
 		},
-		"a drop of one port that has counted": {
+		"a drop of the port that was tried": {
 			edits: firstInForward("[3:180] -A FORWARD -p tcp -m tcp --dport 8080 -j DROP"), fails: allPeers, want: byRule,
+		},
+		"a drop of another port": {
+			edits: firstInForward("[3:180] -A FORWARD -p tcp -m tcp --dport 25 -j DROP"), fails: allPeers,
+			want: []string{"error pod-traffic-failing/across-nodes"},
 		},
 		"the raw table": {
 			edits: appended("*raw\n:PREROUTING ACCEPT [0:0]\n[3:180] -A PREROUTING -i flannel.1 -j DROP\nCOMMIT\n"),
@@ -267,7 +271,10 @@ func TestMTU(t *testing.T) {
 	narrow := func(reason string) []string { return []string{"error mtu-mismatch/" + reason, lostLarge} }
 	run(t, map[string]planted{
 		"the uplink": {edits: lower("eth0", 1500, 1300), fails: large, want: narrow("uplink"), says: "ip link set dev eth0 mtu 1500"},
-		"the tunnel": {edits: lower("flannel.1", 1450, 1200), fails: large, want: narrow("pod-device"), says: "flannel.1 on node w1 has MTU 1200"},
+		"the tunnel": {
+			edits: lower("flannel.1", 1450, 1200),
+			fails: large, want: narrow("pod-device"), says: "flannel.1 on node w1 has MTU 1200",
+		},
 		"the bridge": {edits: lower("cni0", 1450, 1200), fails: large, want: narrow("pod-device")},
 		"a route":    {edits: []string{"dev flannel.1 onlink", "dev flannel.1 onlink mtu lock 1200"}, fails: large, want: narrow("route")},
 		"a whole node": {
@@ -289,17 +296,38 @@ func TestOverlay(t *testing.T) {
 	)
 	lost := func(reason string) []string { return []string{"error overlay-state-lost/" + reason, cutOff} }
 	run(t, map[string]planted{
-		"no route":                              {edits: []string{route, ""}, fails: onePeer, want: lost("route"), says: "node w1 has no route to 10.42.2.0/24"},
-		"a blackhole":                           {edits: []string{route, route + "blackhole 10.42.2.0/25\n"}, fails: onePeer, want: lost("route"), says: "route del blackhole"},
-		"another gateway":                       {edits: []string{route, "10.42.2.0/24 via 192.168.5.1 dev eth0\n"}, fails: onePeer, want: lost("route")},
-		"a routing rule":                        {edits: []string{"32766:", "100:\tfrom all to 10.42.2.0/24 prohibit\n32766:"}, fails: onePeer, want: lost("route")},
-		"a direct route":                        {edits: []string{route, "10.42.2.0/24 via 192.168.5.12 dev eth0\n", neighbour, ""}},
-		"no bridge route":                       {edits: []string{"10.42.1.0/24 dev cni0 proto kernel scope link src 10.42.1.1\n", ""}, fails: allPeers, want: lost("route")},
-		"no neighbour":                          {edits: []string{neighbour, ""}, fails: onePeer, want: lost("neighbour")},
-		"a wrong neighbour":                     {edits: []string{"lladdr 02:00:00:00:00:02", "lladdr 02:00:00:00:00:99"}, fails: onePeer, want: lost("neighbour")},
-		"no fdb entry":                          {edits: []string{"02:00:00:00:00:02 dev flannel.1 dst 192.168.5.12 self permanent\n", ""}, fails: onePeer, want: lost("fdb")},
-		"a wrong fdb entry":                     {edits: []string{"dst 192.168.5.12", "dst 192.168.5.99"}, fails: onePeer, want: lost("fdb"), says: "192.168.5.99"},
-		"the tunnel is down":                    {edits: []string{"flannel.1: <BROADCAST,MULTICAST,UP,LOWER_UP>", "flannel.1: <BROADCAST>"}, fails: allPeers, want: lost("device")},
+		"no route": {edits: []string{route, ""}, fails: onePeer, want: lost("route"), says: "node w1 has no route to 10.42.2.0/24"},
+		"a blackhole": {
+			edits: []string{route, route + "blackhole 10.42.2.0/25\n"},
+			fails: onePeer, want: lost("route"), says: "route del blackhole",
+		},
+		"another gateway": {edits: []string{route, "10.42.2.0/24 via 192.168.5.1 dev eth0\n"}, fails: onePeer, want: lost("route")},
+		"a routing rule": {
+			edits: []string{"32766:", "100:\tfrom all to 10.42.2.0/24 prohibit\n32766:"},
+			fails: onePeer, want: lost("route"),
+		},
+		"a direct route": {edits: []string{route, "10.42.2.0/24 via 192.168.5.12 dev eth0\n", neighbour, ""}},
+		"no bridge route": {
+			edits: []string{"10.42.1.0/24 dev cni0 proto kernel scope link src 10.42.1.1\n", ""},
+			fails: allPeers, want: lost("route"),
+		},
+		"no neighbour": {edits: []string{neighbour, ""}, fails: onePeer, want: lost("neighbour")},
+		"a wrong neighbour": {
+			edits: []string{"lladdr 02:00:00:00:00:02", "lladdr 02:00:00:00:00:99"},
+			fails: onePeer, want: lost("neighbour"),
+		},
+		"no fdb entry": {
+			edits: []string{"02:00:00:00:00:02 dev flannel.1 dst 192.168.5.12 self permanent\n", ""},
+			fails: onePeer, want: lost("fdb"),
+		},
+		"a wrong fdb entry": {
+			edits: []string{"dst 192.168.5.12", "dst 192.168.5.99"},
+			fails: onePeer, want: lost("fdb"), says: "192.168.5.99",
+		},
+		"the tunnel is down": {
+			edits: []string{"flannel.1: <BROADCAST,MULTICAST,UP,LOWER_UP>", "flannel.1: <BROADCAST>"},
+			fails: allPeers, want: lost("device"),
+		},
 		"another port":                          {edits: []string{"dstport 8472", "dstport 4789"}, fails: allPeers, want: lost("device")},
 		"read a moment before flannel wrote it": {edits: []string{route, ""}},
 		"another backend": {
