@@ -28,6 +28,7 @@ func New() detector.Detector {
 		Doc:       doc,
 		Scenarios: []string{"cidr-exhaustion", "cidr-exhaustion-270", "node-churn"},
 		Causes:    []detector.ID{"cidr-exhaustion", "cidr-mismatch"},
+		Rules:     []rule.Rule{noIPv6},
 		Checks: []rule.Check{{
 			Reasons: []detector.Reason{"no-podcidr", "allocation-off", "range-has-room"}, From: need.Any(need.PodCIDRs, need.FlannelLog),
 			Signs: podcidr.Signs, Context: podcidr.Context, Find: find,
