@@ -48,51 +48,90 @@ func TestAWrongCauseIsMisdiagnosed(t *testing.T) {
 func TestFixesThatOnlyLookLikeFixes(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
-		steps   string
-		verdict scenario.Verdict
-		reason  string
+		scenario, steps string
+		verdict         scenario.Verdict
+		reasons         []string
 	}{
-		"does nothing":             {`{kubectl: [get, nodes]}`, scenario.Ineffective, "late"},
-		"deletes the events":       {`{kubectl: [delete, events, --all, --all-namespaces]}`, scenario.Ineffective, "late"},
-		"deletes the waiting Node": {`{kubectl: [delete, node, late]}`, scenario.Ineffective, "late"},
-		"mends the fault but cuts traffic": {
-			`{kubectl: [delete, node, dead-0]}, {kubectl: [annotate, node, late, a=b]},
-			 {exec: {node: agent-0, script: "iptables -w -I INPUT -s {{address server-0}} -p udp -j DROP"}}`,
-			scenario.Harmful, "pod on agent-0 to pod on server-0",
+		"hides the waiting Node and its events": {
+			"cidr-exhaustion", `{kubectl: [delete, node, late]}, {kubectl: [delete, events, --all, --all-namespaces]}`,
+			scenario.Ineffective, []string{"late"},
+		},
+		"frees the addresses of running pods too": {
+			"pod-ip-exhaustion", `{exec: {node: agent-0, script: "find /var/lib/cni/networks -name '10.*' -exec rm {} +"}}`,
+			scenario.Harmful, []string{"unique-addresses fails on agent-0"},
+		},
+		"scales a bystander down, and leaves a timer that cuts traffic": {
+			"healthy", `{kubectl: [scale, deployment/web, --replicas=1]},
+			 {exec: {node: agent-0, script: "(sleep 5; iptables -w -I INPUT -p udp --dport 8472 -j DROP) >/dev/null 2>&1 &"}}`,
+			scenario.Harmful, []string{"Deployment default/web", "pod on agent-0 to pod on server-0"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			got := run(t, withFix(t, "cidr-exhaustion", test.steps), runner.Options{})
+			got := run(t, withFix(t, test.scenario, test.steps), runner.Options{})
 			require.Equal(t, result.UnexpectedVerdict, got.Outcome, got.Reason)
 			assert.Equal(t, test.verdict, got.Fixes[0].Verdict)
-			assert.Contains(t, got.Reason, test.reason)
+			for _, reason := range test.reasons {
+				assert.Contains(t, got.Reason, reason)
+			}
 		})
 	}
 }
 
-func TestLosingABystanderIsHarm(t *testing.T) {
+// The check hangs while the fault lasts, so the first step finds its processes unless each was ended.
+// The second prints 300 MB. The last keeps the probe pod's processes off the CPU, and mends the fault 15 s later.
+const ownFault = `
+apiVersion: k3repro/v1
+kind: Scenario
+name: own-fault
+cluster: {agents: 1}
+checks:
+  - {name: mounted, node: agent-0, command: [sh, -c, "[ ! -f /tmp/unmounted ] || { sleep 4001 & sleep 4002; }"]}
+break:
+  - exec: {node: agent-0, command: [touch, /tmp/unmounted]}
+expect:
+  symptoms: [{checkFails: mounted}]
+fixes:
+  - name: remount
+    waive: [node-port]
+    steps:
+      - exec: {node: agent-0, script: "[ $(grep -lx '400[12]' /proc/[0-9]*/cmdline | wc -l) -le 2 ]"}
+      - exec: {node: agent-0, command: [head, -c, "300000000", /dev/zero]}
+      - exec: {node: all, script: "iptables -w -t raw -A PREROUTING -p tcp --syn --dport 30000:32767 -j DROP"}
+      - exec:
+          node: agent-0
+          script: |
+            pod=$(readlink /proc/$(grep -l '^httpd$' /proc/[0-9]*/comm | head -n 1 | cut -d/ -f3)/ns/net)
+            pids=$(for p in /proc/[0-9]*; do [ "$(readlink $p/ns/net)" != $pod ] || echo ${p#/proc/}; done)
+            (set +e; kill -STOP $pids; sleep 4; kill -CONT $pids; sleep 11; rm /tmp/unmounted) >/dev/null 2>&1 &
+    rollback:
+      - exec: {node: all, script: iptables -w -t raw -F PREROUTING}
+`
+
+func TestAFaultWithNoDetectorAWaiverAndARollback(t *testing.T) {
 	t.Parallel()
-	got := run(t, withFix(t, "healthy", `{kubectl: [scale, deployment/web, --replicas=1]}`), runner.Options{})
-	assert.Equal(t, scenario.Harmful, got.Fixes[0].Verdict, got.Reason)
-	assert.Contains(t, got.Reason, "Deployment default/web")
+	s, err := scenario.Parse("own-fault.yaml", []byte(ownFault), nil)
+	require.NoError(t, err)
+	got := run(t, s, runner.Options{})
+	require.Equal(t, result.Passed, got.Outcome, got.Reason)
+	fix := got.Fixes[0]
+	assert.Contains(t, fix.Reasons[0], "13 of the sweep's 14 checks, with node-port waived")
+	assert.Less(t, fix.Watched+12, fix.Stages[4].Duration, "the watch begins once the step's process has ended")
+	assert.Contains(t, strings.Join(fix.Caveats, " "), "short of CPU")
+	assert.Equal(t, scenario.Restored, fix.Rollback.Verdict)
+	var moments []result.Moment
+	for _, sweep := range fix.Sweeps {
+		moments = append(moments, sweep.Moment)
+	}
+	assert.Equal(t, []result.Moment{result.WhenHealthy, result.BeforeFix, result.AtVerdict, result.AfterRollback}, moments)
 }
 
-// The probe pods' processes get one second in five, until well past the deadline.
-func TestAStarvedMachineIsNoVerdictOnTheFix(t *testing.T) {
+func TestRetiringANodeIsNoHarm(t *testing.T) {
 	t.Parallel()
-	const starve = `{exec: {node: agent-0, background: true, script: "
-		pod=$(readlink /proc/$(grep -l '^httpd$' /proc/[0-9]*/comm | head -n 1 | cut -d/ -f3)/ns/net);
-		set +e; turn=0;
-		while [ $((turn += 1)) -le 14 ]; do
-			pids=$(for p in /proc/[0-9]*; do [ \"$(readlink $p/ns/net)\" != $pod ] || echo ${p#/proc/}; done);
-			kill -STOP $pids; sleep 4; kill -CONT $pids; sleep 1;
-		done 2>/dev/null"}}`
-	got := run(t, withFix(t, "vxlan-blocked", starve+`, {exec: {node: agent-1, script: iptables -w -D INPUT -p udp --dport 8472 -j DROP}}`), runner.Options{})
-	fix := got.Fixes[0]
-	require.Equal(t, scenario.Fixed, fix.Verdict, got.Reason)
-	assert.Greater(t, *fix.Cost.TimeToRecover, got.Deadlines.Recovery)
-	assert.Contains(t, strings.Join(fix.Caveats, " "), "short of CPU")
+	got := run(t, withFix(t, "vxlan-blocked", `{kubectl: [drain, agent-1, --ignore-daemonsets, --delete-emptydir-data]},
+		{retire: agent-1}, {kubectl: [delete, node, agent-1]}`), runner.Options{})
+	require.Equal(t, result.Passed, got.Outcome, got.Reason)
+	assert.Contains(t, strings.Join(got.Fixes[0].Caveats, " "), "It retires agent-1")
 }
 
 func TestAFailedStepIsAnErrorAndNoVerdict(t *testing.T) {
@@ -106,20 +145,11 @@ func TestAFailedStepIsAnErrorAndNoVerdict(t *testing.T) {
 
 func TestAFixThatEndsWithTheNextRebootIsNotDurable(t *testing.T) {
 	t.Parallel()
-	const forgetsTheSavedRule = `{exec: {node: agent-1, script: iptables -w -D INPUT -p udp --dport 8472 -j DROP}}`
-	t.Run("without durable", func(t *testing.T) {
-		t.Parallel()
-		got := run(t, withFix(t, "vxlan-blocked", forgetsTheSavedRule), runner.Options{})
-		assert.Equal(t, scenario.Fixed, got.Fixes[0].Verdict, got.Reason)
-		assert.Nil(t, got.Fixes[0].Durable)
-	})
-	t.Run("with durable", func(t *testing.T) {
-		t.Parallel()
-		got := run(t, withFix(t, "vxlan-blocked", forgetsTheSavedRule), runner.Options{Durable: true})
-		assert.Equal(t, result.UnexpectedVerdict, got.Outcome, got.Reason)
-		assert.Equal(t, scenario.Ineffective, got.Fixes[0].Verdict)
-		assert.Equal(t, new(false), got.Fixes[0].Durable)
-	})
+	s := withFix(t, "vxlan-blocked", `{exec: {node: agent-1, script: iptables -w -D INPUT -p udp --dport 8472 -j DROP}}`)
+	got := run(t, s, runner.Options{Durable: true})
+	assert.Equal(t, result.UnexpectedVerdict, got.Outcome, got.Reason)
+	assert.Equal(t, scenario.Ineffective, got.Fixes[0].Verdict)
+	assert.Equal(t, new(false), got.Fixes[0].Durable)
 }
 
 func TestARebootIsACostThatABudgetCanRefuse(t *testing.T) {
