@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -155,7 +156,7 @@ func outsideName(e ends) plan {
 	if e.options.OutsideName == "" {
 		return decide(notChecked("no outside name was given"))
 	}
-	return run("outside_name", e.options.OutsideName, e.sender.Name+"-"+strconv.Itoa(e.number))
+	return run("outside_name", e.options.OutsideName, "k3repro-"+rand.String(10))
 }
 
 func nodeToAPI(e ends) plan {

@@ -13,7 +13,9 @@ const (
 	// lookInterval paces looks at what the watches have brought, which cost the API nothing.
 	lookInterval = 50 * time.Millisecond
 	// stallLimit is how long pods are awaited while none makes progress and nothing says why.
-	stallLimit = 20 * time.Second
+	// A cluster that is not known to have started pods quickly gets longer.
+	stallLimit        = 20 * time.Second
+	unknownStallLimit = time.Minute
 	pullLimit  = 2 * time.Minute
 )
 
@@ -126,13 +128,17 @@ func (s *Sweep) pulling(group string) bool {
 
 // delay says how far a group has come with no reason given, and how long that may last.
 func (s *Sweep) delay(a *awaited) (outcome, time.Duration) {
+	limit := unknownStallLimit
+	if s.options.Strict {
+		limit = stallLimit
+	}
 	switch pods := s.seen.podsOf(a.group); {
 	case s.pulling(a.group):
 		return s.declined("the image %s cannot be pulled on %s in time", s.options.Image, a.node.name), pullLimit
 	case len(pods) == 0:
-		return failed("the controller manager makes no pod for a new Deployment"), stallLimit
+		return failed("the controller manager makes no pod for a new Deployment"), limit
 	case pods[0].Spec.NodeName == "":
-		return failed("the scheduler does not place a new pod"), stallLimit
+		return failed("the scheduler does not place a new pod"), limit
 	}
-	return failed("the kubelet does not start a new pod"), stallLimit
+	return failed("the kubelet does not start a new pod"), limit
 }

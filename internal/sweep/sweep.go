@@ -138,13 +138,15 @@ func (s *Sweep) Namespace() string { return s.namespace }
 // Image is the one that its pods run.
 func (s *Sweep) Image() string { return s.options.Image }
 
-// Try creates the objects and makes every attempt. Close must follow, however it ends.
+// Try makes every attempt. Its first call creates the objects, and Close must follow however that ends.
 func (s *Sweep) Try(ctx context.Context) ([]evidence.SweepResult, error) {
-	if err := s.create(ctx); err != nil {
-		return nil, fmt.Errorf("creating the sweep's objects: %w", err)
-	}
-	if err := s.awaitPods(ctx); err != nil {
-		return nil, err
+	if s.stopBackground == nil {
+		if err := s.create(ctx); err != nil {
+			return nil, fmt.Errorf("creating the sweep's objects: %w", err)
+		}
+		if err := s.awaitPods(ctx); err != nil {
+			return nil, err
+		}
 	}
 	attempts := s.attempts()
 	if err := s.tryUntilSettled(ctx, attempts); err != nil {

@@ -1,0 +1,80 @@
+package e2e
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/lab/images"
+	"github.com/k3repro/k3repro/internal/sweep"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const reset = " -j REJECT --reject-with tcp-reset"
+
+// breaks spoil one check each. CoreDNS runs on server-0.
+var breaks = map[evidence.SweepCheck]change{
+	evidence.SweepNewWorkload: {"server-0", "kubectl taint node agent-0 left=behind:NoSchedule", "kubectl taint node agent-0 left-"},
+	// A node's own packets come from the first address of its range.
+	evidence.SweepPodTraffic:    firewallRule("agent-0", "filter", "FORWARD -i flannel.1 ! -s 10.42.0.0/255.255.0.255 -p tcp --dport 8080"+reset),
+	evidence.SweepLargePackets:  uplinkMTU("agent-0", 1400),
+	evidence.SweepUDP:           firewallRule("agent-0", "filter", "FORWARD -i flannel.1 -p udp ! --sport 53 -j REJECT"),
+	evidence.SweepSourceAddress: firewallRule("agent-0", "nat", "POSTROUTING -o flannel.1 -j MASQUERADE"),
+	evidence.SweepNewService:    firewallRule("agent-0", "raw", "PREROUTING -d 10.43.0.0/16 -p tcp --dport 8080 -j DROP"),
+	evidence.SweepNodePort:      firewallRule("agent-0", "raw", "PREROUTING -i eth0 -p tcp --syn --dport 30000:32767 -j DROP"),
+	evidence.SweepDNS:           firewallRule("agent-0", "filter", "FORWARD -p udp --dport 53 -j DROP"),
+	evidence.SweepPodToAPI:      firewallRule("agent-0", "filter", "FORWARD -p tcp --dport 6443"+reset),
+	evidence.SweepNodeToAPI:     firewallRule("agent-0", "filter", "OUTPUT -o eth0 -p tcp --syn --dport 6443"+reset),
+	evidence.SweepNodeToPod:     firewallRule("agent-0", "filter", "OUTPUT -d 10.42.0.0/16 -p tcp --dport 8080"+reset),
+	evidence.SweepKubelet:       firewallRule("agent-0", "filter", "INPUT -p tcp --syn --dport 10250"+reset),
+	evidence.SweepEgress:        firewallRule("agent-0", "filter", "FORWARD -o eth0 -p tcp --dport 8080"+reset),
+	evidence.SweepUniqueAddresses: {
+		"server-0", `mkdir /tmp/held; mv "$(ls -tr /var/lib/cni/networks/cbr0/10.* | head -n 1)" /tmp/held`,
+		"mv /tmp/held/* /var/lib/cni/networks/cbr0",
+	},
+}
+
+func failedChecks(t *testing.T, results []evidence.SweepResult) (checks []evidence.SweepCheck) {
+	for _, r := range results {
+		if r.Status == evidence.SweepFailed {
+			t.Log(r)
+			checks = append(checks, r.Check)
+		}
+	}
+	return slices.Compact(checks)
+}
+
+// eachCheckFailsAlone keeps one sweep's pods for all breaks but the one that is about new pods.
+func (c checked) eachCheckFailsAlone(t *testing.T) {
+	options := sweep.Options{
+		Image: images.ProbeRef, Namespace: "k3repro-sweep", Nodes: []string{"agent-0", "server-0"}, Strict: true, Hosts: true,
+		Egress: c.egress, OutsideName: cluster.OutsideName, Patience: 2 * time.Second,
+	}
+	t.Run(string(evidence.SweepNewWorkload), func(t *testing.T) {
+		c.plant(t, breaks[evidence.SweepNewWorkload])
+		results, err := sweep.Run(t.Context(), c.config, options)
+		require.NoError(t, err)
+		assert.Equal(t, []evidence.SweepCheck{evidence.SweepNewWorkload}, failedChecks(t, results))
+	})
+
+	s, err := sweep.New(t.Context(), c.config, options)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, s.Close(t.Context())) }()
+	try := func(t *testing.T) []evidence.SweepCheck {
+		results, err := s.Try(t.Context())
+		require.NoError(t, err)
+		return failedChecks(t, results)
+	}
+	require.Empty(t, try(t))
+	for _, check := range evidence.SweepChecks()[1:] {
+		t.Run(string(check), func(t *testing.T) {
+			c.plant(t, breaks[check])
+			assert.Equal(t, []evidence.SweepCheck{check}, try(t))
+		})
+	}
+	assert.Empty(t, try(t))
+}
