@@ -28,8 +28,8 @@ import (
 )
 
 const (
-	checkedName = "to-be-checked"
-	checker     = "system:serviceaccount:kube-system:k3repro-checker"
+	checkedName     = "to-be-checked"
+	checker         = "system:serviceaccount:kube-system:k3repro-checker"
 	checkedScenario = `{apiVersion: k3repro/v1, kind: Scenario, name: ` + checkedName + `, summary: Three healthy nodes., cluster: {agents: 2}}`
 )
 
@@ -100,6 +100,8 @@ func keepChecked(t *testing.T) checked {
 	require.Zero(t, applied.status, applied.all())
 	// The lab's probes would go on asking, and move the firewalls' counters.
 	require.NoError(t, c.client.AppsV1().Deployments("k3repro").DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	// When a node's MTU is lowered, its kubelet's old connections would stall for 45 s.
+	c.on(t, "server-0", "echo 1 >/proc/sys/net/ipv4/tcp_mtu_probing")
 	outside := c.on(t, "server-0", `awk '$1 == "nameserver" {print $2}' /etc/resolv.conf`)
 	c.egress = net.JoinHostPort(strings.TrimSpace(outside), strconv.Itoa(cluster.OutsidePort))
 	return c

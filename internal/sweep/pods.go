@@ -13,10 +13,10 @@ const (
 	// lookInterval paces looks at what the watches have brought, which cost the API nothing.
 	lookInterval = 50 * time.Millisecond
 	// stallLimit is how long pods are awaited while none makes progress and nothing says why.
-	// A cluster that is not known to have started pods quickly gets longer.
+	// A user's cluster gets longer: its pods may be slow, and a kubelet takes 45 s to give up a stalled connection.
 	stallLimit        = 20 * time.Second
 	unknownStallLimit = time.Minute
-	pullLimit  = 2 * time.Minute
+	pullLimit         = 2 * time.Minute
 )
 
 // awaited is a group of pods that has yet to start.
