@@ -35,14 +35,14 @@ func (c *Cluster) CheckMachine(ctx context.Context) error {
 	}
 	// If the server cannot say, that may be the fix's doing.
 	if free, known := c.freeKiB(ctx); known {
-		if err := engine.CheckFreeSpace(uint64(free) << 10); err != nil {
+		if err := engine.CheckFreeSpace(free << 10); err != nil {
 			return MachineError{err}
 		}
 	}
 	return nil
 }
 
-func (c *Cluster) freeKiB(ctx context.Context) (int, bool) {
+func (c *Cluster) freeKiB(ctx context.Context) (uint64, bool) {
 	if len(c.Machines()) == 0 {
 		return 0, false
 	}
@@ -51,6 +51,6 @@ func (c *Cluster) freeKiB(ctx context.Context) (int, bool) {
 	if err != nil || len(fields) < 3 {
 		return 0, false
 	}
-	free, err := strconv.Atoi(fields[len(fields)-3])
+	free, err := strconv.ParseUint(fields[len(fields)-3], 10, 64)
 	return free, err == nil
 }

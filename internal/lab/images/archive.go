@@ -53,7 +53,7 @@ func (s *Set) NodeArchive(ctx context.Context, workloadRefs []string) (*Archive,
 	var saved []*Archive
 	defer func() {
 		for _, a := range saved {
-			a.Close()
+			_ = a.Close()
 		}
 	}()
 	read := func(ref string) (v1.Image, error) {

@@ -1,16 +1,16 @@
 package controlplane
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 
 	"github.com/k3repro/k3repro/offline/internal/config"
+	"github.com/k3repro/k3repro/offline/internal/datastore"
 	"github.com/k3repro/k3repro/offline/internal/layout"
 	"github.com/k3repro/k3repro/offline/internal/process"
 )
 
-func apiServer(cfg config.Config, store store) process.Component {
+func apiServer(cfg config.Config) process.Component {
 	flags := config.Flags{
 		"advertise-address":                slices.Concat(cfg.Node.ExternalIPs, cfg.Node.IPs)[0].String(),
 		"allow-privileged":                 "true",
@@ -20,6 +20,7 @@ func apiServer(cfg config.Config, store store) process.Component {
 		"client-ca-file":                   authorityCert,
 		"enable-admission-plugins":         "NodeRestriction",
 		"enable-priority-and-fairness":     "false",
+		"etcd-servers":                     datastore.URL,
 		"kubelet-certificate-authority":    authorityCert,
 		"kubelet-client-certificate":       kubeletClientCert,
 		"kubelet-client-key":               apiServerKey,
@@ -34,7 +35,6 @@ func apiServer(cfg config.Config, store store) process.Component {
 		"tls-cert-file":                    servingCert,
 		"tls-private-key-file":             apiServerKey,
 	}
-	maps.Copy(flags, store.apiServerFlags)
 	return process.Component{Program: "kube-apiserver", Args: flags.With(cfg.ControlPlane.APIServerArgs)}
 }
 

@@ -31,7 +31,7 @@ func Start(ctx context.Context, group *process.Group, cfg config.Config) error {
 	if missing := cfg.ControlPlane.MissingAddOns; len(missing) > 0 {
 		slog.Info("The offline image has no packaged add-ons, so these will not run", "addOns", strings.Join(missing, ","))
 	}
-	store, err := startStore(ctx, group, cfg)
+	member, err := startStore(ctx, group, cfg)
 	if err != nil {
 		return err
 	}
@@ -44,18 +44,18 @@ func Start(ctx context.Context, group *process.Group, cfg config.Config) error {
 		return err
 	}
 
-	group.Start(apiServer(cfg, store))
+	group.Start(apiServer(cfg))
 	if err := waitUntilReady(ctx, client); err != nil {
 		return err
 	}
-	electLeaders := store.member != nil
+	electLeaders := member != nil
 	group.Start(controllerManager(cfg, electLeaders))
 	group.Start(scheduler(cfg, electLeaders))
 	if err := process.Retry(ctx, "the nodes' role", func(ctx context.Context) error { return applyNetworkRole(ctx, client) }); err != nil {
 		return err
 	}
 
-	offer, err := store.offer(cfg)
+	offer, err := offerOf(member, cfg)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func Start(ctx context.Context, group *process.Group, cfg config.Config) error {
 	passwords := join.Passwords{Secrets: client.CoreV1().Secrets(metav1.NamespaceSystem)}
 	server := join.Server{Token: cfg.Token, Authority: authority, Cluster: cfg.Cluster, Passwords: passwords, Bootstrap: offer}
 	group.Go(func(ctx context.Context) error { return server.Serve(ctx, listener) })
-	go forgetDeletedNodes(ctx, client, passwords, store.member)
+	go forgetDeletedNodes(ctx, client, passwords, member)
 	go deployManifests(ctx, client, cfg)
 
 	slog.Info("The control plane is ready; the line that k3d waits for is: k3s is up and running")

@@ -21,37 +21,28 @@ var sharedFiles = []string{
 	authorityCert, authorityPath + ".key", serviceAccountKey, datastore.AuthorityPath + ".crt", datastore.AuthorityPath + ".key",
 }
 
-// store is a running datastore.
-type store struct {
-	apiServerFlags config.Flags
-	// member is nil where k3s would use SQLite.
-	member *datastore.Member
-}
-
 // startStore chooses as k3s does: a member stays one, else server joins a cluster, else cluster-init founds one.
-func startStore(ctx context.Context, group *process.Group, cfg config.Config) (store, error) {
+// There is no member where k3s would use SQLite.
+func startStore(ctx context.Context, group *process.Group, cfg config.Config) (*datastore.Member, error) {
 	joins := cfg.Server != "" && !datastore.HasData()
 	if !joins && !cfg.ControlPlane.ClusterInit && datastore.MemberName() == "" {
-		flags, err := datastore.StartAlone(ctx, group)
-		return store{apiServerFlags: flags}, err
+		return nil, datastore.StartAlone(ctx, group)
 	}
 	var peerURL string
 	if joins {
 		var err error
 		if peerURL, err = bootstrap(ctx, cfg); err != nil {
-			return store{}, err
+			return nil, err
 		}
 	}
 	member, err := datastore.NewMember(cfg)
 	if err != nil {
-		return store{}, err
+		return nil, err
 	}
 	if joins {
-		err = member.Join(ctx, group, peerURL)
-	} else {
-		err = member.Start(ctx, group)
+		return member, member.Join(ctx, group, peerURL)
 	}
-	return store{member.APIServerFlags(), member}, err
+	return member, member.Start(ctx, group)
 }
 
 // bootstrap takes the cluster's keys from the server that is named, and returns the URL of its etcd.
@@ -76,12 +67,12 @@ func bootstrap(ctx context.Context, cfg config.Config) (string, error) {
 	return peer.EtcdURL, layout.WritePrivate(files)
 }
 
-// offer is what a joining server gets. It is nil if no server can join.
-func (s store) offer(cfg config.Config) (offer *join.Bootstrap, err error) {
-	if s.member == nil {
+// offerOf is what a joining server gets. It is nil if no server can join.
+func offerOf(member *datastore.Member, cfg config.Config) (offer *join.Bootstrap, err error) {
+	if member == nil {
 		return nil, nil
 	}
-	offer = &join.Bootstrap{Cluster: cfg.Cluster, EtcdURL: s.member.ClientURL(), Files: map[string][]byte{}}
+	offer = &join.Bootstrap{Cluster: cfg.Cluster, EtcdURL: member.ClientURL(), Files: map[string][]byte{}}
 	for _, path := range sharedFiles {
 		if offer.Files[path], err = os.ReadFile(path); err != nil {
 			return nil, err

@@ -23,10 +23,13 @@ const (
 
 // etcd 3.4 wants host:port even in a unix URL, and makes a socket of that name in its working directory.
 const (
-	loneClientName = "client:0"
-	lonePeerURL    = "unix://peer:0"
-	loneSocket     = dbDir + "/" + loneClientName
+	socketName  = "client:0"
+	socket      = dbDir + "/" + socketName
+	lonePeerURL = "unix://peer:0"
 )
+
+// URL is where a server's API server reaches its own etcd. Over TLS, etcd 3.4 would take a much slower path.
+const URL = "unix://" + socket
 
 // HasData is false on a new server, on one that was wiped, and on one that was removed from its cluster.
 func HasData() bool { return exists(dataDir+"/member/wal") && !exists(tombstone) }
@@ -37,14 +40,14 @@ func MemberName() string {
 	return string(name)
 }
 
-// StartAlone returns, once etcd listens, the flags with which the API server reaches it.
-func StartAlone(ctx context.Context, group *process.Group) (config.Flags, error) {
+// StartAlone returns once etcd listens.
+func StartAlone(ctx context.Context, group *process.Group) error {
 	if err := os.MkdirAll(dbDir, 0o700); err != nil {
-		return nil, err
+		return err
 	}
 	group.Start(etcd(config.Flags{
-		"listen-client-urls":          "unix://" + loneClientName,
-		"advertise-client-urls":       "unix://" + loneClientName,
+		"listen-client-urls":          "unix://" + socketName,
+		"advertise-client-urls":       "unix://" + socketName,
 		"listen-peer-urls":            lonePeerURL,
 		"initial-advertise-peer-urls": lonePeerURL,
 		"initial-cluster":             "default=" + lonePeerURL,
@@ -52,7 +55,7 @@ func StartAlone(ctx context.Context, group *process.Group) (config.Flags, error)
 		"election-timeout":            "200",
 		"log-level":                   "error",
 	}, nil))
-	return config.Flags{"etcd-servers": "unix://" + loneSocket}, process.WaitForSocket(ctx, loneSocket)
+	return process.WaitForSocket(ctx, socket)
 }
 
 func etcd(own config.Flags, userArgs []string) process.Component {

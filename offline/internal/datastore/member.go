@@ -76,11 +76,6 @@ func (m *Member) peerURL() string {
 	return "https://" + netip.AddrPortFrom(m.address, peerPort).String()
 }
 
-// APIServerFlags make the API server use this member only, as in k3s.
-func (m *Member) APIServerFlags() config.Flags {
-	return config.Flags{"etcd-servers": localURL, "etcd-cafile": authorityCert, "etcd-certfile": clientCert, "etcd-keyfile": clientKey}
-}
-
 func (m *Member) connect(url string) (*clientv3.Client, error) {
 	// By default, a client that came a moment before etcd would wait a second or more.
 	eager := grpc.WithConnectParams(grpc.ConnectParams{
@@ -235,7 +230,7 @@ func (m *Member) Remove(ctx context.Context, name string) error {
 func (m *Member) component(first config.Flags) process.Component {
 	flags := config.Flags{
 		"name":                        m.name,
-		"listen-client-urls":          localURL + "," + m.ClientURL(),
+		"listen-client-urls":          localURL + "," + m.ClientURL() + ",unix://" + socketName,
 		"advertise-client-urls":       m.ClientURL(),
 		"listen-peer-urls":            m.peerURL(),
 		"initial-advertise-peer-urls": m.peerURL(),

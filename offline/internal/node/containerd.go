@@ -1,16 +1,9 @@
 package node
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
 	"fmt"
-	"io"
-	"log/slog"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
 
 	"github.com/k3repro/k3repro/offline/internal/layout"
 	"github.com/k3repro/k3repro/offline/internal/process"
@@ -78,44 +71,4 @@ func startContainerd(ctx context.Context, group *process.Group, pauseImage strin
 		LogFile: containerdRoot + "/containerd.log", Stateful: true,
 	})
 	return process.WaitForSocket(ctx, layout.ContainerdSocket)
-}
-
-// importImages logs a bad archive and carries on, as k3s does.
-func importImages(ctx context.Context, dir string) {
-	entries, err := os.ReadDir(dir)
-	if err != nil && !os.IsNotExist(err) {
-		slog.Error("Could not list the image archives", "error", err)
-	}
-	for _, entry := range entries {
-		if entry.IsDir() {
-			continue
-		}
-		path := filepath.Join(dir, entry.Name())
-		if err := importArchive(ctx, path); err == nil {
-			slog.Info("Imported images", "archive", path)
-		} else if ctx.Err() == nil {
-			slog.Error("Could not import images", "archive", path, "error", err)
-		}
-	}
-}
-
-func importArchive(ctx context.Context, path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	var archive io.Reader = file
-	if strings.HasSuffix(path, ".gz") || strings.HasSuffix(path, ".tgz") {
-		if archive, err = gzip.NewReader(file); err != nil {
-			return err
-		}
-	}
-	cmd := exec.CommandContext(ctx, "ctr", "--address", layout.ContainerdSocket, "--namespace", "k8s.io",
-		"images", "import", "--no-unpack", "-") // An image is unpacked when a pod first uses it, which on most nodes is never.
-	cmd.Stdin = archive
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))
-	}
-	return nil
 }
