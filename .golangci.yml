@@ -64,6 +64,10 @@ linters:
         - G304
         - G702
         - G703
+        # It cannot see that a length, a port or a clamped number fits.
+        - G115
+        # It takes the paths of password files for passwords.
+        - G101
         # Reports and images are meant to be read by others.
         - G301
         - G302
@@ -80,7 +84,7 @@ linters:
       # Property tests are seeded, and make up their secrets.
       - path: _test\.go
         linters: [gosec]
-        text: G(404|101|115)
+        text: G404
 formatters:
   enable: [gci, gofumpt]
   settings:

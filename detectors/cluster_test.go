@@ -85,10 +85,9 @@ func (c liveCluster) addNode(name string) *evidence.Node {
 	return &c.Nodes[i]
 }
 
-func (c liveCluster) addDead(name string, since time.Duration) *evidence.Node {
+func (c liveCluster) addDead(name string, since time.Duration) {
 	node := c.addNode(name)
 	node.Readiness, node.ReadinessSince, node.LastHeartbeat = evidence.Unreachable, now.Add(-since), now.Add(-since)
-	return node
 }
 
 // addMachine adds a Node with a host and a pod, which runs if the node got a subnet.

@@ -145,7 +145,7 @@ func (u *user) memoryOfNodes(ctx context.Context) (total uint64) {
 			memory := stats.MemoryStats
 			total += memory.Usage - min(memory.Usage, max(memory.Stats["total_inactive_file"], memory.Stats["inactive_file"]))
 		}
-		response.Body.Close()
+		_ = response.Body.Close()
 	}
 	return total
 }

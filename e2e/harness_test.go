@@ -54,16 +54,19 @@ func TestFixesThatOnlyLookLikeFixes(t *testing.T) {
 	}{
 		"hides the waiting Node and its events": {
 			"cidr-exhaustion", `{kubectl: [delete, node, late]}, {kubectl: [delete, events, --all, --all-namespaces]}`,
-			scenario.Ineffective, []string{"late"},
+			scenario.Ineffective,
+			[]string{"late"},
 		},
 		"frees the addresses of running pods too": {
 			"pod-ip-exhaustion", `{exec: {node: agent-0, script: "find /var/lib/cni/networks -name '10.*' -exec rm {} +"}}`,
-			scenario.Harmful, []string{"unique-addresses fails on agent-0"},
+			scenario.Harmful,
+			[]string{"unique-addresses fails on agent-0"},
 		},
 		"scales a bystander down, and leaves a timer that cuts traffic": {
 			"healthy", `{kubectl: [scale, deployment/web, --replicas=1]},
 			 {exec: {node: agent-0, script: "(sleep 5; iptables -w -I INPUT -p udp --dport 8472 -j DROP) >/dev/null 2>&1 &"}}`,
-			scenario.Harmful, []string{"Deployment default/web", "pod on agent-0 to pod on server-0"},
+			scenario.Harmful,
+			[]string{"Deployment default/web", "pod on agent-0 to pod on server-0"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -112,7 +112,8 @@ func TestDiagnoseExitStatus(t *testing.T) {
 		"--require, one node of two": {
 			"NAME STATUS ROLES AGE VERSION\nw1 Ready <none> 1h v1.31.5+k3s1\nw2 Ready <none> 1h v1.31.5+k3s1\n" +
 				"May 20 10:00:00 w1 k3s[812]: I0520 10:00:00.000001 812 server.go:1] \"Started kubelet\"\n",
-			[]string{"-", "--require", "stale-cni-bridge"}, exitUnmet, "for node w2 too",
+			[]string{"-", "--require", "stale-cni-bridge"},
+			exitUnmet, "for node w2 too",
 		},
 		"--require, a typo": {"hello", []string{"-", "--require", "cidr"}, exitBadInput, `no detector "cidr"`},
 		"empty input":       {"", []string{"-"}, exitBadInput, "stdin: it is empty"},

@@ -66,6 +66,7 @@ func (b *builder) style(key string, node *yaml.Node) {
 			}
 			b.style(field.Value, value)
 		}
+	default:
 	}
 }
 

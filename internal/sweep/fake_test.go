@@ -298,7 +298,7 @@ func (f *fakeAPI) exec(w http.ResponseWriter, r *http.Request, pod string) {
 	f.mu.Unlock()
 	fmt.Fprint(streams[corev1.StreamTypeStdout], output.String())
 	for _, stream := range streams {
-		stream.Close()
+		_ = stream.Close()
 	}
 	<-connection.CloseChan()
 }

@@ -138,7 +138,7 @@ func (s *Sweep) findServers(ctx context.Context) error {
 	if err == nil && len(slice.Ports) > 0 && slice.Ports[0].Port != nil {
 		for _, endpoint := range slice.Endpoints {
 			if address, err := netip.ParseAddr(endpoint.Addresses[0]); err == nil {
-				api := netip.AddrPortFrom(address, uint16(*slice.Ports[0].Port)) //nolint:gosec // The API validates ports.
+				api := netip.AddrPortFrom(address, uint16(*slice.Ports[0].Port))
 				s.servers = append(s.servers, &node{name: cmp.Or(s.nodeAt(address), address.String()), api: api})
 			}
 		}

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 )
 
 const (
@@ -31,7 +30,7 @@ func (s *Sweep) remove(interruptible context.Context) error {
 	for namespace := range s.others.timers {
 		group.Go(func() error {
 			if interruptible.Err() != nil || !s.isAbandoned(interruptible, namespace) {
-				return nil
+				return nil //nolint:nilerr // After an interrupt, the next sweep removes what others left.
 			}
 			return s.removeNamespace(ctx, namespace, func() { _ = s.deleteAll(ctx, namespace, "pods", true) })
 		})
@@ -61,7 +60,7 @@ func (s *Sweep) removeWorkloads(ctx context.Context) error {
 }
 
 func (s *Sweep) deleteAll(ctx context.Context, namespace, resource string, force bool) error {
-	var client rest.Interface = s.client.CoreV1().RESTClient()
+	client := s.client.CoreV1().RESTClient()
 	if resource == "deployments" || resource == "replicasets" {
 		client = s.client.AppsV1().RESTClient()
 	}

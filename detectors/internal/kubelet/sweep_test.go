@@ -42,22 +42,26 @@ func TestAFailedCheckIsComparedWithTheFirewalls(t *testing.T) {
 		want, says string
 	}{
 		"a rule on the kubelet's node": {
-			"w1", dropsPort, []evidence.SweepResult{port("s1", "w1"), exec},
+			"w1", dropsPort,
+			[]evidence.SweepResult{port("s1", "w1"), exec},
 			"port-blocked w1", "node w1 drops inbound TCP 10250 in chain INPUT of the filter table, so logs, exec and metrics-server",
 		},
 		"a range of ports, for the node's own pods too": {
-			"w1", "-A INPUT -p tcp -m multiport --dports 10000:11000 -j REJECT", []evidence.SweepResult{port("w1", "w1"), port("s1", "w1")},
+			"w1", "-A INPUT -p tcp -m multiport --dports 10000:11000 -j REJECT",
+			[]evidence.SweepResult{port("w1", "w1"), port("s1", "w1")},
 			"port-blocked w1", "--dport 10250 -s 10.42.1.0/24 -j ACCEPT",
 		},
 		"a rule on the server": {
 			"s1", "-A OUTPUT -p tcp -m tcp --dport 10250 -j DROP", []evidence.SweepResult{exec}, "port-blocked s1", "drops outbound TCP 10250",
 		},
 		"a rule on the sender's forwarding": {
-			"s1", "-A FORWARD -p tcp -m tcp --dport 10250 -j DROP", []evidence.SweepResult{port("s1", "w1")},
+			"s1", "-A FORWARD -p tcp -m tcp --dport 10250 -j DROP",
+			[]evidence.SweepResult{port("s1", "w1")},
 			"port-blocked s1", "drops forwarded TCP 10250",
 		},
 		"an allow-list that has the sender": {
-			"w1", "-A INPUT -s 192.0.2.11/32 -j ACCEPT\n" + dropsPort, []evidence.SweepResult{port("s1", "w1")},
+			"w1", "-A INPUT -s 192.0.2.11/32 -j ACCEPT\n" + dropsPort,
+			[]evidence.SweepResult{port("s1", "w1")},
 			"check-failed w1", "pods such as metrics-server cannot reach the kubelet of node w1",
 		},
 		"the rule alone": {host: "w1", rules: dropsPort},

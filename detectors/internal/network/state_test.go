@@ -126,8 +126,11 @@ func (p planted) evidence(t *testing.T) *evidence.Evidence {
 
 func (p planted) attemptsFrom(node string) []evidence.SweepResult {
 	attempts := []evidence.SweepAttempt{
-		{Check: evidence.SweepNewWorkload}, {Check: evidence.SweepEgress}, {Check: evidence.SweepPodToAPI},
-		{Check: evidence.SweepDNS, Part: evidence.SweepServiceName}, {Check: evidence.SweepDNS, Part: evidence.SweepOutsideName},
+		{Check: evidence.SweepNewWorkload},
+		{Check: evidence.SweepEgress},
+		{Check: evidence.SweepPodToAPI},
+		{Check: evidence.SweepDNS, Part: evidence.SweepServiceName},
+		{Check: evidence.SweepDNS, Part: evidence.SweepOutsideName},
 	}
 	for _, peer := range nodes {
 		for _, check := range []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepNewService, evidence.SweepNodeToPod} {

@@ -41,8 +41,9 @@ var (
 		},
 	}
 
-	// Signs tell that a node waits, and Context are the other signs that Read reads.
-	Signs   = []evidence.Sign{notAssigned, waitEnded, noneLeft}
+	// Signs tell that a node waits.
+	Signs = []evidence.Sign{notAssigned, waitEnded, noneLeft}
+	// Context are the other signs that Read reads.
 	Context = append([]evidence.Sign{assigned, facts.FlannelUp, facts.NodeListRefused}, facts.PluginSigns...)
 )
 

@@ -67,7 +67,7 @@ func Read(name, node string, output []byte) (Captures, error) {
 			s.failure = s.addTo(&host)
 		}
 		isEmpty := len(bytes.TrimSpace(s.output)) == 0
-		if s.failure == "" && !(isEmpty && s.mayBeElsewhere) {
+		if isElsewhere := isEmpty && s.mayBeElsewhere; s.failure == "" && !isElsewhere {
 			host.Captured = append(host.Captured, s.capture)
 		}
 		// Part of a journal is still worth reading.

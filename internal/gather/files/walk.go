@@ -17,7 +17,7 @@ import (
 
 // walk is the reading of one input, with all that it contains.
 type walk struct {
-	ctx    context.Context
+	ctx    context.Context //nolint:containedctx // A walk lasts for one call of Read.
 	reader *Reader
 	signs  *sightings.Signs
 	limits limits

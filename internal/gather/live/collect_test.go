@@ -200,7 +200,7 @@ func TestLogsComeFromThePodsThatMatterWhateverOtherNodesDo(t *testing.T) {
 		podOn("a", "shop", "{name: web, "+running+"}"))
 	for _, pod := range []string{"canal-1", "cattle-cluster-agent-1", "fleet-agent-new", "shop", "kube-flannel-ds-2"} {
 		s.handle(logPath(pod), func(w http.ResponseWriter, r *http.Request) {
-			fmt.Fprint(w, "previous=", r.URL.Query().Get("previous"))
+			fmt.Fprint(w, "previous=", r.URL.Query().Get("previous")) //nolint:gosec // It is a log, not a page.
 		})
 	}
 	s.handle(logPath("kube-flannel-ds-1"), func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })

@@ -67,7 +67,8 @@ func TestWatchRecordsWritesToSpecsOnly(t *testing.T) {
 	assert.True(t, slices.ContainsFunc(s.seen(), func(r *http.Request) bool { return r.URL.Query().Get("resourceVersion") == "9" }))
 
 	w.Stop()
-	assert.Equal(t, w.Snapshot(), w.Snapshot())
+	stopped := w.Snapshot()
+	assert.Equal(t, stopped, w.Snapshot())
 	assert.True(t, w.Snapshot().End.After(w.Snapshot().Start))
 	assert.Empty(t, w.Gaps())
 }
@@ -93,7 +94,8 @@ func TestWatchCatchesUpAfterARestart(t *testing.T) {
 	s.handle("*", hangUp)
 	s.CloseClientConnections()
 	eventually(t, func() bool { return len(w.Gaps()) == 4 })
-	assert.Equal(t, w.Snapshot().End, w.Snapshot().End, "time does not pass for a blind watch")
+	blindSince := w.Snapshot().End
+	assert.Equal(t, blindSince, w.Snapshot().End, "time does not pass for a blind watch")
 
 	s.set(deploymentsPath, object("same", "a", "{}"), object("changed", "b", "{replicas: 2}"), object("replaced", "e", "{}"))
 	s.handle("*", nil)

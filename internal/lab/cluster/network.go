@@ -25,7 +25,7 @@ func (c *Cluster) createNetwork(ctx context.Context) error {
 	for _, pool := range networkPools {
 		const triesInPool = 16
 		for _, third := range rand.Perm(256)[:triesInPool] {
-			subnet := netip.PrefixFrom(netip.AddrFrom4([4]byte{pool[0], pool[1], byte(third), 0}), 24) //nolint:gosec // It is below 256.
+			subnet := netip.PrefixFrom(netip.AddrFrom4([4]byte{pool[0], pool[1], byte(third), 0}), 24)
 			if slices.ContainsFunc(taken, subnet.Overlaps) {
 				continue
 			}

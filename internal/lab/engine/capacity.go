@@ -78,7 +78,7 @@ func (e *Engine) checkDisk() error {
 	if visible := e.sharesKernel() && syscall.Statfs(e.Info.DockerRootDir, &disk) == nil; !visible {
 		return nil // A node is asked instead, before any verdict but fixed.
 	}
-	return CheckFreeSpace(disk.Bavail * uint64(disk.Bsize)) //nolint:gosec // A block size is positive.
+	return CheckFreeSpace(disk.Bavail * uint64(disk.Bsize))
 }
 
 func (e *Engine) sharesKernel() bool {

@@ -22,10 +22,9 @@ const (
 	OfflineSet = "offline"
 )
 
-const (
-	defaultVersion scenario.Version = "1.32"
-	publicCoreDNS                   = "rancher/mirrored-coredns-coredns:1.12.3"
-)
+const defaultVersion scenario.Version = "1.32"
+
+const publicCoreDNS = "rancher/mirrored-coredns-coredns:1.12.3"
 
 var (
 	pinnedK3s = map[string]string{

@@ -17,7 +17,7 @@ func List(w io.Writer, detectors []detector.Detector) {
 	for _, d := range detectors {
 		fmt.Fprintf(table, "%s\t%s\n", d.ID, d.Summary)
 	}
-	table.Flush()
+	_ = table.Flush()
 }
 
 // Explain prints a detector's doc and the scenarios that show its fault. The

@@ -82,7 +82,7 @@ func insist[Answer Grant | Bootstrap](ctx context.Context, c *Client, path strin
 }
 
 func (c *Client) ask(ctx context.Context, path string, request Request) ([]byte, error) {
-	body, err := json.Marshal(request)
+	body, err := json.Marshal(request) //nolint:gosec // The node's password is what it sends.
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ type Component struct {
 
 // Group ends at the first failure among its tasks and components, or with its parent context.
 type Group struct {
-	ctx     context.Context
+	ctx     context.Context //nolint:containedctx // It is the group's lifetime, as in errgroup.
 	fail    context.CancelCauseFunc
 	members sync.WaitGroup
 }

@@ -32,7 +32,7 @@ func ListenInFront(ctx context.Context, api, name string) (*Front, error) {
 	}
 	shared := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) (err error) {
 		controlErr := socket.Control(func(fd uintptr) {
-			err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) //nolint:gosec // A descriptor fits an int.
+			err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)
 		})
 		return errors.Join(controlErr, err)
 	}}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -78,7 +79,7 @@ func Lines(object []byte) []string {
 	case server != "":
 		return []string{"Server Version: " + server}
 	case known.Index > 0 && known.Name != "":
-		return known.device.lines()
+		return known.lines()
 	case known.Destination != "" && known.Name == "":
 		return []string{known.line(known.Flags)}
 	}
@@ -110,9 +111,9 @@ func (r route) line(flags []string) string {
 // options prints each name that has a value.
 func options(namesAndValues ...string) string {
 	var printed strings.Builder
-	for i := 0; i < len(namesAndValues); i += 2 {
-		if value := namesAndValues[i+1]; value != "" {
-			printed.WriteString(" " + namesAndValues[i] + " " + value)
+	for pair := range slices.Chunk(namesAndValues, 2) {
+		if pair[1] != "" {
+			printed.WriteString(" " + strings.Join(pair, " "))
 		}
 	}
 	return printed.String()
