@@ -36,8 +36,9 @@ var (
 			"Server certificate is not valid, please check", "Server certificate does not contain correct DNS",
 			"does not match with CA certificate Issuer", "does not match given --ca-checksum",
 			"CATTLE_CA_CHECKSUM is set but there is no CA certificate", "does not look like an x509 certificate",
+			"Please check if the correct certificate is configured at",
 		},
-		Details: []*regexp.Regexp{serverURL},
+		Details: []*regexp.Regexp{serverURL, reasons},
 	}
 	// k3s's own tunnel logs these words too, so they count only beside a Rancher agent's.
 	tunnelFailed = evidence.Sign{
@@ -50,6 +51,7 @@ var (
 	// This is never quoted: the agent's line holds half of its token.
 	dialling = evidence.Sign{ID: "rancher-dialling", Phrases: []string{
 		"/v3/connect", "Rancher agent version", "CATTLE_SERVER=", "Response body: cluster not found", "Response body: node.management.cattle.io",
+		"/v1/connectbackend",
 	}}
 	k3sTunnel = evidence.Sign{ID: "k3s-tunnel", Phrases: []string{"/v1-k3s/connect", "/v1-rke2/connect"}}
 	// The agent exits with Go's own words for the certificate faults that it has none of its own for.
@@ -123,7 +125,7 @@ var (
 
 func kindOf(c clue.Clue) *failureKind {
 	switch {
-	case c.Sign == untrusted.ID || c.Fields["certificate"] != "":
+	case c.Fields["certificate"] != "":
 		return certificate
 	case c.Fields["dns"] != "":
 		return dns
@@ -131,6 +133,9 @@ func kindOf(c clue.Clue) *failureKind {
 		return refused
 	case c.Fields["timeout"] != "":
 		return timeout
+	// The agent has the same words for any failure of its first request.
+	case c.Sign == untrusted.ID:
+		return certificate
 	}
 	return unknown
 }

@@ -30,7 +30,7 @@ var (
 		"Rancher agent version", "CATTLE_SERVER=", "Rancher System Agent version", "running registration",
 		"rancher/fleet/internal/cmd/agent", "rancher/fleet/modules/agent", "rancher/fleet/cmd/fleetagent",
 		"rancher/rancher/cmd/agent", "rancher/rancher/pkg/agent", "rancher/system-agent",
-		"app=cattle-cluster-agent", "app=fleet-agent",
+		"app=cattle-cluster-agent", "app=fleet-agent", "cattle-system/cattle ca/token",
 	}}
 
 	// The agents also die when they cannot reach or trust a server, or are refused. Other detectors have those.

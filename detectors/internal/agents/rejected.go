@@ -19,7 +19,7 @@ var Rejected = rule.Detector{
 	Summary: "Rancher or Fleet is reached, but refuses the agent.",
 	Doc:     rejectedDoc,
 	Causes:  []detector.ID{"agent-churn"},
-	Rules:   []rule.Rule{tunnelRefused, registrationRefused, machineRefused},
+	Rules:   []rule.Rule{tunnelRefused, registrationRefused, noCredentials, machineRefused},
 }
 
 var letIn = []rule.Ending{rule.After(working), rule.EndsWhen(podGone), stopped}
@@ -75,12 +75,32 @@ var registrationRefused = rule.Rule{
 	Says:     "Fleet's agent reaches its management cluster, which refuses its credentials, so nothing is deployed.",
 	Routine:  true,
 	Details:  []string{"The token in fleet-agent-bootstrap lasts only a short while, and both tokens die with a restore or a new CA."},
-	Fixes: []rule.Fix{{
-		Summary: "Have Fleet deploy the agent again with a new token: use Force Update on the cluster in Continuous Delivery, or this.",
-		Commands: []rule.Command{rule.Run("kubectl -n WORKSPACE patch clusters.fleet.cattle.io CLUSTER --type merge " +
-			`-p "{\"spec\":{\"redeployAgentGeneration\":$(date +%s)}}"  # in the management cluster`)},
-		Caution: "An agent that registered itself needs its Helm chart installed again, with a new ClusterRegistrationToken.",
+	Fixes:    []rule.Fix{redeployFleetAgent},
+}
+
+var redeployFleetAgent = rule.Fix{
+	Summary: "Have Fleet deploy the agent again with a new token: use Force Update on the cluster in Continuous Delivery, or this.",
+	Commands: []rule.Command{rule.Run("kubectl -n WORKSPACE patch clusters.fleet.cattle.io CLUSTER --type merge " +
+		`-p "{\"spec\":{\"redeployAgentGeneration\":$(date +%s)}}"  # in the management cluster`)},
+	Caution: "An agent that registered itself needs its Helm chart installed again, with a new ClusterRegistrationToken.",
+}
+
+var noCredentials = rule.Rule{
+	Reason: "no-credentials",
+	From:   agentLog,
+	Signs: []evidence.Sign{{
+		ID:      "fleet-bootstrap-missing",
+		Phrases: []string{`secrets "fleet-agent-bootstrap" not found`, "fleet-agent-bootstrap: invalid configuration"},
+		Details: rule.Details(`(?P<registering>Failed to register agent|looking up secret)`),
 	}},
+	Require:  []string{"registering"},
+	Passed:   letIn,
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "Fleet's agent must register, and has no usable fleet-agent-bootstrap Secret to do so with, so nothing is deployed.",
+	Routine:  true,
+	Details:  []string{"That Secret is deleted after the first registration, so an agent whose own credentials fail later cannot recover."},
+	Fixes:    []rule.Fix{redeployFleetAgent},
 }
 
 var installerRefused = evidence.Sign{ID: "system-agent-install-refused", Phrases: []string{

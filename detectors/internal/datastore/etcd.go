@@ -70,7 +70,8 @@ var (
 	}}
 
 	// A member that has moved or was removed loses its peers too, and has a finding or a purpose of its own.
+	// One whose peers have Services' names is an application's, which advice for the cluster's etcd would harm.
 	notAMember = evidence.Sign{ID: "etcd-outside-cluster", Phrases: []string{
-		"not a member of the etcd cluster", "has been permanently removed from the cluster",
+		"not a member of the etcd cluster", "has been permanently removed from the cluster", ".svc.cluster.local:2380", ".svc:2380",
 	}}
 )

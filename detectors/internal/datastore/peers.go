@@ -23,7 +23,7 @@ var PeerUnreachable = rule.Detector{
 	ID:      "etcd-peer-unreachable",
 	Summary: "An etcd member is down, cannot be reached or cannot join.",
 	Doc:     peersDoc,
-	Rules:   []rule.Rule{otherCluster, joinStalls, peerDoesNotAnswer},
+	Rules:   []rule.Rule{otherCluster, peerRejected, joinStalls, peerDoesNotAnswer},
 	Checks:  []rule.Check{{Reasons: []detector.Reason{"server-down"}, Find: serversDown}},
 }
 
@@ -119,6 +119,7 @@ var joinStalls = rule.Rule{
 			"failed to get cluster response", "could not get cluster response from", "cannot fetch cluster info from peer urls",
 			"etcdserver: unhealthy cluster", "etcdserver: re-configuration failed due to not enough started members",
 			"etcd cluster join failed: context deadline", "ETCD join failed: context deadline", "stalled at RaftAppliedIndex",
+			"Failed to get member list from etcd cluster", "Failed to get etcd MemberList for",
 		},
 		Details: rule.Details(
 			`//`+logs.Host+`:2380`, logs.Certificate,
@@ -138,6 +139,24 @@ var joinStalls = rule.Rule{
 		Summary: "A member is down. etcd takes no new one until that is back or removed.",
 		Command: rule.OnServers(etcdctl + " endpoint health --cluster"),
 	}},
+}
+
+var peerRejected = rule.Rule{
+	Reason: "peer-rejected",
+	From:   etcdLog,
+	Signs: []evidence.Sign{{
+		ID: "etcd-peer-rejected", Phrases: []string{"does not match any of DNSNames"},
+		Details: rule.Details(`tls: "(?P<address>[\w.:]+)" does not match`),
+	}},
+	Passed:   []rule.Ending{logs.StoppedFor(severalProbes)},
+	Severity: detector.Warning,
+	Says:     `etcd on {{nodes}} turns a peer away, since it calls from {{or .address "an address"}}, which its certificate lacks.`,
+	Said:     "etcd on {{nodes}} once turned a peer away for its address, but not now.",
+	Causes: []rule.Cause{{
+		Detector: "stale-node-address",
+		Summary:  "The peer has several addresses, or a new one, and its packets leave with another than the one that it advertises.",
+		Command:  rule.OnServers("ip route get OTHER_SERVER"),
+	}, peerCauses[1]},
 }
 
 var otherCluster = rule.Rule{

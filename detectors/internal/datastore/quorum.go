@@ -35,7 +35,7 @@ var noLeader = rule.Rule{
 	Reason:   "no-leader",
 	From:     etcdLog,
 	Signs:    []evidence.Sign{leaderless, campaigning, readStalled},
-	Context:  []evidence.Sign{peerSilent, peerLost, peerSettled, notAMember, slowWrite},
+	Context:  []evidence.Sign{peerSilent, peerLost, peerSettled, notAMember, slowWrite, logs.Started},
 	When:     showsLostQuorum,
 	Now:      apiAnswers,
 	Passed:   []rule.Ending{logs.AfterAnywhere(failuresInFlight, elected, serving, facts.NodeUp)},
@@ -67,8 +67,9 @@ var noLeader = rule.Rule{
 }
 
 func showsLostQuorum(f *rule.Facts, c clue.Clue) bool {
+	pickedOut := logs.IsExcerpt(f, c) && !logs.AtStart(f, c)
 	switch {
-	case logs.Beside(f, c, notAMember), !logs.IsExcerpt(f, c) && mayBeOneElection(f, c):
+	case logs.Beside(f, c, notAMember), !pickedOut && mayBeOneElection(f, c):
 		return false
 	case logs.Beside(f, c, peerSilent, peerLost):
 		return true

@@ -24,6 +24,9 @@ var Slow = rule.Detector{
 
 const lostLeases = "When leases cannot be renewed in time, the controllers log \"leaderelection lost\" and exit."
 
+// telling is the share of a paste from which brief delays count. etcd logs two more lines about each.
+const telling = 0.2
+
 // recovered is brief, since only a running cluster shows that it has been quick since.
 var recovered = rule.EndsWhen(func(f *rule.Facts, c clue.Clue) bool { return f.Live() && logs.Silence(f, c) > time.Minute })
 
@@ -31,7 +34,8 @@ var recovered = rule.EndsWhen(func(f *rule.Facts, c clue.Clue) bool { return f.L
 func persists(f *rule.Facts, c clue.Clue) bool {
 	const fewest, within, shortest = 5, 10 * time.Minute, 30 * time.Second
 	if logs.IsExcerpt(f, c) {
-		return true
+		// A start writes much at once.
+		return c.Count >= fewest || !logs.AtStart(f, c)
 	}
 	if len(c.Recent) < fewest {
 		return c.Last.IsZero() && c.Count >= fewest
@@ -61,11 +65,12 @@ var fasterDisk = rule.Fix{
 }
 
 var slowDisk = rule.Rule{
-	Reason: "slow-disk",
-	From:   etcdLog,
-	Signs:  []evidence.Sign{slowWrite},
+	Reason:  "slow-disk",
+	From:    etcdLog,
+	Signs:   []evidence.Sign{slowWrite},
+	Context: []evidence.Sign{logs.Started},
 	When: func(f *rule.Facts, c clue.Clue) bool {
-		return persists(f, c) && (c.Fields["slightly"] == "" || logs.IsExcerpt(f, c))
+		return persists(f, c) && (c.Fields["slightly"] == "" || logs.Share(f, c) >= telling)
 	},
 	Passed:   []rule.Ending{recovered},
 	Severity: detector.Warning,
@@ -138,18 +143,20 @@ func showsSlowRequests(f *rule.Facts, c clue.Clue) bool {
 	// etcd logs every request over 100 ms, which healthy clusters have too.
 	const fewestBrief = 4
 	if c.Fields["seconds"] == "" {
-		return logs.IsExcerpt(f, c) && c.Count >= fewestBrief
+		return logs.Share(f, c) >= telling && c.Count >= fewestBrief
 	}
 	return persists(f, c) && !logs.Meanwhile(f, c, withoutMajority...)
 }
 
 var (
-	timedOut  = evidence.Sign{ID: "etcd-request-timed-out", Phrases: []string{"etcdserver: request timed out"}}
-	leaseLost = evidence.Sign{ID: "lease-lost", Phrases: []string{"leaderelection lost", "failed to renew lease kube-system/"}}
+	timedOut    = evidence.Sign{ID: "etcd-request-timed-out", Phrases: []string{"etcdserver: request timed out", "etcdserver: too many requests"}}
+	readRetried = evidence.Sign{ID: "etcd-read-retried", Phrases: []string{"waiting for ReadIndex response took too long"}}
+	leaseLost   = evidence.Sign{ID: "lease-lost", Phrases: []string{"leaderelection lost", "failed to renew lease kube-system/"}}
 	// The API server traces a call to its store only when it is slow.
 	slowTrace = evidence.Sign{ID: "datastore-traced", Phrases: []string{
 		`"GuaranteedUpdate etcd3`, `"Create etcd3`, `"List etcd3`, `"List(recursive=true) etcd3`, "Object stored in database",
-	}}
+		"before linearized reading'", "in-memory index tree'",
+	}, Details: rule.Details(`\s(?:[5-9]\d{3}|\d{5,})(?P<long>ms)`, `' \(?duration: (?:\d+m[\d.]+|(?:[3-9]|\d\d)\.\d+)(?P<long>s)`)}
 	// A controller on a server calls the API of that server, so no network is to blame.
 	leaseLate = evidence.Sign{
 		ID:      "lease-late",
@@ -161,13 +168,13 @@ var (
 var timeouts = rule.Rule{
 	Reason:   "timeouts",
 	From:     etcdLog,
-	Signs:    []evidence.Sign{timedOut, slowTrace, leaseLate},
+	Signs:    []evidence.Sign{timedOut, readRetried, slowTrace, leaseLate},
 	Context:  append([]evidence.Sign{leaseLost}, withoutMajority...),
 	When:     showsTimeouts,
 	Passed:   []rule.Ending{recovered},
 	Fallback: true,
 	Severity: detector.Warning,
-	Says:     "requests to the datastore time out on {{nodes}}.",
+	Says:     "requests to the datastore stall or time out on {{nodes}}.",
 	Routine:  true,
 	Details:  []string{lostLeases},
 	Causes: []rule.Cause{{
@@ -181,11 +188,14 @@ var timeouts = rule.Rule{
 }
 
 func showsTimeouts(f *rule.Facts, c clue.Clue) bool {
-	if logs.Meanwhile(f, c, withoutMajority...) || !persists(f, c) {
+	if logs.Meanwhile(f, c, withoutMajority...) || !persists(f, c) && !(logs.IsExcerpt(f, c) && logs.Beside(f, c, leaseLost)) {
 		return false
 	}
-	if c.Sign == timedOut.ID {
+	switch {
+	case c.Sign == timedOut.ID, c.Fields["long"] != "":
 		return true
+	case c.Sign == readRetried.ID:
+		return logs.Share(f, c) >= logs.Most
 	}
 	return (c.Sign == slowTrace.ID || c.Fields["late"] != "") && logs.Beside(f, c, leaseLost)
 }

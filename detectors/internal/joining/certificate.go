@@ -199,8 +199,9 @@ var otherAuthority = rule.Rule{
 	Signs: []evidence.Sign{{
 		ID:      "certificate-untrusted",
 		Phrases: []string{"certificate signed by unknown authority"},
-		// Pods and CNI plugins, which call the API's Service, have a copy of the CA that is theirs to mend.
+		// CNI plugins and Fleet's agent have a copy of the CA that is theirs to mend.
 		Details: rule.Details(`(?P<cluster>:(?:644[34]|9345|23(?:79|80)|10250)\b|CA cert validation failed|Unable to connect to the server)`,
+			`(?P<cluster>Unable to authenticate the request|rejected connection)`, `ailed to (?:list|watch) .*(?P<cluster>\.0\.1:443)/api`,
 			`(?P<pod>calling webhook|/apis/metrics\.k8s\.io|register agent|Current credential)`),
 	}},
 	Require:  []string{"cluster"},
@@ -210,7 +211,7 @@ var otherAuthority = rule.Rule{
 	Says:     "a certificate in the cluster is not signed by the CA that its client trusts.",
 	Said:     "a certificate in the cluster was once from another CA, but not lately.",
 	Causes: []rule.Cause{{
-		Summary: "The cluster was reinstalled, and a kubeconfig or a node still has the old CA.",
+		Summary: "The cluster was reinstalled, and a kubeconfig, a node or a pod still has the old CA.",
 		Command: rule.OnServers("sudo kubectl --kubeconfig {{distro.Kubeconfig}} get nodes"),
 	}, {
 		Summary: "A proxy or a load balancer answers with its own certificate, or the servers behind it are separate clusters.",

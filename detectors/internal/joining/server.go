@@ -44,6 +44,7 @@ var joinFails = evidence.Sign{
 	Phrases: []string{
 		"failed to get CA certs", "CA cert validation failed", "failed to retrieve configuration from server: Get",
 		"couldn't validate the identity of the API Server", "Failed to request cluster-info", "Failed to request cluster info",
+		"agent configuration; server is not ready: Get", ":6443/cacerts: dial tcp",
 	},
 	Details: rule.Details(dialled, ownServer, logs.NoConnection, logs.Certificate,
 		`(?P<answer>Unauthorized|Forbidden|404 Not Found|404 page not found|HTTP response to HTTPS client|not look like a TLS handshake)`,
@@ -149,8 +150,10 @@ var kubeletCutOff = rule.Rule{
 	Reason: "api-silent",
 	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
-		ID:      "kubelet-request-failed",
-		Phrases: []string{"Unable to register node", "ailed to ensure lease exists", "ailed to ensure node lease exists"},
+		ID: "kubelet-request-failed",
+		Phrases: []string{
+			"Unable to register node", "ailed to ensure lease exists", "ailed to ensure node lease exists", "Error updating node status",
+		},
 		// A refusal means that the API server is not running, which any fault of a server can bring about.
 		Details: rule.Details(dialled, `dial tcp.*(?P<silent>no route to host|i/o timeout|network is unreachable|no such host)`),
 	}},

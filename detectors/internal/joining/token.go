@@ -39,8 +39,8 @@ var otherCluster = rule.Rule{
 	Reason: "other-cluster",
 	From:   need.NodeLog,
 	Signs: []evidence.Sign{{ID: "token-hash-differs", Phrases: []string{
-		"token CA hash does not match", "token does not match server", "found in cluster-info ConfigMap is invalid",
-		"found in cluster-info configmap is invalid",
+		"token CA hash does not match", "token does not match server", "token does not match the server",
+		"found in cluster-info ConfigMap is invalid", "found in cluster-info configmap is invalid",
 	}}},
 	Passed:   joined,
 	Severity: detector.Error,

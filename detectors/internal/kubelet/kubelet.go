@@ -23,7 +23,7 @@ var Unreachable = rule.Detector{
 	Summary: "Logs, exec or metrics fail, at the kubelet's port or at k3s's tunnel.",
 	Doc:     doc,
 	Causes:  []detector.ID{"stale-node-address"},
-	Rules:   []rule.Rule{noTunnel, noAnswer, noMetrics},
+	Rules:   []rule.Rule{noTunnel, noAnswer, turnedAway, noMetrics},
 	Checks:  []rule.Check{{Reasons: []detector.Reason{"port-blocked", "check-failed"}, Find: failedInSweep}},
 }
 
@@ -32,6 +32,7 @@ var (
 
 	failures = rule.Details(
 		`(?://|dialing |dial tcp )`+logs.Host+`:10250`, logs.NoConnection, logs.Certificate,
+		`(?P<refusal>code (?:40[13]|500)|tls:? internal error|": Forbidden)`, `(?P<noConnection>no preferred addresses)`,
 		`(?P<tunnel>code 50[23]|[Nn]o agent available|failed to find Session)`,
 		`(?:Session for client |node="|kubelet_summary:|metrics from node )(?P<node>[\w.-]*\w)`,
 		// metrics-server and many webhooks listen on 10250 in their own pods.
@@ -39,7 +40,7 @@ var (
 	)
 	requestFailed = evidence.Sign{ID: "kubelet-dial-failed", Details: failures, Phrases: []string{
 		":10250/containerLogs", ":10250/exec", ":10250/attach", ":10250/portForward", "error dialing backend",
-		"failed to find Session for client",
+		"failed to find Session for client", "no preferred addresses found",
 	}}
 	scrapeFailed = evidence.Sign{ID: "kubelet-scrape-failed", Details: failures, Phrases: []string{
 		"Failed to scrape node", "unable to fully scrape metrics",
@@ -109,6 +110,46 @@ var noAnswer = rule.Rule{
 	Says:       `the API server cannot reach the kubelet ` + target + `, so logs and exec fail there.`,
 	Said:       `the API server once could not reach the kubelet ` + target + `.`,
 	Causes:     portCauses,
+}
+
+// kubeletRefused is the kubelet's own answer, as kubectl prints it.
+var kubeletRefused = evidence.Sign{ID: "kubelet-refused", Phrases: []string{
+	"upgrade connection: 404 page not found", "upgrade connection: Unauthorized", "upgrade connection: Forbidden (user=",
+	"upgrade connection: pod does not exist", "provide credentials ( pods/log", "requested resource ( pods/log",
+	"subresource=proxy) ( pods/log",
+}}
+
+var turnedAway = rule.Rule{
+	Reason: "turned-away",
+	From:   from,
+	Signs:  []evidence.Sign{kubeletRefused, requestFailed, scrapeFailed},
+	Unless: []string{"pod", "certificate"},
+	When: func(f *rule.Facts, c clue.Clue) bool {
+		// A request may meet a pod that has just gone, or a kubelet that waits for its certificate.
+		return (c.Sign == kubeletRefused.ID || c.Fields["refusal"] != "") && (c.Count > 3 || logs.IsExcerpt(f, c))
+	},
+	Now:    present(evidence.SweepExec),
+	Passed: []rule.Ending{logs.StoppedFor(5 * time.Minute)},
+
+	NamedNodes: true,
+	Severity:   detector.Warning,
+	Says:       `requests for the kubelet ` + target + ` are turned away, by it or on the way, so logs, exec or metrics fail there.`,
+	Routine:    true,
+	Causes: []rule.Cause{{
+		Detector: "stale-node-address",
+		Summary:  `Another machine answers at the Node's address. The error is then "not found" or "does not exist".`,
+		Command:  rule.Run("kubectl get nodes -o wide"),
+	}, {
+		Summary: `The kubelet has no serving certificate, since its request is not approved. The error is then "internal error".`,
+		Command: rule.Run("kubectl get csr"),
+	}, {
+		Detector: "certificate-invalid",
+		Summary:  "The API server's client certificate has expired, is from another CA, or lacks the right to nodes/proxy.",
+		Command:  rule.Log("Unable to authenticate|Forbidden"),
+	}, {
+		Summary: "A proxy is set for the server or the runtime, and NO_PROXY lacks the nodes or 127.0.0.1.",
+		Command: rule.OnServers("sudo grep -rlsi _proxy /etc/systemd/system /etc/default /etc/sysconfig /etc/environment"),
+	}},
 }
 
 var noMetrics = rule.Rule{

@@ -57,11 +57,36 @@ func IsExcerpt(f *rule.Facts, c clue.Clue) bool {
 	})
 }
 
+// Share gives how much of an excerpt's lines show the message's sign, and 0 for a whole log. What fills a paste is what its author asks about.
+func Share(f *rule.Facts, c clue.Clue) float64 {
+	at := slices.IndexFunc(f.Inputs, func(input evidence.Input) bool { return input.Name == c.Quote.Source.Name })
+	if at < 0 || !IsExcerpt(f, c) {
+		return 0
+	}
+	shown := 0
+	for _, s := range f.Sightings {
+		if s.Sign == c.Sign && s.Quote.Source.Name == c.Quote.Source.Name {
+			shown += s.Count
+		}
+	}
+	return float64(shown) / float64(max(1, f.Inputs[at].Lines))
+}
+
+// Most is the Share of a message that fills its paste.
+const Most = 0.5
+
 // Beside reports whether the same node or input showed one of the signs at about the time of the message.
 func Beside(f *rule.Facts, c clue.Clue, signs ...evidence.Sign) bool {
 	return slices.ContainsFunc(Find(f, signs...), func(other clue.Clue) bool {
 		samePlace := other.Origin() == c.Origin() || other.Quote.Source.Name == c.Quote.Source.Name
 		return samePlace && atTheTime(other, c)
+	})
+}
+
+// AtStart reports whether the message came just after a start in the same input. A rule that asks has Started among its Context.
+func AtStart(f *rule.Facts, c clue.Clue) bool {
+	return slices.ContainsFunc(Find(f, Started), func(start clue.Clue) bool {
+		return start.Quote.Source.Name == c.Quote.Source.Name && start.Quote.Source.Line < c.Quote.Source.Line && atTheTime(start, c)
 	})
 }
 

@@ -38,6 +38,11 @@ var (
 	}
 )
 
+// k3s checks before it starts the kubelet, whereas a kubelet may register and then fail.
+var pastOwnCheck = rule.EndsBy(func(t clue.Timeline, c clue.Clue) bool {
+	return c.Fields["beforeKubelet"] != "" && t.Recovered(c)
+}, facts.NodeUp)
+
 var noController = rule.Rule{
 	Reason: "cgroup-controller",
 	From:   need.NodeLog,
@@ -48,8 +53,10 @@ var noController = rule.Rule{
 			"Following Cgroup subsystem not mounted", "subsystem mount for required subsystem", "has some missing controllers",
 			"missing required cgroups", "missing cgroups: memory", "CGROUPS_MEMORY: missing", "controllers status: bad",
 			"delegated cgroup v2 controllers are required", "mountpoint for cpu not found", "mountpoint for memory not found",
+			"kubepods.slice/cpu.weight: no such file",
 		},
 		Details: rule.Details(
+			`(?P<beforeKubelet>ailed to find \w+ cgroup)`, `slice/(?P<controller>cpu)\.weight`,
 			`(?:to find|mountpoint for) (?P<controller>memory|cpuset|cpu) `,
 			`(?:not mounted: \[|required subsystem: |missing controllers: |cgroups: )(?P<controller>[a-z_]+)`,
 		),
@@ -58,7 +65,7 @@ var noController = rule.Rule{
 	When: func(f *rule.Facts, c clue.Clue) bool {
 		return c.Sign != controllerRow.ID || c.Fields["enabled"] == "0" && logs.Beside(f, c, controllerTable)
 	},
-	Passed:   startsNow,
+	Passed:   append([]rule.Ending{pastOwnCheck}, startsNow...),
 	Severity: detector.Error,
 	Says:     `{{nodes}} lacks {{if .controller}}the {{.controller}}{{else}}a{{end}} cgroup controller, so the kubelet cannot start.`,
 	Said:     "{{nodes}} once lacked a cgroup controller, but not now.",
@@ -94,13 +101,16 @@ var noSnapshotter = rule.Rule{
 	Reason: "snapshotter",
 	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
-		ID:      "snapshotter-unusable",
-		Phrases: []string{"snapshotter cannot be enabled for", `failed to find snapshotter "`, "snapshotter not loaded: overlayfs"},
+		ID: "snapshotter-unusable",
+		Phrases: []string{
+			"snapshotter cannot be enabled for", `failed to find snapshotter "`, "snapshotter not loaded: overlayfs",
+			"failed to mount rootfs component: invalid argument", "upper fs missing required features",
+		},
 		Details: rule.Details(`"(?P<snapshotter>[\w-]+)" snapshotter`, `snapshotter "(?P<snapshotter>[\w-]+)"`),
 	}},
 	Passed:   append([]rule.Ending{rule.After(facts.NodeUp)}, startsNow...),
 	Severity: detector.Error,
-	Says:     `containerd on {{nodes}} cannot use the {{or .snapshotter "overlayfs"}} snapshotter, so the node does not start.`,
+	Says:     `containerd on {{nodes}} cannot use the {{or .snapshotter "overlayfs"}} snapshotter, so no pod can start there.`,
 	Said:     "containerd on {{nodes}} once could not use its snapshotter, but can now.",
 	Fixes: []rule.Fix{{
 		Summary: "Load the overlay module, and keep {{distro.DataDir}} on ext4 or XFS. It cannot lie on overlayfs, NFS or older ZFS, " +

@@ -24,6 +24,7 @@ var (
 	noVXLAN = evidence.Sign{ID: "module-vxlan-missing", Phrases: []string{
 		"flannel exited: operation not supported", "registering network: operation not supported",
 		"flannel network: operation not supported", "vxlan device: operation not supported",
+		"register network: operation not supported",
 	}}
 	noBridgeFilter = evidence.Sign{ID: "module-br-netfilter-missing", Phrases: []string{
 		"Failed to check br_netfilter", "bridge-nf-call-iptables does not exist",
@@ -45,11 +46,15 @@ var noModule = rule.Rule{
 	From:     need.NodeLog,
 	Signs:    []evidence.Sign{noWireGuard, noVXLAN, noBridgeFilter, noVeth, noBridge, noIPVS},
 	Now:      moduleLoaded,
-	Passed:   append([]rule.Ending{rule.After(facts.FlannelUp)}, startsNow...),
+	Passed:   append([]rule.Ending{rule.After(facts.FlannelUp), fellBack}, startsNow...),
 	Severity: detector.Error,
 	Said:     "the kernel of {{nodes}} once lacked a module, but not now.",
 	Amend:    nameModules,
 }
+
+// Before 1.26, kube-proxy goes on with iptables when it cannot have IPVS.
+var fellBack = rule.EndsBy(func(t clue.Timeline, c clue.Clue) bool { return c.Sign == noIPVS.ID && t.Recovered(c) },
+	evidence.Sign{ID: "iptables-proxier-used", Phrases: []string{"Using iptables Proxier"}})
 
 func moduleLoaded(f *rule.Facts, c clue.Clue) rule.State {
 	if host := f.Host(c.Node); host != nil && slices.Contains(host.Modules, moduleOf[c.Sign]) {

@@ -57,8 +57,10 @@ var badChecksumCaptured = rule.Rule{
 	Signs: []evidence.Sign{{
 		ID:      "udp-checksum-captured",
 		Phrases: []string{"bad udp cksum"},
-		Details: rule.Details(`> \S+\.(?P<port>8472|4789|otv|vxlan): `),
+		Details: rule.Details(`> \S+\.(?P<port>8472|4789|otv|vxlan): `, `> (?P<multicast>22[4-9]|23\d)\.\d+\.\d+\.\d+\.`),
 	}},
+	// No pod network sends its tunnel to a group.
+	Unless:   []string{"multicast"},
 	Require:  []string{"port"},
 	Context:  []evidence.Sign{handshakeAnswered},
 	When:     func(f *rule.Facts, c clue.Clue) bool { return !beside(f, c, handshakeAnswered) },

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/need"
@@ -57,11 +58,12 @@ var pluginMissing = sandboxRule(rule.Rule{
 	Reason: "plugin-missing",
 	Signs: []evidence.Sign{{
 		ID: "cni-plugin-missing", Phrases: []string{`failed to find plugin "`},
-		Details: rule.Details(`find plugin "(?P<plugin>[\w.-]+)"`, `in path \[(?P<folder>[^\]]+)\]`, `(?P<foreign>libexec/cni|podman|nerdctl)`),
+		Details: rule.Details(`find plugin "(?P<plugin>[\w.-]+)"`, `in path \[(?P<folder>[^\]]+)\]`,
+			`(?P<foreign>libexec/cni|podman|nerdctl)`, `(?P<sandbox>network for sandbox)`),
 	}},
-	Unless: []string{"foreign"},
-	Says:   `the CNI plugin {{or .plugin "that is configured"}} is not in {{or .folder "its folder"}} on {{nodes}}, so {{blocked}}.`,
-	Said:   "a CNI plugin was once missing on {{nodes}}.",
+	When: func(_ *rule.Facts, c clue.Clue) bool { return c.Fields["foreign"] == "" || c.Fields["sandbox"] != "" },
+	Says: `the CNI plugin {{or .plugin "that is configured"}} is not in {{or .folder "its folder"}} on {{nodes}}, so {{blocked}}.`,
+	Said: "a CNI plugin was once missing on {{nodes}}.",
 	Fixes: []rule.Fix{{
 		Summary: "Put the plugin in that folder. The standard ones come with the CNI plugins' release, and the others with their own " +
 			"DaemonSet, which must be told the folder that this runtime reads.",
@@ -181,11 +183,12 @@ var noConfig = rule.Rule{
 	From:   need.NodeLogOrEvents,
 	Signs: []evidence.Sign{{ID: "cni-config-absent", Phrases: []string{
 		"cni plugin not initialized", "cni config uninitialized", "o networks found in", "No CNI configuration file in",
-	}}},
-	Context: []evidence.Sign{pluginFailed},
+	}, Details: rule.Details(`(?P<starting>during init)`)}},
+	Context: []evidence.Sign{pluginFailed, logs.Started},
 	When: func(f *rule.Facts, c clue.Clue) bool {
 		isNew := f.Live() && f.Node(c.Node) != nil && f.CollectedAt.Sub(f.Node(c.Node).ReadinessSince) < settling
-		lasts := c.Status && !isNew || span(c) >= settling
+		pickedOut := c.Fields["starting"] == "" && logs.Share(f, c) >= logs.Most && !logs.AtStart(f, c)
+		lasts := c.Status && !isNew || span(c) >= settling || pickedOut
 		return lasts && !hasPluginFailed(f)
 	},
 	Now: func(f *rule.Facts, c clue.Clue) rule.State {

@@ -84,7 +84,26 @@ var loop = rule.Detector{
 			Caution: "Removing the loop plugin only hides the loop: outside names still fail, and CoreDNS runs out of memory.",
 		}),
 		Amend: quoteLoopbackResolvers,
-	}},
+	}, forwardsToService},
+}
+
+// forwardsToService is a loop that CoreDNS does not notice.
+var forwardsToService = rule.Rule{
+	Reason:  "forwards-to-service",
+	From:    need.CoreDNSLog,
+	Signs:   []evidence.Sign{upstreamFailed},
+	Context: []evidence.Sign{facts.NodeUp},
+	// A node-local cache does so by design, but from its node's address.
+	When: func(f *rule.Facts, c clue.Clue) bool {
+		return isClusterDNS(f, c.Fields["upstream"]) && isPodAddress(f, c.Fields["sender"]) && persists(f, c)
+	},
+	Passed:   []rule.Ending{stopped, rule.WriterRecovered},
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "CoreDNS on {{nodes}} forwards queries to {{.upstream}}, the cluster's own DNS Service, so outside names fail.",
+	Routine:  true,
+	Details:  []string{"The node's resolv.conf names that address, or CoreDNS's pod does not have dnsPolicy: Default."},
+	Fixes:    giveResolvers("Give pods a resolv.conf that names a real resolver."),
 }
 
 // quoteLoopbackResolvers adds the file that the kubelet is told to give pods, if that has the fault.
@@ -151,7 +170,7 @@ var upstreamFailed = evidence.Sign{
 	Details: rule.Details(
 		`(?:->|dial (?:udp|tcp) )\[?(?P<upstream>[\w.:-]+?)\]?:(?:53|853|domain): `,
 		`(?P<how>i/o timeout|connection refused|no route to host|network is unreachable|operation not permitted|no healthy \w+|no upstream host)`,
-		`(?P<probe>HINFO)`,
+		`(?P<probe>HINFO)`, `read udp (?P<sender>[\d.]+):\d+->`, `(?P<how>cannot assign requested address)`,
 	),
 }
 

@@ -134,9 +134,9 @@ var loadFailed = rule.Rule{
 		Phrases: []string{
 			"Failed to execute iptables-restore", "Failed to ensure chain", "Failed to ensure that filter chain",
 			"Failed to ensure that nat chain",
-			"nftables sync failed", "Failed to ensure iptables rules", "Failed to bootstrap IPTables", "Error on creating the chain",
+			"nftables sync failed", "Failed to ensure iptables", "Failed to bootstrap IPTables", "Error on creating the chain",
 			"Failed to program iptables", "Failed to execute ip(6)tables-restore", "RULE_APPEND failed", "RULE_INSERT failed", "CHAIN_ADD failed",
-			"unable to create chain CNI-",
+			"unable to create chain CNI-", "unable to setup DNAT", "-save command failed after retries",
 		},
 		// In IPVS mode, old kube-proxies fail once to clear away rules that they never made.
 		Details: rule.Details(`iptables-restore for (?P<cleanup>nat|filter):`),

@@ -49,6 +49,7 @@ var deviceManaged = rule.Rule{
 		Phrases: []string{
 			": adding default route", ": using static address", ": using IPv4LL address", ": leased ", "{add} route 0.0.0.0", "{add} address",
 			"dhcp4 (flannel", "dhcp4 (cni0", "dhcp4 (cali", "DHCPDISCOVER on flannel", "DHCPDISCOVER on cni0", "route socket overflowed",
+			"created default wired connection",
 		},
 		// dhcpcd gives every veth a link-local address, which does no harm by itself. Its log counts as one, whichever veth it names.
 		Details: rule.Details(
@@ -56,6 +57,7 @@ var deviceManaged = rule.Rule{
 			`(?P<device>flannel\.\d+): using IPv4LL`,
 			`(?P<device>flannel\.\d+|cni0) \{add\} address 169\.254`,
 			`(?:dhcp4 \(|DHCPDISCOVER on )(?P<device>flannel\.\d+|cni0|cali)`,
+			`\((?P<device>veth|cali)\w*\): created default wired`,
 			`(?P<overflow>dhcpcd).*route socket overflowed`,
 		),
 	}},

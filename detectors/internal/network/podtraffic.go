@@ -22,7 +22,10 @@ var podTraffic = rule.Detector{
 		// A narrow path lets small packets through. Only a paste leaves their size unknown.
 		return cause.Detector != mtuMismatch || symptom.Reason == largePackets || symptom.Severity == detector.Warning
 	},
-	Rules: []rule.Rule{podUnreachable, pingLost, wireGuardSilent},
+	Rules: []rule.Rule{
+		podUnreachable, pingLost, wireGuardSilent,
+		callUnanswered(isPodAddress, "a request to {{.address}} in the pod network gets no answer.", podUnreachable.Causes),
+	},
 	Checks: []rule.Check{sweepCheck(
 		symptom{
 			reason: "across-nodes", says: "pods cannot connect %s.", causes: causesAcrossNodes, between: filteredBetween,
@@ -152,9 +155,12 @@ var pingLost = rule.Rule{
 	From:   need.Sweep,
 	Signs: []evidence.Sign{{
 		ID: "ping-ended", Phrases: []string{"ping statistics ---"}, Details: rule.Details(`--- (?P<address>[\d.]+) ping statistics`),
-	}},
-	Context: []evidence.Sign{pingSummary},
+	}, addressPinged},
+	Context: []evidence.Sign{pingSummary, pingUnrouted, pingAnswered},
 	When: func(f *rule.Facts, c clue.Clue) bool {
+		if c.Sign == addressPinged.ID {
+			return isPodAddress(f, c.Fields["address"]) && endsIn(f, c, []evidence.Sign{pingSummary, pingUnrouted}, addressPinged, pingAnswered)
+		}
 		return isPodAddress(f, c.Fields["address"]) && slices.ContainsFunc(f.Find(pingSummary), func(lost clue.Clue) bool {
 			after := lost.Quote.Source.Line - c.Quote.Source.Line
 			return lost.Quote.Source.Name == c.Quote.Source.Name && (after == 0 || after == 1)

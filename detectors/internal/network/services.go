@@ -23,6 +23,7 @@ var services = rule.Detector{
 		toService("refused", "are refused", causesOfRefusal),
 		toService("unrouted", "find no route", causesOfNoRoute),
 		toService("timed-out", "get no answer", causesOfSilentService),
+		callUnanswered(isServiceAddress, "a request to the Service {{.address}} gets no answer.", causesOfSilentService),
 	},
 	Checks: []rule.Check{sweepCheck(
 		symptom{

@@ -55,6 +55,8 @@ var Messages = []Message{
 	row("image-stats", "The kubelet asks for the size of the image disk before it is known, once at each start.",
 		"invalid capacity 0 on image filesystem"),
 	row("container-gone", "The kubelet asks after a container that has just been removed.", "an error occurred when try to find container"),
+	row("watch-compacted", "A watch has fallen behind the datastore's history, and its client lists afresh.",
+		"required revision has been compacted"),
 	row("write-conflict", "Two writers changed an object at once, and the later one tries again.",
 		"the object has been modified; please apply your changes to the latest version"),
 }
