@@ -19,6 +19,7 @@ func TestCleanMasksSecrets(t *testing.T) {
 		`{"name":"DB_PASSWORD","value":"hunter2"}`:             `{"name":"DB_PASSWORD","value":"********"}`,
 		"etcd-s3-secret-key: hunter":                           "etcd-s3-secret-key: ********",
 		"using token: a1b2c3d4e5 to join":                      "using token: ******** to join",
+		"using token: hunter2x to join":                        "using token: ******** to join",
 		"mysql://root:p@ss@tcp(db:3306)/k3s":                   "mysql://root:********@tcp(db:3306)/k3s",
 		"k3s agent -s https://a:6443 --debug -t hunter2 -d /x": "k3s agent -s https://a:6443 --debug -t ******** -d /x",
 		`["server","-t","hunter2"]`:                            `["server","-t","********"]`,
@@ -44,6 +45,7 @@ func TestCleanLeavesTalkOfSecrets(t *testing.T) {
 	for _, text := range []string{
 		"Node password rejected, duplicate hostname or contents of '/etc/rancher/node/password' may not match",
 		"failed to get token: timed out",
+		"Error: --token is required",
 		"kubectl -n kube-system delete secret agent-0.node-password.k3s",
 		"k3s agent --token <token> --token-file /etc/token K3S_TOKEN=$TOKEN",
 		"k3s agent failed: iptables -t nat -S; journalctl -u k3s -t k3s",

@@ -16,8 +16,9 @@ const (
 	bareValue = `[^\s"'\\$<{\[][^\s"'\\]*`
 	// Arguments are apart as in a shell, a unit file, JSON or Python's lists.
 	betweenArgs = `(?:\\*["'], ?\\*["']|["']?(?:\s|\\\s)+\\*["']?)`
-	argValue    = `([^\s"'\\$<-][^\s"'\\]*)`
-	secretFlag  = `(?i)(?:--|[\s"']-)(?:[a-z0-9][a-z0-9-]*)?` + secretName
+	// Three characters spare "--token is required".
+	argValue   = `([^\s"'\\$<-][^\s"'\\]{2,})`
+	secretFlag = `(?i)(?:--|[\s"']-)(?:[a-z0-9][a-z0-9-]*)?` + secretName
 	// k3sFlags is a command line of k3s, RKE2 or their installers, up to a flag.
 	k3sFlags = `(?:(?:k3s|rke2|-s -|EXEC=|\[)["',\\ ]*(?:agent|server)|sh -s -)` +
 		`(?:` + betweenArgs + `--?[\w-]+(?:(?:=|` + betweenArgs + `)[^\s"'-][^\s"']*)?)*?` + betweenArgs
@@ -77,7 +78,7 @@ var rules = []rule{
 	masks(`\{[A-Z0-9_]*(?i:`+secretName+`) ([^\s{}]+) (?:<?nil>?)\}`, secretHints...),
 	// After a colon or a space, prose is far commoner than a secret: "failed to get token: timed out".
 	masks(`(?im)^[ \t-]*[\w.-]*`+secretName+`:[ \t]+(`+bareValue+`)[ \t]*$`, secretHints...),
-	masks(`(?i)`+secretName+`: +([a-z+/_]*[0-9][\w+/=.:-]{7,}|[a-z+/_]{7,}[0-9][\w+/=.:-]*)`, secretHints...),
+	masks(`(?i)`+secretName+`: +([a-z+/_]*[0-9][\w+/=.:-]*)`, secretHints...).except(` \S{0,7}$`),
 	masks(`(?i)(?:token|passw(?:or)?d|passphrase|`+keyName+`)(?: is)? \\*["']?([a-z0-9][\w+/=-]{11,})`, secretHints...).except(`^\D*$`),
 }
 
