@@ -18,8 +18,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/gather/capture"
 	"github.com/k3repro/k3repro/internal/gather/files"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -191,4 +193,57 @@ func TestWithoutRootClosedFoldersAreGaps(t *testing.T) {
 	ev := read(t, n.run(capture.Script()))
 	assert.NotContains(t, ev.Hosts[0].Captured, evidence.CaptureConfig)
 	assert.Equal(t, "only root can read it", ev.Gaps[len(ev.Gaps)-1].Reason)
+}
+
+func TestSeveralNodesInOnePasteAreEachRead(t *testing.T) {
+	one := string(newNode(t).run(capture.Script(evidence.CaptureCertificates)))
+	_, body, _ := strings.Cut(one, "\n")
+	paste := "Welcome\n#k3repro captures 1 node=a time=\n" + body + "#k3repro captures 1 node=b time=\n" + body
+	ev := read(t, []byte(strings.ReplaceAll(paste, "\n", "  \r\r\n")+"failed to get token: timed out\n"))
+	require.Len(t, ev.Hosts, 2)
+	for i, node := range []string{"a", "b"} {
+		assert.Equal(t, node, ev.Hosts[i].Node)
+		assert.Contains(t, ev.Hosts[i].Captured, evidence.CaptureIPTables)
+	}
+	assert.Len(t, ev.Sightings, 3, "each journal's, and the one after them")
+}
+
+// maskedJournal gives the messages as they leave a node.
+func maskedJournal(t *testing.T, messages []string) []string {
+	const header = "2026-03-01T10:00:00+0000 w1 k3s[7]: "
+	n := newNode(t)
+	n.program("journalctl", "cat <<'END'\n"+header+strings.Join(messages, "\n"+header)+"\nEND")
+	var masked []string
+	for line := range strings.Lines(string(n.run(capture.Script()))) {
+		if message, found := strings.CutPrefix(line, header); found {
+			masked = append(masked, strings.TrimSuffix(message, "\n"))
+		}
+	}
+	require.Len(t, masked, len(messages))
+	return masked
+}
+
+func TestEachFormOfSecretIsMaskedOnTheNode(t *testing.T) {
+	forms := []string{
+		`k3s agent --debug -t @@`, `rke2 server -t=@@`, `[\"server\",\"-t\",\"@@\"]`, `--etcd-s3-secret-key @@`, `'--token' '@@'`,
+		`["agent","--token","@@"]`, `--token "two @@"`, `--token \ @@`, `password='two @@'`, `passphrase=@@`, `client-key-data: @@`,
+		`'token': '@@'`,
+		`{Name:CATTLE_TOKEN,Value:@@,}`, `{"name":"CATTLE_TOKEN","value":"@@"}`, `{CATTLE_TOKEN @@ nil}`, `map[password:@@ user:a]`,
+		`postgres://k3s:@@/x@db/k3s`, `postgres://k3s@srv:@@@db/k3s`, `dial k3s:@@@tcp(db:3306)/k3s`, `curl -u admin:@@ https://a`,
+		`with token @@`, `token: @@`, `authorization: bearer @@`, `token-abcde:@@`, `ghp_@@`, `GET /v3/import/@@.yaml`, `@@@@@@`,
+	}
+	for i, form := range forms {
+		forms[i] = strings.ReplaceAll(form, "@@", "planted7planted7")
+	}
+	for _, masked := range maskedJournal(t, forms) {
+		assert.NotContains(t, masked, "planted")
+	}
+}
+
+func TestMaskingOnTheNodeSparesEverySign(t *testing.T) {
+	var phrases []string
+	for _, sign := range detector.Signs(detectors.All()) {
+		phrases = append(phrases, sign.Phrases...)
+	}
+	assert.Equal(t, phrases, maskedJournal(t, phrases))
 }

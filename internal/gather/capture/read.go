@@ -29,8 +29,32 @@ type Captures struct {
 	Texts    []Text
 }
 
-// Starts reports whether text is a script's output.
-func Starts(text []byte) bool { return bytes.HasPrefix(text, []byte("#k3repro captures ")) }
+var anyHeading = []byte("#k3repro captures ")
+
+// In reports whether text holds a script's output.
+func In(text []byte) bool {
+	return bytes.HasPrefix(text, anyHeading) || bytes.Contains(text, append([]byte("\n"), anyHeading...))
+}
+
+// Cut takes each node's output out of a text. The rest keeps its line numbers.
+func Cut(text []byte) (outputs [][]byte, rest []byte) {
+	inside := false
+	for line := range bytes.Lines(text) {
+		// Terminals and editors add to the ends of lines.
+		line = bytes.TrimRight(line, " \t\r\n")
+		if bytes.HasPrefix(line, anyHeading) {
+			outputs, inside = append(outputs, nil), true
+		}
+		if inside {
+			last := &outputs[len(outputs)-1]
+			*last, inside = append(append(*last, line...), '\n'), string(line) != doneMarker
+		} else {
+			rest = append(rest, line...)
+		}
+		rest = append(rest, '\n')
+	}
+	return outputs, rest
+}
 
 // section is the output of one capture.
 type section struct {
@@ -41,9 +65,8 @@ type section struct {
 	failure string
 }
 
-// Read reads a script's output. An empty node is taken from the output.
+// Read reads one of Cut's outputs. An empty node is taken from the output.
 func Read(name, node string, output []byte) (Captures, error) {
-	output = bytes.ReplaceAll(output, []byte("\r\n"), []byte("\n"))
 	first, _, _ := bytes.Cut(output, []byte("\n"))
 	header, isKnown := strings.CutPrefix(string(first), heading+" ")
 	if !isKnown {
@@ -120,7 +143,7 @@ func (s section) lines() []line {
 		number++
 		if fields := strings.Fields(text); len(fields) > 0 {
 			source := evidence.Source{Name: s.name, Line: number}
-			lines = append(lines, line{Text: strings.TrimRight(text, " \t\n"), Fields: fields, Source: source})
+			lines = append(lines, line{Text: strings.TrimSuffix(text, "\n"), Fields: fields, Source: source})
 		}
 	}
 	return lines

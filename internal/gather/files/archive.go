@@ -3,6 +3,7 @@ package files
 import (
 	"archive/tar"
 	"archive/zip"
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -27,14 +28,30 @@ func (w *walk) container(start []byte) func(Origin, source, int) error {
 			}
 		}
 	}
-	const tarMagicAt = 257
 	switch {
 	case bytes.HasPrefix(start, []byte("PK\x03\x04")) || bytes.HasPrefix(start, []byte("PK\x05\x06")):
 		return w.readZip
-	case len(start) > tarMagicAt && bytes.HasPrefix(start[tarMagicAt:], []byte("ustar")) && bytes.IndexByte(start[:tarMagicAt], 0) >= 0:
+	case startsTar(start):
 		return w.readTar
 	}
 	return nil
+}
+
+func startsTar(start []byte) bool {
+	const magicAt = 257
+	return len(start) > magicAt && bytes.HasPrefix(start[magicAt:], []byte("ustar")) && bytes.IndexByte(start[:magicAt], 0) >= 0
+}
+
+// anotherTar skips an archive's padding, and reports whether a second follows, as after a loop over nodes.
+func anotherTar(rest *bufio.Reader) bool {
+	const blockSize = 512
+	for {
+		block, err := rest.Peek(blockSize)
+		if err != nil || len(bytes.TrimLeft(block, "\x00")) > 0 {
+			return startsTar(block)
+		}
+		_, _ = rest.Discard(blockSize) // It is in the buffer.
+	}
 }
 
 func broken(format string, err error) error {
@@ -100,10 +117,14 @@ func memberOf(archive Origin, name string) (origin Origin, cleanName string) {
 
 func (w *walk) readTar(origin Origin, input source, depth int) error {
 	failure := &firstError{Reader: w.compressed(input)}
-	archive := tar.NewReader(failure)
+	rest := bufio.NewReader(failure)
+	archive := tar.NewReader(rest)
 	for {
 		header, err := archive.Next()
 		switch {
+		case errors.Is(err, io.EOF) && anotherTar(rest):
+			archive = tar.NewReader(rest)
+			continue
 		case errors.Is(err, io.EOF):
 			// The checksum of a gzip around the archive comes last.
 			_, err = io.Copy(io.Discard, failure)

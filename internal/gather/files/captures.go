@@ -3,18 +3,28 @@ package files
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 
 	"github.com/k3repro/k3repro/internal/gather/capture"
+	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-// readCaptures reads what k3repro collect, check --hosts or the lab took from a node.
+// readCaptures reads what k3repro collect, check --hosts or the lab took from nodes, and any text around it.
 func (w *walk) readCaptures(origin Origin, input io.Reader) error {
 	// Output that ends in an error is read as far as it goes.
-	output, readErr := w.readAll(input, "a node's captures")
-	if output == nil {
-		return readErr
+	text, err := w.readAll(input, "a node's captures")
+	outputs, rest := capture.Cut(text)
+	for _, output := range outputs {
+		err = errors.Join(err, w.readNodeCaptures(origin, output))
 	}
+	if len(bytes.TrimSpace(rest)) > 0 {
+		w.merged.Add(w.readPart(origin, rest))
+	}
+	return err
+}
+
+func (w *walk) readNodeCaptures(origin Origin, output []byte) error {
 	captures, err := capture.Read(origin.Name, origin.Node, output)
 	if err != nil {
 		return err
@@ -22,15 +32,19 @@ func (w *walk) readCaptures(origin Origin, input io.Reader) error {
 	w.merged.Add(captures.Evidence)
 	host := captures.Evidence.Hosts[0]
 	for _, text := range captures.Texts {
-		part := Origin{Name: text.Name, Node: host.Node, readAt: host.CapturedAt}
-		found, err := w.readText(part, bufio.NewReaderSize(bytes.NewReader(text.Content), bufferSize), text.Content[:min(len(text.Content), bufferSize)])
-		if err != nil {
-			w.noteGap(text.Name, err)
-		}
+		found := w.readPart(Origin{Name: text.Name, Node: host.Node, readAt: host.CapturedAt}, text.Content)
 		// The host's state is that of its captures, whatever its log quotes.
 		found.Hosts = nil
 		w.merged.Add(found)
-		w.searched = true
 	}
-	return readErr
+	return nil
+}
+
+func (w *walk) readPart(origin Origin, text []byte) *evidence.Evidence {
+	found, err := w.readText(origin, bufio.NewReaderSize(bytes.NewReader(text), bufferSize), text[:min(len(text), bufferSize)])
+	if err != nil {
+		w.noteGap(origin.Name, err)
+	}
+	w.searched = true
+	return found
 }

@@ -69,6 +69,8 @@ func whyNotText(start []byte) error {
 	// A tar with no member is all zeros.
 	case len(start) < bufferSize && len(bytes.Trim(start, " \t\r\n\x00")) == 0:
 		return errEmpty
+	case bytes.Contains(start, []byte("\n\x1f\x8b\x08\x00")):
+		return fmt.Errorf("%w: text comes before its gzip data, as when a login script prints to ssh's output", errBinary)
 	case isBinary(start):
 		return errBinary
 	}

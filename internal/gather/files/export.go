@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"encoding/csv"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/k3repro/k3repro/internal/gather/files/logline"
 	"github.com/k3repro/k3repro/internal/gather/files/paste"
@@ -22,6 +25,7 @@ type export struct {
 	delimiter                           rune
 	header                              []string
 	message, time, node, namespace, pod int
+	lostTimes                           bool
 }
 
 // exportUnder gives the layout that a header announces, or nil.
@@ -31,13 +35,13 @@ func exportUnder(line string) *export {
 			continue
 		}
 		header, _ := newRecordReader(strings.NewReader(line), delimiter).Read()
-		if len(header) < 2 || slices.ContainsFunc(header, func(name string) bool { return strings.Count(name, " ") > 2 }) {
+		if len(header) < 2 || slices.ContainsFunc(header, func(name string) bool { return len(strings.Fields(name)) > 3 }) {
 			continue
 		}
 		e := &export{
 			delimiter: delimiter, header: header,
 			message:   columnNamed(header, "message", "line", "log", "msg", "_raw", "@message", "logmessage", "textpayload", "content", "body"),
-			time:      columnNamed(header, "time", "timestamp", "@timestamp", "_time", "date", "timegenerated"),
+			time:      columnNamed(header, "time", "timestamp", "@timestamp", "_time", "date", "timegenerated", "timegenerated [utc]"),
 			node:      columnNamed(header, "node", "node_name", "nodename", "host", "hostname", "host.name", "computer"),
 			namespace: columnNamed(header, "namespace", "namespace_name", "kubernetes.namespace_name"),
 			pod:       columnNamed(header, "pod", "pod_name", "podname", "kubernetes.pod_name"),
@@ -113,10 +117,30 @@ func (in *interpreter) readExportedMessage(e *export, cells []string) {
 	in.setWriter(writer)
 	message := cell(e.message)
 	var dated logline.Entry
-	if at := cell(e.time); dated.Parse([]byte(at)) && message != "" {
+	switch at := inLogForm(cell(e.time)); {
+	case at == "" || message == "":
+	case dated.Parse([]byte(at)):
 		message = at + " " + message
+	case !e.lostTimes && !dated.Parse([]byte(message)):
+		e.lostTimes = true
+		in.t.Evidence.Gaps = append(in.t.Evidence.Gaps, evidence.Gap{
+			What:   "the times in " + in.t.Input.Name,
+			Reason: fmt.Sprintf("%q on line %d is not like 2006-01-02 15:04:05, so what has passed cannot be told", at, in.t.Input.Lines),
+		})
 	}
 	in.readCell(message, in.t.Input.Lines)
+}
+
+// inLogForm rewrites the times of Kibana and CloudWatch. Dates with slashes are left, since they may put the day or the month first.
+func inLogForm(cell string) string {
+	const millisecondDigits = 13
+	if at, err := time.Parse("Jan 2, 2006 @ 15:04:05", cell); err == nil {
+		return at.Format(time.DateTime + ".000")
+	}
+	if milliseconds, err := strconv.ParseInt(cell, 10, 64); err == nil && len(cell) == millisecondDigits {
+		return time.UnixMilli(milliseconds).UTC().Format(time.RFC3339Nano)
+	}
+	return cell
 }
 
 func (in *interpreter) readCell(text string, number int) {

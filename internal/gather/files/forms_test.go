@@ -177,3 +177,64 @@ func TestACloudControllersFlagsAreNotTheControllerManagers(t *testing.T) {
 		assert.Equal(t, believed, stated, text)
 	}
 }
+
+func TestADocumentThatWasQuotedOrColouredIsStillWhole(t *testing.T) {
+	yaml := "apiVersion: v1\nitems:\n" + fmt.Sprintf(nodeItemYAML, "a", "{}", "x") + "\nkind: List\n"
+	json := "{\n  \"items\": [\n    " + fmt.Sprintf(nodeItemJSON, "a", "{}", "1") + "\n  ]\n}\n"
+	for _, document := range []string{yaml, json} {
+		for _, pasted := range []string{
+			"> " + strings.NewReplacer("\n\n", "\n>\n> ", "\n", "\n> ").Replace(document),
+			strings.ReplaceAll(document, "  ", "\u00a0 "),
+			"\x1b[1;39m" + strings.ReplaceAll(document, ":", "\x1b[0m:"),
+		} {
+			assert.True(t, only(t, read(t, pasted).Nodes).PodCIDRsSeen, pasted)
+		}
+	}
+}
+
+func TestArchivesWrittenEndToEndAreAllRead(t *testing.T) {
+	padded := append(tarred(file{"a", unassigned}), make([]byte, 3*512)...)
+	both := append(gzipped(padded), gzipped(tarred(file{"b", unassigned}))...)
+	ev, err := readGiven(t, both)
+	require.NoError(t, err)
+	assert.Len(t, ev.Inputs, 2)
+	_, err = readGiven(t, append([]byte("Welcome\n"), both...))
+	assert.ErrorContains(t, err, "text comes before its gzip data")
+}
+
+func TestK9ssFrameIsNoWrap(t *testing.T) {
+	row := func(text string) string { return fmt.Sprintf("│ %-47s│\n", text) }
+	edge := strings.Repeat("─", 48)
+	table := "┌" + edge + "┐\n" + row("NAME      STATUS  ROLE    VERSION       AGE") +
+		row("server-0  Ready   master  v1.29.4+k3s1  40d") + "└" + edge + "┘\n"
+	ev := read(t, table+table+"and so on\n")
+	assert.Equal(t, "v1.29.4+k3s1", only(t, ev.Nodes).KubeletVersion)
+	assert.Empty(t, ev.Gaps)
+}
+
+func TestAnsibleNamesTheMachine(t *testing.T) {
+	const output = "%s | CHANGED | rc=0 >>\ndefault via 192.0.2.1 dev eth0\n"
+	hosts := read(t, fmt.Sprintf(output+output, "alpha", "beta")).Hosts
+	require.Len(t, hosts, 2)
+	assert.Equal(t, []string{"alpha", "beta"}, []string{hosts[0].Node, hosts[1].Node})
+}
+
+func TestAnExportsTimesAreReadOrNamedAsLost(t *testing.T) {
+	const export = "timestamp,message    \n%q,pod cidr not assigned\n"
+	for _, at := range []string{"Jun 1, 2025 @ 10:00:00.250", "1748772000250"} {
+		assert.Equal(t, "2025-06-01 10:00:00", only(t, read(t, fmt.Sprintf(export, at)).Sightings).Last.Format(time.DateTime))
+	}
+	assert.Contains(t, only(t, read(t, fmt.Sprintf(export, "01/06/2025 10:00")).Gaps).Reason, `"01/06/2025 10:00" on line 2`)
+}
+
+func TestSavedEvidenceThatWasRewrittenSaysSo(t *testing.T) {
+	assert.Equal(t, "the saved evidence in paste", only(t, read(t, "{\n\"formatVersion\": 1, \"kind\": \"k3repro.Evidence\"}\n").Gaps).What)
+	_, err := readGiven(t, []byte(strings.Repeat(`{"kind": "k3repro.Evidence", "formatVersion": 1}`, 2)))
+	assert.ErrorContains(t, err, "more text follows")
+}
+
+func TestAConfigIsOfTheMachineThatPrintsIt(t *testing.T) {
+	for command, node := range map[string]string{"sudo cat /etc/cni/net.d/*": "w1", "cat 10-pods.conflist": "w1", "cat copied.log": ""} {
+		assert.Equal(t, node, only(t, read(t, "root@w1:~# "+command+"\n"+unassigned).Sightings).Node, command)
+	}
+}

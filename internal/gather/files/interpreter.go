@@ -212,7 +212,12 @@ func (in *interpreter) beginCommand(prompt transcript.Prompt) {
 			pod = evidence.Ref{Kind: "Pod", Namespace: command.Namespace(), Name: name}
 		}
 	}
-	in.setWriter(sightings.Writer{Node: in.origin.Node, Pod: pod})
+	node := in.origin.Node
+	// A config is that of the machine that prints it. A log may have been copied there.
+	if command := prompt.Command; command.Has("cat") && !command.Has("exec") && (command.Mentions("/etc/") || command.Mentions(".conf")) {
+		node = cmp.Or(node, prompt.Machine)
+	}
+	in.setWriter(sightings.Writer{Node: node, Pod: pod})
 }
 
 func (in *interpreter) setWriter(writer sightings.Writer) {

@@ -119,7 +119,7 @@ func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
 		return err
 	case isSavedEvidence(start):
 		return w.readSavedEvidence(origin, buffered)
-	case capture.Starts(start):
+	case capture.In(start):
 		return w.readCaptures(origin, buffered)
 	case w.run.isTrialLog(origin):
 		return w.holdTrialLog(origin, buffered)

@@ -95,16 +95,20 @@ func (s *textStream) announcedExport() *export {
 
 // take is given a line, or a piece of a long one.
 func (s *textStream) take(piece []byte, midLine bool) {
-	if s.document != nil && s.document.Feed(piece, s.t.Input.Lines) {
+	plain := piece
+	if !midLine && (s.document != nil || s.entries < steadyRun || s.t.Input.Lines <= pastedLines) {
+		plain = paste.TidyCode(piece)
+	}
+	if s.document != nil && s.document.Feed(plain, s.t.Input.Lines) {
 		return
 	}
 	s.closeDocument()
 	if !midLine {
-		if s.document = kubedoc.Start(piece, s.t, s); s.document != nil {
+		if s.document = kubedoc.Start(plain, s.t, s); s.document != nil {
 			// The document must know the command that printed it.
 			s.release()
 			s.flushThroughPrompt()
-			s.document.Feed(piece, s.t.Input.Lines)
+			s.document.Feed(plain, s.t.Input.Lines)
 			return
 		}
 	}

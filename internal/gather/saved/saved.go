@@ -4,6 +4,7 @@ package saved
 import (
 	_ "embed"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -43,15 +44,18 @@ func Save(path string, ev *evidence.Evidence) error {
 // Load reads what Save wrote.
 func Load(r io.Reader) (*evidence.Evidence, error) {
 	saved := file{Evidence: &evidence.Evidence{}}
-	err := json.NewDecoder(r).Decode(&saved)
+	decoder := json.NewDecoder(r)
+	err := decoder.Decode(&saved)
 	switch {
-	case saved.Kind == Kind && saved.FormatVersion != evidence.FormatVersion:
+	case saved.Kind == Kind && saved.FormatVersion != evidence.FormatVersion && (err == nil || saved.FormatVersion > 0):
 		return nil, fmt.Errorf("saved evidence has format version %d, and this k3repro reads version %d",
 			saved.FormatVersion, evidence.FormatVersion)
 	case err != nil:
 		return nil, fmt.Errorf("saved evidence is damaged: %w", err)
 	case saved.Kind != Kind:
 		return nil, fmt.Errorf("not saved evidence: kind is %q, not %q", saved.Kind, Kind)
+	case decoder.More():
+		return nil, errors.New("more text follows the saved evidence; give each in a file of its own")
 	}
 	hasText := slices.ContainsFunc(saved.Inputs, func(input evidence.Input) bool { return input.Lines > 0 })
 	if saved.Sought == nil && hasText {

@@ -14,6 +14,7 @@ import (
 	"github.com/k3repro/k3repro/internal/gather/files/tooljson"
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
 	"github.com/k3repro/k3repro/internal/gather/objects"
+	"github.com/k3repro/k3repro/internal/gather/saved"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -92,6 +93,13 @@ func (l *list) add(object, original []byte, line int) {
 		for _, text := range printed {
 			l.text.Reread([]byte(text), line)
 		}
+		return
+	case kind == saved.Kind:
+		l.t.Evidence.Gaps = append(l.t.Evidence.Gaps, evidence.Gap{
+			What:   "the saved evidence in " + l.t.Input.Name,
+			Reason: "its keys were sorted or it is among other text, so only its messages were read; give the file as it was saved",
+		})
+		l.text.Search(original, line)
 		return
 	case kind == "Secret" || kind == "CustomResourceDefinition":
 		return

@@ -2,6 +2,7 @@
 package paste
 
 import (
+	"bytes"
 	"regexp"
 	"strings"
 	"unicode/utf8"
@@ -12,6 +13,9 @@ var (
 	escapeCode = regexp.MustCompile(`\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([A-Z])`)
 	colourCode = regexp.MustCompile(`(?:\^\[|\\x1[bB]|\\u001[bB]|\\033|#033|\\e|ESC|␛|\x{FFFD})\[[0-9;]*[mK]|\[\d{1,2}(?:;\d{1,3})*m`)
 )
+
+// frame is k9s's, which makes every line as wide as a wrapped one.
+var frame = regexp.MustCompile(`^ *[┌└]─.*[┐┘] *$| *│ *$`)
 
 var typography = strings.NewReplacer(
 	"\u00a0", " ", "\u202f", " ", "\u3000", " ", "\ufeff", "", "\u200b", "", "\u00ad", "",
@@ -28,7 +32,7 @@ func TidyLine(line string) string {
 		line = colourCode.ReplaceAllString(line, "")
 	}
 	if utf8.RuneCountInString(line) != len(line) {
-		line = typography.Replace(line)
+		line = typography.Replace(frame.ReplaceAllString(line, ""))
 	}
 	if strings.IndexByte(line, 0) >= 0 {
 		line = strings.ReplaceAll(line, "\x00", "")
@@ -38,6 +42,22 @@ func TidyLine(line string) string {
 	}
 	if fenced, ok := strings.CutPrefix(strings.TrimSpace(line), "```"); ok && !strings.ContainsAny(fenced, " =:") {
 		return ""
+	}
+	return line
+}
+
+var quoteMarks = regexp.MustCompile(`^(?:>+ )*(?:>+(\r?\n))?`)
+
+// TidyCode is for a line of JSON or YAML, whose quotes and dashes must stay. It undoes colour, a quoted reply and no-break spaces.
+func TidyCode(line []byte) []byte {
+	if bytes.IndexByte(line, 0x1b) >= 0 {
+		line = escapeCode.ReplaceAll(line, nil)
+	}
+	if bytes.HasPrefix(line, []byte(">")) {
+		line = quoteMarks.ReplaceAll(line, []byte("$1"))
+	}
+	if noBreak := []byte("\u00a0"); bytes.Contains(line, noBreak) {
+		line = bytes.ReplaceAll(line, noBreak, []byte(" "))
 	}
 	return line
 }

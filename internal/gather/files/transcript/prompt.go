@@ -66,6 +66,7 @@ type Prompt struct {
 var (
 	namedPrompt = regexp.MustCompile(`^(?:\(\S+\) )?\[?(?:[\w.-]+@([\w.-]+)(?:[: ] ?[^\s#$]*)?\]?|([\w.-]+):[~/][^\s#$]*) ?[#$%](?:\s+|$|([a-z]))`)
 	barePrompt  = regexp.MustCompile(`^(?:[~/][^\s#$]* ?|bash-[\d.]+|sh-[\d.]+)?(?:[#$%❯➜λ]|PS [^>]*>) *(?:~ +)?`)
+	ansibleHost = regexp.MustCompile(`^([\w.-]+) \| [A-Z]+ \| rc=\d+ >>$`)
 	programs    = []string{
 		"sudo", "kubectl", "k", "oc", "k3s", "kubeadm", "kubelet", "ip", "ifconfig", "route", "netstat", "arp", "cat", "ls", "find",
 		"iptables", "iptables-save", "ip6tables", "ip6tables-save", "etcdctl", "journalctl", "systemctl", "docker", "crictl", "ssh",
@@ -81,6 +82,9 @@ func ParsePrompt(line string) (Prompt, bool) {
 	var prompt Prompt
 	marked := strings.ContainsAny(line[:min(len(line), 100)], "#$%❯➜λ>")
 	if marked {
+		if match := ansibleHost.FindStringSubmatch(line); match != nil {
+			return Prompt{Machine: match[1]}, true
+		}
 		if match := namedPrompt.FindStringSubmatch(line); match != nil {
 			prompt = Prompt{match[1] + match[2], strings.Fields(match[3] + line[len(match[0]):])}
 			if strings.HasPrefix(prompt.Machine, "localhost") {
