@@ -1,8 +1,10 @@
 package scenario
 
 import (
+	"bytes"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 )
 
 // syntaxSlips are the usual causes of the parser's complaints, which name neither the cause nor always the line.
@@ -20,6 +22,10 @@ var syntaxSlips = []struct {
 
 // reportSyntax looks for a slip around the line that the parser names. It names none for the first line.
 func (c *checker) reportSyntax(data []byte, line int, complaint string) {
+	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+		c.reportLine(line, "not valid YAML: the file is not UTF-8 text; save it as UTF-8")
+		return
+	}
 	lines := strings.Split(string(data), "\n")
 	for _, number := range []int{max(line, 1), line + 1, line + 2, max(line-1, 1)} {
 		for _, slip := range syntaxSlips {
