@@ -54,6 +54,10 @@ func TestShardsShareTheTrialsAndAreMergedAgain(t *testing.T) {
 	require.NoError(t, os.MkdirAll("2/healthy/2", 0o700))
 	require.NoError(t, os.WriteFile("2/healthy/2/broken.evidence.json", nil, 0o600))
 
+	saved, err := os.ReadFile("3/report.json")
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile("3/report.json", append([]byte("\ufeff"), saved...), 0o600))
+
 	merged, status, _ := reportOf(t, "report 3 1 2 --out merged")
 	assert.Equal(t, 3, status)
 	assert.Equal(t, whole.Scenarios, merged.Scenarios)

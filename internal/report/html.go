@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -21,7 +22,7 @@ var pageFunctions = template.FuncMap{
 	"stageFacts":    stageFacts,
 	"offlineCaveat": func() string { return offlineCaveat },
 	"percent":       func(share float64) string { return fmt.Sprintf("%.2f%%", share) },
-	"names":         func(names []string) string { return some(names, mostNames) },
+	"names":         func(names []string) string { return say.ListUpTo(mostNames, names) },
 	"firstLine":     func(text string) string { first, _ := firstLine(text); return first },
 	"otherLines":    func(text string) string { _, rest := firstLine(text); return rest },
 	"objects": func(objects []evidence.Ref) string {
@@ -29,7 +30,7 @@ var pageFunctions = template.FuncMap{
 		for _, object := range objects {
 			names = append(names, object.String())
 		}
-		return some(names, mostNames)
+		return say.ListUpTo(mostNames, names)
 	},
 }
 

@@ -16,6 +16,9 @@ import (
 	"path"
 	"path/filepath"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/k3repro/k3repro/pkg/result"
 )
 
@@ -110,6 +113,7 @@ func Read(dir string) (*result.Report, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is not the output folder of a run that ended: %w", dir, err)
 	}
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // Bad bytes are replaced, not refused.
 	var r result.Report
 	switch err := json.Unmarshal(data, &r); {
 	case err != nil:

@@ -9,6 +9,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -118,7 +119,7 @@ func (b *runbook) step(step result.Step) {
 func where(action result.Action) string {
 	inLab := "none"
 	if len(action.Machines) > 0 {
-		inLab = some(action.Machines, len(action.Machines))
+		inLab = say.ListUpTo(len(action.Machines), action.Machines)
 	}
 	switch action.On {
 	case "":

@@ -27,7 +27,7 @@ func TestTheRunbookTakesAChangeFromCheckToRollback(t *testing.T) {
 		"# Runbook: widen-to-14 fixed", "k3s does not support",
 		"## Check first", "14 of 270 nodes have none", "k3s etcd-snapshot save",
 		"**Lab only.**", "Made-up names: late.",
-		"On every server, one at a time (in the lab: server-0, server-1):\n\n```sh\necho one\necho two\n```",
+		"On every server, one at a time (in the lab: server-0 and server-1):\n\n```sh\necho one\necho two\n```",
 		"| 27.4s | 2.5s | 6.8s |", "k3repro diagnose --fail-on error --require cidr-exhaustion",
 		"**restored**", "| none | 0s | 4.2s |", "kubectl uncordon late", "## Caveats", "flannel, not k3s",
 	} {

@@ -85,7 +85,7 @@ func tallyOf(scenarios []scenarioView, failed []string) string {
 	case len(failed) == 0:
 		return fmt.Sprintf("All %d scenarios went as expected.", all)
 	default:
-		return fmt.Sprintf("%d of %d scenarios did not go as expected: %s.", len(failed), all, some(failed, 5))
+		return fmt.Sprintf("%d of %d scenarios did not go as expected: %s.", len(failed), all, say.ListUpTo(5, failed))
 	}
 }
 
@@ -224,7 +224,7 @@ func (s scenarioView) Checks() []fact {
 	if s.Diagnosis == nil {
 		return nil
 	}
-	facts := []fact{{"Diagnosed from", s.Evidence}, {"Checked", some(s.Diagnosis.Checked, len(s.Diagnosis.Checked))}}
+	facts := []fact{{"Diagnosed from", s.Evidence}, {"Checked", say.ListUpTo(len(s.Diagnosis.Checked), s.Diagnosis.Checked)}}
 	for _, skipped := range s.Diagnosis.NotChecked {
 		facts = append(facts, fact{"Not checked", fmt.Sprintf("%s: %s", skipped.Detector, skipped.Reason)})
 	}

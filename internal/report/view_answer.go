@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -42,9 +43,9 @@ func (s scenarioView) setback() string {
 	case len(unmet) == 1 && len(s.Fixes) == 1:
 		return s.Fixes[0].setback()
 	case len(unmet) > 0:
-		return fmt.Sprintf("%d of %d %s did not go as expected: %s.", len(unmet), len(s.Fixes), s.nouns(), some(unmet, 4))
+		return fmt.Sprintf("%d of %d %s did not go as expected: %s.", len(unmet), len(s.Fixes), s.nouns(), say.ListUpTo(4, unmet))
 	case len(unjudged) > 0:
-		return fmt.Sprintf("%d of %d %s could not be judged: %s.", len(unjudged), len(s.Fixes), s.nouns(), some(unjudged, 4))
+		return fmt.Sprintf("%d of %d %s could not be judged: %s.", len(unjudged), len(s.Fixes), s.nouns(), say.ListUpTo(4, unjudged))
 	}
 	return "The run did not end as expected."
 }
@@ -63,7 +64,7 @@ func (s scenarioView) tallyFixes() string {
 	}
 	answer := none + "."
 	if working := s.fixesThat(fixView.Works); len(working) > 0 {
-		answer = fmt.Sprintf("%d of %d %s %s: %s.", len(working), len(s.Fixes), s.nouns(), worked, some(working, 4))
+		answer = fmt.Sprintf("%d of %d %s %s: %s.", len(working), len(s.Fixes), s.nouns(), worked, say.ListUpTo(4, working))
 	} else if len(s.fixesThat(func(f fixView) bool { return f.Judged() && f.Verdict == scenario.Fixed })) > 0 {
 		answer = none + " within its limits."
 	}

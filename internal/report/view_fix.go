@@ -103,7 +103,7 @@ func (f fixView) Marks() []string {
 		marks = append(marks, "not durable")
 	}
 	if len(f.Waived) > 0 {
-		marks = append(marks, "waives "+some(f.Waived, 2))
+		marks = append(marks, "waives "+say.ListUpTo(2, f.Waived))
 	}
 	if f.Unsupported != "" {
 		marks = append(marks, "unsupported")
@@ -172,7 +172,7 @@ func (f fixView) Notes() []fact {
 		notes = append(notes, fact{"Watched", "for " + duration(f.Watched) + " after the last step"})
 	}
 	return known(append(notes,
-		fact{"Waived, so not judged", some(f.Waived, len(f.Waived))},
+		fact{"Waived, so not judged", say.ListUpTo(len(f.Waived), f.Waived)},
 		fact{"Unsupported upstream", f.Unsupported},
 		fact{"Repeats", f.repeats()},
 	))

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/result"
 )
@@ -124,7 +125,7 @@ func describeAttempts(results []evidence.SweepResult) string {
 		}
 		names = append(names, name)
 	}
-	return strings.TrimSuffix(some(names, mostNames)+": "+results[0].Detail, ": ")
+	return strings.TrimSuffix(say.ListUpTo(mostNames, names)+": "+results[0].Detail, ": ")
 }
 
 // Grouped puts checks that went alike in one row.

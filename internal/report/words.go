@@ -21,19 +21,6 @@ func duration(s result.Seconds) string {
 	return (time.Duration(math.Round(float64(s))) * time.Second).String()
 }
 
-// some lists the first few items, and counts the rest.
-func some[T ~string](items []T, most int) string {
-	var shown []string
-	for _, item := range items[:min(most, len(items))] {
-		shown = append(shown, string(item))
-	}
-	text := strings.Join(shown, ", ")
-	if len(items) > most {
-		text += fmt.Sprintf(" and %d more", len(items)-most)
-	}
-	return text
-}
-
 func place(source evidence.Source) string {
 	if source.Line == 0 {
 		return source.Name
