@@ -112,7 +112,7 @@ var secretForms = []string{
 	`["agent","--token","%s"]`, "K3S_TOKEN=%s", `K3S_AGENT_TOKEN="%s"`, "K10aaaa0000bbbb::server:%s", "token: %s", "with token %s",
 	"postgres://k3s:%s@db/k3s", "postgres://k3s:%s/x@db/k3s", "postgres://k3s@srv:%s@db/k3s", "k3s:%s@tcp(db:3306)/k3s",
 	"{Name:CATTLE_TOKEN,Value:%s,}", `{"name":"DB_PASSWORD","value":"%s"}`, "{Server:a Token:%s}", `{"password":"%s"}`,
-	"Authorization: Bearer %s", "https://r.test/v3/import/%s.yaml", "name=tailscale,joinKey=%s", "curl -k -u admin:%s",
+	"Authorization: Bearer %s", "https://r.test/v3/import/%s.yaml", "name=tailscale,joinKey=%s", "curl r.test -u admin:%s",
 }
 
 // secretCarriers are inputs whose %s reaches the output. In JSON, it is a string.
