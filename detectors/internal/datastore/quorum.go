@@ -3,6 +3,7 @@ package datastore
 import (
 	_ "embed"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/k3repro/k3repro/detectors/internal/logs"
@@ -28,6 +29,8 @@ var QuorumLost = rule.Detector{
 
 var elected = evidence.Sign{ID: "etcd-elected", Phrases: []string{" elected leader ", " changed leader from ", "became leader at term"}}
 
+var etcdStarted = evidence.Sign{ID: "etcd-started", Phrases: []string{"starting an etcd server"}}
+
 // Requests that were waiting for a leader still fail just after one is elected.
 const failuresInFlight = 3 * time.Second
 
@@ -35,7 +38,7 @@ var noLeader = rule.Rule{
 	Reason:   "no-leader",
 	From:     etcdLog,
 	Signs:    []evidence.Sign{leaderless, campaigning, readStalled},
-	Context:  []evidence.Sign{peerSilent, peerLost, peerSettled, notAMember, slowWrite, logs.Started},
+	Context:  []evidence.Sign{peerSilent, peerLost, peerSettled, notAMember, slowWrite, logs.Started, etcdStarted},
 	When:     showsLostQuorum,
 	Now:      apiAnswers,
 	Passed:   []rule.Ending{logs.AfterAnywhere(failuresInFlight, elected, serving, facts.NodeUp)},
@@ -67,7 +70,9 @@ var noLeader = rule.Rule{
 }
 
 func showsLostQuorum(f *rule.Facts, c clue.Clue) bool {
-	pickedOut := logs.IsExcerpt(f, c) && !logs.AtStart(f, c)
+	// A member gives up publishing itself only after many elections.
+	firstElection := logs.AtStart(f, c, etcdStarted) && !strings.Contains(c.Quote.Text, "publish")
+	pickedOut := logs.IsExcerpt(f, c) && !firstElection
 	switch {
 	case logs.Beside(f, c, notAMember), !pickedOut && mayBeOneElection(f, c):
 		return false

@@ -12,7 +12,7 @@ import (
 
 // admitted follows only once a node has its configuration from a server.
 var admitted = evidence.Sign{ID: "node-configured", Phrases: []string{
-	"Running kubelet ", "containerd is now running", "This node has joined the cluster",
+	"Running kubelet ", "Running containerd -c", "containerd is now running", "This node has joined the cluster",
 }}
 
 // joined ends a fault that keeps a node out.

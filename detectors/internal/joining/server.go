@@ -25,7 +25,7 @@ var ServerUnreachable = rule.Detector{
 	Doc:     serverDoc,
 	Causes:  []detector.ID{"stale-node-address"},
 	Effects: []detector.ID{"kubelet-unreachable"},
-	Rules:   []rule.Rule{wrongURL, cannotJoin, tunnelDown, kubeletCutOff},
+	Rules:   []rule.Rule{wrongURL, cannotJoin, tunnelDown, kubeletCutOff, callFails},
 	Checks:  []rule.Check{{Reasons: []detector.Reason{"check-failed"}, Find: failedInSweep}},
 }
 
@@ -165,6 +165,22 @@ var kubeletCutOff = rule.Rule{
 	Says:     "the kubelet on {{nodes}} cannot reach the API{{if .address}} at {{.address}}{{end}}.",
 	Routine:  true,
 	Causes:   unreachableCauses[:2],
+}
+
+var callFails = rule.Rule{
+	Reason: "call-fails",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{
+		ID: "server-call-failed", Phrases: []string{"port 6443", "port 9345"},
+		Details: rule.Details(`onnect to ` + logs.Host + ` port (?P<port>6443|9345)\b.*(?:No route to host|timed out|Timeout was|is unreachable)`),
+	}},
+	Require:  []string{"port"},
+	Passed:   joined,
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "curl or nc gets no answer from the server at {{.address}}, on TCP {{.port}}.",
+	Routine:  true,
+	Causes:   unreachableCauses[:1],
 }
 
 func failedInSweep(f *rule.Facts) []detector.Finding {

@@ -32,7 +32,7 @@ var (
 
 	failures = rule.Details(
 		`(?://|dialing |dial tcp )`+logs.Host+`:10250`, logs.NoConnection, logs.Certificate,
-		`(?P<refusal>code (?:40[13]|500)|tls:? internal error|": Forbidden)`, `(?P<noConnection>no preferred addresses)`,
+		`(?P<refusal>code (?:40[13]|500)|401 Unauthorized|403 Forbidden|tls:? internal error|": Forbidden)`, `(?P<noConnection>no preferred addresses)`,
 		`(?P<tunnel>code 50[23]|[Nn]o agent available|failed to find Session)`,
 		`(?:Session for client |node="|kubelet_summary:|metrics from node )(?P<node>[\w.-]*\w)`,
 		// metrics-server and many webhooks listen on 10250 in their own pods.
@@ -144,7 +144,7 @@ var turnedAway = rule.Rule{
 		Command: rule.Run("kubectl get csr"),
 	}, {
 		Detector: "certificate-invalid",
-		Summary:  "The API server's client certificate has expired, is from another CA, or lacks the right to nodes/proxy.",
+		Summary:  "The caller's certificate or token has expired, is from another CA, or lacks the right to nodes/proxy or nodes/metrics.",
 		Command:  rule.Log("Unable to authenticate|Forbidden"),
 	}, {
 		Summary: "A proxy is set for the server or the runtime, and NO_PROXY lacks the nodes or 127.0.0.1.",

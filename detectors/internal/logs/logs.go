@@ -83,9 +83,10 @@ func Beside(f *rule.Facts, c clue.Clue, signs ...evidence.Sign) bool {
 	})
 }
 
-// AtStart reports whether the message came just after a start in the same input. A rule that asks has Started among its Context.
-func AtStart(f *rule.Facts, c clue.Clue) bool {
-	return slices.ContainsFunc(Find(f, Started), func(start clue.Clue) bool {
+// AtStart reports whether the message came just after Started, or one of the other starts, in the same input.
+// A rule that asks has them among its Context.
+func AtStart(f *rule.Facts, c clue.Clue, others ...evidence.Sign) bool {
+	return slices.ContainsFunc(append(Find(f, Started), Find(f, others...)...), func(start clue.Clue) bool {
 		return start.Quote.Source.Name == c.Quote.Source.Name && start.Quote.Source.Line < c.Quote.Source.Line && atTheTime(start, c)
 	})
 }

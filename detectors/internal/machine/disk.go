@@ -56,7 +56,7 @@ var evicting = rule.Rule{
 	}},
 	Observed: taintedNodes,
 	Now:      stillTainted,
-	Passed:   []rule.Ending{rule.EndsWhen(wasRelieved, relieved), logs.StoppedFor(backOff)},
+	Passed:   []rule.Ending{rule.EndsWhen(wasRelieved, relieved), rule.EndsWhen(foundRoom, scheduled), logs.StoppedFor(backOff)},
 	Severity: detector.Error,
 	Says:     "the kubelet on {{nodes}} is short of disk, so it evicts pods and takes no new ones.",
 	Said:     "{{nodes}} was once short of disk, but not now.",
@@ -90,6 +90,10 @@ func stillTainted(f *rule.Facts, c clue.Clue) rule.State {
 		return rule.HoldsIf(hasPressure(*node))
 	}
 	return rule.HoldsIf(anyPressure(f))
+}
+
+func foundRoom(f *rule.Facts, c clue.Clue) bool {
+	return c.Event != nil && c.Event.Reason == "FailedScheduling" && wasScheduled(f, c)
 }
 
 func wasRelieved(f *rule.Facts, c clue.Clue) bool {

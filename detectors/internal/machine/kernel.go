@@ -97,6 +97,10 @@ var unusableCgroups = rule.Rule{
 	}},
 }
 
+var overlayMountFailed = evidence.Sign{
+	ID: "rootfs-mount-failed", Phrases: []string{"failed to mount rootfs component"}, Details: rule.Details(`(?P<invalid>invalid argument)`),
+}
+
 var noSnapshotter = rule.Rule{
 	Reason: "snapshotter",
 	From:   need.NodeLog,
@@ -104,10 +108,13 @@ var noSnapshotter = rule.Rule{
 		ID: "snapshotter-unusable",
 		Phrases: []string{
 			"snapshotter cannot be enabled for", `failed to find snapshotter "`, "snapshotter not loaded: overlayfs",
-			"failed to mount rootfs component: invalid argument", "upper fs missing required features",
+			"upper fs missing required features",
 		},
 		Details: rule.Details(`"(?P<snapshotter>[\w-]+)" snapshotter`, `snapshotter "(?P<snapshotter>[\w-]+)"`),
-	}},
+	}, overlayMountFailed},
+	When: func(_ *rule.Facts, c clue.Clue) bool {
+		return c.Sign != overlayMountFailed.ID || c.Fields["invalid"] != ""
+	},
 	Passed:   append([]rule.Ending{rule.After(facts.NodeUp)}, startsNow...),
 	Severity: detector.Error,
 	Says:     `containerd on {{nodes}} cannot use the {{or .snapshotter "overlayfs"}} snapshotter, so no pod can start there.`,

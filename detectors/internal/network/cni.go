@@ -197,7 +197,7 @@ var noConfig = rule.Rule{
 		}
 		return rule.Unknown
 	},
-	Passed:   []rule.Ending{rule.SilentFor(time.Minute)},
+	Passed:   []rule.Ending{rule.SilentFor(time.Minute), rule.EndsWhen(startedSince)},
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "the runtime on {{nodes}} finds no CNI configuration, so the node stays NotReady.",
@@ -210,6 +210,14 @@ var noConfig = rule.Rule{
 		},
 		{Summary: "The file is there, and the runtime needs a restart to see it.", Command: listConfigs},
 	},
+}
+
+// startedSince holds for an event of a pod whose container started later.
+func startedSince(f *rule.Facts, c clue.Clue) bool {
+	return c.Event != nil && slices.ContainsFunc(f.Events, func(e evidence.Event) bool {
+		younger := e.LastAge != nil && c.Event.LastAge != nil && *e.LastAge < *c.Event.LastAge
+		return e.Reason == "Started" && e.Object == c.Object && (younger || e.Last.After(c.Last))
+	})
 }
 
 // rivalConfig finds a file that comes before flannel's, and neither calls flannel nor is known to pass pods on to it.

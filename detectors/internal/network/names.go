@@ -135,7 +135,7 @@ var notResolved = lookupRule(rule.Rule{
 		Phrases: []string{
 			"Could not resolve host", "bad address '", "emporary failure in name resolution",
 			"Temporary failure resolving", "nslookup: can't resolve",
-			"EAI_AGAIN", "UnknownHostException", ":53: no such host", "unable to resolve host address", "ping: unknown host",
+			"EAI_AGAIN", "gaierror: [Errno -3]", "UnknownHostException", ":53: no such host", "unable to resolve host address", "ping: unknown host",
 			"temporary error (try again later)", ".svc.cluster.local: i/o timeout", "find kubernetes.default.svc.cluster.local: NXDOMAIN",
 		},
 		// BusyBox always fails to resolve "(null)", and Rancher's agents have a detector of their own.

@@ -30,7 +30,7 @@ const suffixed = `(?P<name>[\w.-]+?\.(?:com|org|net|io|dev|cluster\.local))\.(?P
 var (
 	// These follow a whole name by design: in a country's own scheme, the cluster's search list, and the aliases of CDNs.
 	usualSuffix = regexp.MustCompile(`^[a-z]{2}$|cluster\.local$|(?:^|\.)(?:svc|arpa|nip\.io|sslip\.io)$|` +
-		`(?:edgekey|edgesuite|akadns|akamaized|cloudflare|fastly|trafficmanager|cdn\w*|kunlun\w*|amazonaws)\.(?:net|com)$`)
+		`(?:edgekey|edgesuite|akadns|akamaized|cloudflare|fastly|trafficmanager|nsatc|cdn\w*|kunlun\w*|amazonaws)\.(?:net|com)$`)
 	aliasShown = evidence.Sign{ID: "dns-alias", Phrases: []string{"canonical name =", "is an alias for"}}
 
 	dropSearchDomain = append(giveResolvers("Give pods a resolv.conf with no search line, or remove the wildcard record."), rule.Fix{
