@@ -188,7 +188,9 @@ var timeouts = rule.Rule{
 }
 
 func showsTimeouts(f *rule.Facts, c clue.Clue) bool {
-	if logs.Meanwhile(f, c, withoutMajority...) || !persists(f, c) && !(logs.IsExcerpt(f, c) && logs.Beside(f, c, leaseLost)) {
+	// A stall that costs a lease counts even at a start.
+	costly := logs.IsExcerpt(f, c) && logs.Beside(f, c, leaseLost)
+	if logs.Meanwhile(f, c, withoutMajority...) || !persists(f, c) && !costly {
 		return false
 	}
 	switch {
