@@ -25,6 +25,8 @@ type blockage struct {
 	network netip.Prefix
 	// failed counts the attempts between the node and the blocked peers that fail.
 	failed int
+	// lonePeer is set where the rules stop one peer and let others through.
+	lonePeer string
 }
 
 // isShown holds of a drop that is certain, or that failing traffic bears out. The end of a list of
@@ -66,6 +68,7 @@ var blockages = rule.Once(func(f *rule.Facts) []blockage {
 
 func blockageOf(node string, rules *firewall.Rules, links []firewall.Link, direction firewall.Direction, tried traffic) blockage {
 	var found blockage
+	var stopped []string
 	failed := 0
 	for _, link := range links {
 		// Traffic that gets through outranks any reading of the rules.
@@ -76,7 +79,7 @@ func blockageOf(node string, rules *firewall.Rules, links []firewall.Link, direc
 		b := blockage{node: node, packet: link.VXLAN(direction), network: link.Network, failed: withPeer.failed}
 		b.Verdict = rules.Evaluate(b.packet)
 		if b.isShown() {
-			failed += b.failed
+			failed, stopped = failed+b.failed, append(stopped, link.Peer)
 		}
 		if found.Chain == nil || b.isShown() && !found.isShown() {
 			found = b
@@ -85,7 +88,9 @@ func blockageOf(node string, rules *firewall.Rules, links []firewall.Link, direc
 	if slices.ContainsFunc(links, func(link firewall.Link) bool { return link.Network != found.network }) {
 		found.network = netip.Prefix{}
 	}
-	found.failed = failed
+	if found.failed = failed; len(stopped) == 1 && len(links) > 1 {
+		found.lonePeer = stopped[0]
+	}
 	return found
 }
 
@@ -123,15 +128,22 @@ func findingOf(f *rule.Facts, alike []blockage) detector.Finding {
 		commands[i] = f.Distro().On(command, nodesByCommand[command]...)
 	}
 	port := first.packet.Port
-	found.Message = fmt.Sprintf("the firewall drops flannel's VXLAN packets (UDP %d) %s on %s, so pods there cannot talk to pods on other nodes.",
-		port, first.Direction(), say.Nodes(nodes...))
+	peers, named := "other nodes", nodes
+	if first.lonePeer != "" && !slices.ContainsFunc(alike, func(b blockage) bool { return b.lonePeer != first.lonePeer }) {
+		// Where several allow-lists miss one node, the failures have only that node in common.
+		if peers = say.Nodes(first.lonePeer); len(nodes) > 1 {
+			named = append(slices.Clone(nodes), first.lonePeer)
+		}
+	}
+	found.Message = fmt.Sprintf("the firewall drops flannel's VXLAN packets (UDP %d) %s on %s, so pods there cannot talk to pods on %s.",
+		port, first.Direction(), say.Nodes(nodes...), peers)
 	found.Details = []string{fmt.Sprintf("They are dropped in %s.", first.Place())}
 	if failed > 0 {
 		found.Details = append(found.Details, fmt.Sprintf("%s to or from there %s.", say.Count(failed, "probe"), say.Agree(failed, "fails", "fail")))
 	} else if found.Severity == detector.Warning {
 		found.Details = append(found.Details, "This is read from the rules alone: no traffic was sent.")
 	}
-	found.Objects, found.Evidence = say.NodeRefs(nodes...), clue.Few(found.Evidence)
+	found.Objects, found.Evidence = say.NodeRefs(named...), clue.Few(found.Evidence)
 	found.Fixes = []detector.Fix{{
 		Summary:     fmt.Sprintf("Let UDP %d through between the nodes, and make the same change in whatever loads the rules at boot.", port),
 		Commands:    append(commands, watchPort(port, nodes)),

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
@@ -54,12 +55,10 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attem
 		add("UDP from pods on other nodes", anyUDP(inbound), withPeer.of(evidence.SweepUDP), false)
 		add("UDP to pods on other nodes", anyUDP(outbound), withPeer.of(evidence.SweepUDP), false)
 		add("DNS queries to pods on other nodes", link.DNS(firewall.Outbound), udp, false)
-		if slices.Contains(nodesOfCoreDNS(f), host.Node) {
-			add("DNS queries from pods on other nodes", link.DNS(firewall.Inbound), triedByNode(f)[link.Peer].part(evidence.SweepServiceName), false)
-		}
 		toOwnPorts := withPeer.of(evidence.SweepNodePort).where(func(r evidence.SweepResult) bool { return r.To == host.Node })
 		add("connections to its NodePorts", nodePort, toOwnPorts, false)
 	}
+	flows = append(flows, flowsOfDNS(f, host, link, tried)...)
 	add("packets between its own pods", local, tried.withinNodes().of(evidence.SweepPodTraffic), false)
 	add("its own packets to its pods", fromHost, tried.withinNodes().of(evidence.SweepNodeToPod), false)
 	if own := f.Node(host.Node); own != nil && own.Server {
@@ -76,7 +75,62 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attem
 	return flows
 }
 
+// flowsOfDNS go to CoreDNS's own addresses, which a rule may name.
+func flowsOfDNS(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attempts) []flow {
+	var flows []flow
+	add := func(from string, query firewall.Packet, to netip.Addr, tried attempts) {
+		query.To, tried = to, tried.part(evidence.SweepServiceName)
+		flows = append(flows,
+			flow{name: "DNS queries from " + from, packet: query, tried: tried},
+			flow{name: "CoreDNS's replies to " + from, packet: reply(query), tried: tried})
+	}
+	dns := addressesOfDNS(f)
+	for _, server := range dns.pods {
+		query := link.DNS(firewall.Outbound)
+		query.Service = dns.service
+		if server.node == host.Node {
+			query.Out = podBridge
+			add("pods on other nodes", link.DNS(firewall.Inbound), server.address, triedByNode(f)[link.Peer])
+		}
+		add("its own pods", query, server.address, tried)
+	}
+	return flows
+}
+
+type dnsPod struct {
+	node    string
+	address netip.Addr
+}
+
+type dnsAddresses struct {
+	service netip.Addr
+	pods    []dnsPod
+}
+
+var addressesOfDNS = rule.Once(func(f *rule.Facts) dnsAddresses {
+	var dns dnsAddresses
+	for _, service := range f.Services {
+		if isOneOf(service.Name, "kube-dns", "rke2-coredns-rke2-coredns") {
+			dns.service = firstIPv4(service.ClusterIPs)
+		}
+	}
+	for i := range f.Pods {
+		if pod := &f.Pods[i]; isCoreDNS(*pod) && !strings.Contains(pod.Name, "autoscaler") {
+			dns.pods = append(dns.pods, dnsPod{pod.Node, firstIPv4(pod.IPs)})
+		}
+	}
+	return dns
+})
+
+func firstIPv4(addresses []netip.Addr) netip.Addr {
+	if at := slices.IndexFunc(addresses, netip.Addr.Is4); at >= 0 {
+		return addresses[at]
+	}
+	return netip.Addr{}
+}
+
 func reply(p firewall.Packet) firewall.Packet {
+	p.Service = netip.Addr{}
 	p.In, p.Out, p.From, p.To, p.Established = p.Out, p.In, p.To, p.From, true
 	p.SourcePort, p.Port = p.Port, ephemeralPort
 	return p
@@ -109,6 +163,8 @@ func droppingRule(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 			}
 			verdict := rules.Evaluate(flow.packet)
 			switch {
+			// A network policy goes by real pods' addresses, and a flow's sender is not one.
+			case verdict.Chain != nil && hasPrefix(verdict.Chain.Name, "KUBE-POD-FW-"):
 			case state == rule.Holds && drops(verdict):
 				return []fault{droppedFlow(f, host, flow, verdict)}
 			// Docker and ufw set the policy on any machine, and flannel's rules undo it once the node runs.

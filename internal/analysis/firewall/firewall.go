@@ -33,6 +33,8 @@ type Packet struct {
 	Path     Path
 	In, Out  string
 	From, To netip.Addr
+	// Service is the destination that the rules before DNAT see, if the packet was sent to a Service.
+	Service netip.Addr
 	// Protocol is tcp, udp or icmp.
 	Protocol         string
 	Port, SourcePort int
@@ -78,7 +80,7 @@ func Of(host *evidence.Host) *Rules {
 		r.chains[chainID{chain.Backend, tableOf(chain), chain.Name}] = chain
 	}
 	for i := range host.Firewall.Chains {
-		if chain := &host.Firewall.Chains[i]; !r.mirrorsIPTables(chain) {
+		if chain := &host.Firewall.Chains[i]; !r.MirrorsIPTables(chain) {
 			if hook, _ := Hook(chain); hook != "" {
 				r.byHook[hook] = append(r.byHook[hook], chain)
 			}
@@ -109,8 +111,8 @@ func Hook(chain *evidence.Chain) (hook string, priority int) {
 	return strings.ToLower(chain.Name), priority
 }
 
-// mirrorsIPTables is true of nft's view of a chain that iptables-save shows too, and more fully.
-func (r *Rules) mirrorsIPTables(chain *evidence.Chain) bool {
+// MirrorsIPTables is true of nft's view of a chain that iptables-save shows too, and more fully.
+func (r *Rules) MirrorsIPTables(chain *evidence.Chain) bool {
 	table, isIPv4 := strings.CutPrefix(chain.Table, "ip ")
 	return chain.Backend == evidence.NFTables && isIPv4 && r.chains[chainID{evidence.IPTables, table, chain.Name}] != nil
 }
@@ -136,6 +138,14 @@ func (r *Rules) Elements(chain *evidence.Chain, match evidence.Match) ([]evidenc
 	return set.Elements, true
 }
 
+func (p Packet) destinationAt(base *evidence.Chain) netip.Addr {
+	const dnatPriority = -100
+	if hook, priority := Hook(base); p.Service.IsValid() && (hook == "ingress" || hook == "prerouting" && priority < dnatPriority) {
+		return p.Service
+	}
+	return p.To
+}
+
 // Evaluate follows a packet through every base chain on its path. An accept ends only its own base
 // chain, so the packet must get through all of them.
 func (r *Rules) Evaluate(packet Packet) Verdict {
@@ -147,6 +157,10 @@ func (r *Rules) Evaluate(packet Packet) Verdict {
 	states := []state{{}}
 	for _, hook := range hooks[packet.Path] {
 		for _, base := range r.byHook[hook] {
+			// What is known of a chain holds for one destination only.
+			if to := packet.destinationAt(base); to != w.packet.To {
+				w.packet.To, w.known = to, map[entry][]ending{}
+			}
 			var drops []ending
 			states, drops = w.throughBase(base, states)
 			if w.gaveUp {

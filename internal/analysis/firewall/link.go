@@ -35,6 +35,8 @@ type Link struct {
 	// Device has Address, and Network is its network if the peer is in it too.
 	Device  string
 	Network netip.Prefix
+	// Fails means that some traffic between the two was seen to fail.
+	Fails bool
 
 	vxlanPort       int
 	tunnel          string
@@ -75,6 +77,7 @@ func Links(ev *evidence.Evidence, host *evidence.Host) []Link {
 	var links []Link
 	for _, peer := range peers[:min(len(peers), mostLinks)] {
 		link.Peer, link.PeerAddress, link.peerPod, link.Network = peer.Name, UnderlayAddress(peer), podAddress(peer), netip.Prefix{}
+		link.Fails = fails[peer.Name]
 		if network.Contains(link.PeerAddress) {
 			link.Network = network
 		}
@@ -86,7 +89,7 @@ func Links(ev *evidence.Evidence, host *evidence.Host) []Link {
 func failingPeers(ev *evidence.Evidence, node string) map[string]bool {
 	peers := map[string]bool{}
 	note := func(from, to string, failed bool) {
-		if failed && (from == node || to == node) {
+		if failed && to != "" && (from == node || to == node) {
 			peers[from], peers[to] = true, true
 		}
 	}
