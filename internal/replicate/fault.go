@@ -21,16 +21,31 @@ const (
 )
 
 // rootCauses come errors first. A range that is nearly full, or that overlaps the service range, comes with
-// the copy and is no fault to add. Failing traffic counts only where no error may explain it.
+// the copy and is no fault to add. Failing traffic counts only where no error on its nodes may explain it.
 func rootCauses(diagnosis detector.Diagnosis) []detector.Finding {
 	roots := slices.DeleteFunc(diagnosis.Findings, func(f detector.Finding) bool {
 		copied := f.Detector == headroom || f.Detector == "cidr-overlap" && f.Reason == "service-range"
 		return f.CausedBy != "" || f.Severity == detector.Info || copied
 	})
-	if slices.ContainsFunc(roots, func(f detector.Finding) bool { return isError(f) && !f.Symptom }) {
-		return slices.DeleteFunc(roots, func(f detector.Finding) bool { return f.Symptom })
+	return slices.DeleteFunc(slices.Clone(roots), func(f detector.Finding) bool {
+		return f.Symptom && slices.ContainsFunc(roots, func(cause detector.Finding) bool { return mayExplain(cause, f) })
+	})
+}
+
+func mayExplain(cause, symptom detector.Finding) bool {
+	here, there := nodesOf(cause), nodesOf(symptom)
+	meet := len(here) == 0 || len(there) == 0 || slices.ContainsFunc(there, func(node string) bool { return slices.Contains(here, node) })
+	return isError(cause) && !cause.Symptom && (meet || !isError(symptom))
+}
+
+func nodesOf(f detector.Finding) []string {
+	var nodes []string
+	for _, object := range f.Objects {
+		if object.Kind == "Node" {
+			nodes = append(nodes, object.Name)
+		}
 	}
-	return roots
+	return nodes
 }
 
 func isError(f detector.Finding) bool { return f.Severity == detector.Error }
@@ -118,6 +133,8 @@ func (b *builder) warning(causes []detector.Finding) string {
 		return "The replica is healthy, but checks fail on the source, and no cause was found to copy."
 	case len(b.made) > 0 && !isError(b.made[0]):
 		return fmt.Sprintf("The source's %s was only a warning. The replica assumes that it is the fault.", nameOf(b.made[0]))
+	case len(b.doubts) > 0:
+		return b.doubts[0]
 	case b.assumesCause:
 		return fmt.Sprintf("The source shows %s but not its cause, so the replica's may be another.", nameOf(b.made[0]))
 	}

@@ -97,14 +97,19 @@ func (b *builder) buildHostFaults(causes []detector.Finding) error {
 	}
 
 	copier := hostCopier{builder: b, lab: lab, firewalls: map[*evidence.Host]*firewallCopy{}}
-	var carried []hostFault
+	var carried, left []hostFault
 	for _, x := range faults {
 		if copier.carry(x) {
 			carried = append(carried, x)
+		} else {
+			left = append(left, x)
 		}
 	}
 	if len(carried) == 0 {
 		return nil
+	}
+	if err := copier.doubtCopy(carried, left); err != nil {
+		return err
 	}
 	s.Break = copier.apply
 	b.expectHostFaults(carried, lab)
@@ -150,7 +155,7 @@ func (h *hostCopier) add(made change) {
 func (b *builder) expectHostFaults(carried []hostFault, lab *labMap) {
 	s := b.scenario
 	var causes []scenario.DetectorID
-	var nodes, named, kinds []string
+	var nodes, kinds []string
 	for _, x := range carried {
 		nodes = append(nodes, string(lab.seats[x.host.Node]))
 		if slices.ContainsFunc(b.made, func(f detector.Finding) bool { return f.ID == x.finding.ID }) {
@@ -164,8 +169,8 @@ func (b *builder) expectHostFaults(carried []hostFault, lab *labMap) {
 		if symptom := (scenario.Symptom{SweepFails: failingCheck(b.ev, x)}); !slices.Contains(s.Expect.Symptoms, symptom) {
 			s.Expect.Symptoms = append(s.Expect.Symptoms, symptom)
 		}
-		for _, object := range x.finding.Objects {
-			named = append(named, object.Name)
+		if left := slices.DeleteFunc(nodesOf(x.finding), lab.isSeated); len(left) > 0 {
+			b.differ("The source has its %s fault on %s than the replica.", x.finding.Detector, say.Count(len(left), "more node"))
 		}
 	}
 	if s.Expect.Causes = causes; len(causes) == 1 {
@@ -173,9 +178,6 @@ func (b *builder) expectHostFaults(carried []hostFault, lab *labMap) {
 	}
 	nodes = say.Names(nodes)
 	s.Summary = fmt.Sprintf("A copy of the cluster with its own %s fault, on %s.", say.List(say.Names(kinds)), say.List(nodes))
-	if faulty := len(say.Names(named)); faulty > len(nodes) {
-		b.differ("The source has the fault on %d nodes, and the replica on %d.", faulty, len(nodes))
-	}
 }
 
 // usualChecks are what each fault fails. Where the source's sweep passed that, the first that failed there is taken.
@@ -185,7 +187,9 @@ func failingCheck(ev *evidence.Evidence, x hostFault) evidence.SweepCheck {
 	usual := cmp.Or(usualChecks[x.finding.Detector], evidence.SweepPodTraffic)
 	for _, check := range append([]evidence.SweepCheck{usual}, evidence.SweepChecks()...) {
 		if slices.ContainsFunc(ev.Sweep, func(r evidence.SweepResult) bool {
-			return r.Check == check && r.Status == evidence.SweepFailed && (r.From == x.host.Node || r.To == x.host.Node)
+			// A lookup does not name its other end, which is CoreDNS's node.
+			isEnd := r.From == x.host.Node || r.To == x.host.Node || check == evidence.SweepDNS && runsCoreDNS(ev, x.host.Node)
+			return r.Check == check && r.Status == evidence.SweepFailed && isEnd
 		}) {
 			return check
 		}

@@ -3,6 +3,7 @@ package replicate
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -61,6 +62,11 @@ func cutOffBy(state string) production {
 	return production{state: state, fails: evidence.SweepPodTraffic}
 }
 
+func nftChain(table, name, rule string) string {
+	return fmt.Sprintf("table %s {\n\tchain %s {\n\t\ttype filter hook %s priority 0; policy accept;\n\t\t%s\n\t}\n}\n",
+		table, name, strings.ToLower(name), rule)
+}
+
 func blocked(table, direction string) scenario.ExpectedFinding {
 	return scenario.ExpectedFinding{Cause: vxlanBlocked, Reason: "firewall-rule", Table: table, Direction: direction}
 }
@@ -88,6 +94,21 @@ func TestAReplicaHasTheSourcesOwnState(t *testing.T) {
 				"create hunter2 hash:net,port\nadd hunter2 203.0.113.0/24,udp:8472"),
 			blocked("filter", "inbound"),
 			"iptables -w -I INPUT -p udp -s {{address server-0}}/24 --dport 8472 -j REJECT",
+		},
+		"a set of peers that misses one": {
+			cutOffBy("*filter\n-A INPUT -p udp -m udp --dport 8472 -m set ! --match-set hunter2 src -j DROP\nCOMMIT\n" +
+				"create hunter2 hash:ip\nadd hunter2 203.0.113.10\nadd hunter2 203.0.113.12"),
+			blocked("filter", "inbound"),
+			"iptables -w -N copied_1\niptables -w -I INPUT -p udp --dport 8472 -j copied_1\n" +
+				"iptables -w -A copied_1 -s {{address agent-1}} -j RETURN\niptables -w -A copied_1 -s {{address server-0}} -j RETURN\n" +
+				"iptables -w -A copied_1 -j DROP",
+		},
+		"nft beside its view of iptables": {
+			cutOffBy("*filter\n:OUTPUT ACCEPT [0:0]\nCOMMIT\n" + nftChain("ip filter", "OUTPUT", "tcp dport 25 drop") +
+				nftChain("inet hunter2", "output", "udp dport 8472 drop")),
+			blocked("nft", "outbound"),
+			"nft -f - <<END\nadd table inet copied_0\nadd chain inet copied_0 output { type filter hook output priority 0; policy accept; }\n" +
+				"add rule inet copied_0 output meta l4proto udp th dport 8472 counter drop\nEND",
 		},
 		"nft's policy": {
 			cutOffBy("table ip hunter2 {\n\tchain hunter2 {\n\t\ttype filter hook input priority 5; policy drop;\n" +
@@ -141,11 +162,105 @@ func TestStateThatCannotBeCopiedIsSaidToBeMissing(t *testing.T) {
 	for _, state := range []string{
 		"*filter\n[9:90] -A INPUT -p udp -m udp --dport 8472 -m hunter2 --hunter2 -j DROP\nCOMMIT",
 		"*filter\n-A FORWARD -d 10.42.2.0/24 -j DROP\nCOMMIT",
+		"*filter\n:FORWARD DROP [9:90]\n:KUBE-FORWARD - [0:0]\n-A FORWARD -j KUBE-FORWARD\nCOMMIT",
+		"*filter\n:KUBE-FORWARD - [0:0]\n-A FORWARD -j KUBE-FORWARD\n-A FORWARD -j REJECT\nCOMMIT",
 		"",
 	} {
 		s, replica := build(t, cutOffBy(state).evidence(t), Options{})
 		assert.Contains(t, s.Replica.Warning, "The replica lacks the source's fault", state)
 		assert.Empty(t, s.Break, state)
 		assert.NotContains(t, string(replica.YAML), "hunter2")
+	}
+}
+
+const dropVXLAN = "*filter\n-A INPUT -p udp -m udp --dport 8472 -j DROP\nCOMMIT\n"
+
+func TestACopyOfPartOfTheFaultIsAWarning(t *testing.T) {
+	for state, warning := range map[string]string{
+		dropVXLAN + nftChain("inet filter", "input", "udp dport 8472 drop"):             "still has",
+		"net.ipv4.conf.cni0.forwarding = 0\nnet.ipv4.conf.flannel/1.forwarding = 0":     "still has",
+		"*filter\n:KUBE-FIREWALL - [0:0]\nCOMMIT\n$ iptables-legacy-save\n" + dropVXLAN: "another iptables backend",
+	} {
+		s, _ := build(t, cutOffBy(state).evidence(t), Options{})
+		assert.Contains(t, s.Replica.Warning, warning, state)
+		assert.NotEmpty(t, s.Break, state)
+	}
+}
+
+// withStates has a server and four agents. The first of them have the states, and pod traffic fails between the pairs.
+func withStates(t *testing.T, states []string, failing ...[2]int) *evidence.Evidence {
+	ev := newModel(t, scenario.Network{}).addMany("hunter2", 5, evidence.Ready).evidence()
+	reader := files.New(nil)
+	for i := range ev.Nodes {
+		node := &ev.Nodes[i]
+		node.InternalIPs = []netip.Addr{netip.AddrFrom4([4]byte{203, 0, 113, byte(10 + i)})}
+		node.Flannel = &evidence.FlannelNode{Backend: "vxlan", PublicIP: node.InternalIPs[0]}
+		if i < len(states) {
+			require.NoError(t, reader.Read(t.Context(), files.Origin{Name: node.Name, Node: node.Name}, strings.NewReader(states[i])))
+		}
+		for j, peer := range ev.Nodes[:i] {
+			result := evidence.SweepResult{Status: evidence.SweepPassed}
+			result.Check, result.From, result.To = evidence.SweepPodTraffic, node.Name, peer.Name
+			if slices.Contains(failing, [2]int{j, i}) {
+				result.Status = evidence.SweepFailed
+			}
+			ev.Sweep = append(ev.Sweep, result)
+		}
+	}
+	ev.Hosts = reader.Evidence().Hosts
+	return ev
+}
+
+func TestTheNodeThatEveryAllowListMissesGetsAMachine(t *testing.T) {
+	const list = "*filter\n-A INPUT -m iprange --src-range 203.0.113.10-203.0.113.13 -j ACCEPT\n-A INPUT -p udp -m udp --dport 8472 -j DROP\nCOMMIT"
+	ev := withStates(t, slices.Repeat([]string{list}, 4), [2]int{0, 4}, [2]int{1, 4}, [2]int{2, 4}, [2]int{3, 4})
+	s, replica := build(t, ev, Options{})
+	assert.Empty(t, replica.Warning)
+	assert.Equal(t, 3, s.Cluster.Agents)
+	require.Len(t, s.Break, 3)
+	assert.NotContains(t, s.Break[0].Exec.Script, "agent-2")
+}
+
+func TestAFaultOnOtherNodesIsNotPassedOver(t *testing.T) {
+	s, _ := build(t, withStates(t, []string{dropVXLAN}, [2]int{0, 1}, [2]int{0, 2}, [2]int{3, 4}), Options{})
+	assert.Contains(t, s.Replica.Warning, "pod-traffic-failing")
+
+	states := []string{"*filter\n-A FORWARD -j DROP\nCOMMIT", "*filter\n-A FORWARD -d 10.42.1.0/24 -j DROP\nCOMMIT"}
+	s, _ = build(t, withStates(t, states, [2]int{0, 1}), Options{})
+	assert.Contains(t, s.Replica.Warning, "the forward-dropped fault of agent-0")
+}
+
+func TestDroppedDNSIsNamedAndExpectedToFailLookups(t *testing.T) {
+	for rule, c := range map[string]struct {
+		host, coreDNS, asker int
+		warning              string
+	}{
+		"*filter\n-A FORWARD -i flannel.1 -p udp -m udp --dport 53 -j DROP":    {asker: 1},
+		"*filter\n-A FORWARD -i cni0 -o cni0 -p udp -m udp --dport 53 -j DROP": {},
+		"*filter\n-A FORWARD -p udp -m udp --sport 53 -j DROP":                 {host: 1, asker: 1},
+		"*filter\n-A FORWARD -p udp -m udp --dport 53 -j DROP":                 {host: 1, coreDNS: 1, warning: "runs CoreDNS on server-0"},
+		"*filter\n-A FORWARD -d 10.42.0.3/32 -j DROP":                          {host: 1, asker: 1, warning: "this forward-dropped fault"},
+		"*raw\n-A PREROUTING -d 10.43.0.10/32 -j DROP":                         {host: 1, asker: 1, warning: "this forward-dropped fault"},
+		"*filter\n-A FORWARD -d 10.43.0.10/32 -j DROP":                         {host: 1, asker: 1, warning: "this dns-failing fault"},
+	} {
+		states := slices.Repeat([]string{"net.ipv4.ip_forward = 1"}, 2)
+		states[c.host] = rule + "\nCOMMIT"
+		ev := withStates(t, states)
+		ev.Services = []evidence.Service{{Name: "kube-dns", ClusterIPs: []netip.Addr{netip.MustParseAddr("10.43.0.10")}}}
+		ev.Pods = []evidence.Pod{{
+			Namespace: "kube-system", Name: "coredns-a", Node: ev.Nodes[c.coreDNS].Name, Ready: true,
+			IPs: []netip.Addr{netip.AddrFrom4([4]byte{10, 42, byte(c.coreDNS), 3})},
+		}}
+		lookup := evidence.SweepResult{Status: evidence.SweepFailed}
+		lookup.Check, lookup.Part, lookup.From = evidence.SweepDNS, evidence.SweepServiceName, ev.Nodes[c.asker].Name
+		ev.Sweep = append(ev.Sweep, lookup)
+
+		s, replica := build(t, ev, Options{})
+		if c.warning != "" {
+			assert.Contains(t, replica.Warning, c.warning, rule)
+			continue
+		}
+		assert.Empty(t, replica.Warning, rule)
+		assert.Equal(t, []scenario.Symptom{{SweepFails: evidence.SweepDNS}}, s.Expect.Symptoms, rule)
 	}
 }

@@ -32,14 +32,13 @@ type firewallCopy struct {
 	chains []*labChain
 	byID   map[*evidence.Chain]*labChain
 	tables map[string]string
-	// copied are the sources of the rules and policies that the lab has, and lost counts the rules that it cannot have.
-	copied map[evidence.Source]bool
-	lost   int
-	total  int
+	// lost counts the rules that the lab cannot have.
+	lost, total int
 }
 
 // labChain is a chain under a name that is not the source's own text.
 type labChain struct {
+	source      evidence.Source
 	table, name string
 	// hook is empty for a chain that only others call.
 	hook     string
@@ -50,8 +49,10 @@ type labChain struct {
 }
 
 type labRule struct {
+	source evidence.Source
 	tests  []test
 	target string
+	called *labChain
 	isGoto bool
 	mark   *evidence.MarkChange
 }
@@ -63,10 +64,10 @@ func (h *hostCopier) carryFirewall(x hostFault, node scenario.Target) bool {
 		return false
 	}
 	if done := h.firewalls[x.host]; done != nil {
-		return done.copied[x.source]
+		return done.reaches(x.source)
 	}
 	c := copyFirewall(h.lab, x, node)
-	if !c.copied[x.source] || c.total > mostRules {
+	if !c.reaches(x.source) || c.total > mostRules {
 		return false
 	}
 	h.firewalls[x.host] = c
@@ -90,11 +91,12 @@ func (h *hostCopier) carryFirewall(x hostFault, node scenario.Target) bool {
 func copyFirewall(lab *labMap, x hostFault, node scenario.Target) *firewallCopy {
 	c := &firewallCopy{
 		lab: lab, host: x.host, node: node, rules: firewall.Of(x.host), backend: x.chain.Backend,
-		byID: map[*evidence.Chain]*labChain{}, tables: map[string]string{}, copied: map[evidence.Source]bool{},
+		byID: map[*evidence.Chain]*labChain{}, tables: map[string]string{},
 	}
 	for i := range x.host.Firewall.Chains {
 		chain := &x.host.Firewall.Chains[i]
-		if hook, _ := firewall.Hook(chain); slices.Contains(labHooks, hook) && chain.Backend == c.backend && !isClusters(chain.Table) {
+		isOwn := chain.Backend == c.backend && !isClusters(chain.Table) && !c.rules.MirrorsIPTables(chain)
+		if hook, _ := firewall.Hook(chain); isOwn && slices.Contains(labHooks, hook) {
 			c.copyChain(chain)
 		}
 	}
@@ -117,15 +119,12 @@ func (c *firewallCopy) copyChain(chain *evidence.Chain) *labChain {
 	if done := c.byID[chain]; done != nil {
 		return done
 	}
-	made := &labChain{table: c.tableOf(chain), name: chain.Name, drops: chain.Policy == "DROP"}
+	made := &labChain{source: chain.Source, table: c.tableOf(chain), name: chain.Name, drops: chain.Policy == "DROP"}
 	made.hook, made.priority = firewall.Hook(chain)
 	if !commonName.MatchString(chain.Name) {
 		made.name = fmt.Sprintf("copied_%d", len(c.chains))
 	}
 	c.byID[chain], c.chains = made, append(c.chains, made)
-	if made.drops {
-		c.copied[chain.Source] = true
-	}
 	lastOfCluster := -1
 	for i := range chain.Rules {
 		if isClusters(chain.Rules[i].Target) {
@@ -140,6 +139,25 @@ func (c *firewallCopy) copyChain(chain *evidence.Chain) *labChain {
 		*list = append(*list, c.copyRule(chain, &chain.Rules[i])...)
 	}
 	return made
+}
+
+// reaches reports whether a packet can come to a rule, or a policy, of the source in the lab.
+func (c *firewallCopy) reaches(source evidence.Source) bool {
+	seen := map[*labChain]bool{}
+	var within func(*labChain) bool
+	within = func(chain *labChain) bool {
+		if chain == nil || seen[chain] {
+			return false
+		}
+		seen[chain] = true
+		isThere := func(rule labRule) bool { return rule.source == source || within(rule.called) }
+		// The lab's flannel accepts its pods' packets here, and puts that rule back if it is removed.
+		if chain.table == "filter" && chain.hook == "forward" {
+			return slices.ContainsFunc(chain.first, isThere)
+		}
+		return chain.drops && chain.source == source || slices.ContainsFunc(slices.Concat(chain.first, chain.last), isThere)
+	}
+	return slices.ContainsFunc(c.chains, func(chain *labChain) bool { return chain.hook != "" && within(chain) })
 }
 
 func (c *firewallCopy) tableOf(chain *evidence.Chain) string {
@@ -159,7 +177,7 @@ var copiedTargets = []string{"ACCEPT", "DROP", "REJECT", "RETURN", "NOTRACK"}
 
 // copyRule gives no rule for one that cannot match in the lab, and several where a set had to be spelt out.
 func (c *firewallCopy) copyRule(chain *evidence.Chain, rule *evidence.Rule) []labRule {
-	made := labRule{isGoto: rule.Goto, mark: rule.Mark}
+	made := labRule{source: rule.Quote.Source, isGoto: rule.Goto, mark: rule.Mark}
 	called := c.rules.Called(chain, rule)
 	switch {
 	case isClusters(rule.Target):
@@ -171,20 +189,44 @@ func (c *firewallCopy) copyRule(chain *evidence.Chain, rule *evidence.Rule) []la
 		return nil
 	}
 	alternatives, ok := c.testsOf(chain, rule)
-	if !ok {
+	// From a chain of exceptions, these would come back to the wrong place.
+	leavesChain := rule.Goto || rule.Target == "RETURN"
+	if !ok || leavesChain && slices.ContainsFunc(slices.Concat(alternatives...), c.needsChain) {
 		c.lost++
 		return nil
 	}
 	var rules []labRule
 	for _, tests := range alternatives {
 		if called != nil {
-			made.target = c.copyChain(called).name
+			made.called = c.copyChain(called)
+			made.target = made.called.name
 		}
-		made.tests, c.copied[rule.Quote.Source] = tests, true
-		rules = append(rules, made)
+		made.tests = tests
+		rules = append(rules, c.withExceptions(chain, made))
 	}
 	c.total += len(rules)
 	return rules
+}
+
+// withExceptions spells "none of these" as a chain that returns for each of them, where one rule cannot say it.
+func (c *firewallCopy) withExceptions(from *evidence.Chain, rule labRule) labRule {
+	if !slices.ContainsFunc(rule.tests, c.needsChain) {
+		return rule
+	}
+	chain := &labChain{table: c.tableOf(from), name: fmt.Sprintf("copied_%d", len(c.chains))}
+	call := labRule{target: chain.name, called: chain}
+	for _, t := range rule.tests {
+		if !c.needsChain(t) {
+			call.tests = append(call.tests, t)
+			continue
+		}
+		for _, value := range t.values {
+			chain.last = append(chain.last, labRule{tests: []test{is(t.field, value)}, target: "RETURN"})
+		}
+	}
+	rule.tests = nil
+	chain.last, c.chains = append(chain.last, rule), append(c.chains, chain)
+	return call
 }
 
 // letTheLabIn opens what only the lab needs, where the rules might close it: k3repro's way to the API, and the joining of nodes.

@@ -36,15 +36,24 @@ type labMap struct {
 	sourceRanges, ranges []netip.Prefix
 }
 
-// seatNodes chooses the nodes that get a real machine: faulty ones, then their failing peers, then any.
+// seatNodes chooses the nodes that get a real machine: faulty ones, each with a peer that it fails, then any.
 // They keep the order of their names, so that a small cluster's agent-1 is the replica's too.
 func seatNodes(ev *evidence.Evidence, faults []hostFault) *labMap {
 	defaults := []netip.Prefix{k3sPods, k3sServices}
 	m := &labMap{ev: ev, servers: labServers(ev), seats: map[string]scenario.Target{}, sourceRanges: defaults, ranges: defaults}
-	var wanted []string
+	var wanted, faulty, victims []string
 	for _, x := range faults {
-		wanted = append(wanted, x.host.Node)
+		faulty = append(faulty, x.host.Node)
+		peers := failingPeers(ev, x.host)
+		if len(peers) == 0 {
+			continue
+		}
+		if !slices.ContainsFunc(peers, func(peer string) bool { return slices.Contains(wanted, peer) }) {
+			victims = append(victims, peers[0])
+		}
+		wanted = slices.Concat(wanted, []string{x.host.Node}, victims)
 	}
+	wanted = append(wanted, faulty...)
 	for _, link := range firewall.Links(ev, faults[0].host) {
 		if link.Peer != "" {
 			wanted = append(wanted, link.Peer)
@@ -57,13 +66,16 @@ func seatNodes(ev *evidence.Evidence, faults []hostFault) *labMap {
 		}
 	}
 	var serverNames, agentNames []string
+	hasAgents := servers(ev) < len(isServer)
 	for _, name := range wanted {
-		seated, room := &agentNames, mostRealAgents
-		if isServer[name] {
-			seated, room = &serverNames, m.servers
-		}
-		if len(*seated) < room && !slices.Contains(*seated, name) {
-			*seated = append(*seated, name)
+		// A server for which the lab has no room can still be a peer.
+		isPeer := slices.Contains(victims, name) && !slices.Contains(faulty, name) || !hasAgents && m.servers == 1
+		switch {
+		case slices.Contains(serverNames, name) || slices.Contains(agentNames, name):
+		case isServer[name] && len(serverNames) < m.servers:
+			serverNames = append(serverNames, name)
+		case (!isServer[name] || isPeer) && len(agentNames) < mostRealAgents:
+			agentNames = append(agentNames, name)
 		}
 	}
 	for i, name := range slices.Sorted(slices.Values(serverNames)) {
@@ -72,12 +84,21 @@ func seatNodes(ev *evidence.Evidence, faults []hostFault) *labMap {
 	for i, name := range slices.Sorted(slices.Values(agentNames)) {
 		m.seats[name] = scenario.Agent(i)
 	}
-	// A lone server needs a peer, even where all the source's nodes are servers.
-	if m.agents = len(agentNames); len(isServer) > 1 && m.servers == 1 {
-		m.agents = max(m.agents, 1)
-	}
+	m.agents = len(agentNames)
 	return m
 }
+
+func failingPeers(ev *evidence.Evidence, host *evidence.Host) []string {
+	var peers []string
+	for _, link := range firewall.Links(ev, host) {
+		if link.Fails {
+			peers = append(peers, link.Peer)
+		}
+	}
+	return peers
+}
+
+func (m *labMap) isSeated(node string) bool { return m.seats[node] != "" }
 
 // addresses gives what in the lab stands for ranges of the source: nothing for strangers, and false if that cannot be told.
 func (m *labMap) addresses(values []evidence.Value) (mapped []string, ok bool) {

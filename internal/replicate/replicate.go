@@ -44,6 +44,8 @@ type builder struct {
 	// made are the findings that the scenario reproduces, and assumesCause means that it guesses at their cause.
 	made         []detector.Finding
 	assumesCause bool
+	// doubts say how the fault that is made falls short of the source's.
+	doubts []string
 
 	scenario    *scenario.Scenario
 	assumed     []string
@@ -66,6 +68,12 @@ func (b *builder) differ(format string, args ...any) {
 	if note := fmt.Sprintf(format, args...); !slices.Contains(b.differences, note) {
 		b.differences = append(b.differences, note)
 	}
+}
+
+// doubt notes a difference that can turn a verdict, and so makes a warning.
+func (b *builder) doubt(format string, args ...any) {
+	b.differ(format, args...)
+	b.doubts = append(b.doubts, fmt.Sprintf(format, args...))
 }
 
 // Build diagnoses the evidence and writes its replica, which has passed the scenario loader's checks.

@@ -45,9 +45,14 @@ func (c *firewallCopy) takesList(t test) bool {
 	return spellings[t.field].listOption != "" && len(t.values)+strings.Count(strings.Join(t.values, ""), "-") <= places
 }
 
+// needsChain is true of a negated list of addresses, as an allow-list in an ipset gives.
+func (c *firewallCopy) needsChain(t test) bool {
+	return t.negated && !c.takesList(t) && (t.field == evidence.FieldSource || t.field == evidence.FieldDestination)
+}
+
 func (c *firewallCopy) canSpell(tests []test) bool {
 	seen := map[evidence.PacketField]test{}
-	for _, t := range tests {
+	for _, t := range slices.DeleteFunc(slices.Clone(tests), c.needsChain) {
 		earlier, isRepeat := seen[t.field]
 		how, isKnown := spellings[t.field]
 		isSame := earlier.negated == t.negated && slices.Equal(earlier.values, t.values)
