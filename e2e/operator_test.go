@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
-	"slices"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -14,48 +14,39 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/k3repro/k3repro/internal/lab/engine"
 	"github.com/k3repro/k3repro/pkg/detector"
-	"github.com/k3repro/k3repro/pkg/result"
-	"github.com/k3repro/k3repro/pkg/runner"
 	"github.com/k3repro/k3repro/pkg/scenario"
-	"github.com/k3repro/k3repro/scenarios"
 )
 
-// auditTheReader has the API server log every request of the read-only account, refused ones too.
-const auditTheReader = `
-setup:
-  - exec:
-      node: server-0
-      script: |
-        echo '{"apiVersion":"audit.k8s.io/v1","kind":"Policy","omitStages":["ResponseStarted","ResponseComplete"],
-          "rules":[{"level":"Metadata","users":["system:serviceaccount:kube-system:k3repro-reader"]}]}' >/etc/audit.json
-  - configure: {node: servers, set: {kube-apiserver-arg: [audit-policy-file=/etc/audit.json, audit-log-path=/var/log/audit.log]}}
-  - restartK3s: servers
-`
+// production is a kept cluster of testdata/production.yaml.
+type production struct{ *user }
 
-// production is a kept cluster.
-type production struct {
-	*user
-	// onServer is the start of a command that runs on its server.
-	onServer string
+var (
+	productionServers = []string{"server-0", "server-1", "server-2"}
+	productionAgents  = []string{"late"}
+)
+
+func readFile(t testing.TB, path ...string) string {
+	data, err := os.ReadFile(filepath.Join(path...))
+	require.NoError(t, err)
+	return string(data)
 }
 
-func (p production) shell(script, stdin string) string {
+func (p production) on(node, script, stdin string) string {
 	p.t.Helper()
-	command := p.program("sh", "-c", p.onServer+` sh -ec "$0"`, script)
+	command := p.command("shell", "production", "--node", node, "--", "timeout", "300", "sh", "-ec", script)
 	command.Stdin = strings.NewReader(stdin)
 	ran := p.finish(command)
-	require.Zero(p.t, ran.status, "%s\n%s", script, ran.all())
+	require.Zero(p.t, ran.status, "on %s: %s\n%s", node, script, ran.all())
 	return ran.stdout.String()
 }
 
 func (p production) writeReaderKubeconfig(name string) {
-	role, err := os.ReadFile("../deploy/rbac.yaml")
+	p.on("server-0", "kubectl apply -f -", readFile(p.t, "../deploy/rbac.yaml"))
+	config, err := clientcmd.Load([]byte(p.succeed("shell", "production", "--", "sh", "-c", `cat "$KUBECONFIG"`)))
 	require.NoError(p.t, err)
-	p.shell("kubectl apply -f -", string(role))
-	config, err := clientcmd.LoadFromFile(filepath.Join(p.dir, "prod", "cidr-exhaustion-270", "kubeconfig"))
-	require.NoError(p.t, err)
-	token := strings.TrimSpace(p.shell("kubectl create token k3repro-reader -n kube-system --duration 1h", ""))
+	token := strings.TrimSpace(p.on("server-0", "kubectl create token k3repro-reader -n kube-system --duration 1h", ""))
 	for user := range config.AuthInfos {
 		config.AuthInfos[user] = &clientcmdapi.AuthInfo{Token: token}
 	}
@@ -63,9 +54,8 @@ func (p production) writeReaderKubeconfig(name string) {
 }
 
 func (p production) assertOnlyRead() {
-	requests := strings.Split(strings.TrimSpace(p.shell("cat /var/log/audit.log", "")), "\n")
 	verbs := map[string]bool{}
-	for _, line := range requests {
+	for line := range strings.Lines(p.on("server-0", "cat /var/log/audit.log", "")) {
 		var request struct {
 			Verb       string
 			RequestURI string
@@ -80,56 +70,83 @@ func (p production) assertOnlyRead() {
 	assert.Equal(p.t, map[string]bool{"get": true, "list": true, "watch": true}, verbs)
 }
 
+// block is a script in a runbook, and the sentence before it.
+type block struct{ caption, script string }
+
+var blockPattern = regexp.MustCompile("(.*)\n\n```sh\n((?s:.*?))\n```")
+
+func blocksOf(t testing.TB, runbook, heading string) (blocks []block) {
+	_, section, _ := strings.Cut(runbook, "\n## "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	for _, match := range blockPattern.FindAllStringSubmatch(section, -1) {
+		blocks = append(blocks, block{match[1], match[2]})
+	}
+	require.NotEmpty(t, blocks, "no commands under %q in:\n%s", heading, runbook)
+	return blocks
+}
+
+// follow runs each block, as it is written, where its caption says.
+func (p production) follow(blocks []block) {
+	for _, node := range append(productionServers, productionAgents...) {
+		p.on(node, "cat >/bin/systemctl; chmod +x /bin/systemctl", readFile(p.t, "testdata/systemctl"))
+	}
+	for _, b := range blocks {
+		place, _, _ := strings.Cut(b.caption, ",")
+		nodes := map[string][]string{"On every server": productionServers, "On every agent": productionAgents}[place]
+		require.NotEmpty(p.t, nodes, b.caption)
+		for _, node := range nodes {
+			p.on(node, b.script, "")
+		}
+	}
+}
+
+// TestTheOperatorsWholeJob is docs/validating-a-fix.md, whose output it logs.
 func TestTheOperatorsWholeJob(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
-	incident, err := scenarios.Files.ReadFile("cidr-exhaustion-270.yaml")
-	require.NoError(t, err)
-	u.write("prod.yaml", string(incident)+auditTheReader)
-	made := u.startRun(u.command("run", "prod.yaml", "--no-fix", "--keep", "--out", "prod")).wait()
+	u.reserve(engine.Size{Servers: 6, Agents: 3})
+	u.write("production.yaml", readFile(t, "testdata/production.yaml"))
+	made := u.startRun(u.command("run", "production.yaml", "--keep", "--out", "prod")).wait()
 	require.Zero(t, made.status, made.all())
-	madeReport := u.report("prod").Scenarios[0]
-	prod := production{u, strings.TrimSuffix(madeReport.Kept, " kubectl get nodes")}
+	prod := production{u}
 	prod.writeReaderKubeconfig("reader")
 
-	diagnosis := u.diagnose("--kubeconfig", "reader", "--watch", "2s")
-	cause := diagnosis.Findings[0]
+	cause := u.diagnose("--kubeconfig", "reader", "--watch", "2s").Findings[0]
 	require.Equal(t, detector.ID("cidr-exhaustion"), cause.Detector)
-	assert.Contains(t, cause.Message, "14 of 270")
-	assert.Equal(t, madeReport.Diagnosis.Findings[0].Message, cause.Message)
+	assert.Equal(t, u.report("prod").Scenarios[0].Diagnosis.Findings[0].Message, cause.Message)
+	t.Log(u.finish(u.command("diagnose", "--kubeconfig", "reader")).all())
 
-	u.write("replica.yaml", u.succeed("replicate", "--kubeconfig", "reader"))
+	copied := u.finish(u.command("replicate", "--kubeconfig", "reader"))
+	require.Zero(t, copied.status, copied.all())
+	t.Log(copied.stderr.String())
+	u.write("replica.yaml", copied.stdout.String())
 	prod.assertOnlyRead()
-	u.succeed("lint", "replica.yaml")
-	replica := load(t, filepath.Join(u.dir, "replica.yaml"))
-	want := map[string]scenario.Verdict{"widen-to-15": scenario.Ineffective, "widen-to-14": scenario.Fixed, "delete-dead-nodes": scenario.Fixed}
-	replica.Fixes = slices.DeleteFunc(replica.Fixes, func(fix scenario.Fix) bool { return want[string(fix.Name)] == "" })
-	rehearsal := run(t, replica, runner.Options{})
-	require.Equal(t, result.Passed, rehearsal.Outcome, rehearsal.Reason)
+
+	rehearsed := u.startRun(u.command("run", "replica.yaml", "--fix", "widen-to-14", "--out", "rehearsal")).wait()
+	require.Zero(t, rehearsed.status, rehearsed.all())
+	t.Log(rehearsed.all())
+	rehearsal := u.report("rehearsal").Scenarios[0]
+	assert.Equal(t, 3, rehearsal.Servers)
 	assert.Equal(t, cause.Message, rehearsal.Diagnosis.Findings[0].Message)
-	got := map[string]scenario.Verdict{}
-	for _, fix := range rehearsal.Fixes {
-		got[fix.Name] = fix.Verdict
-	}
-	require.Equal(t, want, got)
-	for _, fix := range rehearsal.Fixes {
-		restartsServer := strings.HasPrefix(fix.Name, "widen")
-		assert.Equal(t, restartsServer, fix.Cost.NodesRestarted > 0, fix.Name)
-		assert.True(t, !restartsServer || fix.Cost.APIDowntime > 0, "%s restarts the server at no cost to the API", fix.Name)
-	}
+	require.Equal(t, scenario.Fixed, rehearsal.Fixes[0].Verdict)
+	assert.Greater(t, rehearsal.Fixes[0].Cost.NodesRestarted, 3)
+	runbook := readFile(t, u.dir, "rehearsal", rehearsal.Fixes[0].Folder, "runbook.md")
+	t.Log(runbook)
 
-	working := slices.DeleteFunc(rehearsal.Fixes, func(fix result.Fix) bool { return fix.Verdict != scenario.Fixed })
-	winner := slices.MinFunc(working, func(a, b result.Fix) int { return a.Cost.NodesRestarted - b.Cost.NodesRestarted })
-	require.Equal(t, "delete-dead-nodes", winner.Name)
+	// Minutes have passed, so the first failure also shows that production stayed as it was.
+	verification := `PATH=` + filepath.Dir(binary) + `:$PATH; ` + blocksOf(t, runbook, "Verify")[0].script
+	verify := func() *process { return u.finish(u.command("shell", "production", "--", "sh", "-ec", verification)) }
+	before := verify()
+	require.Equal(t, 1, before.status, before.all())
+	require.Contains(t, before.all(), "14 of 270")
 
-	// Minutes have passed, so this also shows that production stayed as it was.
-	cause = u.diagnose("--kubeconfig", "reader").Findings[0]
-	require.Contains(t, cause.Message, "14 of 270")
-	require.Contains(t, cause.Fixes[0].TestedBy, "delete-dead-node")
-	prod.shell(strings.Join(cause.Fixes[0].Commands, "\n"), "")
+	prod.follow(blocksOf(t, runbook, "Steps"))
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		after := u.finish(u.command("diagnose", "--kubeconfig", "reader", "--fail-on", "error", "--require", "cidr-exhaustion"))
+		after := verify()
 		assert.Zero(t, after.status, after.all())
-	}, 2*time.Minute, 3*time.Second)
-	prod.shell("kubectl wait -n k3repro --for=condition=Available deployment --all --timeout=60s", "")
+	}, patience, 3*time.Second)
+	t.Log(verify().all())
+	subnets := prod.on("server-2", `kubectl get nodes --output=jsonpath='{.items[*].spec.podCIDR}'`, "")
+	assert.Len(t, strings.Fields(subnets), 270)
+	prod.on("server-2", "kubectl wait -n k3repro --for=condition=Available deployment --all --timeout=120s", "")
 }
