@@ -13,7 +13,7 @@ setup:
   - exec:
       node: agent-0
       script: |
-        echo '{"name": "cbr0", "cniVersion": "0.3.1", "plugins": [{"type": "flannel", "delegate": {"isDefaultGateway": true}}]}' \
+        echo '{"name": "cbr0", "cniVersion": "0.3.1", "plugins": [{"type": "flannel", "delegate": {"hairpinMode": true, "isDefaultGateway": true}}]}' \
           >/var/lib/rancher/k3s/agent/etc/cni/net.d/05-flannel.conflist
 break:
   - kubectl: [delete, node, agent-0]

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"runtime"
@@ -42,16 +41,6 @@ func (e *Engine) Capacity() int {
 }
 
 func nodesWithinInotify(instances int) int { return (instances - inotifyOfHost) / inotifyPerNode }
-
-// Reserve waits, in turn with all the runs of this process, until the engine has room for a cluster.
-// One that is larger than the engine's capacity runs alone.
-func (e *Engine) Reserve(ctx context.Context, size Size) (release func(), err error) {
-	nodes := int64(min(size.nodes(), e.Capacity()))
-	if e.room.Acquire(ctx, nodes) != nil {
-		return nil, context.Cause(ctx)
-	}
-	return func() { e.room.Release(nodes) }, nil
-}
 
 // InotifyAdvice says how to raise limits that nodes may run into. It is empty if they are high enough, or unknown.
 func (e *Engine) InotifyAdvice() string {

@@ -4,11 +4,11 @@ import (
 	"context"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/docker/docker/api/types/system"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/semaphore"
 )
 
 func TestStockInotifyLimitsHoldOneCluster(t *testing.T) {
@@ -19,7 +19,7 @@ func TestRoomIsCountedInNodes(t *testing.T) {
 	t.Setenv("DOCKER_HOST", "tcp://engine.invalid:2375") // Only parsed: this machine's limits are not a remote engine's.
 	synctest.Test(t, func(t *testing.T) {
 		e := &Engine{Info: system.Info{NCPU: 1, MemTotal: 64 << 30}}
-		e.room = semaphore.NewWeighted(int64(e.Capacity()))
+		e.room = e.newRoom()
 		fits := func(size Size) (release func()) {
 			ctx, cancel := context.WithTimeout(t.Context(), 1)
 			defer cancel()
@@ -33,6 +33,29 @@ func TestRoomIsCountedInNodes(t *testing.T) {
 
 		require.NotNil(t, fits(Size{Servers: 5, Agents: 20}), "a cluster above the capacity still runs")
 		assert.Nil(t, fits(Size{Servers: 1}), "but alone")
+	})
+}
+
+func TestFurtherClustersWaitForSpareCPU(t *testing.T) {
+	t.Setenv("DOCKER_HOST", "unix:///run/docker.sock")
+	synctest.Test(t, func(t *testing.T) {
+		e := &Engine{Info: system.Info{NCPU: 1, MemTotal: 64 << 30, OperatingSystem: "Docker Desktop"}}
+		e.room = e.newRoom()
+		began := time.Now()
+		e.room.busyPercent = func(context.Context) float64 {
+			if time.Sleep(time.Second); time.Since(began) <= time.Minute {
+				return 100
+			}
+			return 50
+		}
+		admitted := func() time.Duration {
+			_, err := e.Reserve(t.Context(), Size{Servers: 1, Agents: 1})
+			require.NoError(t, err)
+			return time.Since(began)
+		}
+		assert.Zero(t, admitted(), "the first runs however busy the machine is")
+		assert.Equal(t, 66*time.Second, admitted())
+		assert.Equal(t, 76*time.Second, admitted(), "the next waits until the last one's boot has shown")
 	})
 }
 

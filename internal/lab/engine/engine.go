@@ -30,8 +30,7 @@ type Engine struct {
 	// boot wants two cores, and most of the rest of a trial is waiting.
 	Boots *semaphore.Weighted
 
-	// room counts nodes: see Reserve.
-	room       *semaphore.Weighted
+	room       *room
 	private    *private.Engine
 	run        *runLock
 	restoreEnv []func()
@@ -79,7 +78,7 @@ func (e *Engine) open(ctx context.Context) (err error) {
 		// testcontainers does not read Docker contexts.
 		e.setenv("DOCKER_HOST", e.Docker.DaemonHost())
 	}
-	e.room = semaphore.NewWeighted(int64(e.Capacity()))
+	e.room = e.newRoom()
 	e.Boots = semaphore.NewWeighted(int64(max(1, e.Info.NCPU/2)))
 	// Cleanup goes by label.
 	e.setenv("TESTCONTAINERS_RYUK_DISABLED", "true")

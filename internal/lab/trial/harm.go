@@ -2,7 +2,7 @@ package trial
 
 import (
 	"context"
-	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -28,19 +28,36 @@ func (w *watch) confirmHarm(ctx context.Context) (harm []string) {
 	return append(harm, w.lostInBothSweeps().describe()...)
 }
 
-// lostConditions are those that fail at every look of the confirmation.
-func (w *watch) lostConditions(ctx context.Context) []condition {
-	lost := w.conditions(noHarm, w.subject.look(ctx))
-	_ = poll.Until(ctx, harmConfirmation, func() error {
-		now := w.conditions(noHarm, w.subject.look(ctx))
-		lost = slices.DeleteFunc(lost, func(earlier condition) bool {
-			return earlier.failure == "" || !slices.ContainsFunc(now, func(c condition) bool { return c.name == earlier.name && c.failure != "" })
-		})
-		if len(lost) > 0 {
-			return errors.New("still failing")
+// lapse is a time in which something that worked before the fix fails. A pass
+// that is shorter than the quiet window does not end it: a crash loop has those.
+type lapse struct {
+	condition
+	lastSeen time.Time
+}
+
+func (w *watch) noteLapses(seen observation) {
+	for _, c := range w.conditions(noHarm, seen) {
+		if c.failure != "" {
+			w.lapses[c.name] = lapse{c, seen.at}
 		}
-		return nil
-	}) // What is left in lost is the answer.
+	}
+	maps.DeleteFunc(w.lapses, func(_ string, l lapse) bool { return seen.at.Sub(l.lastSeen) >= w.window })
+}
+
+// lostConditions are those whose lapse is open now, and outlasts the confirmation.
+func (w *watch) lostConditions(ctx context.Context) (lost []condition) {
+	confirmed := time.Now().Add(harmConfirmation)
+	for open := slices.Sorted(maps.Keys(w.lapses)); len(open) > 0 && ctx.Err() == nil; poll.Pause(ctx, lookPause) {
+		w.observe(ctx)
+		open = slices.DeleteFunc(open, func(name string) bool {
+			l, goesOn := w.lapses[name]
+			if l.lastSeen.After(confirmed) {
+				lost = append(lost, l.condition)
+				return true
+			}
+			return !goesOn
+		})
+	}
 	return lost
 }
 

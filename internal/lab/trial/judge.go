@@ -62,7 +62,7 @@ func (j judgement) met() bool { return len(j.problems) == 0 }
 // judgePhase follows a phase whose steps have run. It finds nothing against them that a starved machine could explain.
 func (j *judge) judgePhase(ctx context.Context, p phase) (judgement, error) {
 	j.subject.look(ctx) // The symptoms that the steps themselves stirred up are their cost, not a recurrence.
-	w := &watch{judge: j, phase: p, recovery: newRecovery(time.Now(), j.scenario.QuietWindow())}
+	w := &watch{judge: j, phase: p, recovery: newRecovery(time.Now(), j.scenario.QuietWindow()), lapses: map[string]lapse{}}
 	w.awaitBackground(ctx)
 	w.deadline = w.began.Add(j.scenario.RecoveryDeadline())
 	giveUp := later(w.deadline, w.soakEnds()).Add(starvationLimit)
@@ -74,11 +74,16 @@ func (j *judge) judgePhase(ctx context.Context, p phase) (judgement, error) {
 		if len(problems) == 0 {
 			return judgement{recovered: w.recoveredAt(), watched: time.Since(w.began), sweep: w.lastSweep().results}, nil
 		}
-		harm := w.confirmHarm(ctx)
+		var harm []string
+		// A confirmation would not count, and its sweeps would add to the load.
+		starved := j.subject.starvedSince(time.Now().Add(-calmNeeded))
+		if !starved {
+			harm = w.confirmHarm(ctx)
+		}
 		if err := errors.Join(context.Cause(ctx), j.subject.checkLab(ctx, j.before)); err != nil {
 			return judgement{}, err
 		}
-		if !j.subject.starvedSince(time.Now().Add(-calmNeeded)) && !j.subject.starvedSince(w.lastSweep().began) {
+		if !starved && !j.subject.starvedSince(time.Now().Add(-calmNeeded)) && !j.subject.starvedSince(w.lastSweep().began) {
 			_, err := j.remainingErrors(ctx, p, w.lastSweep())
 			return judgement{problems: problems, harm: harm, watched: time.Since(w.began), sweep: w.lastSweep().results}, err
 		}

@@ -100,6 +100,8 @@ func TestVerdicts(t *testing.T) {
 		"a bystander is cut off":          {after: probeFails(bystanderPath), want: harmful, says: string(bystanderPath)},
 		"a bystander is cut off a while":  {after: until(30*second, probeFails(bystanderPath)), want: fixed},
 		"a stall at the deadline":         {after: both(theFault, between(59*second, 63*second, probeFails(bystanderPath))), want: ineffective},
+		"a bystander crash-loops":         {after: both(theFault, every(7*second, 4*second, probeFails(bystanderPath))), want: harmful},
+		"a bystander flaps":               {after: every(9*second, 2*second, probeFails(bystanderPath)), want: harmful, says: string(bystanderPath)},
 		"a whole workload loses a pod":    {after: ready(2), want: harmful, says: "web has 2 of 3"},
 		"a degraded workload stays so":    {broken: ready(2), after: ready(2), want: ineffective},
 		"a degraded workload loses more":  {broken: ready(2), after: ready(1), want: harmful, says: "web has 1 of 3"},

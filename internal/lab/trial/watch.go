@@ -25,6 +25,8 @@ type watch struct {
 	*recovery
 	deadline time.Time
 	sweeps   []timedSweep
+	// lapses are by the condition's name.
+	lapses map[string]lapse
 }
 
 type timedSweep struct {
@@ -42,6 +44,7 @@ func (w *watch) observe(ctx context.Context) (problems []string) {
 	if w.goal == allWorks && len(seen.symptoms) > 0 {
 		w.disturb(seen.at, "still seen: "+strings.Join(seen.symptoms, "; "))
 	}
+	w.noteLapses(seen)
 	conditions := w.conditions(w.goal, seen)
 	w.recovery.observe(seen.at, conditions)
 	if failing := failures(conditions); len(failing) > 0 {
