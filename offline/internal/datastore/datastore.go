@@ -59,6 +59,7 @@ func StartAlone(ctx context.Context, group *process.Group) error {
 }
 
 func etcd(own config.Flags, userArgs []string) process.Component {
+	_ = os.Remove(socket) // An etcd that was killed leaves it, and the next could not bind.
 	flags := config.Flags{"data-dir": dataDir, "enable-grpc-gateway": "false", "unsafe-no-fsync": "true", "logger": "zap"}
 	maps.Copy(flags, own)
 	component := process.Component{Program: "etcd", Dir: dbDir, Stateful: true, Args: flags.With(userArgs)}
