@@ -4,8 +4,8 @@ kind: Scenario
 name: etcd-space-exceeded
 summary: Live objects fill etcd's quota, and every write fails.
 description: |
-  The quota is 8 MiB here instead of 2 GiB. Large ConfigMaps fill it, as Helm's
-  releases or Fleet's bundles do, so there is nothing to compact.
+  The quota is 8 MiB here instead of 2 GiB. A writer keeps trying to store large
+  ConfigMaps, as Helm or Fleet would, so there is nothing to compact.
 cluster:
   serverConfig:
     cluster-init: "true"
@@ -13,11 +13,14 @@ cluster:
 break:
   - exec:
       node: server-0
+      background: true
       script: |
         head -c 700000 /dev/urandom >/tmp/bundle
-        for n in $(seq 40); do
-          kubectl create configmap "bundle-$n" --from-file=/tmp/bundle || exit 0
-        done
+        for n in $(seq 16); do
+          until kubectl create configmap "bundle-$n" --from-file=/tmp/bundle || kubectl get configmap "bundle-$n"; do /bin/sleep 2; done
+        done >/dev/null 2>&1
+  # No lease can be renewed, so k3s soon exits. A fix that came sooner would be blamed for that.
+  - waitFor: {log: {node: server-0, contains: election lost}}
 expect:
   symptoms:
     - log: {node: server-0, contains: database space exceeded}

@@ -214,11 +214,17 @@ func readOutcomes(output string) map[int]outcome {
 	return outcomes
 }
 
-func results(attempts []*attempt) []evidence.SweepResult {
+func (s *Sweep) results(attempts []*attempt) []evidence.SweepResult {
 	noTraffic := map[[2]*node]bool{}
+	// hindered nodes fail something simpler that a forwarded NodePort needs.
+	hindered := map[*node]bool{}
 	for _, a := range attempts {
-		if a.check.id == evidence.SweepPodTraffic && a.outcome.failed() {
-			noTraffic[[2]*node{a.from, a.to}] = true
+		switch {
+		case !a.outcome.failed():
+		case a.check.id == evidence.SweepPodTraffic:
+			noTraffic[[2]*node{a.from, a.to}], hindered[a.from], hindered[a.to] = true, true, true
+		case a.check.id == evidence.SweepNodePort && a.check.part == "", a.check.id == evidence.SweepNodeToPod:
+			hindered[a.from], hindered[a.to] = true, true
 		}
 	}
 	all := make([]evidence.SweepResult, len(attempts))
@@ -226,6 +232,9 @@ func results(attempts []*attempt) []evidence.SweepResult {
 		o := a.outcome
 		if o.failed() && a.check.overTraffic && noTraffic[[2]*node{a.from, a.to}] {
 			o = notChecked("no pod traffic passes between them")
+		}
+		if o.failed() && a.check.part == evidence.SweepForwarded && (hindered[a.to] || hindered[s.backend]) {
+			o = notChecked("simpler traffic on its way fails too")
 		}
 		all[i] = evidence.SweepResult{
 			SweepAttempt: evidence.SweepAttempt{Check: a.check.id, From: a.from.name, To: a.to.name, Part: a.check.part},

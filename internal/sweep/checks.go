@@ -46,6 +46,7 @@ var checks = []check{
 	{id: evidence.SweepSourceAddress, from: inPod, to: (*Sweep).podPeers, toPod: true, overTraffic: true, plan: sourceAddress},
 	{id: evidence.SweepNewService, from: inPod, to: (*Sweep).itselfAndPeers, toPod: true, overTraffic: true, plan: newService},
 	{id: evidence.SweepNodePort, from: inPod, to: (*Sweep).peers, toPod: true, plan: nodePort},
+	{id: evidence.SweepNodePort, part: evidence.SweepForwarded, from: inPod, to: (*Sweep).forwardingPeers, toPod: true, plan: forwardedPort},
 	{id: evidence.SweepDNS, part: evidence.SweepServiceName, from: inPod, plan: serviceName},
 	{id: evidence.SweepDNS, part: evidence.SweepOutsideName, from: inPod, plan: outsideName},
 	{id: evidence.SweepPodToAPI, from: inPod, plan: always("api")},
@@ -123,6 +124,18 @@ func nodePort(e ends) plan {
 	}
 	return e.atNodeAddress(func(address string) plan {
 		return run("service", urlOf(address, e.nodePort.object.Spec.Ports[0].NodePort), e.id, "1")
+	})
+}
+
+func forwardedPort(e ends) plan {
+	if _, missing := e.podAt(e.backend, inPod, nil); missing.known() {
+		return decide(missing)
+	}
+	if e.forwardedPort.missing.known() {
+		return decide(e.forwardedPort.missing)
+	}
+	return e.atNodeAddress(func(address string) plan {
+		return run("service", urlOf(address, e.forwardedPort.object.Spec.Ports[0].NodePort), e.podGroup(e.backend), "1")
 	})
 }
 

@@ -21,7 +21,7 @@ func (s *Sweep) create(ctx context.Context) error {
 			return err
 		}
 		refusal := s.refusal(what, err)
-		s.nodePort.missing = refusal
+		s.nodePort.missing, s.forwardedPort.missing = refusal, refusal
 		for _, n := range s.nodes {
 			n.noPods, n.noHostPod, n.service.missing = refusal, refusal, refusal
 		}
@@ -42,6 +42,12 @@ func (s *Sweep) create(ctx context.Context) error {
 		group.Go(func() (err error) {
 			s.nodePort.object, err = post(ctx, services.Create, s.nodePortService(), owners)
 			return note(&s.nodePort.missing, "a NodePort Service", err)
+		})
+	}
+	if s.wants(evidence.SweepNodePort) && s.backend != nil {
+		group.Go(func() (err error) {
+			s.forwardedPort.object, err = post(ctx, services.Create, s.forwardedPortService(), owners)
+			return note(&s.forwardedPort.missing, "a NodePort Service", err)
 		})
 	}
 	for _, n := range s.nodes {

@@ -200,6 +200,11 @@ func (s *Sweep) itselfAndPeers(n *node) []*node {
 	return slices.Compact(append([]*node{n}, s.peers(n)...))
 }
 
+// forwardingPeers are those that must pass the forwarded NodePort on.
+func (s *Sweep) forwardingPeers(n *node) []*node {
+	return slices.DeleteFunc(s.peers(n), func(peer *node) bool { return s.backend == nil || peer == s.backend })
+}
+
 // podPeers are the nodes that have a pod other than the one that sends.
 func (s *Sweep) podPeers(n *node) []*node {
 	if s.podsPerNode() == 1 {

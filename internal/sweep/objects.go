@@ -36,6 +36,9 @@ func (s *Sweep) Objects() []runtime.Object {
 	}
 	if s.wants(evidence.SweepNodePort) {
 		objects = append(objects, s.nodePortService())
+		if s.backend != nil {
+			objects = append(objects, s.forwardedPortService())
+		}
 	}
 	for _, n := range s.nodes {
 		if !n.noPods.known() {
@@ -119,6 +122,13 @@ func (s *Sweep) nodePortService() *corev1.Service {
 			Selector: map[string]string{serverLabel: s.id}, Ports: []corev1.ServicePort{{Port: podPort}},
 		},
 	}
+}
+
+// forwardedPortService has the default policy, under which a node rewrites the source of what it passes on.
+func (s *Sweep) forwardedPortService() *corev1.Service {
+	service := s.serviceOf(s.backend)
+	service.Name, service.Spec.Type = s.id+"-forwarded", corev1.ServiceTypeNodePort
+	return service
 }
 
 // deployment is not a DaemonSet, whose pods tolerate a cordon and would flood the Nodes that are left out.

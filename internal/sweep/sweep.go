@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -76,7 +77,10 @@ type Sweep struct {
 	registered []corev1.Node
 	servers    []*node
 	nodePort   service
-	seen       *observer
+	// forwardedPort is served by the pods of one node, its backend, and so the others must pass it on.
+	forwardedPort service
+	backend       *node
+	seen          *observer
 
 	// written is set before the first write, since one that was interrupted may have arrived.
 	written        bool
@@ -118,6 +122,9 @@ func New(ctx context.Context, config *rest.Config, options Options) (*Sweep, err
 		utilnet.CloseIdleConnectionsFor(s.http.Transport)
 		return nil, err
 	}
+	if i := slices.IndexFunc(s.nodes, func(n *node) bool { return !n.noPods.known() }); i >= 0 && len(s.nodes) > 1 {
+		s.backend = s.nodes[i]
+	}
 	s.options.Image = cmp.Or(options.Image, s.heldBusybox(), DefaultImage)
 	s.options.Patience = cmp.Or(options.Patience, defaultPatience+patiencePerNode*time.Duration(len(s.registered)))
 	return s, nil
@@ -153,7 +160,7 @@ func (s *Sweep) Try(ctx context.Context) ([]evidence.SweepResult, error) {
 		return nil, err
 	}
 	s.excusePolicies(ctx, attempts)
-	return results(attempts), ctx.Err()
+	return s.results(attempts), ctx.Err()
 }
 
 // Close removes what Try made, even when ctx has ended.

@@ -94,9 +94,9 @@ func TestWorkGrowsLinearly(t *testing.T) {
 		// The timer's requests go by time, not by nodes.
 		requests := f.count(func(c call) bool { return c.verb != "patch" })
 		t.Logf("%d nodes: %d objects, %d requests, %d attempts", nodes, len(f.created), requests, len(results))
-		assert.Len(t, f.created, 3*nodes+4)
-		assert.Equal(t, 5*nodes+16, requests)
-		assert.Len(t, results, 46*nodes)
+		assert.Equal(t, 3*nodes+5, len(f.created)) //nolint:testifylint // Len would print them all.
+		assert.Equal(t, 5*nodes+17, requests)
+		assert.Equal(t, 50*nodes-4, len(results)) //nolint:testifylint // As above.
 		limited := f.count(func(c call) bool { return c.verb != "watch" })
 		assert.GreaterOrEqual(t, int(config.RateLimiter.(*turnstile).passed.Load()), limited, "a request went round the rate limit")
 	}

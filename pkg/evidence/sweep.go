@@ -58,6 +58,7 @@ type SweepPart string
 const (
 	SweepServiceName  SweepPart = "service-name"
 	SweepOutsideName  SweepPart = "outside-name"
+	SweepForwarded    SweepPart = "forwarded"
 	SweepExec         SweepPart = "exec"
 	SweepKubeletPort  SweepPart = "port"
 	SweepDistinct     SweepPart = "distinct"

@@ -46,14 +46,14 @@ type Configure struct {
 // AddAgent joins a real agent.
 type AddAgent struct {
 	Name    Name    `yaml:"name" required:"true" help:"Its node name."`
-	Version Version `yaml:"version,omitempty" help:"Its version, if not the cluster's."`
+	Version Version `yaml:"version,omitempty" help:"Its version, if not the first server's."`
 	Config  Config  `yaml:"config,omitempty" help:"Keys of its config.yaml, over the cluster's agentConfig."`
 }
 
 // ReplaceNode replaces a node's machine.
 type ReplaceNode struct {
 	Node    Target  `yaml:"node" required:"true" help:"The node."`
-	Version Version `yaml:"version,omitempty" help:"The new machine's version, if not the cluster's."`
+	Version Version `yaml:"version,omitempty" help:"The new machine's version, if not the first server's."`
 }
 
 // Upgrade puts another version on nodes' old state.

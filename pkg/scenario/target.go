@@ -23,6 +23,9 @@ const (
 // Outside is the lab's own host beyond the cluster, in {{address outside}}, unless a file gives that name to a machine.
 const Outside Target = "outside"
 
+// Operator is where k3repro's own requests to the API come from, in {{address operator}}, unless a machine has that name.
+const Operator Target = "operator"
+
 // NthServer names one of the servers, counted from 0.
 func NthServer(index int) Target { return Target(fmt.Sprintf("server-%d", index)) }
 

@@ -250,13 +250,16 @@ func (c *Cluster) Expand(text string) (string, error) {
 	var errs []error
 	expanded := scenario.ExpandAddresses(text, func(name scenario.Target) string {
 		m, err := c.Machine(name)
-		if err != nil && name == scenario.Outside {
+		switch {
+		case err == nil:
+			return m.Address.String()
+		case name == scenario.Outside:
 			return c.OutsideAddress().String()
-		} else if err != nil {
-			errs = append(errs, err)
-			return ""
+		case name == scenario.Operator:
+			return c.subnet.Addr().Next().String() // The engine's gateway.
 		}
-		return m.Address.String()
+		errs = append(errs, err)
+		return ""
 	})
 	return expanded, errors.Join(errs...)
 }

@@ -90,7 +90,7 @@ func (n nodeConfig) allKeys(name scenario.Target, role Role, addons []string) sc
 	// k3s's own limits evict pods when the engine's disk, shared with all else, is 95% full.
 	keys["kubelet-arg"] = scenario.List{"eviction-hard=imagefs.available<100Mi,nodefs.available<100Mi", "image-gc-high-threshold=100"}
 	for key, values := range n.keys {
-		if strings.HasSuffix(key, "-arg") {
+		if strings.HasSuffix(key, "-arg") || key == "disable" {
 			values = slices.Concat(keys[key], values)
 		}
 		keys[key] = values

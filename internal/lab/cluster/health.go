@@ -29,6 +29,9 @@ func (c *Cluster) CheckMachine(ctx context.Context) error {
 		if inspected.State.OOMKilled && (!inspected.State.Running || death != nil && death.Status == killed) {
 			return machineError("%s was killed for lack of memory", m.Name)
 		}
+		if death != nil && strings.Contains(death.tail, "too many open files") && c.options.Engine.InotifyAdvice() != "" {
+			return machineError("%s ran out of inotify instances, and %s", m.Name, c.options.Engine.InotifyAdvice())
+		}
 		if err := refusedSettings(m); err != nil {
 			return err
 		}

@@ -181,6 +181,12 @@ func (p processState) staysUp(role Role, now time.Time) bool {
 	return p.running && (!looping || now.Sub(p.started) > 2*p.lastLife+5*time.Second)
 }
 
+// DiedLately reports whether k3s has ended by itself in the last minute.
+func (m *Machine) DiedLately() bool {
+	p := m.Log.process()
+	return p.deaths > 0 && (!p.running || time.Since(p.started) < time.Minute)
+}
+
 // DeathError is k3s ending by itself.
 type DeathError struct {
 	Node   *Machine

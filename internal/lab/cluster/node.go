@@ -36,8 +36,11 @@ func (c *Cluster) agentConfig() *nodeConfig {
 	return nodeConfig{}.with(scenario.Network{}, c.options.Spec.AgentConfig, nil)
 }
 
-// newNode takes the place of any machine of that name.
+// newNode takes the place of any machine of that name. With no version it has the first server's, which may have been upgraded.
 func (c *Cluster) newNode(name scenario.Target, role Role, version scenario.Version, config *nodeConfig) *Machine {
+	if servers := c.Servers(); len(servers) > 0 {
+		version = cmp.Or(version, servers[0].version)
+	}
 	m := &Machine{Name: name, Role: role, version: cmp.Or(version, c.options.Spec.Version)}
 	m.config.Store(config)
 	return c.add(m)

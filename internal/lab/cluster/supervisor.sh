@@ -4,7 +4,8 @@
 say() { echo "k3repro supervisor: $*"; }
 
 for fix in /bin/k3d-entrypoint-*.sh; do
-  [ ! -f "$fix" ] || "$fix" >/dev/null || exit 1
+  # k3d's fix for cgroup v2 fails if a command enters the node while it runs.
+  [ ! -f "$fix" ] || "$fix" >/dev/null || { /bin/sleep 1 && "$fix" >/dev/null; } || exit 1
 done
 for script in /etc/boot.d/*; do
   [ ! -f "$script" ] || sh -e "$script" || say "$script failed"

@@ -27,6 +27,8 @@ type Result struct {
 	Confirmed time.Time
 	// AfterBreak marks a check that need not pass on the healthy cluster.
 	AfterBreak bool
+	// Shaky marks what rests on a k3s that died in the last minute. It may pass only between two deaths.
+	Shaky bool
 }
 
 // Results are all the probes that should pass, by name.
@@ -43,12 +45,14 @@ func (m *Monitor) Results() Results {
 	ofTrack := func(t *track) Result { return Result{Passing: t.passing(now), Confirmed: t.lastPass} }
 	ofView := func(holds bool) Result { return Result{Passing: holds, Confirmed: m.view.taken} }
 
-	results := Results{API: ofTrack(&m.api)}
+	results, api := Results{}, ofTrack(&m.api)
+	api.Shaky = true // Until a server is found that is not.
 	for _, node := range m.cluster.LiveNodes() {
 		// An agent's k3s has no probe of its own: on a node that is already broken
 		// it may die later of the fault, which would be blamed on the fix.
 		if node.Role == cluster.Server {
-			results[Name("k3s on "+node.Name)] = Result{Passing: node.K3sStaysUp(), Confirmed: now}
+			results[Name("k3s on "+node.Name)] = Result{Passing: node.K3sStaysUp(), Confirmed: now, Shaky: node.DiedLately()}
+			api.Shaky = api.Shaky && node.DiedLately()
 		}
 		if !node.RunsKubelet() {
 			continue
@@ -56,8 +60,11 @@ func (m *Monitor) Results() Results {
 		own := end{kind: probePod, machine: node.Name}
 		pod := m.view.podOf(own)
 		nodeReady := ReadyCondition(m.view.Nodes[string(node.Name)]).Status == corev1.ConditionTrue
-		results[Name(own.String())] = ofView(node.K3sStaysUp() && nodeReady && pod != nil && PodReady(pod))
+		result := ofView(node.K3sStaysUp() && nodeReady && pod != nil && PodReady(pod))
+		result.Shaky = node.DiedLately()
+		results[Name(own.String())] = result
 	}
+	results[API] = api
 	for _, name := range m.cluster.LiveStandIns() {
 		node := m.view.Nodes[name]
 		results[Name("subnet of "+name)] = ofView(node != nil && node.Spec.PodCIDR != "")

@@ -21,6 +21,9 @@ func takeBaseline(ctx context.Context, s subject) observation {
 	_ = poll.Until(ctx, answerPatience, func() (err error) {
 		seen = s.look(ctx)
 		for name, r := range seen.probes {
+			if r.Shaky {
+				continue
+			}
 			if !r.Confirmed.Before(asked) {
 				answered[name] = r
 			} else if time.Since(r.Confirmed) < answerPatience {

@@ -47,5 +47,9 @@ func (t *trial) fixCaveats() (caveats []string) {
 	if t.Plan.Fix != nil && slices.ContainsFunc(t.Plan.Fix.Steps, rebuilds) && slices.ContainsFunc(slices.Concat(s.Setup, s.Break), leavesState) {
 		caveats = append(caveats, "The rebuild did not repeat the scenario's scripts and kubectl steps. A cause that your provisioning would bring back is not covered.")
 	}
+	upgrades := func(step scenario.Step) bool { return step.Upgrade != nil }
+	if t.Plan.Fix != nil && slices.ContainsFunc(t.Plan.Fix.Steps, upgrades) && t.Cluster.Images.Offline() {
+		caveats = append(caveats, "The upgrade changed only Kubernetes. A release of k3s also brings its own containerd, etcd, flannel and add-ons.")
+	}
 	return caveats
 }

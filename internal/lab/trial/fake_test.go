@@ -25,6 +25,7 @@ const (
 // world is how a fake cluster differs from a healthy one, at one moment.
 type world struct {
 	failing []probe.Name
+	shaky   bool
 	// ready counts the ready pods of a workload that wants three.
 	ready    int
 	restarts int32
@@ -109,7 +110,7 @@ func (f *fakeCluster) look(context.Context) observation {
 	seen := observation{at: time.Now(), probes: probe.Results{}, nodes: f.nodes(w), retired: w.retired, agents: f.nodes(w)[1:]}
 	for _, name := range []probe.Name{probe.API, brokenPath, bystanderPath} {
 		if seen.probes[name] = (probe.Result{}); !slices.Contains(w.failing, name) {
-			seen.probes[name] = probe.Result{Passing: true, Confirmed: seen.at}
+			seen.probes[name] = probe.Result{Passing: true, Confirmed: seen.at, Shaky: w.shaky}
 		}
 	}
 	web := workload.State{Name: "web", Wanted: 3, Pods: map[types.UID]workload.Pod{}}

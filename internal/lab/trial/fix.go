@@ -101,8 +101,12 @@ func (j *judge) whyFixed(found judgement) string {
 	if len(j.fix.Waive) > 0 {
 		reason += ", with " + say.ListUpTo(len(j.fix.Waive), j.fix.Waive) + " waived"
 	}
-	return fmt.Sprintf("%s; no symptom recurred for %s; no error is found; it was watched for %s",
-		reason, j.scenario.QuietWindow(), j.outcome.Watched.Duration().Round(time.Second))
+	quiet := "no symptom recurred"
+	if !j.scenario.Expect.HasFault() {
+		quiet = "nothing failed"
+	}
+	return fmt.Sprintf("%s; %s for %s; no error is found; it was watched for %s",
+		reason, quiet, j.scenario.QuietWindow(), j.outcome.Watched.Duration().Round(time.Second))
 }
 
 func (j *judge) caveat(format string, args ...any) {

@@ -97,11 +97,14 @@ func TestVerdicts(t *testing.T) {
 		"a warning remains":           {after: always(func(w *world) { w.finding = detector.Warning }), want: fixed},
 		"the detector is blinded":     {after: always(func(w *world) { w.notChecked = true }), want: ineffective, says: "culprit could not check"},
 
-		"a bystander is cut off":          {after: probeFails(bystanderPath), want: harmful, says: string(bystanderPath)},
-		"a bystander is cut off a while":  {after: until(30*second, probeFails(bystanderPath)), want: fixed},
-		"a stall at the deadline":         {after: both(theFault, between(59*second, 63*second, probeFails(bystanderPath))), want: ineffective},
-		"a bystander crash-loops":         {after: both(theFault, every(7*second, 4*second, probeFails(bystanderPath))), want: harmful},
-		"a bystander flaps":               {after: every(9*second, 2*second, probeFails(bystanderPath)), want: harmful, says: string(bystanderPath)},
+		"a bystander is cut off":         {after: probeFails(bystanderPath), want: harmful, says: string(bystanderPath)},
+		"a bystander is cut off a while": {after: until(30*second, probeFails(bystanderPath)), want: fixed},
+		"a stall at the deadline":        {after: both(theFault, between(59*second, 63*second, probeFails(bystanderPath))), want: ineffective},
+		"a bystander crash-loops":        {after: both(theFault, every(7*second, 4*second, probeFails(bystanderPath))), want: harmful},
+		"a bystander flaps":              {after: every(9*second, 2*second, probeFails(bystanderPath)), want: harmful, says: string(bystanderPath)},
+		"a crash loop was there before": {
+			broken: both(theFault, always(func(w *world) { w.shaky = true })), after: both(theFault, probeFails(probe.API)), want: ineffective,
+		},
 		"a whole workload loses a pod":    {after: ready(2), want: harmful, says: "web has 2 of 3"},
 		"a degraded workload stays so":    {broken: ready(2), after: ready(2), want: ineffective},
 		"a degraded workload loses more":  {broken: ready(2), after: ready(1), want: harmful, says: "web has 1 of 3"},
@@ -322,4 +325,13 @@ func TestRollback(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARollbackNeedNotBringBackAnAPIThatWasDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		noAPI := both(probeFails(probe.API), always(func(w *world) { w.sweepErr = errors.New("no API") }))
+		got := play{broken: noAPI, after: []story{works, noAPI}, fix: scenario.Fix{Rollback: make([]scenario.Step, 1)}}.run(t.Context())
+		require.NoError(t, got.err)
+		assert.Equal(t, scenario.Restored, got.Rollback.Verdict)
+	})
 }

@@ -16,7 +16,7 @@ type subject interface {
 	apply(ctx context.Context, steps []scenario.Step, ready func()) error
 	// followJobs gives a function that names the steps which still have a process running.
 	followJobs(ctx context.Context) (running func() []string)
-	// pin keeps the workloads from being scaled down to what works.
+	// pin keeps the workloads from being scaled down to what works, and new taints from being tolerated.
 	pin(ctx context.Context)
 	look(ctx context.Context) observation
 	sweep(ctx context.Context) (sweepResults, error)

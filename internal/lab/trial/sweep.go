@@ -67,7 +67,22 @@ func (t *trial) noteTaints(ctx context.Context, name string) {
 func (t *trial) acceptTaints() {
 	keepsPodsOut := func(s scenario.Symptom) bool { return s.SweepFails == evidence.SweepNewWorkload }
 	if !slices.ContainsFunc(t.Plan.Scenario.Expect.Symptoms, keepsPodsOut) {
-		clear(t.taints)
+		t.healthyTaints, t.taints = t.taints, map[string][]corev1.Taint{}
+	}
+}
+
+// pinTaints comes before a fix, whose own taints must not be taken for the cluster's.
+func (t *trial) pinTaints(ctx context.Context) {
+	for _, node := range t.cluster.LiveNodes() {
+		name := string(node.Name)
+		if t.monitor.Results()[probe.API].Passing {
+			t.noteTaints(ctx, name)
+		}
+		if _, noted := t.taints[name]; !noted {
+			if healthy, known := t.healthyTaints[name]; known {
+				t.taints[name] = healthy
+			}
+		}
 	}
 }
 

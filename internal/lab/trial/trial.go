@@ -85,8 +85,8 @@ type trial struct {
 	workloads []workload.Workload
 	// jobs are the commands of the fix and its rollback.
 	jobs steps.Jobs
-	// taints are those that the sweep tolerates, by node.
-	taints map[string][]corev1.Taint
+	// taints are those that the sweep tolerates, by node. healthyTaints are those from before the break.
+	taints, healthyTaints map[string][]corev1.Taint
 	// healthy and healthySweep are empty if the fault was there from the first boot.
 	healthy      observation
 	healthySweep sweepResults

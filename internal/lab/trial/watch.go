@@ -105,7 +105,8 @@ func (w *watch) takeSweep(ctx context.Context) {
 	var err error
 	taken.results, err = w.subject.sweep(ctx)
 	taken.ended, taken.unmet = time.Now(), w.unmetIn(w.goal, taken.results)
-	if taken.problems = taken.unmet.describe(); err != nil {
+	couldRunBefore := len(w.sweepBefore) > 0
+	if taken.problems = taken.unmet.describe(); err != nil && (w.goal == allWorks || couldRunBefore) {
 		taken.problems = []string{"the sweep cannot run: " + err.Error()}
 	}
 	w.sweeps = append(w.sweeps, taken)

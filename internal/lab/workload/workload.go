@@ -113,7 +113,8 @@ func (w Workload) Look(ctx context.Context, c *cluster.Cluster, view probe.View)
 		state.Pods[pod.UID] = Pod{Ready: probe.PodReady(pod), Since: readinessChanged(pod), Restarts: Restarts(pod)}
 	}
 	if replicas != nil {
-		state.Wanted = max(state.Wanted, int(*replicas))
+		// The old pods of a rollout that is stuck must not make up for the new ones.
+		state.Wanted = max(state.Wanted, int(replicas.asked), int(replicas.made))
 		return state
 	}
 	if len(w.nodes) > 0 {
@@ -158,24 +159,27 @@ func Restarts(pod *corev1.Pod) (total int32) {
 	return total
 }
 
+// replicaCounts differ during a rollout, when there are pods of two templates.
+type replicaCounts struct{ asked, made int32 }
+
 // read gives the live selector, and the replicas of the kinds that have them.
-func (w Workload) read(ctx context.Context, c *cluster.Cluster) (labels.Selector, *int32, error) {
+func (w Workload) read(ctx context.Context, c *cluster.Cluster) (labels.Selector, *replicaCounts, error) {
 	apps, options := c.API().Client.AppsV1(), metav1.GetOptions{}
 	selector := &metav1.LabelSelector{}
-	var replicas *int32
+	var replicas *replicaCounts
 	switch w.ref.Kind {
 	case "Deployment":
 		object, err := apps.Deployments(w.ref.Namespace).Get(ctx, w.ref.Name, options)
 		if err != nil {
 			return nil, nil, err
 		}
-		selector, replicas = object.Spec.Selector, object.Spec.Replicas
+		selector, replicas = object.Spec.Selector, &replicaCounts{*object.Spec.Replicas, object.Status.Replicas}
 	case "StatefulSet":
 		object, err := apps.StatefulSets(w.ref.Namespace).Get(ctx, w.ref.Name, options)
 		if err != nil {
 			return nil, nil, err
 		}
-		selector, replicas = object.Spec.Selector, object.Spec.Replicas
+		selector, replicas = object.Spec.Selector, &replicaCounts{*object.Spec.Replicas, object.Status.Replicas}
 	case "DaemonSet":
 		object, err := apps.DaemonSets(w.ref.Namespace).Get(ctx, w.ref.Name, options)
 		if err != nil {
@@ -194,7 +198,7 @@ func (w *Workload) Pin(ctx context.Context, c *cluster.Cluster, view probe.View)
 	switch {
 	case err != nil:
 	case replicas != nil:
-		w.replicas = int(*replicas)
+		w.replicas = int(replicas.asked)
 	case w.ref.Kind == "DaemonSet":
 		for _, pod := range w.podsIn(view, selector, liveNodes(c)) {
 			w.nodes = append(w.nodes, pod.Spec.NodeName)

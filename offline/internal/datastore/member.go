@@ -181,12 +181,16 @@ func (m *Member) reclaimSpace(ctx context.Context) error {
 	if _, err := m.local.Defragment(ctx, localURL); err != nil {
 		return err
 	}
+	own, err := m.local.Status(ctx, localURL)
+	if err != nil {
+		return err
+	}
 	list, err := m.local.AlarmList(ctx)
 	if err != nil {
 		return err
 	}
 	for _, alarm := range list.Alarms {
-		if alarm.MemberID == list.Header.MemberId && alarm.Alarm == etcdserverpb.AlarmType_NOSPACE {
+		if alarm.MemberID == own.Header.MemberId && alarm.Alarm == etcdserverpb.AlarmType_NOSPACE {
 			modelled.Note("the disarming of etcd's alarm for space at a start")
 			_, err = m.local.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm))
 		}
