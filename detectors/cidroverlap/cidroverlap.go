@@ -52,7 +52,7 @@ func New() detector.Detector {
 		ID:        "cidr-overlap",
 		Summary:   "The pod or service range overlaps the other, or a network that the nodes are on.",
 		Doc:       doc,
-		Scenarios: []string{"cidr-exhaustion-270"},
+		Scenarios: []string{"cidr-overlap", "cidr-exhaustion-270"},
 		Rules:     []rule.Rule{pluginRefuses, refusedRoute},
 		Checks: []rule.Check{
 			{

@@ -88,7 +88,8 @@ func fileMissing() rule.Rule {
 func lookedForInVain(f *rule.Facts) []clue.Clue {
 	var clues []clue.Clue
 	for i := range f.Hosts {
-		if host := &f.Hosts[i]; host.SubnetEnv != nil && host.SubnetEnv.Missing && runsPods(f, host) {
+		host := &f.Hosts[i]
+		if host.SubnetEnv != nil && host.SubnetEnv.Missing && runsPods(f, host) && !facts.NoCNIConfig(host, "flannel") {
 			clues = append(clues, rule.Observation(host.Node, say.Quote(host.SubnetEnv.Source, "/run/flannel/subnet.env does not exist")))
 		}
 	}

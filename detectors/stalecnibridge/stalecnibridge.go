@@ -23,11 +23,12 @@ var doc string
 // New gives the stale-cni-bridge detector.
 func New() detector.Detector {
 	return rule.Detector{
-		ID:      "stale-cni-bridge",
-		Summary: "cni0 keeps the address of an earlier subnet, so pods cannot start.",
-		Doc:     doc,
-		Causes:  []detector.ID{"cidr-mismatch"},
-		Rules:   []rule.Rule{addressDiffers},
+		ID:        "stale-cni-bridge",
+		Summary:   "cni0 keeps the address of an earlier subnet, so pods cannot start.",
+		Scenarios: []string{"stale-cni-bridge"},
+		Doc:       doc,
+		Causes:    []detector.ID{"cidr-mismatch"},
+		Rules:     []rule.Rule{addressDiffers},
 		Checks: []rule.Check{
 			{Reasons: []detector.Reason{"outside-subnet"}, Find: outsideSubnet},
 			{Reasons: []detector.Reason{"outside-config"}, Signs: []evidence.Sign{configuredSubnet, configuredBridge}, Find: outsideConfig},

@@ -72,6 +72,36 @@ var serverOnNAT = rule.Rule{
 	},
 }
 
+// ofServerAddress finds the same fault in the list of nodes, where the others are on a network that the server has left out.
+func ofServerAddress(f *rule.Facts) (findings []detector.Finding) {
+	for i := range f.Nodes {
+		server := &f.Nodes[i]
+		if !server.Server || len(server.InternalIPs) == 0 || !isNAT(server.InternalIPs[0]) || len(server.ExternalIPs) > 0 {
+			continue
+		}
+		address := server.InternalIPs[0]
+		sameNetwork := 0
+		for _, node := range f.Nodes {
+			if len(node.InternalIPs) == 0 || slices.ContainsFunc(node.InternalIPs, netip.PrefixFrom(address, 24).Contains) {
+				sameNetwork++
+			}
+		}
+		if sameNetwork > 1 || len(f.Nodes) == 1 {
+			continue
+		}
+		findings = append(findings, detector.Finding{
+			Reason:   "server-address-on-nat",
+			Severity: detector.Warning,
+			Message:  fmt.Sprintf("the server %s gives out %s, which the other nodes, on another network, take for their own.", server.Name, address),
+			Details:  explainNAT(address),
+			Objects:  say.NodeRefs(server.Name),
+			Evidence: []evidence.Quote{say.Quote(server.Source, "its InternalIP is %s", address)},
+			Fixes:    f.On(server.Name).Advise(serverOnNAT.Fixes...),
+		})
+	}
+	return findings
+}
+
 var (
 	tunnelUp = evidence.Sign{ID: "tunnel-to-server-up", Phrases: []string{
 		"Remotedialer connected to proxy", "This node has joined the cluster",

@@ -63,6 +63,7 @@ func New() detector.Detector {
 				Signs:   []evidence.Sign{publicIPAnnotation, facts.FlannelAddress},
 				Context: append([]evidence.Sign{flannelNode, flannelFailed}, facts.PluginSigns...),
 			},
+			{Reasons: []detector.Reason{"server-address-on-nat"}, Find: ofServerAddress},
 			{Reasons: []detector.Reason{"vtep-mac"}, Signs: []evidence.Sign{vtepAnnotation, forwardingEntry, etcdLease}, Find: staleVTEPs},
 		},
 	}.Build()

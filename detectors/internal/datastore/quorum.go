@@ -20,11 +20,12 @@ var quorumDoc string
 
 // QuorumLost is the etcd-quorum-lost detector.
 var QuorumLost = rule.Detector{
-	ID:      "etcd-quorum-lost",
-	Summary: "etcd has no majority of its members, so the API is down.",
-	Doc:     quorumDoc,
-	Effects: []detector.ID{"etcd-peer-unreachable", "server-unreachable"},
-	Rules:   []rule.Rule{noLeader},
+	ID:        "etcd-quorum-lost",
+	Summary:   "etcd has no majority of its members, so the API is down.",
+	Scenarios: []string{"etcd-quorum-lost"},
+	Doc:       quorumDoc,
+	Effects:   []detector.ID{"etcd-peer-unreachable", "server-unreachable"},
+	Rules:     []rule.Rule{noLeader},
 }
 
 var elected = evidence.Sign{ID: "etcd-elected", Phrases: []string{" elected leader ", " changed leader from ", "became leader at term"}}

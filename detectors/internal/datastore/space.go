@@ -17,10 +17,11 @@ var spaceDoc string
 
 // SpaceExceeded is the etcd-space-exceeded detector.
 var SpaceExceeded = rule.Detector{
-	ID:      "etcd-space-exceeded",
-	Summary: "etcd has reached its quota, and refuses every write.",
-	Doc:     spaceDoc,
-	Rules:   []rule.Rule{quotaReached},
+	ID:        "etcd-space-exceeded",
+	Summary:   "etcd has reached its quota, and refuses every write.",
+	Scenarios: []string{"etcd-space-exceeded"},
+	Doc:       spaceDoc,
+	Rules:     []rule.Rule{quotaReached},
 }
 
 var disarmed = evidence.Sign{ID: "etcd-alarm-disarmed", Phrases: []string{"alarm disarmed", "disarmed successfully"}}

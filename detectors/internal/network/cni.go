@@ -22,7 +22,7 @@ import (
 var cni = rule.Detector{
 	ID:        cniConfigBroken,
 	Summary:   "A node's CNI plugins or their configuration are missing, incompatible or left over, so pods get no network or the wrong one.",
-	Scenarios: []string{},
+	Scenarios: []string{"cni-config-broken"},
 	Rules:     []rule.Rule{pluginMissing, pluginUnusable, versionIncompatible, configInvalid, credentialsRefused, daemonAbsent, noConfig},
 	Checks:    []rule.Check{{Reasons: []detector.Reason{"rival-config"}, Context: facts.PluginSigns, Find: onEachHost(rivalConfig)}},
 }

@@ -65,7 +65,7 @@ func whileCoreDNSIsDown(f *rule.Facts, c clue.Clue) rule.State {
 var loop = rule.Detector{
 	ID:        dnsLoop,
 	Summary:   "CoreDNS forwards queries to itself, and exits when it notices.",
-	Scenarios: []string{},
+	Scenarios: []string{"dns-loop"},
 	Rules: []rule.Rule{{
 		Reason: "forwards-to-itself",
 		From:   need.CoreDNSLog,
@@ -143,7 +143,7 @@ func resolverOfPods(host *evidence.Host) *evidence.Resolver {
 var upstream = rule.Detector{
 	ID:        dnsUpstreamUnreachable,
 	Summary:   "CoreDNS has no upstream that answers, so names outside the cluster fail.",
-	Scenarios: []string{},
+	Scenarios: []string{"dns-upstream-unreachable"},
 	Causes:    []detector.ID{forwardDropped, noDefaultRoute, hostNetworkManager, iptablesBroken, cidrOverlap, staleNodeAddress, cidrMismatch},
 	Rules:     []rule.Rule{noUpstream, upstreamSilent},
 	Checks:    []rule.Check{{Reasons: []detector.Reason{"outside-names-fail"}, Find: outsideNamesFail}},

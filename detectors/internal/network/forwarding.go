@@ -18,7 +18,7 @@ const ipForward = "net.ipv4.ip_forward"
 var forwarding = rule.Detector{
 	ID:        forwardDropped,
 	Summary:   "A node's firewall, or ip_forward, stops the traffic of its pods.",
-	Scenarios: []string{},
+	Scenarios: []string{"forward-dropped"},
 	Rules:     []rule.Rule{forwardingSaidOff, dropLogged, refusalSeen},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"forwarding-off"}, Find: onEachHost(forwardingOff)},
@@ -108,7 +108,8 @@ var trustPodRanges = rule.Fix{
 // forwardingOff goes by each device's own setting, which is the one that the kernel reads. ip_forward sets them all.
 func forwardingOff(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 	tried = tried.of(forwardedChecks...)
-	if tried.state() == rule.Gone {
+	// k3s turns forwarding on as it starts, and then writes its CNI config.
+	if neverStarted := facts.NoCNIConfig(host, "") && len(tried) == 0; neverStarted || tried.state() == rule.Gone {
 		return nil
 	}
 	names := []string{podBridge, vxlanDevice, wireGuardDevice}

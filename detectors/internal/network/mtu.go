@@ -21,7 +21,7 @@ const usualPodMTU = 1450
 var mtu = rule.Detector{
 	ID:        mtuMismatch,
 	Summary:   "The path between nodes carries smaller packets than pods send, so small requests work and large ones stall.",
-	Scenarios: []string{},
+	Scenarios: []string{"mtu-mismatch"},
 	Rules:     []rule.Rule{tooBig},
 	Checks: []rule.Check{
 		{

@@ -18,7 +18,7 @@ import (
 var overlay = rule.Detector{
 	ID:        overlayStateLost,
 	Summary:   "A node lacks the device, route, neighbour or fdb entry for a peer, or nodes run different backends.",
-	Scenarios: []string{},
+	Scenarios: []string{"overlay-state-lost"},
 	Causes:    []detector.ID{hostNetworkManager, noDefaultRoute, cidrMismatch, staleCNIBridge},
 	Rules:     []rule.Rule{peerIgnored, entryRefused},
 	Checks: []rule.Check{
