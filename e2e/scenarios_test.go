@@ -25,6 +25,9 @@ func TestScenarios(t *testing.T) {
 			s.Fixes = slices.DeleteFunc(s.Fixes, func(fix scenario.Fix) bool {
 				return string(fix.Name) == secondOpinions[name].works || string(fix.Name) == secondOpinions[name].harms
 			})
+			if testing.Short() {
+				s.Fixes = s.Fixes[:min(len(s.Fixes), 1)]
+			}
 			got := run(t, s, runner.Options{OutDir: out})
 			assert.Equal(t, result.Passed, got.Outcome, got.Reason)
 			assert.Equal(t, max(1, len(s.Fixes)), got.Reproduced)

@@ -109,7 +109,8 @@ var trustPodRanges = rule.Fix{
 func forwardingOff(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 	tried = tried.of(forwardedChecks...)
 	// k3s turns forwarding on as it starts, and then writes its CNI config.
-	if neverStarted := facts.NoCNIConfig(host, "") && len(tried) == 0; neverStarted || tried.state() == rule.Gone {
+	neverStarted := facts.NoCNIConfig(host, "") && sysctl(host, "net.ipv4.conf."+podBridge+".forwarding") == nil && len(tried) == 0
+	if neverStarted || tried.state() == rule.Gone {
 		return nil
 	}
 	names := []string{podBridge, vxlanDevice, wireGuardDevice}

@@ -57,10 +57,10 @@ func PluginOf(ev *evidence.Evidence) Plugin {
 	return UnknownPlugin
 }
 
-// NoCNIConfig reports whether a host's CNI configs were all read, and none names the plugin. With "", whether there is none at all.
+// NoCNIConfig reports whether a host's captures show no CNI config that names the plugin, or with "" none at all.
 func NoCNIConfig(host *evidence.Host, plugin string) bool {
 	names := func(config evidence.CNIConfig) bool { return plugin == "" || slices.Contains(config.Plugins, plugin) }
-	return slices.Contains(host.Captured, evidence.CaptureCNIConfigs) && !slices.ContainsFunc(host.CNIConfigs, names)
+	return !host.CapturedAt.IsZero() && !slices.ContainsFunc(host.CNIConfigs, names)
 }
 
 // IsFlannelPod reports whether a pod runs flannel.
