@@ -246,7 +246,7 @@ var hostFaults = []struct {
 	}},
 	{"the kubelet's port closed to pods, queries dropped", [2]hostFault{
 		{firewallRule("agent-1", "filter", "INPUT -i cni0 -p tcp -m multiport --dports 9100,10250 -j DROP"), "kubelet-unreachable"},
-		{firewallRule("agent-0", "raw", "PREROUTING -i cni0 -p udp --dport 53 -j DROP"), "dns-failing"},
+		{firewallRule("agent-0", "raw", "PREROUTING -i cni0 -p udp --dport 53 -j DROP"), "forward-dropped"},
 	}},
 }
 

@@ -86,6 +86,7 @@ func (o *checkOptions) run(cmd *cobra.Command, all []detector.Detector) error {
 	if err != nil {
 		return err
 	}
+	o.sweep.SpareForwarding = true
 	s, err := sweep.New(cmd.Context(), config, o.sweep)
 	if errors.Is(err, sweep.ErrNoNodes) {
 		return fmt.Errorf("--selector: no node matches %q", o.sweep.Selector)

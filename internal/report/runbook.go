@@ -8,8 +8,10 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -71,7 +73,7 @@ func (b *runbook) checkFirst() {
 		servers = fmt.Sprint(b.s.Servers)
 	}
 	b.facts(known([]fact{{"Kubernetes", b.s.KubernetesVersion}, {"Servers", servers}}))
-	b.script("See that production is in the same state:", "kubectl get nodes\nk3repro diagnose")
+	b.script("See that production is in the same state:", "kubectl get nodes\n"+string(b.finder()))
 	var causes []fact
 	for _, cause := range b.s.Causes() {
 		causes = append(causes, fact{string(cause.Detector), cause.Message})
@@ -142,11 +144,24 @@ func (b *runbook) cost(cost *result.Cost, values []string) {
 	b.paragraph("These are the lab's figures. Real hosts take longer to restart, and there are more of them.")
 }
 
+// finder is the command that can see the fault on production. The API alone shows none of a host's.
+func (b *runbook) finder() detector.Command {
+	inAPI := func(source detector.Source) bool { return source.Command == detector.ReadAPI }
+	beyondAPI := func(need detector.Need) bool { return !slices.ContainsFunc(need, inAPI) }
+	for _, d := range detectors.All() {
+		isCause := slices.ContainsFunc(b.s.Causes(), func(f detector.Finding) bool { return f.Detector == d.ID })
+		if isCause && slices.ContainsFunc(d.Needs, beyondAPI) {
+			return detector.ReadHosts
+		}
+	}
+	return detector.ReadAPI
+}
+
 func (b *runbook) verify() {
 	b.heading(2, "Verify")
-	command := []string{"k3repro", "diagnose", "--fail-on", "error"}
+	command := append(strings.Fields(string(b.finder())), "--fail-on", "error")
 	for _, cause := range b.s.Causes() {
-		if !slices.Contains(command, string(cause.Detector)) {
+		if !cause.Symptom && !slices.Contains(command, string(cause.Detector)) {
 			command = append(command, "--require", string(cause.Detector))
 		}
 	}

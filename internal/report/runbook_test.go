@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -116,5 +117,15 @@ func TestAFailedReportNeverLeadsWithSuccess(t *testing.T) {
 		out := render(t, r)
 		assert.Contains(t, out.html, "<h1>"+want)
 		assert.Contains(t, out.markdown, "**"+want)
+	}
+}
+
+func TestARunbookNamesTheCommandThatCanSeeTheFault(t *testing.T) {
+	for cause, want := range map[detector.ID]detector.Command{
+		"cidr-exhaustion": detector.ReadAPI, "missing-subnet-env": detector.ReadAPI, "vxlan-blocked": detector.ReadHosts, "mtu-mismatch": detector.ReadHosts,
+	} {
+		var b runbook
+		b.s.Diagnosis = &detector.Diagnosis{Findings: []detector.Finding{{Detector: cause, Severity: detector.Error}}}
+		assert.Equal(t, want, b.finder(), cause)
 	}
 }

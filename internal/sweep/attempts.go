@@ -120,6 +120,9 @@ func (a *attempt) end(o outcome) {
 }
 
 func (r *round) plan(a *attempt) (*corev1.Pod, plan) {
+	if lost := a.unforwarded(); a.check.id == evidence.SweepPodTraffic && lost.known() {
+		return nil, decide(lost)
+	}
 	e := ends{round: r, from: a.from, to: a.to}
 	var missing outcome
 	if e.sender, missing = r.podAt(a.from, a.check.from, nil); missing.known() {

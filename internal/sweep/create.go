@@ -28,26 +28,54 @@ func (s *Sweep) create(ctx context.Context) error {
 		return nil
 	}
 
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelism)
-	note := func(obstacle *outcome, what string, err error) error {
-		if answered(err) {
-			*obstacle = s.refusal(what, err)
-			return nil
+	if s.options.Hosts {
+		if err := s.createHostPods(ctx, owners); err != nil {
+			return err
 		}
+	}
+	return s.createWorkloads(ctx, owners)
+}
+
+// noteRefusal gives back only an error that is no answer of the API's.
+func (s *Sweep) noteRefusal(obstacle *outcome, what string, err error) error {
+	if answered(err) {
+		*obstacle = s.refusal(what, err)
+		return nil
+	}
+	return err
+}
+
+func (s *Sweep) createHostPods(ctx context.Context, owners []metav1.OwnerReference) error {
+	group, creating := errgroup.WithContext(ctx)
+	group.SetLimit(parallelism)
+	for _, n := range s.nodes {
+		if !n.noHostPod.known() {
+			group.Go(func() error {
+				_, err := post(creating, s.client.CoreV1().Pods(s.namespace).Create, s.hostPod(n), owners)
+				return s.noteRefusal(&n.noHostPod, "a privileged pod", err)
+			})
+		}
+	}
+	if err := group.Wait(); err != nil || !s.options.SpareForwarding {
 		return err
 	}
+	return s.spareForwarding(ctx)
+}
+
+func (s *Sweep) createWorkloads(ctx context.Context, owners []metav1.OwnerReference) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelism)
 	services := s.client.CoreV1().Services(s.namespace)
 	if s.wants(evidence.SweepNodePort) {
 		group.Go(func() (err error) {
 			s.nodePort.object, err = post(ctx, services.Create, s.nodePortService(), owners)
-			return note(&s.nodePort.missing, "a NodePort Service", err)
+			return s.noteRefusal(&s.nodePort.missing, "a NodePort Service", err)
 		})
 	}
 	if s.wants(evidence.SweepNodePort) && s.backend != nil {
 		group.Go(func() (err error) {
 			s.forwardedPort.object, err = post(ctx, services.Create, s.forwardedPortService(), owners)
-			return note(&s.forwardedPort.missing, "a NodePort Service", err)
+			return s.noteRefusal(&s.forwardedPort.missing, "a NodePort Service", err)
 		})
 	}
 	for _, n := range s.nodes {
@@ -58,18 +86,12 @@ func (s *Sweep) create(ctx context.Context) error {
 			group.Go(func() (err error) {
 				if s.wantsServices() {
 					n.service.object, err = post(ctx, services.Create, s.serviceOf(n), owners)
-					if err := note(&n.service.missing, "a Service", err); err != nil {
+					if err := s.noteRefusal(&n.service.missing, "a Service", err); err != nil {
 						return err
 					}
 				}
 				_, err = post(ctx, s.client.AppsV1().Deployments(s.namespace).Create, s.deployment(n), owners)
-				return note(&n.noPods, "a Deployment", err)
-			})
-		}
-		if s.options.Hosts && !n.noHostPod.known() {
-			group.Go(func() error {
-				_, err := post(ctx, s.client.CoreV1().Pods(s.namespace).Create, s.hostPod(n), owners)
-				return note(&n.noHostPod, "a privileged pod", err)
+				return s.noteRefusal(&n.noPods, "a Deployment", err)
 			})
 		}
 	}

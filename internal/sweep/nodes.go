@@ -35,6 +35,7 @@ type node struct {
 	// noPods and noHostPod say why such a pod will not run, once that is known.
 	noPods, noHostPod outcome
 	service           service
+	forwardingOff     bool
 	// api is set on a server, which need not be a Node.
 	api netip.AddrPort
 }

@@ -30,11 +30,13 @@ type awaited struct {
 }
 
 // awaitPods returns when each group runs, or has its obstacle.
-func (s *Sweep) awaitPods(ctx context.Context) error {
+func (s *Sweep) awaitPods(ctx context.Context, places ...place) error {
 	var waiting []*awaited
 	for _, n := range s.nodes {
-		waiting = append(waiting, &awaited{node: n, group: s.podGroup(n), wanted: int(s.podsPerNode()), obstacle: &n.noPods})
-		if s.options.Hosts {
+		if slices.Contains(places, inPod) {
+			waiting = append(waiting, &awaited{node: n, group: s.podGroup(n), wanted: int(s.podsPerNode()), obstacle: &n.noPods})
+		}
+		if slices.Contains(places, onHost) && s.options.Hosts {
 			waiting = append(waiting, &awaited{node: n, group: s.hostGroup(n), wanted: 1, obstacle: &n.noHostPod})
 		}
 	}

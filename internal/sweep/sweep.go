@@ -52,6 +52,8 @@ type Options struct {
 	Taints map[string][]corev1.Taint
 	// Hosts adds a privileged pod in each node's own network.
 	Hosts bool
+	// SpareForwarding, with Hosts, first looks for nodes whose ip_forward is 0, and starts no pod there.
+	SpareForwarding bool
 	// SinglePod runs one pod on each node instead of two, and so leaves out traffic within a node.
 	SinglePod bool
 	// Egress is a HOST:PORT outside the cluster, and OutsideName a name there.
@@ -151,7 +153,7 @@ func (s *Sweep) Try(ctx context.Context) ([]evidence.SweepResult, error) {
 		if err := s.create(ctx); err != nil {
 			return nil, fmt.Errorf("creating the sweep's objects: %w", err)
 		}
-		if err := s.awaitPods(ctx); err != nil {
+		if err := s.awaitPods(ctx, inPod, onHost); err != nil {
 			return nil, err
 		}
 	}

@@ -258,6 +258,23 @@ func TestASandboxThatFailsIsAFaultAnywhere(t *testing.T) {
 	assert.Contains(t, having(evidence.SweepPassed, results), "kubelet/exec n1", "through the host's pod")
 }
 
+func TestNoPodStartsWhereItWouldTurnForwardingOn(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 2)
+	f.answer = func(node, command string) string {
+		if strings.Contains(command, "ip_forward") && node == "n0" {
+			return "1"
+		}
+		return "0 "
+	}
+	options := everything()
+	options.SpareForwarding = true
+	results := f.sweep(t, options)
+	assert.Equal(t, []string{"pod-traffic n0>n1", "pod-traffic n1>n0"}, keys(having(evidence.SweepFailed, results)))
+	assert.Contains(t, having(evidence.SweepNotChecked, results)["new-workload n1"], "ip_forward is 0 on n1")
+	assert.Equal(t, 1, f.count(func(c call) bool { return c.verb == "create" && c.resource == "deployments" }))
+}
+
 func TestADeadKubeletFailsOnlyItsOwnCheck(t *testing.T) {
 	t.Parallel()
 	f := newFakeAPI(t, 2)

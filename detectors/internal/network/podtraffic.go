@@ -13,12 +13,18 @@ import (
 
 const largePackets detector.Reason = "large-packets"
 
+const nodeToPod detector.Reason = "node-to-pod"
+
 var podTraffic = rule.Detector{
 	ID:      podTrafficFailing,
 	Summary: "Packets to or from pods are lost. A symptom.",
 	Symptom: true,
-	Causes:  slices.Concat([]detector.ID{mtuMismatch}, causesOfTraffic, []detector.ID{iptablesBroken}),
+	Causes:  slices.Concat([]detector.ID{mtuMismatch}, causesOfTraffic, []detector.ID{iptablesBroken, missingSubnetEnv}),
 	Explains: func(cause, symptom detector.Finding) bool {
+		// A node whose flannel has not started has no route to any pod.
+		if cause.Detector == missingSubnetEnv {
+			return symptom.Reason == nodeToPod
+		}
 		// A narrow path lets small packets through. Only a paste leaves their size unknown.
 		return cause.Detector != mtuMismatch || symptom.Reason == largePackets || symptom.Severity == detector.Warning
 	},
@@ -48,7 +54,7 @@ var podTraffic = rule.Detector{
 			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepSourceAddress) },
 		},
 		symptom{
-			reason: "node-to-pod", says: "a node cannot connect to pods %s, though pods can.", causes: causesFromNode,
+			reason: nodeToPod, says: "a node cannot connect to pods %s, though pods can.", causes: causesFromNode,
 			pick: func(f *rule.Facts) attempts { return wherePodsConnect(f, evidence.SweepNodeToPod) },
 		},
 		symptom{

@@ -47,6 +47,11 @@ func Fact(name string, known func(*evidence.Evidence) bool) detector.Need {
 	return factFrom(detector.ReadAPI, name, known)
 }
 
+// Excuse is a fact that rules a fault out and can never show it, so no command is advised for it.
+func Excuse(name string, holds func(*evidence.Evidence) bool) detector.Need {
+	return factFrom("", name, holds)
+}
+
 func factFrom(command detector.Command, name string, known func(*evidence.Evidence) bool) detector.Need {
 	return detector.Need{{Name: name, Command: command, Signs: distro.Signs, Read: func(ev *evidence.Evidence) (bool, []string) {
 		return known(ev), nil

@@ -23,7 +23,8 @@ import (
 const sweepLimit = 2 * time.Minute
 
 func (t *trial) sweep(ctx context.Context) (sweepResults, error) {
-	if !t.monitor.Results()[probe.API].Passing {
+	probes := t.monitor.Results()
+	if !probes[probe.API].Passing {
 		return nil, errors.New("the API does not answer")
 	}
 	ctx, cancel := context.WithTimeout(ctx, sweepLimit)
@@ -32,6 +33,10 @@ func (t *trial) sweep(ctx context.Context) (sweepResults, error) {
 		Image: images.ProbeRef, PullPolicy: corev1.PullNever, Namespace: "k3repro-sweep", Strict: true, Hosts: true,
 		Taints: t.taints, Checks: evidence.SweepChecks(),
 		OutsideName: cluster.OutsideName, Egress: netip.AddrPortFrom(t.cluster.OutsideAddress(), cluster.OutsidePort).String(),
+	}
+	// It takes seconds, and where every probe passes, every node forwards.
+	for _, result := range probes {
+		options.SpareForwarding = options.SpareForwarding || !result.Passing
 	}
 	if !t.cluster.RunsDNS() {
 		options.Checks = slices.DeleteFunc(options.Checks, func(check evidence.SweepCheck) bool { return check == evidence.SweepDNS })
