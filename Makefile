@@ -4,7 +4,7 @@ KUBERNETES ?= 1.32,1.31,1.30
 MODULES := . offline examples/custom-detector
 UNIT_PACKAGES := ./cmd/... ./detectors/... ./internal/... ./pkg/... ./scenarios/... ./tools/...
 
-.PHONY: build images lab e2e unit test lint bench dist generate fixtures
+.PHONY: build images lab e2e unit test test-all lint bench dist generate fixtures
 .NOTPARALLEL:
 
 build:
@@ -30,8 +30,10 @@ unit:
 	go test -race -vet=off -gcflags=all=-dwarf=false -timeout 20m $(UNIT_PACKAGES)
 	[ "$$(go env GOOS)" != linux ] || (cd offline && CGO_ENABLED=0 go test -trimpath -vet=off ./...)
 
-test: lab unit
-	go test -vet=off -count=1 -timeout 60m -parallel 64 -v ./e2e
+# test tries each scenario with one fix. test-all tries every fix, and adds the long tests.
+test: SHORT := -short
+test test-all: lab unit
+	go test $(SHORT) -vet=off -count=1 -timeout 120m -parallel 64 -v ./e2e
 	cd examples/custom-detector && go test -vet=off -count=1 -timeout 10m ./...
 
 lint:

@@ -25,6 +25,7 @@ func withFix(t *testing.T, scenarioName, fixSteps string) *scenario.Scenario {
 }
 
 func TestWithoutTheBreakNothingIsReproduced(t *testing.T) {
+	onlyInTestAll(t)
 	t.Parallel()
 	s := load(t, "cidr-exhaustion")
 	// The agent still joins, and may meet both messages once as any new node does.
@@ -37,6 +38,7 @@ func TestWithoutTheBreakNothingIsReproduced(t *testing.T) {
 }
 
 func TestAWrongCauseIsMisdiagnosed(t *testing.T) {
+	onlyInTestAll(t)
 	t.Parallel()
 	s := load(t, "cidr-exhaustion")
 	s.Expect.Cause, s.Fixes = "pod-ip-exhaustion", nil
@@ -130,6 +132,7 @@ func TestAFaultWithNoDetectorAWaiverAndARollback(t *testing.T) {
 }
 
 func TestRetiringANodeIsNoHarm(t *testing.T) {
+	onlyInTestAll(t)
 	t.Parallel()
 	got := run(t, withFix(t, "vxlan-blocked", `{kubectl: [drain, agent-1, --ignore-daemonsets, --delete-emptydir-data]},
 		{retire: agent-1}, {kubectl: [delete, node, agent-1]}`), runner.Options{})
@@ -147,6 +150,7 @@ func TestAFailedStepIsAnErrorAndNoVerdict(t *testing.T) {
 }
 
 func TestAFixThatEndsWithTheNextRebootIsNotDurable(t *testing.T) {
+	onlyInTestAll(t)
 	t.Parallel()
 	s := withFix(t, "vxlan-blocked", `{exec: {node: agent-1, script: iptables -w -D INPUT -p udp --dport 8472 -j DROP}}`)
 	got := run(t, s, runner.Options{Durable: true})

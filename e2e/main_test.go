@@ -67,6 +67,14 @@ func (l testLog) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
+// onlyInTestAll marks a test for which `make test` has no time on two cores.
+func onlyInTestAll(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("make test-all runs this")
+	}
+}
+
 func load(t *testing.T, nameOrFile string) *scenario.Scenario {
 	t.Helper()
 	s, err := runner.Load(nameOrFile, nil)

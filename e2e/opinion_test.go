@@ -58,6 +58,7 @@ const pinTheAgent = `{apiVersion: k3repro/v1, kind: Fix, name: pin-the-agent, ve
   steps: [{kubectl: [taint, node, agent-0, "dedicated=fleet:NoSchedule"]}]}`
 
 func TestASecondOpinionAgrees(t *testing.T) {
+	onlyInTestAll(t)
 	t.Parallel()
 	for name, opinion := range secondOpinions {
 		for fix, verdict := range map[string]scenario.Verdict{opinion.works: scenario.Fixed, opinion.harms: scenario.Harmful} {

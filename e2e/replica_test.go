@@ -26,6 +26,7 @@ setup:
 
 // The check that finds each fault also shows that the fix before it worked, since no other cause may be left.
 func TestAHostFaultFromCheckToItsFixOnProduction(t *testing.T) {
+	onlyInTestAll(t)
 	t.Parallel()
 	u := newUser(t)
 	u.reserve(engine.Size{Servers: 2, Agents: 2})

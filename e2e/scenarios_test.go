@@ -22,12 +22,7 @@ func TestScenarios(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s, out := load(t, name), t.TempDir()
-			s.Fixes = slices.DeleteFunc(s.Fixes, func(fix scenario.Fix) bool {
-				return string(fix.Name) == secondOpinions[name].works || string(fix.Name) == secondOpinions[name].harms
-			})
-			if testing.Short() {
-				s.Fixes = s.Fixes[:min(len(s.Fixes), 1)]
-			}
+			s.Fixes = fixesToTry(s)
 			got := run(t, s, runner.Options{OutDir: out})
 			assert.Equal(t, result.Passed, got.Outcome, got.Reason)
 			assert.Equal(t, max(1, len(s.Fixes)), got.Reproduced)
@@ -42,6 +37,17 @@ func TestScenarios(t *testing.T) {
 			assert.Equal(t, sentences(*got.Diagnosis), sentences(newUser(t).diagnose(out)), "diagnose on the saved output")
 		})
 	}
+}
+
+// fixesToTry leaves some fixes to the second opinion. With -short it gives the first that works, without its further stages.
+func fixesToTry(s *scenario.Scenario) []scenario.Fix {
+	if works := slices.IndexFunc(s.Fixes, func(fix scenario.Fix) bool { return fix.Expected() == scenario.Fixed }); testing.Short() && works >= 0 {
+		fix := s.Fixes[works]
+		fix.Durable, fix.Rollback, fix.RollbackVerdict = false, nil, ""
+		return []scenario.Fix{fix}
+	}
+	opinion := secondOpinions[string(s.Name)]
+	return slices.DeleteFunc(s.Fixes, func(fix scenario.Fix) bool { return string(fix.Name) == opinion.works || string(fix.Name) == opinion.harms })
 }
 
 // sentences are the errors and warnings of a diagnosis.
