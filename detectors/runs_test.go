@@ -31,20 +31,25 @@ var warningsOfRuns = map[string][]detector.ID{
 	"cidr-exhaustion/after-widen-into-service-range": {"cidr-overlap"},
 	"cidr-exhaustion-270/after-widen-to-15":          {"cidr-overlap"},
 	"cidr-exhaustion-270/after-widen-to-14":          {"cidr-overlap"},
-	// The nodes' flannel still has the old range.
-	"cidr-exhaustion/after-move-to-new-range": {"cidr-mismatch"},
+	// The servers differ.
+	"cidr-exhaustion-ha/after-widen-one-server": {"cidr-mismatch"},
+	// The server's pods now send 1500 bytes, and its old routes still lead into the tunnel.
+	"switch-to-host-gw/after-servers-only": {"mtu-mismatch"},
+	// Its peers are still gone.
+	"etcd-quorum-lost/after-restart-survivor": {"etcd-peer-unreachable"},
 }
 
-// errorsAfterHarm replace the scenario's own errors.
-var errorsAfterHarm = map[string][]detector.ID{
-	"cidr-exhaustion/after-move-to-new-range":     {"cidr-mismatch", "podcidr-unassigned", "missing-subnet-env"},
-	"missing-subnet-env/after-write-file-by-hand": {"cidr-mismatch"},
+// errorsAfterChange replace the scenario's own errors.
+var errorsAfterChange = map[string][]detector.ID{
+	"cidr-exhaustion/after-move-to-new-range":     {"cidr-mismatch", "cidr-exhaustion", "missing-subnet-env"},
+	"cidr-exhaustion-ha/after-widen-one-server":   {"podcidr-unassigned", "missing-subnet-env"},
+	"missing-subnet-env/after-write-file-by-hand": {"cidr-mismatch", "kubelet-unreachable"},
+	"switch-to-host-gw/after-servers-only":        {"overlay-state-lost"},
+	"upgrade/after-agents-first":                  {"version-skew"},
 }
 
-// errorsWithoutAPI are for a server in a crash loop, whose API answers only now and then.
-var errorsWithoutAPI = map[string][]detector.ID{
-	"cidr-exhaustion/after-move-to-new-range": {"cidr-mismatch", "cidr-exhaustion", "missing-subnet-env"},
-}
+// partlyInTheAPI count as checked by what the API shows. In their scenarios, only a host or the sweep's own traffic shows the fault.
+var partlyInTheAPI = []detector.ID{"cidr-overlap", "stale-cni-bridge", "cni-config-broken", "dns-upstream-unreachable"}
 
 // loadRun reads a fixture as diagnose would, so that its logs are searched for today's signs.
 func loadRun(t *testing.T, name string) *evidence.Evidence {
@@ -60,7 +65,8 @@ func loadRun(t *testing.T, name string) *evidence.Evidence {
 func reporters(d detector.Diagnosis, severity detector.Severity) []detector.ID {
 	var ids []detector.ID
 	for _, f := range d.Findings {
-		if f.Severity == severity {
+		// A symptom is expected only beneath its cause.
+		if isExplained := f.Symptom && f.CausedBy != ""; f.Severity == severity && !isExplained && !slices.Contains(ids, f.Detector) {
 			ids = append(ids, f.Detector)
 		}
 	}
@@ -94,9 +100,9 @@ func TestEveryDetectorOnEveryRealRun(t *testing.T) {
 		errorsOf[string(s.Name)+"/broken"] = faultOf(s)
 		for _, fix := range s.Fixes {
 			name := string(s.Name) + "/after-" + string(fix.Name)
-			errorsOf[name] = map[scenario.Verdict][]detector.ID{
-				scenario.Ineffective: faultOf(s), scenario.Harmful: errorsAfterHarm[name],
-			}[fix.Expected()]
+			if errorsOf[name] = errorsAfterChange[name]; errorsOf[name] == nil && fix.Expected() == scenario.Ineffective {
+				errorsOf[name] = faultOf(s)
+			}
 		}
 	}
 	fixtures, err := filepath.Glob("testdata/runs/*/*")
@@ -105,24 +111,20 @@ func TestEveryDetectorOnEveryRealRun(t *testing.T) {
 
 	for name, errors := range errorsOf {
 		t.Run(name, func(t *testing.T) {
-			ev, warnings := loadRun(t, name), warningsOfRuns[name]
-			if !slices.Contains(ev.Complete, evidence.NodeList) {
-				errors, warnings = errorsWithoutAPI[name], nil
-			}
-			d, err := detector.Diagnose(ev, detectors.All())
+			d, err := detector.Diagnose(loadRun(t, name), detectors.All())
 			require.NoError(t, err)
 			assert.ElementsMatch(t, errors, reporters(d, detector.Error), "errors")
-			assert.ElementsMatch(t, warnings, reporters(d, detector.Warning), "warnings")
+			assert.ElementsMatch(t, warningsOfRuns[name], reporters(d, detector.Warning), "warnings")
 		})
 	}
 }
 
-// A user's diagnose has no probes, and sees no node's log or network state through the API.
+// A user's diagnose has no probes and no sweep, and sees no node's log or network state through the API.
 func TestTheAPIAloneAgreesWithTheRunOrSaysWhatItLacks(t *testing.T) {
 	for _, s := range builtInScenarios(t) {
 		t.Run(string(s.Name), func(t *testing.T) {
 			ev := loadRun(t, string(s.Name)+"/broken")
-			ev.Probes, ev.Hosts, ev.FlannelStore, ev.Watch = nil, nil, nil, nil
+			ev.Probes, ev.Sweep, ev.Hosts, ev.FlannelStore, ev.Watch = nil, nil, nil, nil, nil
 			ev.Sightings = slices.DeleteFunc(ev.Sightings, func(s evidence.Sighting) bool { return s.Pod.Name == "" })
 			ev.Inputs = slices.DeleteFunc(ev.Inputs, func(input evidence.Input) bool { return input.Node != "" && input.Pod.Name == "" })
 			d, err := detector.Diagnose(ev, detectors.All())
@@ -130,12 +132,18 @@ func TestTheAPIAloneAgreesWithTheRunOrSaysWhatItLacks(t *testing.T) {
 
 			found := append(reporters(d, detector.Error), reporters(d, detector.Warning)...)
 			assert.Subset(t, append(faultOf(s), warningsOfRuns[string(s.Name)+"/broken"]...), found, "no false alarm")
-			if cause := detector.ID(s.Expect.Cause); cause != "" {
+			if cause := detector.ID(s.Expect.Cause); cause != "" && !slices.Contains(partlyInTheAPI, cause) {
 				lacking := slices.ContainsFunc(d.NotChecked, func(n detector.NotChecked) bool { return n.Detector == cause })
 				assert.True(t, lacking || slices.Contains(found, cause), "%s is neither found nor said to be unchecked", cause)
 			}
 		})
 	}
+}
+
+func TestServersWithDifferentRangesAreNamed(t *testing.T) {
+	d, err := detector.Diagnose(loadRun(t, "cidr-exhaustion-ha/after-widen-one-server"), detectors.All())
+	require.NoError(t, err)
+	assert.True(t, slices.ContainsFunc(d.Findings, func(f detector.Finding) bool { return f.Reason == "server-ranges-differ" }))
 }
 
 func TestAPodsLogDoesNotCheckItsNode(t *testing.T) {

@@ -67,6 +67,8 @@ func New() detector.Detector {
 			Reasons: []detector.Reason{outsideRangeReason, outsideFlannelReason, "range-outside-flannel", "subnet-env-wrong", "subnet-env-narrow"},
 			Context: facts.PluginSigns,
 			Find:    compare,
+		}, {
+			Reasons: []detector.Reason{serverRangesDiffer}, Find: compareServers,
 		}},
 	}.Build()
 }

@@ -25,12 +25,13 @@ const (
 	dnsUpstreamUnreachable detector.ID = "dns-upstream-unreachable"
 	dnsSearchDomain        detector.ID = "dns-search-domain"
 
-	vxlanBlocked     detector.ID = "vxlan-blocked"
-	staleNodeAddress detector.ID = "stale-node-address"
-	staleCNIBridge   detector.ID = "stale-cni-bridge"
-	cidrMismatch     detector.ID = "cidr-mismatch"
-	cidrOverlap      detector.ID = "cidr-overlap"
-	missingSubnetEnv detector.ID = "missing-subnet-env"
+	vxlanBlocked      detector.ID = "vxlan-blocked"
+	staleNodeAddress  detector.ID = "stale-node-address"
+	staleCNIBridge    detector.ID = "stale-cni-bridge"
+	cidrMismatch      detector.ID = "cidr-mismatch"
+	cidrOverlap       detector.ID = "cidr-overlap"
+	missingSubnetEnv  detector.ID = "missing-subnet-env"
+	podCIDRUnassigned detector.ID = "podcidr-unassigned"
 )
 
 //go:embed docs

@@ -19,10 +19,10 @@ var podTraffic = rule.Detector{
 	ID:      podTrafficFailing,
 	Summary: "Packets to or from pods are lost. A symptom.",
 	Symptom: true,
-	Causes:  slices.Concat([]detector.ID{mtuMismatch}, causesOfTraffic, []detector.ID{iptablesBroken, missingSubnetEnv}),
+	Causes:  slices.Concat([]detector.ID{mtuMismatch}, causesOfTraffic, []detector.ID{iptablesBroken, missingSubnetEnv, podCIDRUnassigned}),
 	Explains: func(cause, symptom detector.Finding) bool {
 		// A node whose flannel has not started has no route to any pod.
-		if cause.Detector == missingSubnetEnv {
+		if cause.Detector == missingSubnetEnv || cause.Detector == podCIDRUnassigned {
 			return symptom.Reason == nodeToPod
 		}
 		// A narrow path lets small packets through. Only a paste leaves their size unknown.

@@ -77,6 +77,13 @@ func sweepCheck(symptoms ...symptom) rule.Check {
 
 func (s symptom) finding(f *rule.Facts, failed attempts, tried int) detector.Finding {
 	nodes := commonEnds(failed)
+	// Several nodes that have no route fail towards the same pods, whose node is not at fault.
+	if s.reason == nodeToPod {
+		for _, r := range failed {
+			nodes = append(nodes, r.From)
+		}
+		nodes = say.Names(nodes)
+	}
 	found := detector.Finding{
 		Reason: s.reason, Severity: detector.Error, Message: fmt.Sprintf(s.says, where(failed)),
 		Details: []string{fmt.Sprintf("%d of %s failed so.", len(failed), say.Count(tried, "attempt"))},
