@@ -47,7 +47,9 @@ func fixesToTry(s *scenario.Scenario) []scenario.Fix {
 		return []scenario.Fix{fix}
 	}
 	opinion := secondOpinions[string(s.Name)]
-	return slices.DeleteFunc(s.Fixes, func(fix scenario.Fix) bool { return string(fix.Name) == opinion.works || string(fix.Name) == opinion.harms })
+	return slices.DeleteFunc(s.Fixes, func(fix scenario.Fix) bool {
+		return string(fix.Name) == opinion.works || string(fix.Name) == opinion.harms
+	})
 }
 
 // sentences are the errors and warnings of a diagnosis.

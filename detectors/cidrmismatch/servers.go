@@ -24,7 +24,9 @@ func compareServers(f *rule.Facts) []detector.Finding {
 		}
 	}
 	servers := slices.Sorted(maps.Keys(latest))
-	if !slices.ContainsFunc(servers, func(name string) bool { return !slices.Equal(latest[name].ClusterCIDRs, latest[servers[0]].ClusterCIDRs) }) {
+	if !slices.ContainsFunc(servers, func(name string) bool {
+		return !slices.Equal(latest[name].ClusterCIDRs, latest[servers[0]].ClusterCIDRs)
+	}) {
 		return nil
 	}
 	var quotes []evidence.Quote

@@ -29,7 +29,7 @@ func (m masker) parse(spec json.RawMessage) jsonValue {
 func (m masker) mask(label string, value jsonValue) jsonValue {
 	switch v := value.(type) {
 	case string:
-		if labelled := label + "x"; safetext.Clean(labelled) != labelled {
+		if labelled := label + "sample"; safetext.Clean(labelled) != labelled {
 			return m.tagged(safetext.Masked, v)
 		}
 		if clean := safetext.Clean(v); clean != v {
