@@ -150,14 +150,48 @@ func (m *Matcher) accepts(state uint32, text []byte) bool {
 	return false
 }
 
-// AppendPhrases appends the number of each phrase in text, as often as it occurs.
+// AppendPhrases appends the number of each phrase in text, as often as it occurs and in no order.
+// Like Contains, it runs over four quarters at once.
 func (m *Matcher) AppendPhrases(found []int, text []byte) []int {
 	next, class := m.next, &m.class
-	var state uint32
-	for _, b := range text {
-		if state = next[state+uint32(class[b])]; state&accepting != 0 {
-			state &^= accepting
-			found = append(found, m.ends[state]...)
+	n := len(text) / 4
+	first, second, third, fourth := text[:n], text[n:][:n], text[2*n:][:n], text[3*n:][:n]
+	var a, b, c, d uint32
+	for i := range first {
+		a, b = next[a+uint32(class[first[i]])], next[b+uint32(class[second[i]])]
+		c, d = next[c+uint32(class[third[i]])], next[d+uint32(class[fourth[i]])]
+		if (a|b|c|d)&accepting != 0 {
+			for _, state := range [...]uint32{a, b, c, d} {
+				found = m.appendEnds(found, state, 0)
+			}
+			a, b, c, d = a&^accepting, b&^accepting, c&^accepting, d&^accepting
+		}
+	}
+	for i, state := range [...]uint32{a, b, c, d} {
+		// A quarter goes on for as long as a phrase that began in it may, and the last one to the end.
+		read := 0
+		for _, char := range text[(i+1)*n:] {
+			if i < 3 && int(next[state+depthColumn]) <= read {
+				break
+			}
+			if i < 3 && class[char] != classIgnored {
+				read++
+			}
+			state = next[state+uint32(class[char])]
+			found, state = m.appendEnds(found, state, read), state&^accepting
+		}
+	}
+	return found
+}
+
+// appendEnds appends the phrases that a state completes, of those that are longer than some bytes.
+func (m *Matcher) appendEnds(found []int, state uint32, longerThan int) []int {
+	if state&accepting == 0 {
+		return found
+	}
+	for _, phrase := range m.ends[state&^accepting] {
+		if m.lengths[phrase] > longerThan {
+			found = append(found, phrase)
 		}
 	}
 	return found

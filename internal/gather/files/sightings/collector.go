@@ -99,11 +99,12 @@ func (c *Collector) Skim(m *Message) bool {
 	c.memory.take(m.Entry)
 	tallies, repeated := c.memory.repeats[c.memory.keyHash]
 	if !repeated {
-		if c.missesInARow++; !c.signs.Contains(m.Raw()) {
+		c.missesInARow++
+		if c.phrases = c.signs.AppendPhrases(c.phrases[:0], m.Raw()); len(c.phrases) == 0 {
 			c.errors.add(m)
 			return true
 		}
-		tallies = c.talliesOfVariant(m)
+		tallies = c.talliesOfVariant()
 	}
 	if len(tallies) == 0 || len(m.Line()) > longestQuote {
 		return false
@@ -125,9 +126,9 @@ func (c *Collector) countIfUnknown(m *Message, tallies []*tally) {
 	}
 }
 
-// talliesOfVariant gives nothing unless every sign in m is settled without its details.
-func (c *Collector) talliesOfVariant(m *Message) []*tally {
-	c.phrases, c.variants = c.signs.AppendPhrases(c.phrases[:0], m.Raw()), c.variants[:0]
+// talliesOfVariant gives nothing unless the sign of each of c.phrases is settled without its details.
+func (c *Collector) talliesOfVariant() []*tally {
+	c.variants = c.variants[:0]
 	for _, phrase := range c.phrases {
 		if phrase >= len(c.signs.signOf) {
 			return nil
