@@ -89,4 +89,4 @@ formatters:
   enable: [gci, gofumpt]
   settings:
     gci:
-      sections: [standard, default, localmodule]
+      sections: [standard, default, prefix(github.com/k3repro/k3repro)]
