@@ -253,6 +253,7 @@ func TestAFullDiskIsTheMachinesFailure(t *testing.T) {
 }
 
 func TestAPrivateEngineLeavesNothingBehind(t *testing.T) {
+	onlyInTestAll(t)
 	t.Parallel()
 	u := newUserOfAPrivateEngine(t)
 	u.reserve(engine.Size{Servers: 1})

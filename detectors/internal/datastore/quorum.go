@@ -24,7 +24,7 @@ var QuorumLost = rule.Detector{
 	Summary:   "etcd has no majority of its members, so the API is down.",
 	Scenarios: []string{"etcd-quorum-lost"},
 	Doc:       quorumDoc,
-	Effects:   []detector.ID{"etcd-peer-unreachable", "server-unreachable"},
+	Effects:   []detector.ID{"etcd-peer-unreachable", "server-unreachable", "kubelet-unreachable"},
 	Rules:     []rule.Rule{noLeader},
 }
 

@@ -20,8 +20,10 @@ var SpaceExceeded = rule.Detector{
 	ID:        "etcd-space-exceeded",
 	Summary:   "etcd has reached its quota, and refuses every write.",
 	Scenarios: []string{"etcd-space-exceeded"},
-	Doc:       spaceDoc,
-	Rules:     []rule.Rule{quotaReached},
+	// k3s exits with its lease, and its kubelet with it.
+	Effects: []detector.ID{"server-unreachable", "kubelet-unreachable"},
+	Doc:     spaceDoc,
+	Rules:   []rule.Rule{quotaReached},
 }
 
 var disarmed = evidence.Sign{ID: "etcd-alarm-disarmed", Phrases: []string{"alarm disarmed", "disarmed successfully"}}
