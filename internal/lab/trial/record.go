@@ -54,6 +54,12 @@ func (t *trial) diagnose(ctx context.Context, file evidenceFile, swept sweepResu
 	if d.Diagnosis, err = detector.Diagnose(d.evidence, t.Detectors); err != nil {
 		return d, err
 	}
+	// What it would have found may stand against the fix.
+	for _, skipped := range d.NotChecked {
+		if skipped.Crashed {
+			return d, fmt.Errorf("the detector %s gives no answer: %s", skipped.Detector, skipped.Reason)
+		}
+	}
 	if apiErr != nil {
 		return d, fmt.Errorf("%w: %w", errAPIUnread, apiErr)
 	}
