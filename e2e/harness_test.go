@@ -106,7 +106,8 @@ fixes:
       - exec:
           node: agent-0
           script: |
-            pod=$(readlink /proc/$(grep -l '^httpd$' /proc/[0-9]*/comm | head -n 1 | cut -d/ -f3)/ns/net)
+            oldest=$(grep -l '^httpd$' /proc/[0-9]*/comm | cut -d/ -f3 | sort -n | head -n 1) # The others last for one request.
+            pod=$(readlink /proc/$oldest/ns/net)
             pids=$(for p in /proc/[0-9]*; do [ "$(readlink $p/ns/net)" != $pod ] || echo ${p#/proc/}; done)
             (set +e; kill -STOP $pids; sleep 4; kill -CONT $pids; sleep 11; rm /tmp/unmounted) >/dev/null 2>&1 &
     rollback:
