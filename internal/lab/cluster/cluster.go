@@ -256,7 +256,7 @@ func (c *Cluster) Expand(text string) (string, error) {
 		case name == scenario.Outside:
 			return c.OutsideAddress().String()
 		case name == scenario.Operator:
-			return c.subnet.Addr().Next().String() // The engine's gateway.
+			return gatewayOf(c.subnet).String()
 		}
 		errs = append(errs, err)
 		return ""

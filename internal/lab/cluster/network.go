@@ -34,12 +34,12 @@ func (c *Cluster) createNetwork(ctx context.Context) error {
 				Labels: c.labels(),
 				// With no masquerade nothing outside can answer a node. Add-ons must pull their images.
 				Options: map[string]string{"com.docker.network.bridge.enable_ip_masquerade": strconv.FormatBool(len(c.options.Spec.Addons) > 0)},
-				IPAM:    &network.IPAM{Config: []network.IPAMConfig{{Subnet: subnet.String(), Gateway: subnet.Addr().Next().String()}}},
+				IPAM:    &network.IPAM{Config: []network.IPAMConfig{{Subnet: subnet.String(), Gateway: gatewayOf(subnet).String()}}},
 			})
 			if err != nil && strings.Contains(err.Error(), "overlap") {
 				continue
 			}
-			c.subnet, c.lastAddress = subnet, subnet.Addr().Next()
+			c.subnet, c.lastAddress = subnet, gatewayOf(subnet)
 			return err
 		}
 	}
@@ -62,3 +62,6 @@ func (c *Cluster) networkName() string { return "k3d-" + c.Name }
 func (c *Cluster) labels() map[string]string {
 	return c.options.Engine.Labels(c.Name, c.options.Trial, c.options.Keep)
 }
+
+// gatewayOf is the engine's own address on a cluster's network.
+func gatewayOf(subnet netip.Prefix) netip.Addr { return subnet.Addr().Next() }
