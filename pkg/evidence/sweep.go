@@ -19,6 +19,8 @@ const (
 	SweepKubelet         SweepCheck = "kubelet"
 	SweepEgress          SweepCheck = "egress"
 	SweepUniqueAddresses SweepCheck = "unique-addresses"
+	// SweepAgentServer connects to the server that a Rancher agent is told to reach, from the node that the agent is on.
+	SweepAgentServer SweepCheck = "agent-server"
 )
 
 // SweepChecks gives every check, in the order in which reports show them.
@@ -49,6 +51,8 @@ type SweepAttempt struct {
 	To string `json:"to,omitempty"`
 	// Part tells apart a check's attempts between the same ends.
 	Part SweepPart `json:"part,omitempty"`
+	// Server is the HOST:PORT that an agent-server attempt connects to.
+	Server string `json:"server,omitempty"`
 }
 
 // SweepPart names one of the things that a check tries.
@@ -63,6 +67,8 @@ const (
 	SweepKubeletPort  SweepPart = "port"
 	SweepDistinct     SweepPart = "distinct"
 	SweepReservations SweepPart = "reservations"
+	SweepFromPod      SweepPart = "from-pod"
+	SweepFromHost     SweepPart = "from-host"
 )
 
 // SweepResult is the outcome of one attempt.
