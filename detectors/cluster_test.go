@@ -170,12 +170,16 @@ func (c liveCluster) log(origin files.Origin, text string) {
 	c.Inputs, c.Sightings = append(c.Inputs, read.Inputs...), append(c.Sightings, read.Sightings...)
 }
 
-// probeAll sends traffic between every two machines, and it fails to and from one of them.
-func (c liveCluster) probeAll(cutOff string) {
+// sweepAll sends traffic between every two machines, and it fails to and from one of them.
+func (c liveCluster) sweepAll(cutOff string) {
 	for _, from := range c.Hosts {
 		for _, to := range c.Hosts {
-			passed := from.Node == to.Node || from.Node != cutOff && to.Node != cutOff
-			c.Probes = append(c.Probes, evidence.Probe{Kind: evidence.PodToPod, From: from.Node, To: to.Node, Passed: passed})
+			result := evidence.SweepResult{Status: evidence.SweepPassed}
+			result.Check, result.From, result.To = evidence.SweepPodTraffic, from.Node, to.Node
+			if from.Node != to.Node && (from.Node == cutOff || to.Node == cutOff) {
+				result.Status = evidence.SweepFailed
+			}
+			c.Sweep = append(c.Sweep, result)
 		}
 	}
 }

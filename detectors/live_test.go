@@ -33,7 +33,7 @@ func healthy(more ...string) expectation {
 
 func TestAHealthyClusterHasOnlyItsPast(t *testing.T) {
 	c := defaultCluster(t)
-	c.probeAll("")
+	c.sweepAll("")
 	healthy().check(t, c.Evidence)
 
 	c.Hosts = nil
@@ -187,28 +187,32 @@ func TestLeakedReservations(t *testing.T) {
 }
 
 func TestABlockedPort(t *testing.T) {
-	const drop = "[0:0] -A %s -p udp -m udp --dport 8472 %s-j DROP\n"
+	const (
+		drop        = "[7:770] -A %s -p udp -m udp --dport 8472 %s-j DROP\n"
+		explained   = "error pod-traffic-failing < vxlan-blocked"
+		unexplained = "error pod-traffic-failing"
+	)
 	for name, test := range map[string]struct {
 		rules, cutOff string
 		want          expectation
 	}{
 		"inbound": {
 			fmt.Sprintf(drop, "INPUT", ""), "agent-1",
-			healthy("error vxlan-blocked").saying("(UDP 8472) inbound on node agent-1", "-I INPUT -p udp --dport 8472 -s 172.18.0.0/16 -j ACCEPT"),
+			healthy("error vxlan-blocked", explained).saying("(UDP 8472) inbound on node agent-1", "-I INPUT -p udp --dport 8472 -s 172.18.0.0/16 -j ACCEPT"),
 		},
-		"outbound":                {fmt.Sprintf(drop, "OUTPUT", ""), "agent-1", healthy("error vxlan-blocked").saying("outbound on node agent-1")},
-		"TCP is opened first":     {"[0:0] -A INPUT -p tcp -m tcp --dport 8472 -j ACCEPT\n" + fmt.Sprintf(drop, "INPUT", ""), "agent-1", healthy("error vxlan-blocked")},
-		"UDP is opened first":     {"[0:0] -A INPUT -s 172.18.0.0/16 -p udp -j ACCEPT\n" + fmt.Sprintf(drop, "INPUT", ""), "agent-1", healthy()},
-		"only on another device":  {fmt.Sprintf(drop, "INPUT", "-i eth9 "), "agent-1", healthy()},
-		"only from strangers":     {fmt.Sprintf(drop, "INPUT", "-s 203.0.113.0/24 "), "agent-1", healthy()},
-		"traffic gets through":    {fmt.Sprintf(drop, "INPUT", ""), "", healthy()},
-		"probes fail for no rule": {"", "agent-1", healthy()},
+		"outbound":                  {fmt.Sprintf(drop, "OUTPUT", ""), "agent-1", healthy("error vxlan-blocked", explained).saying("outbound on node agent-1")},
+		"TCP is opened first":       {"[0:0] -A INPUT -p tcp -m tcp --dport 8472 -j ACCEPT\n" + fmt.Sprintf(drop, "INPUT", ""), "agent-1", healthy("error vxlan-blocked", explained)},
+		"UDP is opened first":       {"[0:0] -A INPUT -s 172.18.0.0/16 -p udp -j ACCEPT\n" + fmt.Sprintf(drop, "INPUT", ""), "agent-1", healthy(unexplained)},
+		"only on another device":    {fmt.Sprintf(drop, "INPUT", "-i eth9 "), "agent-1", healthy(unexplained)},
+		"only from strangers":       {fmt.Sprintf(drop, "INPUT", "-s 203.0.113.0/24 "), "agent-1", healthy(unexplained)},
+		"traffic gets through":      {fmt.Sprintf(drop, "INPUT", ""), "", healthy()},
+		"traffic fails for no rule": {"", "agent-1", healthy(unexplained)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := defaultCluster(t)
 			c.addMachine("agent-1")
 			c.setRules("agent-1", "", test.rules)
-			c.probeAll(test.cutOff)
+			c.sweepAll(test.cutOff)
 			test.want.check(t, c.Evidence)
 		})
 	}

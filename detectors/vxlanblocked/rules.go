@@ -139,7 +139,7 @@ func findingOf(f *rule.Facts, alike []blockage) detector.Finding {
 		port, first.Direction(), say.Nodes(nodes...), peers)
 	found.Details = []string{fmt.Sprintf("They are dropped in %s.", first.Place())}
 	if failed > 0 {
-		found.Details = append(found.Details, fmt.Sprintf("%s to or from there %s.", say.Count(failed, "probe"), say.Agree(failed, "fails", "fail")))
+		found.Details = append(found.Details, fmt.Sprintf("%s to or from there %s.", say.Count(failed, "attempt"), say.Agree(failed, "fails", "fail")))
 	} else if found.Severity == detector.Warning {
 		found.Details = append(found.Details, "This is read from the rules alone: no traffic was sent.")
 	}

@@ -11,29 +11,20 @@ type attempts struct{ passed, failed int }
 
 func pairOf(a, b string) nodePair { return nodePair{min(a, b), max(a, b)} }
 
-// trafficOf reads the sweep and the lab's probes.
 func trafficOf(ev *evidence.Evidence) traffic {
 	all := traffic{}
-	add := func(from, to string, passed bool) {
-		count := all[pairOf(from, to)]
-		if passed {
+	for _, result := range ev.Sweep {
+		if result.Check != evidence.SweepPodTraffic || result.Status == evidence.SweepNotChecked || result.From == result.To {
+			continue
+		}
+		pair := pairOf(result.From, result.To)
+		count := all[pair]
+		if result.Status == evidence.SweepPassed {
 			count.passed++
 		} else {
 			count.failed++
 		}
-		if from != to {
-			all[pairOf(from, to)] = count
-		}
-	}
-	for _, probe := range ev.Probes {
-		if probe.Kind == evidence.PodToPod {
-			add(probe.From, probe.To, probe.Passed)
-		}
-	}
-	for _, result := range ev.Sweep {
-		if result.Check == evidence.SweepPodTraffic && result.Status != evidence.SweepNotChecked {
-			add(result.From, result.To, result.Status == evidence.SweepPassed)
-		}
+		all[pair] = count
 	}
 	return all
 }

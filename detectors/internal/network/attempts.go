@@ -20,23 +20,6 @@ func swept(f *rule.Facts, checks ...evidence.SweepCheck) attempts {
 	})
 }
 
-// tried is swept with the lab's probes between pods, which count as pod-traffic.
-func tried(f *rule.Facts, checks ...evidence.SweepCheck) attempts {
-	all := swept(f, checks...)
-	for _, probe := range f.Probes {
-		if probe.Kind != evidence.PodToPod || !slices.Contains(checks, evidence.SweepPodTraffic) {
-			continue
-		}
-		result := evidence.SweepResult{Status: evidence.SweepFailed}
-		result.Check, result.From, result.To = evidence.SweepPodTraffic, probe.From, probe.To
-		if probe.Passed {
-			result.Status = evidence.SweepPassed
-		}
-		all = append(all, result)
-	}
-	return all
-}
-
 func (a attempts) where(keep func(evidence.SweepResult) bool) attempts {
 	var kept attempts
 	for _, result := range a {
@@ -138,7 +121,7 @@ func whileFailing(checks ...evidence.SweepCheck) func(*rule.Facts, clue.Clue) ru
 
 // triedByNode has every attempt under "", since an unknown node may be any.
 var triedByNode = rule.Once(func(f *rule.Facts) map[string]attempts {
-	all := tried(f, evidence.SweepChecks()...)
+	all := swept(f, evidence.SweepChecks()...)
 	index := all.byNode()
 	index[""] = all
 	return index
@@ -157,7 +140,7 @@ func untilPassing(checks ...evidence.SweepCheck) func(*rule.Facts, clue.Clue) ru
 // errorIfFailing is a rule's Amend: a warning that failing checks bear out is an error.
 func errorIfFailing(checks ...evidence.SweepCheck) func(rule.Match, *detector.Finding) {
 	return func(m rule.Match, found *detector.Finding) {
-		failed := tried(m.Facts, checks...).failed()
+		failed := swept(m.Facts, checks...).failed()
 		if slices.ContainsFunc(m.Nodes, func(node string) bool { return len(failed.at(node)) > 0 }) {
 			found.Severity = detector.Error
 		}

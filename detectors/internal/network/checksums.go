@@ -87,7 +87,7 @@ var turnOffloadOff = rule.Fix{
 // countedChecksumErrors stays a warning, and yields to any other fault, since the counter has run since boot.
 func countedChecksumErrors(f *rule.Facts) []detector.Finding {
 	const fewest = 10
-	failed := tried(f, tunnelledChecks...).acrossNodes().failed()
+	failed := swept(f, tunnelledChecks...).acrossNodes().failed()
 	if len(failed) == 0 || f.Alarmed() {
 		return nil
 	}

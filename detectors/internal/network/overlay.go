@@ -103,7 +103,7 @@ func differingBackends(f *rule.Facts) []detector.Finding {
 	}
 	backends := slices.Sorted(maps.Keys(users))
 	slices.SortStableFunc(backends, func(a, b string) int { return weight[b] - weight[a] })
-	usual, across := users[backends[0]][0], tried(f, evidence.SweepPodTraffic).acrossNodes().byNode()
+	usual, across := users[backends[0]][0], swept(f, evidence.SweepPodTraffic).acrossNodes().byNode()
 	var faults []fault
 	for _, backend := range backends[1:] {
 		for _, node := range users[backend] {

@@ -88,16 +88,10 @@ func Links(ev *evidence.Evidence, host *evidence.Host) []Link {
 
 func failingPeers(ev *evidence.Evidence, node string) map[string]bool {
 	peers := map[string]bool{}
-	note := func(from, to string, failed bool) {
-		if failed && to != "" && (from == node || to == node) {
-			peers[from], peers[to] = true, true
+	for _, r := range ev.Sweep {
+		if r.Status == evidence.SweepFailed && r.To != "" && (r.From == node || r.To == node) {
+			peers[r.From], peers[r.To] = true, true
 		}
-	}
-	for _, result := range ev.Sweep {
-		note(result.From, result.To, result.Status == evidence.SweepFailed)
-	}
-	for _, probe := range ev.Probes {
-		note(probe.From, probe.To, !probe.Passed)
 	}
 	return peers
 }
