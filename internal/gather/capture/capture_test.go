@@ -8,9 +8,11 @@ import (
 	"crypto/x509/pkix"
 	"encoding/base64"
 	"encoding/pem"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -173,6 +175,71 @@ func TestAnArchiveIsReadAsItsNode(t *testing.T) {
 	})
 	assert.NotContains(t, host.Captured, evidence.CaptureIPSets)
 	assert.Contains(t, host.Captured, evidence.CaptureIPTables)
+}
+
+func TestRanchersJSONDropInIsRead(t *testing.T) {
+	const indented = `{
+  "agent-token": "SECRET-agent \", \"node-name\": \"SECRET-escaped",
+  "cluster-cidr": "10.60.0.0/16",
+  "cluster-init": true,
+  "kube-controller-manager-arg": [
+    "cloud-key=SECRET-argument",
+    "node-cidr-mask-size=26"
+  ],
+  "nested": {"node-name": "SECRET-nested", "cni": ["SECRET-deeper"]},
+  "node-label": [],
+  "node-name": null,
+  "tls-san+": ["a.test", "b.test"],
+  "token": "SECRET-token"
+}
+`
+	want := []string{
+		"agent-token ********", "cluster-cidr 10.60.0.0/16", "cluster-init true", "kube-controller-manager-arg cloud-key=********",
+		"kube-controller-manager-arg node-cidr-mask-size=26", "nested ********", "tls-san a.test", "tls-san b.test", "token ********",
+	}
+	for name, content := range map[string]string{
+		"indented":        indented,
+		"on one line":     strings.ReplaceAll(indented, "\n", ""),
+		"with CRLF":       strings.ReplaceAll(indented, "\n", "\r\n"),
+		"after a comment": "# SECRET-comment\n---\n" + indented,
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			n.write("/etc/rancher/k3s/config.yaml", "token: SECRET-first\n")
+			n.write("/etc/rancher/k3s/config.yaml.d/50-rancher.yaml", content)
+			n.write("/etc/rancher/k3s/config.yaml.d/90-own.yaml", "service-cidr: 10.61.0.0/16\n")
+			output := n.run(capture.Script())
+			assert.NotContains(t, string(output), "SECRET")
+
+			ev := read(t, output)
+			var got []string
+			for _, value := range ev.Hosts[0].Config {
+				got = append(got, value.Name+" "+value.Value)
+			}
+			assert.Equal(t, slices.Concat([]string{"token ********"}, want, []string{"service-cidr 10.61.0.0/16"}), got)
+			require.Len(t, ev.Settings, 1)
+			assert.Equal(t, "[10.60.0.0/16] [10.61.0.0/16] 26",
+				fmt.Sprint(ev.Settings[0].ClusterCIDRs, ev.Settings[0].ServiceCIDRs, ev.Settings[0].NodeMaskIPv4))
+		})
+	}
+}
+
+func TestADropInThatOnlyBeginsAsJSONIsAGap(t *testing.T) {
+	n := newNode(t)
+	n.write("/etc/rancher/k3s/config.yaml.d/50-rancher.yaml", "{\n  token: SECRET-bare\n}\n")
+	output := n.run(capture.Script())
+	assert.NotContains(t, string(output), "SECRET")
+	assert.Contains(t, read(t, output).Gaps, evidence.Gap{
+		What: "the config of node worker-7", Reason: "line 2 of " + n.root + "/etc/rancher/k3s/config.yaml.d/50-rancher.yaml is not JSON",
+	})
+}
+
+func TestALongJournalGivesItsNewestLines(t *testing.T) {
+	n := newNode(t)
+	// Before systemd 254, --lines counts from the time of --since, if there is one.
+	n.program("journalctl", `case "$*" in *--since*) end=head ;; *) end=tail ;; esac
+seq -f 'message %g.' 30000 | $end -n 20000`)
+	assert.True(t, bytes.Contains(n.run(capture.Script()), []byte("message 30000.")), "the last line is missing")
 }
 
 func TestCutOutputIsAGapAndNoHalfFirewall(t *testing.T) {

@@ -60,9 +60,10 @@ list_daemons() {
 	done
 }
 
+# There is no --since: together with it, --lines gives the oldest lines before systemd 254.
 show_journal() {
 	if has journalctl; then
-		journal=$(journalctl --no-pager --quiet --output short-iso --since=-24h --lines 20000 \
+		journal=$(journalctl --no-pager --quiet --output short-iso --lines 20000 \
 			--unit 'k3s*' --unit 'rke2*' --unit kubelet --unit containerd --unit rancher-system-agent) || return
 	elif [ -f /var/log/k3s.log ] || [ -f /var/log/k3s-agent.log ]; then
 		journal=$(for path in /var/log/k3s.log /var/log/k3s-agent.log; do [ ! -f "$path" ] || tail -n 20000 "$path"; done) || return
@@ -156,7 +157,36 @@ function item(value, name) {
 	name = substr(value, 1, RLENGTH - 1)
 	return name "=" shown(name, substr(value, RLENGTH + 1))
 }
-FNR == 1 { key = ""; print "# " FILENAME }
+# Rancher writes its drop-in as JSON. depth is 1 in the outer object, and 2 in the list or object of one of its keys.
+function json_token(token) {
+	if (token == "{" || token == "[") {
+		if (++depth == 2 && key != "") print key (token == "[" ? ":" : ": ********")
+		if (depth == 2 && token == "{") key = ""
+	} else if (token == "}" || token == "]") {
+		depth--
+	} else if (token == ":" || token == ",") {
+		if (depth == 1) in_value = token == ":"
+	} else if (depth == 1 && !in_value) {
+		key = token ~ /^"[a-z][a-z0-9-]*\+?"$/ ? token : ""
+		gsub(/["+]/, "", key)
+	} else if (key != "" && token != "null") {
+		if (depth == 1) print key ": " item(token)
+		if (depth == 2) print "  - " item(token)
+	}
+}
+FNR == 1 { key = ""; format = ""; depth = 0; in_value = 0; print "# " FILENAME }
+format == "" && !/^[ \t\r]*(#|---|$)/ { format = /^[ \t]*[{]/ ? "json" : "yaml" }
+format == "json" {
+	while (match($0, /^[ \t]*("([^"\\]|\\.)*"|[][{}:,]|true|false|null|-?[0-9][0-9.]*)/)) {
+		token = substr($0, 1, RLENGTH)
+		$0 = substr($0, RLENGTH + 1)
+		sub(/^[ \t]+/, "", token)
+		json_token(token)
+	}
+	if (/^[ \t\r]*(#|$)/) next
+	print "line " FNR " of " FILENAME " is not JSON"
+	exit 1
+}
 /^"?[a-z][a-z0-9-]*\+?"?:([ \t\r]|$)/ {
 	key = $0
 	sub(/\+?"?:.*/, "", key)
