@@ -4,14 +4,16 @@ import (
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/result"
 )
 
 // addressMaps gives a map for each pod range that the detectors would use. A range that
-// the controller manager would refuse has none.
+// the controller manager would refuse has none. Without the whole list of nodes there is no map,
+// since the subnets of the missing nodes would be drawn as free.
 func addressMaps(ev *evidence.Evidence) []result.AddressMap {
-	if ev == nil {
+	if ev == nil || !facts.Complete(ev, evidence.NodeList) {
 		return nil
 	}
 	var maps []result.AddressMap

@@ -28,7 +28,7 @@ func nodeOf(name string, readiness evidence.Readiness, podCIDRs ...string) evide
 
 func clusterOf(pods, services []netip.Prefix, mask int, nodes ...evidence.Node) *evidence.Evidence {
 	setting := evidence.Setting{Origin: evidence.FromK3sServer, ClusterCIDRs: pods, ServiceCIDRs: services, NodeMaskIPv4: mask}
-	return &evidence.Evidence{Settings: []evidence.Setting{setting}, Nodes: nodes}
+	return &evidence.Evidence{Settings: []evidence.Setting{setting}, Nodes: nodes, Complete: []evidence.List{evidence.NodeList}}
 }
 
 func runs(m result.AddressMap) []string {
@@ -55,6 +55,13 @@ func TestEveryStateHasItsPlace(t *testing.T) {
 	}, runs(maps[0]))
 	assert.Equal(t, []string{"late"}, maps[0].Waiting)
 	assert.Equal(t, []string{"stray"}, maps[0].Outside)
+}
+
+func TestNoMapIsDrawnWhenTheNodesWereNotRead(t *testing.T) {
+	ev := clusterOf(prefixes("10.42.0.0/16"), nil, 24)
+	require.Len(t, addressMaps(ev), 1)
+	ev.Complete = nil
+	assert.Empty(t, addressMaps(ev))
 }
 
 func TestMixedMasks(t *testing.T) {
