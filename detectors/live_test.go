@@ -6,8 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
-
 	"github.com/k3repro/k3repro/internal/gather/files"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -216,29 +214,6 @@ func TestABlockedPort(t *testing.T) {
 			test.want.check(t, c.Evidence)
 		})
 	}
-}
-
-func TestAClonedNode(t *testing.T) {
-	const url = "http://172.18.0.50:8080"
-	c := defaultCluster(t)
-	c.Pods = append(c.Pods, evidence.Pod{Namespace: "cattle-system", Name: "agent", Node: "agent-0", Status: "Running", Restarts: 3, ManagementURL: url})
-	c.setRules("agent-0", "[6:360] -A POSTROUTING -s 10.42.0.0/16 -d 172.18.0.50/32 -j SNAT --to-source 172.18.0.99\n", "")
-	diagnosis := healthy("warning stale-node-address").check(t, c.Evidence)
-	assert.Contains(t, fmt.Sprint(diagnosis.NotChecked), "cattle-system/agent keeps restarting")
-
-	c.Probes = []evidence.Probe{
-		{Kind: evidence.PodToURL, From: "agent-0", To: url + "/ping"},
-		{Kind: evidence.NodeToURL, From: "agent-0", To: url + "/ping", Passed: true},
-	}
-	healthy("error stale-node-address", "error agent-unreachable < stale-node-address").
-		saying("SNAT", "node agent-0", "172.18.0.99", "though it answers the node itself", "iptables -t nat -D POSTROUTING 1").check(t, c.Evidence)
-
-	c.setRules("agent-0", "[6:360] -A POSTROUTING -s 10.42.0.0/16 -j SNAT --to-source 172.18.0.3\n", "")
-	healthy("error agent-unreachable").check(t, c.Evidence)
-
-	// The pod is still backing off.
-	c.Probes[0].Passed = true
-	healthy().check(t, c.Evidence)
 }
 
 func TestAddressesThatANodeGivesOut(t *testing.T) {

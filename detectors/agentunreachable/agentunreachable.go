@@ -8,8 +8,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/k3repro/k3repro/detectors/internal/rancher"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/need"
@@ -54,21 +54,10 @@ func fitsFailure(cause, symptom detector.Finding) bool {
 	return slices.ContainsFunc(symptom.PossibleCauses, func(possible detector.PossibleCause) bool { return possible.Detector == cause.Detector })
 }
 
-// settled is how long an agent must run to have got past its checks: curl waits over two minutes for a silent server.
-const settled = 3 * time.Minute
-
-// agent is a pod that is told where its server is, with the probes of that server from its node.
-type agent struct {
-	*evidence.Pod
-	fromPod, fromNode *evidence.Probe
-}
-
-func (a agent) cutOff() bool { return !a.Ready && a.fromPod != nil && !a.fromPod.Passed }
-
 func find(f *rule.Facts) []detector.Finding {
-	agents := readAgents(f.Evidence)
+	agents := rancher.Agents(f.Evidence)
 	failures, past := currentFailures(f.Evidence, agents)
-	cutOff := slices.DeleteFunc(slices.Clone(agents), func(a agent) bool { return !a.cutOff() })
+	cutOff := slices.DeleteFunc(slices.Clone(agents), func(a rancher.Agent) bool { return !a.CutOff() })
 	switch {
 	case len(failures)+len(cutOff) > 0:
 		return []detector.Finding{finding(f.Distro(), agents, cutOff, failures)}
@@ -84,41 +73,12 @@ func find(f *rule.Facts) []detector.Finding {
 }
 
 func restartsUnexplained(f *rule.Facts) error {
-	for _, a := range readAgents(f.Evidence) {
-		if a.fromPod == nil && !a.Ready && a.Restarts > 0 {
-			return fmt.Errorf("%s keeps restarting, but no log that was read says why, and no probe of its server was sent", clue.PodRef(a.Pod))
+	for _, a := range rancher.Agents(f.Evidence) {
+		if a.OwnPath == nil && !a.Ready && a.Restarts > 0 {
+			return fmt.Errorf("%s keeps restarting, but no log that was read says why, and its way to its server was not tried", clue.PodRef(a.Pod))
 		}
 	}
 	return nil
-}
-
-func readAgents(ev *evidence.Evidence) []agent {
-	var agents []agent
-	for i := range ev.Pods {
-		pod := &ev.Pods[i]
-		ofRancher := pod.ManagementURL != "" || strings.HasPrefix(pod.Name, "cattle-cluster-agent")
-		if !ofRancher || pod.Status == "Terminating" {
-			continue
-		}
-		a, ownPath := agent{Pod: pod}, evidence.PodToURL
-		if pod.HostNetwork {
-			ownPath = evidence.NodeToURL
-		}
-		for j := range ev.Probes {
-			probe := &ev.Probes[j]
-			if probe.From != pod.Node || pod.ManagementURL == "" || hostOf(probe.To) != hostOf(pod.ManagementURL) {
-				continue
-			}
-			if probe.Kind == evidence.NodeToURL {
-				a.fromNode = probe
-			}
-			if probe.Kind == ownPath {
-				a.fromPod = probe
-			}
-		}
-		agents = append(agents, a)
-	}
-	return agents
 }
 
 func hostOf(address string) string {
@@ -128,8 +88,8 @@ func hostOf(address string) string {
 	return address
 }
 
-func currentFailures(ev *evidence.Evidence, agents []agent) (current, past []clue.Clue) {
-	byRef := map[evidence.Ref]agent{}
+func currentFailures(ev *evidence.Evidence, agents []rancher.Agent) (current, past []clue.Clue) {
+	byRef := map[evidence.Ref]rancher.Agent{}
 	for _, a := range agents {
 		byRef[clue.PodRef(a.Pod)] = a
 	}
@@ -144,8 +104,8 @@ func currentFailures(ev *evidence.Evidence, agents []agent) (current, past []clu
 	}
 	return clue.Split(failuresIn(ev), func(c clue.Clue) bool {
 		if a, known := byRef[c.Writer]; known {
-			ranOn := a.Ready && a.RunningSince.After(c.Last) && !c.Last.IsZero() && ev.CollectedAt.Sub(a.RunningSince) > settled
-			reachable := a.fromPod != nil && a.fromPod.Passed && kindOf(c) != certificate
+			ranOn := a.Ready && a.RunningSince.After(c.Last) && !c.Last.IsZero() && ev.CollectedAt.Sub(a.RunningSince) > rancher.Settled
+			reachable := rancher.Passed(a.OwnPath) && failedToConnect(c)
 			if ranOn || reachable {
 				return false
 			}
@@ -154,11 +114,11 @@ func currentFailures(ev *evidence.Evidence, agents []agent) (current, past []clu
 	})
 }
 
-func stillFailing(agents []agent) bool {
-	return slices.ContainsFunc(agents, func(a agent) bool { return !a.Ready && a.Restarts > 0 })
+func stillFailing(agents []rancher.Agent) bool {
+	return slices.ContainsFunc(agents, func(a rancher.Agent) bool { return !a.Ready && a.Restarts > 0 })
 }
 
-func finding(d distro.Distribution, agents, cutOff []agent, failures []clue.Clue) detector.Finding {
+func finding(d distro.Distribution, agents, cutOff []rancher.Agent, failures []clue.Clue) detector.Finding {
 	f := detector.Finding{Severity: detector.Error, Evidence: clue.Quotes(failures)}
 	var pods []evidence.Ref
 	var server string
@@ -181,7 +141,7 @@ func finding(d distro.Distribution, agents, cutOff []agent, failures []clue.Clue
 			pods = append(pods, ref)
 		}
 		f.Severity, server, nodes = detector.Error, cmp.Or(server, a.ManagementURL), append(nodes, a.Node)
-		f.Evidence = append(f.Evidence, say.Quote(evidence.Source{Name: "probes"}, "%s fails from a pod on %s", a.fromPod.To, a.Node))
+		f.Evidence = append(f.Evidence, say.Quote(evidence.Source{Name: "sweep"}, "a pod on %s cannot connect to %s", a.Node, a.OwnPath.Server))
 	}
 	for _, a := range agents {
 		server = cmp.Or(server, a.ManagementURL)
@@ -195,7 +155,7 @@ func finding(d distro.Distribution, agents, cutOff []agent, failures []clue.Clue
 	if len(cutOff) > 0 && len(failures) == 0 {
 		f.Message = fmt.Sprintf("%s is not ready, and %s does not answer pods on %s.", who, server, say.Nodes(nodes...))
 	}
-	if len(cutOff) > 0 && cutOff[0].fromNode != nil && cutOff[0].fromNode.Passed {
+	if len(cutOff) > 0 && rancher.Passed(cutOff[0].FromHost) {
 		f.Message = strings.TrimSuffix(f.Message, ".") + ", though it answers the node itself."
 	}
 	if len(pods) > 1 {

@@ -140,6 +140,15 @@ func kindOf(c clue.Clue) *failureKind {
 	return unknown
 }
 
+// stalled matches the time-outs of curl and of Go that come after the connection was made.
+var stalled = regexp.MustCompile(`(?i)TLS handshake timeout|SSL connection timeout|bytes received`)
+
+// failedToConnect is true of the failures that a TCP connection to the server shows to be over.
+func failedToConnect(c clue.Clue) bool {
+	kind := kindOf(c)
+	return kind != certificate && kind != unknown && !stalled.MatchString(c.Quote.Text)
+}
+
 func ping(server string) string {
 	return "curl -sk --max-time 10 " + say.Operands("RANCHER_URL/ping", pingURL(server))
 }

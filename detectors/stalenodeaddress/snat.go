@@ -23,17 +23,14 @@ type leftover struct {
 	// position counts the chain's rules from 1, as iptables does.
 	position int
 	rule     *evidence.Rule
+	// losesTraffic means that the sweep lost a connection which the rule can have rewritten.
+	losesTraffic bool
 }
 
 func ofSourceNAT(given *rule.Facts) []detector.Finding {
 	ev, d := given.Evidence, given.Distro()
 	nodes, ranges := facts.Nodes(ev), capacity.RangesOf(ev)
-	cutOff := map[string]bool{}
-	for _, probe := range ev.Probes {
-		if !probe.Passed && (probe.Kind == evidence.PodToURL || probe.Kind == evidence.PodToService) {
-			cutOff[probe.From] = true
-		}
-	}
+	lost := lostConnections(ev)
 	var found []leftover
 	for i := range ev.Hosts {
 		host := &ev.Hosts[i]
@@ -46,7 +43,8 @@ func ofSourceNAT(given *rule.Facts) []detector.Finding {
 			own = append(own, node.ExternalIPs...)
 		}
 		for _, l := range podSourceNAT(host, podNetworks(host, nodes[host.Node], ranges)) {
-			unused := l.rule.Packets != nil && *l.rule.Packets == 0 && !cutOff[host.Node]
+			l.losesTraffic = slices.ContainsFunc(lost[host.Node], l.explains)
+			unused := l.rule.Packets != nil && *l.rule.Packets == 0 && !l.losesTraffic
 			if !slices.Contains(own, l.rule.NATAddress) && !unused {
 				found = append(found, l)
 			}
@@ -66,7 +64,7 @@ func ofSourceNAT(given *rule.Facts) []detector.Finding {
 	var names []string
 	for _, l := range found {
 		names, f.Evidence = append(names, l.node), append(f.Evidence, l.rule.Quote)
-		if cutOff[l.node] && f.Severity != detector.Error {
+		if l.losesTraffic && f.Severity != detector.Error {
 			f.Severity, found[0] = detector.Error, l
 		}
 	}

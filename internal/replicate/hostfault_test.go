@@ -264,3 +264,19 @@ func TestDroppedDNSIsNamedAndExpectedToFailLookups(t *testing.T) {
 		assert.Equal(t, []scenario.Symptom{{SweepFails: evidence.SweepDNS}}, s.Expect.Symptoms, rule)
 	}
 }
+
+func TestAClonedNodeIsCopiedFromWhatCheckSees(t *testing.T) {
+	const rule = "*nat\n[6:360] -A POSTROUTING -s 10.42.0.0/16 -j SNAT --to-source 203.0.113.99\nCOMMIT"
+	ev := cutOffBy(rule).evidence(t)
+	node := ev.Nodes[2].Name
+	ev.Hosts[2].AllInterfaces = true
+	ev.Pods = []evidence.Pod{{Namespace: "cattle-system", Name: "agent", Node: node, Restarts: 3, ManagementURL: "https://hunter2.test"}}
+	attempt := evidence.SweepAttempt{Check: evidence.SweepAgentServer, From: node, Part: evidence.SweepFromPod, Server: "hunter2.test:443"}
+	ev.Sweep = []evidence.SweepResult{{SweepAttempt: attempt, Status: evidence.SweepFailed}}
+
+	s, replica := build(t, ev, Options{})
+	assert.Empty(t, replica.Warning)
+	assert.Equal(t, []scenario.ExpectedFinding{{Cause: "stale-node-address", Reason: "snat-rule"}}, s.Expect.Findings)
+	assert.Contains(t, s.Break[0].Exec.Script, "-j SNAT")
+	assert.NotContains(t, string(replica.YAML), "hunter2")
+}
