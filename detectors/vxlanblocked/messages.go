@@ -75,7 +75,7 @@ const (
 
 // ofMessages reads what people paste in place of rules: a firewall's log or listing, or a capture.
 func ofMessages(f *rule.Facts) []detector.Finding {
-	if f.Alarmed() || !usesVXLAN(f.Evidence) || trafficOf(f.Evidence).allPasses() {
+	if isRuledOut, untried := ruledOut(f.Evidence); f.Alarmed() || isRuledOut && len(untried) == 0 {
 		return nil
 	}
 	for _, find := range []func(*evidence.Evidence) []detector.Finding{ofLog, ofRefusals, ofListings, ofSilence} {

@@ -1,6 +1,9 @@
 package vxlanblocked
 
-import "github.com/k3repro/k3repro/pkg/evidence"
+import (
+	"github.com/k3repro/k3repro/internal/analysis/need"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
 
 // traffic counts attempts between the pods of two nodes. Replies cross the other way, so each tests both directions.
 type traffic map[nodePair]attempts
@@ -11,10 +14,14 @@ type attempts struct{ passed, failed int }
 
 func pairOf(a, b string) nodePair { return nodePair{min(a, b), max(a, b)} }
 
+func crossesNodes(r evidence.SweepResult) bool {
+	return r.Check == evidence.SweepPodTraffic && r.From != r.To
+}
+
 func trafficOf(ev *evidence.Evidence) traffic {
 	all := traffic{}
 	for _, result := range ev.Sweep {
-		if result.Check != evidence.SweepPodTraffic || result.Status == evidence.SweepNotChecked || result.From == result.To {
+		if !crossesNodes(result) || result.Status == evidence.SweepNotChecked {
 			continue
 		}
 		pair := pairOf(result.From, result.To)
@@ -38,4 +45,13 @@ func (t traffic) allPasses() bool {
 		}
 	}
 	return len(t) > 0
+}
+
+// ruledOut reports whether the fault cannot be there, whatever the rules say, and names the nodes of which that is not known.
+func ruledOut(ev *evidence.Evidence) (bool, []string) {
+	if !usesVXLAN(ev) {
+		return true, nil
+	}
+	_, untried := need.SweepCoverage(ev, crossesNodes)
+	return trafficOf(ev).allPasses(), untried
 }

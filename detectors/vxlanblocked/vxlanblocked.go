@@ -19,7 +19,7 @@ var doc string
 func New() detector.Detector {
 	rulesOrTraffic := need.Any(
 		need.OnHosts("the nodes' firewall rules", func(host *evidence.Host) bool { return host.Firewall != nil }),
-		need.Excuse("traffic that passes between nodes", func(ev *evidence.Evidence) bool { return !usesVXLAN(ev) || trafficOf(ev).allPasses() }),
+		detector.Need{{Name: "traffic that passes between nodes", Read: ruledOut}},
 	)
 	return rule.Detector{
 		ID:        "vxlan-blocked",

@@ -43,11 +43,16 @@ func byReach(a, b Command) int {
 	return slices.Index(order, a) - slices.Index(order, b)
 }
 
+// wasRun is false for ReadHosts, since `k3repro collect` may still get what it could not.
+func (c Command) wasRun(ev *evidence.Evidence) bool {
+	return c == ReadAPI && !ev.CollectedAt.IsZero() || c == Sweep && len(ev.Sweep) > 0
+}
+
 // command gives the least command that would meet the need and has not been run, if any.
 func (n Need) command(ev *evidence.Evidence) Command {
 	var untried []Command
 	for _, source := range n {
-		if wasTried := source.Command == ReadAPI && !ev.CollectedAt.IsZero(); source.Command != "" && !wasTried {
+		if source.Command != "" && !source.Command.wasRun(ev) {
 			untried = append(untried, source.Command)
 		}
 	}

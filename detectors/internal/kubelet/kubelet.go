@@ -28,7 +28,7 @@ var Unreachable = rule.Detector{
 }
 
 var (
-	from = need.Any(need.Sweep, need.ServerLog)
+	from = need.Any(need.Swept(evidence.SweepKubelet), need.ServerLog)
 
 	failures = rule.Details(
 		`(?://|dialing |dial tcp )`+logs.Host+`:10250`, logs.NoConnection, logs.Certificate,

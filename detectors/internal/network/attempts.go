@@ -127,6 +127,15 @@ var triedByNode = rule.Once(func(f *rule.Facts) map[string]attempts {
 	return index
 })
 
+// wasTried reports whether the sweep tried a check on the message's node. Its result then outranks the message.
+func wasTried(f *rule.Facts, c clue.Clue, check evidence.SweepCheck) bool {
+	node := c.Node
+	if f.Node(node) == nil {
+		node = ""
+	}
+	return slices.ContainsFunc(triedByNode(f)[node], func(r evidence.SweepResult) bool { return r.Check == check })
+}
+
 // untilPassing is whileFailing for a message that a failing check does not bear out, as another fault may fail it.
 func untilPassing(checks ...evidence.SweepCheck) func(*rule.Facts, clue.Clue) rule.State {
 	return func(f *rule.Facts, c clue.Clue) rule.State {

@@ -25,7 +25,10 @@ var checksums = rule.Detector{
 }
 
 var (
-	needCounters = need.Any(need.Sweep, need.OnHosts("the kernel's counters", func(h *evidence.Host) bool { return len(h.Counters) > 0 }))
+	needCounters = need.Any(
+		need.Swept(evidence.SweepPodTraffic, evidence.SweepNewService),
+		need.OnHosts("the kernel's counters", func(h *evidence.Host) bool { return len(h.Counters) > 0 }),
+	)
 	// The fault spares plain traffic on some kernels, and hits only what a Service has translated.
 	tunnelledChecks = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepUDP, evidence.SweepNewService, evidence.SweepNodePort}
 

@@ -5,7 +5,6 @@ import (
 
 	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/internal/analysis/clue"
-	"github.com/k3repro/k3repro/internal/analysis/need"
 	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -42,14 +41,14 @@ func endsIn(f *rule.Facts, command clue.Clue, failures []evidence.Sign, others .
 }
 
 // callUnanswered makes the rule for a curl or wget of one kind of address.
-func callUnanswered(isOfKind func(*rule.Facts, string) bool, says string, causes []rule.Cause) rule.Rule {
+func callUnanswered(from detector.Need, isOfKind func(*rule.Facts, string) bool, says string, causes []rule.Cause) rule.Rule {
 	return rule.Rule{
 		Reason:  "call-timed-out",
-		From:    need.Sweep,
+		From:    from,
 		Signs:   []evidence.Sign{addressCalled},
 		Context: []evidence.Sign{callTimedOut},
 		When: func(f *rule.Facts, c clue.Clue) bool {
-			return isOfKind(f, c.Fields["address"]) && !isNodePort(c.Fields["port"]) && len(f.Sweep) == 0 &&
+			return isOfKind(f, c.Fields["address"]) && !isNodePort(c.Fields["port"]) && !wasTried(f, c, evidence.SweepPodTraffic) &&
 				endsIn(f, c, []evidence.Sign{callTimedOut}, addressCalled)
 		},
 		Passed:   []rule.Ending{stopped},

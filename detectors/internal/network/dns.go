@@ -18,7 +18,7 @@ import (
 
 var (
 	isCoreDNS  = need.Named("coredns-", "rke2-coredns-rke2-coredns-")
-	needDNSLog = need.Any(need.CoreDNSLog, need.Sweep)
+	needDNSLog = need.Any(need.CoreDNSLog, needLookups)
 
 	restartCoreDNS = rule.Run("kubectl -n kube-system rollout restart deployment/{{distro.CoreDNS}}")
 	showCorefile   = rule.Run("kubectl -n kube-system get configmap {{distro.CoreDNS}} coredns-custom --ignore-not-found -o yaml")

@@ -30,7 +30,7 @@ type flow struct {
 func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attempts) []flow {
 	inbound, outbound := link.Pods(firewall.Inbound), link.Pods(firewall.Outbound)
 	egress := outbound
-	if len(tried) > 0 {
+	if len(tried.of(forwardedChecks...)) > 0 {
 		inbound.Port, outbound.Port = sweptTCPPort, sweptTCPPort
 	}
 	local, toServer, toHost, fromHost, nodePort := outbound, outbound, link.PodToKubelet(), inbound, inbound

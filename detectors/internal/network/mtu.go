@@ -18,6 +18,8 @@ import (
 
 const usualPodMTU = 1450
 
+var needSizes = need.Any(need.Interfaces, need.Swept(evidence.SweepLargePackets))
+
 var mtu = rule.Detector{
 	ID:        mtuMismatch,
 	Summary:   "The path between nodes carries smaller packets than pods send, so small requests work and large ones stall.",
@@ -26,7 +28,7 @@ var mtu = rule.Detector{
 	Checks: []rule.Check{
 		{
 			Reasons: []detector.Reason{"uplink", "pod-device", "route", "nodes-differ", "firewall-rule"},
-			From:    need.Any(need.Interfaces, need.Sweep), Find: narrowHosts,
+			From:    needSizes, Find: narrowHosts,
 		},
 		{Reasons: []detector.Reason{"path"}, Find: narrowPath},
 	},
@@ -34,7 +36,7 @@ var mtu = rule.Detector{
 
 var tooBig = rule.Rule{
 	Reason: "too-big-reported",
-	From:   need.Any(need.Interfaces, need.Sweep),
+	From:   needSizes,
 	Signs: []evidence.Sign{{
 		ID:      "packet-too-big",
 		Phrases: []string{"need to frag (mtu", "Frag needed and DF set", "dropped over-mtu packet"},

@@ -12,6 +12,8 @@ import (
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
+var needLookups = need.Swept(evidence.SweepDNS)
+
 var names = rule.Detector{
 	ID:      dnsFailing,
 	Summary: "Pods cannot resolve names. A symptom.",
@@ -26,18 +28,18 @@ var names = rule.Detector{
 		return explainsSmallPackets(cause, symptom) && (!onlyOutside || symptom.Reason != serviceNames)
 	},
 	Rules:  []rule.Rule{resolverSilent, resolverFailed, notResolved, coreDNSWaiting},
-	Checks: []rule.Check{withCoreDNS(sweepCheck(serviceNamesFail, outsideNamesOnlyFail))},
+	Checks: []rule.Check{withCoreDNS(sweepCheck(needLookups, serviceNamesFail, outsideNamesOnlyFail))},
 }
 
 const serviceNames detector.Reason = "service-name"
 
 var (
 	serviceNamesFail = symptom{
-		reason: serviceNames, says: "pods %s cannot resolve a Service's name.", causes: causesOfSilentDNS,
+		reason: serviceNames, says: "pods %s cannot resolve a Service's name", causes: causesOfSilentDNS,
 		pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepDNS).part(evidence.SweepServiceName) },
 	}
 	outsideNamesOnlyFail = symptom{
-		reason: "outside-name", says: "pods %s cannot resolve the outside name.", causes: causesOfUnresolved,
+		reason: "outside-name", says: "pods %s cannot resolve the outside name", causes: causesOfUnresolved,
 		pick: func(f *rule.Facts) attempts {
 			inside := serviceNamesFail.pick(f).byNode()
 			return swept(f, evidence.SweepDNS).part(evidence.SweepOutsideName).where(func(r evidence.SweepResult) bool {
@@ -90,14 +92,14 @@ func withCoreDNS(check rule.Check) rule.Check {
 
 // lookupRule fills in what the messages of resolvers have in common. One that names its server must name the cluster's.
 func lookupRule(r rule.Rule) rule.Rule {
-	r.From, r.Severity, r.Routine, r.Fallback = need.Sweep, detector.Warning, true, true
+	r.From, r.Severity, r.Routine, r.Fallback = needLookups, detector.Warning, true, true
 	r.Context, r.Passed = []evidence.Sign{facts.NodeUp}, []rule.Ending{stopped}
 	r.When = func(f *rule.Facts, c clue.Clue) bool {
 		server := c.Fields["server"]
 		if server == "" {
-			return len(f.Sweep) == 0 && isExcerpt(f, c)
+			return !wasTried(f, c, evidence.SweepDNS) && isExcerpt(f, c)
 		}
-		return len(f.Sweep) == 0 && (isClusterDNS(f, server) || server == nodeLocalCache) && persists(f, c)
+		return !wasTried(f, c, evidence.SweepDNS) && (isClusterDNS(f, server) || server == nodeLocalCache) && persists(f, c)
 	}
 	return r
 }
@@ -148,14 +150,14 @@ var notResolved = lookupRule(rule.Rule{
 
 var coreDNSWaiting = rule.Rule{
 	Reason: "coredns-waiting",
-	From:   need.Sweep,
+	From:   needLookups,
 	Signs: []evidence.Sign{{ID: "coredns-waiting", Phrases: []string{
 		`Still waiting on: "kubernetes"`, `Plugins not ready: "kubernetes"`,
 	}}},
 	// Each probe of its readiness logs the line, and a healthy start has a few.
 	AtLeast: 6,
 	Now: func(f *rule.Facts, c clue.Clue) rule.State {
-		if pod := f.Pod(c.Writer); len(f.Sweep) > 0 || pod != nil && pod.Ready {
+		if pod := f.Pod(c.Writer); len(swept(f, evidence.SweepDNS)) > 0 || pod != nil && pod.Ready {
 			return rule.Gone
 		}
 		return rule.Unknown

@@ -15,6 +15,11 @@ const largePackets detector.Reason = "large-packets"
 
 const nodeToPod detector.Reason = "node-to-pod"
 
+var needPodTraffic = need.Swept(
+	evidence.SweepPodTraffic, evidence.SweepLargePackets, evidence.SweepUDP, evidence.SweepSourceAddress, evidence.SweepNodeToPod,
+	evidence.SweepEgress,
+)
+
 var podTraffic = rule.Detector{
 	ID:      podTrafficFailing,
 	Summary: "Packets to or from pods are lost. A symptom.",
@@ -30,47 +35,47 @@ var podTraffic = rule.Detector{
 	},
 	Rules: []rule.Rule{
 		podUnreachable, pingLost, wireGuardSilent,
-		callUnanswered(isPodAddress, "a request to {{.address}} in the pod network gets no answer.", podUnreachable.Causes),
+		callUnanswered(needPodTraffic, isPodAddress, "a request to {{.address}} in the pod network gets no answer.", podUnreachable.Causes),
 	},
 	Checks: []rule.Check{sweepCheck(
+		needPodTraffic,
 		symptom{
-			reason: "across-nodes", says: "pods cannot connect %s.", causes: causesAcrossNodes, between: filteredBetween,
+			reason: "across-nodes", says: "pods cannot connect %s", causes: causesAcrossNodes, between: filteredBetween,
 			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepPodTraffic).acrossNodes() },
 		},
 		symptom{
-			reason: "within-node", says: "pods cannot connect to others on the same node, %s.", causes: causesOnNode,
+			reason: "within-node", says: "pods cannot connect to others on the same node, %s", causes: causesOnNode,
 			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepPodTraffic).withinNodes() },
 		},
 		symptom{
-			reason: largePackets, says: "large packets of pods are lost %s.",
+			reason: largePackets, says: "large packets of pods are lost %s",
 			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepLargePackets) },
 		},
 		symptom{
-			reason: "udp", says: "UDP between pods is lost %s, though TCP passes.", causes: causesOfLostUDP, between: filteredBetween,
+			reason: "udp", says: "UDP between pods is lost %s", though: "TCP passes",
+			causes: causesOfLostUDP, between: filteredBetween,
 			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepUDP) },
 		},
 		symptom{
-			reason: "source-address", says: "pods see another address than their peer's %s.", causes: causesOfMasquerading,
+			reason: "source-address", says: "pods see another address than their peer's %s", causes: causesOfMasquerading,
 			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepSourceAddress) },
 		},
 		symptom{
-			reason: nodeToPod, says: "a node cannot connect to pods %s, though pods can.", causes: causesFromNode,
-			pick: func(f *rule.Facts) attempts { return wherePodsConnect(f, evidence.SweepNodeToPod) },
+			reason: nodeToPod, says: "a node cannot connect to pods %s", though: "pods can",
+			causes: causesFromNode,
+			pick:   func(f *rule.Facts) attempts { return unlessPodsAreCut(f, evidence.SweepNodeToPod) },
 		},
 		symptom{
-			reason: "egress", says: "pods %s cannot connect to the host outside the cluster.", causes: causesOfEgress,
+			reason: "egress", says: "pods %s cannot connect to the host outside the cluster", causes: causesOfEgress,
 			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepEgress) },
 		},
 	)},
 }
 
-// wherePodsConnect leaves out the attempts between ends whose plain traffic fails too.
-func wherePodsConnect(f *rule.Facts, check evidence.SweepCheck) attempts {
-	cut := map[[2]string]bool{}
-	for _, r := range swept(f, evidence.SweepPodTraffic).failed() {
-		cut[[2]string{r.From, r.To}] = true
-	}
-	return swept(f, check).where(func(r evidence.SweepResult) bool { return !cut[[2]string{r.From, r.To}] })
+// unlessPodsAreCut leaves out the attempts between ends whose plain traffic fails too.
+func unlessPodsAreCut(f *rule.Facts, check evidence.SweepCheck) attempts {
+	traffic := podTrafficByEnds(f)
+	return swept(f, check).where(func(r evidence.SweepResult) bool { return traffic[[2]string{r.From, r.To}] != evidence.SweepFailed })
 }
 
 const filteredBetween = "a security group, a firewall or VMware NSX may drop the tunnel's UDP, or a cloud may drop packets with pods' addresses"
@@ -129,7 +134,7 @@ var (
 
 var podUnreachable = rule.Rule{
 	Reason:  "connection-failed",
-	From:    need.Sweep,
+	From:    needPodTraffic,
 	Signs:   []evidence.Sign{connectionFailed},
 	Unless:  []string{"other", "refused", "lookup", "api"},
 	Context: []evidence.Sign{facts.NodeUp},
@@ -138,7 +143,8 @@ var podUnreachable = rule.Rule{
 		if c.Fields["probe"] != "" && (c.Fields["rejected"] == "" || span(c) < settling) {
 			return false
 		}
-		return !isNodePort(c.Fields["port"]) && isPodAddress(f, c.Fields["address"]) && len(f.Sweep) == 0 && persists(f, c)
+		return !isNodePort(c.Fields["port"]) && isPodAddress(f, c.Fields["address"]) &&
+			!wasTried(f, c, evidence.SweepPodTraffic) && persists(f, c)
 	},
 	Passed:   []rule.Ending{stopped},
 	Severity: detector.Warning,
@@ -158,7 +164,7 @@ var (
 
 var pingLost = rule.Rule{
 	Reason: "ping-lost",
-	From:   need.Sweep,
+	From:   needPodTraffic,
 	Signs: []evidence.Sign{{
 		ID: "ping-ended", Phrases: []string{"ping statistics ---"}, Details: rule.Details(`--- (?P<address>[\d.]+) ping statistics`),
 	}, addressPinged},
@@ -181,7 +187,7 @@ var pingLost = rule.Rule{
 
 var wireGuardSilent = rule.Rule{
 	Reason:   "peer-silent",
-	From:     need.Sweep,
+	From:     needPodTraffic,
 	Signs:    []evidence.Sign{{ID: "wireguard-nothing-received", Phrases: []string{"transfer: 0 B received"}}},
 	Context:  []evidence.Sign{wireGuardPeer},
 	When:     isPodPeer,

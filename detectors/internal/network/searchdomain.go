@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
-	"github.com/k3repro/k3repro/internal/analysis/need"
 	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -19,7 +18,7 @@ var searchDomain = rule.Detector{
 	Summary: "A search domain from the node answers for every name, or fails, before a pod asks for the name that it wants.",
 	Rules:   []rule.Rule{suffixAnswered, ingressAnswered},
 	Checks: []rule.Check{
-		{Reasons: []detector.Reason{"captures-names"}, From: need.Sweep, Find: capturedNames},
+		{Reasons: []detector.Reason{"captures-names"}, From: needLookups, Find: capturedNames},
 		{Reasons: []detector.Reason{"one-address"}, Context: []evidence.Sign{pingStarted, podSearchList}, Find: namesWithOneAddress},
 	},
 }
@@ -41,7 +40,7 @@ var (
 
 var suffixAnswered = rule.Rule{
 	Reason: "suffix-answered",
-	From:   need.Sweep,
+	From:   needLookups,
 	Signs: []evidence.Sign{{
 		ID: "name-with-suffix", Phrases: []string{".com.", ".org.", ".net.", ".io.", ".dev.", "cluster.local."},
 		// nslookup, host, ping and CoreDNS's query log. Only NXDOMAIN makes every resolver try the next domain.
@@ -69,7 +68,7 @@ var suffixAnswered = rule.Rule{
 
 var ingressAnswered = rule.Rule{
 	Reason: "ingress-answered",
-	From:   need.Sweep,
+	From:   needLookups,
 	Signs: []evidence.Sign{{
 		ID: "public-name-at-ingress", Phrases: []string{".traefik.default, not ", "valid for ingress.local, not "},
 		Details: rule.Details(`, not (?P<name>(?:[\w-]+\.)*(?:letsencrypt\.org|github\.(?:com|io)|githubusercontent\.com|google(?:apis)?\.com|` +

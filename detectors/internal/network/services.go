@@ -11,6 +11,8 @@ import (
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
+var needServices = need.Swept(evidence.SweepNewService, evidence.SweepNodePort, evidence.SweepPodToAPI)
+
 var services = rule.Detector{
 	ID:       serviceUnreachable,
 	Summary:  "A Service's address or NodePort does not answer. A symptom.",
@@ -23,19 +25,21 @@ var services = rule.Detector{
 		toService("refused", "are refused", causesOfRefusal),
 		toService("unrouted", "find no route", causesOfNoRoute),
 		toService("timed-out", "get no answer", causesOfSilentService),
-		callUnanswered(isServiceAddress, "a request to the Service {{.address}} gets no answer.", causesOfSilentService),
+		callUnanswered(needServices, isServiceAddress, "a request to the Service {{.address}} gets no answer.", causesOfSilentService),
 	},
 	Checks: []rule.Check{sweepCheck(
+		needServices,
 		symptom{
-			reason: "new-service", says: "a new Service does not answer %s, though its pods do.", causes: causesOfUntranslated,
-			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepNewService) },
+			reason: "new-service", says: "a new Service does not answer %s", though: "its pods do",
+			causes: causesOfUntranslated,
+			pick:   func(f *rule.Facts) attempts { return swept(f, evidence.SweepNewService) },
 		},
 		symptom{
-			reason: "node-port", says: "a NodePort does not answer %s.", causes: causesOfNodePort,
-			pick: func(f *rule.Facts) attempts { return wherePodsConnect(f, evidence.SweepNodePort) },
+			reason: "node-port", says: "a NodePort does not answer %s", causes: causesOfNodePort,
+			pick: func(f *rule.Facts) attempts { return unlessPodsAreCut(f, evidence.SweepNodePort) },
 		},
 		symptom{
-			reason: "api", says: "pods %s cannot connect to the API's Service.", causes: causesOfSilentService,
+			reason: "api", says: "pods %s cannot connect to the API's Service", causes: causesOfSilentService,
 			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepPodToAPI) },
 		},
 	)},
@@ -102,7 +106,7 @@ var (
 func toService(reason detector.Reason, fail string, causes []rule.Cause) rule.Rule {
 	r := rule.Rule{
 		Reason:  reason,
-		From:    need.Sweep,
+		From:    needServices,
 		Signs:   []evidence.Sign{connectionFailed},
 		Unless:  []string{"other", "probe"},
 		Context: []evidence.Sign{facts.NodeUp},
@@ -112,7 +116,7 @@ func toService(reason detector.Reason, fail string, causes []rule.Cause) rule.Ru
 			isService := isNamed || isServiceAddress(f, address) && !isNodePort(port)
 			// A silent resolver may only be waiting for its upstream.
 			isOnlyDNS := (port == "53" || c.Fields["lookup"] != "") && c.Fields["rejected"] == ""
-			return isService && !isOnlyDNS && len(f.Sweep) == 0 && persists(f, c)
+			return isService && !isOnlyDNS && !wasTried(f, c, evidence.SweepNewService) && persists(f, c)
 		},
 		Passed:   []rule.Ending{stopped},
 		Severity: detector.Warning,

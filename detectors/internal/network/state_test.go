@@ -85,8 +85,8 @@ type planted struct {
 	fails  func(evidence.SweepAttempt) bool
 	detail string
 	// want gives each error and warning as "SEVERITY DETECTOR/REASON", with "<" before one that has a cause.
-	want []string
-	says string
+	want        []string
+	says, never string
 }
 
 func (p planted) evidence(t *testing.T) *evidence.Evidence {
@@ -196,6 +196,9 @@ func run(t *testing.T, faults map[string]planted) {
 			}
 			assert.ElementsMatch(t, p.want, got, printed.String())
 			assert.Contains(t, strings.Join(strings.Fields(printed.String()), " "), p.says)
+			if p.never != "" {
+				assert.NotContains(t, printed.String(), p.never)
+			}
 		})
 	}
 }

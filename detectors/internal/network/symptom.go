@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/k3repro/k3repro/internal/analysis/need"
 	"github.com/k3repro/k3repro/internal/analysis/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -49,16 +48,18 @@ func isNodePort(port string) bool { return isOneOf(port, "22", "2379", "2380", "
 // symptom is a kind of failure that the sweep can see.
 type symptom struct {
 	reason detector.Reason
-	// says takes where it fails.
-	says   string
+	// says takes where it fails, and has no full stop.
+	says string
+	// though is said too if plain traffic passed between the pods at the ends of every failure.
+	though string
 	pick   func(*rule.Facts) attempts
 	causes []rule.Cause
 	// between is what the network between the nodes does to cause it, if it can.
 	between string
 }
 
-func sweepCheck(symptoms ...symptom) rule.Check {
-	check := rule.Check{From: need.Sweep}
+func sweepCheck(from detector.Need, symptoms ...symptom) rule.Check {
+	check := rule.Check{From: from}
 	for _, s := range symptoms {
 		check.Reasons = append(check.Reasons, s.reason)
 	}
@@ -84,8 +85,12 @@ func (s symptom) finding(f *rule.Facts, failed attempts, tried int) detector.Fin
 		}
 		nodes = say.Names(nodes)
 	}
+	message := fmt.Sprintf(s.says, where(failed))
+	if s.though != "" && podsConnect(f, failed) {
+		message += ", though " + s.though
+	}
 	found := detector.Finding{
-		Reason: s.reason, Severity: detector.Error, Message: fmt.Sprintf(s.says, where(failed)),
+		Reason: s.reason, Severity: detector.Error, Message: message + ".",
 		Details: []string{fmt.Sprintf("%d of %s failed so.", len(failed), say.Count(tried, "attempt"))},
 		Objects: say.NodeRefs(nodes...), Evidence: failed.quotes(),
 	}
@@ -102,6 +107,22 @@ func (s symptom) finding(f *rule.Facts, failed attempts, tried int) detector.Fin
 	})
 	return found
 }
+
+// podsConnect reports whether pods' plain traffic was tried, and passed, between the ends of each attempt.
+func podsConnect(f *rule.Facts, others attempts) bool {
+	traffic := podTrafficByEnds(f)
+	return !slices.ContainsFunc(others, func(r evidence.SweepResult) bool {
+		return traffic[[2]string{r.From, r.To}] != evidence.SweepPassed
+	})
+}
+
+var podTrafficByEnds = rule.Once(func(f *rule.Facts) map[[2]string]evidence.SweepStatus {
+	statuses := map[[2]string]evidence.SweepStatus{}
+	for _, r := range swept(f, evidence.SweepPodTraffic) {
+		statuses[[2]string{r.From, r.To}] = r.Status
+	}
+	return statuses
+})
 
 func allCaptured(f *rule.Facts, nodes []string, captures ...evidence.Capture) bool {
 	return !slices.ContainsFunc(nodes, func(node string) bool {

@@ -33,8 +33,6 @@ var (
 	Pods = Fact("the list of pods", func(ev *evidence.Evidence) bool { return facts.Complete(ev, evidence.PodList) })
 	// Nodes is at least one Node.
 	Nodes = Fact("the list of nodes", func(ev *evidence.Evidence) bool { return len(ev.Nodes) > 0 })
-	// Sweep is the result of k3repro check.
-	Sweep = factFrom(detector.Sweep, "a run of k3repro check", func(ev *evidence.Evidence) bool { return len(ev.Sweep) > 0 })
 	// Interfaces are the network devices of each node.
 	Interfaces = OnHosts("ip addr", func(h *evidence.Host) bool { return len(h.Interfaces) > 0 })
 
@@ -56,13 +54,6 @@ func factFrom(command detector.Command, name string, known func(*evidence.Eviden
 	return detector.Need{{Name: name, Command: command, Signs: distro.Signs, Read: func(ev *evidence.Evidence) (bool, []string) {
 		return known(ev), nil
 	}}}
-}
-
-// InSweep is a need for an attempt that the sweep has made.
-func InSweep(name string, picks func(evidence.SweepResult) bool) detector.Need {
-	return factFrom(detector.Sweep, name, func(ev *evidence.Evidence) bool {
-		return slices.ContainsFunc(ev.Sweep, func(r evidence.SweepResult) bool { return picks(r) && r.Status != evidence.SweepNotChecked })
-	})
 }
 
 // OnHosts is a need for something that is captured on each node.
