@@ -30,7 +30,7 @@ Files are known by their content. NODE=FILE says which node a file came from.
 Files and a cluster are read together when --kubeconfig or --context is given.
 
 Exit status: 0 no error or warning, 1 an error or a warning, 2 bad input,
-3 the cluster cannot be read.`,
+3 the cluster, or the whole list of its nodes, cannot be read.`,
 		Example: `  k3repro diagnose
   journalctl -u k3s-agent | k3repro diagnose -
   k3repro diagnose nodes.json agent-1=routes.txt support-bundle.tar.gz

@@ -67,6 +67,48 @@ func TestAClusterThatRefusesIsNeverAllClear(t *testing.T) {
 	}
 }
 
+func TestARefusedOrIncompleteNodeListExits3(t *testing.T) {
+	const node = `{"metadata":{"name":"server-0"},"spec":{"podCIDR":"10.42.0.0/24"}}`
+	failWith := func(code int) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
+	}
+	secondPage := func(answer http.HandlerFunc) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Query().Has("continue") {
+				answer(w, r)
+				return
+			}
+			fmt.Fprintf(w, `{"kind":"NodeList","metadata":{"continue":"1"},"items":[%s]}`, node)
+		}
+	}
+	for name, listNodes := range map[string]http.HandlerFunc{
+		"forbidden":           failWith(http.StatusForbidden),
+		"busy":                failWith(http.StatusTooManyRequests),
+		"failing":             failWith(http.StatusInternalServerError),
+		"second page fails":   secondPage(failWith(http.StatusInternalServerError)),
+		"pages keep expiring": secondPage(failWith(http.StatusGone)),
+		"a node does not parse": secondPage(func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprint(w, `{"kind":"NodeList","items":[{"metadata":{}}]}`)
+		}),
+	} {
+		pointKubeconfigAt(t, func(w http.ResponseWriter, r *http.Request) {
+			if path.Base(r.URL.Path) == "nodes" {
+				listNodes(w, r)
+				return
+			}
+			clusterOfTwo(0)(w, r)
+		})
+		diagnosed := runDiagnose(t, "", "--fail-on", "error", "--require", "cidr-exhaustion")
+		assert.Equal(t, exitMachine, diagnosed.status, name)
+		assert.Contains(t, diagnosed.stdout, "Could not read", name)
+		assert.Contains(t, diagnosed.stderr, "nodes", name)
+
+		status, replica, _ := replicateFrom(t, "")
+		assert.Equal(t, int(exitMachine), status, name)
+		assert.Empty(t, replica, name)
+	}
+}
+
 func TestYAMLHoldsWhatJSONDoesAndNeitherHoldsAControlCharacter(t *testing.T) {
 	forbidCluster(t)
 	const node = `{"kind":"Node","metadata":{"name":"a\u202eb\u009b2J"},"spec":{},"status":{}}` + "\n" + pastedLeaseFailure

@@ -66,6 +66,10 @@ func (o *diagnosisOptions) report(cmd *cobra.Command, ev *evidence.Evidence, all
 	if err := diagnosisFormats[o.output](report, cmd.OutOrStdout()); err != nil {
 		return exitError{exitMachine, err}
 	}
+	// The findings are still worth reading, but without every node they can be neither an all-clear nor the whole story.
+	if err := requireNodes(ev); err != nil {
+		return err
+	}
 	return o.status(report)
 }
 

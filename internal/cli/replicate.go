@@ -21,7 +21,7 @@ output. It holds no token, host name or public address, and its comments list
 what was assumed and what was not copied.
 
 Exit status: 0 written, 1 written, but it may not have the source's fault,
-2 bad input, 3 the cluster cannot be read.`,
+2 bad input, 3 the cluster, or the whole list of its nodes, cannot be read.`,
 		Example: `  k3repro replicate --kubeconfig prod.yaml > prod-replica.yaml
   k3repro check --hosts --save prod.json; k3repro replicate prod.json > replica.yaml
   k3repro replicate --nodes 400 > growth.yaml

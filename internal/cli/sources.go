@@ -159,14 +159,19 @@ func (s *sources) readCluster(ctx context.Context, reader *files.Reader) error {
 	return nil
 }
 
-// requireNodes fails if a cluster was read, but did not show its nodes.
+// requireNodes fails if a cluster was read, and neither it nor a file gave the whole list of its nodes.
 func requireNodes(ev *evidence.Evidence) error {
-	for _, gap := range ev.Gaps {
-		if gap.What == string(evidence.NodeList) && len(ev.Nodes) == 0 {
-			return unreadableCluster(fmt.Errorf("listing its nodes: %s", gap.Reason))
-		}
+	if slices.Contains(ev.Complete, evidence.NodeList) || ev.CollectedAt.IsZero() {
+		return nil
 	}
-	return nil
+	gap, found := live.NodeListGap(ev)
+	switch {
+	case !found:
+		return nil
+	case len(ev.Nodes) > 0:
+		return unreadableCluster(fmt.Errorf("its list of nodes is incomplete, with %d read: %s", len(ev.Nodes), gap.Reason))
+	}
+	return unreadableCluster(fmt.Errorf("listing its nodes: %s", gap.Reason))
 }
 
 func unreadableCluster(err error) error {

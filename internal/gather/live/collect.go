@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -154,6 +155,19 @@ func complete(lists []part) []evidence.List {
 	return slices.DeleteFunc(whole, func(list evidence.List) bool { return slices.Contains(partial, list) })
 }
 
+// someOf starts the name of a Gap for a list of which some objects did not parse.
+const someOf = "some "
+
+// NodeListGap gives the reason that Collect did not read every node, if it did not.
+func NodeListGap(ev *evidence.Evidence) (gap evidence.Gap, found bool) {
+	for _, gap := range ev.Gaps {
+		if strings.TrimPrefix(gap.What, someOf) == string(evidence.NodeList) {
+			return gap, true
+		}
+	}
+	return evidence.Gap{}, false
+}
+
 func (c *client) readList(ctx context.Context, r resource, logs []detector.Source, into *part) error {
 	var unreadable error
 	begin := func() { *into, unreadable = part{}, nil }
@@ -173,7 +187,7 @@ func (c *client) readList(ctx context.Context, r resource, logs []detector.Sourc
 	case err != nil:
 		return err
 	case unreadable != nil:
-		into.Gaps = append(into.Gaps, evidence.Gap{What: "some " + r.name, Reason: reason(unreadable)})
+		into.Gaps = append(into.Gaps, evidence.Gap{What: someOf + r.name, Reason: reason(unreadable)})
 	}
 	return nil
 }
