@@ -11,18 +11,22 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
 
 	"github.com/k3repro/k3repro/internal/text/safetext"
 )
 
 const (
-	pageSize = "500"
+	pageSize = 500
+	// mostPages hold a million objects, far more than Kubernetes supports of one kind.
+	mostPages = 2000
 	// pageTimeout is just over the API server's own limit, so that its answer is the one reported.
 	pageTimeout  = 65 * time.Second
 	smallTimeout = 15 * time.Second
@@ -90,50 +94,53 @@ func decode[T any](ctx context.Context, request *rest.Request, timeout time.Dura
 	return value, nil
 }
 
-type page struct {
-	Kind     string `json:"kind"`
-	Metadata struct {
-		Continue        string `json:"continue"`
-		ResourceVersion string `json:"resourceVersion"`
-	} `json:"metadata"`
-	Items []json.RawMessage `json:"items"`
-}
-
 // list calls begin before the first item, and again if it has to start over.
+// It does not fall back to one unpaged request, which a large cluster in trouble may not survive.
 func (c *client) list(ctx context.Context, r resource, begin func(), each func(item []byte)) (resourceVersion string, err error) {
 	for range listAttempts {
 		begin()
-		if resourceVersion, err = c.listPages(ctx, r, each); !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+		// The pager fetches in a goroutine of its own, which may outlive a list that fails.
+		tokens, version := map[string]bool{}, ""
+		pages := pager.ListPager{PageSize: pageSize, PageFn: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			if tokens[options.Continue] || len(tokens) == mostPages {
+				return nil, fmt.Errorf("the server's pages of %s do not end", r.name)
+			}
+			tokens[options.Continue] = true
+			page, err := c.page(ctx, r, options)
+			if err == nil {
+				version = page.ResourceVersion
+			}
+			return page, err
+		}}
+		err = pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
+			each(item.(*runtime.Unknown).Raw)
+			return nil
+		})
+		if err == nil {
+			return version, nil
+		}
+		if !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
 			break
 		}
 	}
-	return resourceVersion, err
+	return "", err
 }
 
-func (c *client) listPages(ctx context.Context, r resource, each func(item []byte)) (string, error) {
-	for next := ""; ; {
-		request := c.request(r.prefix, r.name).Param("limit", pageSize)
-		if next != "" {
-			request.Param("continue", next)
-		}
-		got, err := decode[page](ctx, request, pageTimeout)
-		if err != nil {
-			return "", err
-		}
-		if got.Kind != r.kind+"List" {
-			return "", fmt.Errorf("the answer for %s is not a %sList", r.name, r.kind)
-		}
-		for _, item := range got.Items {
-			each(item)
-		}
-		switch got.Metadata.Continue {
-		case "":
-			return got.Metadata.ResourceVersion, nil
-		case next:
-			return "", fmt.Errorf("the server repeats a page of %s", r.name)
-		}
-		next = got.Metadata.Continue
+// page leaves its items as JSON, since they may be of any version of Kubernetes.
+func (c *client) page(ctx context.Context, r resource, options metav1.ListOptions) (*internalversion.List, error) {
+	request := c.request(r.prefix, r.name).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	got, err := decode[metav1.List](ctx, request, pageTimeout)
+	if err != nil {
+		return nil, err
 	}
+	if got.Kind != r.kind+"List" {
+		return nil, fmt.Errorf("the answer for %s is not a %sList", r.name, r.kind)
+	}
+	page := &internalversion.List{ListMeta: got.ListMeta}
+	for _, item := range got.Items {
+		page.Items = append(page.Items, &runtime.Unknown{Raw: item.Raw})
+	}
+	return page, nil
 }
 
 // refused tells a server that said no to one request from a server that is

@@ -57,6 +57,11 @@ func TestCollectReadsEveryPage(t *testing.T) {
 	assert.Equal(t, "v1.32.8+k3s1", ev.Versions[0].Version)
 	assert.Empty(t, ev.Gaps)
 	assert.NotZero(t, ev.CollectedAt)
+	for _, request := range s.seen() {
+		if s.kinds[request.URL.Path] != "" {
+			assert.Equal(t, "500", request.URL.Query().Get("limit"), request.URL)
+		}
+	}
 }
 
 func TestCollectDialsAsConfiguredAndLeavesNoConnection(t *testing.T) {
@@ -127,6 +132,15 @@ func TestAClusterThatCannotBeReadIsAnError(t *testing.T) {
 		"a web site":      func(s *apiServer) { s.handle("*", answer("<html>")) },
 		"another API":     func(s *apiServer) { s.handle("*", answer("{}")) },
 		"lost on the way": func(s *apiServer) { s.handle("/api/v1/pods", answer(`{"kind":"PodList","items":[`)) },
+		"a repeated page": func(s *apiServer) {
+			s.handle("/api/v1/pods", answer(`{"kind":"PodList","metadata":{"continue":"1"}}`))
+		},
+		"endless pages": func(s *apiServer) {
+			var pages atomic.Int32
+			s.handle("/api/v1/pods", func(w http.ResponseWriter, _ *http.Request) {
+				fmt.Fprintf(w, `{"kind":"PodList","metadata":{"continue":"%d"}}`, pages.Add(1))
+			})
+		},
 		"no storage": func(s *apiServer) {
 			for path := range s.kinds {
 				s.handle(path, refuse(http.StatusServiceUnavailable))
