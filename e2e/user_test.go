@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"path"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -236,14 +237,22 @@ func (p *process) wait() *process {
 	return p
 }
 
+// underWay matches the progress lines of stages that have not ended.
+var underWay = regexp.MustCompile(`(?m)^\.\.\. .*$`)
+
+// hasPrinted leaves those lines out, so a stage's name counts only once the stage has ended.
+func (p *process) hasPrinted(text string) bool {
+	return strings.Contains(underWay.ReplaceAllString(p.stdout.String(), ""), text)
+}
+
 func (p *process) printsSoon(text string) bool {
-	for ticks, limit := time.Tick(50*time.Millisecond), time.After(patience); !strings.Contains(p.stdout.String(), text); {
+	for ticks, limit := time.Tick(50*time.Millisecond), time.After(patience); !p.hasPrinted(text); {
 		select {
 		case <-ticks:
 		case <-limit:
 			return false
 		case <-p.done:
-			return strings.Contains(p.stdout.String(), text)
+			return p.hasPrinted(text)
 		}
 	}
 	return true

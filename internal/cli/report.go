@@ -18,8 +18,9 @@ import (
 )
 
 type reportFlags struct {
-	out    string
-	output textOrJSON
+	out     string
+	output  textOrJSON
+	verbose bool
 }
 
 func newReportCommand() *cobra.Command {
@@ -37,6 +38,7 @@ one run of them all, and a shard that is missing fails it.`,
 		RunE:              flags.run,
 	}
 	command.Flags().StringVar(&flags.out, "out", "", "the folder for the merged reports (default: a new one under out/)")
+	command.Flags().BoolVarP(&flags.verbose, "verbose", "v", false, verboseReportHelp)
 	flags.output.addTo(command)
 	return command
 }
@@ -69,7 +71,7 @@ func (f *reportFlags) run(command *cobra.Command, dirs []string) error {
 	if err != nil || unread != nil && len(missing) == 0 {
 		return errors.Join(unread, err)
 	}
-	if err := errors.Join(writeMerged(out, joined, parts), printReport(command, f.output, joined, out)); err != nil {
+	if err := errors.Join(writeMerged(out, joined, parts), printReport(command, f.output, f.verbose, joined, out)); err != nil {
 		return exitError{exitMachine, err}
 	}
 	switch {

@@ -43,6 +43,22 @@ func TestAReusedFolderHoldsOnlyThisRunAndTheUsersFiles(t *testing.T) {
 	assert.FileExists(t, "out/notes.txt")
 }
 
+func TestOnlyVerboseOutputHasTheDetails(t *testing.T) {
+	const detail = "Repeat with: "
+	_, short, _ := withDeadEngine(t, nil, "run", "healthy", "--out", "out")
+	assert.Contains(t, short, "== healthy: ")
+	assert.NotContains(t, short, detail)
+
+	for line, isVerbose := range map[string]bool{
+		"run healthy --out again -v": true, "report out --out long --verbose": true, "report out --out short": false,
+	} {
+		var out strings.Builder
+		Main(t.Context(), strings.Fields(line), strings.NewReader(""), &out, &out)
+		assert.Contains(t, out.String(), "== healthy: ", line)
+		assert.Equal(t, isVerbose, strings.Contains(out.String(), detail), line)
+	}
+}
+
 func TestShardsShareTheTrialsAndAreMergedAgain(t *testing.T) {
 	withDeadEngine(t, nil, "version")
 	const run = "run vxlan-blocked healthy --repeat 2"

@@ -18,12 +18,15 @@ import (
 	"github.com/k3repro/k3repro/internal/catalog"
 	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/internal/report"
+	"github.com/k3repro/k3repro/internal/report/progress"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/runner"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
 const imageHelp = `the node image, never replaced by another; "k3s" or "offline" names a whole set (default: k3s where it can be had)`
+
+const verboseReportHelp = "also print the evidence, and each fix's steps, checks and costs"
 
 type runFlags struct {
 	runner.Options
@@ -34,6 +37,7 @@ type runFlags struct {
 	timeout   time.Duration
 	shard     string
 	output    textOrJSON
+	verbose   bool
 }
 
 func newRunCommand() *cobra.Command {
@@ -61,6 +65,7 @@ func newRunCommand() *cobra.Command {
 	set.DurationVar(&flags.timeout, "timeout", 0, "end the run, cleanly, after this long")
 	set.BoolVar(&flags.noFix, "no-fix", false, "stop after the diagnosis; with --keep, this leaves the cluster broken")
 	set.StringVar(&flags.shard, "shard", "", "run only share I/N of the trials; k3repro report merges the shares")
+	set.BoolVarP(&flags.verbose, "verbose", "v", false, verboseReportHelp)
 	flags.output.addTo(command)
 	command.MarkFlagsMutuallyExclusive("fix", "no-fix")
 	completeFlag(command, "fix", flags.completeFixes)
@@ -104,13 +109,16 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	if f.output.isJSON {
 		f.Progress = command.ErrOrStderr()
 	}
+	if f.verbose {
+		f.Progress = progress.Plain(f.Progress)
+	}
 
 	summary, err := runner.Run(ctx, scenarios, f.Options)
 	if summary == nil {
 		return err
 	}
 	fmt.Fprintln(f.Progress)
-	if printErr := printReport(command, f.output, summary, f.OutDir); printErr != nil {
+	if printErr := printReport(command, f.output, f.verbose, summary, f.OutDir); printErr != nil {
 		return exitError{exitMachine, errors.Join(err, printErr)}
 	}
 	switch {
@@ -127,13 +135,17 @@ func newOutDir() string {
 }
 
 // printReport keeps standard output for the JSON, if that is asked for.
-func printReport(command *cobra.Command, output textOrJSON, summary *result.Report, dir string) error {
+func printReport(command *cobra.Command, output textOrJSON, verbose bool, summary *result.Report, dir string) error {
 	const where = "Reports, runbooks, logs and evidence:"
 	if output.isJSON {
 		fmt.Fprintln(command.ErrOrStderr(), where, dir)
 		return report.WriteJSON(command.OutOrStdout(), summary)
 	}
-	report.WriteTerminal(command.OutOrStdout(), summary)
+	if verbose {
+		report.WriteTerminal(command.OutOrStdout(), summary)
+	} else {
+		report.WriteVerdicts(command.OutOrStdout(), summary)
+	}
 	fmt.Fprintln(command.OutOrStdout(), where, dir)
 	return nil
 }

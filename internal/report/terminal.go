@@ -13,8 +13,8 @@ import (
 	"github.com/k3repro/k3repro/pkg/result"
 )
 
-// WriteTerminal prints each scenario's diagnosis and table of fixes, and ends
-// with one line for the whole run.
+// WriteTerminal prints each scenario's diagnosis, each fix's steps and checks, and
+// the table of fixes. It ends with one line for the whole run.
 func WriteTerminal(w io.Writer, r *result.Report) {
 	run := viewOf(r)
 	for _, s := range run.Scenarios {
@@ -22,6 +22,10 @@ func WriteTerminal(w io.Writer, r *result.Report) {
 		fmt.Fprintln(w)
 	}
 	writeFacts(w, "", known([]fact{{"k3repro", run.Version}, {"Repeat with", run.Command}}))
+	writeClosing(w, run)
+}
+
+func writeClosing(w io.Writer, run *runView) {
 	closing := fmt.Sprintf("%s in %s. %s", paint(w, run.Tone, run.Status), duration(run.Duration), run.Tally)
 	if run.Offline {
 		closing += " The offline image ran, not k3s."
@@ -42,9 +46,13 @@ func paint(w io.Writer, t tone, text string) string {
 	}
 }
 
-func writeScenario(w io.Writer, s scenarioView) {
+func writeHeadline(w io.Writer, s scenarioView) {
 	fmt.Fprintln(w, oneLine(fmt.Sprintf("== %s: %s in %s. %s", s.Name, paint(w, s.Tone, s.Status), duration(s.Duration), s.Answer())))
 	writeFacts(w, "", known([]fact{{"Reason", s.Reason}}))
+}
+
+func writeScenario(w io.Writer, s scenarioView) {
+	writeHeadline(w, s)
 	if s.Diagnosis != nil && len(s.Diagnosis.Findings) > 0 {
 		fmt.Fprintln(w)
 		findings.Write(w, withoutAdvice(*s.Diagnosis))

@@ -1,5 +1,5 @@
-// Package progress prints a line for each stage as it ends. On a terminal it
-// also shows, beneath those, the stages that are under way.
+// Package progress shows how far each trial is. A terminal gets one row for
+// each trial, which changes in place. Anything else gets plain lines.
 package progress
 
 import (
@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode"
 
 	"golang.org/x/term"
 
@@ -18,45 +19,63 @@ import (
 	"github.com/k3repro/k3repro/pkg/result"
 )
 
+const (
+	// shortWait is how long a wait must last to get a plain line.
+	shortWait = 5 * time.Second
+	// longestSilence is the most time between two plain lines about a stage that is under way.
+	longestSilence = 30 * time.Second
+
+	markUnderWay = "... "
+)
+
 // Printer may be used from several goroutines.
 type Printer struct {
 	out        io.Writer
-	terminal   *os.File
 	labelWidth int
-	done       chan struct{}
+	// screen gives the terminal's size. It is nil for plain lines.
+	screen func() (width, height int)
+	now    func() time.Time
+	done   chan struct{}
 
-	mu     sync.Mutex
-	active []activity
+	mu   sync.Mutex
+	rows []*row
 	// drawn counts the lines that the next write must erase.
 	drawn int
 }
 
-type activity struct {
-	label   string
-	stage   result.StageName
-	started time.Time
+// row is the latest stage of one trial.
+type row struct {
+	label string
+	// stage has no Status while it is under way. Its Detail is then what it waits for.
+	stage result.Stage
+	// nextLine is when a plain line is due.
+	nextLine time.Time
 }
 
-// mark is four columns wide.
-func (p *Printer) mark(status result.StageStatus) string {
-	switch palette := colour.For(p.out); status {
-	case result.StagePassed:
-		return palette.Good("ok") + "  "
-	case result.StageNotChecked:
-		return palette.Warn("skip")
-	default:
-		return palette.Bad("FAIL")
-	}
-}
+func (r *row) hasEnded() bool { return r.stage.Status != "" }
 
 // New makes a printer whose labels are at most labelWidth long. It needs a Close.
 func New(out io.Writer, labelWidth int) *Printer {
-	p := &Printer{out: out, labelWidth: labelWidth, done: make(chan struct{})}
-	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
-		p.terminal = file
-		go p.animate()
-	}
+	p := &Printer{out: out, labelWidth: labelWidth, screen: screenOf(out), now: time.Now, done: make(chan struct{})}
+	go p.animate()
 	return p
+}
+
+// Plain hides that out is a terminal, so that every stage keeps a line of its own.
+func Plain(out io.Writer) io.Writer { return struct{ io.Writer }{out} }
+
+func screenOf(out io.Writer) func() (width, height int) {
+	file, isFile := out.(*os.File)
+	if !isFile || !term.IsTerminal(int(file.Fd())) || os.Getenv("TERM") == "dumb" {
+		return nil
+	}
+	return func() (width, height int) {
+		width, height, err := term.GetSize(int(file.Fd()))
+		if err != nil || width < 2 || height < 2 {
+			return 80, 24
+		}
+		return width, height
+	}
 }
 
 func (p *Printer) animate() {
@@ -67,17 +86,32 @@ func (p *Printer) animate() {
 		case <-p.done:
 			return
 		case <-ticker.C:
-			p.update(func() string { return "" })
+			p.tick()
 		}
 	}
 }
 
-// Close erases what is under way.
+// tick draws a terminal's rows again, or prints the plain lines that are due.
+func (p *Printer) tick() {
+	p.update(func() string {
+		var lines strings.Builder
+		for _, r := range p.rows {
+			if p.screen == nil && !r.hasEnded() && !p.now().Before(r.nextLine) {
+				r.nextLine = p.now().Add(longestSilence)
+				lines.WriteString(p.line(r))
+			}
+		}
+		return lines.String()
+	})
+}
+
+// Close leaves each trial's last stage on a terminal, and erases what is under way.
 func (p *Printer) Close() {
 	close(p.done)
 	p.update(func() string {
-		p.active = nil
-		return ""
+		lines := p.retire(len(p.rows))
+		p.rows = nil
+		return lines
 	})
 }
 
@@ -89,25 +123,107 @@ func (p *Printer) Notice(message string) {
 // Begin marks a stage as under way.
 func (p *Printer) Begin(label string, stage result.StageName) {
 	p.update(func() string {
-		p.active = append(p.active, activity{label, stage, time.Now()})
+		p.begin(label, stage)
 		return ""
 	})
 }
 
-// End prints a stage's line.
-func (p *Printer) End(label string, stage result.Stage) {
+// Waiting says what a trial now waits for, such as "2 pods to start". An empty text ends the wait.
+// Between stages, it shows a wait that belongs to none.
+func (p *Printer) Waiting(label, what string) {
 	p.update(func() string {
-		p.active = slices.DeleteFunc(p.active, func(a activity) bool { return a.label == label })
-		detail, _, _ := strings.Cut(safetext.Clean(stage.Detail), "\n")
-		return p.line(p.mark(stage.Status), label, stage.Name, stage.Duration, detail) + "\n"
+		r := p.rowOf(label)
+		switch {
+		case r != nil && !r.hasEnded():
+		case what == "":
+			return ""
+		default:
+			r = p.begin(label, "")
+		}
+		if what == "" {
+			r.stage.Detail = ""
+			return ""
+		}
+		detail := "waiting for " + what
+		if due := p.now().Add(shortWait); detail != r.stage.Detail && (r.stage.Detail == "" || due.Before(r.nextLine)) {
+			r.nextLine = due
+		}
+		r.stage.Detail = detail
+		return ""
 	})
 }
 
-func (p *Printer) line(mark, label string, stage result.StageName, seconds result.Seconds, detail string) string {
-	return strings.TrimSpace(fmt.Sprintf("%s %-*s  %-9s %5.1fs  %s", mark, p.labelWidth, label, stage, seconds, detail))
+// End shows how a stage ended. On a terminal the next stage takes its place only if it passed.
+func (p *Printer) End(label string, stage result.Stage) {
+	p.update(func() string {
+		ended := p.begin(label, stage.Name)
+		ended.stage = stage
+		if p.screen != nil && stage.Status == result.StagePassed {
+			return ""
+		}
+		p.rows = slices.DeleteFunc(p.rows, func(r *row) bool { return r == ended })
+		return p.line(ended)
+	})
 }
 
-// update makes a change, and prints what it returns above the stages under way.
+func (p *Printer) rowOf(label string) *row {
+	if at := slices.IndexFunc(p.rows, func(r *row) bool { return r.label == label }); at >= 0 {
+		return p.rows[at]
+	}
+	return nil
+}
+
+func (p *Printer) begin(label string, stage result.StageName) *row {
+	r := p.rowOf(label)
+	if r == nil {
+		r = &row{label: label}
+		p.rows = append(p.rows, r)
+	}
+	r.stage, r.nextLine = result.Stage{Name: stage, Started: p.now()}, p.now().Add(longestSilence)
+	return r
+}
+
+// retire takes away the oldest rows that have ended, up to a number, and gives their lines.
+func (p *Printer) retire(most int) string {
+	var lines strings.Builder
+	p.rows = slices.DeleteFunc(p.rows, func(r *row) bool {
+		if most <= 0 || !r.hasEnded() {
+			return false
+		}
+		most--
+		lines.WriteString(p.line(r))
+		return true
+	})
+	return lines.String()
+}
+
+func (p *Printer) line(r *row) string { return p.mark(r) + p.text(r) + "\n" }
+
+// mark is four columns wide.
+func (p *Printer) mark(r *row) string {
+	switch palette := colour.For(p.out); {
+	case !r.hasEnded():
+		return markUnderWay
+	case r.stage.Status == result.StagePassed:
+		return palette.Good("ok") + "  "
+	case r.stage.Status == result.StageNotChecked:
+		return palette.Warn("skip")
+	default:
+		return palette.Bad("FAIL")
+	}
+}
+
+// text is what follows the mark.
+func (p *Printer) text(r *row) string {
+	took := r.stage.Duration
+	if !r.hasEnded() {
+		took = result.SecondsOf(p.now().Sub(r.stage.Started))
+	}
+	detail, _, _ := strings.Cut(safetext.Clean(r.stage.Detail), "\n")
+	return strings.TrimRight(fmt.Sprintf(" %-*s  %-9s %5.1fs  %s", p.labelWidth, r.label, r.stage.Name, took, detail), " ")
+}
+
+// update makes a change, and prints what it returns above a terminal's rows.
 func (p *Printer) update(change func() string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -116,19 +232,30 @@ func (p *Printer) update(change func() string) {
 		fmt.Fprintf(&text, "\x1b[%dA\r\x1b[J", p.drawn)
 	}
 	text.WriteString(change())
-	if p.terminal != nil {
-		width, _, err := term.GetSize(int(p.terminal.Fd()))
-		for _, a := range p.active {
-			line := p.line("... ", a.label, a.stage, result.SecondsOf(time.Since(a.started)), "")
-			// A line that wraps could not be erased by counting lines.
-			if err == nil && width > 1 && len(line) >= width {
-				line = line[:width-1]
-			}
-			text.WriteString(line + "\n")
+	if p.screen != nil {
+		// A row that scrolls off the screen, or that wraps, could not be erased by counting lines.
+		width, height := p.screen()
+		text.WriteString(p.retire(len(p.rows) - (height - 1)))
+		p.drawn = min(len(p.rows), height-1)
+		for _, r := range p.rows[:p.drawn] {
+			text.WriteString(p.mark(r) + cut(p.text(r), width-1-len(markUnderWay)) + "\n")
 		}
-		p.drawn = len(p.active)
 	}
 	if text.Len() > 0 {
 		fmt.Fprint(p.out, text.String())
 	}
+}
+
+// cut keeps text within a number of columns. It takes every character outside ASCII to be two columns wide.
+func cut(text string, columns int) string {
+	text = strings.ReplaceAll(text, "\t", " ")
+	for at, character := range text {
+		if columns--; character > unicode.MaxASCII {
+			columns--
+		}
+		if columns < 0 {
+			return text[:at]
+		}
+	}
+	return text
 }
