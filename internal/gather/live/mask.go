@@ -29,11 +29,15 @@ func (m masker) parse(spec json.RawMessage) jsonValue {
 func (m masker) mask(label string, value jsonValue) jsonValue {
 	switch v := value.(type) {
 	case string:
-		if labelled := label + "sample"; safetext.Clean(labelled) != labelled {
+		if holdsSecret(label + "sample") {
 			return m.tagged(safetext.Masked, v)
 		}
 		if clean := safetext.Clean(v); clean != v {
 			return m.tagged(clean, v)
+		}
+		// Under a name such as "auth", only the value's look tells.
+		if holdsSecret(label + v) {
+			return m.tagged(safetext.Masked, v)
 		}
 	case jsonObject:
 		_, named := v["name"]
@@ -57,6 +61,8 @@ func (m masker) mask(label string, value jsonValue) jsonValue {
 	}
 	return value
 }
+
+func holdsSecret(text string) bool { return safetext.Mask(text) != text }
 
 func (m masker) tagged(shown, hidden string) string {
 	return fmt.Sprintf("%s #%08x", shown, uint32(maphash.String(m.seed, hidden)))

@@ -170,6 +170,13 @@ func TestSecretsAreHiddenButTheirChangesShow(t *testing.T) {
 	}
 }
 
+func TestAValueThatLooksLikeALoginIsMaskedUnderADoubtfulName(t *testing.T) {
+	changes := fieldChanges(specDiff(t, masker{maphash.MakeSeed()}, `{"auth":"none"}`, `{"auth":"madeup1Xv7Tq2Lp9"}`))
+	require.Len(t, changes, 1)
+	assert.Contains(t, changes[0].Before, "none")
+	assert.NotContains(t, changes[0].After, "madeup")
+}
+
 func TestHugeValuesAreCutButStayDistinct(t *testing.T) {
 	long := strings.Repeat("x", 2*maxValueLength)
 	assert.Less(t, len(bounded(long+"a")), maxValueLength)

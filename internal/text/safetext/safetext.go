@@ -13,7 +13,7 @@ import (
 // Clean masks secrets and spells out control characters, except newline and
 // tab. Cleaning its result again changes nothing.
 func Clean(s string) string {
-	return mask(showControls(s))
+	return Mask(showControls(s))
 }
 
 // CleanJSON cleans every string in valid JSON, and leaves its layout alone.

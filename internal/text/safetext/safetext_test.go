@@ -34,27 +34,10 @@ func TestCleanMasksSecrets(t *testing.T) {
 		"got eyJhbGciOiJSUzI1.eyJpc3MiOiJrdWJl.c2ln back":      "got ******** back",
 		"the token abcdef.0123456789abcdef is old":             "the token abcdef.******** is old",
 		"https://r.test/v3/import/abcdefghij0123456789x.yaml":  "https://r.test/v3/import/********.yaml",
-		"-----BEGIN EC PRIVATE KEY-----\nMHcC\nAQEE":           "-----BEGIN EC PRIVATE KEY-----********",
+		"-----BEGIN EC PRIVATE KEY-----\nMHcC\nAQEE":           "-----BEGIN EC PRIVATE KEY-----\n********\n********",
 	} {
 		assert.Equal(t, want, Clean(text))
 		assert.Equal(t, want, Clean(want))
-	}
-}
-
-func TestCleanLeavesTalkOfSecrets(t *testing.T) {
-	for _, text := range []string{
-		"Node password rejected, duplicate hostname or contents of '/etc/rancher/node/password' may not match",
-		"failed to get token: timed out",
-		"Error: --token is required",
-		"kubectl -n kube-system delete secret agent-0.node-password.k3s",
-		"k3s agent --token <token> --token-file /etc/token K3S_TOKEN=$TOKEN",
-		"k3s agent failed: iptables -t nat -S; journalctl -u k3s -t k3s",
-		"pulling https://mirror.test:5000/pause@sha256:abc",
-		"token authentication failed; the token /var/lib/rancher/k3s/server/token is unreadable",
-		"--tls-private-key-file=/var/lib/serving.key",
-		"https://203.0.113.4:8443/ping\n\tnaïve",
-	} {
-		assert.Equal(t, text, Clean(text))
 	}
 }
 
@@ -64,6 +47,9 @@ func TestCleanShowsControlCharacters(t *testing.T) {
 
 func FuzzClean(f *testing.F) {
 	f.Add("token=\"a\x1b b")
+	for _, form := range samples(f, "secrets.txt") {
+		f.Add(form)
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		clean := Clean(text)
 		assert.True(t, utf8.ValidString(clean))

@@ -1,6 +1,7 @@
 package safetext
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -9,99 +10,118 @@ import (
 // Masked stands where a secret was.
 const Masked = "********"
 
-const (
-	keyName    = `(?:api|access|secret|private|auth|join|client|certificate|encryption)[-_]?key(?:[-_]?(?:id|data))?`
-	secretName = `(?:token|passw(?:or)?d|passphrase|secret|credentials?|psk|` + keyName + `)`
-	// A value that starts with $ or < is a placeholder in advice.
-	bareValue = `[^\s"'\\$<{\[][^\s"'\\]*`
-	// Arguments are apart as in a shell, a unit file, JSON or Python's lists.
-	betweenArgs = `(?:\\*["'], ?\\*["']|["']?(?:\s|\\\s)+\\*["']?)`
-	// Three characters spare "--token is required".
-	argValue   = `([^\s"'\\$<-][^\s"'\\]{2,})`
-	secretFlag = `(?i)(?:--|[\s"']-)(?:[a-z0-9][a-z0-9-]*)?` + secretName
-	// k3sFlags is a command line of k3s, RKE2 or their installers, up to a flag.
-	k3sFlags = `(?:(?:k3s|rke2|-s -|EXEC=|\[)["',\\ ]*(?:agent|server)|sh -s -)` +
-		`(?:` + betweenArgs + `--?[\w-]+(?:(?:=|` + betweenArgs + `)[^\s"'-][^\s"']*)?)*?` + betweenArgs
-)
+// span is a part of a text, in bytes.
+type span struct{ start, end int }
 
-var secretHints = []string{"token", "passw", "passphrase", "secret", "credential", "key", "psk"}
+func (s span) in(text string) string { return text[s.start:s.end] }
 
-// A rule masks the first group of its pattern. Most text holds none of the
-// lower-case hints, which spares it the pattern.
-type rule struct {
-	hints   []string
-	pattern *regexp.Regexp
-	// unless tells a match that only looks like a secret.
-	unless *regexp.Regexp
-}
-
-func masks(pattern string, hints ...string) rule {
-	return rule{hints: hints, pattern: regexp.MustCompile(pattern)}
-}
-
-func (r rule) except(pattern string) rule {
-	r.unless = regexp.MustCompile(pattern)
-	return r
-}
-
-var rules = []rule{
-	// Secrets known by their form.
-	masks(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(.+?)(?:-----END|$)`, "private key"),
-	masks(`\b(K10[0-9a-f]{8,}::[^\s"'\\]+)`, "::"),
-	masks(`\b(eyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?)`, "eyj"),
-	masks(`\b(?:tskey-|gh[pousr]_|glpat-)([\w-]{16,})`, "tskey-", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "glpat-"),
-	masks(`(?:Bearer|(?i:authorization)\W{1,6}(?i:basic|bearer)) +([\w.~+/=:-]{8,})`, "bearer ", "basic "),
-	masks(`/v3/import/([a-z0-9]{20,})`, "/v3/import/"),
-	masks(`\b(?:token|kubeconfig)-[a-z0-9-]+:([a-z0-9]{20,})`, "token-", "kubeconfig-"),
-	masks(`(?:^|[\s"'=])[a-z0-9]{6}\.([a-z0-9]{16})(?:$|[\s"'\\,])`, "token"),
-
-	// Passwords in addresses, which people do not always escape. A web address's port or an image's tag is none.
-	masks(`://[^\s/:"'\[]*:([^\s/"']+)@`, "@"),
-	masks(`\w+://[^\s/:"'\[]*:([^\s"']+)@`, "@").except(`^(?:https?|wss?|docker|oci)://[^:]*:\d+[/,]`),
-	masks(`(?:^|[\s"'=])[\w.@-]+:(/?[^\s"'/][^\s"']*)@(?:tcp|unix)\(`, "@tcp(", "@unix("),
-	masks(`curl\b.*? (?:-u|--user)[ =]?["']?[^\s:"']+:(`+bareValue+`)`, "curl"),
-
-	// Flags.
-	masks(secretFlag+`["']? +\\*"([^"\\$<-][^"\\]*)`, secretHints...),
-	masks(secretFlag+`["']? +'([^'$<-][^']*)`, secretHints...),
-	masks(secretFlag+betweenArgs+argValue, secretHints...),
-	masks(k3sFlags+`-t(?:=\\*["']?|`+betweenArgs+`)`+argValue, "-t"),
-
-	// Names with values.
-	masks(`(?i)`+secretName+`(?:=|\\*": ?|: ?)\\*"([^"\\$<][^"\\]*)\\*(?:"|$)`, secretHints...),
-	masks(`(?i)`+secretName+`(?:=|'?: )'([^'$<][^']*)(?:'|$)`, secretHints...),
-	masks(`(?i)`+secretName+`=(`+bareValue+`)`, secretHints...),
-	masks(`(?i)[\s{\[,]\w*`+secretName+`:([^\s"'\\$<{\[/,}\]][^\s"'\\,}\]]*)`, secretHints...),
-	// An environment variable in JSON, YAML or a Go program's log.
-	masks(`(?i)`+secretName+`\\*", ?\\*"value\\*": ?\\*"([^"\\]+)`, secretHints...),
-	masks(`(?i)`+secretName+`["']?(?:, ?|\s+)value: *["']?([^\s"'\\$<,}][^\s"'\\,}]*)`, secretHints...),
-	masks(`\{[A-Z0-9_]*(?i:`+secretName+`) ([^\s{}]+) (?:<?nil>?)\}`, secretHints...),
-	// After a colon or a space, prose is far commoner than a secret: "failed to get token: timed out".
-	masks(`(?im)^[ \t-]*[\w.-]*`+secretName+`:[ \t]+(`+bareValue+`)[ \t]*$`, secretHints...),
-	masks(`(?i)`+secretName+`: +([a-z+/_]*[0-9][\w+/=.:-]*)`, secretHints...).except(` \S{0,7}$`),
-	masks(`(?i)(?:token|passw(?:or)?d|passphrase|`+keyName+`)(?: is)? \\*["']?([a-z0-9][\w+/=-]{11,})`, secretHints...).except(`^\D*$`),
-}
-
-func mask(s string) string {
-	lower := strings.ToLower(s)
-	holds := func(hint string) bool { return strings.Contains(lower, hint) }
-	for _, rule := range rules {
-		if slices.ContainsFunc(rule.hints, holds) {
-			s = rule.apply(s)
-		}
+// within gives the spans of a part of a text as spans of the whole, where that part begins at offset.
+func within(offset int, spans []span) []span {
+	for i, s := range spans {
+		spans[i] = span{s.start + offset, s.end + offset}
 	}
-	return s
+	return spans
 }
 
-func (r rule) apply(s string) string {
+// Mask replaces each secret with Masked, and changes nothing else.
+func Mask(text string) string { return maskKnown(replace(text, findSecrets(text))) }
+
+func replace(text string, secrets []span) string {
+	if len(secrets) == 0 {
+		return text
+	}
 	var masked strings.Builder
 	from := 0
-	for _, match := range r.pattern.FindAllStringSubmatchIndex(s, -1) {
-		if r.unless != nil && r.unless.MatchString(s[match[0]:match[1]]) {
+	for _, secret := range secrets {
+		masked.WriteString(text[from:secret.start] + Masked)
+		from = secret.end
+	}
+	return masked.String() + text[from:]
+}
+
+// findSecrets gives the secrets of a text in order. No two of them touch.
+func findSecrets(text string) (merged []span) {
+	spans := slices.DeleteFunc(findAll(text), func(s span) bool { return s.start >= s.end })
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	for _, s := range spans {
+		if last := len(merged) - 1; last >= 0 && s.start <= merged[last].end {
+			merged[last].end = max(merged[last].end, s.end)
+		} else {
+			merged = append(merged, s)
+		}
+	}
+	return merged
+}
+
+func findAll(text string) (spans []span) {
+	if strings.Contains(text, "PRIVATE KEY") {
+		spans = findPrivateKeys(text)
+	}
+	if holdsAny(strings.ToLower(text), nameHints) {
+		spans = slices.Concat(spans, findInObjects(text), findInEscapedStrings(text))
+	}
+	for start := 0; start < len(text); {
+		line := firstLogicalLine(text[start:])
+		spans = append(spans, within(start, findInLine(line))...)
+		start += len(line) + len("\n")
+	}
+	return spans
+}
+
+func holdsAny(text string, hints []string) bool {
+	return slices.ContainsFunc(hints, func(hint string) bool { return strings.Contains(text, hint) })
+}
+
+// listItem is one argument of a command that YAML or JSON gives as a list.
+var listItem = regexp.MustCompile(`^[ \t]*(?:- +\S+|"[^"]*",)$`)
+
+// firstLogicalLine takes in the lines that continue a command, since a flag and its value may stand on two.
+func firstLogicalLine(text string) string {
+	end := 0
+	for line := range strings.Lines(text) {
+		end += len(line)
+		line = strings.TrimRight(line, "\r\n")
+		if end == len(text) || !strings.HasSuffix(line, `\`) && !listItem.MatchString(line) {
+			break
+		}
+	}
+	return strings.TrimSuffix(text[:end], "\n")
+}
+
+var (
+	quotedString = regexp.MustCompile(`"(?:[^"\\\n]|\\(?s:.)|\n[ \t])*"?|'[^'"\n]*\\n[^'\n]*'`)
+	escapes      = map[byte]byte{'n': '\n', 'r': '\r', 't': '\t', '"': '"', '\\': '\\'}
+)
+
+// findInEscapedStrings looks inside strings that hold a file or an object, as a log line or an annotation may.
+func findInEscapedStrings(text string) (spans []span) {
+	if !strings.Contains(text, `\n`) && !strings.Contains(text, `\"`) {
+		return nil
+	}
+	for _, match := range quotedString.FindAllStringIndex(text, -1) {
+		if !strings.Contains(text[match[0]:match[1]], `\`) {
 			continue
 		}
-		masked.WriteString(s[from:match[2]] + Masked)
-		from = match[3]
+		// offsets has the place in text of each byte of content.
+		var content []byte
+		var offsets []int
+		at := match[0] + 1
+		for ; at < match[1] && text[at] != text[match[0]]; at++ {
+			offsets = append(offsets, at)
+			if text[at] == '\\' && at+1 < match[1] && escapes[text[at+1]] != 0 {
+				at++
+				content = append(content, escapes[text[at]])
+			} else {
+				content = append(content, text[at])
+			}
+		}
+		offsets = append(offsets, at)
+		if len(content) == at-match[0]-1 {
+			continue // Nothing was escaped.
+		}
+		for _, s := range findAll(string(content)) {
+			spans = append(spans, span{offsets[s.start], offsets[s.end]})
+		}
 	}
-	return masked.String() + s[from:]
+	return spans
 }
