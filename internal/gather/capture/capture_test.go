@@ -290,20 +290,27 @@ func maskedJournal(t *testing.T, messages []string) []string {
 	return masked
 }
 
+// oneLineSamples reads the samples by which safetext is tested. A journal is masked line by line.
+func oneLineSamples(t *testing.T, file string) []string {
+	text, err := os.ReadFile("../../text/safetext/testdata/" + file)
+	require.NoError(t, err)
+	samples := strings.Split(strings.ReplaceAll(strings.TrimSpace(string(text)), "@@", "planted7Xv7Tq2Lp"), "\n\n")
+	return slices.DeleteFunc(samples, func(sample string) bool { return strings.Contains(sample, "\n") })
+}
+
 func TestEachFormOfSecretIsMaskedOnTheNode(t *testing.T) {
-	forms := []string{
-		`k3s agent --debug -t @@`, `rke2 server -t=@@`, `[\"server\",\"-t\",\"@@\"]`, `--etcd-s3-secret-key @@`, `'--token' '@@'`,
-		`["agent","--token","@@"]`, `--token "two @@"`, `--token \ @@`, `password='two @@'`, `passphrase=@@`, `client-key-data: @@`,
-		`'token': '@@'`,
-		`{Name:CATTLE_TOKEN,Value:@@,}`, `{"name":"CATTLE_TOKEN","value":"@@"}`, `{CATTLE_TOKEN @@ nil}`, `map[password:@@ user:a]`,
-		`postgres://k3s:@@/x@db/k3s`, `postgres://k3s@srv:@@@db/k3s`, `dial k3s:@@@tcp(db:3306)/k3s`, `curl -u admin:@@ https://a`,
-		`with token @@`, `token: @@`, `authorization: bearer @@`, `token-abcde:@@`, `ghp_@@`, `GET /v3/import/@@.yaml`, `@@@@@@`,
-	}
-	for i, form := range forms {
-		forms[i] = strings.ReplaceAll(form, "@@", "planted7planted7")
-	}
+	forms := append(oneLineSamples(t, "secrets.txt"), `--token \ planted7planted7`, strings.Repeat("planted7", 8))
+	require.GreaterOrEqual(t, len(forms), 70)
 	for _, masked := range maskedJournal(t, forms) {
 		assert.NotContains(t, masked, "planted")
+	}
+}
+
+func TestLookAlikesStayIntactOnTheNode(t *testing.T) {
+	texts := oneLineSamples(t, "look-alikes.txt")
+	require.GreaterOrEqual(t, len(texts), 30)
+	for i, masked := range maskedJournal(t, texts) {
+		assert.Equal(t, texts[i], masked)
 	}
 }
 

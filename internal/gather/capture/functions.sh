@@ -74,40 +74,6 @@ show_journal() {
 	printf '%s\n' "$journal" | mask_log
 }
 
-# mask_log hides tokens by their form, and values by their name. It is safetext's list, for a node that has only sed.
-mask_log() {
-	secret='(token|passw(or)?d|passphrase|secret|credentials?|key|key-data|psk)'
-	quote='[\\"'\'']*'
-	value='[^][:space:]"'\''\\]+'
-	# Three characters spare "--token is required".
-	argument='[^-[:space:]"'\''\\][^[:space:]"'\''\\]{2,}'
-	# Arguments are apart as in a shell, a unit file or JSON.
-	apart="$quote(, ?|[\\\\[:space:]]*[[:space:]])"
-	flag="(--|[ \"']-)[a-z0-9-]*$secret"
-	short="(k3s|rke2|-s -|exec=|\\[)[\"',\\\\ ]*(agent|server|-)(.*[ \"'])?-t"
-	named="$secret(=|$quote: ?|$quote,? *${quote}value$quote: ?)|($flag)$apart|$short(=|$apart)"
-	# After a colon or a space prose is commoner than a secret, so the word must be long and hold a digit.
-	random='([a-z+\/_-]*[0-9][a-z0-9+\/=_.:-]{6,}|[a-z+\/_-]{5,}[0-9][a-z0-9+\/=_.:-]*)'
-	sed -E \
-		-e '/BEGIN [A-Z ]*PRIVATE KEY/s/PRIVATE KEY.*/********/' \
-		-e 's#(^[[:space:]]*|\]: +)[A-Za-z0-9+/=]{40,}$#\1********#' \
-		-e "s/K10[0-9a-f]{8,}::$value/********/g" \
-		-e 's/eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_.-]+/********/g' \
-		-e 's/(^|[ "=:])[a-z0-9]{6}\.[a-z0-9]{16}($|[ ",\\])/\1********\2/g' \
-		-e 's/(tskey-|gh[pousr]_|glpat-|\/v3\/import\/|(token|kubeconfig)-[a-z0-9-]+:)[A-Za-z0-9_-]{16,}/\1********/g' \
-		-e "s/(Bearer |Basic |[Aa]uthorization[^A-Za-z]+(bearer|basic) )$value/\1********/g" \
-		-e 's#(://[^/:[:space:]]*:)[^[:space:]]+@#\1********@#g' \
-		-e 's#([ "=][A-Za-z0-9_.@-]+:)[^/[:space:]][^[:space:]]*(@(tcp|unix)\()#\1********\2#g' \
-		-e "s/(curl.* (-u|--user)[ =]?[^ :]+:)$value/\1********/g" \
-		-e "s/(($named)\\\\*\")[^\"\\\\,][^\"\\\\]*/\1********/Ig" \
-		-e "s/(($named)')[^',][^']*/\1********/Ig" \
-		-e "s/($secret(=|$quote,? *${quote}value$quote: ?))$value/\1********/Ig" \
-		-e "s/($secret$quote:)$argument/\1********/Ig" \
-		-e "s/(($flag)$apart|$short(=|$apart))$argument/\1********/Ig" \
-		-e "s/(\\{[a-z0-9_]*$secret )[^ {}]+ <?nil>?/\1******** nil/Ig" \
-		-e "s/(($secret$quote: +|(token|passw(or)?d|passphrase)( is)? )$quote)$random/\1********/Ig"
-}
-
 as_sysctl='FILENAME !~ /\/(veth|cali|lxc)/ {
 	count = split(substr(FILENAME, 11), part, "/")
 	name = part[1]
