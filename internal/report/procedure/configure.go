@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -21,6 +22,14 @@ const (
 	makeDropIns = "mkdir -p " + dropIns + "\n"
 
 	unitNote = "A flag in k3s's unit outranks these files: look for the same key with systemctl cat."
+)
+
+// k3s reads these keys as lists, and those that end in -arg. The last file that sets one replaces all of its entries.
+var (
+	// An entry of these lists stands by itself, so a fix's can join the operator's.
+	openLists = []string{"airgap-extra-registry", "node-label", "node-taint", "tls-san"}
+	// These hold one entry for each IP family, or one choice.
+	closedLists = []string{"cluster-dns", "node-external-dns", "node-external-ip", "node-internal-dns", "node-ip"}
 )
 
 // setting is a key of config.yaml. One that ends in + adds to a list.
@@ -58,7 +67,8 @@ func settingsOf(network scenario.Network, dualStack bool) []setting {
 func describeSettings(settings []setting) string {
 	var parts []string
 	for _, s := range settings {
-		parts = append(parts, s.key+": "+flowYAML(valueOf(s.values)))
+		// Within a sentence, a secret could no longer be told from prose.
+		parts = append(parts, safetext.Mask(s.key+": "+flowYAML(valueOf(s.values))))
 	}
 	if parts == nil {
 		return "the same settings"
@@ -93,17 +103,18 @@ func (l *lab) configure(change scenario.Configure) result.Step {
 
 func (l *lab) set(s setting) (script string, replacesList bool) {
 	key, adds := strings.CutSuffix(s.key, "+")
-	isFlags, changedBefore := strings.HasSuffix(key, "-arg"), l.keysChanged[key]
+	isOpenList, changedBefore := strings.HasSuffix(key, "-arg") || slices.Contains(openLists, key), l.keysChanged[key]
 	l.keysChanged[key] = true
 	if changedBefore && !adds {
 		script = removeDropIns(key)
 	}
-	// Where the lab's cluster had no such flags, the fix added them, so production keeps its own.
-	if adds || isFlags && !l.keysBefore[key] {
+	// Where the lab's cluster had no such entries, the fix added them, so production keeps its own.
+	if adds || isOpenList && !l.keysBefore[key] {
 		flag, _, _ := strings.Cut(strings.Join(s.values, "-"), "=")
 		return script + writeDropIn(key+"_"+flag, key+"+", s.values), false
 	}
-	return script + writeDropIn(key, key, s.values), isFlags || len(s.values) > 1
+	isList := isOpenList || slices.Contains(closedLists, key) || len(s.values) > 1
+	return script + writeDropIn(key, key, s.values), isList
 }
 
 // unset edits the operator's own files only for a key that the fix did not bring.

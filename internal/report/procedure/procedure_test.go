@@ -121,6 +121,18 @@ func TestConfigureChangesOnlyItsKeysAndCanBeUndoneAndRedone(t *testing.T) {
 	assert.Equal(t, changed, hostConfig(t, dir, steps))
 }
 
+func TestAListKeepsTheOperatorsEntriesOrSaysThatItDoesNot(t *testing.T) {
+	for set, adds := range map[string]bool{
+		"node-label: [a=b]": true, "node-taint: [a=b, c=d]": true, "tls-san+: a": true, "kubelet-arg: v=2": true,
+		"tls-san: [a]": false, // The scenario's cluster has this key, so the fix means to replace it.
+		"node-external-ip: 192.0.2.1": false,
+	} {
+		steps, _ := describeFix(t, `steps: [{configure: {node: servers, set: {`+set+`}}}]`)
+		assert.Equal(t, adds, strings.Contains(steps[0].Actions[0].Script, "+: "), set)
+		assert.Equal(t, !adds, strings.Contains(strings.Join(steps[0].Notes, " "), "This replaces the whole of"), set)
+	}
+}
+
 func TestVersionsAsK3sNamesThem(t *testing.T) {
 	for version, want := range map[scenario.Version]string{
 		"1.32": "v1.32.PATCH+k3s1", "v1.32.8": "v1.32.8+k3s1", "1.32.8-k3s2": "v1.32.8+k3s2", "": "THE-SERVERS-VERSION",
