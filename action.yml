@@ -35,7 +35,7 @@ inputs:
 
 outputs:
   reports:
-    description: The folder that holds report.html, report.md, report.json, junit.xml, runbooks, logs and evidence.
+    description: The folder that holds report.html, report.md, report.json, junit.xml, runbooks, logs, evidence and masked copies of the inputs.
     value: ${{ steps.run.outputs.reports }}
 
 runs:
@@ -87,4 +87,8 @@ runs:
       uses: actions/upload-artifact@v6
       with:
         name: ${{ inputs.artifact }}
-        path: ${{ steps.run.outputs.reports }}
+        # The copies of the inputs stay on the runner, since no masking knows every secret.
+        path: |
+          ${{ steps.run.outputs.reports }}
+          !${{ steps.run.outputs.reports }}/inputs/**
+          !${{ steps.run.outputs.reports }}/**/kubeconfig

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -55,7 +56,7 @@ func (f *reportFlags) run(command *cobra.Command, dirs []string) error {
 	var reports []*result.Report
 	var unread error
 	for _, dir := range dirs {
-		if isSameFolder(dir, out) {
+		if isSameFolder(dir, out) || isSameFolder(dir, filepath.Join(out, outdir.Previous)) {
 			return fmt.Errorf("%s is to be merged, so it cannot be --out too", dir)
 		}
 		r, err := report.Read(dir)
@@ -71,7 +72,12 @@ func (f *reportFlags) run(command *cobra.Command, dirs []string) error {
 	if err != nil || unread != nil && len(missing) == 0 {
 		return errors.Join(unread, err)
 	}
-	if err := errors.Join(writeMerged(out, joined, parts), printReport(command, f.output, f.verbose, joined, out)); err != nil {
+	folder, err := outdir.Open(out, planOfMerge(joined, parts))
+	if err != nil {
+		return err
+	}
+
+	if err := errors.Join(writeMerged(folder, joined, parts), printReport(command, f.output, f.verbose, joined, out)); err != nil {
 		return exitError{exitMachine, err}
 	}
 	switch {
@@ -95,20 +101,37 @@ func isSameFolder(a, b string) bool {
 	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
 
-// writeMerged brings the logs, evidence and inputs along, since the reports refer to them.
-func writeMerged(dir string, joined *result.Report, parts []runOutput) (err error) {
-	var folders []string
-	for _, s := range joined.Scenarios {
-		folders = append(folders, s.Name)
+// trialFiles are the logs, evidence and whatever else the scenarios' folders hold, less the runbooks, which are written anew.
+func (o runOutput) trialFiles() (files []string) {
+	for _, s := range o.report.Scenarios {
+		files = append(files, outdir.Shareable(o.files, s.Name)...)
 	}
-	out, err := outdir.Take(dir, report.Files(joined.Scenarios), folders)
-	if err != nil {
+	runbooks := report.Files(o.report.Scenarios)
+	return slices.DeleteFunc(files, func(file string) bool { return slices.Contains(runbooks, file) })
+}
+
+func planOfMerge(joined *result.Report, parts []runOutput) outdir.Plan {
+	files := report.Files(joined.Scenarios)
+	for _, part := range parts {
+		files = append(files, part.trialFiles()...)
+	}
+	return outdir.Plan{Files: files}
+}
+
+// writeMerged brings the logs, evidence and inputs along, since the reports refer to them.
+func writeMerged(out *outdir.Dir, joined *result.Report, parts []runOutput) (err error) {
+	defer func() { err = errors.Join(err, out.Close(err == nil && joined.Passed())) }()
+	if err := out.Take(); err != nil {
 		return err
 	}
-	copied := map[string]bool{}
+	copiedFiles, copied := map[string]bool{}, map[string]bool{}
 	for _, part := range parts {
-		for _, s := range part.report.Scenarios {
-			err = errors.Join(err, out.CopyTrial(part.files, s.Name))
+		for _, file := range part.trialFiles() {
+			content, copyErr := fs.ReadFile(part.files, file)
+			if copyErr == nil && !copiedFiles[file] {
+				copyErr = out.Add(file, content)
+			}
+			copiedFiles[file], err = true, errors.Join(err, copyErr)
 		}
 		for _, input := range part.report.Inputs {
 			// Every shard has the same inputs, and a CI job may have kept only the reports.
@@ -120,5 +143,5 @@ func writeMerged(dir string, joined *result.Report, parts []runOutput) (err erro
 			copied[string(content)], joined.Inputs, err = true, append(joined.Inputs, name), errors.Join(err, copyErr)
 		}
 	}
-	return errors.Join(err, report.WriteFiles(dir, joined), out.Close())
+	return errors.Join(err, report.WriteFiles(out, joined))
 }

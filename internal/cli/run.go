@@ -18,6 +18,7 @@ import (
 	"github.com/k3repro/k3repro/internal/catalog"
 	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/internal/report"
+	"github.com/k3repro/k3repro/internal/report/outdir"
 	"github.com/k3repro/k3repro/internal/report/progress"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/runner"
@@ -118,6 +119,9 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 		return err
 	}
 	fmt.Fprintln(f.Progress)
+	if errors.Is(err, outdir.ErrUntouched) {
+		f.OutDir = "none were written, and " + f.OutDir + " is as it was"
+	}
 	if printErr := printReport(command, f.output, f.verbose, summary, f.OutDir); printErr != nil {
 		return exitError{exitMachine, errors.Join(err, printErr)}
 	}

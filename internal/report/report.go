@@ -56,8 +56,13 @@ type WriteError struct{ cause error }
 func (e WriteError) Error() string { return e.cause.Error() }
 func (e WriteError) Unwrap() error { return e.cause }
 
-// WriteFiles writes the reports and the runbooks in dir. One that fails does not stop the others.
-func WriteFiles(dir string, r *result.Report) error {
+// Folder takes new files, by their paths within it.
+type Folder interface {
+	Add(file string, content []byte) error
+}
+
+// WriteFiles writes the reports and the runbooks. One that fails does not stop the others.
+func WriteFiles(dir Folder, r *result.Report) error {
 	run := viewOf(r)
 	var failures error
 	for _, format := range formats {
@@ -78,19 +83,13 @@ func WriteFiles(dir string, r *result.Report) error {
 	return nil
 }
 
-func writeFile(dir, name string, write func(io.Writer) error) error {
-	if !filepath.IsLocal(name) {
-		return fmt.Errorf("cannot write %s: it is outside the output folder", name)
-	}
-	file := filepath.Join(dir, name)
+func writeFile(dir Folder, name string, write func(io.Writer) error) error {
 	var content bytes.Buffer
-	err := errors.Join(write(&content), os.MkdirAll(filepath.Dir(file), 0o755))
+	err := write(&content)
 	if err == nil {
-		err = os.WriteFile(file, content.Bytes(), 0o644)
+		err = dir.Add(name, content.Bytes())
 	}
 	if err != nil {
-		// Neither half a report nor an earlier run's may pass for this one.
-		_ = os.Remove(file)
 		return fmt.Errorf("cannot write %s: %w", name, err)
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/k3repro/k3repro/internal/report/outdir"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -174,10 +175,19 @@ func TestThePageLeadsWithWhatTheFixDid(t *testing.T) {
 	}
 }
 
+func taken(t *testing.T, dir string) Folder {
+	t.Helper()
+	out, err := outdir.Open(dir, outdir.Plan{})
+	require.NoError(t, err)
+	require.NoError(t, out.Take())
+	t.Cleanup(func() { assert.NoError(t, out.Close(false)) })
+	return out
+}
+
 func TestOneFileThatCannotBeWrittenSparesTheRest(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.MkdirAll(filepath.Join(dir, "junit.xml", "in-the-way"), 0o755))
-	require.ErrorContains(t, WriteFiles(dir, sample(t)), "cannot write junit.xml")
+	require.ErrorContains(t, WriteFiles(taken(t, dir), sample(t)), "cannot write junit.xml")
 	assert.FileExists(t, filepath.Join(dir, "report.json"))
 	assert.FileExists(t, filepath.Join(dir, "report.html"))
 }

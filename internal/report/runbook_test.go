@@ -17,7 +17,7 @@ import (
 func TestTheRunbookTakesAChangeFromCheckToRollback(t *testing.T) {
 	dir := t.TempDir()
 	r := rehearsed(t)
-	require.NoError(t, WriteFiles(dir, r))
+	require.NoError(t, WriteFiles(taken(t, dir), r))
 	for _, file := range Files(r.Scenarios) {
 		assert.FileExists(t, filepath.Join(dir, file))
 	}

@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -21,7 +19,6 @@ import (
 	"github.com/k3repro/k3repro/internal/lab/images"
 	"github.com/k3repro/k3repro/internal/lab/poll"
 	"github.com/k3repro/k3repro/internal/lab/trial"
-	"github.com/k3repro/k3repro/internal/report"
 	"github.com/k3repro/k3repro/internal/report/outdir"
 	"github.com/k3repro/k3repro/internal/report/progress"
 	"github.com/k3repro/k3repro/internal/report/trials"
@@ -55,7 +52,7 @@ type Options struct {
 	Parallel int
 	// Command is shown in reports as the way to repeat the run.
 	Command string
-	// Inputs are the files that are run, by name. They are copied to OutDir.
+	// Inputs are the files that are run, by name. They are copied to OutDir, with their secrets masked.
 	Inputs map[string][]byte
 	// Shard of Shards, counted from 1, runs only an even share of the trials.
 	Shard, Shards int
@@ -67,6 +64,7 @@ var ErrMachine = errors.New("the machine failed")
 // Run runs each fix of each scenario on a cluster of its own, and writes the
 // reports. An unmet expectation is in the report and is no error. With bad
 // options there is no report; otherwise there is one, however the run ends.
+// It is not written if no cluster started and OutDir holds an earlier run's results.
 //
 // While it runs it points the process's DOCKER_HOST at the engine in use.
 func Run(ctx context.Context, scenarios []*scenario.Scenario, options Options) (*result.Report, error) {
@@ -78,7 +76,7 @@ func Run(ctx context.Context, scenarios []*scenario.Scenario, options Options) (
 	r.printer.Close()
 
 	summary := r.summarize(ctx, runErr)
-	writeErr := errors.Join(report.WriteFiles(options.OutDir, summary), r.out.Close())
+	writeErr := r.closeFolder(summary)
 	if ctx.Err() != nil {
 		return summary, errors.Join(context.Cause(ctx), writeErr)
 	}
@@ -127,6 +125,9 @@ func newRun(scenarios []*scenario.Scenario, options Options) (*run, error) {
 	if len(scenarios) == 0 || options.OutDir == "" {
 		return nil, errors.New("a run needs a scenario and an output folder")
 	}
+	if err := rememberSecrets(scenarios, options.Inputs); err != nil {
+		return nil, err
+	}
 	r := &run{Options: options, started: time.Now()}
 	seen := map[scenario.Name]bool{}
 	for _, s := range scenarios {
@@ -141,12 +142,11 @@ func newRun(scenarios []*scenario.Scenario, options Options) (*run, error) {
 	if err := r.checkShard(scenarios); err != nil {
 		return nil, err
 	}
-	var labels []string
 	labelWidth := 0
 	for _, t := range r.ownTasks() {
-		labels, labelWidth = append(labels, t.plan.Label), max(labelWidth, len(t.plan.Label))
+		labelWidth = max(labelWidth, len(t.plan.Label))
 	}
-	if err := r.takeFolder(labels); err != nil {
+	if err := r.openFolder(); err != nil {
 		return nil, err
 	}
 	r.printer = progress.New(cmp.Or(options.Progress, io.Discard), labelWidth)
@@ -192,21 +192,6 @@ func (r *run) ownTasks() (tasks []*task) {
 		tasks = append(tasks, j.tasks...)
 	}
 	return tasks
-}
-
-// takeFolder comes before any cluster, so that even a run that is killed leaves no earlier report in its place.
-func (r *run) takeFolder(labels []string) (err error) {
-	if r.out, err = outdir.Take(r.OutDir, report.Files(resultsOf(r.ownTasks())), labels); err != nil {
-		return err
-	}
-	for _, name := range slices.Sorted(maps.Keys(r.Inputs)) {
-		copied, err := r.out.AddInput(filepath.ToSlash(name), r.Inputs[name])
-		if err != nil {
-			return errors.Join(fmt.Errorf("cannot copy %s to the output folder: %w", name, err), r.out.Close())
-		}
-		r.copies = append(r.copies, copied)
-	}
-	return nil
 }
 
 // execute returns only failures that concern the whole run.
@@ -259,6 +244,9 @@ func (r *run) execute(ctx context.Context) (err error) {
 	for i, j := range r.jobs {
 		if j.failure != nil {
 			continue
+		}
+		if err := r.takeFolder(); err != nil {
+			return err
 		}
 		for _, t := range j.tasks {
 			plan := t.plan

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/gather/saved"
 	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/report/outdir"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -98,7 +98,7 @@ func (t *trial) saveLogs() error {
 	}
 	var errs []error
 	for name, text := range logs {
-		errs = append(errs, os.WriteFile(t.path("logs/"+string(name)+".log"), []byte(safetext.Clean(string(text))), 0o644))
+		errs = append(errs, outdir.WriteNew(t.OutDir, t.relative("logs/"+string(name)+".log"), []byte(safetext.Clean(string(text))), 0o644))
 	}
 	return errors.Join(errs...)
 }
@@ -124,5 +124,5 @@ func (t *trial) keep() error {
 	}
 	t.Progress.Notice(fmt.Sprintf("%s is kept until `k3repro clean --kept`. To reach it:\n  %s\n  %s",
 		t.Label, kept, shellescape.QuoteCommand(append(enter, "k3repro", "diagnose", "--kubeconfig", file))))
-	return os.WriteFile(file, kubeconfig, 0o600)
+	return outdir.WriteNew(t.OutDir, t.relative("kubeconfig"), kubeconfig, 0o600)
 }

@@ -1,5 +1,5 @@
-// Package outdir keeps track of the files that k3repro writes in an output folder, so that
-// the next run there can remove those and no others.
+// Package outdir keeps track of the files that k3repro writes in an output folder. A run
+// replaces only those, and keeps the earlier run's until it has passed itself.
 package outdir
 
 import (
@@ -11,36 +11,40 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/k3repro/k3repro/internal/text/safetext"
 )
 
 const (
-	ledgerFile   = ".k3repro-files"
+	// Previous holds an earlier run until a later one passes. No scenario's name has a dot.
+	Previous     = "previous.run"
 	inputsFolder = "inputs"
+	kubeconfig   = "kubeconfig"
 )
 
-// trialFiles are what a trial writes, for a run that left no list of them.
-var trialFiles = []string{
-	"healthy.evidence.json", "broken.evidence.json", "after.evidence.json", "rollback.evidence.json", "kubeconfig", "logs/*.log",
+// ErrUntouched is for a run that ended before it took a folder with results.
+var ErrUntouched = errors.New("no cluster was started, so the earlier run stays in the output folder")
+
+// Plan is what a run will write.
+type Plan struct {
+	// Files are known by name.
+	Files []string
+	// Trials are the folders in which trials write their evidence and logs.
+	Trials []string
 }
 
-// ledger names paths within the folder, with forward slashes.
-type ledger struct {
-	Files []string `json:"files"`
-	// Unfinished are the folders of trials whose files are not listed yet.
-	Unfinished []string `json:"unfinished,omitempty"`
-}
-
-// Dir is an output folder that one run has taken. It needs a Close.
+// Dir is the output folder of one run. It needs a Close.
 type Dir struct {
-	root   *os.Root
-	ledger ledger
-	// others are the files that were in the trials' folders already.
-	others []string
+	root              *os.Root
+	plan              Plan
+	earlier, previous storedRun
+	// ledger is nil until the folder is taken.
+	ledger *ledger
 }
 
-// Take empties a folder of what an earlier run wrote there, and makes the folders of this run's trials.
-// The files are those that this run will write outside them.
-func Take(dir string, files, trials []string) (*Dir, error) {
+// Open makes the folder if there is none, and changes nothing in it. It fails if the plan
+// would replace anything that k3repro did not write.
+func Open(dir string, plan Plan) (*Dir, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, fmt.Errorf("cannot make the output folder: %w", err)
 	}
@@ -48,102 +52,146 @@ func Take(dir string, files, trials []string) (*Dir, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the output folder: %w", err)
 	}
-	d := &Dir{root: root, ledger: ledger{Files: files, Unfinished: trials}}
-	if err := d.prepare(); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot prepare the output folder %s: %w", dir, err), root.Close())
+	d := &Dir{root: root, plan: plan, earlier: readRun(root, "."), previous: readRun(root, Previous)}
+	if obstacles := d.obstacles(); len(obstacles) > 0 {
+		return nil, errors.Join(fmt.Errorf("the output folder %s holds what this run would replace:\n  %s\nMove that away, or name another folder",
+			dir, strings.Join(obstacles, "\n  ")), root.Close())
 	}
 	return d, nil
 }
 
-func (d *Dir) prepare() error {
-	if err := d.remove(d.earlier()); err != nil {
-		return err
-	}
-	for _, trial := range d.ledger.Unfinished {
-		if err := d.root.MkdirAll(path.Join(trial, "logs"), 0o755); err != nil {
-			return err
-		}
-	}
-	d.others = d.filesOfTrials()
-	return d.save()
-}
-
-// earlier is the last run's ledger. For a release that wrote none, its report names its trials.
-func (d *Dir) earlier() (l ledger) {
-	if d.readJSON(ledgerFile, &l) {
-		return l
-	}
-	var report struct {
-		FormatVersion int
-		Scenarios     []struct {
-			Name  string
-			Fixes []struct{ Name string }
-		}
-	}
-	if !d.readJSON("report.json", &report) || report.FormatVersion == 0 || report.Scenarios == nil {
-		return ledger{}
-	}
-	l.Files = []string{"report.json", "junit.xml", "report.md", "report.html"}
-	for _, s := range report.Scenarios {
-		l.Unfinished = append(l.Unfinished, s.Name, s.Name+"/[0-9]*")
-		for _, fix := range s.Fixes {
-			l.Unfinished = append(l.Unfinished, s.Name+"/"+fix.Name, s.Name+"/"+fix.Name+"/[0-9]*")
-		}
-	}
-	return l
-}
-
-func (d *Dir) readJSON(name string, into any) bool {
-	data, err := d.root.ReadFile(name)
-	return err == nil && json.Unmarshal(data, into) == nil
-}
-
-func (d *Dir) remove(l ledger) error {
-	for _, trial := range l.Unfinished {
+func (d *Dir) obstacles() (found []string) {
+	files, folders := append([]string{ledgerFile}, d.plan.Files...), []string{inputsFolder}
+	for _, trial := range d.plan.Trials {
+		folders = append(folders, path.Join(trial, "logs"))
 		for _, pattern := range trialFiles {
-			found, _ := fs.Glob(d.root.FS(), path.Join(trial, pattern)) // A bad pattern names nothing.
-			l.Files = append(l.Files, found...)
+			if isEvidence(pattern) {
+				files = append(files, path.Join(trial, pattern))
+			}
 		}
 	}
-	for _, file := range l.Files {
-		if info, err := d.root.Lstat(file); err != nil || info.IsDir() {
-			continue
-		}
-		if err := d.root.Remove(file); err != nil {
-			return err
+	if d.setsEarlierAside() {
+		for _, file := range d.earlier.files {
+			files = append(files, path.Join(Previous, file))
 		}
 	}
-	for _, trial := range l.Unfinished {
-		d.removeEmpty(path.Join(trial, "logs"))
+	for _, file := range files {
+		folders = append(folders, path.Dir(file))
+		if info, err := d.root.Lstat(file); err == nil && !d.earlier.wrote(file) && !d.previous.wrote(file) {
+			found = append(found, file+" is "+describe(info.Mode()))
+		}
 	}
-	for _, file := range l.Files {
-		d.removeEmpty(path.Dir(file))
+	for _, folder := range folders {
+		for ; fs.ValidPath(folder) && folder != "."; folder = path.Dir(folder) {
+			if info, err := d.root.Lstat(folder); err == nil && !info.IsDir() {
+				found = append(found, folder+" is "+describe(info.Mode()))
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(found)))
+}
+
+func describe(mode fs.FileMode) string {
+	switch {
+	case mode.IsRegular():
+		return "a file that k3repro did not write, or that was changed since"
+	case mode.IsDir():
+		return "a folder"
+	case mode&fs.ModeSymlink != 0:
+		return "a link"
+	default:
+		return "a pipe, a socket or a device"
+	}
+}
+
+// HoldsResults reports whether the folder holds a run that got as far as a cluster.
+func (d *Dir) HoldsResults() bool { return d.earlier.hasResults() }
+
+// Taken reports whether Take has been called.
+func (d *Dir) Taken() bool { return d.ledger != nil }
+
+// setsEarlierAside is false where that would put a failed run in the place of one that passed.
+func (d *Dir) setsEarlierAside() bool {
+	return d.earlier.hasResults() && (d.earlier.passed || !d.previous.passed)
+}
+
+// Take clears the earlier run away, so that none of its files can pass for this run's, and makes the trials' folders.
+func (d *Dir) Take() error {
+	if err := d.take(); err != nil {
+		return fmt.Errorf("cannot prepare the output folder %s: %w", d.root.Name(), err)
 	}
 	return nil
 }
 
-// removeEmpty removes a folder and those above it, as far as they hold nothing.
-func (d *Dir) removeEmpty(folder string) {
-	for ; fs.ValidPath(folder) && folder != "."; folder = path.Dir(folder) {
-		if info, err := d.root.Lstat(folder); err == nil && info.IsDir() {
-			_ = d.root.Remove(folder) // It fails for a folder that holds something, which is to stay.
+func (d *Dir) take() error {
+	takeAway := d.root.Remove
+	if d.setsEarlierAside() {
+		if err := d.previous.clear(d.root, d.root.Remove); err != nil {
+			return err
+		}
+		takeAway = func(file string) error {
+			aside := path.Join(Previous, file)
+			return errors.Join(d.root.MkdirAll(path.Dir(aside), 0o755), d.root.Rename(file, aside))
 		}
 	}
+	if err := d.earlier.clear(d.root, takeAway); err != nil {
+		return err
+	}
+	for _, trial := range d.plan.Trials {
+		if err := d.root.MkdirAll(path.Join(trial, "logs"), 0o755); err != nil {
+			return err
+		}
+	}
+	d.ledger = &ledger{Unfinished: d.plan.Trials}
+	d.ledger.Others = d.ledger.unlisted(d.root, ".")
+	return d.save()
 }
 
-// AddInput saves a copy of a file that was run, under a name that no other file has, and returns its path.
-func (d *Dir) AddInput(name string, content []byte) (string, error) {
-	if err := d.root.MkdirAll(inputsFolder, 0o755); err != nil {
-		return "", err
+// Add writes a new file.
+func (d *Dir) Add(file string, content []byte) error { return d.add(file, content, 0o644) }
+
+func (d *Dir) add(file string, content []byte, mode fs.FileMode) error {
+	if err := d.root.MkdirAll(path.Dir(file), 0o755); err != nil {
+		return err
 	}
+	if err := writeNew(d.root, file, content, mode); err != nil {
+		return err
+	}
+	d.ledger.add(file, content)
+	return nil
+}
+
+// WriteNew writes a file of a trial's, given by its path within the output folder. It replaces nothing.
+func WriteNew(dir, file string, content []byte, mode fs.FileMode) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(writeNew(root, file, content, mode), root.Close())
+}
+
+func writeNew(root *os.Root, file string, content []byte, mode fs.FileMode) error {
+	created, err := root.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	_, err = created.Write(content)
+	if err = errors.Join(err, created.Close()); err != nil {
+		_ = root.Remove(file) // Half a file must not pass for a whole one.
+	}
+	return err
+}
+
+// AddInput saves a masked copy of a file that was run, under a name that no other file has, and returns its path.
+// Only its owner may read the copy, since the file itself may be private.
+func (d *Dir) AddInput(name string, content []byte) (string, error) {
 	extension := path.Ext(name)
 	stem := path.Join(inputsFolder, strings.TrimSuffix(path.Base(name), extension))
 	file := stem + extension
 	for n := 2; d.exists(file); n++ {
 		file = fmt.Sprintf("%s-%d%s", stem, n, extension)
 	}
-	d.ledger.Files = append(d.ledger.Files, file)
-	return file, errors.Join(d.save(), d.root.WriteFile(file, content, 0o644))
+	return file, errors.Join(d.add(file, []byte(safetext.Mask(string(content))), 0o600), d.save())
 }
 
 func (d *Dir) exists(file string) bool {
@@ -151,53 +199,37 @@ func (d *Dir) exists(file string) bool {
 	return err == nil
 }
 
-// CopyTrial copies what one of this run's trials wrote in another output folder, but for a kept cluster's credentials.
-func (d *Dir) CopyTrial(from fs.FS, trial string) error {
-	for _, file := range filesUnder(from, trial) {
-		if path.Base(file) == "kubeconfig" {
-			continue
-		}
-		content, err := fs.ReadFile(from, file)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(d.root.MkdirAll(path.Dir(file), 0o755), d.root.WriteFile(file, content, 0o644)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Close lists the files that the trials wrote.
-func (d *Dir) Close() error {
-	for _, file := range d.filesOfTrials() {
-		if !slices.Contains(d.others, file) {
-			d.ledger.Files = append(d.ledger.Files, file)
-		}
-	}
-	for _, trial := range d.ledger.Unfinished {
-		d.removeEmpty(path.Join(trial, "logs"))
-	}
-	d.ledger.Unfinished = nil
-	return errors.Join(d.save(), d.root.Close())
-}
-
-func (d *Dir) filesOfTrials() (files []string) {
-	for _, trial := range d.ledger.Unfinished {
-		files = append(files, filesUnder(d.root.FS(), trial)...)
-	}
-	return files
-}
-
-func filesUnder(tree fs.FS, folder string) (files []string) {
+// Shareable lists the files under a folder of another run's output, but for a kept cluster's credentials.
+func Shareable(output fs.FS, folder string) (files []string) {
 	// What cannot be listed is not known to be k3repro's.
-	_ = fs.WalkDir(tree, folder, func(name string, entry fs.DirEntry, _ error) error {
-		if entry != nil && entry.Type().IsRegular() {
+	_ = fs.WalkDir(output, folder, func(name string, entry fs.DirEntry, _ error) error {
+		if entry != nil && entry.Type().IsRegular() && entry.Name() != kubeconfig {
 			files = append(files, name)
 		}
 		return nil
 	})
 	return files
+}
+
+// Close lists the files that the trials wrote. After a run that passed, it removes the one that was set aside.
+func (d *Dir) Close(passed bool) (err error) {
+	defer func() { err = errors.Join(err, d.root.Close()) }()
+	if !d.Taken() {
+		return nil
+	}
+	for _, file := range d.ledger.unlisted(d.root, ".") {
+		if content, isRead := readRegular(d.root, file); isRead {
+			d.ledger.add(file, content)
+		}
+	}
+	for _, trial := range d.plan.Trials {
+		removeEmpty(d.root, path.Join(trial, "logs"))
+	}
+	d.ledger.Unfinished, d.ledger.Others = nil, nil
+	if err := d.save(); err != nil || !passed {
+		return err
+	}
+	return readRun(d.root, Previous).clear(d.root, d.root.Remove)
 }
 
 func (d *Dir) save() error {

@@ -1,0 +1,149 @@
+package outdir
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/k3repro/k3repro/pkg/result"
+)
+
+const ledgerFile = ".k3repro-files"
+
+// trialFiles are the patterns of what a trial writes in its own folder.
+var trialFiles = []string{
+	"healthy.evidence.json", "broken.evidence.json", "after.evidence.json", "rollback.evidence.json", kubeconfig, "logs/*.log",
+}
+
+// ledger lists what a run wrote. Its paths are within the run's folder, with forward slashes.
+type ledger struct {
+	Files []string `json:"files"`
+	// Sums tell a file that someone has changed since, and which is therefore theirs. Earlier releases wrote none.
+	Sums map[string]string `json:"sums,omitempty"`
+	// Unfinished are the folders of trials whose files are not listed yet.
+	Unfinished []string `json:"unfinished,omitempty"`
+	// Others were in those folders before the run.
+	Others []string `json:"others,omitempty"`
+}
+
+func (l *ledger) add(file string, content []byte) {
+	if l.Sums == nil {
+		l.Sums = map[string]string{}
+	}
+	l.Files, l.Sums[file] = append(l.Files, file), sum(content)
+}
+
+func sum(content []byte) string { return fmt.Sprintf("%x", sha256.Sum256(content)) }
+
+// unlisted finds what the unfinished trials have written.
+func (l *ledger) unlisted(root *os.Root, folder string) (files []string) {
+	tree, _ := fs.Sub(root.FS(), folder) // The folder's name is valid.
+	for _, trial := range l.Unfinished {
+		for _, pattern := range trialFiles {
+			found, _ := fs.Glob(tree, path.Join(trial, pattern)) // A bad pattern names nothing.
+			files = append(files, found...)
+		}
+	}
+	return slices.DeleteFunc(files, func(file string) bool { return slices.Contains(l.Others, file) })
+}
+
+// storedRun is what an earlier run left in a folder.
+type storedRun struct {
+	folder string
+	// files are those that it wrote and that nobody has changed, its ledger among them.
+	files []string
+	// trials are the folders that it may have left empty.
+	trials []string
+	passed bool
+}
+
+func readRun(root *os.Root, folder string) storedRun {
+	var l ledger
+	var report result.Report
+	hasReport := readJSON(root, path.Join(folder, "report.json"), &report) && report.FormatVersion > 0 && report.Scenarios != nil
+	hasLedger := readJSON(root, path.Join(folder, ledgerFile), &l)
+	if !hasLedger && hasReport {
+		l = ledgerFrom(report)
+	}
+	run := storedRun{folder: folder, trials: l.Unfinished, passed: hasReport && report.Passed()}
+	for _, file := range slices.Compact(slices.Sorted(slices.Values(append(l.Files, l.unlisted(root, folder)...)))) {
+		if !fs.ValidPath(file) || file == ledgerFile {
+			continue
+		}
+		content, isRegular := readRegular(root, path.Join(folder, file))
+		if want, isKnown := l.Sums[file]; isRegular && (!isKnown || want == sum(content)) {
+			run.files = append(run.files, file)
+		}
+	}
+	if hasLedger {
+		run.files = append(run.files, ledgerFile) // It comes last, so that it outlasts a removal that fails.
+	}
+	return run
+}
+
+// ledgerFrom serves for the first release, which wrote no ledger.
+func ledgerFrom(report result.Report) ledger {
+	l := ledger{Files: []string{"report.json", "junit.xml", "report.md", "report.html"}}
+	for _, s := range report.Scenarios {
+		l.Unfinished = append(l.Unfinished, s.Name, s.Name+"/[0-9]*")
+		for _, fix := range s.Fixes {
+			l.Unfinished = append(l.Unfinished, s.Name+"/"+fix.Name, s.Name+"/"+fix.Name+"/[0-9]*")
+		}
+	}
+	return l
+}
+
+// hasResults is false for a run that never got as far as a cluster.
+func (r storedRun) hasResults() bool {
+	return r.passed || slices.ContainsFunc(r.files, func(file string) bool { return path.Base(path.Dir(file)) == "logs" || isEvidence(file) })
+}
+
+func isEvidence(file string) bool {
+	matches, _ := path.Match("*.evidence.json", path.Base(file)) // The pattern is well formed.
+	return matches
+}
+
+func (r storedRun) wrote(file string) bool {
+	return slices.ContainsFunc(r.files, func(own string) bool { return path.Join(r.folder, own) == file })
+}
+
+// clear applies an action that takes each file away, and removes the folders that are then empty.
+func (r storedRun) clear(root *os.Root, takeAway func(file string) error) error {
+	for _, file := range r.files {
+		if err := takeAway(path.Join(r.folder, file)); err != nil {
+			return err
+		}
+		removeEmpty(root, path.Join(r.folder, path.Dir(file)))
+	}
+	for _, trial := range r.trials {
+		removeEmpty(root, path.Join(r.folder, trial, "logs"))
+	}
+	return nil
+}
+
+// removeEmpty removes a folder and those above it, as far as they hold nothing.
+func removeEmpty(root *os.Root, folder string) {
+	for ; fs.ValidPath(folder) && folder != "."; folder = path.Dir(folder) {
+		if info, err := root.Lstat(folder); err == nil && info.IsDir() {
+			_ = root.Remove(folder) // It fails for a folder that holds something, which is to stay.
+		}
+	}
+}
+
+// readRegular opens no link, pipe or device.
+func readRegular(root *os.Root, file string) (content []byte, isRead bool) {
+	if info, err := root.Lstat(file); err != nil || !info.Mode().IsRegular() {
+		return nil, false
+	}
+	content, err := root.ReadFile(file)
+	return content, err == nil
+}
+
+func readJSON(root *os.Root, file string, into any) bool {
+	content, isRead := readRegular(root, file)
+	return isRead && json.Unmarshal(content, into) == nil
+}
