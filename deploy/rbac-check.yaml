@@ -59,6 +59,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [create, get, list, delete]
+  # Rancher's webhook asks for this before it admits a namespace with a Pod Security label.
+  - apiGroups: [management.cattle.io]
+    resources: [projects]
+    verbs: [updatepsa]
   # An empty namespace would stay for as long as metrics-server cannot be reached.
   - apiGroups: [""]
     resources: [namespaces/finalize]

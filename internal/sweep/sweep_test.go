@@ -421,7 +421,7 @@ func TestOthersLeftoversGoAndTheRoleGrantsExactlyWhatIsUsed(t *testing.T) {
 	f.sweep(t, everything())
 	assert.Equal(t, map[string]bool{running: false, "labelled-by-a-user": false}, f.namespaces)
 
-	used := map[string]bool{}
+	used := map[string]bool{"updatepsa management.cattle.io:projects": true} // by Rancher's webhook
 	for _, c := range f.calls {
 		used[c.verb+" "+c.group+":"+c.resource] = true
 	}
