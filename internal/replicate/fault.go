@@ -18,6 +18,7 @@ const (
 	subnetEnvLost = "missing-subnet-env"
 	vxlanBlocked  = "vxlan-blocked"
 	mtuMismatch   = "mtu-mismatch"
+	kubeletCutOff = "kubelet-unreachable"
 )
 
 // rootCauses come errors first. A range that is nearly full, or that overlaps the service range, comes with

@@ -63,7 +63,8 @@ func find[T any](items []T, matches func(T) bool) *T {
 	return nil
 }
 
-// change is the steps that give one machine of the lab some of a host's state, and those that take it away.
+// change is the steps that give one machine of the lab some of a host's state, and those that set it back.
+// A firewall has none of the second kind: most of its rules are not at fault.
 type change struct{ apply, undo []scenario.Step }
 
 func script(node scenario.Target, atBoot scenario.Name, lines ...string) scenario.Step {
@@ -113,10 +114,7 @@ func (b *builder) buildHostFaults(causes []detector.Finding) error {
 	}
 	s.Break = copier.apply
 	b.expectHostFaults(carried, lab)
-	s.Fixes = []scenario.Fix{{Name: "undo-host-state", Summary: "Take the copied state away again.", Steps: copier.undo}}
-	if openings := copier.openings(carried); openings != nil {
-		s.Fixes = []scenario.Fix{{Name: "open-port", Summary: "Accept VXLAN between the nodes first, at boot too.", Steps: openings}}
-	}
+	s.Fixes = []scenario.Fix{copier.candidateFix(carried)}
 	return nil
 }
 
@@ -181,7 +179,7 @@ func (b *builder) expectHostFaults(carried []hostFault, lab *labMap) {
 }
 
 // usualChecks are what each fault fails. Where the source's sweep passed that, the first that failed there is taken.
-var usualChecks = map[detector.ID]evidence.SweepCheck{mtuMismatch: evidence.SweepLargePackets, "kubelet-unreachable": evidence.SweepKubelet}
+var usualChecks = map[detector.ID]evidence.SweepCheck{mtuMismatch: evidence.SweepLargePackets, kubeletCutOff: evidence.SweepKubelet}
 
 func failingCheck(ev *evidence.Evidence, x hostFault) evidence.SweepCheck {
 	usual := cmp.Or(usualChecks[x.finding.Detector], evidence.SweepPodTraffic)

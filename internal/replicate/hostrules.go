@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// joinPort is where the offline image's nodes join their server.
-	joinPort = 9345
 	// mostRules bounds a scenario's size.
 	mostRules = 2000
 	bootFile  = "firewall"
@@ -71,11 +69,10 @@ func (h *hostCopier) carryFirewall(x hostFault, node scenario.Target) bool {
 		return false
 	}
 	h.firewalls[x.host] = c
-	apply, undo := c.commands()
-	h.add(change{
-		apply: []scenario.Step{script(node, bootFile, apply...)},
-		undo:  []scenario.Step{script(node, "", append(undo, "rm /etc/boot.d/"+bootFile)...)},
-	})
+	if c.letTheLabIn() {
+		h.differ("On %s, two added rules let the lab and its nodes reach the API, which the source's rules may forbid.", node)
+	}
+	h.add(change{apply: []scenario.Step{script(node, bootFile, c.commands()...)}})
 	h.differ("The rules are loaded again at each boot, by /etc/boot.d/%s. Whether the source's are, was not seen.", bootFile)
 	h.differ("The rules have the lab's addresses, and none of the source's comments, sets or names of chains. " +
 		"The firewalls of nodes without the fault are not copied.")
@@ -100,7 +97,6 @@ func copyFirewall(lab *labMap, x hostFault, node scenario.Target) *firewallCopy 
 			c.copyChain(chain)
 		}
 	}
-	c.letTheLabIn()
 	return c
 }
 
@@ -143,21 +139,47 @@ func (c *firewallCopy) copyChain(chain *evidence.Chain) *labChain {
 
 // reaches reports whether a packet can come to a rule, or a policy, of the source in the lab.
 func (c *firewallCopy) reaches(source evidence.Source) bool {
+	return slices.ContainsFunc(c.chains, func(chain *labChain) bool { return chain.hook != "" && chain.leadsTo(source) })
+}
+
+func (chain *labChain) leadsTo(source evidence.Source) bool {
+	isPolicy := chain.drops && chain.source == source && !chain.isSharedForward()
+	return isPolicy || slices.ContainsFunc(chain.reachable(), func(r placedRule) bool { return r.source == source })
+}
+
+// isSharedForward is true of iptables' FORWARD chain, which also holds the rules of flannel and of network policies.
+func (chain *labChain) isSharedForward() bool {
+	return chain.table == "filter" && chain.hook == "forward"
+}
+
+// placedRule is a rule with the chain that holds it.
+type placedRule struct {
+	labRule
+	chain *labChain
+}
+
+// reachable gives the rules that a packet can meet in a base chain, and in the chains that it calls.
+func (chain *labChain) reachable() []placedRule {
+	var rules []placedRule
 	seen := map[*labChain]bool{}
-	var within func(*labChain) bool
-	within = func(chain *labChain) bool {
-		if chain == nil || seen[chain] {
-			return false
+	var visit func(*labChain)
+	visit = func(next *labChain) {
+		if next == nil || seen[next] {
+			return
 		}
-		seen[chain] = true
-		isThere := func(rule labRule) bool { return rule.source == source || within(rule.called) }
-		// The lab's flannel accepts its pods' packets here, and puts that rule back if it is removed.
-		if chain.table == "filter" && chain.hook == "forward" {
-			return slices.ContainsFunc(chain.first, isThere)
+		seen[next] = true
+		met := slices.Concat(next.first, next.last)
+		if next.isSharedForward() {
+			// The lab's flannel accepts its pods' packets here, and puts that rule back if it is removed.
+			met = next.first
 		}
-		return chain.drops && chain.source == source || slices.ContainsFunc(slices.Concat(chain.first, chain.last), isThere)
+		for _, rule := range met {
+			rules = append(rules, placedRule{rule, next})
+			visit(rule.called)
+		}
 	}
-	return slices.ContainsFunc(c.chains, func(chain *labChain) bool { return chain.hook != "" && within(chain) })
+	visit(chain)
+	return rules
 }
 
 func (c *firewallCopy) tableOf(chain *evidence.Chain) string {
@@ -229,25 +251,27 @@ func (c *firewallCopy) withExceptions(from *evidence.Chain, rule labRule) labRul
 	return call
 }
 
-// letTheLabIn opens what only the lab needs, where the rules might close it: k3repro's way to the API, and the joining of nodes.
-func (c *firewallCopy) letTheLabIn() {
+// letTheLabIn opens the way from k3repro and the nodes to the API, and reports whether the rules might have closed it.
+// The way from pods stays as it is, since that may be the fault.
+func (c *firewallCopy) letTheLabIn() bool {
 	link := firewall.Links(c.lab.ev, c.host)[0]
-	fromGateway := link.API(firewall.Inbound)
-	needed := []firewall.Packet{link.TCP(firewall.Outbound, joinPort)}
+	needed := []firewall.Packet{link.API(firewall.Outbound)}
 	if strings.HasPrefix(string(c.node), "server") {
+		fromGateway := link.API(firewall.Inbound)
 		fromGateway.From = netip.Addr{}
-		needed = append(needed, fromGateway, link.TCP(firewall.Inbound, joinPort))
+		needed = append(needed, fromGateway, link.API(firewall.Inbound))
 	}
 	if !slices.ContainsFunc(needed, func(p firewall.Packet) bool { return c.rules.Evaluate(p).Outcome != firewall.Accepted }) {
-		return
+		return false
 	}
 	for _, chain := range c.chains {
 		if chain.hook != "" && chain.hook != "forward" {
 			chain.first = slices.Insert(chain.first, 0,
-				accept(is(evidence.FieldProtocol, "tcp"), is(evidence.FieldDestinationPort, fmt.Sprint(joinPort))),
+				acceptPort("tcp", labNetwork, firewall.APIPort),
 				accept(is(evidence.FieldSource, `$(ip -4 route show default | cut -d' ' -f3)`)))
 		}
 	}
+	return true
 }
 
 func is(field evidence.PacketField, value string) test {
@@ -256,35 +280,6 @@ func is(field evidence.PacketField, value string) test {
 
 func accept(tests ...test) labRule { return labRule{tests: tests, target: "ACCEPT"} }
 
-// openings rehearse the command that diagnose advises for a blocked tunnel. They are nil if there is another fault.
-func (h *hostCopier) openings(carried []hostFault) []scenario.Step {
-	var steps []scenario.Step
-	done := map[*evidence.Host]bool{}
-	for _, x := range carried {
-		if x.finding.Detector != vxlanBlocked {
-			return nil
-		}
-		if !done[x.host] {
-			done[x.host] = true
-			c := h.firewalls[x.host]
-			commands := c.openVXLAN()
-			saved := slices.Concat([]string{"cat >>/etc/boot.d/" + bootFile + " <<'END'"}, commands, []string{"END"})
-			steps = append(steps, script(c.node, "", append(commands, saved...)...))
-		}
-	}
-	return steps
-}
-
-// openVXLAN accepts the tunnel's packets in every base chain that they pass, since another may drop them after the blamed one.
-func (c *firewallCopy) openVXLAN() []string {
-	var commands []string
-	for _, chain := range c.chains {
-		if chain.hook == "" || chain.hook == "forward" || !chain.drops && len(chain.first)+len(chain.last) == 0 {
-			continue
-		}
-		commands = append(commands, c.insert(chain, accept(
-			is(evidence.FieldProtocol, "udp"), is(evidence.FieldSource, labNetwork), is(evidence.FieldDestinationPort, fmt.Sprint(firewall.DefaultVXLANPort)),
-		)))
-	}
-	return commands
+func acceptPort(protocol, from string, port int) labRule {
+	return accept(is(evidence.FieldProtocol, protocol), is(evidence.FieldSource, from), is(evidence.FieldDestinationPort, fmt.Sprint(port)))
 }

@@ -54,7 +54,7 @@ func (h *hostCopier) copyMTU(x hostFault, node scenario.Target) change {
 	set := func(size int) string { return fmt.Sprintf("ip link set dev %s mtu %d", name, size) }
 	lower := set(h.sizeInLab(x.device.MTU))
 	if name != labUplink {
-		// flannel makes this device anew at each boot.
+		h.differ("A reboot makes %s anew, with the right MTU. Whatever lowered it on the source may do so again.", name)
 		restore := fmt.Sprintf(`. /run/flannel/subnet.env; ip link set dev %s mtu "$FLANNEL_MTU"`, name)
 		return change{[]scenario.Step{script(node, "", lower)}, []scenario.Step{script(node, "", restore)}}
 	}
@@ -92,7 +92,11 @@ func (h *hostCopier) copyRouteMTU(x hostFault, node scenario.Target) change {
 	if len(apply) == 0 {
 		return change{}
 	}
-	return change{[]scenario.Step{script(node, "", apply...)}, []scenario.Step{script(node, "", undo...)}}
+	// A node may have several such routes, and each needs a file of its own.
+	file := fmt.Sprintf("route-mtu-%d", len(h.apply))
+	h.differ("The route is added again at each boot, by /etc/boot.d/%s. Whether the source's is, was not seen.", file)
+	undo = append(undo, "rm /etc/boot.d/"+file)
+	return change{[]scenario.Step{script(node, scenario.Name(file), apply...)}, []scenario.Step{script(node, "", undo...)}}
 }
 
 // copiedSysctl matches the switches that a working node has on.
@@ -111,7 +115,7 @@ func (h *hostCopier) copySysctl(x hostFault, node scenario.Target) change {
 		}
 		path = "net/ipv4/conf/" + device + "/forwarding"
 	}
-	h.differ("The sysctl is set once, and a restart of k3s may set it back. Whatever set it on the source may do so again.")
+	h.differ("The sysctl is set once, and a reboot or a restart of k3s may set it back. Whatever set it on the source may do so again.")
 	set := func(value string) []scenario.Step {
 		return []scenario.Step{script(node, "", "echo "+value+" >/proc/sys/"+path)}
 	}

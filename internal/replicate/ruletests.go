@@ -24,7 +24,7 @@ type test struct {
 var knownWords = map[evidence.PacketField][]string{
 	evidence.FieldProtocol:        {"tcp", "udp", "icmp"},
 	evidence.FieldFamily:          {"ipv4"},
-	evidence.FieldState:           {"NEW", "ESTABLISHED", "RELATED", "INVALID", "UNTRACKED"},
+	evidence.FieldState:           {"NEW", "ESTABLISHED", "RELATED", "INVALID", "UNTRACKED", "DNAT"},
 	evidence.FieldSourceType:      {"LOCAL", "UNICAST", "BROADCAST", "MULTICAST"},
 	evidence.FieldDestinationType: {"LOCAL", "UNICAST", "BROADCAST", "MULTICAST"},
 }

@@ -63,16 +63,16 @@ func (c *firewallCopy) canSpell(tests []test) bool {
 	return true
 }
 
-// commands gives those that load the rules, and those that take them away.
-func (c *firewallCopy) commands() (apply, undo []string) {
+// commands load the rules.
+func (c *firewallCopy) commands() []string {
 	if c.isNFT() {
 		return c.nftCommands()
 	}
-	var rules, policies []string
+	var chains, rules, policies []string
 	for _, chain := range c.chains {
 		iptables := iptablesFor(chain)
 		if chain.hook == "" {
-			apply = append(apply, iptables+" -N "+chain.name)
+			chains = append(chains, iptables+" -N "+chain.name)
 		}
 		for _, rule := range slices.Backward(chain.first) {
 			rules = append(rules, c.insert(chain, rule))
@@ -82,15 +82,9 @@ func (c *firewallCopy) commands() (apply, undo []string) {
 		}
 		if chain.drops {
 			policies = append(policies, fmt.Sprintf("%s -P %s DROP", iptables, chain.name))
-			undo = append(undo, fmt.Sprintf("%s -P %s ACCEPT", iptables, chain.name))
-		}
-		if chain.hook != "" {
-			for _, rule := range slices.Concat(chain.first, chain.last) {
-				undo = append(undo, fmt.Sprintf("%s -D %s %s", iptables, chain.name, rule.forIPTables()))
-			}
 		}
 	}
-	return slices.Concat(apply, rules, policies), undo
+	return slices.Concat(chains, rules, policies)
 }
 
 func iptablesFor(chain *labChain) string {
@@ -148,12 +142,12 @@ func (r labRule) forIPTables() string {
 }
 
 // nftCommands load everything at once, so that a policy never applies before its exceptions.
-func (c *firewallCopy) nftCommands() (apply, undo []string) {
+func (c *firewallCopy) nftCommands() []string {
 	// A chain on a device needs a family of its own, so it moves to the next hook.
 	hooks := map[string]string{"ingress": "prerouting", "egress": "postrouting"}
-	apply = []string{"nft -f - <<END"}
+	apply := []string{"nft -f - <<END"}
 	for _, table := range slices.Sorted(maps.Values(c.tables)) {
-		apply, undo = append(apply, "add table "+table), append(undo, "nft delete table "+table)
+		apply = append(apply, "add table "+table)
 	}
 	var rules []string
 	for _, chain := range c.chains {
@@ -170,7 +164,7 @@ func (c *firewallCopy) nftCommands() (apply, undo []string) {
 			rules = append(rules, fmt.Sprintf("add rule %s %s %s", chain.table, chain.name, rule.forNFT()))
 		}
 	}
-	return slices.Concat(apply, rules, []string{"END"}), undo
+	return slices.Concat(apply, rules, []string{"END"})
 }
 
 func (r labRule) forNFT() string {
@@ -184,7 +178,12 @@ func (r labRule) forNFT() string {
 				values[i] = strings.ToLower(value)
 			}
 		}
-		parts = append(parts, spellings[t.field].nft)
+		name := spellings[t.field].nft
+		if slices.Contains(t.values, "DNAT") {
+			// iptables counts this among the states.
+			name = "ct status"
+		}
+		parts = append(parts, name)
 		if t.mask != 0 {
 			parts = append(parts, fmt.Sprintf("& %#x", t.mask))
 		}
