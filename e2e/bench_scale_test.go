@@ -24,12 +24,12 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-const releasedCommit = "7883968"
+const releasedCommit = "74e8510"
 
 // BenchmarkScenariosAgainstTheRelease times the released scenario files, on one engine, with the
 // released k3repro and with today's. Each has its own node images and its own default checks.
 func BenchmarkScenariosAgainstTheRelease(b *testing.B) {
-	pattern, err := filepath.Abs("../tools/internal/released/testdata/scenarios/*.yaml")
+	pattern, err := filepath.Abs("../tools/internal/released/testdata/7883968/scenarios/*.yaml")
 	require.NoError(b, err)
 	files, err := filepath.Glob(pattern)
 	require.NoError(b, err)

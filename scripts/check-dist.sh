@@ -25,4 +25,4 @@ expect() {
 expect "k3repro ${VERSION:-}" --version
 expect "kubectl k3repro run" run --help
 expect "healthy.yaml: ok" lint "$home/unpacked/$from/scenarios/healthy.yaml"
-expect "ERROR cidr-exhaustion" diagnose tools/internal/released/testdata/evidence/cidr-exhaustion.broken.json.gz
+expect "ERROR cidr-exhaustion" diagnose tools/internal/released/testdata/7883968/evidence/cidr-exhaustion.broken.json.gz

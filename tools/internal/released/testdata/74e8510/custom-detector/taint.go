@@ -45,9 +45,9 @@ func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 	}
 	finding.Message = fmt.Sprintf("Every node has the taint %s; pods without a node: %d.", maintenance, len(finding.Objects))
 	finding.Fixes = []detector.Fix{{
-		Summary:  "Remove the taint.",
-		Commands: []string{"kubectl taint nodes --all " + maintenance + "-"},
-		TestedBy: "leftover-taint/remove-taint",
+		Summary:     "Remove the taint.",
+		Commands:    []string{"kubectl taint nodes --all " + maintenance + "-"},
+		RehearsedBy: "leftover-taint/remove-taint",
 	}}
 	return []detector.Finding{finding}, nil
 }

@@ -1,0 +1,37 @@
+# yaml-language-server: $schema=scenario.schema.json
+apiVersion: k3repro/v1
+kind: Scenario
+name: cidr-overlap
+summary: A Docker network on one node lies inside another node's pod subnet.
+description: |
+  The agent gets a bridge like those that Docker makes, on the first half of the
+  server's pod subnet. Its route is the more specific, so it wins over flannel's.
+cluster:
+  agents: 1
+break:
+  - exec:
+      node: agent-0
+      script: |
+        subnet=$(ip route show dev flannel.1 | cut -d/ -f1)
+        ip link add docker0 type bridge
+        ip address add "${subnet%.0}.126/25" dev docker0
+        ip link set docker0 up
+expect:
+  symptoms:
+    - probeFails: {from: agent-0, to: server-0}
+  cause: cidr-overlap
+  mentions: [docker0]
+fixes:
+  - name: move-docker-network
+    summary: Give Docker a network outside the pod range.
+    steps:
+      - exec:
+          node: agent-0
+          script: |
+            ip address flush dev docker0
+            ip address add 192.168.250.1/24 dev docker0
+  - name: restart-agent
+    summary: Restart k3s on the node. flannel writes the same routes again.
+    verdict: ineffective
+    steps:
+      - restartK3s: agent-0

@@ -1,0 +1,27 @@
+# yaml-language-server: $schema=scenario.schema.json
+apiVersion: k3repro/v1
+kind: Scenario
+name: dns-upstream-unreachable
+summary: Services' names resolve, and no outside name does.
+description: |
+  The node's resolv.conf names a caching resolver on the node itself, which has
+  been removed. CoreDNS stays Ready, and forwards every outside name to it.
+break:
+  - exec: {node: server-0, script: "echo 'nameserver {{address server-0}}' >/etc/resolv.conf"}
+  - kubectl: [delete, pod, --namespace=kube-system, --selector=k8s-app=kube-dns]
+  - kubectl: [rollout, status, deployment/coredns, --namespace=kube-system, --timeout=90s]
+expect:
+  symptoms:
+    - sweepFails: dns
+  cause: dns-upstream-unreachable
+fixes:
+  - name: name-a-resolver
+    summary: Name a resolver that answers, and make CoreDNS's pod again.
+    steps:
+      - exec: {node: server-0, script: "echo 'nameserver {{address outside}}' >/etc/resolv.conf"}
+      - kubectl: [delete, pod, --namespace=kube-system, --selector=k8s-app=kube-dns]
+  - name: mend-the-host-only
+    summary: Name a resolver that answers. The running pod keeps its copy of the old file.
+    verdict: ineffective
+    steps:
+      - exec: {node: server-0, script: "echo 'nameserver {{address outside}}' >/etc/resolv.conf"}

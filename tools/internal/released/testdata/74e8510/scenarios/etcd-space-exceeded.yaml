@@ -1,0 +1,38 @@
+# yaml-language-server: $schema=scenario.schema.json
+apiVersion: k3repro/v1
+kind: Scenario
+name: etcd-space-exceeded
+summary: Live objects fill etcd's quota, and every write fails.
+description: |
+  The quota is 8 MiB here instead of 2 GiB. A writer keeps trying to store large
+  ConfigMaps, as Helm or Fleet would, so there is nothing to compact.
+cluster:
+  serverConfig:
+    cluster-init: "true"
+    etcd-arg: [quota-backend-bytes=8388608]
+break:
+  - exec:
+      node: server-0
+      background: true
+      script: |
+        head -c 700000 /dev/urandom >/tmp/bundle
+        for n in $(seq 16); do
+          until kubectl create configmap "bundle-$n" --from-file=/tmp/bundle || kubectl get configmap "bundle-$n"; do /bin/sleep 2; done
+        done >/dev/null 2>&1
+  # No lease can be renewed, so k3s soon exits. A fix that came sooner would be blamed for that.
+  - waitFor: {log: {node: server-0, contains: election lost}}
+expect:
+  symptoms:
+    - log: {node: server-0, contains: database space exceeded}
+  cause: etcd-space-exceeded
+fixes:
+  - name: raise-quota
+    summary: Raise the quota and restart k3s, which disarms the alarm.
+    steps:
+      - configure: {node: servers, set: {etcd-arg: [quota-backend-bytes=67108864]}}
+      - restartK3s: servers
+  - name: restart-k3s
+    summary: Restart k3s, which defragments and disarms the alarm, and frees nothing.
+    verdict: ineffective
+    steps:
+      - restartK3s: servers

@@ -1,0 +1,127 @@
+# yaml-language-server: $schema=scenario.schema.json
+apiVersion: k3repro/v1
+kind: Scenario
+name: agent-churn
+summary: Fleet's agent is replaced again and again, because two tolerations swap places.
+description: |
+  Fleet and Rancher cannot be had here, so two scripts model their mechanism
+  against the real API server. The first, as Rancher 2.12 does, copies the
+  control plane's taints into the local Cluster's agentTolerations in an order
+  that changes. The second, as Fleet v0.13 does, deletes and recreates the agent
+  Deployment whenever an order-sensitive hash of that field changes.
+cluster:
+  agents: 1
+setup:
+  - apply: |
+      apiVersion: apiextensions.k8s.io/v1
+      kind: CustomResourceDefinition
+      metadata: {name: clusters.fleet.cattle.io}
+      spec:
+        group: fleet.cattle.io
+        scope: Namespaced
+        names: {kind: Cluster, plural: clusters}
+        versions:
+          - name: v1alpha1
+            served: true
+            storage: true
+            schema:
+              openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+      ---
+      apiVersion: v1
+      kind: Namespace
+      metadata: {name: fleet-local}
+  - kubectl: [wait, --for=condition=Established, crd/clusters.fleet.cattle.io]
+  - apply: |
+      apiVersion: fleet.cattle.io/v1alpha1
+      kind: Cluster
+      metadata: {name: local, namespace: fleet-local}
+      spec: {agentTolerations: []}
+workloads:
+  - |
+    apiVersion: v1
+    kind: Namespace
+    metadata: {name: cattle-fleet-local-system}
+    ---
+    apiVersion: apps/v1
+    kind: Deployment
+    metadata: {name: fleet-agent, namespace: cattle-fleet-local-system}
+    spec:
+      selector: {matchLabels: {app: fleet-agent}}
+      template:
+        metadata: {labels: {app: fleet-agent}}
+        spec:
+          terminationGracePeriodSeconds: 0
+          containers:
+            - {name: fleet-agent, image: "k3repro/probe:1", command: [sleep, "86400"]}
+break:
+  - kubectl: [taint, node, server-0, "node-role.kubernetes.io/control-plane:NoSchedule", "node-role.kubernetes.io/etcd:NoSchedule"]
+  - exec:
+      node: server-0
+      background: true
+      atBoot: writer
+      script: |
+        # The writer. The file holds the command that orders the taints, so that a fix can replace it.
+        [ -f /tmp/order-taints ] || echo 'if [ $((round % 2)) = 0 ]; then sort; else sort -r; fi' >/tmp/order-taints
+        set +e
+        round=0
+        while :; do
+          if taints=$(kubectl get node server-0 --output=jsonpath='{range .spec.taints[*]}{"{"}"key":"{.key}","operator":"Exists","effect":"{.effect}"{"}\n"}{end}'); then
+            tolerations=$(echo "$taints" | . /tmp/order-taints | tr '\n' ',' | sed 's/,$//')
+            kubectl patch clusters.fleet.cattle.io local --namespace=fleet-local --field-manager=rancher \
+              --type=merge --patch='{"spec":{"agentTolerations":['"$tolerations"']}}' >/dev/null
+          fi
+          round=$((round + 1))
+          sleep 4
+        done
+  - exec:
+      node: server-0
+      background: true
+      atBoot: importer
+      script: |
+        # The importer.
+        set +e
+        while :; do
+          kubectl get clusters.fleet.cattle.io local --namespace=fleet-local --watch \
+            --output=jsonpath='{.spec.agentTolerations}{"\n"}' |
+          while read -r tolerations; do
+            hash=$(echo "$tolerations" | sha256sum)
+            [ "$hash" = "$(cat /tmp/deployed-hash 2>/dev/null)" ] && continue
+            kubectl delete deployment fleet-agent --namespace=cattle-fleet-local-system --ignore-not-found --wait=false >/dev/null
+            kubectl create --field-manager=fleetcontroller --validate=false --filename=- >/dev/null <<END && echo "$hash" >/tmp/deployed-hash
+        apiVersion: apps/v1
+        kind: Deployment
+        metadata: {name: fleet-agent, namespace: cattle-fleet-local-system}
+        spec:
+          selector: {matchLabels: {app: fleet-agent}}
+          template:
+            metadata: {labels: {app: fleet-agent}}
+            spec:
+              terminationGracePeriodSeconds: 0
+              tolerations: $tolerations
+              containers:
+                - {name: fleet-agent, image: "k3repro/probe:1", command: [sleep, "86400"]}
+        END
+          done
+          sleep 1
+        done
+period: 5s
+expect:
+  symptoms:
+    - event: {object: fleet-agent, reason: ScalingReplicaSet, times: 4}
+  cause: agent-churn
+  mentions: [fleet-agent, fleet-local/local, rancher, fleetcontroller, spec.agentTolerations, only the order differs]
+fixes:
+  - name: sort-at-writer
+    summary: Sort the tolerations before writing them, as the upstream fix does.
+    steps:
+      - exec: {node: server-0, script: echo sort >/tmp/order-taints}
+  - name: leave-one-taint
+    summary: Remove one of the two taints, so that there is only one order.
+    steps:
+      - kubectl: [taint, node, server-0, "node-role.kubernetes.io/etcd:NoSchedule-"]
+  - name: reinstall-agent
+    summary: Delete the agent and have it deployed afresh.
+    verdict: ineffective
+    steps:
+      - kubectl: [delete, deployment, fleet-agent, --namespace=cattle-fleet-local-system, --ignore-not-found]
+      - exec: {node: server-0, command: [rm, -f, /tmp/deployed-hash]}
