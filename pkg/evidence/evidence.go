@@ -35,8 +35,9 @@ type Evidence struct {
 	Hosts        []Host        `json:"hosts,omitempty"`
 	FlannelStore *FlannelStore `json:"flannelStore,omitempty"`
 	Sightings    []Sighting    `json:"sightings,omitempty"`
-	// ErrorLines are the most frequent errors of each input that show no sign of a fault.
+	// ErrorLines are each input's fatal, panic and exit lines, and its latest errors that show no sign of a fault.
 	ErrorLines []ErrorLine `json:"errorLines,omitempty"`
+	LastLines  []LastLine  `json:"lastLines,omitempty"`
 	// Sought is nil if no text was read.
 	Sought Sought  `json:"sought,omitzero"`
 	Probes []Probe `json:"probes,omitempty"`

@@ -41,7 +41,18 @@ type Sighting struct {
 
 // ErrorLine counts the error messages of one input that differ only in numbers, addresses and generated names.
 type ErrorLine struct {
-	// Quote is the first of them.
+	// Quote is the latest of them. Node and Pod wrote it, where that is known.
+	Quote     Quote     `json:"quote"`
+	Node      string    `json:"node,omitempty"`
+	Pod       Ref       `json:"pod,omitzero"`
+	Count     int       `json:"count"`
+	FirstLine int       `json:"firstLine,omitempty"`
+	First     time.Time `json:"first,omitzero"`
+	Last      time.Time `json:"last,omitzero"`
+}
+
+// LastLine is the end of a pod's log.
+type LastLine struct {
+	Pod   Ref   `json:"pod"`
 	Quote Quote `json:"quote"`
-	Count int   `json:"count"`
 }

@@ -100,6 +100,7 @@ func (in *interpreter) Shape(text string) paste.Shape {
 // skim is the way of nearly every line of a large log.
 func (in *interpreter) skim(entry *logline.Entry, number int) {
 	message := sightings.Message{Entry: entry, Time: in.noteEntry(entry), LineNumber: number}
+	in.collector.NoteLine(entry.Line(), number, true)
 	if !in.collector.Skim(&message) {
 		in.interpret(paste.Record{Line: paste.Line{Text: paste.TidyLine(string(entry.Line())), Number: number}})
 	}
@@ -137,6 +138,7 @@ func (in *interpreter) noteProgram(name []byte) {
 func (in *interpreter) interpret(record paste.Record) {
 	text := paste.TidyRecord(record.Text)
 	if text == "" {
+		in.collector.NoteBlankLine()
 		return
 	}
 	parts := logline.Split([]byte(text))
@@ -157,6 +159,7 @@ func (in *interpreter) interpret(record paste.Record) {
 }
 
 func (in *interpreter) interpretEntry(message *sightings.Message) {
+	in.collector.NoteLine(message.Line(), message.LineNumber, true)
 	if in.collector.Scan(message); in.Contains(message.Raw()) {
 		in.config.ReadLog(in.line(message.Text(), message.LineNumber), cmp.Or(in.origin.Node, string(message.Host)))
 	}
@@ -175,6 +178,7 @@ func (in *interpreter) interpretRow(line transcript.Line, alternative string) {
 		}
 	} else if !in.hosts.Read(line) && !in.config.Read(line) && !in.kube.Read(line) {
 		in.t.Stray(line)
+		in.collector.NoteLine([]byte(line.Text), line.Source.Line, false)
 	}
 	in.search([]byte(line.Text), line.Source.Line, alternative)
 }

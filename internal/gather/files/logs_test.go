@@ -204,9 +204,13 @@ I get this error whenever I start it.`)
 	require.NoError(t, r.Read(t.Context(), Origin{Name: "paste"}, strings.NewReader(log.String())))
 	lines := r.Evidence().ErrorLines
 	require.Len(t, lines, 1+len(errors))
-	assert.Equal(t, 2*pastedLines, lines[0].Count)
-	assert.Equal(t, at(1), lines[0].Quote.Source)
-	for i, text := range errors {
-		assert.Equal(t, text, lines[i+1].Quote.Text)
+	assert.Equal(t, errors[0], lines[0].Quote.Text, "the fatal line is first")
+	counts := map[string]int{}
+	for _, line := range lines {
+		counts[line.Quote.Text] = line.Count
 	}
+	for _, text := range errors {
+		assert.Equal(t, 1, counts[text], text)
+	}
+	assert.Equal(t, 2*pastedLines, counts["E0301 11:00:30.000000 1 status.go:1] no volume for cart-3e70 at 10.0.999.1"])
 }

@@ -17,6 +17,8 @@ const (
 	quotesOfCause   = 3
 	quotesOfSymptom = 1
 	quoteLength     = 240
+	// A line that no finding explains has to speak for itself.
+	unexplainedLength = 480
 )
 
 // Write prints each cause with its symptoms beneath it, then its evidence and
@@ -106,13 +108,15 @@ func (p printer) evidence(quotes []evidence.Quote) {
 	}
 }
 
-func quoted(quote evidence.Quote) string {
+func quoted(quote evidence.Quote) string { return quotedUpTo(quoteLength, quote) }
+
+func quotedUpTo(length int, quote evidence.Quote) string {
 	where := quote.Source.Name
 	if quote.Source.Line > 0 {
 		where = fmt.Sprintf("%s:%d", where, quote.Source.Line)
 	}
 	// Masking comes first: a secret that was cut might not be recognised.
-	return where + ": " + shorten(safetext.Clean(quote.Text))
+	return where + ": " + shorten(safetext.Clean(quote.Text), length)
 }
 
 func (p printer) fix(fix detector.Fix) {
@@ -138,13 +142,13 @@ func (p printer) line(depth int, format string, args ...any) {
 }
 
 // shorten cuts the middle, since a wrapped error ends with its cause.
-func shorten(text string) string {
+func shorten(text string, length int) string {
 	runes := []rune(text)
-	if len(runes) <= quoteLength {
+	if len(runes) <= length {
 		return text
 	}
-	head := quoteLength / 4
-	return string(runes[:head]) + " ... " + string(runes[len(runes)-(quoteLength-head):])
+	head := length / 4
+	return string(runes[:head]) + " ... " + string(runes[len(runes)-(length-head):])
 }
 
 func first(quotes []evidence.Quote, n int) []evidence.Quote {

@@ -17,12 +17,13 @@ import (
 // Report is a diagnosis with what it rests on.
 type Report struct {
 	detector.Diagnosis
-	Read    []evidence.Input `json:"read"`
-	NotRead []evidence.Gap   `json:"notRead"`
-	// UnknownErrors and Harmless are given only when there is no error or warning.
-	UnknownErrors []evidence.ErrorLine   `json:"unknownErrors,omitempty"`
-	Harmless      []Harmless             `json:"harmless,omitempty"`
-	Sweep         []evidence.SweepResult `json:"sweep,omitempty"`
+	Read          []evidence.Input     `json:"read"`
+	NotRead       []evidence.Gap       `json:"notRead"`
+	Stops         []Stop               `json:"stops,omitempty"`
+	UnknownErrors []evidence.ErrorLine `json:"unknownErrors,omitempty"`
+	// Harmless is given only when there is no error or warning.
+	Harmless []Harmless             `json:"harmless,omitempty"`
+	Sweep    []evidence.SweepResult `json:"sweep,omitempty"`
 
 	ev *evidence.Evidence
 }
@@ -37,8 +38,15 @@ func NewReport(ev *evidence.Evidence, detectors []detector.Detector) (*Report, e
 		Diagnosis: diagnosis, Read: append([]evidence.Input{}, ev.Inputs...), NotRead: append([]evidence.Gap{}, ev.Gaps...),
 		Sweep: ev.Sweep, ev: ev,
 	}
+	logged, explained := loggedErrors(ev), explanationsOf(r.Findings, detectors)
+	r.Stops = unexplainedStops(logged, explained)
+	// A broken network or node crashes many pods that its finding does not name.
+	if !r.HasFinding(detector.Error) {
+		r.Stops = withCrashLoops(r.Stops, ev, r.Findings)
+	}
+	r.UnknownErrors = unknownErrors(logged, explained, r.Stops)
 	if !r.HasFinding(detector.Error) && !r.HasFinding(detector.Warning) {
-		r.UnknownErrors, r.Harmless = unknownErrors(ev, detectors), harmlessMessages(ev)
+		r.Harmless = harmlessMessages(ev)
 	}
 	return r, nil
 }
@@ -52,16 +60,24 @@ func (r *Report) HasFinding(severity detector.Severity) bool {
 func (r *Report) WriteText(w io.Writer) error {
 	var out bytes.Buffer
 	p := printer{w: &out, palette: colour.For(w)}
+	p.stops(r.Stops)
 	WriteSweep(&out, p.palette, r.Sweep)
 	p.findings(r.Findings)
 	switch {
 	case len(r.Findings) > 0:
+	case len(r.Stops) > 0:
+		p.line(0, "No detector knows the cause.")
 	case len(r.NotRead) > 0:
 		p.line(0, "Nothing found in what could be read. That does not show that the cluster is healthy.")
 	default:
 		p.line(0, "Nothing found in this evidence. That does not show that the cluster is healthy.")
 	}
-	p.unknownErrors(r.UnknownErrors)
+	if !r.HasFinding(detector.Error) {
+		p.unknownErrors(r.UnknownErrors)
+	} else if len(r.UnknownErrors) > 0 {
+		p.line(0, "")
+		p.line(0, "There are other errors that no finding explains (-o json lists them).")
+	}
 	p.harmless(r.Harmless)
 	p.inputs(r.ev)
 	p.notChecked(r.Diagnosis)

@@ -1,11 +1,13 @@
 package findings
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/harmless"
+	"github.com/k3repro/k3repro/internal/gather/files/logline"
 	"github.com/k3repro/k3repro/internal/text/phrase"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -35,51 +37,144 @@ func harmlessMessages(ev *evidence.Evidence) []Harmless {
 	return seen
 }
 
-// unknownErrors gives the logged errors and the warning events that show no sign, the most frequent first.
-func unknownErrors(ev *evidence.Evidence, detectors []detector.Detector) []evidence.ErrorLine {
-	all := slices.Clone(ev.ErrorLines)
+// loggedError is one kind of error in a log, or of failure event.
+type loggedError struct {
+	evidence.ErrorLine
+	level logline.Level
+	// shape is that of the message without its header.
+	shape uint64
+	// over means that its log or its node is known to have run on without it.
+	over bool
+}
+
+func levelAndShape(text string) (logline.Level, uint64) {
+	var entry logline.Entry
+	entry.Parse([]byte(text))
+	return entry.Level(), phrase.Shape(entry.Body)
+}
+
+// loggedErrors gives the errors of all logs, and the failure events.
+func loggedErrors(ev *evidence.Evidence) []loggedError {
+	timeline := clue.NewTimeline(ev, nil)
+	var all []loggedError
+	seen := map[evidence.Source]bool{}
+	add := func(line evidence.ErrorLine, least logline.Level) {
+		level, shape := levelAndShape(line.Quote.Text)
+		level, seen[line.Quote.Source] = max(level, least), true
+		if level == logline.Routine {
+			return
+		}
+		c := clue.Clue{Node: line.Node, Writer: line.Pod, Quote: line.Quote, Last: line.Last}
+		// A node stays Ready while its pods crash.
+		outlived := level > logline.Error && line.Pod.Name == "" && timeline.Outlived(c)
+		all = append(all, loggedError{line, level, shape, outlived || timeline.Quiet(c)})
+	}
+	for _, line := range ev.ErrorLines {
+		add(line, logline.Error)
+	}
+	for _, s := range ev.Sightings {
+		if !seen[s.Quote.Source] {
+			add(evidence.ErrorLine{
+				Quote: s.Quote, Node: s.Node, Pod: s.Pod, Count: s.Count, FirstLine: s.FirstLine, First: s.First, Last: s.Last,
+			}, logline.Routine)
+		}
+	}
 	for _, event := range ev.Events {
 		if troubledReason.MatchString(event.Reason) {
-			all = append(all, evidence.ErrorLine{
-				Quote: evidence.Quote{Source: event.Source, Text: event.Reason + ": " + event.Message}, Count: event.Count,
+			quote := evidence.Quote{Source: event.Source, Text: event.Reason + ": " + event.Message}
+			_, shape := levelAndShape(event.Message)
+			all = append(all, loggedError{
+				evidence.ErrorLine{Quote: quote, Count: event.Count, FirstLine: event.Source.Line, First: event.First, Last: event.Last},
+				logline.Error, shape, timeline.Quiet(clue.Clue{Event: &event, Last: event.Last}),
 			})
 		}
 	}
-	known := knownPhrases(detectors)
+	return all
+}
+
+// explanations know the messages that the findings rest on. A finding quotes only a few of them, so a message also
+// counts if it has the shape of a quote, or shows a sign that a quote shows.
+type explanations struct {
+	quotes []evidence.Quote
+	shapes map[uint64]bool
+	signs  *phrase.Matcher
+}
+
+// levelWords are in every fatal line, so a sign that has no others does not tell one from another.
+var levelWords = regexp.MustCompile(`(?i)^\W*(?:level=fatal|fatal(?: error)?|panic)\W*$`)
+
+func explanationsOf(found []detector.Finding, detectors []detector.Detector) explanations {
+	e := explanations{shapes: map[uint64]bool{}}
+	for _, f := range found {
+		e.quotes = append(e.quotes, f.Evidence...)
+	}
+	for _, quote := range e.quotes {
+		_, shape := levelAndShape(quote.Text)
+		e.shapes[shape] = true
+	}
+	var used []string
+	for _, d := range detectors {
+		if !slices.ContainsFunc(found, func(f detector.Finding) bool { return f.Detector == d.ID }) {
+			continue
+		}
+		for _, sign := range d.Signs {
+			phrases := slices.DeleteFunc(slices.Clone(sign.Phrases), levelWords.MatchString)
+			matcher := phrase.New(phrases)
+			if slices.ContainsFunc(e.quotes, func(quote evidence.Quote) bool { return matcher.Contains([]byte(quote.Text)) }) {
+				used = append(used, phrases...)
+			}
+		}
+	}
+	e.signs = phrase.New(used)
+	return e
+}
+
+func (e explanations) cover(line loggedError) bool {
+	return e.shapes[line.shape] || e.signs.Contains([]byte(line.Quote.Text))
+}
+
+// unknownErrors gives the errors that neither a finding nor a stop accounts for, the most telling first.
+func unknownErrors(all []loggedError, explained explanations, stops []Stop) []evidence.ErrorLine {
+	var phrases []string
+	for _, sign := range harmless.Signs() {
+		phrases = append(phrases, sign.Phrases...)
+	}
+	knownHarmless := phrase.New(phrases)
+	all = slices.DeleteFunc(slices.Clone(all), func(line loggedError) bool {
+		isShown := slices.ContainsFunc(stops, func(stop Stop) bool { return stop.Quote == line.Quote })
+		return isShown || explained.cover(line) || line.level == logline.Error && knownHarmless.Contains([]byte(line.Quote.Text))
+	})
+	slices.SortStableFunc(all, mostTellingFirst)
 	var unknown []evidence.ErrorLine
 	byShape := map[uint64]int{}
 	for _, line := range all {
-		shape := phrase.Shape([]byte(line.Quote.Text))
-		if i, seen := byShape[shape]; seen {
+		if i, seen := byShape[line.shape]; seen {
 			unknown[i].Count += line.Count
-		} else if !known.Contains([]byte(line.Quote.Text)) {
-			byShape[shape], unknown = len(unknown), append(unknown, line)
+		} else {
+			byShape[line.shape], unknown = len(unknown), append(unknown, line.ErrorLine)
 		}
 	}
-	slices.SortStableFunc(unknown, func(a, b evidence.ErrorLine) int { return b.Count - a.Count })
 	return unknown[:min(len(unknown), keptUnknownErrors)]
 }
 
-func knownPhrases(detectors []detector.Detector) *phrase.Matcher {
-	isMark := map[evidence.SignID]bool{}
-	for _, mark := range detector.Marks(detectors) {
-		isMark[mark.ID] = true
+// mostTellingFirst puts what goes on before what is over, then the graver, then what began last:
+// an error that a log has always had seldom explains a new failure.
+func mostTellingFirst(a, b loggedError) int {
+	switch {
+	case a.over == b.over:
+		return cmp.Or(cmp.Compare(b.level, a.level), b.First.Compare(a.First), b.FirstLine-a.FirstLine)
+	case a.over:
+		return 1
 	}
-	var phrases []string
-	for _, sign := range append(detector.Signs(detectors), harmless.Signs()...) {
-		if !isMark[sign.ID] {
-			phrases = append(phrases, sign.Phrases...)
-		}
-	}
-	return phrase.New(phrases)
+	return -1
 }
 
 func (p printer) unknownErrors(lines []evidence.ErrorLine) {
 	if len(lines) > 0 {
-		p.heading("The most frequent errors that no detector knows")
+		p.heading("Errors that no finding explains, the most telling first")
 	}
 	for _, line := range lines[:min(len(lines), shownMessages)] {
-		p.line(1, "%s, as at %s", say.Count(line.Count, "time"), quoted(line.Quote))
+		p.line(1, "%s, as at %s", say.Count(line.Count, "time"), quotedUpTo(unexplainedLength, line.Quote))
 	}
 }
 

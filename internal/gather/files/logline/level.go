@@ -5,22 +5,68 @@ import (
 	"regexp"
 )
 
-// Text with no level may be prose, where only a line's first words mark an error.
-var errorStart = regexp.MustCompile(`^(?:[\w./-]+: )?(?:[Ee]rror\b|ERROR\b|[Ff]atal\b|FATAL\b|panic:|Failed to |Unable to )`)
+// Level is how grave an entry is. A graver one is greater.
+type Level int
 
-// IsError reports whether the entry is at the level of errors or, if it states none, reads as one.
-func (e *Entry) IsError() bool {
+// The levels.
+const (
+	// Routine is all that is less than an error.
+	Routine Level = iota
+	Error
+	// Exit is systemd's word that k3s, RKE2, the kubelet or containerd has failed.
+	Exit
+	// Fatal is a program's own word that it stops, a panic included.
+	Fatal
+)
+
+// Text with no level may be prose, where only a line's first words mark an error.
+var (
+	errorStart = regexp.MustCompile(`^(?:[\w./-]+(?::\d+ -|:) )?(?:[Ee]rror\b|ERROR\b|[Ff]atal\b|FATAL\b|panic:|Failed to |Unable to )`)
+	fatalStart = regexp.MustCompile(`^(?:[\w./-]+: )?(?:[Ff]atal(?: error)?:|FATAL\b|panic: )`)
+	// k3s writes this when containerd dies, and then exits.
+	failedChild = regexp.MustCompile(`^[\w-]+: (?:exit status [1-9]|signal: )`)
+	failedUnit  = regexp.MustCompile(`^(?:k3s|rke2|kubelet|containerd)[\w-]*\.service: [Mm]ain process exited, code=\w+, status=[1-9]`)
+)
+
+// Level is the level that the entry states or, if it states none, reads as.
+func (e *Entry) Level() Level {
+	level := e.statedLevel()
+	// modprobe says this of any module that it cannot load, and its caller carries on.
+	if level == Fatal && bytes.Contains(e.Body, []byte("FATAL: Module ")) && e.level() == nil {
+		return Error
+	}
+	return level
+}
+
+func (e *Entry) statedLevel() Level {
 	switch e.Severity {
-	case 'E', 'F':
-		return true
+	case 'F':
+		return Fatal
+	case 'E':
+		return Error
 	case 'I', 'W', 'D':
-		return false
+		return Routine
 	}
 	if level := e.level(); level != nil {
-		first := level[0] | 0x20
-		return first == 'e' || first == 'f' || first == 'p'
+		switch level[0] | 0x20 {
+		case 'f', 'p':
+			return Fatal
+		case 'e':
+			return Error
+		}
+		return Routine
 	}
-	return errorStart.Match(skipSpaces(e.Body))
+	switch body := skipSpaces(e.Body); {
+	case failedUnit.Match(body):
+		return Exit
+	case failedChild.Match(body) && e.Format == Journal:
+		return Fatal
+	case !errorStart.Match(body):
+		return Routine
+	case fatalStart.Match(body):
+		return Fatal
+	}
+	return Error
 }
 
 // level gives the text that starts with the value of a level key.

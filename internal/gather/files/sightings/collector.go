@@ -47,8 +47,10 @@ type Collector struct {
 	byIdentity map[identity]*tally
 	ofSign     []int
 	// overflow counts what is past a sign's limit.
-	overflow map[int]*tally
-	errors   errorLines
+	overflow  map[int]*tally
+	errors    errorLines
+	last      lastLine
+	lastLines map[evidence.Ref]lastLine
 
 	memory   *memory
 	phrases  []int
@@ -77,13 +79,14 @@ func NewCollector(signs *Signs, input string, writer Writer) *Collector {
 	return &Collector{
 		signs: signs, input: input, writer: writer,
 		byIdentity: map[identity]*tally{}, ofSign: make([]int, len(signs.signs)), overflow: map[int]*tally{},
-		errors: errorLines{}, memory: newMemory(signs),
+		errors: errorLines{}, lastLines: map[evidence.Ref]lastLine{}, memory: newMemory(signs),
 	}
 }
 
 // SetWriter applies to the messages that follow.
 func (c *Collector) SetWriter(writer Writer) {
 	if writer != c.writer {
+		c.endLog()
 		c.writer, c.memory = writer, newMemory(c.signs)
 	}
 }
@@ -93,7 +96,7 @@ func (c *Collector) SetWriter(writer Writer) {
 func (c *Collector) Skim(m *Message) bool {
 	const patience = 4
 	if c.missesInARow >= patience && !c.signs.Contains(m.Raw()) {
-		c.errors.add(m)
+		c.countError(m, logline.Error)
 		return true
 	}
 	c.memory.take(m.Entry)
@@ -101,7 +104,7 @@ func (c *Collector) Skim(m *Message) bool {
 	if !repeated {
 		c.missesInARow++
 		if c.phrases = c.signs.AppendPhrases(c.phrases[:0], m.Raw()); len(c.phrases) == 0 {
-			c.errors.add(m)
+			c.countError(m, logline.Error)
 			return true
 		}
 		tallies = c.talliesOfVariant()
@@ -115,15 +118,18 @@ func (c *Collector) Skim(m *Message) bool {
 		}
 	}
 	c.missesInARow = 0
-	c.countIfUnknown(m, tallies)
+	c.countErrorWithSigns(m, tallies)
 	return true
 }
 
-// countIfUnknown is given the tallies of the signs that a message shows.
-func (c *Collector) countIfUnknown(m *Message, tallies []*tally) {
-	if !slices.ContainsFunc(tallies, func(t *tally) bool { return !t.isMark }) {
-		c.errors.add(m)
+// countErrorWithSigns leaves an error that shows a fault's sign to its Sighting. A fatal line is counted all the
+// same, since one Sighting may stand for many different ones.
+func (c *Collector) countErrorWithSigns(m *Message, tallies []*tally) {
+	least := logline.Error
+	if slices.ContainsFunc(tallies, func(t *tally) bool { return !t.isMark }) {
+		least = logline.Exit
 	}
+	c.countError(m, least)
 }
 
 // talliesOfVariant gives nothing unless the sign of each of c.phrases is settled without its details.
@@ -152,7 +158,7 @@ func (c *Collector) talliesOfVariant() []*tally {
 // whether there was any.
 func (c *Collector) Scan(m *Message) bool {
 	if !c.signs.Contains(m.Raw()) {
-		c.errors.add(m)
+		c.countError(m, logline.Error)
 		return false
 	}
 	if m.Alternative == "" && c.Skim(m) {
@@ -189,15 +195,20 @@ func (c *Collector) Scan(m *Message) bool {
 	if repeatable && len(tallies) > 0 {
 		remember(c.memory.repeats, c.memory.keyHash, tallies)
 	}
-	c.countIfUnknown(m, tallies)
+	c.countErrorWithSigns(m, tallies)
 	return len(tallies) > 0
 }
 
-func (c *Collector) tallyFor(sign int, m *Message, fields map[string]string) *tally {
-	id := identity{sign: sign, writer: c.writer}
+func (c *Collector) writerOf(m *Message) Writer {
+	writer := c.writer
 	if host := string(m.Host); !strings.HasPrefix(host, "localhost") {
-		id.writer.Node = cmp.Or(id.writer.Node, clip(host))
+		writer.Node = cmp.Or(writer.Node, clip(host))
 	}
+	return writer
+}
+
+func (c *Collector) tallyFor(sign int, m *Message, fields map[string]string) *tally {
+	id := identity{sign: sign, writer: c.writerOf(m)}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		fields[name] = clip(fields[name])
 		id.fields += name + "\x00" + fields[name] + "\x00"
@@ -270,12 +281,7 @@ func excerpt(text string, around int) string {
 // AddTo adds the sightings to ev, in the order of their first messages.
 func (c *Collector) AddTo(ev *evidence.Evidence) {
 	for _, t := range c.tallies {
-		if t.text == "" {
-			var entry logline.Entry
-			entry.Parse(t.line)
-			t.text = entry.Text()
-		}
-		t.Quote.Source.Name, t.Quote.Text = c.input, safetext.Clean(strings.TrimSpace(t.text))
+		t.Quote.Source.Name, t.Quote.Text = c.input, quoteOf(t.text, t.line)
 		for name, value := range t.Fields {
 			t.Fields[name] = safetext.Clean(value)
 		}
@@ -283,6 +289,7 @@ func (c *Collector) AddTo(ev *evidence.Evidence) {
 		ev.Sightings = append(ev.Sightings, t.Sighting)
 	}
 	c.errors.addTo(ev, c.input)
+	c.addLastLinesTo(ev)
 	if len(c.overflow) > 0 {
 		ev.Gaps = append(ev.Gaps, evidence.Gap{
 			What:   "names and addresses in some messages of " + c.input,

@@ -6,47 +6,99 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/gather/files/logline"
 	"github.com/k3repro/k3repro/internal/text/phrase"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
 // An input counts mostErrorShapes kinds of error at a time, and reports keptErrorLines of them.
-const mostErrorShapes, keptErrorLines = 2000, 10
+const mostErrorShapes, keptErrorLines = 2000, 20
 
-// errorLines counts the errors that show no sign of a fault, by their shape.
-type errorLines map[uint64]*evidence.ErrorLine
+// errorLines counts error messages by their kind.
+type errorLines map[errorKind]*errorTally
 
-func (lines errorLines) add(m *Message) {
-	if !m.IsError() {
+type errorKind struct {
+	shape uint64
+	level logline.Level
+	// writer is set for fatal and exit lines, since each writer has a last one.
+	writer Writer
+}
+
+type errorTally struct {
+	evidence.ErrorLine
+	// line is the latest message as it was read, unless that was so long that Quote holds its start.
+	line []byte
+}
+
+// countError counts a message if it is at least so grave.
+func (c *Collector) countError(m *Message, least logline.Level) {
+	level := m.Level()
+	if level < least {
 		return
 	}
-	shape := phrase.Shape(m.Body)
-	if lines[shape] == nil {
-		if len(lines) == mostErrorShapes {
-			lines.forgetRarerHalf()
+	kind := errorKind{shape: phrase.Shape(m.Body), level: level}
+	if level > logline.Error {
+		kind.writer = c.writerOf(m)
+	}
+	t := c.errors[kind]
+	if t == nil {
+		if len(c.errors) == mostErrorShapes {
+			c.errors.forgetOlderHalf()
 		}
-		lines[shape] = &evidence.ErrorLine{Quote: evidence.Quote{Source: evidence.Source{Line: m.LineNumber}, Text: excerpt(m.Text(), 0)}}
+		t = &errorTally{ErrorLine: evidence.ErrorLine{Node: kind.writer.Node, Pod: c.writer.Pod, FirstLine: m.LineNumber}}
+		c.errors[kind] = t
 	}
-	lines[shape].Count++
+	t.count(m)
 }
 
-func (lines errorLines) forgetRarerHalf() {
-	for _, shape := range lines.commonestFirst()[len(lines)/2:] {
-		delete(lines, shape)
+func (t *errorTally) count(m *Message) {
+	t.Count++
+	if !m.Time.IsZero() {
+		if t.First.IsZero() || m.Time.Before(t.First) {
+			t.First = m.Time
+		}
+		// In journalctl -r, the latest message is the first.
+		if m.Time.Before(t.Last) {
+			return
+		}
+		t.Last = m.Time
+	}
+	t.Quote.Source.Line = m.LineNumber
+	if len(m.Line()) > longestQuote {
+		t.line, t.Quote.Text = t.line[:0], excerpt(m.Text(), 0)
+	} else {
+		t.line, t.Quote.Text = append(t.line[:0], m.Line()...), ""
 	}
 }
 
-func (lines errorLines) commonestFirst() []uint64 {
-	return slices.SortedFunc(maps.Keys(lines), func(a, b uint64) int {
-		return cmp.Or(lines[b].Count-lines[a].Count, lines[a].Quote.Source.Line-lines[b].Quote.Source.Line, cmp.Compare(a, b))
+func (lines errorLines) forgetOlderHalf() {
+	for _, kind := range lines.gravestAndLatestFirst()[len(lines)/2:] {
+		delete(lines, kind)
+	}
+}
+
+func (lines errorLines) gravestAndLatestFirst() []errorKind {
+	return slices.SortedFunc(maps.Keys(lines), func(a, b errorKind) int {
+		return cmp.Or(cmp.Compare(b.level, a.level), lines[b].Last.Compare(lines[a].Last),
+			lines[b].Quote.Source.Line-lines[a].Quote.Source.Line, cmp.Compare(a.shape, b.shape))
 	})
 }
 
 func (lines errorLines) addTo(ev *evidence.Evidence, input string) {
-	for _, shape := range lines.commonestFirst()[:min(len(lines), keptErrorLines)] {
-		line := *lines[shape]
-		line.Quote.Source.Name, line.Quote.Text = input, safetext.Clean(strings.TrimSpace(line.Quote.Text))
-		ev.ErrorLines = append(ev.ErrorLines, line)
+	for _, kind := range lines.gravestAndLatestFirst()[:min(len(lines), keptErrorLines)] {
+		t := lines[kind]
+		t.Quote.Source.Name, t.Quote.Text = input, quoteOf(t.Quote.Text, t.line)
+		ev.ErrorLines = append(ev.ErrorLines, t.ErrorLine)
 	}
+}
+
+// quoteOf gives text, or else the message in a line, fit to be shown.
+func quoteOf(text string, line []byte) string {
+	if text == "" {
+		var entry logline.Entry
+		entry.Parse(line)
+		text = excerpt(entry.Text(), 0)
+	}
+	return safetext.Clean(strings.TrimSpace(text))
 }
