@@ -172,9 +172,7 @@ func (s *textStream) gather(text string, number int, startsEntry bool) {
 }
 
 func (s *textStream) flush() {
-	for _, record := range paste.Unwrap(joinPartialEntries(s.passage), s) {
-		s.interpret(record)
-	}
+	s.readPassage(joinPartialEntries(s.passage))
 	s.passage, s.passageSize = s.passage[:0], 0
 }
 

@@ -29,7 +29,7 @@ type Parser struct {
 	// openFlag waits for its value.
 	openFlag string
 	// listKey is the key of config.yaml whose items are being read.
-	listKey   string
+	listKey   configKey
 	listItems []string
 	// versionOf is whose gitVersion comes next.
 	versionOf evidence.Component
@@ -53,8 +53,8 @@ func New(t *transcript.Transcript) *Parser {
 
 // Starts reports whether a line is the start of one that Read knows.
 func Starts(line transcript.Line) bool {
-	key, _, _ := strings.Cut(line.Fields[0], ":")
-	_, isSetting := configKeys[key]
+	name, _, _ := strings.Cut(line.Fields[0], ":")
+	_, isSetting := keyNamed(name)
 	return isSetting || startsVersion(line.Text) || etcdKey(line.Fields[0]) != nil || strings.HasPrefix(line.Text, `{"Network"`) ||
 		strings.HasPrefix(line.Text, `{"PublicIP"`) || line.Text[0] <= ' ' && (loneFlag(line) != "" || strings.HasSuffix(line.Text, ` \`))
 }
@@ -80,7 +80,7 @@ func (p *Parser) ReadLog(line transcript.Line, node string) {
 
 // End implements transcript.Parser.
 func (p *Parser) End() {
-	p.program, p.openFlag, p.listKey, p.versionOf, p.flannel = "", "", "", "", flannelState{}
+	p.program, p.openFlag, p.listKey, p.versionOf, p.flannel = "", "", configKey{}, "", flannelState{}
 }
 
 func (p *Parser) node() string {

@@ -13,7 +13,7 @@ type configKey struct {
 	flag   string
 }
 
-// configKeys are read line by line, since files are pasted in part.
+// configKeys are the settings of configuration files.
 var configKeys = map[string]configKey{
 	"cluster-cidr":                {evidence.FromK3sConfig, "cluster-cidr"},
 	"service-cidr":                {evidence.FromK3sConfig, "service-cidr"},
@@ -30,20 +30,34 @@ var configKeys = map[string]configKey{
 	"service_cluster_ip_range": {evidence.FromControllerManager, "service-cidr"},
 }
 
+// keyNamed also knows the "name+" with which one of k3s's files adds to another.
+func keyNamed(name string) (configKey, bool) {
+	key, known := configKeys[strings.TrimSuffix(strings.Trim(name, " \t\"'"), "+")]
+	return key, known
+}
+
+// HasKey reports whether a line sets something that is read from configuration files.
+func HasKey(line string) bool {
+	name, _, isEntry := strings.Cut(line, ":")
+	_, known := keyNamed(name)
+	return isEntry && known
+}
+
+// readConfigKey reads line by line, for files that are pasted in part or no longer parse.
 func (p *Parser) readConfigKey(line transcript.Line) bool {
 	text, _, _ := strings.Cut(strings.TrimSpace(line.Text), " #")
-	if item, isItem := strings.CutPrefix(text, "- "); isItem && p.listKey != "" {
+	if item, isItem := strings.CutPrefix(text, "- "); isItem && p.listKey.flag != "" {
 		p.listItems = append(p.listItems, transcript.Unquote(item))
 	} else {
 		name, value, isEntry := strings.Cut(text, ":")
-		name = strings.TrimSuffix(strings.Trim(name, `"`), "+")
-		if _, known := configKeys[name]; !known || !isEntry {
-			p.listKey = ""
+		key, known := keyNamed(name)
+		if !known || !isEntry {
+			p.listKey = configKey{}
 			return false
 		}
-		p.listKey, p.listItems = name, splitList(value)
+		p.listKey, p.listItems = key, splitList(value)
 	}
-	key := configKeys[p.listKey]
+	key := p.listKey
 	if !p.apply(key.origin, p.node(), line.Source, objects.Flags{key.flag: p.listItems}, false) && len(p.listItems) > 0 {
 		return key.flag == "kube-controller-manager-arg"
 	}

@@ -57,7 +57,7 @@ func wordsAt(left, right string) (last, first string) {
 func (v *vocabulary) judge(left, right string) verdict {
 	last, first := wordsAt(left, right)
 	switch {
-	case last == "" || first == "" || first == "," || v.knows(last+first) || isAddress(last+first):
+	case last == "" || first == "" || first == "," || v.knows(last+first) || isAddress(last+first) && !followsRange(last, first):
 		// No space was lost, at any rate.
 		return insideWord
 	case len(last) > 1 && v.knows(last) && (v.knows(first) || isGeneratedName(first)) || areApart(last, first) || areCells(left, right):
@@ -71,6 +71,8 @@ func areApart(last, first string) bool {
 	end := last[len(last)-1]
 	isLabel := len(last) > 3 && end == ':' && isLower(last[len(last)-2]) && !strings.ContainsAny(last[:len(last)-1], `:"`)
 	switch {
+	case followsRange(last, first):
+		return true
 	case commonWords[first]:
 		return isUpper(end) || strings.ContainsAny(last, "0123456789") && !strings.ContainsAny(last[len(last)-1:], `-/_.=:"(`) || isLabel
 	case commonWords[last]:
@@ -120,6 +122,15 @@ func isAddress(word string) bool {
 	}
 	address, _, _ := strings.Cut(word, "/")
 	_, err := netip.ParseAddr(address)
+	return err == nil
+}
+
+// followsRange knows that no letter goes on from a range such as 10.42.0.0/16.
+func followsRange(last, first string) bool {
+	if !isLetter(first[0]) || !isDigit(last[len(last)-1]) {
+		return false
+	}
+	_, err := netip.ParsePrefix(last[strings.LastIndexAny(last, ",=")+1:])
 	return err == nil
 }
 

@@ -1,0 +1,120 @@
+package files
+
+import (
+	"errors"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/k3repro/k3repro/internal/gather/files/configtext"
+	"github.com/k3repro/k3repro/internal/gather/files/paste"
+	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// config is the lines of a passage that are a configuration file, and parse as they stand.
+type config struct {
+	start, end int
+	documents  []*yaml.Node
+}
+
+// yamlLine is a blank or indented line, a comment, a marker, an item, the end of a list, or a key.
+var yamlLine = regexp.MustCompile(`^(?:$|[\s#\]}]|---|\.\.\.$|-(?: |$)|["']?[\w./+-]+["']? *:(?:\s|$))`)
+
+func isComment(line paste.Line) bool { return strings.HasPrefix(strings.TrimSpace(line.Text), "#") }
+
+// mayBeConfig takes a root prompt for a comment, unless it prints another file.
+func mayBeConfig(line paste.Line) bool {
+	if !yamlLine.MatchString(line.Text) {
+		return false
+	}
+	prompt, isPrompt := transcript.ParsePrompt(line.Text)
+	return !isPrompt || isComment(line) && prompt.Machine == "" && prompt.Command[0] != "cat"
+}
+
+// readPassage repairs and reads all of a passage but its configuration files, which the repairs could only harm.
+func (in *interpreter) readPassage(lines []paste.Line) {
+	from := 0
+	for i := 0; i < len(lines); i++ {
+		if !configtext.HasKey(lines[i].Text) || !mayBeConfig(lines[i]) {
+			continue
+		}
+		found := in.configAround(lines[from:], i-from)
+		start, end := from+found.start, from+found.end
+		if i = end - 1; found.documents != nil {
+			in.readRepaired(lines[from:start])
+			in.readConfig(lines[start:end], found.documents)
+			from = end
+		}
+	}
+	in.readRepaired(lines[from:])
+}
+
+func (in *interpreter) readRepaired(lines []paste.Line) {
+	for _, record := range paste.Unwrap(lines, in) {
+		in.interpret(record)
+	}
+}
+
+// configAround gives the lines around a key that look like YAML. It gives no documents if they need repair.
+func (in *interpreter) configAround(lines []paste.Line, key int) config {
+	c := config{start: key, end: key + 1}
+	for c.start > 0 && mayBeConfig(lines[c.start-1]) {
+		c.start--
+	}
+	for c.end < len(lines) && mayBeConfig(lines[c.end]) {
+		c.end++
+	}
+	if c.end < len(lines) {
+		switch last, next := lines[c.end-1], lines[c.end]; {
+		case isPrompt(next.Text) || strings.TrimSpace(last.Text) == "":
+		case isComment(last):
+			// It may be the prompt that printed what follows.
+			c.end--
+		case in.Shape(next.Text) == paste.Shapeless:
+			// It may be the rest of a line that was wrapped.
+			return c
+		}
+	}
+	c.documents = parseYAML(lines[c.start:c.end])
+	return c
+}
+
+// parseYAML gives nothing unless all the lines parse. Documents that are not mappings are left out.
+func parseYAML(lines []paste.Line) []*yaml.Node {
+	var text strings.Builder
+	for _, line := range lines {
+		text.WriteString(line.Text + "\n")
+	}
+	var documents []*yaml.Node
+	for decoder := yaml.NewDecoder(strings.NewReader(text.String())); ; {
+		document := &yaml.Node{}
+		if err := decoder.Decode(document); errors.Is(err, io.EOF) {
+			return documents
+		} else if err != nil {
+			return nil
+		}
+		if slices.ContainsFunc(document.Content, func(root *yaml.Node) bool { return root.Kind == yaml.MappingNode }) {
+			documents = append(documents, document)
+		}
+	}
+}
+
+// readConfig also reads each line, since a file may hold versions, flags and messages. What was parsed has the last word.
+func (in *interpreter) readConfig(lines []paste.Line, documents []*yaml.Node) {
+	for _, line := range lines {
+		if isComment(line) {
+			in.t.Stray(in.line(line.Text, line.Number))
+		} else {
+			in.interpret(paste.Record{Line: line})
+		}
+	}
+	for _, document := range documents {
+		in.config.ReadYAML(document, func(line int) evidence.Source {
+			return evidence.Source{Name: in.origin.Name, Line: lines[min(line, len(lines))-1].Number}
+		})
+	}
+}

@@ -1,0 +1,43 @@
+package configtext
+
+import (
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/k3repro/k3repro/internal/gather/objects"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// ReadYAML reads the settings of a configuration that parsed, at any depth. sourceOf places its lines, which count from 1.
+func (p *Parser) ReadYAML(node *yaml.Node, sourceOf func(line int) evidence.Source) {
+	for i, child := range node.Content {
+		if isValue := node.Kind == yaml.MappingNode && i%2 == 1; isValue {
+			name := node.Content[i-1]
+			if key, known := keyNamed(name.Value); known {
+				p.apply(key.origin, p.node(), sourceOf(name.Line), objects.Flags{key.flag: itemsOf(child)}, false)
+			}
+		}
+		p.ReadYAML(child, sourceOf)
+	}
+}
+
+// itemsOf gives a value or a list of values.
+func itemsOf(value *yaml.Node) []string {
+	values := []*yaml.Node{value}
+	if value = unaliased(value); value.Kind == yaml.SequenceNode {
+		values = value.Content
+	}
+	var items []string
+	for _, item := range values {
+		items = append(items, strings.Join(strings.Fields(unaliased(item).Value), " "))
+	}
+	return items
+}
+
+func unaliased(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
