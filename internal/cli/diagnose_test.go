@@ -157,6 +157,24 @@ func TestDiagnoseLiveCluster(t *testing.T) {
 	assert.Contains(t, combined.stdout, "stdin: klog")
 }
 
+func TestTwoMomentsOfAClusterAreRefused(t *testing.T) {
+	config := pointKubeconfigAt(t, func(_ http.ResponseWriter, r *http.Request) { t.Errorf("the cluster was asked for %s", r.URL) })
+	folder := t.TempDir()
+	save := func(name, at string) string {
+		text := fmt.Sprintf(`{"kind":"k3repro.Evidence","formatVersion":1,"collectedAt":"2026-03-02T%sZ"}`, at)
+		require.NoError(t, os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600))
+		return filepath.Join(folder, name)
+	}
+	before, after := save("before.json", "10:00:00"), save("after.json", "10:01:16")
+	for _, args := range [][]string{{before, after}, {folder}, {before, "--kubeconfig", config}} {
+		result := runDiagnose(t, "", args...)
+		assert.Equal(t, exitBadInput, result.status, args)
+		assert.Contains(t, result.stderr, before+" (2026-03-02 10:00:00 UTC)")
+	}
+	assert.Contains(t, runDiagnose(t, "", before, after).stderr, after+" (2026-03-02 10:01:16 UTC)")
+	assert.Equal(t, exitUnmet, runDiagnose(t, pastedLeaseFailure, before, "-").status, "a log may go with it")
+}
+
 func TestDiagnoseUnreadableCluster(t *testing.T) {
 	pointKubeconfigAt(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })
 	refused := runDiagnose(t, "")

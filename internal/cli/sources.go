@@ -89,7 +89,10 @@ func (s *sources) readFiles(cmd *cobra.Command, args []string, all []detector.De
 		}
 		read, failures = append(read, path), append(failures, err)
 	}
-	if err := errors.Join(failures...); err != nil {
+	if saved, found := reader.Snapshot(); found && s.readsCluster(args) {
+		failures = append(failures, fmt.Errorf("%s and the live cluster are from two different times; give one of them at a time", saved))
+	}
+	if err := errors.Join(append(failures, reader.RequireOneMoment())...); err != nil {
 		return nil, errors.New(safetext.Clean(err.Error()))
 	}
 	return reader, nil

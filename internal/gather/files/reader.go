@@ -67,6 +67,12 @@ func (r *Reader) ReadGiven(ctx context.Context, origin Origin, input io.Reader) 
 // Merge adds evidence from elsewhere, such as a live cluster. It does not change it.
 func (r *Reader) Merge(more *evidence.Evidence) { r.merged.Add(more) }
 
+// RequireOneMoment fails if the inputs show the cluster, or one of its nodes, at two times.
+func (r *Reader) RequireOneMoment() error { return r.merged.RequireOneMoment() }
+
+// Snapshot gives the input that holds a whole cluster at one time, if there is one.
+func (r *Reader) Snapshot() (moment merge.Moment, found bool) { return r.merged.Snapshot() }
+
 // Evidence gives all that was read so far.
 func (r *Reader) Evidence() *evidence.Evidence {
 	ev := r.merged.Evidence()

@@ -139,7 +139,7 @@ func (w *walk) addSavedEvidence() error {
 	}
 	for _, name := range choices {
 		w.readLogsAgain(f.saved[name], folderOf(name)+logsFolder)
-		w.merged.Add(&evidence.Evidence{Inputs: []evidence.Input{{Name: name, Formats: []string{"saved evidence"}}}})
+		f.saved[name].Inputs = slices.Insert(f.saved[name].Inputs, 0, evidence.Input{Name: name, Formats: []string{"saved evidence"}})
 		w.merged.Add(f.saved[name])
 	}
 	return nil

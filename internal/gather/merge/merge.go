@@ -21,6 +21,8 @@ type Merger struct {
 	// events and workloads are those of earlier inputs. Within one input, equal rows are separate occurrences.
 	events    map[eventIdentity][]int
 	workloads map[workloadIdentity]bool
+	moments   []Moment
+	nodeLists []nodeList
 }
 
 // New makes a Merger that holds nothing.
@@ -33,9 +35,13 @@ func New() *Merger {
 
 // Add merges more in. A field with no rule here is appended to if it is a list, and otherwise replaced.
 func (m *Merger) Add(more *evidence.Evidence) {
-	if more == nil {
-		return
+	if more != nil {
+		m.noteMoments(more)
+		m.add(more)
 	}
+}
+
+func (m *Merger) add(more *evidence.Evidence) {
 	all, rest := &m.all, *more
 	live := !rest.CollectedAt.IsZero()
 	if at := take(&rest.CollectedAt); at.After(all.CollectedAt) {
@@ -116,6 +122,7 @@ func (m *Merger) Evidence() *evidence.Evidence {
 	for i := range ev.Nodes {
 		ev.Nodes[i].LocalVolumes = slices.Clip(ev.Nodes[i].LocalVolumes)
 	}
+	m.dropDeletedNodes(&ev)
 	objects.LinkVolumes(&ev)
 	for i, sighting := range ev.Sightings {
 		if pod, known := m.pods[objectName{sighting.Pod.Namespace, sighting.Pod.Name}]; known && sighting.Node == "" {
@@ -126,4 +133,7 @@ func (m *Merger) Evidence() *evidence.Evidence {
 }
 
 // AddAll merges in what another Merger holds, without the copy that Evidence makes.
-func (m *Merger) AddAll(other *Merger) { m.Add(&other.all) }
+func (m *Merger) AddAll(other *Merger) {
+	m.moments, m.nodeLists = append(m.moments, other.moments...), append(m.nodeLists, other.nodeLists...)
+	m.add(&other.all)
+}

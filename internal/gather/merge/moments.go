@@ -1,0 +1,138 @@
+package merge
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// Moment is one reading of a cluster, or of a node by its captures.
+type Moment struct {
+	// Input names what was read.
+	Input string
+	At    time.Time
+	// node and macs are empty for the whole cluster.
+	node string
+	macs []string
+}
+
+// String gives the input with its time.
+func (m Moment) String() string {
+	return fmt.Sprintf("%s (%s)", m.Input, m.At.UTC().Format(time.DateTime+" MST"))
+}
+
+// sameSubject takes two machines that share a name for one, unless their devices show otherwise.
+func (m Moment) sameSubject(other Moment) bool {
+	sharesDevice := slices.ContainsFunc(m.macs, func(mac string) bool { return slices.Contains(other.macs, mac) })
+	return m.node == other.node && (sharesDevice || len(m.macs) == 0 || len(other.macs) == 0)
+}
+
+// nodeList is the whole list of nodes, as one input gave it.
+type nodeList struct {
+	input string
+	names map[string]bool
+	// since is the latest time in it, so the list was made then or later.
+	since time.Time
+}
+
+func (m *Merger) noteMoments(ev *evidence.Evidence) {
+	input := "an input"
+	if len(ev.Inputs) > 0 {
+		input = ev.Inputs[0].Name
+	}
+	if !ev.CollectedAt.IsZero() {
+		m.moments = append(m.moments, Moment{Input: input, At: ev.CollectedAt})
+	}
+	for _, host := range ev.Hosts {
+		if host.Node == "" || host.CapturedAt.IsZero() {
+			continue
+		}
+		moment := Moment{Input: input, At: host.CapturedAt, node: host.Node}
+		for _, device := range host.Interfaces {
+			if device.MAC != "" && device.MAC != "00:00:00:00:00:00" {
+				moment.macs = append(moment.macs, device.MAC)
+			}
+		}
+		m.moments = append(m.moments, moment)
+	}
+	if slices.Contains(ev.Complete, evidence.NodeList) {
+		list := nodeList{input: input, names: map[string]bool{}, since: ev.CollectedAt}
+		for _, node := range ev.Nodes {
+			list.names[node.Name] = true
+			list.since = slices.MaxFunc([]time.Time{list.since, node.Created, node.LastHeartbeat}, time.Time.Compare)
+		}
+		m.nodeLists = append(m.nodeLists, list)
+	}
+}
+
+// Snapshot gives the reading of a whole cluster, if one was merged.
+func (m *Merger) Snapshot() (moment Moment, found bool) {
+	for _, moment := range m.moments {
+		if moment.node == "" {
+			return moment, true
+		}
+	}
+	return Moment{}, false
+}
+
+// RequireOneMoment fails if the cluster or one of its nodes was read at two times. Merged, a fault and its
+// repair would look like a fault that comes and goes.
+func (m *Merger) RequireOneMoment() error {
+	byNode := map[string][]Moment{}
+	for _, moment := range m.moments {
+		for _, other := range byNode[moment.node] {
+			if !other.sameSubject(moment) || other.At.Equal(moment.At) {
+				continue
+			}
+			subject := "a cluster"
+			if moment.node != "" {
+				subject = say.Nodes(moment.node)
+			}
+			return fmt.Errorf("%s and %s show %s at two different times; give one of them at a time", other, moment, subject)
+		}
+		byNode[moment.node] = append(byNode[moment.node], moment)
+	}
+	return nil
+}
+
+// dropDeletedNodes leaves out each node that a whole list lacks, though the node was created before that list was made.
+// Lists that share no node are of different clusters, and say nothing of each other.
+func (m *Merger) dropDeletedNodes(ev *evidence.Evidence) {
+	for _, list := range m.nodeLists {
+		inSameCluster := map[string]bool{}
+		for _, other := range m.nodeLists {
+			if list.overlaps(other) {
+				maps.Copy(inSameCluster, other.names)
+			}
+		}
+		var deleted []string
+		ev.Nodes = slices.DeleteFunc(ev.Nodes, func(node evidence.Node) bool {
+			isOlder := !node.Created.IsZero() && node.Created.Before(list.since)
+			if !isOlder || list.names[node.Name] || !inSameCluster[node.Name] {
+				return false
+			}
+			deleted = append(deleted, node.Name)
+			return true
+		})
+		if deleted != nil {
+			ev.Gaps = append(slices.Clip(ev.Gaps), evidence.Gap{
+				What:   safetext.Clean(say.Nodes(deleted...)),
+				Reason: safetext.Clean("left out as deleted, since the later list of nodes in " + list.input + " has no such node"),
+			})
+		}
+	}
+}
+
+func (l nodeList) overlaps(other nodeList) bool {
+	for name := range l.names {
+		if other.names[name] {
+			return true
+		}
+	}
+	return false
+}
