@@ -119,6 +119,7 @@ func (w *walk) readTar(origin Origin, input source, depth int) error {
 	failure := &firstError{Reader: w.compressed(input)}
 	rest := bufio.NewReader(failure)
 	archive := tar.NewReader(rest)
+	var links []string
 	for {
 		header, err := archive.Next()
 		switch {
@@ -128,11 +129,15 @@ func (w *walk) readTar(origin Origin, input source, depth int) error {
 		case errors.Is(err, io.EOF):
 			// The checksum of a gzip around the archive comes last.
 			_, err = io.Copy(io.Discard, failure)
+			w.noteLinks(origin.Name, links, archiveLinkAdvice)
 			return w.orNothingRead(err)
 		case failure.err != nil && err != nil:
 			return failure.err
 		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
 			return broken("tar", err)
+		case header.Typeflag == tar.TypeSymlink && leavesArchive(header.Name, header.Linkname):
+			links = append(links, header.Name)
+			continue
 		case header.Typeflag != tar.TypeReg:
 			continue
 		}
@@ -175,7 +180,11 @@ func (w *walk) readZip(origin Origin, input source, depth int) error {
 		return broken("zip", err)
 	}
 	outermost := w.size == 0
+	var links []string
 	for _, file := range archive.File {
+		if file.Mode()&os.ModeSymlink != 0 && leavesArchive(file.Name, zipLinkTarget(file)) {
+			links = append(links, file.Name)
+		}
 		if !file.Mode().IsRegular() {
 			continue
 		}
@@ -195,6 +204,7 @@ func (w *walk) readZip(origin Origin, input source, depth int) error {
 			return err
 		}
 	}
+	w.noteLinks(origin.Name, links, archiveLinkAdvice)
 	return w.orNothingRead(nil)
 }
 

@@ -83,8 +83,6 @@ func withoutPath(err error) error {
 	return err
 }
 
-// readFolder follows no links below the folder: bundles link to their own files,
-// which would count twice.
 func (w *walk) readFolder(folder Origin) error {
 	root, err := filepath.EvalSymlinks(folder.Name)
 	if err == nil {
@@ -93,6 +91,7 @@ func (w *walk) readFolder(folder Origin) error {
 	if err != nil {
 		return err
 	}
+	var links []string
 	err = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		name := filepath.Join(folder.Name, path[len(root):])
 		switch {
@@ -102,6 +101,8 @@ func (w *walk) readFolder(folder Origin) error {
 			w.noteGap(name, err)
 		case entry.IsDir() && entry.Name() == ".git":
 			return filepath.SkipDir
+		case leavesFolder(root, path, entry):
+			links = append(links, name)
 		case entry.Type().IsRegular():
 			return w.readMember(Origin{Name: name, Node: folder.Node}, filepath.ToSlash(path), func(origin Origin) error {
 				w.size, w.expanded = 0, 0
@@ -110,6 +111,7 @@ func (w *walk) readFolder(folder Origin) error {
 		}
 		return nil
 	})
+	w.noteLinks(folder.Name, links, folderLinkAdvice)
 	return w.orNothingRead(err)
 }
 
