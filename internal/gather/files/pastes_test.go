@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/k3repro/k3repro/detectors"
+	"github.com/k3repro/k3repro/internal/gather/files/paste"
 	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -130,6 +131,29 @@ func replacing(pattern, with string) func(string) string {
 	return func(text string) string { return regexp.MustCompile(pattern).ReplaceAllString(text, with) }
 }
 
+func numbered(format string) func(string) string {
+	return func(text string) string {
+		number := 0
+		return eachLine(text, func(line string) string {
+			number++
+			return fmt.Sprintf(format, number, line)
+		})
+	}
+}
+
+func TestNumbersAndNamesOfTheTextItselfAreNoPrefix(t *testing.T) {
+	for _, text := range []string{
+		"1: lo: <LOOPBACK,UP>\n2: eth0: <UP>\n3: cni0: <UP>\n",
+		"100:\tfrom all lookup 52\n32766:\tfrom all lookup main\n32767:\tfrom all lookup default\n",
+		"12:00:01 a\n12:00:02 b\n12:00:03 c\n",
+		"2026-03-02T10:00:01Z a\n2026-03-02T10:00:02Z b\n2026-03-02T10:00:03Z c\n",
+		"fd00:1::/64 dev a\nfd00:2::/64 dev b\nfd00:3::/64 dev c\n",
+		"Error: a\nError: b\nError: c\n",
+	} {
+		assert.Empty(t, paste.FindPrefixes([]byte(text), isPrompt), text)
+	}
+}
+
 func TestManglingChangesNoFinding(t *testing.T) {
 	for how, mangle := range map[string]func(string) string{
 		"CRLF":               replacing(`\n`, "\r\n"),
@@ -144,17 +168,24 @@ func TestManglingChangesNoFinding(t *testing.T) {
 		"padded": func(text string) string {
 			return eachLine(text, func(s string) string { return fmt.Sprintf("%-400s", s) })
 		},
-		"double spacing":    replacing(`\n`, "\n\n"),
-		"no-break spaces":   replacing(` `, "\u00a0"),
-		"curly quotes":      replacing(`"([\w.-]+)"`, "“$1”"),
-		"quoted reply":      replacing(`(?m)^`, "> "),
-		"code fence":        replacing(`(?s)^(.*)$`, "Here is what I see:\n```console\n$1```\nAny ideas?\n"),
-		"HTML":              strings.NewReplacer("<", "&lt;", ">", "&gt;", `"`, "&quot;").Replace,
-		"colour":            replacing(`flannel|Ready|cidr`, "\x1b[01;31m\x1b[K$0\x1b[m\x1b[K"),
-		"colour, spelt out": replacing(`flannel|Ready|cidr`, "^[[31m$0^[[0m"),
-		"chat links":        replacing(`\b\d+\.\d+\.\d+\.\d+(/\d+)?|subnet\.env|k3s\.io/node-args`, "<http://$0|$0>"),
-		"Markdown links":    replacing(`\b\d+\.\d+\.\d+\.\d+(/\d+)?|subnet\.env|k3s\.io/node-args`, "[$0](http://$0)"),
-		"mailed links":      replacing(`\b\d+\.\d+\.\d+\.\d+/\d+`, "$0 <http://$0>"),
+		"double spacing":        replacing(`\n`, "\n\n"),
+		"no-break spaces":       replacing(` `, "\u00a0"),
+		"curly quotes":          replacing(`"([\w.-]+)"`, "“$1”"),
+		"quoted reply":          replacing(`(?m)^`, "> "),
+		"twice quoted":          replacing(`(?m)^`, ">> "),
+		"grep -n":               numbered("%d:%s"),
+		"grep -H":               replacing(`(?m)^(.)`, "out/node.txt:$1"),
+		"grep -Hn":              numbered("node.txt:%d:%s"),
+		"cat -n":                numbered("%6d\t%s"),
+		"cat -n, tabs expanded": numbered("%6d  %s"),
+		"code fence":            replacing(`(?s)^(.*)$`, "Here is what I see:\n```console\n$1```\nAny ideas?\n"),
+		"HTML":                  strings.NewReplacer("<", "&lt;", ">", "&gt;", `"`, "&quot;").Replace,
+		"HTML by number":        strings.NewReplacer(`"`, "&#x22;", "/", "&#47;").Replace,
+		"colour":                replacing(`flannel|Ready|cidr`, "\x1b[01;31m\x1b[K$0\x1b[m\x1b[K"),
+		"colour, spelt out":     replacing(`flannel|Ready|cidr`, "^[[31m$0^[[0m"),
+		"chat links":            replacing(`\b\d+\.\d+\.\d+\.\d+(/\d+)?|subnet\.env|k3s\.io/node-args`, "<http://$0|$0>"),
+		"Markdown links":        replacing(`\b\d+\.\d+\.\d+\.\d+(/\d+)?|subnet\.env|k3s\.io/node-args`, "[$0](http://$0)"),
+		"mailed links":          replacing(`\b\d+\.\d+\.\d+\.\d+/\d+`, "$0 <http://$0>"),
 	} {
 		for _, name := range pastes {
 			text := fixture(t, name)

@@ -29,6 +29,7 @@ const (
 type textStream struct {
 	*interpreter
 	document kubedoc.Document
+	prefixes paste.Prefixes
 
 	// held is a log line that is whole if the next one starts an entry too.
 	held, spare *logLine
@@ -49,6 +50,7 @@ type logLine struct {
 func (w *walk) readText(origin Origin, input *bufio.Reader, start []byte) (*evidence.Evidence, error) {
 	clock := logline.NewClock(start, cmp.Or(origin.readAt, w.now))
 	s := &textStream{interpreter: newInterpreter(w.signs, origin, clock), held: &logLine{}, spare: &logLine{}}
+	s.prefixes = paste.FindPrefixes(start, isPrompt)
 	err := s.readLines(input, w.limits.line)
 	s.closeDocument()
 	s.release()
@@ -63,6 +65,7 @@ func (s *textStream) readLines(input *bufio.Reader, longestLine int) error {
 		if len(piece) > 0 {
 			if !midLine {
 				s.t.Input.Lines++
+				piece = s.prefixes.Cut(piece)
 			}
 			s.take(piece, midLine)
 		}

@@ -3,6 +3,7 @@ package paste
 
 import (
 	"bytes"
+	"html"
 	"regexp"
 	"strings"
 	"unicode/utf8"
@@ -37,8 +38,8 @@ func TidyLine(line string) string {
 	if strings.IndexByte(line, 0) >= 0 {
 		line = strings.ReplaceAll(line, "\x00", "")
 	}
-	for strings.HasPrefix(line, "> ") || line == ">" {
-		line = strings.TrimPrefix(line[1:], " ")
+	if strings.HasPrefix(line, ">") {
+		line = quoteMarks.ReplaceAllString(line, "$1")
 	}
 	if fenced, ok := strings.CutPrefix(strings.TrimSpace(line), "```"); ok && !strings.ContainsAny(fenced, " =:") {
 		return ""
@@ -46,7 +47,7 @@ func TidyLine(line string) string {
 	return line
 }
 
-var quoteMarks = regexp.MustCompile(`^(?:>+ )*(?:>+(\r?\n))?`)
+var quoteMarks = regexp.MustCompile(`^(?:>+ )*(?:>+(\r?\n|$))?`)
 
 // TidyCode is for a line of JSON or YAML, whose quotes and dashes must stay. It undoes colour, a quoted reply and no-break spaces.
 func TidyCode(line []byte) []byte {
@@ -75,7 +76,8 @@ var (
 	markdownLink = regexp.MustCompile(`\[([^\[\]]*)\]\((?:https?|mailto):[^\s()]*\)`)
 	chatLink     = regexp.MustCompile(`<(?:https?|mailto):[^\s<>|]*\|([^<>]*)>|<(https?://[^\s<>]*)>`)
 	mailedLink   = regexp.MustCompile(`(\w) ?<http://([\w./:-]+)>`)
-	entities     = strings.NewReplacer("&lt;", "<", "&gt;", ">", "&quot;", `"`, "&#34;", `"`, "&#39;", "'", "&nbsp;", " ", "&amp;", "&")
+	// Without its semicolon, an entity may be a part of a URL.
+	entity = regexp.MustCompile(`&#?\w+;`)
 )
 
 // TidyRecord removes markup, which may have been wrapped along with the text.
@@ -87,7 +89,7 @@ func TidyRecord(text string) string {
 		text = chatLink.ReplaceAllString(dropRepeatedLinks(text), "$1$2")
 	}
 	if strings.Contains(text, "&") {
-		text = entities.Replace(text)
+		text = strings.ReplaceAll(entity.ReplaceAllStringFunc(text, html.UnescapeString), "\u00a0", " ")
 	}
 	if strings.Contains(text, "`") {
 		text = strings.Trim(text, "`")
