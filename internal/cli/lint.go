@@ -3,14 +3,15 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/catalog"
 	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/internal/text/yamlslip"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -45,11 +46,17 @@ A fix file's node names are checked against the scenario named before it, if the
 	}
 }
 
-// readFixFile leaves every mistake for the scenario reader to report.
+// readFixFile knows a fix by its kind alone, and leaves every mistake for the readers to report.
 func readFixFile(name string) ([]byte, bool) {
 	data, err := catalog.ReadFile(name)
-	var head struct {
-		Kind string `yaml:"kind"`
+	documents, _ := yamlslip.Parse(data)
+	if err != nil || len(documents) == 0 {
+		return nil, false
 	}
-	return data, err == nil && yaml.Unmarshal(data, &head) == nil && strings.EqualFold(head.Kind, "Fix")
+	for entry := range slices.Chunk(documents[0].Content, 2) {
+		if len(entry) == 2 && entry[0].Value == "kind" {
+			return data, strings.EqualFold(entry[1].Value, "Fix")
+		}
+	}
+	return nil, false
 }

@@ -1,17 +1,14 @@
 package scenario
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"reflect"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/k3repro/k3repro/internal/text/yamlslip"
 )
 
 // FixFile is a fix in a file of its own.
@@ -98,29 +95,14 @@ func (c *checker) err() error {
 
 var kinds = []string{"Scenario", "Fix"}
 
-var syntaxErrorLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-
 // decode fills into from the file's one document, and reports whether further checks make sense.
 func (c *checker) decode(data []byte, kind string, into reflect.Value) bool {
-	var documents []*yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var document yaml.Node
-		err := decoder.Decode(&document)
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err != nil {
-			line := 0
-			if match := syntaxErrorLine.FindStringSubmatch(err.Error()); match != nil {
-				line, _ = strconv.Atoi(match[1])
-			}
-			c.reportSyntax(data, line, syntaxErrorLine.ReplaceAllString(err.Error(), ""))
-			return false
-		}
-		if root := document.Content[0]; !isNull(root) {
-			documents = append(documents, root)
-		}
+	documents, slip := yamlslip.Parse(data)
+	if slip != nil {
+		c.reportLine(slip.Line, slip.Message)
+		return false
 	}
+	documents = slices.DeleteFunc(documents, isNull)
 	switch {
 	case len(documents) == 0:
 		c.reportLine(0, "the file is empty")

@@ -17,6 +17,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/poll"
+	"github.com/k3repro/k3repro/internal/text/yamlslip"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -70,7 +71,15 @@ func containers(object *unstructured.Unstructured) []map[string]any {
 
 // Images names the images that a manifest runs.
 func Images(manifest string) ([]string, error) {
-	objects, err := parse(scenario.ExpandAddresses(manifest, func(name scenario.Target) string { return string(name) }))
+	manifest = scenario.ExpandAddresses(manifest, func(name scenario.Target) string { return string(name) })
+	// JSON objects may follow one another, which YAML does not allow.
+	if _, slip := yamlslip.Parse([]byte(manifest)); slip != nil && !yaml.IsJSONBuffer([]byte(manifest)) {
+		if slip.Line == 0 {
+			return nil, errors.New(slip.Message)
+		}
+		return nil, fmt.Errorf("line %d: %s", slip.Line, slip.Message)
+	}
+	objects, err := parse(manifest)
 	if err != nil {
 		return nil, err
 	}

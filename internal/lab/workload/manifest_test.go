@@ -29,3 +29,19 @@ spec: {jobTemplate: {spec: {template: {spec: {containers: [{image: job}, {image:
 		assert.Error(t, err, text)
 	}
 }
+
+func TestTheCauseOfABadManifestIsNamed(t *testing.T) {
+	const pod = "apiVersion: v1\nkind: Pod\n"
+	for text, want := range map[string]string{
+		"```yaml\n" + pod + "```\n":                    "line 1: not valid YAML: this line is a Markdown code fence",
+		pod + "---\n" + pod + "metadata:\n\tname: a\n": "line 7: not valid YAML: this line is indented with a tab",
+		pod + "metadata:\n\u00a0\u00a0name: a\n":       "line 4: not valid YAML: this line has a no-break",
+		"apiVersion:\u00a0v1\nkind: Pod\n":             "line 1: not valid YAML: this line has a no-break",
+		"# caf\xe9\n" + pod:                            "not UTF-8 text",
+	} {
+		_, err := Images(text)
+		assert.ErrorContains(t, err, want)
+	}
+	_, err := Images(`{"apiVersion":"v1","kind":"Pod"}{"apiVersion":"v1","kind":"Pod"}`)
+	assert.NoError(t, err)
+}
