@@ -54,12 +54,23 @@ func anotherTar(rest *bufio.Reader) bool {
 	}
 }
 
+// cutShortError is for an archive or compressed file that ends early. What came before its end still counts.
+type cutShortError struct{ format string }
+
+func (e cutShortError) Error() string {
+	return fmt.Sprintf("the %s data ends early; was it copied in full?", e.format)
+}
+
 func broken(format string, err error) error {
-	if _, overLimit := errors.AsType[limitError](err); err == nil || overLimit {
+	_, overLimit := errors.AsType[limitError](err)
+	_, isCut := errors.AsType[cutShortError](err)
+	switch {
+	case err == nil || overLimit || isCut:
 		return err
-	}
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return fmt.Errorf("the %s data ends early; was it copied in full?", format)
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return cutShortError{format}
+	case errors.Is(err, zip.ErrAlgorithm):
+		return errors.New("it is compressed by a zip method that k3repro cannot read; unpack it first")
 	}
 	return fmt.Errorf("the %s data is damaged: %w", format, err)
 }
@@ -68,14 +79,14 @@ func broken(format string, err error) error {
 type countedReader struct {
 	io.Reader
 	total *int64
-	check func(error) error
+	check func(read []byte, err error) error
 }
 
 func (r countedReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
 	*r.total += int64(n)
 	if r.check != nil && !errors.Is(err, io.EOF) {
-		err = r.check(err)
+		err = r.check(p[:n], err)
 	}
 	return n, err
 }
@@ -91,11 +102,13 @@ func (w *walk) compressed(input io.Reader) io.Reader {
 
 // expanding holds a decompressor to the limits.
 func (w *walk) expanding(format string, output io.Reader) io.Reader {
-	return countedReader{output, &w.expanded, func(err error) error {
+	return countedReader{output, &w.expanded, func(read []byte, err error) error {
+		w.expandedLines += int64(bytes.Count(read, []byte("\n")))
+		isLarge := w.expanded > w.limits.ratioFrom || w.expandedLines > w.limits.ratioFromLines
 		switch {
 		case w.expanded > w.limits.expanded:
 			return limitError(fmt.Sprintf("it expands to more than %d GiB", w.limits.expanded>>30))
-		case w.expanded > w.limits.ratioFrom && w.expanded > w.size*w.limits.ratio:
+		case isLarge && w.expanded > w.size*w.limits.ratio:
 			return limitError(fmt.Sprintf("it expands to more than %d times its size; if that is right, unpack it first", w.limits.ratio))
 		}
 		return broken(format, err)
@@ -143,7 +156,7 @@ func (w *walk) readTar(origin Origin, input source, depth int) error {
 		}
 		member, name := memberOf(origin, header.Name)
 		// A sparse member expands too, but counting the others would count them twice.
-		var content io.Reader = archive
+		var content io.Reader = tarMember{archive}
 		if header.PAXRecords["GNU.sparse.major"] != "" || header.PAXRecords["GNU.sparse.size"] != "" {
 			content = w.expanding("tar", archive)
 		}
@@ -151,6 +164,17 @@ func (w *walk) readTar(origin Origin, input source, depth int) error {
 			return err
 		}
 	}
+}
+
+// tarMember names the cause when an archive ends inside a member.
+type tarMember struct{ io.Reader }
+
+func (m tarMember) Read(p []byte) (int, error) {
+	n, err := m.Reader.Read(p)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = cutShortError{"tar"}
+	}
+	return n, err
 }
 
 // firstError tells a failure of the stream under an archive from the archive's own.
@@ -193,6 +217,9 @@ func (w *walk) readZip(origin Origin, input source, depth int) error {
 		}
 		member, name := memberOf(origin, file.Name)
 		err := w.readMember(member, name, func(member Origin) error {
+			if isEncrypted := file.Flags&1 != 0; isEncrypted {
+				return errors.New("it is locked with a password; unpack it first")
+			}
 			output, err := file.Open()
 			if err != nil {
 				return broken("zip", err)

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"encoding/hex"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -192,6 +193,8 @@ func TestBadInputIsNamedWithItsCause(t *testing.T) {
 	archive := gzipped(tarred(file{"first", unassigned}, file{"second", noise(300_000)}))
 	wrongSum := gzipped(tarred(file{"first", unassigned}))
 	wrongSum[len(wrongSum)-6]++
+	locked := zipped(file{"a", unassigned})
+	locked[bytes.Index(locked, []byte("PK\x01\x02"))+8] |= 1
 	nested := []byte(unassigned)
 	for range defaultLimits.nesting + 1 {
 		nested = gzipped(nested)
@@ -202,7 +205,7 @@ func TestBadInputIsNamedWithItsCause(t *testing.T) {
 		noise(5000):                            "binary",
 		strings.Repeat("\x00", 100_000):        "binary",
 		"LPKSHHRH\x00\x00":                     "journalctl --file",
-		string(archive[:len(archive)/2]):       "ends early",
+		string(locked):                         "locked with a password",
 		string(archive[:100]):                  "ends early",
 		string(wrongSum):                       "checksum",
 		string(zipped(file{"a", "b"})[:40]):    "zip data is damaged",
@@ -222,11 +225,35 @@ func TestBadInputIsNamedWithItsCause(t *testing.T) {
 	assert.NoError(t, New(nil).Read(t.Context(), Origin{Name: "a silent pod"}, strings.NewReader("")))
 }
 
+func TestWhatComesBeforeACutIsRead(t *testing.T) {
+	log := unassigned + "\n" + hex.Dump([]byte(noise(30_000)))
+	for name, whole := range map[string][]byte{
+		"gzip": gzipped([]byte(log)), "tar": tarred(file{"log", log}), "tar.gz": gzipped(tarred(file{"log", log})),
+	} {
+		cut := file{name, string(whole[:len(whole)/2])}
+		for _, path := range []string{folder(t, cut), filepath.Join(folder(t, cut), name)} {
+			ev, err := readPath(t, path)
+			require.NoError(t, err, name)
+			assert.Len(t, ev.Sightings, 1, name)
+			require.NotEmpty(t, ev.Gaps, name)
+			assert.Contains(t, ev.Gaps[len(ev.Gaps)-1].Reason, "ends early")
+		}
+	}
+}
+
+func TestZstdWithTheLargestWindow(t *testing.T) {
+	// A frame with a window of 2 GiB, and one block that is not compressed.
+	blockHeader := len(unassigned)<<3 | 1
+	frame := append([]byte("\x28\xb5\x2f\xfd\x00\xa8"), byte(blockHeader), byte(blockHeader>>8), 0)
+	assert.Len(t, read(t, string(frame)+unassigned).Sightings, 1)
+}
+
 func TestLimitsStopTheWholeInput(t *testing.T) {
 	member := file{"a", strings.Repeat("I0301 11:00:30.000000 1 main.go:1] fine\n", 20_000)}
 	for want, lower := range map[string]func(*limits){
 		"expands to more than 0 GiB":   func(l *limits) { l.expanded = 1 << 20 },
 		"more than 100 times its size": func(l *limits) { l.ratio, l.ratioFrom = 100, 1<<20 },
+		"more than 99 times its size":  func(l *limits) { l.ratio, l.ratioFromLines = 99, 30_000 },
 		"it holds more than 2 files":   func(l *limits) { l.members = 2 },
 	} {
 		for _, archive := range [][]byte{gzipped(tarred(member, member, member)), zipped(member, member, member)} {

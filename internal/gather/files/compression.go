@@ -18,13 +18,16 @@ type compression struct {
 	open   func(io.Reader) (io.Reader, error)
 }
 
+// largestZstdWindow is that of zstd --long=31, the most that the tool writes.
+const largestZstdWindow = 1 << 31
+
 var compressions = []compression{
 	{"gzip", hasMagic("\x1f\x8b"), func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }},
 	{"bzip2", startsBzip2, func(r io.Reader) (io.Reader, error) { return bzip2.NewReader(r), nil }},
 	{"xz", hasMagic("\xfd7zXZ\x00"), func(r io.Reader) (io.Reader, error) { return xz.NewReader(r) }},
 	// pzstd begins with a frame to skip. A decoder with no concurrency starts no goroutine, and needs no closing.
 	{"zstd", hasMagic("\x28\xb5\x2f\xfd", "\x50\x2a\x4d\x18"), func(r io.Reader) (io.Reader, error) {
-		return zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
+		return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(largestZstdWindow))
 	}},
 }
 

@@ -84,15 +84,16 @@ func (r *Reader) Evidence() *evidence.Evidence {
 type limits struct {
 	line, nesting int
 	// expanded bytes may come out of one input's archives, at no more than ratio
-	// times its size once past ratioFrom.
-	expanded, ratio, ratioFrom int64
-	members                    int
+	// times its size once past ratioFrom bytes or ratioFromLines lines.
+	expanded, ratio, ratioFrom, ratioFromLines int64
+	members                                    int
 	// inMemory bounds what cannot be streamed: a zip in a pipe, and saved evidence.
 	inMemory int64
 }
 
 var defaultLimits = limits{
-	line: 16 << 20, nesting: 5, expanded: 64 << 30, ratio: 500, ratioFrom: 256 << 20, members: 500_000, inMemory: 512 << 20,
+	line: 16 << 20, nesting: 5, expanded: 64 << 30, ratio: 500, ratioFrom: 256 << 20, ratioFromLines: 2_000_000,
+	members: 500_000, inMemory: 512 << 20,
 }
 
 var (

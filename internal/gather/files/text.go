@@ -55,6 +55,7 @@ func (w *walk) readText(origin Origin, input *bufio.Reader, start []byte) (*evid
 	s.closeDocument()
 	s.release()
 	s.flush()
+	w.lines += s.t.Input.Lines
 	return s.finish(), err
 }
 
@@ -62,6 +63,10 @@ func (s *textStream) readLines(input *bufio.Reader, longestLine int) error {
 	midLine := false
 	for {
 		piece, err := input.ReadSlice('\n')
+		// A line that was cut could be misread, as 10.42.0.0/1 for 10.42.0.0/16.
+		if err != nil && errors.As(err, &cutShortError{}) {
+			return err
+		}
 		if len(piece) > 0 {
 			if !midLine {
 				s.t.Input.Lines++

@@ -30,8 +30,10 @@ type walk struct {
 	searched bool
 
 	members, read int
+	// lines are the whole lines of text that were read.
+	lines int
 	// size is what has been read of the input itself, and expanded what came out of it.
-	size, expanded int64
+	size, expanded, expandedLines int64
 }
 
 func (r *Reader) newWalk(ctx context.Context) *walk {
@@ -62,6 +64,10 @@ func readFile(path string, read func(io.Reader) error) error {
 }
 
 func (w *walk) finish(name string, err error) error {
+	if _, isCut := errors.AsType[cutShortError](err); isCut && w.lines > 0 {
+		w.noteGap("the end of "+name, err)
+		err = nil
+	}
 	if runErr := w.addSavedEvidence(); runErr != nil {
 		return fmt.Errorf("%s: %w", name, runErr)
 	}
@@ -105,7 +111,7 @@ func (w *walk) readFolder(folder Origin) error {
 			links = append(links, name)
 		case entry.Type().IsRegular():
 			return w.readMember(Origin{Name: name, Node: folder.Node}, filepath.ToSlash(path), func(origin Origin) error {
-				w.size, w.expanded = 0, 0
+				w.size, w.expanded, w.expandedLines = 0, 0, 0
 				return readFile(path, func(file io.Reader) error { return w.readStream(origin, file, 0) })
 			})
 		}
@@ -124,14 +130,15 @@ func (w *walk) readMember(origin Origin, path string, read func(Origin) error) e
 	if !wanted || w.run.skips(origin) {
 		return nil
 	}
+	linesBefore := w.lines
 	err := read(origin)
 	if _, overLimit := errors.AsType[limitError](err); overLimit || w.ctx.Err() != nil {
 		return err
 	}
-	switch {
-	case err == nil:
+	if _, isCut := errors.AsType[cutShortError](err); err == nil || isCut && w.lines > linesBefore {
 		w.read++
-	case !errors.Is(err, errEmpty):
+	}
+	if err != nil && !errors.Is(err, errEmpty) {
 		w.noteGap(origin.Name, err)
 	}
 	return nil
