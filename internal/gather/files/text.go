@@ -24,8 +24,8 @@ const (
 	passageLines, passageBytes = 4096, 1 << 20
 )
 
-// textStream sends each line of a text one of three ways: to a JSON or YAML
-// document, straight to the search for signs, or into a passage to be unwrapped.
+// textStream sends each line of a text one of three ways: to a document of
+// several lines, straight to the search for signs, or into a passage to be unwrapped.
 type textStream struct {
 	*interpreter
 	document kubedoc.Document
@@ -112,7 +112,10 @@ func (s *textStream) take(piece []byte, midLine bool) {
 	}
 	s.closeDocument()
 	if !midLine {
-		if s.document = kubedoc.Start(plain, s.t, s); s.document != nil {
+		if s.document = kubedoc.Start(plain, s.t, s); s.document == nil {
+			s.document = startJournalFields(plain, s)
+		}
+		if s.document != nil {
 			// The document must know the command that printed it.
 			s.release()
 			s.flushThroughPrompt()

@@ -47,6 +47,10 @@ type Entry struct {
 // Parse fills e from line, and reports whether the line has a header.
 func (e *Entry) Parse(line []byte) bool {
 	*e = Entry{line: line, text: line, Body: skipSpaces(line)}
+	// journalctl -o json-seq and json-sse put these before each entry.
+	if hasPrefix(line, "\x1e{") || hasPrefix(line, `data: {"`) {
+		e.Body = line[bytes.IndexByte(line, '{'):]
+	}
 	if !e.readJSON() {
 		e.readHeaders()
 	}
@@ -71,7 +75,8 @@ func (e *Entry) Text() string {
 func (e *Entry) readHeaders() {
 	const deepest = 5
 	for range deepest {
-		found := e.readKlog() || e.readLogrus() || e.readISO() || e.readSyslog() || e.readBracketed() || e.readLevel()
+		found := e.readKlog() || e.readLogrus() || e.readISO() || e.readSyslog() || e.readBracketed() || e.readLevel() ||
+			e.readUnixTime() || e.readPriority()
 		if !found || e.Severity != 0 {
 			return
 		}
@@ -203,7 +208,7 @@ func (e *Entry) readBracketed() bool {
 	case hasPrefix(inside, "pod/"):
 		e.Program = inside
 		return e.found(Levelled, nil, rest)
-	case len(inside) > 7 && inside[len(inside)-7] == '.' && len(bytes.Trim(inside, " .0123456789")) == 0:
+	case len(inside) > 7 && inside[len(inside)-7] == '.' && len(bytes.Trim(inside, " .0123456789")) == 0, isDelta(inside):
 		body, _ := e.readHostAndProgram(skipSpaces(rest), true)
 		return e.found(Journal, nil, body)
 	}
@@ -243,7 +248,7 @@ func Split(line []byte) [][]byte {
 	var first, next Entry
 	for {
 		first.Parse(line)
-		inJSON := first.Format != "" && hasPrefix(skipSpaces(line), "{")
+		inJSON := first.Format == JournalJSON || first.Format != "" && hasPrefix(skipSpaces(line), "{")
 		cut := 1 + spaces(line)
 		if !inJSON {
 			cut = max(cut, len(line)-len(first.Body)+1)
