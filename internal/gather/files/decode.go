@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -41,7 +42,10 @@ type failedReader struct{ err error }
 func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
 
 // decode gives the input as lines of UTF-8, and its start.
-func decode(input io.Reader) (*bufio.Reader, []byte, error) {
+func decode(input io.Reader, rawStart []byte) (*bufio.Reader, []byte, error) {
+	if hasMagic("\xff\xfe", "\xfe\xff")(rawStart) {
+		input = &onlyUTF16{Reader: input}
+	}
 	text, start, err := peek(transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return nil, nil, err
@@ -75,6 +79,35 @@ func whyNotText(start []byte) error {
 		return errBinary
 	}
 	return nil
+}
+
+// onlyUTF16 fails where UTF-16 goes on as UTF-8, which would otherwise be read as Chinese without an error.
+type onlyUTF16 struct {
+	io.Reader
+	// run is the last bytes that were all ASCII text.
+	run []byte
+}
+
+var errMixedEncodings = errors.New("it starts as UTF-16 and goes on as UTF-8, as when another tool appends to PowerShell's output; " +
+	"save each part in a file of its own")
+
+// asciiWord cannot occur in UTF-16 of one alphabet, of kana or of box drawing, where every second byte is the same.
+var asciiWord = regexp.MustCompile(`[A-Za-z]{4}`)
+
+func (r *onlyUTF16) Read(buffer []byte) (int, error) {
+	// Chinese has a byte that is not ASCII text far sooner.
+	const longestRun = 40
+	n, err := r.Reader.Read(buffer)
+	for i, b := range buffer[:n] {
+		isText := b >= ' ' && b <= '~' || b == '\n' || b == '\r' || b == '\t'
+		if r.run = append(r.run, b); len(r.run) == longestRun && isText && asciiWord.Match(r.run) {
+			return i, errMixedEncodings
+		}
+		if !isText || len(r.run) == longestRun {
+			r.run = r.run[:0]
+		}
+	}
+	return n, err
 }
 
 // bareReturns reads text whose lines end in a carriage return alone.

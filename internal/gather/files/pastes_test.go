@@ -194,6 +194,15 @@ func TestManglingChangesNoFinding(t *testing.T) {
 	}
 }
 
+func TestUTF8AfterUTF16IsRefused(t *testing.T) {
+	encode := utf16(unicode.LittleEndian, unicode.UseBOM)
+	err := New(testSigns).Read(t.Context(), Origin{Name: "log"}, strings.NewReader(encode("hello\n")+unassigned))
+	assert.ErrorIs(t, err, errMixedEncodings)
+
+	otherScripts := strings.Repeat("═", 80) + "\n节点之间的网络不通，容器无法启动，请帮忙看一下是什么原因\nねっとわーくがつながりませんのでおしえてください\n"
+	assert.Len(t, read(t, encode(otherScripts+unassigned)).Sightings, 1)
+}
+
 func TestBareCarriageReturnsEndTheLinesOfYAML(t *testing.T) {
 	text := fixture(t, "nodes.yaml")
 	want := read(t, text)

@@ -120,7 +120,7 @@ func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
 		}
 		return open(origin, source{buffered, input}, depth+1)
 	}
-	buffered, start, err = decode(buffered)
+	buffered, start, err = decode(buffered, start)
 	switch {
 	case err != nil:
 		return err
