@@ -1,0 +1,145 @@
+// Package mirror keeps a copy of a cluster's objects up to date. It uses the reflector of client-go's informers.
+// An informer itself would hide an outage, and back off for up to 30 s after one.
+package mirror
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+)
+
+const (
+	retryPause = 250 * time.Millisecond
+	listLimit  = 20 * time.Second
+	groupIndex = "group"
+)
+
+var (
+	errNotRead   = errors.New("the objects have not been read yet")
+	errListAgain = errors.New("the watch has ended")
+)
+
+// Source names the objects to copy.
+type Source[T metav1.Object] struct {
+	Client   cache.Getter
+	Resource string
+	// Namespace is empty for all namespaces.
+	Namespace string
+	// Group, if it is set, gives the key by which InGroup finds an object.
+	Group func(T) string
+}
+
+// Mirror is the copy. The objects that it gives must not be changed.
+type Mirror[T metav1.Object] struct {
+	store cache.Indexer
+	// failure points to nil while the copy follows the cluster.
+	failure atomic.Pointer[error]
+	stop    context.CancelFunc
+	stopped chan struct{}
+}
+
+// Start begins to copy, and goes on until Stop or the end of ctx.
+func Start[T metav1.Object](ctx context.Context, source Source[T]) *Mirror[T] {
+	indexers := cache.Indexers{}
+	if source.Group != nil {
+		indexers[groupIndex] = func(object any) ([]string, error) { return []string{source.Group(object.(T))}, nil }
+	}
+	m := &Mirror[T]{store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, indexers), stopped: make(chan struct{})}
+	m.failure.Store(&errNotRead)
+	ctx, m.stop = context.WithCancel(logr.NewContext(ctx, logr.Discard())) // Err says what the reflector would log.
+	var kind T
+	requests := cache.NewListWatchFromClient(source.Client, source.Resource, source.Namespace, fields.Everything())
+	reflector := cache.NewReflectorWithOptions(m.listThenWatch(requests), kind, m.store, cache.ReflectorOptions{
+		Backoff: &wait.Backoff{Duration: retryPause},
+	})
+	go func() {
+		defer close(m.stopped)
+		reflector.RunWithContext(ctx)
+	}()
+	return m
+}
+
+// listThenWatch lists afresh before each watch. After a restore of the datastore, a watch that resumed would stay silent.
+func (m *Mirror[T]) listThenWatch(requests *cache.ListWatch) cache.ListerWatcher {
+	listed := false
+	return withoutStreamedLists{&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			ctx, cancel := context.WithTimeout(ctx, listLimit)
+			defer cancel()
+			options.ResourceVersion = ""
+			list, err := requests.ListWithContext(ctx, options)
+			if listed = err == nil; !listed {
+				m.failure.Store(&err)
+			}
+			return list, err
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			if !listed {
+				return nil, errListAgain
+			}
+			listed = false
+			changes, err := requests.WatchWithContext(ctx, options)
+			m.failure.Store(&err)
+			return changes, err
+		},
+	}}
+}
+
+type withoutStreamedLists struct{ *cache.ListWatch }
+
+// IsWatchListSemanticsUnSupported is how the reflector asks whether it must list.
+func (withoutStreamedLists) IsWatchListSemanticsUnSupported() bool { return true }
+
+// Stop ends the copying, and waits for that.
+func (m *Mirror[T]) Stop() {
+	m.stop()
+	<-m.stopped
+}
+
+// Err says why the copy does not follow the cluster at present. It is nil while it does.
+func (m *Mirror[T]) Err() error { return *m.failure.Load() }
+
+// Await waits for the end of the first try at reading, and returns what Err does then.
+func (m *Mirror[T]) Await(ctx context.Context) error {
+	err := wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, listLimit, true, func(context.Context) (bool, error) {
+		return !errors.Is(m.Err(), errNotRead), nil
+	})
+	if err != nil {
+		return errors.Join(errNotRead, err)
+	}
+	return m.Err()
+}
+
+// All gives the objects in the order of their namespaces and names.
+func (m *Mirror[T]) All() []T { return sorted[T](m.store.List()) }
+
+// InGroup gives the objects of one group, in the same order.
+func (m *Mirror[T]) InGroup(key string) []T {
+	objects, _ := m.store.ByIndex(groupIndex, key) // Without Source.Group there are none.
+	return sorted[T](objects)
+}
+
+func sorted[T metav1.Object](stored []any) []T {
+	objects := make([]T, len(stored))
+	for i, object := range stored {
+		objects[i] = object.(T)
+	}
+	slices.SortFunc(objects, func(a, b T) int {
+		if order := strings.Compare(a.GetNamespace(), b.GetNamespace()); order != 0 {
+			return order
+		}
+		return strings.Compare(a.GetName(), b.GetName())
+	})
+	return objects
+}
