@@ -125,7 +125,10 @@ func (e *Engine) nodesOf(ctx context.Context, cluster string) ([]Node, error) {
 			continue // It is being removed.
 		}
 		node := Node{Container: strings.TrimPrefix(c.Names[0], "/"), Up: c.State == container.StateRunning}
-		_, node.Name, _ = strings.Cut(node.Container, cluster+"-")
+		var isMachine bool
+		if _, node.Name, isMachine = strings.Cut(node.Container, cluster+"-"); !isMachine {
+			continue // It stands for the outside, and has no shell.
+		}
 		for _, port := range c.Ports {
 			if strconv.Itoa(int(port.PrivatePort)) == k3d.DefaultAPIPort && port.PublicPort != 0 {
 				node.api = net.JoinHostPort(cmp.Or(e.RemoteHost(), "127.0.0.1"), strconv.Itoa(int(port.PublicPort)))
