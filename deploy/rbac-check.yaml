@@ -9,7 +9,8 @@
 # without the other.
 #
 # A privileged pod is root on its node. To rule out --hosts, take 'privileged'
-# out of the policy.
+# out of the policy. That also refuses the pod that reads ip_forward, and check
+# then says what it could not rule out.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -18,7 +19,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - apiGroups: ["", apps, batch]
+      - apiGroups: ["", apps, batch, scheduling.k8s.io]
         apiVersions: ["*"]
         resources: ["*/*"]
         operations: ["*"]
@@ -28,8 +29,14 @@ spec:
   variables:
     - name: isNamespace
       expression: request.resource.resource == 'namespaces'
+    - name: isClass
+      expression: request.resource.resource == 'priorityclasses'
   validations:
-    - expression: "(variables.isNamespace ? request.name : request.namespace).startsWith('k3repro-check-')"
+    - expression: >-
+        !variables.isClass || request.operation == 'DELETE' ||
+        object.value < 0 && !(has(object.globalDefault) && object.globalDefault)
+      message: this account may make only a PriorityClass that is below zero and no default
+    - expression: "(variables.isNamespace || variables.isClass ? request.name : request.namespace).startsWith('k3repro-check-')"
       message: this account writes only in namespaces named k3repro-check-*
     - expression: >-
         !variables.isNamespace || request.operation == 'DELETE' ||
@@ -68,12 +75,19 @@ rules:
     resources: [namespaces/finalize]
     verbs: [update]
   - apiGroups: [""]
-    resources: [serviceaccounts, pods/exec]
+    resources: [serviceaccounts]
     verbs: [create]
+  # An exec is a get over WebSockets, and a create over SPDY.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+  # Under its own class, the check's pods preempt nothing.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [create, delete]
   - apiGroups: [""]
     resources: [services]
     verbs: [create, deletecollection]
-  # create is only for --hosts.
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, watch, deletecollection]

@@ -32,6 +32,7 @@ var breaks = map[evidence.SweepCheck]change{
 	evidence.SweepNodeToPod:     firewallRule("agent-0", "filter", "OUTPUT -d 10.42.0.0/16 -p tcp --dport 8080"+reset),
 	evidence.SweepKubelet:       firewallRule("agent-0", "filter", "INPUT -p tcp --syn --dport 10250"+reset),
 	evidence.SweepEgress:        firewallRule("agent-0", "filter", "FORWARD -o eth0 -p tcp --dport 8080"+reset),
+	evidence.SweepAgentServer: firewallRule("agent-0", "filter", "FORWARD -o eth0 -p tcp --syn --dport 9099"+reset),
 	evidence.SweepUniqueAddresses: {
 		"server-0", `mkdir /tmp/held; mv "$(ls -tr /var/lib/cni/networks/cbr0/10.* | head -n 1)" /tmp/held`,
 		"mv /tmp/held/* /var/lib/cni/networks/cbr0",
@@ -51,7 +52,7 @@ func failedChecks(t *testing.T, results []evidence.SweepResult) (checks []eviden
 // eachCheckFailsAlone keeps one sweep's pods for all breaks but the one that is about new pods.
 func (c checked) eachCheckFailsAlone(t *testing.T) {
 	options := sweep.Options{
-		Image: images.ProbeRef, Namespace: "k3repro-sweep", Nodes: []string{"agent-0", "server-0"}, Strict: true, Hosts: true,
+		Image: images.ProbeRef, Nodes: []string{"agent-0", "server-0"}, Strict: true, Hosts: true,
 		Egress: c.egress, OutsideName: cluster.OutsideName, Patience: 2 * time.Second,
 	}
 	t.Run(string(evidence.SweepNewWorkload), func(t *testing.T) {

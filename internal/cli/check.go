@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,9 +20,9 @@ import (
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/gather/capture"
 	"github.com/k3repro/k3repro/internal/gather/files"
-	"github.com/k3repro/k3repro/internal/gather/saved"
 	"github.com/k3repro/k3repro/internal/sweep"
 	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -49,10 +47,11 @@ what diagnose reads, and runs the detectors. With --hosts, a privileged pod also
 reads each node's firewall, routes and settings, where most causes are found.
 
 This is the only command that writes to your cluster. It says what it will create,
-and asks. All of that is in a namespace of its own, and is removed at the end.
+and asks. Its pods never preempt yours, and all is removed at the end.
 
-Exit status: 0 nothing failed, 1 a check failed or there is an error or a warning,
-2 bad input, 3 the cluster cannot be read, or nothing could be tried on it.`,
+Exit status: 0 all was tried and nothing failed, 1 a check failed or there is an
+error or a warning, 2 bad input, 3 the cluster cannot be read, or something could
+not be tried on it.`,
 		Example: `  k3repro check --hosts
   k3repro check --dry-run
   k3repro check --hosts --yes -l topology.kubernetes.io/zone=a --egress example.com:443
@@ -68,7 +67,7 @@ Exit status: 0 nothing failed, 1 a check failed or there is an error or a warnin
 	flags.StringVarP(&o.sweep.Selector, "selector", "l", "", "try only the nodes with these labels")
 	flags.StringVar(&o.sweep.Egress, "egress", "", "a HOST:PORT outside the cluster that pods should reach")
 	flags.StringVar(&o.sweep.OutsideName, "outside-name", "", "a name outside the cluster that pods should resolve (default: that of --egress)")
-	flags.StringVar(&o.save, "save", "", "write the evidence to this file, for diagnose and replicate")
+	flags.StringVar(&o.save, "save", "", "write the evidence to this file (- for standard output), for diagnose and replicate")
 	o.diagnosis = addDiagnosisFlags(flags)
 	o.sources = addSourceFlags(flags)
 	return cmd
@@ -86,7 +85,6 @@ func (o *checkOptions) run(cmd *cobra.Command, all []detector.Detector) error {
 	if err != nil {
 		return err
 	}
-	o.sweep.SpareForwarding = true
 	s, err := sweep.New(cmd.Context(), config, o.sweep)
 	if errors.Is(err, sweep.ErrNoNodes) {
 		return fmt.Errorf("--selector: no node matches %q", o.sweep.Selector)
@@ -137,7 +135,7 @@ func (o *checkOptions) validate() error {
 		}
 	}
 	if o.save != "" {
-		if err := checkWritable(o.save); err != nil {
+		if err := checkSaveTarget(o.save); err != nil {
 			failures = append(failures, fmt.Errorf("--save: %w", err))
 		}
 	}
@@ -149,17 +147,6 @@ func isDomainName(text string) bool {
 	return notAddress != nil && len(validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimSuffix(text, ".")))) == 0
 }
 
-func checkWritable(path string) error {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return fmt.Errorf("%s is a folder", path)
-	}
-	trial, err := os.CreateTemp(filepath.Dir(path), ".k3repro-")
-	if err != nil {
-		return fmt.Errorf("cannot write in %s: %w", filepath.Dir(path), errors.Unwrap(err))
-	}
-	return errors.Join(trial.Close(), os.Remove(trial.Name()))
-}
-
 // gather reads while the sweep's pods exist: one that is stuck is evidence, and the others hold addresses that the hosts show.
 // The hosts come after the attempts, which have then moved the firewalls' counters.
 func (o *checkOptions) gather(ctx context.Context, s *sweep.Sweep, reader *files.Reader) error {
@@ -167,7 +154,7 @@ func (o *checkOptions) gather(ctx context.Context, s *sweep.Sweep, reader *files
 	if err != nil {
 		return exitError{exitMachine, err}
 	}
-	reader.Merge(&evidence.Evidence{Sweep: results})
+	reader.Merge(&evidence.Evidence{Sweep: results, Gaps: s.Gaps()})
 	if o.sweep.Hosts {
 		err := s.OnHosts(ctx, capture.Script(), func(node string, output []byte, err error) {
 			origin := files.Origin{Name: node + " captures", Node: node}
@@ -188,23 +175,44 @@ func (o *checkOptions) gather(ctx context.Context, s *sweep.Sweep, reader *files
 func (o *checkOptions) report(cmd *cobra.Command, ev *evidence.Evidence, all []detector.Detector) error {
 	var unsaved error
 	if o.save != "" {
-		unsaved = saved.Save(o.save, ev)
+		unsaved = saveEvidence(o.save, ev, cmd.OutOrStdout())
+	}
+	if o.save == toStdout {
+		cmd.SetOut(cmd.ErrOrStderr())
 	}
 	found := o.diagnosis.report(cmd, ev, all)
-	failed := func(r evidence.SweepResult) bool { return r.Status == evidence.SweepFailed }
-	// Any pod that runs and takes an exec makes this attempt.
-	sent := func(r evidence.SweepResult) bool {
-		return r.Check == evidence.SweepPodToAPI && r.Status != evidence.SweepNotChecked
+	if unsaved != nil {
+		return exitError{exitMachine, unsaved}
+	}
+	return checkStatus(ev.Sweep, found)
+}
+
+// checkStatus is success only if every attempt that was asked for has been made, and has passed.
+// found is the status of the diagnosis.
+func checkStatus(results []evidence.SweepResult, found error) error {
+	var untried []string
+	for _, r := range results {
+		if r.Status == evidence.SweepNotChecked && !r.Optional {
+			untried = append(untried, string(r.Check))
+		}
 	}
 	switch {
-	case unsaved != nil:
-		return exitError{exitMachine, unsaved}
+	case slices.ContainsFunc(results, func(r evidence.SweepResult) bool { return r.Status == evidence.SweepFailed }):
+		exit, _ := errors.AsType[exitError](found)
+		return exitError{exitUnmet, exit.cause}
 	case found != nil:
 		return found
-	case slices.ContainsFunc(ev.Sweep, failed):
-		return exitError{status: exitUnmet}
-	case !slices.ContainsFunc(ev.Sweep, sent):
+	case !triedAnything(results):
 		return exitError{exitMachine, errors.New("no pod could try anything, so the network was not checked")}
+	case len(untried) > 0:
+		return exitError{exitMachine, fmt.Errorf("this is no all-clear: %s could not be checked everywhere", say.List(slices.Compact(untried)))}
 	}
 	return nil
+}
+
+func triedAnything(results []evidence.SweepResult) bool {
+	// Any pod that runs and takes an exec makes this attempt.
+	return slices.ContainsFunc(results, func(r evidence.SweepResult) bool {
+		return r.Check == evidence.SweepPodToAPI && r.Status != evidence.SweepNotChecked
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/printers"
@@ -22,19 +23,27 @@ import (
 func (o *checkOptions) announce(w io.Writer, s *sweep.Sweep, server string) {
 	raw, _ := o.sources.kubectl.ToRawKubeConfigLoader().RawConfig() // It has been loaded once already.
 	context := cmp.Or(*o.sources.kubectl.Context, raw.CurrentContext, "(none)")
-	kinds := map[string]int{}
+	kinds, nodePorts := map[string]int{}, 0
 	for _, object := range s.Objects() {
 		kinds[object.GetObjectKind().GroupVersionKind().Kind]++
+		if service, ok := object.(*corev1.Service); ok && service.Spec.Type == corev1.ServiceTypeNodePort {
+			nodePorts++
+		}
 	}
 	var text strings.Builder
 	fmt.Fprintf(&text, "Context %s, at %s: %s.\n", context, server, say.Nodes(s.Nodes()...))
-	fmt.Fprintf(&text, "check creates namespace %s (Pod Security level %s), and removes it at the end. In it:\n", s.Namespace(), s.SecurityLevel())
-	fmt.Fprintf(&text, "  %s of two small pods, from the image %s\n", say.Count(kinds["Deployment"], "Deployment"), s.Image())
-	fmt.Fprintf(&text, "  %s, of which one opens a NodePort\n", say.Count(kinds["Service"], "Service"))
+	fmt.Fprintf(&text, "check creates namespace %s (Pod Security level privileged), and removes it at the end. With it:\n", s.Namespace())
+	fmt.Fprintf(&text, "  %s of one small pod, from the image %s, and a PriorityClass under which they preempt nothing\n",
+		say.Count(kinds["Deployment"], "Deployment"), s.Image())
+	fmt.Fprintf(&text, "  %s (%s), a service account with no rights, and a Job that ends the pods if check is killed\n",
+		say.Count(kinds["Service"], "Service"), say.Count(nodePorts, "NodePort"))
 	if o.sweep.Hosts {
 		fmt.Fprintf(&text, "  %s, which read their nodes as root and change nothing there\n", say.Count(kinds["Pod"], "privileged pod"))
+	} else {
+		fmt.Fprintf(&text, "  %s without privileges in the nodes' own network, to read ip_forward\n", say.Count(kinds["Pod"], "pod"))
 	}
-	fmt.Fprintln(&text, "  a service account with no rights, and a Job that ends the pods if check is killed")
+	fmt.Fprintln(&text, "A new pod turns ip_forward on, so none is started where it is 0. If the cluster refuses the pods that read it,\n"+
+		"check goes on, and then cannot rule out that it turns ip_forward on.")
 	fmt.Fprintln(w, safetext.Clean(text.String()))
 }
 

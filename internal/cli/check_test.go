@@ -3,12 +3,15 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"path"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -68,18 +71,18 @@ func TestCheckWritesNothingWithoutConsent(t *testing.T) {
 	writes := serveOneNode(t)
 	got := runCheck(t, "--hosts")
 	assert.Equal(t, exitBadInput, got.status)
-	for _, says := range []string{"Context test", "node only", "1 Deployment", "1 privileged pod", "give --yes"} {
+	for _, says := range []string{"Context test", "node only", "2 Deployments", "(1 NodePort)", "1 privileged pod", "cannot rule out", "give --yes"} {
 		assert.Contains(t, got.stderr, says)
 	}
 
 	got = runCheck(t, "--dry-run", "--yes", "--image", "mine/busybox:1")
 	assert.Equal(t, exitOK, got.status, got.stderr)
 	assert.Contains(t, got.stdout, "image: mine/busybox:1")
-	assert.NotContains(t, got.stdout, "privileged")
+	assert.NotContains(t, got.stdout, "privileged: true")
 
 	var list struct{ Items []struct{ Kind string } }
 	require.NoError(t, json.Unmarshal([]byte(runCheck(t, "--dry-run", "--hosts", "-o", "json").stdout), &list))
-	assert.Equal(t, "[{Namespace} {ServiceAccount} {Job} {Service} {Service} {Deployment} {Pod}]", fmt.Sprint(list.Items))
+	assert.Equal(t, "[{Namespace} {PriorityClass} {ServiceAccount} {Job} {Service} {Pod} {Service} {Deployment} {Deployment}]", fmt.Sprint(list.Items))
 
 	got = runCheck(t, "--yes", "-l", "zone=none")
 	assert.Equal(t, exitBadInput, got.status)
@@ -90,7 +93,7 @@ func TestCheckWritesNothingWithoutConsent(t *testing.T) {
 func TestACheckThatCouldTryNothingDoesNotSucceed(t *testing.T) {
 	serveOneNode(t)
 	file := filepath.Join(t.TempDir(), "saved.json")
-	got := runCheck(t, "--yes", "--hosts", "--save", file, "-o", "json")
+	got := runCheck(t, "--yes", "--hosts", "--egress", "outside.test:80", "--save", file, "-o", "json")
 	assert.Equal(t, exitMachine, got.status)
 	assert.Contains(t, got.stderr, "the network was not checked")
 	var printed struct{ Sweep []evidence.SweepResult }
@@ -101,4 +104,56 @@ func TestACheckThatCouldTryNothingDoesNotSucceed(t *testing.T) {
 		assert.Contains(t, r.Detail, "RBAC refuses")
 	}
 	assert.Contains(t, runDiagnose(t, "", file).stdout, "RBAC refuses a namespace")
+}
+
+func TestSaveReplacesOnlyEvidence(t *testing.T) {
+	forbidCluster(t)
+	t.Chdir(t.TempDir())
+	require.NoError(t, os.WriteFile("prod.yaml", []byte("kind: mine\n"), 0o644))
+	require.NoError(t, os.WriteFile("locked.json", nil, 0o444))
+	require.NoError(t, os.Symlink("target", "link"))
+	require.NoError(t, syscall.Mkfifo("pipe", 0o644))
+	for name, says := range map[string]string{
+		"prod.yaml": "is not saved evidence", "locked.json": "is read-only", "link": "never replaced", "pipe": "never replaced",
+	} {
+		got := runCheck(t, "--yes", "--save", name)
+		assert.Equal(t, exitBadInput, got.status, name)
+		assert.Contains(t, got.stderr, says, name)
+	}
+}
+
+func TestACheckThatCouldTryNothingKeepsTheLastEvidence(t *testing.T) {
+	serveOneNode(t)
+	t.Chdir(t.TempDir())
+	printed := runCheck(t, "--yes", "--save", "-")
+	assert.NoFileExists(t, "-")
+	assert.Contains(t, printed.stderr, "RBAC refuses")
+	require.NoError(t, os.WriteFile("last.json", []byte(printed.stdout), 0o644))
+
+	got := runCheck(t, "--yes", "--save", "last.json")
+	assert.Equal(t, exitMachine, got.status)
+	assert.Contains(t, got.stderr, "last.json is kept as it was")
+	kept, err := os.ReadFile("last.json")
+	require.NoError(t, err)
+	assert.Equal(t, printed.stdout, string(kept))
+}
+
+func TestStatus0MeansThatEverythingWasTried(t *testing.T) {
+	sent := evidence.SweepResult{SweepAttempt: evidence.SweepAttempt{Check: evidence.SweepPodToAPI}, Status: evidence.SweepPassed}
+	blind := exitError{status: exitMachine}
+	for name, test := range map[string]struct {
+		traffic evidence.SweepResult
+		found   error
+		want    exitStatus
+	}{
+		"passed":                       {traffic: evidence.SweepResult{Status: evidence.SweepPassed}, want: exitOK},
+		"not asked for":                {traffic: evidence.SweepResult{Status: evidence.SweepNotChecked, Optional: true}, want: exitOK},
+		"untried or excused":           {traffic: evidence.SweepResult{Status: evidence.SweepNotChecked}, want: exitMachine},
+		"untried, with a finding":      {traffic: evidence.SweepResult{Status: evidence.SweepNotChecked}, found: exitError{status: exitUnmet}, want: exitUnmet},
+		"failed":                       {traffic: evidence.SweepResult{Status: evidence.SweepFailed}, want: exitUnmet},
+		"failed, and the rest unknown": {traffic: evidence.SweepResult{Status: evidence.SweepFailed}, found: blind, want: exitUnmet},
+	} {
+		exit, _ := errors.AsType[exitError](checkStatus([]evidence.SweepResult{sent, test.traffic}, test.found))
+		assert.Equal(t, test.want, exit.status, name)
+	}
 }

@@ -15,12 +15,16 @@ type addressBook struct {
 	holders map[string][]string
 	// clashes are, by node, an overlap of its podCIDR.
 	clashes map[string]outcome
+	// agentServers are, by node, those of the Rancher agents there.
+	agentServers map[string][]agentServer
 }
 
 type heldAddress struct{ address, pod string }
 
 func (s *Sweep) readAddresses(ctx context.Context) (*addressBook, error) {
-	book := &addressBook{held: map[string][]heldAddress{}, holders: map[string][]string{}, clashes: rangeClashes(s.registered)}
+	book := &addressBook{
+		held: map[string][]heldAddress{}, holders: map[string][]string{}, clashes: rangeClashes(s.registered), agentServers: map[string][]agentServer{},
+	}
 	// The pods of a node that has stopped reporting keep their last addresses in the API.
 	reports := map[string]bool{}
 	for i := range s.registered {
@@ -28,16 +32,15 @@ func (s *Sweep) readAddresses(ctx context.Context) (*addressBook, error) {
 		reports[s.registered[i].Name] = status == corev1.ConditionTrue || status == corev1.ConditionFalse
 	}
 	running := metav1.ListOptions{FieldSelector: "status.phase=Running"}
-	err := eachPage(ctx, running, s.client.CoreV1().Pods(metav1.NamespaceAll).List, func(page *corev1.PodList) {
-		for _, pod := range page.Items {
-			if pod.Spec.HostNetwork || pod.DeletionTimestamp != nil || !reports[pod.Spec.NodeName] || !runsContainer(&pod) {
-				continue
-			}
-			for _, ip := range pod.Status.PodIPs {
-				name := pod.Namespace + "/" + pod.Name
-				book.held[pod.Spec.NodeName] = append(book.held[pod.Spec.NodeName], heldAddress{ip.IP, name})
-				book.holders[ip.IP] = append(book.holders[ip.IP], name)
-			}
+	err := eachListed(ctx, running, s.client.CoreV1().Pods(metav1.NamespaceAll).List, func(pod *corev1.Pod) {
+		book.noteAgent(pod)
+		if pod.Spec.HostNetwork || pod.DeletionTimestamp != nil || !reports[pod.Spec.NodeName] || !runsContainer(pod) {
+			return
+		}
+		for _, ip := range pod.Status.PodIPs {
+			name := pod.Namespace + "/" + pod.Name
+			book.held[pod.Spec.NodeName] = append(book.held[pod.Spec.NodeName], heldAddress{ip.IP, name})
+			book.holders[ip.IP] = append(book.holders[ip.IP], name)
 		}
 	})
 	return book, err
@@ -91,7 +94,7 @@ func rangeClashes(nodes []corev1.Node) map[string]outcome {
 
 func distinctAddresses(e ends) plan {
 	if e.from.object == nil {
-		return decide(notChecked("%s", e.from.noPods.detail))
+		return decide(notChecked("%s", e.from.fresh.barred.detail))
 	}
 	book, err := e.addresses()
 	if clash := book.clashes[e.from.name]; clash.known() {
@@ -118,7 +121,7 @@ func reservations(e ends) plan {
 		command = append(command, held.address+"="+held.pod)
 	}
 	if len(command) == 1 {
-		return decide(notChecked("%s runs no pod", e.from.name))
+		return decide(optional("%s runs no pod", e.from.name))
 	}
 	return run(command...)
 }

@@ -2,7 +2,6 @@ package sweep
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
 	"slices"
 	"strconv"
@@ -14,11 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
-
-//go:embed attempts.sh
-var attemptsScript string
 
 const (
 	roundPause = 500 * time.Millisecond
@@ -30,9 +27,13 @@ const (
 type attempt struct {
 	check    *check
 	from, to *node
+	server   agentServer
 	outcome  outcome
 	failures int
 	command  []string
+	// began is when its patience began: at its first try, and again when a pod could first send it.
+	began time.Time
+	sent  bool
 }
 
 // round is one try at all that has not passed.
@@ -42,45 +43,78 @@ type round struct {
 	addresses func() (*addressBook, error)
 }
 
-func (s *Sweep) attempts() []*attempt {
+// nextRound waits for the pods that are on their way. It does not wait out those that are hindered:
+// the attempts that need them are tried again like any other, so that the two waits overlap.
+func (s *Sweep) nextRound(ctx context.Context, number int) (*round, error) {
+	var groups []*group
+	for _, n := range s.nodes {
+		groups = append(groups, n.fresh, n.standing, n.host)
+	}
+	err := s.awaitGroups(ctx, groups, 0)
+	return &round{s, number, sync.OnceValues(func() (*addressBook, error) { return s.readAddresses(ctx) })}, err
+}
+
+func (r *round) attempts() []*attempt {
 	var attempts []*attempt
 	for i, c := range checks {
-		if !s.wants(c.id) {
+		if !r.wants(c.id) {
 			continue
 		}
-		for _, from := range s.nodes {
-			others := []*node{{}}
-			if c.to != nil {
-				others = c.to(s, from)
-			}
-			for _, to := range others {
-				attempts = append(attempts, &attempt{check: &checks[i], from: from, to: to})
+		for _, from := range r.nodes {
+			switch {
+			case c.id == evidence.SweepAgentServer:
+				book, _ := r.addresses() // The check of addresses says so if pods cannot be listed.
+				for _, server := range book.agentServers[from.name] {
+					attempts = append(attempts, &attempt{check: &checks[i], from: from, to: &node{}, server: server})
+				}
+			case c.to == nil:
+				attempts = append(attempts, &attempt{check: &checks[i], from: from, to: &node{}})
+			default:
+				for _, to := range c.to(r.Sweep, from) {
+					attempts = append(attempts, &attempt{check: &checks[i], from: from, to: to})
+				}
 			}
 		}
 	}
 	return attempts
 }
 
-func (s *Sweep) tryUntilSettled(ctx context.Context, attempts []*attempt) error {
-	pending := slices.Clone(attempts)
-	for began, number := time.Now(), 1; ; number++ {
-		r := &round{s, number, sync.OnceValues(func() (*addressBook, error) { return s.readAddresses(ctx) })}
+func (s *Sweep) tryUntilSettled(ctx context.Context) (attempts []*attempt, err error) {
+	var pending []*attempt
+	for number := 1; ; number++ {
+		r, err := s.nextRound(ctx, number)
+		if err != nil {
+			return nil, err
+		}
+		if number == 1 {
+			attempts = r.attempts()
+			pending = slices.Clone(attempts)
+		}
+		s.waitsFor("the sweep's " + say.Count(len(pending), "attempt"))
 		if err := r.try(ctx, pending); err != nil {
-			return err
+			return nil, err
 		}
-		pending = slices.DeleteFunc(pending, func(a *attempt) bool { return !a.outcome.retry })
-		seenOnce := slices.ContainsFunc(pending, func(a *attempt) bool { return a.outcome.failed() && a.failures == 1 })
-		if len(pending) == 0 {
-			return nil
+		if pending = slices.DeleteFunc(pending, func(a *attempt) bool { return !a.outcome.retry }); len(pending) == 0 {
+			return attempts, nil
 		}
-		if !seenOnce && time.Since(began) >= s.options.Patience {
+		left, seenOnce := s.patienceLeft(pending)
+		if left <= 0 && !seenOnce {
 			// Execs also hang when it is the API that has gone, and that says nothing about a node.
-			return s.confirmAPI(ctx)
+			return attempts, s.confirmAPI(ctx)
 		}
-		if err := pause(ctx, roundPause*time.Duration(min(number, 4))); err != nil {
-			return err
+		if err := pause(ctx, min(roundPause*time.Duration(min(number, 4)), max(left, 0))); err != nil {
+			return nil, err
 		}
 	}
+}
+
+// patienceLeft is the longest that any attempt has left. seenOnce is set if some failure has had no second try.
+func (s *Sweep) patienceLeft(pending []*attempt) (left time.Duration, seenOnce bool) {
+	for _, a := range pending {
+		left = max(left, s.options.Patience-time.Since(a.began))
+		seenOnce = seenOnce || a.outcome.failed() && a.failures == 1
+	}
+	return left, seenOnce
 }
 
 func (s *Sweep) confirmAPI(ctx context.Context) error {
@@ -96,6 +130,9 @@ func (r *round) try(ctx context.Context, attempts []*attempt) error {
 	byPod := map[string][]*attempt{}
 	for _, a := range attempts {
 		sender, planned := r.plan(a)
+		if sends := !planned.outcome.known(); a.began.IsZero() || sends && !a.sent {
+			a.began, a.sent, a.failures = time.Now(), sends, 0
+		}
 		if a.command = planned.command; planned.outcome.known() {
 			a.end(planned.outcome)
 		} else {
@@ -123,51 +160,50 @@ func (r *round) plan(a *attempt) (*corev1.Pod, plan) {
 	if lost := a.unforwarded(); a.check.id == evidence.SweepPodTraffic && lost.known() {
 		return nil, decide(lost)
 	}
-	e := ends{round: r, from: a.from, to: a.to}
+	e := ends{round: r, from: a.from, to: a.to, server: a.server}
 	var missing outcome
-	if e.sender, missing = r.podAt(a.from, a.check.from, nil); missing.known() {
+	if e.sender, missing = r.podAt(a.from, a.check.from); missing.known() {
 		return nil, decide(missing)
 	}
 	if a.check.toPod {
-		// Only a Service can bring a pod's traffic back to itself.
-		other := e.sender
-		if a.check.id == evidence.SweepNewService {
-			other = nil
+		receiver := a.to.fresh
+		if a.from == a.to && a.check.from == inPod {
+			receiver = a.to.standing
 		}
-		if e.receiver, missing = r.podAt(a.to, inPod, other); missing.known() {
+		if e.receiver, missing = r.podOf(receiver); missing.known() {
 			return nil, decide(missing)
 		}
 	}
 	return e.sender, a.check.plan(e)
 }
 
-// podAt gives a running pod other than the one given, or why there is none.
-func (s *Sweep) podAt(n *node, where place, other *corev1.Pod) (*corev1.Pod, outcome) {
-	group, obstacle := s.podGroup(n), n.noPods
+// podAt gives the pod that sends from a place, or why there is none.
+func (s *Sweep) podAt(n *node, where place) (*corev1.Pod, outcome) {
 	switch {
 	case where == inAPI:
 		return nil, outcome{}
-	case where == onHost && !s.options.Hosts:
-		return nil, notChecked("it needs --hosts")
-	case where == onHost, where == inAnyPod && obstacle.known() && s.options.Hosts && !n.noHostPod.known():
-		group, obstacle = s.hostGroup(n), n.noHostPod
+	case where == onHost && n.notRoot.known():
+		return nil, n.notRoot.because("%s", n.notRoot.detail)
+	case where == onHost, where == inAnyPod && n.fresh.obstacle().known() && !n.host.obstacle().known():
+		return s.podOf(n.host)
 	}
-	if obstacle.failed() {
-		return nil, notChecked("%s runs no new pod", n.name)
-	}
-	if obstacle.known() {
+	return s.podOf(n.fresh)
+}
+
+// podOf gives a group's running pod, or why there is none.
+func (s *Sweep) podOf(g *group) (*corev1.Pod, outcome) {
+	switch obstacle := g.obstacle(); {
+	case obstacle.failed() && g == g.node.standing && !g.node.fresh.obstacle().known():
+		return nil, obstacle.because("%s runs only one of two pods", g.node.name)
+	case obstacle.failed():
+		return nil, obstacle.because("%s runs no new pod", g.node.name)
+	case obstacle.known():
 		return nil, obstacle
 	}
-	running := s.seen.running(group)
-	for _, pod := range running {
-		if other == nil || pod.Name != other.Name {
-			return pod, outcome{}
-		}
+	if pod := s.running(g); pod != nil {
+		return pod, outcome{}
 	}
-	if len(running) > 0 {
-		return nil, notChecked("%s runs only one of two new pods", n.name)
-	}
-	return nil, notChecked("the new pod on %s has stopped", n.name).forNow()
+	return nil, notChecked("the new pod on %s has stopped", g.node.name).forNow()
 }
 
 func (r *round) send(ctx context.Context, pod string, attempts []*attempt) {
@@ -176,8 +212,8 @@ func (r *round) send(ctx context.Context, pod string, attempts []*attempt) {
 		fmt.Fprintf(&script, "attempt %d %s &\n", i, shellescape.QuoteCommand(a.command))
 	}
 	output, err := r.exec(ctx, execution{
-		pod: pod, command: []string{"sh", "-s"}, script: attemptsScript + script.String() + "wait\n",
-		startLimit: execStartLimit * time.Duration(min(r.number, 2)), limit: scriptLimit,
+		pod: pod, command: shell, script: Script + script.String() + "wait\n",
+		startLimit: startLimit(r.number), limit: scriptLimit,
 	})
 	outcomes := readOutcomes(string(output))
 	for i, a := range attempts {
@@ -194,24 +230,26 @@ func (r *round) send(ctx context.Context, pod string, attempts []*attempt) {
 	}
 }
 
-// readOutcomes reads the lines "NUMBER STATUS DETAIL" of attempts.sh.
+// readOutcomes gives the outcomes by the attempts' numbers.
 func readOutcomes(output string) map[int]outcome {
 	outcomes := map[int]outcome{}
-	for line := range strings.Lines(output) {
-		fields := strings.SplitN(line, " ", 3)
-		number, err := strconv.Atoi(fields[0])
-		if err != nil || len(fields) < 3 {
+	for text := range strings.Lines(output) {
+		line := ReadLine(text)
+		number, err := strconv.Atoi(line.ID)
+		if err != nil || line.Status == "" {
 			continue
 		}
-		switch detail := strings.TrimSpace(fields[2]); fields[1] {
-		case "0":
+		switch line.Status {
+		case LinePassed:
 			outcomes[number] = passed
-		case "1":
-			outcomes[number] = failed("%s", detail).forNow()
-		case "2":
-			outcomes[number] = notChecked("%s", detail)
+		case LineFailed:
+			outcomes[number] = failed("%s", line.Detail).forNow()
+		case LineNotChecked:
+			outcomes[number] = notChecked("%s", line.Detail)
+		case LineOptional:
+			outcomes[number] = optional("%s", line.Detail)
 		default:
-			outcomes[number] = notChecked("the attempt ended with status %s %s", fields[1], detail).forNow()
+			outcomes[number] = notChecked("the attempt ended with status %s %s", line.Status, line.Detail).forNow()
 		}
 	}
 	return outcomes
@@ -240,8 +278,9 @@ func (s *Sweep) results(attempts []*attempt) []evidence.SweepResult {
 			o = notChecked("simpler traffic on its way fails too")
 		}
 		all[i] = evidence.SweepResult{
-			SweepAttempt: evidence.SweepAttempt{Check: a.check.id, From: a.from.name, To: a.to.name, Part: a.check.part},
+			SweepAttempt: evidence.SweepAttempt{Check: a.check.id, From: a.from.name, To: a.to.name, Part: a.check.part, Server: a.server.String()},
 			Status:       o.status,
+			Optional:     o.optional,
 			Detail:       strings.ToValidUTF8(o.detail[:min(len(o.detail), longestDetail)], ""),
 		}
 	}

@@ -1,4 +1,5 @@
-# What a pod can try. Each function prints why it failed, and returns 0 (passed), 1 (failed) or 2 (not checked).
+# What a pod can try. Each function prints why it failed, and returns 0 (passed), 1 (failed), 2 (not checked)
+# or 3 (does not apply). Every result is reported as a line "ID STATUS DETAIL".
 # It uses only what both Debian's busybox and the one in k3s's airgap set have. The first has no UDP server.
 
 attempt() {
@@ -73,7 +74,7 @@ udp() {
   esac
   if ! echoes "$3" 100 && fetch "$1/cgi-bin/datagrams" >/dev/null && [ "$reply" != 0 ]; then
     echo "datagrams arrive there, but ICMP is filtered, so their sender cannot be told"
-    return 2
+    return 3
   fi
   echo "no answer"
   return 1
@@ -88,19 +89,19 @@ source_address() {
   [ "$seen" = "$2" ] || { echo "seen as $seen, not as $2"; return 1; }
 }
 
-# service URL POD-PREFIX REQUESTS: until kube-proxy has a new Service's endpoints, it refuses connections.
+# service URL POD [URL POD]: until kube-proxy has a new Service's endpoints, it refuses connections.
 service() {
-  urls=$(for _ in $(seq "$3"); do echo "$1/name"; done)
-  for _ in 1 2 3 4 5 6 7; do
-    fetch $urls >/dev/null && break
-    case $reply in *refused*) usleep 200000 ;; *) break ;; esac
+  for _ in $(seq 14); do
+    fetch "$1/name" >/dev/null && break
+    case $reply in *refused*) usleep 100000 ;; *) break ;; esac
   done
   case $reply in
-    *wget* | "") ;;
-    "$2"-*) [ "$(echo "$reply" | wc -l)" -eq "$3" ] && return ;;
-    *) echo "something else answers at its address"; return 1 ;;
+    "$2") shift 2; [ $# -eq 0 ] || service "$@"; return ;;
+    *refused*) echo refused ;;
+    *"No route"*) echo "no route to host" ;;
+    *wget* | "") echo "no answer" ;;
+    *) echo "something else answers at its address" ;;
   esac
-  case $reply in *refused*) echo refused ;; *"No route"*) echo "no route to host" ;; *) echo "no answer" ;; esac
   return 1
 }
 
@@ -155,6 +156,14 @@ egress() {
   ask timeout 3 nc "$1" "$2" -e true
 }
 
+# agent_server HOST PORT: the agent would fail on a name that does not resolve.
+agent_server() {
+  ask timeout 3 nc "$1" "$2" -e true
+  status=$?
+  case $reply in *"bad address"*) return 1 ;; esac
+  return $status
+}
+
 # reserved ADDRESS=POD...: host-local keeps a file for each address that it has handed out.
 reserved() {
   held=0 missing=0 example=
@@ -162,6 +171,61 @@ reserved() {
     set -- /proc/1/root/var/lib/cni/networks/*/"${pod%%=*}"
     if [ -e "$1" ]; then held=$((held + 1)); else missing=$((missing + 1)) example="${pod#*=} (${pod%%=*})"; fi
   done
-  [ $held -gt 0 ] || { echo "no pod's address is in /var/lib/cni/networks, so host-local may not be in use"; return 2; }
+  [ $held -gt 0 ] || { echo "no pod's address is in /var/lib/cni/networks, so host-local may not be in use"; return 3; }
   [ $missing -eq 0 ] || { echo "no reservation for $missing of $((held + missing)) running pods, such as $example"; return 1; }
+}
+
+# In the lab, a standing pod asks each of its targets twice a second. That needs neither the API nor the container runtime,
+# so it goes on while k3s restarts. Processes are the probes' main cost, so a request is one wget and builtins.
+folder=/var/lib/k3repro/probe
+replies=/dev/shm/k3repro-reply
+
+# Opened for reading too, the pipe does not block when nobody listens.
+tell() { echo "$*" 1<>$folder/results; }
+
+# collect PROCESS SENT NUMBER ID [EXPECTED] tells a request's result, or keeps it open for up to 2 s.
+collect() {
+  if kill -0 "$1" 2>/dev/null; then
+    if [ $((now - $2)) -lt 200 ]; then
+      open="$open $1/$2/$3/$4/$5"
+      return
+    fi
+    kill "$1"
+  fi
+  result=1 reply=
+  if wait "$1"; then
+    read -r reply <"$replies$3"
+    if [ -z "$5" ] || [ "$reply" = "$5" ]; then result=0; fi
+  fi
+  tell "$4" $result
+}
+
+# keep_asking SENDER
+keep_asking() {
+  sender=$1 began= open= number=0
+  while :; do
+    read -r uptime _ </proc/uptime
+    now=${uptime%.*}${uptime#*.}
+    # A round that takes three times its length shows a lack of CPU, since it waits for no answer.
+    if [ $((now - ${began:-$now})) -ge 150 ]; then tell "$sender" 2 starved of CPU; fi
+    began=$now
+
+    earlier=$open open=
+    for request in $earlier; do
+      IFS=/
+      set -- $request
+      unset IFS
+      collect "$@"
+    done
+    if [ -f $folder/targets ]; then
+      while read -r from id url expected; do
+        [ "$from" = "$sender" ] || continue
+        number=$(((number + 1) % 256))
+        wget -qO- "$url" >"$replies$number" &
+        open="$open $!/$now/$number/$id/$expected"
+      done <$folder/targets
+    fi
+    # The builtin sleep of k3s's shell ends as soon as any request does.
+    /bin/sleep 0.5
+  done 2>/dev/null
 }

@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
 	"slices"
@@ -58,6 +59,8 @@ var checks = []check{
 	{id: evidence.SweepEgress, from: inPod, plan: egress},
 	{id: evidence.SweepUniqueAddresses, part: evidence.SweepDistinct, from: inAPI, plan: distinctAddresses},
 	{id: evidence.SweepUniqueAddresses, part: evidence.SweepReservations, from: onHost, plan: reservations},
+	{id: evidence.SweepAgentServer, part: evidence.SweepFromPod, from: inPod, plan: toAgentServer},
+	{id: evidence.SweepAgentServer, part: evidence.SweepFromHost, from: onHost, plan: toAgentServer},
 }
 
 func (s *Sweep) wants(id evidence.SweepCheck) bool {
@@ -68,6 +71,7 @@ func (s *Sweep) wants(id evidence.SweepCheck) bool {
 type ends struct {
 	*round
 	from, to         *node
+	server           agentServer
 	sender, receiver *corev1.Pod
 }
 
@@ -87,7 +91,7 @@ func always(function string) func(ends) plan {
 
 func toPeer(function string) func(ends) plan {
 	return func(e ends) plan {
-		return run(function, urlOf(e.receiver.Status.PodIP, podPort), e.receiver.Name, e.receiver.Status.PodIP)
+		return run(function, urlOf(e.receiver.Status.PodIP, PodPort), e.receiver.Name, e.receiver.Status.PodIP)
 	}
 }
 
@@ -96,52 +100,48 @@ func urlOf(host string, port int32) string {
 }
 
 func newWorkload(e ends) plan {
-	if e.from.noPods.known() {
-		return decide(e.from.noPods)
-	}
-	return decide(passed)
+	return decide(cmp.Or(e.from.fresh.obstacle(), e.noPriorityClass, passed))
 }
 
 func sourceAddress(e ends) plan {
-	return run("source_address", urlOf(e.receiver.Status.PodIP, podPort), e.sender.Status.PodIP)
+	return run("source_address", urlOf(e.receiver.Status.PodIP, PodPort), e.sender.Status.PodIP)
 }
 
 func newService(e ends) plan {
 	if e.to.service.missing.known() {
 		return decide(e.to.service.missing)
 	}
-	// On its own node a pod is sent to itself or to its neighbour, by chance. These are different paths, and both must work.
-	requests := "1"
+	address := e.to.service.object.Spec.ClusterIP
 	if e.from == e.to {
-		requests = "10"
+		// To itself and to its neighbour are different paths, and both must work.
+		return run("service", urlOf(address, PodPort), e.sender.Name, urlOf(address, standingPort), e.receiver.Name)
 	}
-	return run("service", urlOf(e.to.service.object.Spec.ClusterIP, podPort), e.podGroup(e.to), requests)
+	return run("service", urlOf(address, PodPort), e.receiver.Name)
 }
 
 func nodePort(e ends) plan {
-	if e.nodePort.missing.known() {
-		return decide(e.nodePort.missing)
+	server, missing := e.podOf(e.to.fresh)
+	if missing = cmp.Or(missing, e.nodePort.missing); missing.known() {
+		return decide(missing)
 	}
 	return e.atNodeAddress(func(address string) plan {
-		return run("service", urlOf(address, e.nodePort.object.Spec.Ports[0].NodePort), e.id, "1")
+		return run("service", urlOf(address, e.nodePort.object.Spec.Ports[0].NodePort), server.Name)
 	})
 }
 
 func forwardedPort(e ends) plan {
-	if _, missing := e.podAt(e.backend, inPod, nil); missing.known() {
+	backend, missing := e.podOf(e.backend.fresh)
+	if missing = cmp.Or(missing, e.forwardedPort.missing); missing.known() {
 		return decide(missing)
 	}
-	if e.forwardedPort.missing.known() {
-		return decide(e.forwardedPort.missing)
-	}
 	return e.atNodeAddress(func(address string) plan {
-		return run("service", urlOf(address, e.forwardedPort.object.Spec.Ports[0].NodePort), e.podGroup(e.backend), "1")
+		return run("service", urlOf(address, e.forwardedPort.object.Spec.Ports[0].NodePort), backend.Name)
 	})
 }
 
 func kubeletPort(e ends) plan {
 	if !isReady(e.to.object) {
-		return decide(notChecked("%s", e.to.noPods.detail))
+		return decide(notChecked("%s", e.to.fresh.barred.detail))
 	}
 	return e.atNodeAddress(func(address string) plan {
 		return run("connect", address, strconv.Itoa(int(e.to.object.Status.DaemonEndpoints.KubeletEndpoint.Port)))
@@ -167,7 +167,7 @@ func serviceName(e ends) plan {
 
 func outsideName(e ends) plan {
 	if e.options.OutsideName == "" {
-		return decide(notChecked("no outside name was given"))
+		return decide(optional("no outside name was given"))
 	}
 	return run("outside_name", e.options.OutsideName, "k3repro-"+rand.String(10))
 }
@@ -182,7 +182,7 @@ func nodeToAPI(e ends) plan {
 func egress(e ends) plan {
 	host, port, err := net.SplitHostPort(e.options.Egress)
 	if err != nil {
-		return decide(notChecked("no outside host was given"))
+		return decide(optional("no outside host was given"))
 	}
 	return run("egress", host, port)
 }

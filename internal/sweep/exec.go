@@ -8,18 +8,18 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/httpstream"      //nolint:staticcheck // client-go's executor takes these types.
-	"k8s.io/apimachinery/pkg/util/httpstream/spdy" //nolint:staticcheck // As above.
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/streaming/pkg/httpstream"
 )
 
 const (
@@ -32,6 +32,12 @@ const (
 )
 
 var errExecSilent = errors.New("an exec gets no answer from the kubelet")
+
+// shell runs the script on its standard input.
+var shell = []string{"sh", "-s"}
+
+// startLimit is longer from the second try on.
+func startLimit(try int) time.Duration { return execStartLimit * time.Duration(min(try, 2)) }
 
 // execution is a script for a shell's standard input.
 type execution struct {
@@ -60,14 +66,26 @@ func (s *Sweep) OnHosts(ctx context.Context, script string, each func(node strin
 	return group.Wait()
 }
 
+// OnHost runs a script as root on one node.
+func (s *Sweep) OnHost(ctx context.Context, name, script string) ([]byte, error) {
+	i := slices.IndexFunc(s.nodes, func(n *node) bool { return n.name == name })
+	if i < 0 || s.pods == nil {
+		return nil, fmt.Errorf("the sweep has no pod on %s", name)
+	}
+	return s.onHost(ctx, s.nodes[i], script)
+}
+
 func (s *Sweep) onHost(ctx context.Context, n *node, script string) ([]byte, error) {
-	pod, missing := s.podAt(n, onHost, nil)
+	pod, missing := s.podAt(n, onHost)
+	if !missing.known() && n.exec.failed() {
+		missing = n.exec // Another exec would only wait as long again.
+	}
 	if missing.known() {
 		return nil, errors.New(missing.detail)
 	}
 	output, err := s.exec(ctx, execution{
 		pod: pod.Name, command: []string{"nsenter", "-t", "1", "-m", "-u", "-n", "-i", "sh", "-s"}, script: script,
-		startLimit: 2 * execStartLimit, limit: hostScriptLimit,
+		startLimit: startLimit(2), limit: hostScriptLimit,
 	})
 	if err != nil {
 		return output, errors.New(execOutcome(err).detail)
@@ -111,75 +129,65 @@ func (s *Sweep) exec(ctx context.Context, e execution) ([]byte, error) {
 	return stdout.bytes(), err
 }
 
+// executor uses WebSockets, which pass more proxies, and SPDY where the server has none.
 func (s *Sweep) executor(e execution) (remotecommand.Executor, error) {
+	config, err := s.execConfig()
+	if err != nil {
+		return nil, err
+	}
 	target := s.client.CoreV1().RESTClient().Post().Namespace(s.namespace).Resource("pods").Name(e.pod).SubResource("exec").
 		VersionedParams(&corev1.PodExecOptions{
 			Container: containerName, Command: e.command, Stdin: true, Stdout: true, Stderr: true,
 		}, scheme.ParameterCodec).URL()
-	tlsConfig, err := rest.TLSConfigFor(s.config)
+	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, err
 	}
-	// client-go's own executor would ignore Dial.
-	connection := spdy.RoundTripperConfig{TLS: tlsConfig, Proxier: s.config.Proxy}
-	if s.config.Dial != nil {
-		connection = spdy.RoundTripperConfig{UpgradeTransport: &http.Transport{DialContext: s.config.Dial, TLSClientConfig: tlsConfig}}
-	}
-	upgrader, err := spdy.NewRoundTripperWithConfig(connection)
+	target.Host = server.Host
+	preferred, err := remotecommand.NewWebSocketExecutor(config, http.MethodGet, target.String())
 	if err != nil {
 		return nil, err
 	}
-	transport, err := rest.HTTPWrappersForConfig(s.config, upgrader)
+	older, err := remotecommand.NewSPDYExecutor(config, http.MethodPost, target)
 	if err != nil {
 		return nil, err
 	}
-	return remotecommand.NewSPDYExecutorForTransports(transport, statusKeeper{upgrader}, http.MethodPost, target)
+	return remotecommand.NewFallbackExecutor(preferred, older, func(err error) bool {
+		answer := answerOf(err)
+		// A role may allow only the verb that SPDY uses.
+		return (httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)) && (answer == nil || isRefusal(answer))
+	})
 }
 
-// statusKeeper keeps the status of an exec that was not let in, of which the library keeps only the text.
-type statusKeeper struct{ *spdy.SpdyRoundTripper }
-
-func (k statusKeeper) NewConnection(response *http.Response) (httpstream.Connection, error) {
-	connection, err := k.SpdyRoundTripper.NewConnection(response)
-	if err != nil && response.StatusCode != http.StatusSwitchingProtocols {
-		return nil, &upgradeError{
-			status: response.StatusCode, text: strings.TrimPrefix(err.Error(), "unable to upgrade connection: "),
-			fromAPI: strings.HasPrefix(response.Header.Get("Content-Type"), runtime.ContentTypeJSON),
-		}
+// answerOf gives the API server's own answer to an exec that it did not let in, or nil. Only a WebSocket's error keeps that.
+func answerOf(err error) *apierrors.StatusError {
+	if upgrade, notLetIn := errors.AsType[*httpstream.UpgradeFailureError](err); notLetIn {
+		err = upgrade.Cause
 	}
-	return connection, err
+	answer, _ := errors.AsType[*apierrors.StatusError](err)
+	return answer
 }
 
-type upgradeError struct {
-	status int
-	text   string
-	// fromAPI is false for the answer of a kubelet, which is passed on as it is, or of a proxy in front of the API.
-	fromAPI bool
-}
-
-func (e *upgradeError) Error() string { return e.text }
-
-// kubeletRefusal matches the words of a kubelet that turns the API server away.
-var kubeletRefusal = regexp.MustCompile(`^(Unauthorized|Forbidden \(user=|Authorization error|pod does not exist)`)
+// kubeletFailure matches the words of an API server that cannot reach a kubelet, or is turned away by it.
+// Over a WebSocket they come without a status.
+var kubeletFailure = regexp.MustCompile(
+	`error sending request: \w+ "[^"]*/exec/|error dialing backend|` +
+		`upgrade connection: (Unauthorized|Forbidden \(user=|Authorization error|pod does not exist)`)
 
 // execOutcome fails only what lies between the API server and the kubelet.
 func execOutcome(err error) outcome {
-	upgrade, notLetIn := errors.AsType[*upgradeError](err)
+	answer := answerOf(err)
 	switch {
 	case err == nil:
 		return notChecked("the script gave no result").forNow()
-	case errors.Is(err, errExecSilent):
+	case errors.Is(err, errExecSilent), answer != nil && answer.Status().Code >= http.StatusInternalServerError:
 		return failed("%v", err).forNow()
-	case !notLetIn:
-		return notChecked("an exec ended early: %v", err).forNow()
-	case !upgrade.fromAPI && kubeletRefusal.MatchString(upgrade.text):
-		return failed("the kubelet answers the API server: %v", err).forNow()
-	case !upgrade.fromAPI || upgrade.status == http.StatusNotFound || upgrade.status == http.StatusTooManyRequests:
-		return notChecked("an exec is answered with status %d: %v", upgrade.status, err).forNow()
-	case upgrade.status >= http.StatusInternalServerError:
+	case strings.Contains(err.Error(), " is forbidden: "):
+		return notChecked("%s", describeRefusal("an exec", strings.TrimPrefix(err.Error(), "unable to upgrade connection: ")))
+	case answer == nil && kubeletFailure.MatchString(err.Error()):
 		return failed("%v", err).forNow()
 	}
-	return notChecked("%s", describeRefusal("an exec", upgrade.text))
+	return notChecked("an exec ended early: %v", err).forNow()
 }
 
 // sink is a bounded buffer that can be read while an abandoned exec still writes to it.

@@ -1,7 +1,9 @@
 package sweep
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,11 +18,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
@@ -32,6 +36,10 @@ type fakeAPI struct {
 	nodes []corev1.Node
 	// refuse may answer a request with an error.
 	refuse func(call) *apierrors.StatusError
+	// admit may give the words of a policy that refuses a new object.
+	admit func(runtime.Object) string
+	// forwarding holds, by node, what its switches read if that is not 1.
+	forwarding map[string]string
 	// start may change a pod before it is seen, or replace it with an event.
 	start func(*corev1.Pod) *corev1.Event
 	// answer gives "STATUS DETAIL" for a command on a node.
@@ -47,6 +55,7 @@ type fakeAPI struct {
 	calls      []call
 	created    []runtime.Object
 	pods       []corev1.Pod
+	classes    map[string]bool
 	namespaces map[string]bool // by name, whether it is being deleted
 	watches    map[string]chan watch.Event
 }
@@ -54,12 +63,15 @@ type fakeAPI struct {
 // call is a request as RBAC sees it.
 type call struct{ verb, group, resource, namespace, name string }
 
-func newFakeAPI(t *testing.T, nodes int) *fakeAPI {
+func newFakeAPI(t testing.TB, nodes int) *fakeAPI {
 	f := &fakeAPI{
 		refuse:     func(call) *apierrors.StatusError { return nil },
 		start:      func(*corev1.Pod) *corev1.Event { return nil },
 		answer:     func(_, _ string) string { return "0 " },
 		namespaces: map[string]bool{},
+		classes:    map[string]bool{},
+		admit:      func(runtime.Object) string { return "" },
+		forwarding: map[string]string{},
 		watches:    map[string]chan watch.Event{"pods": make(chan watch.Event, 8*nodes), "events": make(chan watch.Event, 8*nodes)},
 	}
 	for i := range nodes {
@@ -111,6 +123,10 @@ func encode(object runtime.Object) []byte {
 }
 
 func (f *fakeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == "/api" || r.URL.Path == "/apis" {
+		f.serveDiscovery(w)
+		return
+	}
 	c := callOf(r)
 	body, _ := io.ReadAll(r.Body)
 	w.Header().Set("Content-Type", runtime.ContentTypeJSON)
@@ -135,9 +151,17 @@ func (f *fakeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_, _ = w.Write(data)
 	case c.verb == "watch":
 		f.stream(w, r, f.watches[c.resource])
+	case c.verb == "get":
+		w.WriteHeader(http.StatusBadRequest) // It is a server without WebSockets.
 	default:
 		f.exec(w, r, c.name)
 	}
+}
+
+func (f *fakeAPI) serveDiscovery(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", discovery.AcceptV2)
+	freshness := map[bool]string{false: "Current", true: "Stale"}[f.discoveryFails]
+	fmt.Fprintf(w, `{"items": [{"metadata": {"name": "metrics.k8s.io"}, "versions": [{"version": "v1beta1", "freshness": %q}]}]}`, freshness)
 }
 
 func (f *fakeAPI) handle(c call, body []byte) runtime.Object {
@@ -146,7 +170,12 @@ func (f *fakeAPI) handle(c call, body []byte) runtime.Object {
 	case "list nodes":
 		return &corev1.NodeList{Items: f.nodes}
 	case "list pods":
-		return &corev1.PodList{Items: f.pods}
+		return &corev1.PodList{Items: slices.DeleteFunc(slices.Clone(f.pods), func(pod corev1.Pod) bool { return c.namespace != "" && pod.Namespace != c.namespace })}
+	case "list events":
+		return &corev1.EventList{}
+	case "delete priorityclasses":
+		delete(f.classes, c.name)
+		return success
 	case "list networkpolicies":
 		return &networkingv1.NetworkPolicyList{Items: f.policies[c.namespace == metav1.NamespaceSystem]}
 	case "get endpointslices":
@@ -209,21 +238,24 @@ func (f *fakeAPI) create(body []byte) runtime.Object {
 	if err != nil {
 		return &apierrors.NewBadRequest(err.Error()).ErrStatus
 	}
+	if words := f.admit(object); words != "" {
+		return &apierrors.NewForbidden(schema.GroupResource{}, "", errors.New(words)).ErrStatus
+	}
 	f.created = append(f.created, object)
 	switch object := object.(type) {
 	case *corev1.Namespace:
 		f.namespaces[object.Name] = false
+	case *schedulingv1.PriorityClass:
+		f.classes[object.Name] = true
 	case *corev1.Service:
 		object.Spec.ClusterIP, object.Spec.Ports[0].NodePort = "10.43.0.9", 30000
 	case *corev1.Pod:
 		f.run(*object)
 	case *appsv1.Deployment:
-		for i := range *object.Spec.Replicas {
-			pod := corev1.Pod{ObjectMeta: object.Spec.Template.ObjectMeta, Spec: object.Spec.Template.Spec}
-			pod.Name, pod.Namespace = fmt.Sprintf("%s-hash-%d", object.Name, i), object.Namespace
-			pod.Spec.NodeName = pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0].Values[0]
-			f.run(pod)
-		}
+		pod := corev1.Pod{ObjectMeta: object.Spec.Template.ObjectMeta, Spec: object.Spec.Template.Spec}
+		pod.Name, pod.Namespace = object.Name+"-hash-abcde", object.Namespace
+		pod.Spec.NodeName = pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0].Values[0]
+		f.run(pod)
 	}
 	return object
 }
@@ -238,7 +270,7 @@ func runningStatus(address string) corev1.PodStatus {
 func (f *fakeAPI) run(pod corev1.Pod) {
 	pod.Status = runningStatus(fmt.Sprintf("10.42.%d.%d", len(f.pods)/256, len(f.pods)%256))
 	if event := f.start(&pod); event != nil {
-		event.InvolvedObject.Name = pod.Name
+		event.Name, event.InvolvedObject.Name = pod.Name, pod.Name
 		f.watches["events"] <- watch.Event{Type: watch.Added, Object: event}
 		return
 	}
@@ -294,7 +326,7 @@ func (f *fakeAPI) exec(w http.ResponseWriter, r *http.Request, pod string) {
 			number, command, _ := strings.Cut(rest, " ")
 			fmt.Fprintln(&output, number, f.answer(f.nodeOf(pod), command))
 		} else if strings.HasPrefix(line, "cat ") {
-			fmt.Fprintln(&output, f.answer(f.nodeOf(pod), line))
+			fmt.Fprintln(&output, cmp.Or(f.forwarding[f.nodeOf(pod)], "1"))
 		}
 	}
 	f.mu.Unlock()

@@ -2,32 +2,115 @@ package sweep
 
 import (
 	"context"
+	"net/netip"
+	"slices"
 	"strings"
+
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-// spareForwarding keeps new pods off each node whose ip_forward is 0. The bridge plugin turns
-// that on for every pod that it adds, so the sweep would change the host and hide its fault.
+// forwardingSwitch is a setting that the bridge plugin turns on for every pod that it adds.
+type forwardingSwitch struct{ name, path string }
+
+var (
+	forwardingIPv4 = forwardingSwitch{"ip_forward", "/proc/sys/net/ipv4/ip_forward"}
+	forwardingIPv6 = forwardingSwitch{"IPv6 forwarding", "/proc/sys/net/ipv6/conf/all/forwarding"}
+)
+
+// spareForwarding keeps new pods off each node that is not seen to forward. There, a new pod would change the host and hide its fault.
+// Only where the cluster's rules forbid the look are pods started without it, and Gaps then says so.
 func (s *Sweep) spareForwarding(ctx context.Context) error {
-	if err := s.awaitPods(ctx, onHost); err != nil {
-		return err
+	needsLook := func(n *node) bool {
+		return !n.fresh.barred.known() && !n.hostRefused && !slices.Contains(s.options.KnownToForward, n.name)
 	}
-	off := map[string]bool{}
-	err := s.OnHosts(ctx, "cat /proc/sys/net/ipv4/ip_forward\n", func(node string, output []byte, _ error) {
-		off[node] = strings.TrimSpace(string(output)) == "0"
-	})
+	var hosts []*group
 	for _, n := range s.nodes {
-		if n.forwardingOff = off[n.name]; n.forwardingOff && !n.noPods.known() {
-			n.noPods = notChecked("ip_forward is 0 on %s, and a new pod there would turn it on", n.name)
+		if needsLook(n) {
+			hosts = append(hosts, n.host)
 		}
 	}
-	return err
+	if err := s.awaitGroups(ctx, hosts, s.options.Patience); err != nil {
+		return err
+	}
+	return s.eachNode(ctx, func(ctx context.Context, n *node) error {
+		if !needsLook(n) {
+			return nil
+		}
+		if obstacle := s.readForwarding(ctx, n); obstacle.known() {
+			n.fresh.bar(obstacle)
+			n.standing.bar(obstacle)
+		}
+		return context.Cause(ctx)
+	})
+}
+
+// readForwarding gives the reason to start no pod on the node, if there is one.
+func (s *Sweep) readForwarding(ctx context.Context, n *node) outcome {
+	if obstacle := n.host.obstacle(); obstacle.known() {
+		return obstacle
+	}
+	switches, script := n.forwardingSwitches(), "cat"
+	for _, setting := range switches {
+		script += " " + setting.path
+	}
+	var why outcome
+	for try := range 2 {
+		pod, missing := s.podOf(n.host)
+		if why = missing; missing.known() {
+			break
+		}
+		output, err := s.exec(ctx, execution{pod: pod.Name, command: shell, script: script + "\n", startLimit: startLimit(try + 1), limit: scriptLimit})
+		if values := strings.Fields(string(output)); len(values) == len(switches) {
+			if off := slices.Index(values, "0"); off >= 0 {
+				n.forwardingOff = switches[off].name
+				return notChecked("%s is 0 on %s, and a new pod there would turn it on", n.forwardingOff, n.name)
+			}
+			return outcome{}
+		}
+		why = execOutcome(err)
+	}
+	return notChecked("no pod is started on %s, since its ip_forward cannot be read first: %s", n.name, why.detail)
+}
+
+// forwardingSwitches are those of the IP families that the node's pods have.
+func (n *node) forwardingSwitches() (switches []forwardingSwitch) {
+	for _, text := range n.object.Spec.PodCIDRs {
+		if subnet, err := netip.ParsePrefix(text); err == nil && subnet.Addr().Is6() {
+			switches = append(switches, forwardingIPv6)
+		} else {
+			switches = append(switches, forwardingIPv4)
+		}
+	}
+	if len(switches) == 0 {
+		return []forwardingSwitch{forwardingIPv4}
+	}
+	return switches
+}
+
+// Gaps says on which nodes the sweep's pods may have turned forwarding on unseen.
+func (s *Sweep) Gaps() []evidence.Gap {
+	var unseen []string
+	var why string
+	for _, n := range s.nodes {
+		if n.hostRefused && !n.fresh.barred.known() {
+			unseen, why = append(unseen, n.name), n.host.barred.detail
+		}
+	}
+	if len(unseen) == 0 {
+		return nil
+	}
+	return []evidence.Gap{{
+		What:   "ip_forward on " + say.Nodes(unseen...),
+		Reason: "if it was 0, the check's pods have turned it on and hidden that fault; it could not be read first, since " + why,
+	}}
 }
 
 // unforwarded fails traffic between two nodes of which one forwards nothing.
 func (a *attempt) unforwarded() outcome {
 	for _, n := range []*node{a.from, a.to} {
-		if n.forwardingOff && a.from != a.to {
-			return failed("ip_forward is 0 on %s", n.name)
+		if n.forwardingOff != "" && a.from != a.to {
+			return failed("%s is 0 on %s", n.forwardingOff, n.name)
 		}
 	}
 	return outcome{}

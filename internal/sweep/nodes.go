@@ -7,21 +7,21 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/pager"
 
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-const (
-	pageSize = 500
-	// peersEachWay keeps the work linear, and still tells a bad node from a bad pair.
-	peersEachWay = 2
-)
+// peersEachWay keeps the work linear, and still tells a bad node from a bad pair.
+const peersEachWay = 2
 
 // ErrNoNodes means that the selector left nothing to try.
 var ErrNoNodes = errors.New("no node matches the selector")
@@ -29,16 +29,24 @@ var ErrNoNodes = errors.New("no node matches the selector")
 // node is one end of an attempt.
 type node struct {
 	name string
-	// index is its place among the nodes that are tried. It stands in objects' names, for which a node's may be too long.
+	// index is its place among the nodes that are tried.
 	index  int
 	object *corev1.Node
-	// noPods and noHostPod say why such a pod will not run, once that is known.
-	noPods, noHostPod outcome
-	service           service
-	forwardingOff     bool
+	// fresh is the new pod, which sends and receives. standing is its neighbour. host is in the node's own network.
+	fresh, standing, host *group
+	// notRoot says why the host pod has no privileges. hostRefused is set if the cluster's rules allow no host pod at all.
+	notRoot     outcome
+	hostRefused bool
+	// exec is how the last Try fared at running a command there.
+	exec    outcome
+	service service
+	// forwardingOff names the setting that was found to be 0.
+	forwardingOff string
 	// api is set on a server, which need not be a Node.
 	api netip.AddrPort
 }
+
+func (n *node) key() string { return strconv.Itoa(n.index) }
 
 // service is one that the sweep made, or why it could not.
 type service struct {
@@ -51,8 +59,8 @@ func (s *Sweep) findNodes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = eachPage(ctx, metav1.ListOptions{}, s.client.CoreV1().Nodes().List, func(page *corev1.NodeList) {
-		s.registered = append(s.registered, page.Items...)
+	err = eachListed(ctx, metav1.ListOptions{}, s.client.CoreV1().Nodes().List, func(object *corev1.Node) {
+		s.registered = append(s.registered, *object)
 	})
 	if err != nil {
 		return fmt.Errorf("listing nodes: %w", err)
@@ -70,7 +78,13 @@ func (s *Sweep) findNodes(ctx context.Context) error {
 	slices.Sort(names)
 	for i, name := range slices.Compact(names) {
 		n := &node{name: name, index: i, object: byName[name]}
-		n.noPods, n.noHostPod = s.obstacles(n)
+		s.nameGroups(n)
+		n.fresh.barred, n.host.barred = s.obstacles(n)
+		if n.standing.barred = n.fresh.barred; !s.options.Hosts {
+			// The host pod would only read whether a new pod may be started.
+			n.notRoot = optional("it needs --hosts")
+			n.host.bar(n.fresh.barred)
+		}
 		s.nodes = append(s.nodes, n)
 	}
 	if s.options.Hosts && s.wants(evidence.SweepNodeToAPI) {
@@ -79,19 +93,18 @@ func (s *Sweep) findNodes(ctx context.Context) error {
 	return nil
 }
 
-func eachPage[List metav1.ListInterface](
-	ctx context.Context, options metav1.ListOptions, list func(context.Context, metav1.ListOptions) (List, error), each func(List),
+// eachListed calls each for every object of a list, which it reads in pages.
+func eachListed[Item runtime.Object, List runtime.Object](
+	ctx context.Context, options metav1.ListOptions, list func(context.Context, metav1.ListOptions) (List, error), each func(Item),
 ) error {
-	for options.Limit = pageSize; ; {
-		page, err := request(ctx, func(ctx context.Context) (List, error) { return list(ctx, options) })
-		if err != nil {
-			return err
-		}
-		each(page)
-		if options.Continue = page.GetContinue(); options.Continue == "" {
-			return nil
-		}
-	}
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return request(ctx, func(ctx context.Context) (List, error) { return list(ctx, options) })
+	})
+	pages.PageBufferSize = 1
+	return pages.EachListItem(ctx, options, func(object runtime.Object) error {
+		each(object.(Item))
+		return nil
+	})
 }
 
 // obstacles are those that the Node itself shows. A kubelet that is alive runs a host's pod even when it is not Ready.
@@ -109,8 +122,6 @@ func (s *Sweep) obstacles(n *node) (toPods, toHostPod outcome) {
 	case ready.Status != corev1.ConditionTrue:
 		toPods = s.declined("%s is NotReady: its kubelet does not report", n.name)
 		return toPods, toPods
-	case n.object.Spec.Unschedulable && !s.options.Strict:
-		return notChecked("%s takes no pod: it is cordoned", n.name), outcome{}
 	}
 	return outcome{}, outcome{}
 }
@@ -171,16 +182,29 @@ func (n *node) address(from netip.Addr) (netip.Addr, bool) {
 func (s *Sweep) tolerations(n *node) []corev1.Toleration {
 	taints := s.options.Taints[n.name]
 	if !s.options.Strict {
-		// Kubernetes' own taints say that the node is unwell, not that it is reserved.
+		// Kubernetes' own taints say that the node is unwell, not that it is reserved. A cordoned node is the one under suspicion.
 		taints = slices.DeleteFunc(slices.Clone(n.object.Spec.Taints), func(taint corev1.Taint) bool {
 			return strings.HasPrefix(taint.Key, "node.kubernetes.io/")
 		})
+		taints = append(taints, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
 	}
 	var tolerations []corev1.Toleration
 	for _, taint := range taints {
 		tolerations = append(tolerations, corev1.Toleration{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
 	}
 	return tolerations
+}
+
+// IsShortOfRoom reports whether a node has so few addresses or places for pods that one which is still ending may keep out the next.
+func (s *Sweep) IsShortOfRoom() bool {
+	const ample, ampleBits = 64, 6
+	return slices.ContainsFunc(s.nodes, func(n *node) bool {
+		if n.object == nil {
+			return false
+		}
+		subnet, err := netip.ParsePrefix(n.object.Spec.PodCIDR)
+		return err == nil && subnet.Addr().BitLen()-subnet.Bits() < ampleBits || n.object.Status.Allocatable.Pods().Value() < ample
+	})
 }
 
 // peers are the nearest nodes both ways round the ring of names, so each pair is tried in both directions.

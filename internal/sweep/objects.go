@@ -2,14 +2,17 @@ package sweep
 
 import (
 	_ "embed"
-	"fmt"
+	"maps"
+	"math"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -18,22 +21,34 @@ import (
 var serveScript string
 
 const (
+	idleScript      = "trap 'kill $!; exit' TERM; while :; do sleep 3600 & wait; done"
 	namespacePrefix = "k3repro-check-"
-	// sweepLabel is on every object. groupLabel is on pods, and holds the name of their Deployment or their own.
-	sweepLabel    = "k3repro.io/sweep"
-	groupLabel    = "k3repro.io/group"
+	// sweepLabel is on every object that a sweep makes. groupLabel is on pods, and holds their group's name.
+	sweepLabel = "k3repro.io/sweep"
+	groupLabel = "k3repro.io/group"
+	// serverLabel is on a sweep's new pods. nodeLabel is on a node's new pod and on its standing pod.
 	serverLabel   = "k3repro.io/server"
+	nodeLabel     = "k3repro.io/node"
+	securityLabel = "pod-security.kubernetes.io/enforce"
 	containerName = "sweep"
-	// podPort is the one in serve.sh.
-	podPort = 8080
+	// PodPort is the one in serve.sh.
+	PodPort = 8080
+	// A node's Service leads to its new pod on PodPort, and to its standing pod on standingPort.
+	standingPort     = 8081
+	standingPortName = "standing"
 )
 
-// Objects are all that Try creates, in order. All but the first three are owned by the Job, if there is one.
+// securityLevel is a level of Pod Security. The empty one leaves it to the cluster's default.
+type securityLevel string
+
+const (
+	privileged securityLevel = "privileged"
+	baseline   securityLevel = "baseline"
+)
+
+// Objects are all that a sweep with a namespace of its own creates, if nothing is refused.
 func (s *Sweep) Objects() []runtime.Object {
-	objects := []runtime.Object{s.namespaceObject(), s.account()}
-	if s.ownsNamespace() {
-		objects = append(objects, s.timer())
-	}
+	objects := []runtime.Object{s.namespaceObject(privileged), s.priorityClass(), s.account(), s.timer()}
 	if s.wants(evidence.SweepNodePort) {
 		objects = append(objects, s.nodePortService())
 		if s.backend != nil {
@@ -41,48 +56,44 @@ func (s *Sweep) Objects() []runtime.Object {
 		}
 	}
 	for _, n := range s.nodes {
-		if !n.noPods.known() {
+		if !n.host.barred.known() {
+			objects = append(objects, s.hostPod(n, s.options.Hosts))
+		}
+		if !n.fresh.barred.known() {
 			if s.wantsServices() {
 				objects = append(objects, s.serviceOf(n))
 			}
-			objects = append(objects, s.deployment(n))
-		}
-		if s.options.Hosts && !n.noHostPod.known() {
-			objects = append(objects, s.hostPod(n))
+			objects = append(objects, s.deploymentOf(n.fresh), s.deploymentOf(n.standing))
 		}
 	}
 	return objects
 }
 
-func (s *Sweep) ownsNamespace() bool { return s.options.Namespace == "" }
-
 func (s *Sweep) wantsServices() bool {
 	return s.wants(evidence.SweepNewService) || s.wants(evidence.SweepDNS)
 }
-
-func (s *Sweep) podGroup(n *node) string { return fmt.Sprintf("%s-%d", s.id, n.index) }
-
-func (s *Sweep) hostGroup(n *node) string { return fmt.Sprintf("%s-host-%d", s.id, n.index) }
 
 func (s *Sweep) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Name: name, Namespace: s.namespace, Labels: map[string]string{sweepLabel: s.id}}
 }
 
-// SecurityLevel is the strictest of Pod Security that its pods meet. ping and traceroute rule out "restricted".
-// A namespace that is kept may serve a later sweep with hosts.
-func (s *Sweep) SecurityLevel() string {
-	if s.options.Hosts || !s.ownsNamespace() {
-		return "privileged"
+func (s *Sweep) namespaceObject(level securityLevel) *corev1.Namespace {
+	namespace := &corev1.Namespace{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
+		ObjectMeta: metav1.ObjectMeta{Name: s.namespace, Labels: map[string]string{sweepLabel: s.id}},
 	}
-	return "baseline"
+	if level != "" {
+		namespace.Labels[securityLabel] = string(level)
+	}
+	return namespace
 }
 
-func (s *Sweep) namespaceObject() *corev1.Namespace {
-	return &corev1.Namespace{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
-		ObjectMeta: metav1.ObjectMeta{
-			Name: s.namespace, Labels: map[string]string{sweepLabel: s.id, "pod-security.kubernetes.io/enforce": s.SecurityLevel()},
-		},
+// priorityClass keeps the scheduler from making room for the sweep's pods, and makes them the first to give way to others.
+func (s *Sweep) priorityClass() *schedulingv1.PriorityClass {
+	return &schedulingv1.PriorityClass{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "scheduling.k8s.io/v1", Kind: "PriorityClass"},
+		ObjectMeta: metav1.ObjectMeta{Name: s.namespace, Labels: map[string]string{sweepLabel: s.id}},
+		Value:      math.MinInt32, PreemptionPolicy: new(corev1.PreemptNever),
 	}
 }
 
@@ -106,80 +117,134 @@ func (s *Sweep) timer() *batchv1.Job {
 	}
 }
 
+// serviceOf has a port for each of a node's two pods. The new pod's port is named after the sweep, so no older pod can answer.
 func (s *Sweep) serviceOf(n *node) *corev1.Service {
-	return &corev1.Service{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}, ObjectMeta: s.meta(s.podGroup(n)),
-		Spec: corev1.ServiceSpec{Selector: map[string]string{groupLabel: s.podGroup(n)}, Ports: []corev1.ServicePort{{Port: podPort}}},
-	}
+	return s.service(n.fresh.name, corev1.ServiceSpec{
+		Selector: map[string]string{nodeLabel: s.nodeLabelOf(n)},
+		Ports: []corev1.ServicePort{
+			{Name: "new", Port: PodPort, TargetPort: intstr.FromString(s.id)},
+			{Name: standingPortName, Port: standingPort, TargetPort: intstr.FromString(standingPortName)},
+		},
+	})
 }
 
-// nodePortService is served by each node's own pods, so that a broken overlay does not fail it.
-func (s *Sweep) nodePortService() *corev1.Service {
-	return &corev1.Service{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}, ObjectMeta: s.meta(s.id + "-node-port"),
-		Spec: corev1.ServiceSpec{
-			Type: corev1.ServiceTypeNodePort, ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal,
-			Selector: map[string]string{serverLabel: s.id}, Ports: []corev1.ServicePort{{Port: podPort}},
-		},
+func (s *Sweep) nodeLabelOf(n *node) string {
+	if s.options.Standing {
+		return n.name
 	}
+	return n.key()
+}
+
+// nodePortService is served by each node's own pod, so that a broken overlay does not fail it.
+func (s *Sweep) nodePortService() *corev1.Service {
+	return s.service(s.id+"-node-port", corev1.ServiceSpec{
+		Type: corev1.ServiceTypeNodePort, ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal,
+		Selector: map[string]string{serverLabel: s.id}, Ports: []corev1.ServicePort{{Port: PodPort}},
+	})
 }
 
 // forwardedPortService has the default policy, under which a node rewrites the source of what it passes on.
 func (s *Sweep) forwardedPortService() *corev1.Service {
-	service := s.serviceOf(s.backend)
-	service.Name, service.Spec.Type = s.id+"-forwarded", corev1.ServiceTypeNodePort
-	return service
+	return s.service(s.id+"-forwarded", corev1.ServiceSpec{
+		Type: corev1.ServiceTypeNodePort, Selector: map[string]string{groupLabel: s.backend.fresh.name}, Ports: []corev1.ServicePort{{Port: PodPort}},
+	})
 }
 
-// deployment is not a DaemonSet, whose pods tolerate a cordon and would flood the Nodes that are left out.
-func (s *Sweep) deployment(n *node) *appsv1.Deployment {
-	group := s.podGroup(n)
-	spec := s.podSpec(serveScript)
-	spec.Tolerations = s.tolerations(n)
-	spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+func (s *Sweep) service(name string, spec corev1.ServiceSpec) *corev1.Service {
+	return &corev1.Service{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}, ObjectMeta: s.meta(name), Spec: spec}
+}
+
+// servingPod is a node's new pod, or the standing pod that a sweep brings along where the cluster has none.
+func (s *Sweep) servingPod(g *group) *corev1.Pod {
+	pod := s.pod(g, s.podSpec(serveScript))
+	pod.Labels[nodeLabel] = s.nodeLabelOf(g.node)
+	port := corev1.ContainerPort{Name: standingPortName, ContainerPort: PodPort}
+	if g == g.node.fresh {
+		pod.Labels[serverLabel], port.Name = s.id, s.id
+	}
+	pod.Spec.Containers[0].Ports = []corev1.ContainerPort{port}
+	pod.Spec.Tolerations = s.tolerations(g.node)
+	return pod
+}
+
+// deploymentOf is not a DaemonSet, whose pods would flood the Nodes that are left out.
+func (s *Sweep) deploymentOf(g *group) *appsv1.Deployment {
+	pod := s.servingPod(g)
+	pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-			MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{n.name}}},
+			MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{g.node.name}}},
 		}}},
 	}}
-	spec.Containers[0].SecurityContext = &corev1.SecurityContext{AllowPrivilegeEscalation: new(false)}
-	return &appsv1.Deployment{
-		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: s.meta(group),
-		Spec: appsv1.DeploymentSpec{
-			Replicas: new(int32(podsPerNode)),
-			Selector: &metav1.LabelSelector{MatchLabels: map[string]string{groupLabel: group}},
-			Template: corev1.PodTemplateSpec{
-				ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{sweepLabel: s.id, serverLabel: s.id, groupLabel: group}},
-				Spec:       spec,
-			},
-		},
-	}
+	return deployment(s.meta(g.name), pod.Labels, pod.Spec)
 }
 
-// hostPod reaches its node's files through /proc/1/root. A hostPath volume would make a missing folder there.
-func (s *Sweep) hostPod(n *node) *corev1.Pod {
-	pod := &corev1.Pod{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: s.meta(s.hostGroup(n)),
-		Spec: s.podSpec("trap 'kill $!' TERM; sleep 3600 & wait"),
-	}
-	pod.Labels[groupLabel] = pod.Name
-	pod.Spec.NodeName, pod.Spec.HostNetwork, pod.Spec.HostPID = n.name, true, true
+// placedPod goes round the scheduler, which alone preempts. A kubelet that has no room for it turns it away.
+func (s *Sweep) placedPod(g *group) *corev1.Pod {
+	pod := s.servingPod(g)
+	pod.Spec.NodeName = g.node.name
+	return pod
+}
+
+func (s *Sweep) hostPod(n *node, asRoot bool) *corev1.Pod {
+	pod := s.pod(n.host, hostPodSpec(s.podSpec(idleScript), n.name, asRoot))
 	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
-	pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	pod.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
-	// The host's own programs run within this limit, and k3s and journalctl are large.
-	pod.Spec.Containers[0].Resources.Limits[corev1.ResourceMemory] = resource.MustParse("512Mi")
+	return pod
+}
+
+func (s *Sweep) pod(g *group, spec corev1.PodSpec) *corev1.Pod {
+	pod := &corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: s.meta(g.name), Spec: spec}
+	pod.Labels[groupLabel] = g.name
 	return pod
 }
 
 func (s *Sweep) podSpec(script string) corev1.PodSpec {
+	spec := podSpec(s.options.Image, s.options.PullPolicy, script)
+	if !s.options.Standing && !s.noPriorityClass.known() {
+		spec.PriorityClassName = s.namespace
+	}
+	return spec
+}
+
+func deployment(meta metav1.ObjectMeta, podLabels map[string]string, spec corev1.PodSpec) *appsv1.Deployment {
+	selected := map[string]string{groupLabel: meta.Name}
+	all := maps.Clone(selected)
+	maps.Copy(all, podLabels)
+	return &appsv1.Deployment{
+		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: meta,
+		Spec: appsv1.DeploymentSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: selected},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: all}, Spec: spec},
+		},
+	}
+}
+
+// hostPodSpec puts a pod in its node's own network, where it calls no CNI plugin.
+// As root it reaches the node's files through /proc/1/root. A hostPath volume would make a missing folder there.
+func hostPodSpec(spec corev1.PodSpec, node string, asRoot bool) corev1.PodSpec {
+	spec.NodeName, spec.HostNetwork = node, true
+	spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	container := &spec.Containers[0]
+	if !asRoot {
+		container.SecurityContext.Capabilities = &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}
+		container.SecurityContext.RunAsUser = new(int64(65534))
+		return spec
+	}
+	spec.HostPID, container.SecurityContext = true, &corev1.SecurityContext{Privileged: new(true)}
+	// The host's own programs run within this limit, and k3s and journalctl are large.
+	container.Resources.Limits[corev1.ResourceMemory] = resource.MustParse("512Mi")
+	return spec
+}
+
+func podSpec(image string, pull corev1.PullPolicy, script string) corev1.PodSpec {
 	return corev1.PodSpec{
 		AutomountServiceAccountToken: new(false),
 		EnableServiceLinks:           new(false),
 		// With none, a pod would leave the API before its address is released.
 		TerminationGracePeriodSeconds: new(int64(1)),
 		Containers: []corev1.Container{{
-			Name: containerName, Image: s.options.Image, ImagePullPolicy: s.options.PullPolicy,
-			Command: []string{"sh", "-c", script},
+			Name: containerName, Image: image, ImagePullPolicy: pull,
+			Command:         []string{"sh", "-c", script},
+			SecurityContext: &corev1.SecurityContext{AllowPrivilegeEscalation: new(false)},
 			Resources: corev1.ResourceRequirements{
 				Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("20m"), corev1.ResourceMemory: resource.MustParse("8Mi")},
 				Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("64Mi")},

@@ -16,6 +16,8 @@ type outcome struct {
 	detail string
 	// retry is set if another try could end differently.
 	retry bool
+	// optional is set if it was not asked for, or does not apply.
+	optional bool
 }
 
 var passed = outcome{status: evidence.SweepPassed}
@@ -30,6 +32,16 @@ func failed(format string, args ...any) outcome {
 
 func notChecked(format string, args ...any) outcome {
 	return outcome{status: evidence.SweepNotChecked, detail: fmt.Sprintf(format, args...)}
+}
+
+func optional(format string, args ...any) outcome {
+	return outcome{status: evidence.SweepNotChecked, detail: fmt.Sprintf(format, args...), optional: true}
+}
+
+// because is the outcome of an attempt that this obstacle keeps from being made. It lasts as long as the obstacle does.
+func (o outcome) because(format string, args ...any) outcome {
+	o.status, o.detail = evidence.SweepNotChecked, fmt.Sprintf(format, args...)
+	return o
 }
 
 func (o outcome) forNow() outcome {
@@ -47,10 +59,14 @@ func (s *Sweep) declined(format string, args ...any) outcome {
 
 // refusal tells a policy's no from a fault of the API server's.
 func (s *Sweep) refusal(what string, err error) outcome {
-	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+	if isRefusal(err) {
 		return s.declined("%s", describeRefusal(what, err.Error()))
 	}
 	return failed("the API server could not make %s: %v", what, err)
+}
+
+func isRefusal(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }
 
 // refusers are known by their words, since a controller's event has no more than those.

@@ -11,7 +11,7 @@ import (
 
 const (
 	// lookInterval paces looks at what the watches have brought, which cost the API nothing.
-	lookInterval = 50 * time.Millisecond
+	lookInterval = 25 * time.Millisecond
 	// stallLimit is how long pods are awaited while none makes progress and nothing says why.
 	// A user's cluster gets longer: its pods may be slow, and a kubelet takes 45 s to give up a stalled connection.
 	stallLimit        = 20 * time.Second
@@ -19,31 +19,17 @@ const (
 	pullLimit         = 2 * time.Minute
 )
 
-// awaited is a group of pods that has yet to start.
-type awaited struct {
-	node     *node
-	group    string
-	wanted   int
-	obstacle *outcome
-	// hinderedSince is when a reason was first given.
-	hinderedSince time.Time
-}
-
-// awaitPods returns when each group runs, or has its obstacle.
-func (s *Sweep) awaitPods(ctx context.Context, places ...place) error {
-	var waiting []*awaited
-	for _, n := range s.nodes {
-		if slices.Contains(places, inPod) {
-			waiting = append(waiting, &awaited{node: n, group: s.podGroup(n), wanted: podsPerNode, obstacle: &n.noPods})
-		}
-		if slices.Contains(places, onHost) && s.options.Hosts {
-			waiting = append(waiting, &awaited{node: n, group: s.hostGroup(n), wanted: 1, obstacle: &n.noHostPod})
-		}
-	}
-	for began := time.Now(); ; {
-		stalled := min(time.Since(began), time.Since(s.seen.lastProgress()))
-		if waiting = slices.DeleteFunc(waiting, func(a *awaited) bool { return s.settle(a, stalled) }); len(waiting) == 0 {
+// awaitGroups returns when each group runs, or has an obstacle. A reason that the cluster gives must last for the patience.
+func (s *Sweep) awaitGroups(ctx context.Context, groups []*group, patience time.Duration) error {
+	waiting, progressed, stepsLeft := slices.Clone(groups), time.Now(), 0
+	for {
+		waiting = slices.DeleteFunc(waiting, func(g *group) bool { return s.settle(g, time.Since(progressed), patience) })
+		if len(waiting) == 0 {
 			return nil
+		}
+		if left := s.stepsLeft(waiting); left != stepsLeft {
+			stepsLeft, progressed = left, time.Now()
+			s.waitsFor("the sweep's pod on " + waiting[0].node.name)
 		}
 		if err := pause(ctx, lookInterval); err != nil {
 			return err
@@ -51,38 +37,44 @@ func (s *Sweep) awaitPods(ctx context.Context, places ...place) error {
 	}
 }
 
-// settle reports whether the wait for a group is over. One pod of two is enough to go on with.
-func (s *Sweep) settle(a *awaited, stalled time.Duration) bool {
-	running := len(s.seen.running(a.group))
-	if a.obstacle.known() || running >= a.wanted {
+// stepsLeft counts what has yet to happen to the pods: each is made, placed and started.
+func (s *Sweep) stepsLeft(waiting []*group) (steps int) {
+	for _, g := range waiting {
+		switch pods := s.podsOf(g); {
+		case len(pods) == 0:
+			steps += 3
+		case pods[0].Spec.NodeName == "":
+			steps += 2
+		default:
+			steps++
+		}
+	}
+	return steps
+}
+
+// settle reports whether the wait for a group is over.
+func (s *Sweep) settle(g *group, stalled, patience time.Duration) bool {
+	if g.hindered = (outcome{}); g.barred.known() || s.running(g) != nil {
 		return true
 	}
-	obstacle := s.hindrance(a)
-	if obstacle.known() {
-		if a.hinderedSince.IsZero() {
-			a.hinderedSince = time.Now()
+	if reason := s.hindrance(g); reason.known() {
+		if g.hindered = reason.forNow(); g.hinderedSince.IsZero() {
+			g.hinderedSince = time.Now()
 		}
-		if time.Since(a.hinderedSince) < s.options.Patience {
-			return false
-		}
-	} else {
-		var limit time.Duration
-		if obstacle, limit = s.delay(a); stalled < max(limit, s.options.Patience) {
-			return false
-		}
+		return time.Since(g.hinderedSince) >= patience
 	}
-	if running == 0 {
-		*a.obstacle = obstacle
+	if reason, limit := s.delay(g); stalled >= max(limit, s.options.Patience) {
+		g.bar(reason)
 	}
-	return true
+	return g.barred.known()
 }
 
 var pullFailures = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable"}
 
 // hindrance is the reason that the cluster gives for a group's not running, if it gives one.
-func (s *Sweep) hindrance(a *awaited) outcome {
-	name, pods := a.node.name, s.seen.podsOf(a.group)
-	if refused := s.seen.event(a.group, "FailedCreate"); refused != nil && len(pods) < a.wanted {
+func (s *Sweep) hindrance(g *group) outcome {
+	name, pods := g.node.name, s.podsOf(g)
+	if refused := s.event(g, "FailedCreate"); refused != nil && len(pods) == 0 {
 		return s.declined("%s", describeRefusal("a pod", strings.TrimPrefix(refused.Message, "Error creating: ")))
 	}
 	for _, pod := range pods {
@@ -101,7 +93,7 @@ func (s *Sweep) hindrance(a *awaited) outcome {
 		}
 	}
 	// A sandbox that failed once has been made since, if the kubelet went on to the image.
-	if sandbox := s.seen.event(a.group, "FailedCreatePodSandBox"); sandbox != nil && !s.pulling(a.group) {
+	if sandbox := s.event(g, "FailedCreatePodSandBox"); sandbox != nil && !s.pulling(g) {
 		return failed("a new pod gets no sandbox: %s", sandbox.Message)
 	}
 	return outcome{}
@@ -124,19 +116,19 @@ func (s *Sweep) containerHindrance(name string, status corev1.ContainerStatus) o
 	return failed("a new pod does not start: %s: %s", waiting.Reason, waiting.Message)
 }
 
-func (s *Sweep) pulling(group string) bool {
-	return s.seen.event(group, "Pulling") != nil && s.seen.event(group, "Pulled") == nil
+func (s *Sweep) pulling(g *group) bool {
+	return s.event(g, "Pulling") != nil && s.event(g, "Pulled") == nil
 }
 
 // delay says how far a group has come with no reason given, and how long that may last.
-func (s *Sweep) delay(a *awaited) (outcome, time.Duration) {
+func (s *Sweep) delay(g *group) (outcome, time.Duration) {
 	limit := unknownStallLimit
 	if s.options.Strict {
 		limit = stallLimit
 	}
-	switch pods := s.seen.podsOf(a.group); {
-	case s.pulling(a.group):
-		return s.declined("the image %s cannot be pulled on %s in time", s.options.Image, a.node.name), pullLimit
+	switch pods := s.podsOf(g); {
+	case s.pulling(g):
+		return s.declined("the image %s cannot be pulled on %s in time", s.options.Image, g.node.name), pullLimit
 	case len(pods) == 0:
 		return failed("the controller manager makes no pod for a new Deployment"), limit
 	case pods[0].Spec.NodeName == "":

@@ -97,11 +97,9 @@ func admitsDNSFromAll(rule networkingv1.NetworkPolicyIngressRule) bool {
 // policiesOn gives none if they cannot be listed, and the failure then stands.
 func (s *Sweep) policiesOn(ctx context.Context, namespace string, pod labels.Set) []networkingv1.NetworkPolicy {
 	var selecting []networkingv1.NetworkPolicy
-	_ = eachPage(ctx, metav1.ListOptions{}, s.client.NetworkingV1().NetworkPolicies(namespace).List, func(page *networkingv1.NetworkPolicyList) {
-		for _, policy := range page.Items {
-			if selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.PodSelector); err == nil && selector.Matches(pod) {
-				selecting = append(selecting, policy)
-			}
+	_ = eachListed(ctx, metav1.ListOptions{}, s.client.NetworkingV1().NetworkPolicies(namespace).List, func(policy *networkingv1.NetworkPolicy) {
+		if selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.PodSelector); err == nil && selector.Matches(pod) {
+			selecting = append(selecting, *policy)
 		}
 	})
 	return selecting

@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
 )
 
 const (
@@ -17,14 +21,18 @@ const (
 	podEndLimit       = 8 * time.Second
 	removalLimit      = 45 * time.Second
 	removalPerNode    = 500 * time.Millisecond
+	endInterval       = 100 * time.Millisecond
 	namespaceInterval = 500 * time.Millisecond
 )
 
 func (s *Sweep) remove(interruptible context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(interruptible), removalLimit+removalPerNode*time.Duration(len(s.nodes)))
 	defer cancel()
-	if !s.ownsNamespace() {
-		return s.removeWorkloads(ctx)
+	if s.options.Standing {
+		if err := s.Release(ctx); err != nil {
+			return err
+		}
+		return s.AwaitRemoval(ctx)
 	}
 	var group errgroup.Group
 	for namespace := range s.others.timers {
@@ -32,34 +40,68 @@ func (s *Sweep) remove(interruptible context.Context) error {
 			if interruptible.Err() != nil || !s.isAbandoned(interruptible, namespace) {
 				return nil //nolint:nilerr // After an interrupt, the next sweep removes what others left.
 			}
-			return s.removeNamespace(ctx, namespace, func() { _ = s.deleteAll(ctx, namespace, "pods", true) })
+			return s.removeNamespace(ctx, namespace, func() (leaveIt bool) {
+				_ = s.deleteAll(ctx, namespace, "pods", sweepLabel, true)
+				return false
+			})
 		})
 	}
-	// Kubernetes waits 5 s before it empties a namespace. The pods can end meanwhile, and it removes whatever is missed here.
-	err := s.removeNamespace(ctx, s.namespace, func() { _ = s.removeWorkloads(ctx) })
+	err := s.removeNamespace(ctx, s.namespace, func() (leaveIt bool) {
+		if s.Release(ctx) == nil && s.flawless && s.discoveryWorks() {
+			return true
+		}
+		// Kubernetes waits 5 s before it empties a namespace. The pods can end meanwhile, and it removes whatever is missed here.
+		_ = s.AwaitRemoval(ctx)
+		return false
+	})
 	return errors.Join(err, group.Wait())
 }
 
-// removeWorkloads does not leave it to the garbage collector, which may be what is broken.
+// Release tells the sweep's pods to end, and does not wait for that. The next sweep may begin once it has returned.
+// It does not leave them to the garbage collector, which may be what is broken.
 // It takes those of any sweep, so that one which lost the API leaves nothing for good.
-func (s *Sweep) removeWorkloads(ctx context.Context) error {
+func (s *Sweep) Release(ctx context.Context) error {
+	if !s.written {
+		return nil
+	}
+	s.ending = []string{s.id}
+	for _, pod := range s.seenPods() {
+		if id := pod.Labels[sweepLabel]; id != "" && !slices.Contains(s.ending, id) {
+			s.ending = append(s.ending, id)
+		}
+	}
 	for _, resource := range []string{"deployments", "replicasets", "pods", "services"} {
-		if err := s.deleteAll(ctx, s.namespace, resource, false); err != nil {
+		if err := s.deleteAll(ctx, s.namespace, resource, sweepLabel, false); err != nil {
 			return fmt.Errorf("removing the sweep's %s: %w", resource, err)
 		}
 	}
-	for began := time.Now(); s.seen.anyPods(); {
+	return nil
+}
+
+func (s *Sweep) seenPods() []*corev1.Pod {
+	if s.pods == nil {
+		return nil
+	}
+	return s.pods.All()
+}
+
+// AwaitRemoval returns when the pods that Release told to end are gone.
+func (s *Sweep) AwaitRemoval(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, podEndLimit+requestLimit)
+	defer cancel()
+	isEnding := func(pod *corev1.Pod) bool { return slices.Contains(s.ending, pod.Labels[sweepLabel]) }
+	for began := time.Now(); slices.ContainsFunc(s.seenPods(), isEnding); {
 		if time.Since(began) > podEndLimit {
-			return s.deleteAll(ctx, s.namespace, "pods", true)
+			return s.deleteAll(ctx, s.namespace, "pods", fmt.Sprintf("%s in (%s)", sweepLabel, strings.Join(s.ending, ",")), true)
 		}
-		if err := pause(ctx, lookInterval); err != nil {
+		if err := pause(ctx, endInterval); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Sweep) deleteAll(ctx context.Context, namespace, resource string, force bool) error {
+func (s *Sweep) deleteAll(ctx context.Context, namespace, resource, selector string, force bool) error {
 	client := s.client.CoreV1().RESTClient()
 	if resource == "deployments" || resource == "replicasets" {
 		client = s.client.AppsV1().RESTClient()
@@ -68,14 +110,29 @@ func (s *Sweep) deleteAll(ctx context.Context, namespace, resource string, force
 	if force {
 		options.GracePeriodSeconds = new(int64(0))
 	}
-	return client.Delete().Namespace(namespace).Resource(resource).Param("labelSelector", sweepLabel).Body(options).Do(ctx).Error()
+	return client.Delete().Namespace(namespace).Resource(resource).Param("labelSelector", selector).Body(options).Do(ctx).Error()
 }
 
-func (s *Sweep) removeNamespace(ctx context.Context, name string, meanwhile func()) error {
+// discoveryWorks reports whether every aggregated API answers, which Kubernetes needs in order to finish deleting a namespace.
+func (s *Sweep) discoveryWorks() bool {
+	config := rest.CopyConfig(s.config)
+	config.Timeout = requestLimit
+	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return false
+	}
+	_, resources, stale, err := client.GroupsAndMaybeResources()
+	return err == nil && resources != nil && len(stale) == 0
+}
+
+// removeNamespace calls empty once the deletion has begun. It waits for the end of it, unless empty leaves that to Kubernetes.
+func (s *Sweep) removeNamespace(ctx context.Context, name string, empty func() (leaveIt bool)) error {
 	namespaces := s.client.CoreV1().Namespaces()
 	err := namespaces.Delete(ctx, name, metav1.DeleteOptions{})
-	if !apierrors.IsNotFound(err) {
-		meanwhile()
+	// Where this fails, the class goes with the namespace that owns it.
+	_ = s.client.SchedulingV1().PriorityClasses().Delete(ctx, name, metav1.DeleteOptions{})
+	if !apierrors.IsNotFound(err) && empty() && err == nil {
+		return nil
 	}
 	for err == nil || apierrors.IsConflict(err) {
 		var namespace *corev1.Namespace

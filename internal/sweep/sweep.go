@@ -13,6 +13,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
 
+	"github.com/k3repro/k3repro/internal/mirror"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -30,8 +32,6 @@ const (
 	requestLimit      = 20 * time.Second
 	// parallelism bounds the requests and execs that are open at once.
 	parallelism = 32
-	// podsPerNode is two, so that traffic within a node is tried.
-	podsPerNode = 2
 	// BasePatience is that of a small cluster.
 	BasePatience = 5 * time.Second
 	// patiencePerNode allows for kube-proxy, which takes longer in a larger cluster.
@@ -43,8 +43,9 @@ type Options struct {
 	// Image is a busybox. Without one, it is the one that the nodes hold already, or else DefaultImage.
 	Image      string
 	PullPolicy corev1.PullPolicy
-	// Namespace is made if it is missing, and kept. Without one, the sweep makes its own and removes it.
-	Namespace string
+	// Standing says that the cluster has the standing pods, beside which the sweep then works.
+	// Otherwise the sweep brings those too, in a namespace of its own.
+	Standing bool
 	// Nodes are the nodes to try. Without any, they are all that match Selector.
 	Nodes    []string
 	Selector string
@@ -53,16 +54,18 @@ type Options struct {
 	Strict bool
 	// Taints are, by node, the only ones that a Strict sweep tolerates. Any other tolerates those that it finds.
 	Taints map[string][]corev1.Taint
-	// Hosts adds a privileged pod in each node's own network.
+	// Hosts makes the pod in each node's own network a privileged one, and adds the checks that start there.
 	Hosts bool
-	// SpareForwarding, with Hosts, first looks for nodes whose ip_forward is 0, and starts no pod there.
-	SpareForwarding bool
+	// KnownToForward are the nodes whose ip_forward need not be read before a pod is started there.
+	KnownToForward []string
 	// Egress is a HOST:PORT outside the cluster, and OutsideName a name there.
 	Egress, OutsideName string
 	// Checks are all of them, if none is named.
 	Checks []evidence.SweepCheck
 	// Patience is how long a failure is tried again. Each is tried at least twice.
 	Patience time.Duration
+	// Waits, if it is set, is told what the sweep waits for.
+	Waits func(what string)
 }
 
 // Sweep is one visit to a cluster: New, Try, and Close.
@@ -83,7 +86,21 @@ type Sweep struct {
 	// forwardedPort is served by the pods of one node, its backend, and so the others must pass it on.
 	forwardedPort service
 	backend       *node
-	seen          *observer
+	// groups are by name.
+	groups map[string]*group
+	pods   *mirror.Mirror[*corev1.Pod]
+	events *mirror.Mirror[*corev1.Event]
+	// owners are those of the objects that must not outlive a sweep which was killed.
+	owners []metav1.OwnerReference
+	// noPriorityClass says why the sweep has none of its own, if it needs one.
+	noPriorityClass outcome
+	// execConfig is set when the first exec is made.
+	execConfig func() (*rest.Config, error)
+	stopRelay  context.CancelFunc
+	// flawless is set if the last Try left nothing failed or untried.
+	flawless bool
+	// ending are the sweeps whose pods have been told to end.
+	ending []string
 
 	// written is set before the first write, since one that was interrupted may have arrived.
 	written        bool
@@ -92,7 +109,7 @@ type Sweep struct {
 	background     sync.WaitGroup
 }
 
-// Run sweeps once. It fails only if the API cannot be used, and its pods are gone when it returns.
+// Run sweeps once. It fails only if the API cannot be used.
 func Run(ctx context.Context, config *rest.Config, options Options) ([]evidence.SweepResult, error) {
 	s, err := New(ctx, config, options)
 	if err != nil {
@@ -104,8 +121,10 @@ func Run(ctx context.Context, config *rest.Config, options Options) ([]evidence.
 
 // New reads the cluster's nodes, and writes nothing.
 func New(ctx context.Context, config *rest.Config, options Options) (*Sweep, error) {
-	s := &Sweep{options: options, config: rest.CopyConfig(config), id: "sweep-" + rand.String(5), seen: newObserver()}
-	s.namespace = cmp.Or(options.Namespace, namespacePrefix+rand.String(8))
+	s := &Sweep{options: options, config: rest.CopyConfig(config), id: "sweep-" + rand.String(5), groups: map[string]*group{}}
+	if s.namespace = StandingNamespace; !options.Standing {
+		s.namespace = namespacePrefix + rand.String(8)
+	}
 	s.config.Timeout = 0 // It would end the watches.
 	s.config.ContentType = runtime.ContentTypeProtobuf
 	s.config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
@@ -125,9 +144,11 @@ func New(ctx context.Context, config *rest.Config, options Options) (*Sweep, err
 		utilnet.CloseIdleConnectionsFor(s.http.Transport)
 		return nil, err
 	}
-	if i := slices.IndexFunc(s.nodes, func(n *node) bool { return !n.noPods.known() }); i >= 0 && len(s.nodes) > 1 {
+	if i := slices.IndexFunc(s.nodes, func(n *node) bool { return !n.fresh.barred.known() }); i >= 0 && len(s.nodes) > 1 {
 		s.backend = s.nodes[i]
 	}
+	relaying, stopRelay := context.WithCancel(context.WithoutCancel(ctx))
+	s.execConfig, s.stopRelay = sync.OnceValues(func() (*rest.Config, error) { return relayed(relaying, s.config) }), stopRelay
 	s.options.Image = cmp.Or(options.Image, s.heldBusybox(), DefaultImage)
 	s.options.Patience = cmp.Or(options.Patience, BasePatience+patiencePerNode*time.Duration(len(s.registered)))
 	return s, nil
@@ -148,33 +169,66 @@ func (s *Sweep) Namespace() string { return s.namespace }
 // Image is the one that its pods run.
 func (s *Sweep) Image() string { return s.options.Image }
 
-// Try makes every attempt. Its first call creates the objects, and Close must follow however that ends.
-func (s *Sweep) Try(ctx context.Context) ([]evidence.SweepResult, error) {
-	if s.stopBackground == nil {
-		if err := s.create(ctx); err != nil {
-			return nil, fmt.Errorf("creating the sweep's objects: %w", err)
-		}
-		if err := s.awaitPods(ctx, inPod, onHost); err != nil {
-			return nil, err
-		}
+// Start creates the objects, and does not wait for the new pods. Close must follow however it ends.
+func (s *Sweep) Start(ctx context.Context) error {
+	if s.stopBackground != nil {
+		return nil
 	}
-	attempts := s.attempts()
-	if err := s.tryUntilSettled(ctx, attempts); err != nil {
-		return nil, err
+	if err := s.create(ctx); err != nil {
+		return fmt.Errorf("creating the sweep's objects: %w", err)
 	}
-	s.excusePolicies(ctx, attempts)
-	return s.results(attempts), ctx.Err()
+	return nil
 }
 
-// Close removes what Try made, even when ctx has ended.
+// Try makes every attempt. It calls Start, if that has not been done.
+func (s *Sweep) Try(ctx context.Context) ([]evidence.SweepResult, error) {
+	s.flawless = false
+	if err := s.Start(ctx); err != nil {
+		return nil, err
+	}
+	attempts, err := s.tryUntilSettled(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range attempts {
+		if a.check.part == evidence.SweepExec {
+			a.from.exec = a.outcome
+		}
+	}
+	excuseOtherPaths(attempts)
+	s.excusePolicies(ctx, attempts)
+	results := s.results(attempts)
+	s.flawless = !slices.ContainsFunc(results, func(r evidence.SweepResult) bool { return r.Status != evidence.SweepPassed && !r.Optional })
+	return results, ctx.Err()
+}
+
+// Close removes what Start made, even when ctx has ended, and disconnects.
 func (s *Sweep) Close(ctx context.Context) error {
-	defer utilnet.CloseIdleConnectionsFor(s.http.Transport)
+	defer s.Disconnect()
 	if !s.written {
 		return nil
 	}
-	defer s.background.Wait()
-	defer s.stopBackground()
 	return s.remove(ctx)
+}
+
+// Disconnect ends the sweep's connections, and leaves the cluster as it is.
+func (s *Sweep) Disconnect() {
+	if s.stopBackground != nil {
+		s.stopBackground()
+	}
+	s.background.Wait()
+	if s.pods != nil {
+		s.pods.Stop()
+		s.events.Stop()
+	}
+	s.stopRelay()
+	utilnet.CloseIdleConnectionsFor(s.http.Transport)
+}
+
+func (s *Sweep) waitsFor(what string) {
+	if s.options.Waits != nil {
+		s.options.Waits(what)
+	}
 }
 
 // request bounds one call to the API.

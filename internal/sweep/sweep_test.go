@@ -51,6 +51,7 @@ func (f *fakeAPI) sweep(t *testing.T, options Options) []evidence.SweepResult {
 	results, err := Run(t.Context(), f.config(), options)
 	require.NoError(t, err)
 	assert.Empty(t, f.pods, "pods are left")
+	assert.Empty(t, f.classes, "a PriorityClass is left")
 	return results
 }
 
@@ -77,27 +78,31 @@ func TestAHealthyClusterPassesEveryCheckWithOneExecPerSender(t *testing.T) {
 		for _, r := range results {
 			checked = append(checked, r.Check)
 		}
-		assert.Equal(t, evidence.SweepChecks(), slices.Compact(checked))
-		assert.Equal(t, 2*nodes, f.count(func(c call) bool { return c.resource == "pods/exec" }))
+		assert.Equal(t, slices.DeleteFunc(evidence.SweepChecks(), func(c evidence.SweepCheck) bool { return c == evidence.SweepAgentServer }), slices.Compact(checked))
+		assert.Equal(t, 3*nodes, f.count(func(c call) bool { return c.verb == "create" && c.resource == "pods/exec" }), "with one to read ip_forward")
 		assert.Empty(t, f.namespaces)
 	}
 }
 
+// isOfTheWork leaves out the timer's requests, which go by time, and the asking for a WebSocket, which the fake turns down.
+func isOfTheWork(c call) bool {
+	return c.verb != "patch" && (c.resource != "pods/exec" || c.verb != "get")
+}
+
 func TestWorkGrowsLinearly(t *testing.T) {
 	t.Parallel()
-	for _, nodes := range []int{30, 300} {
+	for _, nodes := range []int{10, 100} {
 		f := newFakeAPI(t, nodes)
 		config := f.config()
 		results, err := Run(t.Context(), config, everything())
 		require.NoError(t, err)
 		assert.Len(t, having(evidence.SweepPassed, results), len(results))
-		// The timer's requests go by time, not by nodes.
-		requests := f.count(func(c call) bool { return c.verb != "patch" })
+		requests := f.count(isOfTheWork)
 		t.Logf("%d nodes: %d objects, %d requests, %d attempts", nodes, len(f.created), requests, len(results))
-		assert.Equal(t, 3*nodes+5, len(f.created)) //nolint:testifylint // Len would print them all.
-		assert.Equal(t, 5*nodes+17, requests)
+		assert.Equal(t, 4*nodes+6, len(f.created)) //nolint:testifylint // Len would print them all.
+		assert.Equal(t, 7*nodes+20, requests)
 		assert.Equal(t, 50*nodes-4, len(results)) //nolint:testifylint // As above.
-		limited := f.count(func(c call) bool { return c.verb != "watch" })
+		limited := f.count(func(c call) bool { return c.verb != "watch" && c.resource+c.verb != "pods/execget" })
 		assert.GreaterOrEqual(t, int(config.RateLimiter.(*turnstile).passed.Load()), limited, "a request went round the rate limit")
 	}
 }
@@ -138,7 +143,7 @@ func TestTheObjectsShownAreThoseCreated(t *testing.T) {
 	}
 	for i, object := range f.created {
 		created = append(created, fmt.Sprintf("%T %s", object, object.(metav1.Object).GetName()))
-		assert.Equal(t, i >= 3, len(object.(metav1.Object).GetOwnerReferences()) == 1, "the timer owns %s", created[i])
+		assert.Equal(t, i == 1 || i >= 4, len(object.(metav1.Object).GetOwnerReferences()) == 1, "the namespace or the timer owns %s", created[i])
 		if deployment, ok := object.(*appsv1.Deployment); ok {
 			assert.Len(t, deployment.Spec.Template.Spec.Containers[0].Resources.Limits, 2)
 		}
@@ -146,7 +151,7 @@ func TestTheObjectsShownAreThoseCreated(t *testing.T) {
 	assert.ElementsMatch(t, shown, created)
 	assert.Zero(t, f.count(func(c call) bool {
 		writes := !slices.Contains([]string{"get", "list", "watch"}, c.verb)
-		return writes && c.namespace != s.Namespace() && c.name != s.Namespace() && c != call{verb: "create", resource: "namespaces"}
+		return writes && c.namespace != s.Namespace() && c.name != s.Namespace() && c != call{verb: "create", resource: "namespaces"} && c.resource != "priorityclasses"
 	}), "it wrote outside its namespace")
 }
 
@@ -257,23 +262,6 @@ func TestASandboxThatFailsIsAFaultAnywhere(t *testing.T) {
 	assert.Contains(t, having(evidence.SweepPassed, results), "kubelet/exec n1", "through the host's pod")
 }
 
-func TestNoPodStartsWhereItWouldTurnForwardingOn(t *testing.T) {
-	t.Parallel()
-	f := newFakeAPI(t, 2)
-	f.answer = func(node, command string) string {
-		if strings.Contains(command, "ip_forward") && node == "n0" {
-			return "1"
-		}
-		return "0 "
-	}
-	options := everything()
-	options.SpareForwarding = true
-	results := f.sweep(t, options)
-	assert.Equal(t, []string{"pod-traffic n0>n1", "pod-traffic n1>n0"}, keys(having(evidence.SweepFailed, results)))
-	assert.Contains(t, having(evidence.SweepNotChecked, results)["new-workload n1"], "ip_forward is 0 on n1")
-	assert.Equal(t, 1, f.count(func(c call) bool { return c.verb == "create" && c.resource == "deployments" }))
-}
-
 func TestADeadKubeletFailsOnlyItsOwnCheck(t *testing.T) {
 	t.Parallel()
 	f := newFakeAPI(t, 2)
@@ -286,7 +274,8 @@ func TestADeadKubeletFailsOnlyItsOwnCheck(t *testing.T) {
 	results := f.sweep(t, everything())
 	assert.Equal(t, []string{"kubelet/exec n1"}, keys(having(evidence.SweepFailed, results)))
 	assert.Contains(t, having(evidence.SweepNotChecked, results), "pod-traffic n1>n0")
-	assert.Contains(t, having(evidence.SweepPassed, results), "pod-traffic n0>n1")
+	assert.Contains(t, having(evidence.SweepNotChecked, results)["new-workload n1"], "its ip_forward cannot be read first")
+	assert.Contains(t, having(evidence.SweepPassed, results), "pod-traffic n0>n0")
 }
 
 func TestARefusedExecIsNotAFault(t *testing.T) {
@@ -344,13 +333,13 @@ func TestANetworkPolicyIsNotAFault(t *testing.T) {
 func TestOnlyKnownTaintsAreTolerated(t *testing.T) {
 	t.Parallel()
 	reserved, added := corev1.Taint{Key: "gpu", Effect: "NoSchedule"}, corev1.Taint{Key: "maintenance", Value: "true", Effect: "NoSchedule"}
-	for strict, want := range map[bool][]string{true: {"gpu"}, false: {"gpu", "maintenance"}} {
+	for strict, want := range map[bool][]string{true: {"gpu"}, false: {"gpu", "maintenance", corev1.TaintNodeUnschedulable}} {
 		f := newFakeAPI(t, 1)
 		f.nodes[0].Spec.Taints = []corev1.Taint{reserved, added, {Key: corev1.TaintNodeDiskPressure, Effect: "NoSchedule"}}
 		s, err := New(t.Context(), f.config(), Options{Strict: strict, Taints: map[string][]corev1.Taint{"n0": {reserved}}})
 		require.NoError(t, err)
 		var tolerated []string
-		for _, toleration := range s.deployment(s.nodes[0]).Spec.Template.Spec.Tolerations {
+		for _, toleration := range s.deploymentOf(s.nodes[0].fresh).Spec.Template.Spec.Tolerations {
 			tolerated = append(tolerated, toleration.Key)
 		}
 		assert.Equal(t, want, tolerated)
@@ -425,7 +414,7 @@ func TestOthersLeftoversGoAndTheRoleGrantsExactlyWhatIsUsed(t *testing.T) {
 	for _, c := range f.calls {
 		used[c.verb+" "+c.group+":"+c.resource] = true
 	}
-	granted := []string{"list :nodes", "list :pods", "list :version"} // by the reading role
+	granted := []string{"list :nodes", "list :pods", "list :events", "list :version"} // by the reading role
 	manifest, err := os.ReadFile("../../deploy/rbac-check.yaml")
 	require.NoError(t, err)
 	for document := range strings.SplitSeq(string(manifest), "\n---\n") {

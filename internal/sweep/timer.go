@@ -53,14 +53,13 @@ type otherSweeps struct {
 // findOtherSweeps skips what it cannot read, which is then left alone.
 func (s *Sweep) findOtherSweeps(ctx context.Context) otherSweeps {
 	timers := map[string]int64{}
-	_ = eachPage(ctx, metav1.ListOptions{LabelSelector: sweepLabel}, s.client.CoreV1().Namespaces().List, func(page *corev1.NamespaceList) {
-		for _, namespace := range page.Items {
-			if !strings.HasPrefix(namespace.Name, namespacePrefix) {
-				continue
-			}
-			if generation, err := s.timerGeneration(ctx, namespace.Name); err == nil {
-				timers[namespace.Name] = generation
-			}
+	_ = eachListed(ctx, metav1.ListOptions{LabelSelector: sweepLabel}, s.client.CoreV1().Namespaces().List, func(namespace *corev1.Namespace) {
+		// One that is being deleted needs no help, unless an aggregated API holds it up.
+		if !strings.HasPrefix(namespace.Name, namespacePrefix) || namespace.DeletionTimestamp != nil && !waitsOnlyForDiscovery(namespace) {
+			return
+		}
+		if generation, err := s.timerGeneration(ctx, namespace.Name); err == nil {
+			timers[namespace.Name] = generation
 		}
 	})
 	return otherSweeps{timers, time.Now()}

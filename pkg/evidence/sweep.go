@@ -27,7 +27,7 @@ const (
 func SweepChecks() []SweepCheck {
 	return []SweepCheck{
 		SweepNewWorkload, SweepPodTraffic, SweepLargePackets, SweepUDP, SweepSourceAddress, SweepNewService, SweepNodePort,
-		SweepDNS, SweepPodToAPI, SweepNodeToAPI, SweepNodeToPod, SweepKubelet, SweepEgress, SweepUniqueAddresses,
+		SweepDNS, SweepPodToAPI, SweepNodeToAPI, SweepNodeToPod, SweepKubelet, SweepEgress, SweepUniqueAddresses, SweepAgentServer,
 	}
 }
 
@@ -77,4 +77,6 @@ type SweepResult struct {
 	Status SweepStatus `json:"status"`
 	// Detail says what was seen, or why nothing could be.
 	Detail string `json:"detail,omitempty"`
+	// Optional marks an attempt that is not checked because it was not asked for, or does not apply to this cluster.
+	Optional bool `json:"optional,omitempty"`
 }

@@ -2,6 +2,7 @@
 package saved
 
 import (
+	"bytes"
 	_ "embed"
 	"encoding/json"
 	"errors"
@@ -31,11 +32,23 @@ type file struct {
 
 // Save writes the evidence to path. A failure leaves an earlier file as it was.
 func Save(path string, ev *evidence.Evidence) error {
-	data, err := json.MarshalIndent(file{Kind, evidence.FormatVersion, ev}, "", "  ")
-	if err != nil {
-		return fmt.Errorf("save evidence to %s: %w", path, err)
+	var data bytes.Buffer
+	if err := Write(&data, ev); err != nil {
+		return err
 	}
-	if err := renameio.WriteFile(path, append(safetext.CleanJSON(data), '\n'), 0o644); err != nil {
+	if err := renameio.WriteFile(path, data.Bytes(), 0o644); err != nil {
+		return fmt.Errorf("save evidence: %w", err)
+	}
+	return nil
+}
+
+// Write writes the evidence, with its secrets masked.
+func Write(w io.Writer, ev *evidence.Evidence) error {
+	data, err := json.MarshalIndent(file{Kind, evidence.FormatVersion, ev}, "", "  ")
+	if err == nil {
+		_, err = w.Write(append(safetext.CleanJSON(data), '\n'))
+	}
+	if err != nil {
 		return fmt.Errorf("save evidence: %w", err)
 	}
 	return nil

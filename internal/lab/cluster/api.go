@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -51,6 +53,7 @@ func (c *Cluster) API() *API {
 func (c *Cluster) apiHost() string { return cmp.Or(c.options.Engine.RemoteHost(), "127.0.0.1") }
 
 func (c *Cluster) connectAPI(ctx context.Context, first *Machine) error {
+	poll.Announce(ctx, "k3s to start on "+string(first.Name))
 	reading, cancel := context.WithTimeout(ctx, bootLimit)
 	defer cancel()
 	kubeconfig, err := first.Exec(reading, nil,
@@ -114,6 +117,16 @@ func (c *Cluster) findPort(ctx context.Context, server *Machine) error {
 	return nil
 }
 
+// Version is that of Kubernetes.
+func (a *API) Version(ctx context.Context) (string, error) {
+	var info version.Info
+	body, err := a.Client.Discovery().RESTClient().Get().AbsPath("/version").Timeout(4 * requestLimit).DoRaw(ctx)
+	if err == nil {
+		err = json.Unmarshal(body, &info)
+	}
+	return info.GitVersion, err
+}
+
 // Kubeconfig is the admin's, pointed at the published port of a server that answers.
 func (a *API) Kubeconfig() ([]byte, error) {
 	config, err := clientcmd.Load(a.kubeconfig)
@@ -127,7 +140,8 @@ func (a *API) Kubeconfig() ([]byte, error) {
 }
 
 func (c *Cluster) awaitRegistration(ctx context.Context, node *Machine, limit time.Duration) error {
-	err := poll.Until(ctx, limit, func() error {
+	poll.Announce(ctx, string(node.Name)+" to register")
+	err := poll.Until(ctx, limit, func(ctx context.Context) error {
 		_, err := c.API().Client.CoreV1().Nodes().Get(ctx, string(node.Name), metav1.GetOptions{})
 		return err
 	})

@@ -18,6 +18,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/lab/engine"
 	"github.com/k3repro/k3repro/internal/lab/images"
+	"github.com/k3repro/k3repro/internal/lab/poll"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -89,6 +90,7 @@ func New(options Options) *Cluster {
 
 // Start boots the servers and the agents, and returns when all have registered.
 func (c *Cluster) Start(ctx context.Context) error {
+	poll.Announce(ctx, "Docker to create the nodes")
 	if err := c.createNetwork(ctx); err != nil {
 		return machineError("cannot create the cluster's network: %w", err)
 	}
@@ -152,6 +154,7 @@ func (c *Cluster) boot(ctx context.Context, nodes []*Machine) error {
 // AwaitFlannel gives flannel a moment to write its file on each node. A pod that
 // comes before it waits out the kubelet's back-off. The probes judge a node that takes longer.
 func (c *Cluster) AwaitFlannel(ctx context.Context) {
+	poll.Announce(ctx, "flannel")
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	var waits sync.WaitGroup

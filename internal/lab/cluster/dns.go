@@ -45,7 +45,8 @@ func (c *Cluster) AwaitDNS(ctx context.Context) {
 	if !c.RunsDNS() || !slices.ContainsFunc(c.LiveNodes(), (*Machine).RunsKubelet) {
 		return
 	}
-	_ = poll.Until(ctx, time.Minute, func() error {
+	poll.Announce(ctx, "CoreDNS")
+	_ = poll.Until(ctx, time.Minute, func(ctx context.Context) error {
 		deployment, err := c.API().Client.AppsV1().Deployments(metav1.NamespaceSystem).Get(ctx, "coredns", metav1.GetOptions{})
 		if err == nil && deployment.Status.ReadyReplicas == 0 {
 			return errors.New("CoreDNS has no ready replica")

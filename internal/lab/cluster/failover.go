@@ -74,7 +74,8 @@ func (a *API) ready(ctx context.Context, server *Machine, limit time.Duration) e
 }
 
 func (a *API) awaitReady(ctx context.Context, server *Machine, limit time.Duration) error {
-	if err := poll.Until(ctx, limit, func() error { return a.ready(ctx, server, requestLimit) }); err != nil {
+	poll.Announce(ctx, "the API server of "+string(server.Name))
+	if err := poll.Until(ctx, limit, func(ctx context.Context) error { return a.ready(ctx, server, requestLimit) }); err != nil {
 		return fmt.Errorf("the API server of %s is not ready %w; its log ends:%s", server.Name, err, server.Log.Tail())
 	}
 	return nil

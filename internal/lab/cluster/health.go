@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/k3repro/k3repro/internal/lab/engine"
 )
@@ -13,6 +14,8 @@ const killed = 128 + 9
 // CheckMachine returns a MachineError if something beneath the cluster has
 // failed, so that it is not blamed on a scenario or a fix.
 func (c *Cluster) CheckMachine(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
 	if err := c.options.Engine.Check(ctx); err != nil {
 		return MachineError{err}
 	}

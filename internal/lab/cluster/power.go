@@ -54,7 +54,7 @@ func (c *Cluster) powerOn(ctx context.Context, m *Machine) error {
 func (m *Machine) awaitStart(ctx context.Context, before int) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	err := poll.Until(ctx, comebackLimit, func() error {
+	err := poll.Until(ctx, comebackLimit, func(ctx context.Context) error {
 		if m.Log.process().asked > before {
 			return nil
 		}

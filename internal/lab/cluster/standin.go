@@ -150,7 +150,7 @@ func (c *Cluster) createStandIn(ctx context.Context, s standIn, version string) 
 // awaitAllocator returns the Nodes once each has a subnet, or the allocator has run out.
 func (c *Cluster) awaitAllocator(ctx context.Context) (nodes []corev1.Node, err error) {
 	core := c.API().Client.CoreV1()
-	err = poll.Until(ctx, 5*time.Minute, func() error {
+	err = poll.Until(ctx, 5*time.Minute, func(ctx context.Context) error {
 		list, err := core.Nodes().List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return err

@@ -7,10 +7,8 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/poll"
@@ -18,26 +16,21 @@ import (
 )
 
 const (
-	lookPause  = 400 * time.Millisecond
+	askPause   = 400 * time.Millisecond
+	lookPause  = 100 * time.Millisecond
 	checkLimit = 5 * time.Second
 )
 
-// View is the cluster's objects when the API last answered. It must not be changed.
-type View struct {
-	Nodes map[string]*corev1.Node
-	Pods  []corev1.Pod
-	// taken is when the older of the two was read.
-	taken time.Time
-}
-
 // Monitor probes one cluster until it is stopped.
 type Monitor struct {
-	cluster *cluster.Cluster
-	checks  []scenario.Check
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	cluster      *cluster.Cluster
+	checks       []scenario.Check
+	stop         context.CancelFunc
+	workers      sync.WaitGroup
+	deployedOnce atomic.Bool
 
 	// Only the goroutine that calls look uses these.
+	mirrors  mirrors
 	deployed deployment
 	sessions map[*cluster.Machine]*session
 
@@ -61,9 +54,10 @@ func Start(c *cluster.Cluster, checks []scenario.Check) *Monitor {
 		tracks:      map[string]*track{},
 		checkTracks: make([]track, len(checks)),
 	}
+	m.workers.Go(func() { poll.Every(ctx, askPause, func() { m.askAPI(ctx) }) })
 	m.workers.Go(func() { poll.Every(ctx, lookPause, func() { m.look(ctx) }) })
 	for i := range checks {
-		m.workers.Go(func() { poll.Every(ctx, lookPause, func() { m.runCheck(ctx, i) }) })
+		m.workers.Go(func() { poll.Every(ctx, askPause, func() { m.runCheck(ctx, i) }) })
 	}
 	return m
 }
@@ -72,6 +66,7 @@ func Start(c *cluster.Cluster, checks []scenario.Check) *Monitor {
 func (m *Monitor) Stop() {
 	m.stop()
 	m.workers.Wait()
+	m.mirrors.stop()
 }
 
 // View is the latest one.
@@ -88,53 +83,51 @@ func (m *Monitor) StarvedSince(since time.Time) bool {
 	return m.lastStarved.After(since)
 }
 
-// look probes the API by reading from it, then brings the probe pods and their targets up to date.
-func (m *Monitor) look(ctx context.Context) {
-	request, cancel := context.WithTimeout(ctx, freshFor)
+// askAPI probes the API by reading from its datastore. A watch would not notice a server that hangs.
+func (m *Monitor) askAPI(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, freshFor)
 	defer cancel()
-	api := m.cluster.API()
-	view, err := readView(request, api, m.View())
+	// The client's own retries would hide a short outage.
+	request := m.cluster.API().Client.CoreV1().RESTClient().Get().Resource("pods").Param("limit", "1").MaxRetries(0)
+	err := request.Do(ctx).Error()
 	if err != nil {
 		// The connection may have been to a server that stopped, while another answers.
-		view, err = readView(request, api, m.View())
+		err = request.Do(ctx).Error()
 	}
-
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.api.record(err == nil, time.Now())
-	if err == nil {
+}
+
+// look brings the view, the standing pods and their targets up to date. It asks nothing of the API unless a pod is missing.
+func (m *Monitor) look(ctx context.Context) {
+	api := m.cluster.API()
+	m.mirrors.follow(ctx, api)
+	m.mu.Lock()
+	answers := m.api.failures == 0 && m.api.passing(time.Now())
+	if view, current := m.mirrors.view(m.api.lastPass); current && answers {
 		m.view = view
 	}
-	view = m.view
+	view := m.view
 	m.mu.Unlock()
 
-	if err == nil {
+	if answers {
+		request, cancel := context.WithTimeout(ctx, freshFor)
+		defer cancel()
 		m.deployed.update(request, api, m.cluster.LiveNodes())
+		m.deployedOnce.Store(true)
 	}
 	m.aim(ctx, view)
 }
 
-func readView(ctx context.Context, api *cluster.API, last View) (View, error) {
-	view := last
-	now := time.Now()
-	// The client's own retries would hide a short outage.
-	var pods corev1.PodList
-	if err := api.Client.CoreV1().RESTClient().Get().Resource("pods").MaxRetries(0).Do(ctx).Into(&pods); err != nil {
-		return view, err
-	}
-	view.Pods = pods.Items
-	// Hundreds of nodes are read less often, or reading them would load the cluster under test.
-	if time.Since(view.taken) < min(time.Duration(len(view.Nodes))*5*time.Millisecond, 2*time.Second) {
-		return view, nil
-	}
-	nodes, err := api.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{ResourceVersion: "0"})
-	if err != nil {
-		return view, err
-	}
-	view.Nodes, view.taken = map[string]*corev1.Node{}, now
-	for i, node := range nodes.Items {
-		view.Nodes[node.Name] = &nodes.Items[i]
-	}
-	return view, nil
+// AwaitDeployed reports whether the standing pods were asked for within a moment.
+func (m *Monitor) AwaitDeployed(ctx context.Context) bool {
+	return poll.Until(ctx, freshFor, func(context.Context) error {
+		if !m.deployedOnce.Load() {
+			return errors.New("the API has not answered")
+		}
+		return nil
+	}) == nil
 }
 
 func (m *Monitor) runCheck(ctx context.Context, index int) {
@@ -156,26 +149,4 @@ func (m *Monitor) runCheck(ctx context.Context, index int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.checkTracks[index].record(err == nil, time.Now())
-}
-
-// PodReady reports whether a pod serves and is not on its way out.
-func PodReady(pod *corev1.Pod) bool {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodReady {
-			return condition.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil
-		}
-	}
-	return false
-}
-
-// ReadyCondition is a Node's, or the zero value if it or the Node is missing.
-func ReadyCondition(node *corev1.Node) corev1.NodeCondition {
-	if node != nil {
-		for _, condition := range node.Status.Conditions {
-			if condition.Type == corev1.NodeReady {
-				return condition
-			}
-		}
-	}
-	return corev1.NodeCondition{}
 }

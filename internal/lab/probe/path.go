@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
-	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -12,7 +11,7 @@ import (
 type endKind string
 
 const (
-	// probePod is the bystander that each node runs from the start.
+	// probePod is the standing pod that each node runs from the start.
 	probePod endKind = "pod"
 	// service leads to one node's probe pod, so that its result does not depend on luck.
 	service  endKind = "service"
@@ -73,14 +72,4 @@ func paths(machines []*cluster.Machine) []path {
 		}
 	}
 	return all
-}
-
-// evidenceKind is empty for the paths that detectors are not told of.
-func (p path) evidenceKind() evidence.ProbeKind {
-	return map[[2]endKind]evidence.ProbeKind{
-		{probePod, probePod}: evidence.PodToPod,
-		{probePod, service}:  evidence.PodToService,
-		{probePod, sideHost}: evidence.PodToURL,
-		{nodeSelf, sideHost}: evidence.NodeToURL,
-	}[[2]endKind{p.from.kind, p.to.kind}]
 }

@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
-	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -58,7 +57,7 @@ func (m *Monitor) Results() Results {
 			continue
 		}
 		own := end{kind: probePod, machine: node.Name}
-		pod := m.view.podOf(own)
+		pod := m.view.podOn(node.Name)
 		nodeReady := ReadyCondition(m.view.Nodes[string(node.Name)]).Status == corev1.ConditionTrue
 		result := ofView(node.K3sStaysUp() && nodeReady && pod != nil && PodReady(pod))
 		result.Shaky = node.DiedLately()
@@ -84,27 +83,16 @@ func (m *Monitor) Results() Results {
 	return results
 }
 
-// Evidence is the traffic between running ends whose result is settled.
-func (m *Monitor) Evidence() []evidence.Probe {
+// Forwarding names the nodes whose pod has just reached another machine, which shows that they forward.
+func (m *Monitor) Forwarding() (nodes []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	now := time.Now()
-	var probes []evidence.Probe
 	for _, p := range paths(m.cluster.Machines()) {
-		t, url := m.trackOf(p.id()), m.urls[p.id()]
-		if p.evidenceKind() == "" || url == "" || !t.passing(now) && !t.failing(now) {
-			continue
+		if t := m.trackOf(p.id()); p.from.kind == probePod && t.failures == 0 && time.Since(t.lastPass) < shortestGap {
+			nodes = append(nodes, string(p.from.machine))
 		}
-		probe := evidence.Probe{Kind: p.evidenceKind(), From: string(p.from.machine), To: string(p.to.machine), Since: t.failingSince}
-		if t.passing(now) {
-			probe.Passed, probe.Since = true, t.passingSince
-		}
-		if p.to.kind == sideHost {
-			probe.To = url
-		}
-		probes = append(probes, probe)
 	}
-	return probes
+	return slices.Compact(nodes)
 }
 
 // Fails reports whether requests from a node's running pod to another's, or to a side host, go unanswered.

@@ -7,10 +7,10 @@ import (
 	"io"
 	"net"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/sweep"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -21,7 +21,7 @@ mkdir -p $folder && cd $folder || exit
 [ -p results ] || mkfifo results || exit
 cat 0<>results &
 reader=$!
-loop "$1" >/dev/null 2>&1 &
+keep_asking "$1" >/dev/null 2>&1 &
 sender=$!
 while read -r line; do printf '%b' "$line" >targets.new && mv targets.new targets; done
 rm -f targets
@@ -44,7 +44,7 @@ func (m *Monitor) openSession(ctx context.Context, node *cluster.Machine) *sessi
 		defer input.Close()
 		defer output.Close()
 		// It ends when the node goes down, and the next look opens another.
-		_ = node.Stream(ctx, input, output, io.Discard, "sh", "-c", loopScript+sessionMain, "sh", end{kind: nodeSelf, machine: node.Name}.id())
+		_ = node.Stream(ctx, input, output, io.Discard, "sh", "-c", sweep.Script+sessionMain, "sh", end{kind: nodeSelf, machine: node.Name}.id())
 	})
 	m.workers.Go(func() {
 		defer feed.Close()
@@ -60,12 +60,12 @@ func (m *Monitor) openSession(ctx context.Context, node *cluster.Machine) *sessi
 	m.workers.Go(func() {
 		defer results.Close()
 		for lines := bufio.NewScanner(results); lines.Scan(); {
-			id, result, _ := strings.Cut(lines.Text(), " ")
+			line := sweep.ReadLine(lines.Text())
 			m.mu.Lock()
-			if result == "starved" {
+			if line.Status == sweep.LineNotChecked {
 				m.lastStarved = time.Now()
 			} else {
-				m.trackOf(id).record(result == "pass", time.Now())
+				m.trackOf(line.ID).record(line.Status == sweep.LinePassed, time.Now())
 			}
 			m.mu.Unlock()
 		}
@@ -86,7 +86,7 @@ func (m *Monitor) aim(ctx context.Context, view View) {
 	targets := map[scenario.Target]string{}
 	for _, p := range paths(m.cluster.Machines()) {
 		url, reply := m.resolve(p.to, view)
-		if url != "" && (p.from.kind == nodeSelf || view.podOf(p.from) != nil) {
+		if url != "" && (p.from.kind == nodeSelf || view.podOn(p.from.machine) != nil) {
 			urls[p.id()] = url
 			targets[p.from.machine] += fmt.Sprintf(`%s %s %s %s\n`, p.from.id(), p.id(), url, reply)
 		}
@@ -126,21 +126,17 @@ func (s *session) hasEnded() bool {
 // resolve gives the URL of an end, or none if it does not run, and the reply
 // that shows that no other pod has taken its address.
 func (m *Monitor) resolve(to end, view View) (url, reply string) {
-	pingURL := func(address string, port int) string {
-		return "http://" + net.JoinHostPort(address, strconv.Itoa(port)) + "/ping"
+	urlOf := func(address string, port int, path string) string {
+		return "http://" + net.JoinHostPort(address, strconv.Itoa(port)) + path
 	}
 	if to.kind == sideHost {
 		host, err := m.cluster.Machine(to.machine)
 		if err != nil {
 			return "", ""
 		}
-		return pingURL(host.Address.String(), host.Service.PingPort), ""
+		return urlOf(host.Address.String(), host.Service.PingPort, "/ping"), ""
 	}
-	answering := to
-	if to.kind == service {
-		answering.kind = probePod
-	}
-	pod := view.podOf(answering)
+	pod := view.podOn(to.machine)
 	if pod == nil {
 		return "", ""
 	}
@@ -150,5 +146,5 @@ func (m *Monitor) resolve(to end, view View) (url, reply string) {
 			return "", ""
 		}
 	}
-	return pingURL(address, port), answering.id()
+	return urlOf(address, sweep.PodPort, "/name"), pod.Name
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/k3repro/k3repro/internal/gather/files"
 	"github.com/k3repro/k3repro/internal/gather/live"
 	"github.com/k3repro/k3repro/internal/lab/cluster"
-	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/internal/lab/poll"
+	"github.com/k3repro/k3repro/internal/sweep"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -27,14 +28,13 @@ const collectLimit = time.Minute
 // Collector gathers evidence from one cluster.
 type Collector struct {
 	cluster   *cluster.Cluster
-	monitor   *probe.Monitor
 	detectors []detector.Detector
 	watch     *live.Watch
 }
 
 // New makes a collector that gathers what the detectors need.
-func New(c *cluster.Cluster, monitor *probe.Monitor, detectors []detector.Detector) *Collector {
-	return &Collector{cluster: c, monitor: monitor, detectors: detectors}
+func New(c *cluster.Cluster, detectors []detector.Detector) *Collector {
+	return &Collector{cluster: c, detectors: detectors}
 }
 
 // Watch begins to record changes to workloads on the cluster's present server, until ctx ends or Stop.
@@ -57,7 +57,10 @@ type output struct {
 }
 
 // Collect always returns what it could gather. Its error means that the API could not be read.
-func (c *Collector) Collect(ctx context.Context) (*evidence.Evidence, error) {
+// It reads the nodes as `check --hosts` does, through the host pods of the sweep, which may be nil.
+// Where that fails, it runs the same script on the machine, as a user of `collect` would.
+func (c *Collector) Collect(ctx context.Context, swept *sweep.Sweep) (*evidence.Evidence, error) {
+	poll.Announce(ctx, "the evidence")
 	ctx, cancel := context.WithTimeout(ctx, collectLimit)
 	defer cancel()
 	machines := c.cluster.Machines()
@@ -66,13 +69,13 @@ func (c *Collector) Collect(ctx context.Context) (*evidence.Evidence, error) {
 	var hosts errgroup.Group
 	for i, m := range machines {
 		hosts.Go(func() error {
-			outputs[i], failures[i] = inspect(ctx, m)
+			outputs[i], failures[i] = inspect(ctx, m, swept)
 			return nil
 		})
 	}
 
 	r := files.New(detector.Signs(c.detectors))
-	lab := &evidence.Evidence{Probes: c.monitor.Evidence()}
+	lab := &evidence.Evidence{}
 	fromAPI, apiErr := live.Collect(ctx, c.cluster.API().Config, live.Options{
 		Logs: detector.PodLogs(c.detectors),
 		ReadLog: func(ctx context.Context, name, node string, pod evidence.Ref, log io.Reader) error {
@@ -113,7 +116,7 @@ func (c *Collector) Collect(ctx context.Context) (*evidence.Evidence, error) {
 // captureScript leaves out the journal, since the lab has each machine's whole log.
 var captureScript = capture.Script(evidence.CaptureJournal)
 
-func inspect(ctx context.Context, m *cluster.Machine) (output, error) {
+func inspect(ctx context.Context, m *cluster.Machine, swept *sweep.Sweep) (output, error) {
 	var name string
 	var command []string
 	switch {
@@ -127,6 +130,11 @@ func inspect(ctx context.Context, m *cluster.Machine) (output, error) {
 		command = strings.Fields(name)
 	case m.RunsKubelet():
 		name, command = "captures", cluster.Script(captureScript)
+		if swept != nil {
+			if text, err := swept.OnHost(ctx, string(m.Name), captureScript); err == nil {
+				return output{name, text}, nil
+			}
+		}
 	default:
 		return output{}, nil
 	}

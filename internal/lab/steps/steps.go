@@ -39,6 +39,7 @@ type Runner struct {
 func (r Runner) Run(ctx context.Context, steps []scenario.Step) error {
 	for i := range steps {
 		name := fmt.Sprintf("step %d (%s)", i+1, verbOf(&steps[i]))
+		poll.Announce(ctx, name)
 		if err := r.runLimited(ctx, name, &steps[i]); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
@@ -50,6 +51,11 @@ func (r Runner) Run(ctx context.Context, steps []scenario.Step) error {
 func StartsK3s(step scenario.Step) bool {
 	return step.RestartK3s != nil || step.Reboot != nil || step.AddAgent != nil || step.ReplaceNode != nil ||
 		step.Upgrade != nil || step.Rebuild != nil
+}
+
+// LeavesPodsAlone reports whether a step leaves the running nodes as they are, so that pods may be ending while it runs.
+func LeavesPodsAlone(step scenario.Step) bool {
+	return step.RegisterNodes != nil || step.AddAgent != nil || step.AddHost != nil || step.Kubectl != nil || step.Apply != "" || step.WaitFor != nil
 }
 
 func verbOf(step *scenario.Step) string {
@@ -114,7 +120,7 @@ func (r Runner) run(ctx context.Context, name string, step *scenario.Step) error
 		return r.Rebuilt(ctx)
 	case step.WaitFor != nil:
 		watcher := symptom.NewWatcher(ctx, r.Sources, []scenario.Symptom{*step.WaitFor})
-		return poll.Until(ctx, waitForLimit, func() error { return watcher.AllSeen(ctx) })
+		return poll.Until(ctx, waitForLimit, func(ctx context.Context) error { return watcher.AllSeen(ctx) })
 	}
 	return errors.New("it has no verb")
 }

@@ -36,10 +36,10 @@ func TestARebuildEndsTheWatchOfTheOldCluster(t *testing.T) {
 	feed := eventFeed{life: t.Context()}
 	old, oldEnded := apiWithEvent(t, "Old")
 	rebuilt, _ := apiWithEvent(t, "Rebuilt")
-	_, err := feed.next(t.Context(), old)
+	_, err := feed.all(t.Context(), old)
 	require.NoError(t, err)
 
-	events, err := feed.next(t.Context(), rebuilt)
+	events, err := feed.all(t.Context(), rebuilt)
 	require.NoError(t, err)
 	require.Len(t, events, 1)
 	assert.Equal(t, "Rebuilt", events[0].Reason)

@@ -41,12 +41,12 @@ func (m *eventMatcher) matches(event *corev1.Event) bool {
 }
 
 func (m *eventMatcher) occurrences(s scene) (total int, last evidence.Quote) {
-	for i, event := range s.events {
+	for _, event := range s.events {
 		count := max(1, event.Count)
 		if event.Series != nil {
 			count = max(count, event.Series.Count)
 		}
-		if count > m.counts[event.UID] && m.matches(&s.events[i]) {
+		if count > m.counts[event.UID] && m.matches(event) {
 			total += int(count - m.counts[event.UID])
 			m.counts[event.UID] = count
 			last = quote(fmt.Sprintf("event of %s %s", event.InvolvedObject.Kind, event.InvolvedObject.Name), event.Reason+": "+event.Message)

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/lab/poll"
 	"github.com/k3repro/k3repro/internal/lab/probe"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -27,7 +28,7 @@ type Sources struct {
 // scene is what one look can see.
 type scene struct {
 	Sources
-	events []corev1.Event
+	events []*corev1.Event
 	// sweepFailures are set for the one look that follows a sweep.
 	sweepFailures []evidence.SweepResult
 }
@@ -84,7 +85,7 @@ func NewWatcher(life context.Context, sources Sources, symptoms []scenario.Sympt
 // Look returns the symptoms that have occurred since the last look.
 func (w *Watcher) Look(ctx context.Context) (occurred []string, err error) {
 	if w.feed != nil {
-		w.scene.events, err = w.feed.next(ctx, w.scene.Cluster.API())
+		w.scene.events, err = w.feed.all(ctx, w.scene.Cluster.API())
 	}
 	for _, t := range w.tallies {
 		if count, quote := t.occurrences(w.scene); count > 0 {
@@ -120,10 +121,11 @@ func (w *Watcher) AllSeen(ctx context.Context) error {
 			missing = append(missing, t.String())
 		}
 	}
-	switch {
-	case len(missing) == 0:
+	if len(missing) == 0 {
 		return nil
-	case lookErr != nil:
+	}
+	poll.Announce(ctx, strings.Join(missing, "; "))
+	if lookErr != nil {
 		return fmt.Errorf("not seen: %s (the cluster cannot be read: %w)", strings.Join(missing, "; "), lookErr)
 	}
 	return fmt.Errorf("not seen: %s", strings.Join(missing, "; "))

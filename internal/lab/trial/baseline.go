@@ -18,8 +18,8 @@ func takeBaseline(ctx context.Context, s subject) observation {
 	asked := time.Now()
 	answered := probe.Results{}
 	var seen observation
-	_ = poll.Until(ctx, answerPatience, func() (err error) {
-		seen = s.look(ctx)
+	_ = poll.Until(ctx, answerPatience, func(context.Context) (err error) {
+		seen = s.look(ctx) // A look that was cut short would take the workloads for broken.
 		for name, r := range seen.probes {
 			if r.Shaky {
 				continue

@@ -11,6 +11,7 @@ import (
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/probe"
 	"github.com/k3repro/k3repro/internal/lab/workload"
+	"github.com/k3repro/k3repro/internal/sweep"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -64,7 +65,7 @@ func podsDisrupted(before, after []corev1.Pod) (lost, restarted int) {
 	}
 	for i, pod := range before {
 		switch now, survived := restartsAfter[pod.UID]; {
-		case !probe.PodReady(&before[i]):
+		case !probe.PodReady(&before[i]), sweep.IsInstrument(&before[i]):
 		case !survived:
 			lost++
 		case now > workload.Restarts(&before[i]):

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -40,6 +41,7 @@ type world struct {
 	starved    bool
 	running    bool
 	labErr     error
+	midSweep   bool
 }
 
 func (w *world) fail(names ...probe.Name) { w.failing = append(w.failing, names...) }
@@ -61,18 +63,23 @@ func theFault(w *world, _ time.Duration) {
 
 // fakeCluster goes on to its next story at each apply. The last one goes on for good.
 type fakeCluster struct {
+	// mu lets a look run beside a sweep.
+	mu          sync.Mutex
 	stories     []story
 	chapter     int
 	began       time.Time
 	stepErrs    map[int]error
 	applied     [][]scenario.Step
 	lastStarved time.Time
+	sweepBegan  time.Time
 	// shown is the sweep that the detectors were last given.
 	shown sweepResults
 }
 
 func (f *fakeCluster) now() world {
-	w := world{ready: 3, swept: map[evidence.SweepAttempt]evidence.SweepStatus{}}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	w := world{ready: 3, midSweep: time.Since(f.sweepBegan)/time.Second == 1, swept: map[evidence.SweepAttempt]evidence.SweepStatus{}}
 	f.stories[min(f.chapter, len(f.stories)-1)](&w, time.Since(f.began))
 	if w.starved {
 		f.lastStarved = time.Now()
@@ -96,6 +103,8 @@ func (f *fakeCluster) followJobs(context.Context) func() []string {
 		return nil
 	}
 }
+
+func (f *fakeCluster) endSweep(context.Context) {}
 
 func (f *fakeCluster) pin(context.Context) {}
 
@@ -125,6 +134,9 @@ func (f *fakeCluster) look(context.Context) observation {
 }
 
 func (f *fakeCluster) sweep(ctx context.Context) (swept sweepResults, _ error) {
+	f.mu.Lock()
+	f.sweepBegan = time.Now()
+	f.mu.Unlock()
 	poll.Pause(ctx, 3*time.Second)
 	w := f.now()
 	if w.sweepErr != nil {

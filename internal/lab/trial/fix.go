@@ -97,7 +97,7 @@ func (j *judge) recordVerdict(found judgement) {
 }
 
 func (j *judge) whyFixed(found judgement) string {
-	reason := fmt.Sprintf("every probe passes, and %d of the sweep's %d checks", found.sweep.countPassing(), len(evidence.SweepChecks()))
+	reason := fmt.Sprintf("every probe passes, and %d of the sweep's %d checks", found.sweep.countPassing(), len(found.sweep.checks()))
 	if len(j.fix.Waive) > 0 {
 		reason += ", with " + say.ListUpTo(len(j.fix.Waive), j.fix.Waive) + " waived"
 	}
@@ -117,6 +117,9 @@ func (j *judge) caveat(format string, args ...any) {
 func (j *judge) noteLimits(ctx context.Context, found judgement) {
 	if len(j.daemons) > 0 {
 		j.caveat("A process of %s was still running after %s. What it does later is not covered.", say.List(j.daemons), say.Duration(backgroundLimit))
+	}
+	if len(j.sweepBefore) == 0 && len(found.sweep) > 0 && !found.met() {
+		j.caveat("No sweep could run before the fix, so only the probes and workloads could show harm.")
 	}
 	seen := j.subject.look(ctx)
 	if retired := slices.DeleteFunc(seen.retired, func(node scenario.Target) bool { return !slices.Contains(j.before.nodes, node) }); len(retired) > 0 {

@@ -48,6 +48,15 @@ func every(period, part time.Duration, s story) story {
 	}
 }
 
+// whileSwept tells a story in the middle of each sweep.
+func whileSwept(s story) story {
+	return func(w *world, since time.Duration) {
+		if w.midSweep {
+			s(w, since)
+		}
+	}
+}
+
 func both(a, b story) story {
 	return func(w *world, since time.Duration) {
 		a(w, since)
@@ -83,13 +92,14 @@ func TestVerdicts(t *testing.T) {
 		// says is in the reasons or the caveats.
 		says string
 	}{
-		"it works":                    {after: works, want: fixed, says: "14 of the sweep's 14 checks"},
+		"it works":                    {after: works, want: fixed, says: "15 of the sweep's 15 checks"},
 		"restarts were not tried":     {after: works, want: fixed, says: "Restarts and reboots were not tried"},
 		"it changes nothing":          {after: theFault, want: ineffective, says: string(brokenPath)},
 		"it works just in time":       {after: until(59*second, theFault), want: fixed},
 		"it works too late":           {after: until(62*second, theFault), want: ineffective},
 		"a symptom recurs":            {after: every(9*second, second, symptomShows), want: ineffective, says: "still seen: an event"},
 		"a probe flaps":               {after: every(9*second, 2*second, probeFails(brokenPath)), want: ineffective, says: "failed again"},
+		"an outage within each sweep": {after: whileSwept(probeFails(brokenPath)), want: ineffective, says: "failed again"},
 		"a workload flaps":            {broken: ready(0), after: every(8*second, 2*second, ready(2)), want: ineffective, says: "web"},
 		"a workload flaps slowly":     {broken: ready(0), after: both(ready(2), every(18*second, 9*second, ready(3))), want: ineffective},
 		"a workload keeps restarting": {after: func(w *world, d time.Duration) { w.restarts = int32(d / (8 * second)) }, want: ineffective, says: "restarted"},
@@ -173,7 +183,7 @@ func TestWindowsAndDeadlinesAreWaitedOut(t *testing.T) {
 		"after the last symptom":   {until(20*second, symptomShows), 30 * second, 21 * second},
 		"after the last failure":   {until(20*second, probeFails(brokenPath)), 24 * second, 21 * second},
 		"after a workload's":       {until(20*second, ready(2)), 30 * second, 21 * second},
-		"after a failed sweep":     {until(15*second, checkFails(evidence.SweepDNS, "a")), 36 * second, 24 * second},
+		"after a failed sweep":     {until(15*second, checkFails(evidence.SweepDNS, "a")), 33 * second, 21 * second},
 		"a daemon delays no check": {stepRuns, 10 * second, second},
 	} {
 		onFakeClock(t, name, func(t *testing.T) {

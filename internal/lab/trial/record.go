@@ -43,7 +43,8 @@ func (t *trial) path(name string) string     { return filepath.Join(t.OutDir, t.
 // errAPIUnread, the diagnosis is that of all the other evidence.
 func (t *trial) diagnose(ctx context.Context, file evidenceFile, swept sweepResults) (d diagnosis, err error) {
 	var apiErr error
-	d.evidence, apiErr = t.collector.Collect(ctx)
+	t.prober.awaitRemoval(ctx) // A pod that is ending shows in some evidence and not in the rest.
+	d.evidence, apiErr = t.collector.Collect(ctx, t.prober.latest)
 	if ctx.Err() != nil {
 		return d, context.Cause(ctx)
 	}
@@ -86,6 +87,8 @@ func (t *trial) finish(ctx context.Context) error {
 
 	logErr := t.saveLogs()
 	if t.Cluster.Keep && ctx.Err() == nil && len(t.cluster.Machines()) > 0 {
+		t.prober.release(ctx)
+		t.prober.awaitRemoval(ctx)
 		return errors.Join(logErr, t.cluster.Keep(ctx), t.keep())
 	}
 	return errors.Join(logErr, t.cluster.Delete(ctx))

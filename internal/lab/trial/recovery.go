@@ -61,8 +61,8 @@ func (r *recovery) observe(now time.Time, conditions []condition) {
 	}
 }
 
-// quietSince is when the present quiet window began.
-func (r *recovery) quietSince() time.Time { return later(r.began, r.disturbed) }
+// quietSince is when the present quiet window began. What was seen at one look may have lasted until the next.
+func (r *recovery) quietSince() time.Time { return later(r.began, r.disturbed.Add(lookPause)) }
 
 func (r *recovery) isQuiet(now time.Time) bool { return now.Sub(r.quietSince()) >= r.window }
 

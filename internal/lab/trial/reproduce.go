@@ -29,15 +29,27 @@ const (
 )
 
 // proveHealthy calls booted once the nodes no longer need all the CPU.
-func (t *trial) proveHealthy(ctx context.Context, booted func()) (string, error) {
-	s := t.Plan.Scenario
-	if err := t.boot(ctx); err != nil {
-		return "", err
+func (t *trial) proveHealthy(ctx context.Context, booted func()) (detail string, err error) {
+	if err := poll.Within(ctx, bootDeadline, t.boot); err != nil {
+		return "", cluster.MachineError{Cause: err}
 	}
 	booted()
-	if err := t.runOwnSteps(ctx, s.Setup); err != nil {
+	if err := t.runOwnSteps(ctx, t.Plan.Scenario.Setup); err != nil {
 		return "", fmt.Errorf("setup, %w", err)
 	}
+	err = poll.Within(ctx, healthyDeadline, func(ctx context.Context) (err error) {
+		detail, err = t.examineHealthy(ctx)
+		return err
+	})
+	if poll.IsTimeout(err) {
+		t.keepEvidence(ctx, healthyEvidence)
+		return "", fmt.Errorf("the cluster is not healthy %w", err)
+	}
+	return detail, err
+}
+
+func (t *trial) examineHealthy(ctx context.Context) (string, error) {
+	s := t.Plan.Scenario
 	var err error
 	if t.workloads, err = t.applyWorkloads(ctx); err != nil {
 		return "", err
@@ -49,11 +61,16 @@ func (t *trial) proveHealthy(ctx context.Context, booted func()) (string, error)
 		return "not checked: the fault is there from the first boot", t.collector.Watch(t.life)
 	}
 
+	// The sweep's pods start beside the standing ones, unless a workload may need their room.
+	begun := false
+	if len(s.Workloads) == 0 && len(s.Setup) == 0 && t.monitor.AwaitDeployed(ctx) {
+		begun, _ = t.beginSweep(ctx, t.kubelets()) // It is begun again if this fails.
+	}
 	if err := t.awaitHealth(ctx, healthyEvidence); err != nil {
 		return "", err
 	}
 	t.cluster.AwaitDNS(ctx)
-	if t.healthySweep, err = t.settleSweep(ctx); err != nil {
+	if t.healthySweep, err = t.settleSweep(ctx, begun); err != nil {
 		return "", fmt.Errorf("the sweep cannot run on the healthy cluster: %w", err)
 	}
 	recordSweep(&t.Result.Scenario.Sweeps, result.WhenHealthy, t.healthySweep)
@@ -79,18 +96,17 @@ func (t *trial) boot(ctx context.Context) error {
 	s := t.Plan.Scenario
 	t.Result.Scenario.Clusters = 1
 	if err := t.cluster.Start(ctx); err != nil {
-		return cluster.MachineError{Cause: err}
+		return err
 	}
 	if !s.FaultAtBoot {
 		t.cluster.AwaitFlannel(ctx)
 	}
 	t.monitor = probe.Start(t.cluster, s.Checks)
-	t.collector = snapshot.New(t.cluster, t.monitor, t.Detectors)
+	t.collector = snapshot.New(t.cluster, t.Detectors)
 	t.symptoms = symptom.NewWatcher(t.life, t.sources(), s.Expect.Symptoms)
-	version, err := t.cluster.API().Client.Discovery().ServerVersion()
-	if err == nil {
-		t.Result.Scenario.KubernetesVersion = version.GitVersion
-	}
+	poll.Announce(ctx, "the API server to give its version")
+	version, err := t.cluster.API().Version(ctx)
+	t.Result.Scenario.KubernetesVersion = version
 	return err
 }
 
@@ -104,26 +120,21 @@ func (t *trial) healthDetail(swept sweepResults) string {
 
 // awaitHealth waits until every probe passes and every workload runs, and notes that look as the healthy one.
 func (t *trial) awaitHealth(ctx context.Context, file evidenceFile) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
 	began, beforeBreak := time.Now(), file == healthyEvidence
-	err := poll.Until(ctx, healthyDeadline, func() error {
+	for ; ctx.Err() == nil; poll.Pause(ctx, poll.Interval) {
 		for _, node := range t.cluster.LiveNodes() {
 			if death := node.FailedToBoot(); death != nil && beforeBreak {
-				cancel(cluster.MachineError{Cause: death})
+				return cluster.MachineError{Cause: death}
 			}
 		}
 		t.healthy = t.look(ctx)
-		if failing := illHealth(t.healthy, began, beforeBreak); len(failing) > 0 {
-			return errors.New("failing: " + say.List(failing))
+		failing := illHealth(t.healthy, began, beforeBreak)
+		if len(failing) == 0 {
+			return nil
 		}
-		return nil
-	})
-	if _, late := errors.AsType[*poll.TimeoutError](err); late {
-		t.keepEvidence(ctx, file)
-		return fmt.Errorf("the cluster is not healthy %w", err)
+		poll.Announce(ctx, "these to work: "+say.List(failing))
 	}
-	return err
+	return context.Cause(ctx)
 }
 
 // illHealth names what has not been seen to work since a moment.
@@ -159,9 +170,9 @@ func (t *trial) proveBroken(ctx context.Context) (string, error) {
 	if !s.Expect.HasFault() {
 		return t.proveStillHealthy(ctx)
 	}
-	err := poll.Until(ctx, symptomsLimit(s), func() error { return t.symptoms.AllSeen(ctx) })
+	err := poll.Until(ctx, symptomsLimit(s), func(ctx context.Context) error { return t.symptoms.AllSeen(ctx) })
 	t.Result.Scenario.Symptoms = t.symptoms.Quotes()
-	if _, late := errors.AsType[*poll.TimeoutError](err); late {
+	if poll.IsTimeout(err) {
 		recordSweep(&t.Result.Scenario.Sweeps, result.BeforeFix, t.brokenSweep.results)
 		t.keepEvidence(ctx, brokenEvidence)
 		return "", unmet{result.NotReproduced, errors.Join(append([]error{err}, t.deaths()...)...)}
@@ -170,55 +181,72 @@ func (t *trial) proveBroken(ctx context.Context) (string, error) {
 }
 
 func (t *trial) proveStillHealthy(ctx context.Context) (string, error) {
-	if err := t.awaitHealth(ctx, brokenEvidence); err != nil {
-		return "", err
-	}
-	if len(t.Plan.Scenario.Break) == 0 {
-		t.brokenSweep = timedSweep{ended: time.Now(), results: t.healthySweep}
-		return "no fault is expected, and nothing was changed", nil
-	}
-	err := poll.Until(ctx, healthyDeadline, func() error {
-		broken, err := t.sweepBroken(ctx)
-		if len(broken) > 0 {
-			return errors.New(strings.Join(sweepResults(broken).describe(), "; "))
+	unchanged := len(t.Plan.Scenario.Break) == 0
+	err := poll.Within(ctx, healthyDeadline, func(ctx context.Context) error {
+		if err := t.awaitHealth(ctx, brokenEvidence); err != nil || unchanged {
+			return err
 		}
-		return err
+		for ; ctx.Err() == nil; poll.Pause(ctx, poll.Interval) {
+			if broken, err := t.sweepBroken(ctx); err == nil && len(broken) == 0 {
+				return nil
+			}
+		}
+		return context.Cause(ctx)
 	})
 	recordSweep(&t.Result.Scenario.Sweeps, result.BeforeFix, t.brokenSweep.results)
-	if err != nil {
+	switch {
+	case poll.IsTimeout(err):
 		t.keepEvidence(ctx, brokenEvidence)
-		return "", fmt.Errorf("the cluster is not healthy %w", err)
+		return "", fmt.Errorf("the cluster is not healthy %s", strings.Join(append([]string{err.Error()}, t.brokenSweep.unmet.describe()...), "; "))
+	case err != nil:
+		return "", err
+	case unchanged:
+		t.brokenSweep = timedSweep{ended: time.Now(), results: t.healthySweep}
+		return "no fault is expected, and nothing was changed", nil
 	}
 	return "no fault is expected, and " + t.healthDetail(t.brokenSweep.results), nil
 }
 
-func (t *trial) proveDiagnosed(ctx context.Context) (_ string, err error) {
-	s := t.Plan.Scenario
-	expect := s.Expect
+func (t *trial) proveDiagnosed(ctx context.Context) (detail string, err error) {
+	expect := t.Plan.Scenario.Expect
 	if expect.Mentions, err = t.cluster.ExpandAll(expect.Mentions); err != nil {
 		return "", err
 	}
-	for deadline := time.Now().Add(diagnosisLimit(s)); ; poll.Pause(ctx, diagnosisPause) {
-		if time.Since(t.brokenSweep.ended) > sweepLife {
-			_, _ = t.sweepBroken(ctx) // A fault may have taken the API with it.
+	limit := diagnosisLimit(t.Plan.Scenario)
+	// The second half of the time is for the last try, which is slow where nodes do not answer.
+	lastTry := time.Now().Add(limit / 2)
+	err = poll.Within(ctx, limit, func(ctx context.Context) (err error) {
+		for ; ; poll.Pause(ctx, diagnosisPause) {
+			var final bool
+			if detail, final, err = t.tryDiagnosis(ctx, expect); final || time.Now().After(lastTry) || ctx.Err() != nil {
+				return err
+			}
 		}
-		recordSweep(&t.Result.Scenario.Sweeps, result.BeforeFix, t.brokenSweep.results)
-		diagnosis, err := t.diagnose(ctx, brokenEvidence, t.brokenSweep.results.blaming(t.brokenSweep.unmet))
-		if logsMayTell := errors.Is(err, errAPIUnread) && expect.HasFault(); err != nil && !logsMayTell {
-			return "", err
-		}
-		t.Result.Scenario.Diagnosis = &diagnosis.Diagnosis
-		t.Result.Scenario.Evidence = t.relative(string(brokenEvidence))
-		t.Result.Scenario.Addresses = addressMaps(diagnosis.evidence)
-		mismatch := matchDiagnosis(diagnosis.Diagnosis, expect)
-		if mismatch == nil {
-			return diagnosedDetail(diagnosis.Diagnosis, expect), nil
-		}
-		// Evidence of a fault grows, as a crash loop's does. That of health gets one look.
-		if !expect.HasFault() || time.Now().After(deadline) || ctx.Err() != nil {
-			return "", unmet{result.Misdiagnosed, mismatch}
+	})
+	return detail, err
+}
+
+// tryDiagnosis also reports whether its result is final.
+func (t *trial) tryDiagnosis(ctx context.Context, expect scenario.Expect) (detail string, final bool, err error) {
+	if time.Since(t.brokenSweep.ended) > sweepLife {
+		// Without any sweep from before the fix, the harm that the fix does to its checks could not be seen.
+		if _, err := t.sweepBroken(ctx); err != nil && t.brokenSweep.ended.IsZero() {
+			return "", false, fmt.Errorf("the sweep cannot run on the broken cluster, though its API answers: %w", err)
 		}
 	}
+	recordSweep(&t.Result.Scenario.Sweeps, result.BeforeFix, t.brokenSweep.results)
+	diagnosis, err := t.diagnose(ctx, brokenEvidence, t.brokenSweep.results.blaming(t.brokenSweep.unmet))
+	if logsMayTell := errors.Is(err, errAPIUnread) && expect.HasFault(); err != nil && !logsMayTell {
+		return "", true, err
+	}
+	t.Result.Scenario.Diagnosis = &diagnosis.Diagnosis
+	t.Result.Scenario.Evidence = t.relative(string(brokenEvidence))
+	t.Result.Scenario.Addresses = addressMaps(diagnosis.evidence)
+	if mismatch := matchDiagnosis(diagnosis.Diagnosis, expect); mismatch != nil {
+		// Evidence of a fault grows, as a crash loop's does. That of health gets one look.
+		return "", !expect.HasFault(), unmet{result.Misdiagnosed, mismatch}
+	}
+	return diagnosedDetail(diagnosis.Diagnosis, expect), true, nil
 }
 
 func diagnosedDetail(d detector.Diagnosis, expect scenario.Expect) string {

@@ -43,6 +43,9 @@ func (j *judge) rollBack(ctx context.Context, outcome *result.Rollback) error {
 		return fmt.Errorf("all that worked before the fix works, but the rollback failed at %w", stepErr)
 	}
 	recordSweep(&j.outcome.Sweeps, result.AfterRollback, found.sweep)
+	if len(j.sweepBefore) == 0 {
+		j.caveat("No sweep could run before the fix, so the rollback is held only to the probes and workloads.")
+	}
 	outcome.Cost = withRecovery(costSoFar(), start, found)
 	if found.met() {
 		outcome.Verdict, outcome.Reasons = scenario.Restored, []string{"all that worked before the fix works again"}

@@ -19,7 +19,9 @@ type subject interface {
 	// pin keeps the workloads from being scaled down to what works, and new taints from being tolerated.
 	pin(ctx context.Context)
 	look(ctx context.Context) observation
+	// sweep and diagnose may run while look does. The sweep's pods stay for the diagnosis, until endSweep.
 	sweep(ctx context.Context) (sweepResults, error)
+	endSweep(ctx context.Context)
 	diagnose(ctx context.Context, file evidenceFile, swept sweepResults) (diagnosis, error)
 	// measure starts a count of what is disrupted. Its result gives the count so far.
 	measure(before observation) func() *result.Cost

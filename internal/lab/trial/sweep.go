@@ -1,6 +1,7 @@
 package trial
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/images"
+	"github.com/k3repro/k3repro/internal/lab/poll"
 	"github.com/k3repro/k3repro/internal/lab/probe"
 	"github.com/k3repro/k3repro/internal/sweep"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -22,36 +24,62 @@ import (
 
 const sweepLimit = 2 * time.Minute
 
+var errAPIDown = errors.New("the API does not answer")
+
 func (t *trial) sweep(ctx context.Context) (sweepResults, error) {
-	probes := t.monitor.Results()
-	if !probes[probe.API].Passing {
-		return nil, errors.New("the API does not answer")
+	if !t.monitor.Results()[probe.API].Passing {
+		t.prober.retire()
+		return nil, errAPIDown
 	}
 	ctx, cancel := context.WithTimeout(ctx, sweepLimit)
 	defer cancel()
+	if begun, err := t.beginSweep(ctx, t.knownToForward()); !begun {
+		return nil, err
+	}
+	return t.prober.latest.Try(ctx)
+}
+
+// knownToForward does not trust the probes just after a step, since their answers may be older than it.
+func (t *trial) knownToForward() []string {
+	if time.Since(t.stepsEnded) < 2*time.Second {
+		return nil
+	}
+	return t.monitor.Forwarding()
+}
+
+// beginSweep creates a sweep's objects, if the cluster has a node to run them.
+func (t *trial) beginSweep(ctx context.Context, knownToForward []string) (begun bool, err error) {
 	options := sweep.Options{
-		Image: images.ProbeRef, PullPolicy: corev1.PullNever, Namespace: "k3repro-sweep", Strict: true, Hosts: true,
-		Taints: t.taints, Checks: evidence.SweepChecks(),
+		Image: images.ProbeRef, PullPolicy: corev1.PullNever, Standing: true, Strict: true, Hosts: true,
+		Nodes: t.kubelets(), KnownToForward: knownToForward, Taints: t.taints, Checks: evidence.SweepChecks(),
 		Patience:    sweep.BasePatience, // It does not grow with the Nodes, as a user's does: stand-ins give kube-proxy no work.
 		OutsideName: cluster.OutsideName, Egress: netip.AddrPortFrom(t.cluster.OutsideAddress(), cluster.OutsidePort).String(),
+		Waits: func(what string) { poll.Announce(ctx, what) },
 	}
-	// It takes seconds, and where every probe passes, every node forwards.
-	for _, result := range probes {
-		options.SpareForwarding = options.SpareForwarding || !result.Passing
+	if len(options.Nodes) == 0 {
+		return false, nil
 	}
 	if !t.cluster.RunsDNS() {
 		options.Checks = slices.DeleteFunc(options.Checks, func(check evidence.SweepCheck) bool { return check == evidence.SweepDNS })
 	}
+	poll.Announce(ctx, "the API to take the sweep's objects")
+	for _, name := range options.Nodes {
+		t.noteTaints(ctx, name)
+	}
+	err = t.prober.begin(ctx, t.cluster.API().Config, options)
+	return err == nil, err
+}
+
+func (t *trial) endSweep(ctx context.Context) { t.prober.release(ctx) }
+
+// kubelets names the live nodes that run one.
+func (t *trial) kubelets() (names []string) {
 	for _, node := range t.cluster.LiveNodes() {
 		if node.RunsKubelet() {
-			options.Nodes = append(options.Nodes, string(node.Name))
-			t.noteTaints(ctx, string(node.Name))
+			names = append(names, string(node.Name))
 		}
 	}
-	if len(options.Nodes) == 0 {
-		return nil, nil
-	}
-	return sweep.Run(ctx, t.cluster.API().Config, options)
+	return names
 }
 
 // noteTaints has the sweep tolerate those that a node has when it is first seen, except the ones that report its ill health.
@@ -95,24 +123,41 @@ func (t *trial) pinTaints(ctx context.Context) {
 // sweepBroken takes the sweep that a fix is compared with, and gives the failures that the fault has brought.
 func (t *trial) sweepBroken(ctx context.Context) ([]evidence.SweepResult, error) {
 	swept, err := t.sweep(ctx)
-	broken := swept.with(evidence.SweepFailed).where(func(r evidence.SweepResult) bool { return isOwed(r, t.healthySweep, nil) })
-	t.brokenSweep = timedSweep{ended: time.Now(), results: swept, unmet: broken}
+	if api := t.monitor.Results()[probe.API]; err != nil && (!api.Passing || api.Shaky) {
+		err = errAPIDown
+	}
+	return t.brokenSweep.update(swept, err, t.healthySweep)
+}
+
+// update keeps the last sweep in place of one that could not run, unless the fault has taken the API with it.
+func (s *timedSweep) update(swept sweepResults, err error, healthy sweepResults) (sweepResults, error) {
+	if err != nil && !errors.Is(err, errAPIDown) {
+		return nil, err
+	}
+	broken := swept.with(evidence.SweepFailed).where(func(r evidence.SweepResult) bool { return isOwed(r, healthy, nil) })
+	*s = timedSweep{ended: time.Now(), results: swept, unmet: broken}
 	return broken, err
 }
 
 // settleSweep sweeps a cluster whose probes pass. A check that still fails after some tries is how this cluster is.
-func (t *trial) settleSweep(ctx context.Context) (swept sweepResults, err error) {
+// The first try uses the sweep that has been begun, if there is one.
+func (t *trial) settleSweep(ctx context.Context, begun bool) (swept sweepResults, err error) {
 	const tries = 3
-	for failed, giveUp := 0, time.Now().Add(healthyDeadline); failed < tries && time.Now().Before(giveUp) && ctx.Err() == nil; {
+	for failed := 0; failed < tries && ctx.Err() == nil; begun = false {
 		began := time.Now()
-		if swept, err = t.sweep(ctx); err == nil && len(swept.with(evidence.SweepFailed)) == 0 {
+		if begun {
+			swept, err = t.prober.latest.Try(ctx)
+		} else {
+			swept, err = t.sweep(ctx)
+		}
+		if err == nil && len(swept.with(evidence.SweepFailed)) == 0 {
 			break
 		}
 		if !t.starvedSince(began) {
 			failed++
 		}
 	}
-	return swept, err
+	return swept, cmp.Or(err, context.Cause(ctx))
 }
 
 // recordSweep replaces any earlier sweep of that moment.

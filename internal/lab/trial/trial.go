@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/lab/poll"
 	"github.com/k3repro/k3repro/internal/lab/probe"
 	"github.com/k3repro/k3repro/internal/lab/snapshot"
 	"github.com/k3repro/k3repro/internal/lab/steps"
@@ -25,9 +26,10 @@ import (
 )
 
 const (
+	bootDeadline      = 5 * time.Minute
 	healthyDeadline   = 120 * time.Second
 	symptomsDeadline  = 90 * time.Second
-	diagnosisDeadline = 45 * time.Second
+	diagnosisDeadline = 90 * time.Second
 )
 
 // Deadlines are the waits that a scenario is judged by.
@@ -43,7 +45,7 @@ func Deadlines(s *scenario.Scenario) result.Deadlines {
 
 // A slow fault needs several of its periods to show.
 func symptomsLimit(s *scenario.Scenario) time.Duration  { return max(symptomsDeadline, 6*s.Period) }
-func diagnosisLimit(s *scenario.Scenario) time.Duration { return max(diagnosisDeadline, 6*s.Period) }
+func diagnosisLimit(s *scenario.Scenario) time.Duration { return max(diagnosisDeadline, 12*s.Period) }
 
 // Plan is one trial.
 type Plan struct {
@@ -78,11 +80,13 @@ func (u unmet) Error() string { return u.reason.Error() }
 type trial struct {
 	Plan
 	Result
-	cluster   *cluster.Cluster
-	monitor   *probe.Monitor
-	collector *snapshot.Collector
-	symptoms  *symptom.Watcher
-	workloads []workload.Workload
+	cluster    *cluster.Cluster
+	monitor    *probe.Monitor
+	collector  *snapshot.Collector
+	symptoms   *symptom.Watcher
+	prober     prober
+	workloads  []workload.Workload
+	stepsEnded time.Time
 	// jobs are the commands of the fix and its rollback.
 	jobs steps.Jobs
 	// taints are those that the sweep tolerates, by node. healthyTaints are those from before the break.
@@ -98,14 +102,16 @@ type trial struct {
 // Run never fails: whatever goes wrong is in the result, and the cluster is gone or kept.
 func Run(ctx context.Context, plan Plan) Result {
 	life, end := context.WithCancel(ctx)
-	defer end()
-	t := &trial{Plan: plan, cluster: cluster.New(plan.Cluster), life: life, taints: map[string][]corev1.Taint{}}
+	t := &trial{Plan: plan, cluster: cluster.New(plan.Cluster), life: life, prober: prober{life: life}, taints: map[string][]corev1.Taint{}}
 	err := t.guard(func() error { return t.stages(ctx) })
 	t.conclude(ctx, err)
 	if err := t.guard(func() error { return t.finish(ctx) }); err != nil {
 		t.fail(result.Error, fmt.Errorf("cannot finish: %w", err))
 		t.Result.Scenario.MachineFailure = true
 	}
+	end()
+	t.prober.retire()
+	t.prober.background.Wait()
 	t.Result.Fix.Stages = t.Result.Scenario.Stages
 	t.Result.Fix.Outcome = t.Result.Scenario.Outcome
 	return t.Result
@@ -125,6 +131,7 @@ func (t *trial) guard(do func() error) (err error) {
 // make probes time out, and inflate the cost of a fix. release may be called more than once.
 func (t *trial) takeBootTurn(ctx context.Context) (release func(), err error) {
 	turns := t.Cluster.Engine.Boots
+	poll.Announce(ctx, "other clusters to boot")
 	if turns.Acquire(ctx, 1) != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -165,6 +172,7 @@ func (t *trial) newJudge() *judge {
 func (t *trial) stage(ctx context.Context, name result.StageName, run func(context.Context) (string, error)) error {
 	stage := result.Stage{Name: name, Status: result.StagePassed, Started: time.Now()}
 	t.Progress.Begin(t.Label, name)
+	ctx = poll.WithListener(ctx, func(what string) { t.Progress.Waiting(t.Label, what) })
 	err := t.guard(func() (err error) {
 		stage.Detail, err = run(ctx)
 		return err
@@ -223,6 +231,14 @@ func (t *trial) runOwnSteps(ctx context.Context, list []scenario.Step) error {
 
 // runSteps holds a boot turn if a step needs one, but not through a step that lingers, which would hold up other trials.
 func (t *trial) runSteps(ctx context.Context, runner steps.Runner, list []scenario.Step, ready func()) error {
+	if len(list) > 0 {
+		t.prober.release(ctx)
+		defer func() { t.stepsEnded = time.Now() }()
+	}
+	// A pod whose node is changed while it ends could leave its address behind.
+	if slices.ContainsFunc(list, func(step scenario.Step) bool { return !steps.LeavesPodsAlone(step) }) {
+		t.prober.awaitRemoval(ctx)
+	}
 	if slices.ContainsFunc(list, steps.StartsK3s) {
 		release, err := t.takeBootTurn(ctx)
 		if err != nil {

@@ -12,6 +12,8 @@ import (
 
 const (
 	lookPause = 400 * time.Millisecond
+	// lead is about as long as a clean sweep and a diagnosis take. It is shorter than leastSteady.
+	lead = 3 * time.Second
 	// backgroundLimit is how long the watch waits for what the steps left running. A daemon never ends.
 	backgroundLimit = 3 * time.Minute
 	// soakSweepPause spaces the sweeps of a soak.
@@ -25,6 +27,8 @@ type watch struct {
 	*recovery
 	deadline time.Time
 	sweeps   []timedSweep
+	// cleared is when the last diagnosis that found no error began.
+	cleared time.Time
 	// lapses are by the condition's name.
 	lapses map[string]lapse
 }
@@ -64,6 +68,7 @@ func (w *watch) awaitBackground(ctx context.Context) {
 			w.daemons = append(w.daemons, awaited...)
 			break
 		}
+		poll.Announce(ctx, "what "+say.List(awaited)+" left running")
 		w.observe(ctx)
 	}
 	w.began = time.Now()
@@ -71,19 +76,20 @@ func (w *watch) awaitBackground(ctx context.Context) {
 
 // await returns no problem once the goal is proved, or what stands in its way at the deadline.
 func (w *watch) await(ctx context.Context) (problems []string, err error) {
-	for ; ctx.Err() == nil; poll.Pause(ctx, lookPause) {
+	for ; ctx.Err() == nil; poll.Pause(ctx, w.pause()) {
 		problems = w.observe(ctx)
 		now := time.Now()
-		if w.isSteady(now) {
-			if w.sweepIsDue(now) {
-				w.takeSweep(ctx)
-				continue // What happened during the sweep counts too.
+		// The sweep and the diagnosis begin a little early, so that they end with the quiet window.
+		if w.isSteady(now.Add(lead)) && w.sweepIsDue(now) {
+			w.takeSweep(ctx)
+			problems, now = w.observe(ctx), time.Now()
+		}
+		if w.isSteady(now.Add(lead)) && !w.lastSweep().began.Before(w.quietSince()) {
+			if problems, err = w.examine(ctx); err != nil {
+				return nil, err
 			}
-			if problems = w.lastSweep().problems; len(problems) == 0 && w.sweepsSuffice() {
-				if problems, err = w.remainingErrors(ctx, w.phase, w.lastSweep()); err != nil || len(problems) == 0 {
-					return nil, err
-				}
-				poll.Pause(ctx, diagnosisPause)
+			if now = time.Now(); len(problems) == 0 && w.isProved(now) {
+				return nil, nil
 			}
 		}
 		// A quiet window that began in time may end after the deadline.
@@ -96,14 +102,82 @@ func (w *watch) await(ctx context.Context) (problems []string, err error) {
 			}
 			return problems, nil
 		}
+		poll.Announce(ctx, w.awaited(problems))
 	}
 	return nil, context.Cause(ctx)
+}
+
+// pause ends with the quiet window, if that comes before the next look is due.
+func (w *watch) pause() time.Duration {
+	if left := time.Until(w.quietSince().Add(w.window)); left > 0 {
+		return min(left, lookPause)
+	}
+	return lookPause
+}
+
+func (w *watch) awaited(problems []string) string {
+	if len(problems) > 0 {
+		return "recovery (" + problems[0] + ")"
+	}
+	return "the cluster to stay quiet for " + say.Duration(max(w.window, w.soak))
+}
+
+// examine gives what the last sweep and a diagnosis hold against the goal. It ends with a look.
+func (w *watch) examine(ctx context.Context) (problems []string, err error) {
+	last := w.lastSweep()
+	switch {
+	case len(last.problems) > 0 || !w.sweepsSuffice():
+		w.subject.endSweep(ctx)
+		return last.problems, nil
+	case w.isCleared():
+		return nil, nil
+	}
+	began := time.Now()
+	w.meanwhile(ctx, func() {
+		if problems, err = w.remainingErrors(ctx, w.phase, last); len(problems) > 0 {
+			w.subject.endSweep(ctx)
+			poll.Pause(ctx, diagnosisPause)
+		}
+	})
+	if len(problems) == 0 {
+		w.cleared = began
+	}
+	return append(problems, w.observe(ctx)...), err
+}
+
+// isCleared reports whether a diagnosis has found no error since the last sweep.
+func (w *watch) isCleared() bool { return !w.cleared.Before(w.lastSweep().ended) }
+
+func (w *watch) isProved(now time.Time) bool {
+	return w.isSteady(now) && !w.sweepIsDue(now) && w.sweepsSuffice() && w.isCleared()
+}
+
+// meanwhile keeps looking while some work runs, so that an outage which begins and ends within it counts.
+func (w *watch) meanwhile(ctx context.Context, work func()) {
+	var panicked any
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		defer func() { panicked = recover() }()
+		work()
+	}()
+	for {
+		select {
+		case <-done:
+			if panicked != nil {
+				panic(panicked) // The trial's guard is on this goroutine.
+			}
+			return
+		case <-time.After(lookPause):
+			w.observe(ctx)
+		}
+	}
 }
 
 func (w *watch) takeSweep(ctx context.Context) {
 	taken := timedSweep{began: time.Now()}
 	var err error
-	taken.results, err = w.subject.sweep(ctx)
+	w.meanwhile(ctx, func() { taken.results, err = w.subject.sweep(ctx) })
 	taken.ended, taken.unmet = time.Now(), w.unmetIn(w.goal, taken.results)
 	couldRunBefore := len(w.sweepBefore) > 0
 	if taken.problems = taken.unmet.describe(); err != nil && (w.goal == allWorks || couldRunBefore) {

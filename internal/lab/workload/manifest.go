@@ -124,7 +124,7 @@ func Apply(ctx context.Context, c *cluster.Cluster, manifest string) ([]Workload
 		}
 	}
 	// Just after a boot, pods are refused until this account exists.
-	if err := poll.Until(ctx, time.Minute, func() error {
+	if err := poll.Until(ctx, time.Minute, func(ctx context.Context) error {
 		_, err := c.API().Client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
 		return err
 	}); err != nil {

@@ -48,7 +48,7 @@ func (s *slot) cleanTaken(ctx context.Context, pid PID, tidy Tidy) error {
 	needed, err := tidy.on(ctx, pid, false)
 	if err != nil {
 		// The engine of a run that was just killed is on its way out.
-		if poll.Until(ctx, shutdownLimit, s.claim) != nil {
+		if poll.Until(ctx, shutdownLimit, func(context.Context) error { return s.claim() }) != nil {
 			return err
 		}
 		_ = s.lock.Close()
@@ -65,7 +65,7 @@ func (s *slot) cleanTaken(ctx context.Context, pid PID, tidy Tidy) error {
 		return err
 	}
 	_ = pipe.Close()
-	if err := poll.Until(ctx, shutdownLimit, s.claim); err != nil {
+	if err := poll.Until(ctx, shutdownLimit, func(context.Context) error { return s.claim() }); err != nil {
 		return fmt.Errorf("a kept engine did not stop: %w", err)
 	}
 	return s.release()

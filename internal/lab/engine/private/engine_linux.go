@@ -73,13 +73,13 @@ func (s *slot) start(ctx context.Context) (*Engine, error) {
 	defer docker.Close()
 	starting, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	err = poll.Until(starting, time.Minute, func() error {
+	err = poll.Until(starting, time.Minute, func(ctx context.Context) error {
 		select {
 		case <-e.exited:
 			cancel(errors.New("it ended"))
 		default:
 		}
-		_, err := docker.Ping(starting)
+		_, err := docker.Ping(ctx)
 		return err
 	})
 	if err != nil {

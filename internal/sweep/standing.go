@@ -1,0 +1,70 @@
+package sweep
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// On a cluster of the lab, one pod and one host pod stand on each node from the start.
+// They serve every sweep, and between sweeps the pod sends the probes that never pause.
+
+const (
+	// StandingNamespace holds the standing pods, and the new pods of each sweep beside them.
+	StandingNamespace = "k3repro"
+	// probeFolder is the folder of attempts.sh, which a node shares with its standing pod.
+	probeFolder = "/var/lib/k3repro/probe"
+)
+
+// StandingName is the name of a node's standing Deployment and of its Service.
+func StandingName(node string) string { return "pod-" + node }
+
+func standingHostName(node string) string { return "host-" + node }
+
+// IsStandingPod reports whether a pod is the standing one of that node.
+func IsStandingPod(pod *corev1.Pod, node string) bool {
+	return pod.Namespace == StandingNamespace && pod.Labels[groupLabel] == StandingName(node)
+}
+
+// IsInstrument reports whether a pod is a sweep's new one or a host pod. Its loss is no cost of a fix.
+func IsInstrument(pod *corev1.Pod) bool {
+	return pod.Namespace == StandingNamespace && (pod.Labels[sweepLabel] != "" || pod.Spec.HostNetwork)
+}
+
+// StandingNamespaceObject admits the host pods whatever the cluster's default is.
+func StandingNamespaceObject() *corev1.Namespace {
+	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: StandingNamespace, Labels: map[string]string{securityLabel: string(privileged)}}}
+}
+
+// StandingDeployments are a node's pod and host pod. A DaemonSet would flood the Nodes that have no kubelet.
+func StandingDeployments(node, image string) []*appsv1.Deployment {
+	name := StandingName(node)
+	pod := podSpec(image, corev1.PullNever, Script+"keep_asking "+name+" &\n"+serveScript)
+	pod.NodeSelector = map[string]string{corev1.LabelHostname: node}
+	pod.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	pod.TerminationGracePeriodSeconds = new(int64(0))
+	pod.Volumes = []corev1.Volume{{Name: "probe", VolumeSource: corev1.VolumeSource{
+		HostPath: &corev1.HostPathVolumeSource{Path: probeFolder, Type: new(corev1.HostPathDirectoryOrCreate)},
+	}}}
+	container := &pod.Containers[0]
+	container.VolumeMounts = []corev1.VolumeMount{{Name: "probe", MountPath: probeFolder}}
+	container.Ports = []corev1.ContainerPort{{Name: standingPortName, ContainerPort: PodPort}}
+	// With a small request, a busy node would starve the probes, and that would look like a fault.
+	container.Resources = corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}}
+
+	host := hostPodSpec(podSpec(image, corev1.PullNever, idleScript), node, true)
+	host.TerminationGracePeriodSeconds = new(int64(0))
+	return []*appsv1.Deployment{
+		deployment(metav1.ObjectMeta{Name: name}, map[string]string{nodeLabel: node}, pod),
+		deployment(metav1.ObjectMeta{Name: standingHostName(node)}, nil, host),
+	}
+}
+
+// StandingService leads to one node's standing pod, so that its result does not depend on luck.
+func StandingService(node string) *corev1.Service {
+	return &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: StandingName(node)},
+		Spec:       corev1.ServiceSpec{Selector: map[string]string{groupLabel: StandingName(node)}, Ports: []corev1.ServicePort{{Port: PodPort}}},
+	}
+}
