@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -56,6 +57,47 @@ func TestAWholeLogThatEndsInAnElectionIsNoLostQuorumYet(t *testing.T) {
 	log += line(30, campaign) + line(33, campaign)
 	assert.Empty(t, alarmsIn(t, log))
 	assert.Equal(t, []detector.ID{"etcd-quorum-lost"}, alarmsIn(t, log+line(39, campaign)))
+}
+
+func TestATemporaryEtcdIsNeitherARecoveryNorAFault(t *testing.T) {
+	line := func(second int, message string) string {
+		return fmt.Sprintf(`time="2025-03-04T09:%02d:%02dZ" level=info msg="%s"`+"\n", second/60, second%60, message)
+	}
+	const (
+		campaign = "aa11 is starting a new election at term 3"
+		vote     = "aa11 [logterm: 2, index: 90] sent MsgPreVote request to bb22 at term 3"
+		elected  = "raft.node: aa11 elected leader aa11 at term 4"
+	)
+	// restart gives the lines of a start, up to that of the real member.
+	restart := func(second int) []string {
+		return []string{
+			line(second, "Starting temporary etcd to reconcile with datastore"), line(second+1, campaign), line(second+1, elected),
+			line(second+1, "ready to serve client requests"), line(second+2, "etcd temporary data store connection OK"),
+			line(second+2, "Starting etcd for existing cluster member"),
+		}
+	}
+	healthy := line(0, elected) + strings.Repeat(line(1, "compact tree index"), 300)
+	lost := healthy + line(10, campaign) + line(10, vote) + line(20, campaign) + line(20, vote)
+	quorumLost := []detector.ID{"etcd-quorum-lost"}
+
+	log := lost
+	for _, next := range slices.Concat(restart(30), restart(50)) {
+		log += next
+		assert.Equal(t, quorumLost, alarmsIn(t, log), "up to %s", next)
+	}
+	assert.Empty(t, alarmsIn(t, log+line(52, elected)), "the member finds a leader at once")
+
+	log = lost + line(25, elected)
+	for _, next := range restart(30) {
+		log += next
+		assert.Empty(t, alarmsIn(t, log), "a restart after the recovery, up to %s", next)
+	}
+
+	log = healthy
+	for second := 10; second < 100; second += 10 {
+		log += strings.Join(restart(second)[:5], "")
+	}
+	assert.Empty(t, alarmsIn(t, log), "k3s exits each time before its member starts")
 }
 
 func alarmsIn(t *testing.T, log string) []detector.ID {

@@ -47,7 +47,7 @@ var peerDoesNotAnswer = rule.Rule{
 	When:    showsSilentPeer,
 	Now:     peerReadySince,
 	Passed: []rule.Ending{
-		rule.EndsWhen(peerHasSettled, peerSettled), rule.After(serving), logs.StoppedFor(severalProbes),
+		rule.EndsWhen(peerHasSettled, peerSettled), memberServes, logs.StoppedFor(severalProbes),
 	},
 	Fallback: true,
 	Severity: detector.Warning,
@@ -129,7 +129,8 @@ var joinStalls = rule.Rule{
 	}},
 	Unless: []string{"certificate", "brief"},
 	Passed: []rule.Ending{
-		rule.After(serving, evidence.Sign{ID: "etcd-promoted", Phrases: []string{"Promoted learner", `"promote member"`}}),
+		memberServes,
+		rule.After(evidence.Sign{ID: "etcd-promoted", Phrases: []string{"Promoted learner", `"promote member"`}}),
 		logs.StoppedFor(2 * time.Minute),
 	},
 	Severity: detector.Warning,

@@ -42,7 +42,7 @@ var noLeader = rule.Rule{
 	Context:  []evidence.Sign{peerSilent, peerLost, peerSettled, notAMember, slowWrite, logs.Started, etcdStarted},
 	When:     showsLostQuorum,
 	Now:      apiAnswers,
-	Passed:   []rule.Ending{logs.AfterAnywhere(failuresInFlight, elected, serving, facts.NodeUp)},
+	Passed:   []rule.Ending{rule.EndsWhen(hasLeaderAgain, elected, serving, facts.NodeUp, temporaryStarted, temporaryDone)},
 	Severity: detector.Error,
 	Says:     "etcd on {{nodes}} has no leader, since it does not hear from a majority of the members, so the API there is down.",
 	Routine:  true,
@@ -70,7 +70,18 @@ var noLeader = rule.Rule{
 	}},
 }
 
+// hasLeaderAgain takes any server's word.
+func hasLeaderAgain(f *rule.Facts, c clue.Clue) bool {
+	c, _ = withoutTemporary(f, c)
+	recoveries := append(memberClues(f, elected, serving), logs.Find(f, facts.NodeUp)...)
+	return slices.ContainsFunc(recoveries, func(recovery clue.Clue) bool { return logs.Answers(recovery, c, failuresInFlight) })
+}
+
 func showsLostQuorum(f *rule.Facts, c clue.Clue) bool {
+	c, isMembers := withoutTemporary(f, c)
+	if !isMembers {
+		return false
+	}
 	// A member gives up publishing itself only after many elections.
 	firstElection := logs.AtStart(f, c, etcdStarted) && !strings.Contains(c.Quote.Text, "publish")
 	pickedOut := logs.IsExcerpt(f, c) && !firstElection
@@ -90,7 +101,7 @@ func showsLostQuorum(f *rule.Facts, c clue.Clue) bool {
 func mayBeOneElection(f *rule.Facts, c clue.Clue) bool {
 	const longestElection = 8 * time.Second
 	var lastLeader time.Time
-	for _, leader := range logs.Find(f, elected) {
+	for _, leader := range memberClues(f, elected) {
 		if leader.Last.After(lastLeader) {
 			lastLeader = leader.Last
 		}
