@@ -45,11 +45,16 @@ var (
 		},
 		Details: append(rule.Details(`(?P<early>\bis before )`, `is after (?P<date>\d{4}-\d\d-\d\d)`), owners...),
 	}
-	// k3s and RKE2 check their own files, and say so in an Event and in `certificate check`.
+	// k3s and RKE2 check their own files, and say so in an Event and in `certificate check`, which can also print a table.
 	listed = evidence.Sign{
 		ID:      "certificate-listed",
-		Phrases: []string{".crt: certificate CN="},
-		Details: rule.Details(`expired at (?P<date>\d{4}-\d\d-\d\d)`, `will expire within \d+ days at (?P<soon>\d{4}-\d\d-\d\d)`),
+		Phrases: []string{".crt: certificate ", " EXPIRED", " NOT YET VALID"},
+		Details: rule.Details(
+			`\.crt: certificate .* (?P<expired>expired) at (?P<date>\d{4}-\d\d-\d\d)`,
+			`\.crt: certificate .* will expire within \d+ days at (?P<soon>\d{4}-\d\d-\d\d)`,
+			`\.crt: certificate .* (?P<early>is not valid before)`,
+			`\.crt .* (?P<expired>EXPIRED)`, `\.crt .* (?P<early>NOT YET VALID)`,
+		),
 	}
 	lacksName = evidence.Sign{
 		ID: "certificate-lacks-name",
@@ -70,7 +75,7 @@ func belongsElsewhere(c clue.Clue) bool {
 var notYetValid = rule.Rule{
 	Reason:   "not-yet-valid",
 	From:     need.NodeLog,
-	Signs:    []evidence.Sign{outOfDate},
+	Signs:    []evidence.Sign{outOfDate, listed},
 	Require:  []string{"early"},
 	Passed:   append([]rule.Ending{rule.After(admitted, facts.NodeUp)}, certificateMended...),
 	Severity: detector.Error,
@@ -123,10 +128,12 @@ var renew = []rule.Fix{{
 }}
 
 var expired = rule.Rule{
-	Reason:   "expired",
-	From:     need.NodeLog,
-	Signs:    []evidence.Sign{outOfDate, listed},
-	When:     func(_ *rule.Facts, c clue.Clue) bool { return c.Sign == outOfDate.ID || c.Fields["date"] != "" },
+	Reason: "expired",
+	From:   need.NodeLog,
+	Signs:  []evidence.Sign{outOfDate, listed},
+	When: func(_ *rule.Facts, c clue.Clue) bool {
+		return c.Sign == outOfDate.ID || c.Fields["expired"]+c.Fields["date"] != ""
+	},
 	Passed:   certificateMended,
 	Severity: detector.Error,
 	Says:     `a certificate of the cluster {{if .date}}expired on {{.date}}{{else}}has expired, or a clock is wrong{{end}}.`,
