@@ -172,7 +172,8 @@ func report(reason detector.Reason, clues []clue.Clue, nodes []string, format st
 			Summary: "Let UDP 8472 through between the nodes, with whichever firewall they run.",
 			Commands: []string{
 				say.On("sudo ufw allow from NODE_NETWORK to any port 8472 proto udp", nodes...),
-				say.On("sudo firewall-cmd --permanent --add-port=8472/udp && sudo firewall-cmd --reload", nodes...),
+				// A reload would flush the cluster's rules, so the change is made twice.
+				say.On("sudo firewall-cmd --add-port=8472/udp && sudo firewall-cmd --permanent --add-port=8472/udp", nodes...),
 				watchPort(firewall.DefaultVXLANPort, nodes),
 			},
 			Caution: "VXLAN has no authentication: keep the port closed to all but the other nodes.",

@@ -27,6 +27,8 @@ type blockage struct {
 	failed int
 	// lonePeer is set where the rules stop one peer and let others through.
 	lonePeer string
+	// mayBeUnused is set where the firewall merely lacks the port, and nothing shows that VXLAN needs it.
+	mayBeUnused bool
 }
 
 // isShown holds of a drop that is certain, or that failing traffic bears out. The end of a list of
@@ -48,6 +50,7 @@ var blockages = rule.Once(func(f *rule.Facts) []blockage {
 		return nil
 	}
 	tried, runsFlannel := trafficOf(f.Evidence), facts.PluginOf(f.Evidence) == facts.Flannel
+	backend := facts.Backend(f.Evidence)
 	var all []blockage
 	for i := range f.Hosts {
 		host := &f.Hosts[i]
@@ -57,14 +60,22 @@ var blockages = rule.Once(func(f *rule.Facts) []blockage {
 		}
 		rules, links := firewall.Of(host), firewall.Links(f.Evidence, host)
 		for _, direction := range []firewall.Direction{firewall.Inbound, firewall.Outbound} {
-			// A firewall that merely lacks the port matters only where flannel is known to run.
-			if b := blockageOf(host.Node, rules, links, direction, tried); b.Chain != nil && (b.NamesPort() || runsFlannel) {
+			if b := blockageOf(host.Node, rules, links, direction, tried); b.Chain != nil {
+				// Where the backend is unknown, an opening for WireGuard suggests that flannel uses it.
+				mayUseWireGuard := backend == "" && letsWireGuardThrough(rules, b.packet)
+				b.mayBeUnused = !b.NamesPort() && (!runsFlannel || mayUseWireGuard)
 				all = append(all, b)
 			}
 		}
 	}
 	return all
 })
+
+func letsWireGuardThrough(rules *firewall.Rules, packet firewall.Packet) bool {
+	const wireGuardPort = 51820
+	packet.Port = wireGuardPort
+	return rules.Evaluate(packet).Outcome == firewall.Accepted
+}
 
 func blockageOf(node string, rules *firewall.Rules, links []firewall.Link, direction firewall.Direction, tried traffic) blockage {
 	var found blockage
@@ -96,7 +107,7 @@ func blockageOf(node string, rules *firewall.Rules, links []firewall.Link, direc
 
 // ofRules gives one finding for all the nodes with a drop in the same place, since one policy is usually the cause.
 func ofRules(f *rule.Facts) []detector.Finding {
-	shown := slices.DeleteFunc(slices.Clone(blockages(f)), func(b blockage) bool { return !b.isShown() })
+	shown := slices.DeleteFunc(slices.Clone(blockages(f)), func(b blockage) bool { return !b.isShown() || b.mayBeUnused })
 	var findings []detector.Finding
 	for len(shown) > 0 {
 		place := shown[0].Attributes()
@@ -156,6 +167,10 @@ func findingOf(f *rule.Facts, alike []blockage) detector.Finding {
 // doubtOfRules keeps rules that could not be judged from passing for open.
 func doubtOfRules(f *rule.Facts) error {
 	for _, b := range blockages(f) {
+		if b.mayBeUnused && b.isShown() {
+			return fmt.Errorf("%s on %s drops UDP %d, but the evidence does not show whether flannel's VXLAN is in use",
+				b.Place(), say.Nodes(b.node), b.packet.Port)
+		}
 		if b.NamesPort() || b.AllowList {
 			return fmt.Errorf("whether %s on %s drops UDP %d from other nodes depends on addresses, sets or matches that were not read",
 				b.Place(), say.Nodes(b.node), b.packet.Port)

@@ -114,6 +114,15 @@ func (a attempts) quotes() []evidence.Quote {
 	return clue.Few(quotes)
 }
 
+// toOutside picks a host's attempts whose packets go from its pods to outside the cluster.
+func toOutside(f *rule.Facts, host *evidence.Host, tried attempts) attempts {
+	outside := tried.of(evidence.SweepEgress)
+	if slices.Contains(nodesOfCoreDNS(f), host.Node) {
+		outside = append(outside, tried.part(evidence.SweepOutsideName)...)
+	}
+	return outside
+}
+
 // whileFailing is a rule's Now: the checks on the message's node decide.
 func whileFailing(checks ...evidence.SweepCheck) func(*rule.Facts, clue.Clue) rule.State {
 	return func(f *rule.Facts, c clue.Clue) rule.State { return triedByNode(f)[c.Node].of(checks...).state() }

@@ -95,10 +95,7 @@ var interfaceUnusable = rule.Rule{
 
 // defaultRouteLost needs traffic to fail, since a node that is told its address and interface runs without the route.
 func defaultRouteLost(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
-	failed := tried.of(evidence.SweepEgress).failed()
-	if slices.Contains(nodesOfCoreDNS(f), host.Node) {
-		failed = append(failed, tried.part(evidence.SweepOutsideName).failed()...)
-	}
+	failed := toOutside(f, host, tried).failed()
 	hasDefault := slices.ContainsFunc(slices.Concat(host.Routes, host.PolicyRoutes), func(r evidence.Route) bool {
 		return r.Destination.Bits() == 0 && r.Destination.Addr().Is4()
 	})

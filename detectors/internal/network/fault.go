@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -21,10 +22,13 @@ type fault struct {
 	reason     detector.Reason
 	attributes map[string]string
 	message    string
+	details    []string
 	quotes     []evidence.Quote
 	// failed are the attempts that bear it out, and make it an error.
 	failed attempts
-	fixes  []rule.Fix
+	// doubt says why it is only a warning, if that is not for want of failing traffic.
+	doubt string
+	fixes []rule.Fix
 }
 
 func (x fault) alike(other fault) bool {
@@ -49,13 +53,14 @@ func report(f *rule.Facts, faults []fault) []detector.Finding {
 			}
 		}
 		faults = slices.DeleteFunc(faults, first.alike)
+		found.Details = slices.Clone(first.details)
 		if others := slices.DeleteFunc(say.Names(nodes), func(node string) bool { return node == first.node }); len(others) > 0 {
-			found.Details = []string{fmt.Sprintf("%s a fault of the same kind.", say.Have(others...))}
+			found.Details = append(found.Details, fmt.Sprintf("%s a fault of the same kind.", say.Have(others...)))
 		}
 		if len(first.failed) > 0 {
 			found.Severity, found.Evidence = detector.Error, append(found.Evidence, first.failed[:1].quotes()...)
 		} else {
-			found.Details = append(found.Details, "This is read from the host's state alone: no traffic was seen to fail.")
+			found.Details = append(found.Details, cmp.Or(first.doubt, "This is read from the host's state alone: no traffic was seen to fail."))
 		}
 		found.Objects, found.Evidence, found.Fixes = say.NodeRefs(nodes...), clue.Few(found.Evidence), f.On(sameFix...).Advise(first.fixes...)
 		findings = append(findings, found)

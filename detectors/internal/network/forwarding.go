@@ -22,7 +22,7 @@ var forwarding = rule.Detector{
 	Rules:     []rule.Rule{forwardingSaidOff, dropLogged, refusalSeen},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"forwarding-off"}, Find: onEachHost(forwardingOff)},
-		{Reasons: []detector.Reason{"firewall-rule"}, From: needFirewall, Context: facts.PluginSigns, Find: droppingRules},
+		{Reasons: []detector.Reason{firewallRule}, From: needFirewall, Context: facts.PluginSigns, Find: droppingRules},
 	},
 }
 
@@ -94,11 +94,13 @@ var refusalSeen = rule.Rule{
 	Fixes:    []rule.Fix{trustPodRanges},
 }
 
+const trustedSources = "--zone=trusted --add-source=POD_NETWORK --add-source=SERVICE_NETWORK"
+
 var trustPodRanges = rule.Fix{
 	Summary: "Have the host's firewall trust the pod and service ranges. Use the command for the firewall that it runs.",
 	Commands: []rule.Command{
-		rule.OnHosts("sudo firewall-cmd --permanent --zone=trusted --add-source=POD_NETWORK --add-source=SERVICE_NETWORK && " +
-			"sudo firewall-cmd --reload"),
+		// A reload would flush the cluster's rules, so the change is made twice.
+		rule.OnHosts("sudo firewall-cmd " + trustedSources + " && sudo firewall-cmd --permanent " + trustedSources),
 		rule.OnHosts("sudo ufw allow from POD_NETWORK && sudo ufw route allow from POD_NETWORK"),
 		rule.OnHosts("sudo iptables -I FORWARD -s POD_NETWORK -j ACCEPT && sudo iptables -I INPUT -s POD_NETWORK -j ACCEPT"),
 	},

@@ -14,6 +14,8 @@ import (
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
+const firewallRule detector.Reason = "firewall-rule"
+
 // The sweep's ports, so that a rule about another port is not blamed for its failures.
 const sweptTCPPort, sweptUDPPort, ephemeralPort = 8080, 33435, 45000
 
@@ -29,17 +31,19 @@ type flow struct {
 
 func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attempts) []flow {
 	inbound, outbound := link.Pods(firewall.Inbound), link.Pods(firewall.Outbound)
-	egress := outbound
+	outward := outbound
 	if len(tried.of(forwardedChecks...)) > 0 {
 		inbound.Port, outbound.Port = sweptTCPPort, sweptTCPPort
 	}
 	local, toServer, toHost, fromHost, nodePort := outbound, outbound, link.PodToKubelet(), inbound, inbound
 	nodePort.In, nodePort.From = link.Device, link.PeerAddress
 	local.Out, local.To = podBridge, outbound.From.Prev()
-	egress.Out = link.Device
+	outward.Out = link.Device
 	toServer.Out, toServer.To, toServer.Port = link.Device, link.PeerAddress, firewall.APIPort
 	toHost.Port = firewall.APIPort
 	fromHost.Path, fromHost.In, fromHost.From = firewall.Output, "", outbound.From.Prev()
+	hostToPeer := fromHost
+	hostToPeer.Out, hostToPeer.To = outbound.Out, outbound.To
 
 	var flows []flow
 	add := func(name string, packet firewall.Packet, tried attempts, vital bool) {
@@ -57,10 +61,15 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attem
 		add("DNS queries to pods on other nodes", link.DNS(firewall.Outbound), udp, false)
 		toOwnPorts := withPeer.of(evidence.SweepNodePort).where(func(r evidence.SweepResult) bool { return r.To == host.Node })
 		add("connections to its NodePorts", nodePort, toOwnPorts, false)
+		toPeersPods := withPeer.of(evidence.SweepNodeToPod).where(func(r evidence.SweepResult) bool { return r.From == host.Node })
+		add("its own packets to pods on other nodes", hostToPeer, toPeersPods, false)
+		add("the replies that pods on other nodes send to it", reply(hostToPeer), toPeersPods, false)
 	}
 	flows = append(flows, flowsOfDNS(f, host, link, tried)...)
 	add("packets between its own pods", local, tried.withinNodes().of(evidence.SweepPodTraffic), false)
-	add("its own packets to its pods", fromHost, tried.withinNodes().of(evidence.SweepNodeToPod), false)
+	toOwnPods := tried.withinNodes().of(evidence.SweepNodeToPod)
+	add("its own packets to its pods", fromHost, toOwnPods, false)
+	add("the replies that its pods send to it", reply(fromHost), toOwnPods, false)
 	if own := f.Node(host.Node); own != nil && own.Server {
 		add("its pods' connections to the API", toHost, tried.of(evidence.SweepPodToAPI), false)
 	}
@@ -68,9 +77,9 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried attem
 		add("its pods' connections to the API", toServer, tried.of(evidence.SweepPodToAPI), false)
 	}
 	// The sweep's outside host is not known here, so both an unknown address and one that no rule would name are followed.
-	for _, egress.To = range []netip.Addr{{}, netip.MustParseAddr("203.0.113.1")} {
-		add("its pods' packets to hosts outside the cluster", egress, tried.of(evidence.SweepEgress), false)
-		add("replies to its pods from outside the cluster", reply(egress), tried.of(evidence.SweepEgress), false)
+	for _, outward.To = range []netip.Addr{{}, netip.MustParseAddr("203.0.113.1")} {
+		add("its pods' packets to hosts outside the cluster", outward, tried.of(evidence.SweepEgress), false)
+		add("replies to its pods from outside the cluster", reply(outward), tried.of(evidence.SweepEgress), false)
 	}
 	return flows
 }
@@ -130,6 +139,9 @@ func firstIPv4(addresses []netip.Addr) netip.Addr {
 }
 
 func reply(p firewall.Packet) firewall.Packet {
+	if p.Path == firewall.Output {
+		p.Path = firewall.Input
+	}
 	p.Service = netip.Addr{}
 	p.In, p.Out, p.From, p.To, p.Established = p.Out, p.In, p.To, p.From, true
 	p.SourcePort, p.Port = p.Port, ephemeralPort
@@ -154,6 +166,7 @@ func droppingRule(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 		return nil
 	}
 	rules := firewall.Of(host)
+	policiesAreStale := slices.ContainsFunc(podAddresses(f)[host.Node], rules.PoliciesOmit)
 	var suspected []fault
 	for _, link := range firewall.Links(f.Evidence, host) {
 		for _, flow := range flowsOf(f, host, link, tried) {
@@ -161,12 +174,15 @@ func droppingRule(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 			if state == rule.Gone || state == rule.Unknown && (!flow.vital || len(suspected) > 0) {
 				continue
 			}
+			flow.packet.UnknownToPolicies = policiesAreStale && state == rule.Holds
 			verdict := rules.Evaluate(flow.packet)
 			switch {
 			// A network policy goes by real pods' addresses, and a flow's sender is not one.
 			case verdict.Chain != nil && hasPrefix(verdict.Chain.Name, "KUBE-POD-FW-"):
 			case state == rule.Holds && drops(verdict):
 				return []fault{droppedFlow(f, host, flow, verdict)}
+			// The controller may only be a moment behind a new pod.
+			case len(suspected) > 0, flow.packet.UnknownToPolicies && verdict.Idle():
 			// Docker and ufw set the policy on any machine, and flannel's rules undo it once the node runs.
 			case verdict.Outcome == firewall.Dropped && (verdict.Rule != nil || hasChain(host, "KUBE-", "FLANNEL-")):
 				suspected = []fault{droppedFlow(f, host, flow, verdict)}
@@ -176,11 +192,23 @@ func droppingRule(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 	return suspected
 }
 
-// drops is for traffic that is known to fail. Then a rule that only may match will do, if it has counted packets
-// and is neither a network policy's nor the end of a list of exceptions.
+// podAddresses are those of each node's running pods.
+var podAddresses = rule.Once(func(f *rule.Facts) map[string][]netip.Addr {
+	byNode := map[string][]netip.Addr{}
+	for i := range f.Pods {
+		pod := &f.Pods[i]
+		if address := firstIPv4(pod.IPs); address.IsValid() && pod.Status == "Running" && !pod.HostNetwork {
+			byNode[pod.Node] = append(byNode[pod.Node], address)
+		}
+	}
+	return byNode
+})
+
+// drops is for traffic that is known to fail. A rule whose counter is 0 did not stop it. A rule that only may match
+// will do, if it has counted packets and is neither a network policy's nor the end of a list of exceptions.
 func drops(v firewall.Verdict) bool {
 	mayMatch := v.Outcome == firewall.Unknown && v.Chain != nil && !v.AllowList && !hasPrefix(v.Chain.Name, "KUBE-")
-	return v.Outcome == firewall.Dropped || mayMatch && v.Counted()
+	return v.Outcome == firewall.Dropped && !v.Idle() || mayMatch && v.Counted()
 }
 
 func hasChain(host *evidence.Host, prefixes ...string) bool {
@@ -205,10 +233,35 @@ func droppedFlow(f *rule.Facts, host *evidence.Host, flow flow, verdict firewall
 	if hasChain(host, "ufw-", "filter_FORWARD", "FORWARD_direct") {
 		fixes = append(fixes, trustPodRanges)
 	}
-	return fault{
-		node: host.Node, reason: "firewall-rule", attributes: verdict.Attributes(), failed: flow.tried.failed(),
+	x := fault{
+		node: host.Node, reason: firewallRule, attributes: verdict.Attributes(), failed: flow.tried.failed(),
 		message: fmt.Sprintf("the firewall of %s drops %s, in %s.", say.Nodes(host.Node), flow.name, verdict.Place()),
 		quotes:  []evidence.Quote{verdict.Quote()},
 		fixes:   fixes,
 	}
+	if len(x.failed) > 0 && verdict.Idle() {
+		x.failed = nil
+		x.doubt = "Its counter is 0, so it did not stop the traffic that failed, unless the counters were reset since."
+	}
+	if verdict.Chain.Name == "ts-input" && tailscaleRange.Overlaps(pods) {
+		x.details = []string{fmt.Sprintf("The rule is Tailscale's. It drops packets from %s that do not come through tailscale0, "+
+			"and the pod range, %s, overlaps that range.", tailscaleRange, pods)}
+		x.fixes = []rule.Fix{acceptBeforeTailscale(fixes[0].Commands), leaveTailscaleRange}
+	}
+	return x
+}
+
+var tailscaleRange = netip.MustParsePrefix("100.64.0.0/10")
+
+func acceptBeforeTailscale(commands []rule.Command) rule.Fix {
+	return rule.Fix{
+		Summary: "For now, accept the pod range before Tailscale's rule.", Commands: commands,
+		Caution: "This lasts only until tailscaled restarts. It also accepts packets from tailnet devices whose addresses are in the pod range.",
+	}
+}
+
+var leaveTailscaleRange = rule.Fix{
+	Summary: "For good, use a pod range outside 100.64.0.0/10, which takes a new cluster. " +
+		"Or give these machines the node attribute `disable-linux-cgnat-drop-rule` in the tailnet's policy.",
+	Caution: "That rule stops packets that pretend to come from the tailnet. Without it, turn on reverse path filtering.",
 }

@@ -20,6 +20,9 @@ var iptables = rule.Detector{
 	Checks: []rule.Check{{
 		Reasons: []detector.Reason{"both-backends", "service-rules-missing", "bridge-bypassed", "duplicate-rules"},
 		Find:    onEachHost(unsoundRules),
+	}, {
+		Reasons: []detector.Reason{masqueradeMissing},
+		Find:    onEachHost(masqueradeFlushed),
 	}},
 }
 
@@ -144,10 +147,10 @@ var loadFailed = rule.Rule{
 	Unless:  []string{"cleanup"},
 	Context: ruleContext,
 	When: func(f *rule.Facts, c clue.Clue) bool {
-		return (persists(f, c) || whileFailing(ruleChecks...)(f, c) == rule.Holds) && !beside(f, c, moduleLacking)
+		return (persists(f, c) || hasJustBegun(f, c)) && !beside(f, c, moduleLacking)
 	},
 	Now:      untilPassing(ruleChecks...),
-	Passed:   []rule.Ending{stopped, rule.WriterRecovered},
+	Passed:   []rule.Ending{stopped, rule.WriterRecovered, rule.RanOn(time.Minute, facts.NodeUp)},
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "iptables on {{nodes}} refuses the cluster's rules, so changes to Services, and masquerading, may not take effect there.",
@@ -162,4 +165,11 @@ var loadFailed = rule.Rule{
 	},
 	Fixes: []rule.Fix{preferBundled},
 	Amend: errorIfFailing(ruleChecks...),
+}
+
+// hasJustBegun holds for a message that has not yet gone on for long, if the node has not restarted since and a new Service
+// fails there. Any flush of the rules gives one such message, and the other checks fail for many other reasons.
+func hasJustBegun(f *rule.Facts, c clue.Clue) bool {
+	own := triedByNode(f)[c.Node].of(evidence.SweepNewService).where(func(r evidence.SweepResult) bool { return c.Node == "" || r.From == c.Node })
+	return own.state() == rule.Holds && !f.Timeline(facts.NodeUp).Recovered(c)
 }

@@ -39,9 +39,10 @@ func unsoundRules(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 		x.reason = "service-rules-missing"
 		x.message = fmt.Sprintf("no rule on %s sends pods' packets to %s, so Service addresses are not translated there.",
 			say.Nodes(host.Node), serviceChain)
+		x.details = whatFlushes(host)
 		x.quotes = []evidence.Quote{say.Quote(host.Firewall.Chains[0].Source, "PREROUTING of the nat table has no jump to %s", serviceChain)}
 		x.fixes = []rule.Fix{{
-			Summary:  "Restart kube-proxy, which writes its rules again, and find what flushed them: often the reload of a firewall.",
+			Summary:  "Restart kube-proxy, which writes its rules again, and find what flushed them.",
 			Commands: []rule.Command{restartKubeProxy},
 		}}
 	case bridge != nil && bridge.Value == "0" && device(host, podBridge) != nil:

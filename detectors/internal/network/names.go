@@ -58,7 +58,7 @@ var (
 	causesOfSilentDNS = []rule.Cause{
 		{
 			Detector: podTrafficFailing, Command: checkHosts,
-			Summary: "Traffic between nodes is lost, so that only pods on CoreDNS's node are answered. One command tests this and all below.",
+			Summary: "Traffic between nodes is lost, so that only pods on CoreDNS's node are answered.",
 		},
 		hostFirewall, coreDNSDown, badChecksums, upstreamDown,
 	}

@@ -11,9 +11,11 @@ import (
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-const largePackets detector.Reason = "large-packets"
-
-const nodeToPod detector.Reason = "node-to-pod"
+const (
+	largePackets detector.Reason = "large-packets"
+	nodeToPod    detector.Reason = "node-to-pod"
+	egress       detector.Reason = "egress"
+)
 
 var needPodTraffic = need.Swept(
 	evidence.SweepPodTraffic, evidence.SweepLargePackets, evidence.SweepUDP, evidence.SweepSourceAddress, evidence.SweepNodeToPod,
@@ -31,7 +33,10 @@ var podTraffic = rule.Detector{
 			return symptom.Reason == nodeToPod
 		}
 		// A narrow path lets small packets through. Only a paste leaves their size unknown.
-		return cause.Detector != mtuMismatch || symptom.Reason == largePackets || symptom.Severity == detector.Warning
+		if cause.Detector == mtuMismatch {
+			return symptom.Reason == largePackets || symptom.Severity == detector.Warning
+		}
+		return isOnPath(cause, symptom)
 	},
 	Rules: []rule.Rule{
 		podUnreachable, pingLost, wireGuardSilent,
@@ -66,7 +71,7 @@ var podTraffic = rule.Detector{
 			pick:   func(f *rule.Facts) attempts { return unlessPodsAreCut(f, evidence.SweepNodeToPod) },
 		},
 		symptom{
-			reason: "egress", says: "pods %s cannot connect to the host outside the cluster", causes: causesOfEgress,
+			reason: egress, says: "pods %s cannot connect to the host outside the cluster", causes: causesOfEgress,
 			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepEgress) },
 		},
 	)},

@@ -48,7 +48,7 @@ var services = rule.Detector{
 // explainsSmallPackets keeps a narrow path from explaining what the sweep tried with small packets.
 func explainsSmallPackets(cause, symptom detector.Finding) bool {
 	onlyLarge := cause.Detector == mtuMismatch || cause.Reason == largePackets
-	return !onlyLarge || symptom.Severity == detector.Warning
+	return isOnPath(cause, symptom) && (!onlyLarge || symptom.Severity == detector.Warning)
 }
 
 var (

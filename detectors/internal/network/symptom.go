@@ -94,9 +94,18 @@ func (s symptom) finding(f *rule.Facts, failed attempts, tried int) detector.Fin
 		Details: []string{fmt.Sprintf("%d of %s failed so.", len(failed), say.Count(tried, "attempt"))},
 		Objects: say.NodeRefs(nodes...), Evidence: failed.quotes(),
 	}
+	if !slices.ContainsFunc(failed, func(r evidence.SweepResult) bool { return mayUseTunnel(f, r) }) {
+		found.Attributes = map[string]string{tunnelAttribute: tunnelUnused}
+	}
 	m := f.On(nodes...)
-	if s.between == "" || !allCaptured(f, failed.ends(), evidence.CaptureIPTables, evidence.CaptureRoutes, evidence.CaptureSysctls) {
+	hostsWereRead := allCaptured(f, failed.ends(), evidence.CaptureIPTables, evidence.CaptureRoutes, evidence.CaptureSysctls)
+	if s.between == "" || !hostsWereRead {
 		found.PossibleCauses = m.Rank(s.causes...)
+		for i := range found.PossibleCauses {
+			if cause := &found.PossibleCauses[i]; hostsWereRead && cause.Command == string(detector.ReadHosts) {
+				cause.Command = f.Distro().On("sudo iptables-save -c; sudo nft list ruleset", nodes...)
+			}
+		}
 		return found
 	}
 	// Diagnose drops this if it finds a cause.

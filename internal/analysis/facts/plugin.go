@@ -53,6 +53,9 @@ func PluginOf(ev *evidence.Evidence) Plugin {
 		return Flannel
 	case showsOtherPlugin(ev) || clue.Seen(ev, otherPluginAtWork):
 		return OtherPlugin
+	// flannel's chains outlast a change of plugin, until the next boot.
+	case hasFlannelChain(ev):
+		return Flannel
 	}
 	return UnknownPlugin
 }
@@ -91,6 +94,16 @@ func showsFlannel(ev *evidence.Evidence) bool {
 	return ev.FlannelStore != nil || hasDevice(ev, "flannel") ||
 		slices.ContainsFunc(ev.Settings, func(s evidence.Setting) bool { return s.Origin == evidence.FromFlannel }) ||
 		slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool { return h.SubnetEnv != nil && !h.SubnetEnv.Missing })
+}
+
+func hasFlannelChain(ev *evidence.Evidence) bool {
+	isFlannels := func(chain evidence.Chain) bool {
+		return hasPrefix(chain.Name, "FLANNEL-") || chain.Table == "ip flannel-ipv4" ||
+			slices.ContainsFunc(chain.Rules, func(rule evidence.Rule) bool { return hasPrefix(rule.Target, "FLANNEL-") })
+	}
+	return slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool {
+		return h.Firewall != nil && slices.ContainsFunc(h.Firewall.Chains, isFlannels)
+	})
 }
 
 func showsOtherPlugin(ev *evidence.Evidence) bool {

@@ -41,6 +41,8 @@ type Packet struct {
 	Length           int
 	// Established is false for the first packet of a connection.
 	Established bool
+	// UnknownToPolicies is set if the network policy controller has no rules for the packet's pod.
+	UnknownToPolicies bool
 }
 
 // Rules are a host's rules, indexed for walking.

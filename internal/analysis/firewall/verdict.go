@@ -79,6 +79,9 @@ func (v Verdict) Counted() bool {
 	return packets != nil && *packets > 0
 }
 
+// Idle reports whether the rule's counter was read, and is 0. iptables over nftables may never count for a policy.
+func (v Verdict) Idle() bool { return v.Rule != nil && v.Rule.Packets != nil && *v.Rule.Packets == 0 }
+
 // NamesPort reports whether the rule picks packets by their destination port.
 func (v Verdict) NamesPort() bool {
 	return v.Rule != nil && slices.ContainsFunc(Conditions(v.Rule), func(match evidence.Match) bool {

@@ -150,6 +150,9 @@ func (w *walk) apply(chain *evidence.Chain, rule *evidence.Rule, s state) []endi
 		s.mark = s.mark&^change.Clear ^ change.Flip
 	}
 	s.untracked = s.untracked || rule.Target == "NOTRACK"
+	if w.throughPodChain(rule, &s) {
+		return []ending{{fate: accepted, state: s}}
+	}
 	called := w.Called(chain, rule)
 	switch {
 	case Drops(rule):

@@ -1,0 +1,40 @@
+package firewall
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// k3s's network policy controller, kube-router, sends the packets of each local pod to a chain for that pod.
+// The walk uses an address that no pod has, so it does what such a chain does for a pod with no policy.
+
+// policyAllowsMark is set on a packet that the policies allow. A later rule accepts it, ahead of the host's own rules.
+const policyAllowsMark = 0x20000
+
+var policyChains = []string{"KUBE-ROUTER-INPUT", "KUBE-ROUTER-FORWARD", "KUBE-ROUTER-OUTPUT"}
+
+// throughPodChain is given the jump to one of policyChains. It reports whether the pod's chain accepts the packet at once.
+func (w *walk) throughPodChain(rule *evidence.Rule, s *state) (isAccepted bool) {
+	p := w.packet
+	isOfLocalPod := p.In == podBridge || p.Out == podBridge
+	if !isOfLocalPod || p.UnknownToPolicies || !slices.Contains(policyChains, rule.Target) {
+		return false
+	}
+	s.mark |= policyAllowsMark
+	return p.Path == Output || p.Established && !s.untracked
+}
+
+// PoliciesOmit reports whether the policy controller has rules on the host, but none for the pod with this address.
+// Its rules stay behind when it is disabled or cannot sync.
+func (r *Rules) PoliciesOmit(pod netip.Addr) bool {
+	chain := r.chains[chainID{evidence.IPTables, "filter", "KUBE-ROUTER-FORWARD"}]
+	if chain == nil {
+		chain = r.chains[chainID{evidence.IPTablesLegacy, "filter", "KUBE-ROUTER-FORWARD"}]
+	}
+	return chain != nil && !slices.ContainsFunc(chain.Rules, func(rule evidence.Rule) bool {
+		return strings.HasPrefix(rule.Target, "KUBE-POD-FW-") && (rule.From.Contains(pod) || rule.To.Contains(pod))
+	})
+}
