@@ -80,7 +80,7 @@ var (
 		{Detector: noDefaultRoute, Summary: "The node has no route that covers the service range.", Command: rule.OnNodes("ip route")},
 	}
 	causesOfSilentService = []rule.Cause{
-		{Detector: forwardDropped, Summary: "A node's firewall drops pod traffic. One command tests this and all below.", Command: checkHosts},
+		{Detector: forwardDropped, Summary: "A node's firewall drops pod traffic.", Command: checkHosts},
 		{Detector: vxlanBlocked, Summary: "The Service's pods are on another node, and traffic between nodes is lost."},
 		{
 			Detector: staleNodeAddress, Summary: "The Service lists an address that cannot be reached.",
