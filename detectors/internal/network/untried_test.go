@@ -106,3 +106,12 @@ func TestAnAgentsServerSaysNothingOfOtherTraffic(t *testing.T) {
 		})
 	}
 }
+
+func TestAnAttemptThatDoesNotApplyMissesNoNode(t *testing.T) {
+	ev := planted{}.evidence(t)
+	doesNotApply := evidence.SweepAttempt{Check: evidence.SweepNodePort, From: "w1", To: "w2"}
+	ev.Sweep = append(ev.Sweep, evidence.SweepResult{SweepAttempt: doesNotApply, Status: evidence.SweepNotChecked, Optional: true})
+	diagnosis, err := detector.Diagnose(ev, detectors.All())
+	require.NoError(t, err)
+	assert.Contains(t, diagnosis.Checked, detector.ID("service-unreachable"))
+}

@@ -27,7 +27,7 @@ func SweepCoverage(ev *evidence.Evidence, picks func(evidence.SweepResult) bool)
 	var untried []evidence.SweepResult
 	for _, r := range ev.Sweep {
 		switch {
-		case !picks(r):
+		case !picks(r), r.Optional:
 		case r.Status == evidence.SweepNotChecked:
 			untried = append(untried, r)
 		default:
@@ -82,6 +82,7 @@ type attemptKind struct {
 func kindOf(r evidence.SweepResult) attemptKind { return attemptKind{r.Check, r.Part} }
 
 // optionalKinds are tried only when a flag of `k3repro check` asks for them. Where none of a kind was tried, it does not apply.
+// Evidence from earlier releases does not mark such attempts as Optional.
 var optionalKinds = []attemptKind{
 	{check: evidence.SweepEgress},
 	{check: evidence.SweepDNS, part: evidence.SweepOutsideName},
