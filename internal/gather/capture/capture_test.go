@@ -299,7 +299,8 @@ func oneLineSamples(t *testing.T, file string) []string {
 }
 
 func TestEachFormOfSecretIsMaskedOnTheNode(t *testing.T) {
-	forms := append(oneLineSamples(t, "secrets.txt"), `--token \ planted7planted7`, strings.Repeat("planted7", 8))
+	forms := append(oneLineSamples(t, "secrets.txt"), `--token \ planted7planted7`, strings.Repeat("planted7", 8),
+		"-----BEGIN EC PRIVATE KEY-----", "planted==", "-----END EC PRIVATE KEY-----")
 	require.GreaterOrEqual(t, len(forms), 70)
 	for _, masked := range maskedJournal(t, forms) {
 		assert.NotContains(t, masked, "planted")

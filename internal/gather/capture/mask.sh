@@ -31,6 +31,7 @@ mask_log() {
 	hints='[Tt]oken|TOKEN|[Pp]ass|PASS|pwd|PWD|[Ss]ecret|SECRET|[Cc]red|CRED|[Kk]ey|KEY|psk|PSK|[Aa]uth|AUTH|identified|IDENTIFIED'
 
 	sed -E "
+/BEGIN [A-Z0-9 ]*PRIVATE KEY-----\$/,/-----END/s#(^[[:space:]]*|\\]: +)[A-Za-z0-9+/=]+\$#\\1$hide#
 /PRIVATE KEY/s/(BEGIN [A-Z0-9 ]*PRIVATE KEY).*/\\1$hide/
 /[A-Za-z0-9+\\/=]{40}\$/s#(^[[:space:]]*|\\]: +)[A-Za-z0-9+/=]{40,}\$#\\1$hide#
 /K10|eyJ|LS0tLS1CRUdJTi|[\$](2[aby]|apr1|[156y])[\$]|Bearer |[Aa]uthorization|[?&]sig=|Signature=|$vendor/{
@@ -65,11 +66,11 @@ s/([\$][{][a-z0-9_]*$secret:[-=])[^}]+/\\1$hide/Ig
 s/$reference/&$mark/Ig
 s/(($sign|$variable)$quote)($harmless)/\\1$mark\\4/Ig
 s/ (must|can|cannot|should|flag|option|and|not|was) / $mark\\1 /g
-s/($secret,value:)[^,$mark][^,]*/\\1$hide/Ig
+s/($secret,value:)[^,$mark][^,]*/\\1$mark$hide/Ig
 s/((^|\\]: +)[a-z_]*passw(or)?d(: | = ))[^\"'$mark].*/\\1$hide/I
 s/(($named)\\\\+\")[^\"\\\\,$mark][^\"\\\\]*/\\1$hide/Ig
 s/(($named)\")[^\"\\\\,$mark]([^\"\\\\]|\\\\.)*/\\1$hide/Ig
-s/(($named)')[^',$mark][^']*/\\1$hide/Ig
+s/(($named)')[^',$mark]([^']|'\"'\"'|'\\\\''|'')*/\\1$hide/Ig
 s/($secret(=| = |$variable))$word/\\1$hide/Ig
 s/(([[{ ,][a-z_]*)$secret$quote:)$argument/\\1$hide/Ig
 s/($flag$apart)$argument/\\1$hide/Ig

@@ -124,7 +124,7 @@ func TestConfigureChangesOnlyItsKeysAndCanBeUndoneAndRedone(t *testing.T) {
 func TestAListKeepsTheOperatorsEntriesOrSaysThatItDoesNot(t *testing.T) {
 	for set, adds := range map[string]bool{
 		"node-label: [a=b]": true, "node-taint: [a=b, c=d]": true, "tls-san+: a": true, "kubelet-arg: v=2": true,
-		"tls-san: [a]": false, // The scenario's cluster has this key, so the fix means to replace it.
+		"tls-san: [a]":                false, // The scenario's cluster has this key, so the fix means to replace it.
 		"node-external-ip: 192.0.2.1": false,
 	} {
 		steps, _ := describeFix(t, `steps: [{configure: {node: servers, set: {`+set+`}}}]`)

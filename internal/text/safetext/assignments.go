@@ -8,13 +8,16 @@ import (
 // Arguments are apart as in a shell, a unit file, or a list in JSON, YAML or Python.
 const betweenArgs = `(?:\\*["']?,\s*|["']?\s*\n\s*- +|["']?(?:\s|\\\s)+)`
 
+// apostrophe is one within single quotes, as a shell or YAML writes it.
+const apostrophe = `'"'"'|'\\''|''`
+
 var (
 	// The groups are a name, the quote that closes it, and what stands before its value.
 	assignment = regexp.MustCompile(`([\w./-]+)(\\*["'])?( *=> *| *:?= *|: *)`)
 	flag       = regexp.MustCompile(`(?:^|[\s"'\[,=])(--?[A-Za-z][\w.-]*)`)
 	afterFlag  = regexp.MustCompile(`^` + betweenArgs)
 	// One group takes part: a string whose quotes are escaped, one in double or single quotes, or a word.
-	leadingValue = regexp.MustCompile(`^(?:\\+"([^"\\]*)|"((?:[^"\\\n]|\\.)*)|'([^'\n]*)|([^\s"'\\{\[][^\s"'\\]*))`)
+	leadingValue = regexp.MustCompile(`^(?:\\+"([^"\\]*)|"((?:[^"\\\n]|\\.)*)|'((?:[^'\n]|` + apostrophe + `)*)|([^\s"'\\{\[][^\s"'\\]*))`)
 	// A message begins at a quote, or after a journal's prefix.
 	startOfMessage = regexp.MustCompile(`(?:"|\]: +)$`)
 	restOfMessage  = regexp.MustCompile(`^[^"\\\n]*[^"\\\s]`)

@@ -85,7 +85,9 @@ func looksRandom(value string) bool {
 	return run != "" && hasBothCases(value) || run == value && len(run) >= shortestInOneCase && strings.Trim(run, "0123456789") != ""
 }
 
-func hasBothCases(text string) bool { return text != strings.ToLower(text) && text != strings.ToUpper(text) }
+func hasBothCases(text string) bool {
+	return text != strings.ToLower(text) && text != strings.ToUpper(text)
+}
 
 // isEncodedLogin knows USER:PASSWORD in base64, as registries take it.
 func isEncodedLogin(value string) bool {

@@ -9,7 +9,7 @@ import (
 const (
 	// arg is the rest of an argument. One that starts with $ or < is a variable, or a placeholder in advice.
 	arg       = `[^\s"'\\$<,\]][^\s"'\\]*[^\s"'\\,\]]`
-	quotedArg = `(?:\\*"([^"\\$<][^"\\]*)|'([^'$<][^']*)|(` + arg + `))`
+	quotedArg = `(?:\\*"([^"\\$<][^"\\]*)|'([^'$<](?:[^']|` + apostrophe + `)*)|(` + arg + `))`
 	nextArg   = `(?:=|` + betweenArgs + `)`
 	// toFlag skips the arguments of one command, up to a flag.
 	toFlag = `\b(?:[^|;&]*?[\s"',\[])?`
@@ -93,7 +93,7 @@ var rules = []rule{
 
 var (
 	createsSecret = regexp.MustCompile(`(?s)create\b.*?\bsecret\b`)
-	fromLiteral   = masks(`--from-literal` + nextArg + `(?:[\w.-]+=` + quotedArg + `|"[\w.-]+=([^"$][^"]*)|'[\w.-]+=([^']+))`)
+	fromLiteral   = masks(`--from-literal` + nextArg + `(?:[\w.-]+=` + quotedArg + `|"[\w.-]+=([^"$][^"]*)|'[\w.-]+=((?:[^']|` + apostrophe + `)+))`)
 )
 
 func findInLine(line string) (spans []span) {
