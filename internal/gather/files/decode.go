@@ -25,8 +25,8 @@ var otherFormats = []struct{ magic, advice string }{
 
 // peek gives the start of an input, and a reader of all of it. A failure after the first byte is left for the
 // reader to report, since what came before it is still worth reading.
-func peek(input io.Reader) (*bufio.Reader, []byte, error) {
-	buffered := bufio.NewReaderSize(input, bufferSize)
+func peek(buffered *bufio.Reader, input io.Reader) (*bufio.Reader, []byte, error) {
+	buffered.Reset(input)
 	start, err := buffered.Peek(bufferSize)
 	switch {
 	case err == nil || errors.Is(err, io.EOF):
@@ -42,11 +42,11 @@ type failedReader struct{ err error }
 func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
 
 // decode gives the input as lines of UTF-8, and its start.
-func decode(input io.Reader, rawStart []byte) (*bufio.Reader, []byte, error) {
+func decode(buffer *bufio.Reader, input io.Reader, rawStart []byte) (*bufio.Reader, []byte, error) {
 	if hasMagic("\xff\xfe", "\xfe\xff")(rawStart) {
 		input = &onlyUTF16{Reader: input}
 	}
-	text, start, err := peek(transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
+	text, start, err := peek(buffer, transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -3,6 +3,7 @@
 package files
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -108,9 +109,21 @@ func (e limitError) Error() string { return string(e) }
 
 const bufferSize = 64 << 10
 
+// buffers hold a stream before and after it is decoded.
+type buffers struct{ raw, text *bufio.Reader }
+
+// buffersAt gives the same buffers to each file at one depth. New ones would cost more than reading a small file.
+func (w *walk) buffersAt(depth int) buffers {
+	for len(w.buffers) <= depth {
+		w.buffers = append(w.buffers, buffers{bufio.NewReaderSize(nil, bufferSize), bufio.NewReaderSize(nil, bufferSize)})
+	}
+	return w.buffers[depth]
+}
+
 // readStream reads one file or member, which lies in depth containers.
 func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
-	buffered, start, err := peek(&watchedReader{Reader: input, walk: w})
+	buffers := w.buffersAt(depth)
+	buffered, start, err := peek(buffers.raw, &watchedReader{Reader: input, walk: w})
 	if err != nil {
 		return err
 	}
@@ -120,7 +133,7 @@ func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
 		}
 		return open(origin, source{buffered, input}, depth+1)
 	}
-	buffered, start, err = decode(buffered, start)
+	buffered, start, err = decode(buffers.text, buffered, start)
 	switch {
 	case err != nil:
 		return err

@@ -23,8 +23,9 @@ type walk struct {
 	limits limits
 	now    time.Time
 	// merged is kept apart until the input is known not to be a run's folder.
-	merged *merge.Merger
-	run    runFolder
+	merged  *merge.Merger
+	run     runFolder
+	buffers []buffers
 
 	// searched means that some text was searched for signs.
 	searched bool
