@@ -56,10 +56,13 @@ func (e *Entry) statedLevel() Level {
 		}
 		return Routine
 	}
-	switch body := skipSpaces(e.Body); {
-	case failedUnit.Match(body):
+	body := skipSpaces(e.Body)
+	// Most lines are spared the patterns.
+	mayBeExit := bytes.Contains(body, []byte(" exit")) || bytes.Contains(body, []byte("signal: "))
+	switch {
+	case mayBeExit && failedUnit.Match(body):
 		return Exit
-	case failedChild.Match(body) && e.Format == Journal:
+	case mayBeExit && e.Format == Journal && failedChild.Match(body):
 		return Fatal
 	case !errorStart.Match(body):
 		return Routine
