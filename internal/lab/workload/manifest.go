@@ -4,6 +4,7 @@ package workload
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
@@ -25,14 +27,22 @@ import (
 func parse(manifest string) ([]*unstructured.Unstructured, error) {
 	var objects []*unstructured.Unstructured
 	for decoder := yaml.NewYAMLOrJSONDecoder(strings.NewReader(manifest), 4096); ; {
-		object := &unstructured.Unstructured{}
-		if err := decoder.Decode(&object); errors.Is(err, io.EOF) {
+		var document json.RawMessage
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return objects, nil
 		} else if err != nil {
 			return nil, err
 		}
-		switch {
-		case object == nil || object.Object == nil:
+		if len(document) == 0 || string(document) == "null" {
+			continue
+		}
+		object := &unstructured.Unstructured{}
+		switch err := object.UnmarshalJSON(document); {
+		case runtime.IsMissingKind(err):
+			// The library's error quotes the whole object, which may be a Secret.
+			return nil, fmt.Errorf("object %d has no kind", len(objects)+1)
+		case err != nil:
+			return nil, fmt.Errorf("object %d is not a Kubernetes object: %w", len(objects)+1, err)
 		case object.IsList():
 			list, err := object.ToList()
 			if err != nil {

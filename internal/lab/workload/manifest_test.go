@@ -37,6 +37,7 @@ func TestTheCauseOfABadManifestIsNamed(t *testing.T) {
 		pod + "---\n" + pod + "metadata:\n\tname: a\n": "line 7: not valid YAML: this line is indented with a tab",
 		pod + "metadata:\n\u00a0\u00a0name: a\n":       "line 4: not valid YAML: this line has a no-break",
 		"apiVersion:\u00a0v1\nkind: Pod\n":             "line 1: not valid YAML: this line has a no-break",
+		pod + "---\napiVersion: v1\n":                  "object 2 has no kind",
 		"# caf\xe9\n" + pod:                            "not UTF-8 text",
 	} {
 		_, err := Images(text)
