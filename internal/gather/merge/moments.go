@@ -48,10 +48,13 @@ func (m *Merger) noteMoments(ev *evidence.Evidence) {
 	if !ev.CollectedAt.IsZero() {
 		m.moments = append(m.moments, Moment{Input: input, At: ev.CollectedAt})
 	}
+	// Saved evidence is one moment, even if it holds two machines of one name.
+	seen := map[string]bool{}
 	for _, host := range ev.Hosts {
-		if host.Node == "" || host.CapturedAt.IsZero() {
+		if host.Node == "" || host.CapturedAt.IsZero() || seen[host.Node] {
 			continue
 		}
+		seen[host.Node] = true
 		moment := Moment{Input: input, At: host.CapturedAt, node: host.Node}
 		for _, device := range host.Interfaces {
 			if device.MAC != "" && device.MAC != "00:00:00:00:00:00" {

@@ -26,6 +26,10 @@ func TestANodeIsCapturedAtOneTime(t *testing.T) {
 	assert.NoError(t, afterFirst(captured("b", "02:02", 1)), "another node")
 	assert.NoError(t, afterFirst(captured("a", "02:02", 1)), "another machine of the same name")
 	assert.NoError(t, afterFirst(&evidence.Evidence{CollectedAt: minute(5)}), "its cluster")
+
+	clones := New()
+	clones.Add(&evidence.Evidence{Hosts: append(captured("a", "02:01", 0).Hosts, captured("a", "02:01", 1).Hosts...)})
+	assert.NoError(t, clones.RequireOneMoment(), "one file of saved evidence")
 }
 
 func TestANodeThatWasDeletedBetweenTwoListsIsLeftOut(t *testing.T) {
