@@ -68,7 +68,6 @@ func TestAClonedNode(t *testing.T) {
 		"an agent that has been Ready for long": {
 			func(c clonedNode) { c.agent.Ready, c.agent.RunningSince = true, now.Add(-time.Hour) }, onlySuspected,
 		},
-		"an agent behind a proxy":         {func(c clonedNode) { c.agent.ManagementIndirect = true }, onlySuspected},
 		"an agent on the host's network":  {func(c clonedNode) { c.agent.HostNetwork = true }, onlySuspected},
 		"an attempt that was not tried":   {func(c clonedNode) { c.fromPod.Status = evidence.SweepNotChecked }, onlySuspected},
 		"an attempt at another server":    {func(c clonedNode) { c.fromPod.Server = "172.18.0.51:8080" }, onlySuspected},

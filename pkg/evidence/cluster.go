@@ -148,8 +148,6 @@ type Pod struct {
 	RunningSince time.Time `json:"runningSince,omitzero"`
 	// ManagementURL is the CATTLE_SERVER of a Rancher agent.
 	ManagementURL string `json:"managementURL,omitempty"`
-	// ManagementIndirect means that the agent reaches that URL through an HTTP proxy or a host alias, which other pods lack.
-	ManagementIndirect bool `json:"managementIndirect,omitempty"`
 }
 
 // Service is a Kubernetes Service.

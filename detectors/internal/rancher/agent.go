@@ -40,13 +40,9 @@ func Agents(ev *evidence.Evidence) []Agent {
 		from := func(part evidence.SweepPart) *evidence.SweepResult {
 			return tried[evidence.SweepAttempt{Check: evidence.SweepAgentServer, From: pod.Node, Part: part, Server: serverOf(pod.ManagementURL)}]
 		}
-		agent := Agent{Pod: pod}
-		switch {
-		case pod.ManagementIndirect:
-		case pod.HostNetwork:
-			agent.OwnPath, agent.FromHost = from(evidence.SweepFromHost), from(evidence.SweepFromHost)
-		default:
-			agent.OwnPath, agent.FromHost = from(evidence.SweepFromPod), from(evidence.SweepFromHost)
+		agent := Agent{Pod: pod, OwnPath: from(evidence.SweepFromPod), FromHost: from(evidence.SweepFromHost)}
+		if pod.HostNetwork {
+			agent.OwnPath = agent.FromHost
 		}
 		agents = append(agents, agent)
 	}

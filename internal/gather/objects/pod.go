@@ -16,9 +16,8 @@ type container struct {
 	Args          []text `json:"args"`
 	RestartPolicy string `json:"restartPolicy"`
 	Env           []struct {
-		Name      text      `json:"name"`
-		Value     text      `json:"value"`
-		ValueFrom *struct{} `json:"valueFrom"`
+		Name  text `json:"name"`
+		Value text `json:"value"`
 	} `json:"env"`
 }
 
@@ -62,7 +61,6 @@ type pod struct {
 		HostNetwork    bool        `json:"hostNetwork"`
 		InitContainers []container `json:"initContainers"`
 		Containers     []container `json:"containers"`
-		HostAliases    []hostAlias `json:"hostAliases"`
 	} `json:"spec"`
 	Status struct {
 		Phase      string      `json:"phase"`
@@ -95,7 +93,6 @@ func (p pod) addTo(ev *evidence.Evidence, source evidence.Source, _ string) {
 		IPs:           addresses(ips...),
 		ManagementURL: p.managementURL(),
 	}
-	out.ManagementIndirect = out.ManagementURL != "" && p.reachesIndirectly(out.ManagementURL)
 	out.Status, out.Restarts = p.columns()
 	for _, c := range slices.Concat(p.Status.InitContainers, p.Status.Containers) {
 		out.Message = cmp.Or(out.Message, string(c.State.Waiting.Message))
