@@ -28,11 +28,11 @@ import (
 )
 
 type checkOptions struct {
-	sources     *sources
-	diagnosis   *diagnosisOptions
-	sweep       sweep.Options
-	yes, dryRun bool
-	save        string
+	sources              *sources
+	diagnosis            *diagnosisOptions
+	sweep                sweep.Options
+	yes, dryRun, verbose bool
+	save                 string
 }
 
 func newCheckCommand() *cobra.Command {
@@ -62,6 +62,7 @@ not be tried on it.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&o.sweep.Hosts, "hosts", false, "also look at each node itself, through a privileged pod")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "do not ask first")
+	flags.BoolVarP(&o.verbose, "verbose", "v", false, "always print the grid, what was read, and which detectors could not check")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the objects, and create nothing")
 	flags.StringVar(&o.sweep.Image, "image", "", "a busybox image (default: k3s's as the nodes hold it, or "+sweep.DefaultImage+")")
 	flags.StringVarP(&o.sweep.Selector, "selector", "l", "", "try only the nodes with these labels")
@@ -180,6 +181,7 @@ func (o *checkOptions) report(cmd *cobra.Command, ev *evidence.Evidence, all []d
 	if o.save == toStdout {
 		cmd.SetOut(cmd.ErrOrStderr())
 	}
+	o.diagnosis.brief = !o.verbose
 	found := o.diagnosis.report(cmd, ev, all)
 	if unsaved != nil {
 		return exitError{exitMachine, unsaved}

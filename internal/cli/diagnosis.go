@@ -21,6 +21,7 @@ type diagnosisOptions struct {
 	output   string
 	failOn   string
 	required []string
+	brief    bool
 }
 
 var diagnosisFormats = map[string]func(*findings.Report, io.Writer) error{
@@ -63,6 +64,7 @@ func (o *diagnosisOptions) report(cmd *cobra.Command, ev *evidence.Evidence, all
 	if err != nil {
 		return err
 	}
+	report.Brief = o.brief
 	if err := diagnosisFormats[o.output](report, cmd.OutOrStdout()); err != nil {
 		return exitError{exitMachine, err}
 	}

@@ -15,7 +15,7 @@ const mostListed = 12
 
 // inputs says what was read, and what was not.
 func (p printer) inputs(ev *evidence.Evidence) {
-	var read, unknown, notRead []string
+	var read, unknown []string
 	for _, input := range ev.Inputs {
 		if len(input.Formats) == 0 {
 			unknown = append(unknown, input.Name)
@@ -27,12 +27,9 @@ func (p printer) inputs(ev *evidence.Evidence) {
 		length := watch.End.Sub(watch.Start).Round(time.Second)
 		read = append(read, fmt.Sprintf("a watch of %s: %s", length, say.Count(len(watch.Changes), "change")))
 	}
-	for _, gap := range ev.Gaps {
-		notRead = append(notRead, gap.What+": "+gap.Reason)
-	}
 	p.section("Read"+describeObjects(ev), read)
 	p.section("Nothing recognised in", unknown)
-	p.section("Could not read", notRead)
+	p.section("Could not read", describeGaps(ev.Gaps))
 }
 
 func (p printer) section(title string, items []string) {

@@ -25,6 +25,9 @@ type Report struct {
 	Harmless []Harmless             `json:"harmless,omitempty"`
 	Sweep    []evidence.SweepResult `json:"sweep,omitempty"`
 
+	// Brief leaves out of the text what only a close look needs.
+	Brief bool `json:"-"`
+
 	ev *evidence.Evidence
 }
 
@@ -60,8 +63,25 @@ func (r *Report) HasFinding(severity detector.Severity) bool {
 func (r *Report) WriteText(w io.Writer) error {
 	var out bytes.Buffer
 	p := printer{w: &out, palette: colour.For(w)}
+	if r.Brief && r.isAllClear() {
+		p.allClear(r.Sweep)
+	} else {
+		p.diagnosis(r)
+	}
+	if r.Brief {
+		p.briefEnding(r)
+	} else {
+		p.harmless(r.Harmless)
+		p.inputs(r.ev)
+		p.notChecked(r.Diagnosis)
+	}
+	_, err := out.WriteTo(w)
+	return err
+}
+
+func (p printer) diagnosis(r *Report) {
 	p.stops(r.Stops)
-	WriteSweep(&out, p.palette, r.Sweep)
+	WriteSweep(p.w, p.palette, r.Sweep)
 	p.findings(r.Findings)
 	switch {
 	case len(r.Findings) > 0:
@@ -78,11 +98,6 @@ func (r *Report) WriteText(w io.Writer) error {
 		p.line(0, "")
 		p.line(0, "There are other errors that no finding explains (-o json lists them).")
 	}
-	p.harmless(r.Harmless)
-	p.inputs(r.ev)
-	p.notChecked(r.Diagnosis)
-	_, err := out.WriteTo(w)
-	return err
 }
 
 // WriteJSON writes for programs.
