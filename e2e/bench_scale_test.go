@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,58 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/k3repro/k3repro/internal/lab/engine"
-	"github.com/k3repro/k3repro/internal/lab/images"
 	"github.com/k3repro/k3repro/pkg/runner"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
-
-const releasedCommit = "74e8510"
-
-// BenchmarkScenariosAgainstTheRelease times the released scenario files, on one engine, with the
-// released k3repro and with today's. Each has its own node images and its own default checks.
-func BenchmarkScenariosAgainstTheRelease(b *testing.B) {
-	pattern, err := filepath.Abs("../tools/internal/released/testdata/7883968/scenarios/*.yaml")
-	require.NoError(b, err)
-	files, err := filepath.Glob(pattern)
-	require.NoError(b, err)
-	set, err := images.Choose(b.Context(), lab, image, func(string) {})
-	require.NoError(b, err)
-	imageSet := images.K3sSet
-	if set.Offline() {
-		imageSet = images.OfflineSet
-	}
-	timeAll := func(u *user, program string) time.Duration {
-		u.timed(u.program(program, "doctor", "--image", imageSet)) // It loads the images.
-		return u.timed(u.program(append([]string{program, "run", "--image", imageSet}, files...)...))
-	}
-
-	earlier := newUser(b)
-	released := timeAll(earlier, earlier.installRelease(set.Offline()))
-	today := timeAll(newUser(b), binary)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(today)/float64(released), "today/released")
-	b.ReportMetric(released.Seconds(), "s-released")
-	b.ReportMetric(today.Seconds(), "s-today")
-}
-
-// installRelease builds the release from the repository's history, and gives the user its images.
-func (u *user) installRelease(offline bool) (program string) {
-	dir, err := engine.CachePath("release-" + releasedCommit)
-	require.NoError(u.t, err)
-	script := `mkdir -p "$1/source"; git -C .. archive "$2" | tar -xC "$1/source"; make -C "$1/source" build`
-	if offline {
-		script += " images"
-	}
-	build := exec.CommandContext(u.t.Context(), "sh", "-ec", script, "sh", dir, releasedCommit)
-	build.Env = append(slices.Clone(userEnv), "K3REPRO_CACHE_DIR="+dir)
-	output, err := build.CombinedOutput()
-	require.NoError(u.t, err, "%s\nA shallow clone needs `git fetch --unshallow`.", output)
-	link := filepath.Join(u.cache, "images")
-	require.NoError(u.t, os.Remove(link))
-	require.NoError(u.t, os.Symlink(filepath.Join(dir, "images"), link))
-	return filepath.Join(dir, "source", "bin", "k3repro")
-}
 
 // BenchmarkLargeReplica copies a cluster that has outgrown its range, and judges the widening that is enough.
 func BenchmarkLargeReplica(b *testing.B) {

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -23,6 +24,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/engine"
+	"github.com/k3repro/k3repro/internal/lab/images"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -68,6 +70,7 @@ func TestTheSweepAndCheckOnOneCluster(t *testing.T) {
 		assert.Len(t, c.checkNamespaces(t), 1, "this is for the next check to remove")
 	})
 
+	t.Run("no pod is preempted, and no host is changed", c.doesNoHarm)
 	t.Run("host faults are named", c.hostFaultsAreNamed)
 	t.Run("no alarm after", c.raisesNoAlarm)
 	t.Run("an interrupt leaves nothing", func(t *testing.T) {
@@ -104,6 +107,9 @@ func keepChecked(t *testing.T) checked {
 	c.on(t, "server-0", "echo 1 >/proc/sys/net/ipv4/tcp_mtu_probing")
 	outside := c.on(t, "server-0", `awk '$1 == "nameserver" {print $2}' /etc/resolv.conf`)
 	c.egress = net.JoinHostPort(strings.TrimSpace(outside), strconv.Itoa(cluster.OutsidePort))
+	// The outside host's name server stands for Rancher, since it takes connections on a port that no other check uses.
+	c.on(t, "server-0", fmt.Sprintf(`kubectl run agent --image %s --env CATTLE_SERVER=http://%s:53 --overrides '{"spec": {"nodeName": "agent-0"}}' --command -- sleep 9999
+		kubectl wait --for=condition=Ready pod/agent --timeout=120s`, images.ProbeRef, strings.TrimSpace(outside)))
 	return c
 }
 
@@ -203,7 +209,45 @@ func (c checked) raisesNoAlarm(t *testing.T) {
 		assert.Equal(t, evidence.SweepPassed, r.Status, r)
 	}
 	assert.Zero(t, p.wait().status, p.stderr.String())
-	assert.Empty(t, c.checkNamespaces(t))
+	c.awaitRemoval(t)
+}
+
+// awaitRemoval allows for Kubernetes, which a clean check leaves to finish its namespace.
+func (c checked) awaitRemoval(t *testing.T) {
+	for _, namespace := range c.checkNamespaces(t) {
+		assert.NotNil(t, namespace.DeletionTimestamp, namespace.Name)
+	}
+	assert.Eventually(t, func() bool { return len(c.checkNamespaces(t)) == 0 }, 2*time.Minute, 250*time.Millisecond)
+	assert.NotContains(t, c.on(t, "server-0", "kubectl get priorityclasses"), "k3repro")
+}
+
+// doesNoHarm has a node that is full of a pod of low priority, and one that is cordoned and does not forward.
+func (c checked) doesNoHarm(t *testing.T) {
+	node, err := c.client.CoreV1().Nodes().Get(t.Context(), "agent-1", metav1.GetOptions{})
+	require.NoError(t, err)
+	// The host pod's request fits beside it, and no other.
+	nightly := fmt.Sprintf(`{"spec": {"nodeName": "agent-1", "priorityClassName": "batch", "terminationGracePeriodSeconds": 0, "containers": [
+		{"name": "c", "image": %q, "command": ["sleep", "9999"], "resources": {"requests": {"cpu": "%dm"}}}]}}`,
+		images.ProbeRef, node.Status.Allocatable.Cpu().MilliValue()-30)
+	c.plant(t, change{
+		"server-0", `kubectl create priorityclass batch --value=-10; kubectl cordon agent-0
+			until kubectl run nightly --image unused --overrides '` + nightly + `'; do sleep 1; done
+			kubectl wait --for=condition=Ready pod/nightly --timeout=120s`,
+		"kubectl delete pod/nightly priorityclass/batch; kubectl uncordon agent-0",
+	})
+	plain := func() *process {
+		return c.finish(c.command("check", "--yes", "--kubeconfig", c.kubeconfig, "--as", checker, "-l", "!node-role.kubernetes.io/control-plane"))
+	}
+	full := plain()
+	assert.Equal(t, 3, full.status, full.all())
+	assert.Contains(t, full.stdout.String(), "agent-1 takes no pod")
+	assert.NotContains(t, full.stdout.String(), "agent-0 takes no pod")
+	assert.Contains(t, c.on(t, "server-0", "kubectl get pod nightly"), "Running")
+
+	c.plant(t, change{"agent-0", "echo 0 >/proc/sys/net/ipv4/ip_forward", "echo 1 >/proc/sys/net/ipv4/ip_forward"})
+	off := plain()
+	assert.Equal(t, 1, off.status, off.all())
+	assert.Equal(t, "0\n", c.on(t, "agent-0", "cat /proc/sys/net/ipv4/ip_forward"))
 }
 
 // hostFault is a change, and the detector that must name its node.

@@ -151,7 +151,6 @@ func TestAFailedStepIsAnErrorAndNoVerdict(t *testing.T) {
 }
 
 func TestAFixThatEndsWithTheNextRebootIsNotDurable(t *testing.T) {
-	onlyInTestAll(t)
 	t.Parallel()
 	s := withFix(t, "vxlan-blocked", `{exec: {node: agent-1, script: iptables -w -D INPUT -p udp --dport 8472 -j DROP}}`)
 	got := run(t, s, runner.Options{Durable: true})

@@ -102,7 +102,6 @@ func (p production) follow(blocks []block) {
 
 // TestTheOperatorsWholeJob is docs/validating-a-fix.md, whose output it logs.
 func TestTheOperatorsWholeJob(t *testing.T) {
-	onlyInTestAll(t)
 	t.Parallel()
 	u := newUser(t)
 	u.reserve(engine.Size{Servers: 6, Agents: 3})

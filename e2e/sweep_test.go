@@ -32,7 +32,7 @@ var breaks = map[evidence.SweepCheck]change{
 	evidence.SweepNodeToPod:     firewallRule("agent-0", "filter", "OUTPUT -d 10.42.0.0/16 -p tcp --dport 8080"+reset),
 	evidence.SweepKubelet:       firewallRule("agent-0", "filter", "INPUT -p tcp --syn --dport 10250"+reset),
 	evidence.SweepEgress:        firewallRule("agent-0", "filter", "FORWARD -o eth0 -p tcp --dport 8080"+reset),
-	evidence.SweepAgentServer: firewallRule("agent-0", "filter", "FORWARD -o eth0 -p tcp --syn --dport 9099"+reset),
+	evidence.SweepAgentServer:   firewallRule("agent-0", "filter", "FORWARD -o eth0 -p tcp --dport 53"+reset),
 	evidence.SweepUniqueAddresses: {
 		"server-0", `mkdir /tmp/held; mv "$(ls -tr /var/lib/cni/networks/cbr0/10.* | head -n 1)" /tmp/held`,
 		"mv /tmp/held/* /var/lib/cni/networks/cbr0",
