@@ -1,9 +1,7 @@
 package sweep
 
 import (
-	"cmp"
 	"net"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -38,9 +36,7 @@ func agentServerOf(pod *corev1.Pod) (server agentServer, found bool) {
 					return server, false
 				}
 			case "CATTLE_SERVER":
-				if target, err := url.Parse(variable.Value); err == nil && !strings.HasPrefix(target.Host, "-") {
-					server.host, server.port = target.Hostname(), cmp.Or(target.Port(), map[string]string{"http": "80"}[target.Scheme], "443")
-				}
+				server.host, server.port, _ = net.SplitHostPort(evidence.ServerOf(variable.Value)) // Both are empty if it is no URL.
 			}
 		}
 	}
@@ -53,7 +49,7 @@ func agentServerOf(pod *corev1.Pod) (server agentServer, found bool) {
 	if pod.Spec.HostNetwork {
 		server.path = evidence.SweepFromHost
 	}
-	return server, server.host != ""
+	return server, server.host != "" && !strings.HasPrefix(server.host, "-")
 }
 
 // noteAgent keeps one entry for each server on a node.

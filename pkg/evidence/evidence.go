@@ -39,7 +39,8 @@ type Evidence struct {
 	ErrorLines []ErrorLine `json:"errorLines,omitempty"`
 	LastLines  []LastLine  `json:"lastLines,omitempty"`
 	// Sought is nil if no text was read.
-	Sought Sought  `json:"sought,omitzero"`
+	Sought Sought `json:"sought,omitzero"`
+	// Probes are only in the evidence that earlier releases saved of the lab. No detector reads them.
 	Probes []Probe `json:"probes,omitempty"`
 	// Sweep is what the cluster could and could not do when it was tried.
 	Sweep []SweepResult `json:"sweep,omitempty"`

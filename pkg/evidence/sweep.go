@@ -1,5 +1,11 @@
 package evidence
 
+import (
+	"cmp"
+	"net"
+	"net/url"
+)
+
 // SweepCheck names one thing that a working cluster can do.
 type SweepCheck string
 
@@ -53,6 +59,19 @@ type SweepAttempt struct {
 	Part SweepPart `json:"part,omitempty"`
 	// Server is the HOST:PORT that an agent-server attempt connects to.
 	Server string `json:"server,omitempty"`
+}
+
+// ServerOf gives the HOST:PORT of a URL, as SweepAttempt.Server holds it. It is empty for a URL without a host.
+func ServerOf(address string) string {
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Hostname() == "" {
+		return ""
+	}
+	usualPort := "443"
+	if parsed.Scheme == "http" {
+		usualPort = "80"
+	}
+	return net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), usualPort))
 }
 
 // SweepPart names one of the things that a check tries.

@@ -2,9 +2,6 @@
 package rancher
 
 import (
-	"cmp"
-	"net"
-	"net/url"
 	"strings"
 	"time"
 
@@ -18,7 +15,7 @@ const Settled = 3 * time.Minute
 type Agent struct {
 	*evidence.Pod
 	// OwnPath is the attempt that took the same way as the agent's own connections, and FromHost is the one from its node.
-	// Each is nil if it was not tried, or if the agent does not connect directly.
+	// Each is nil if it was not tried.
 	OwnPath, FromHost *evidence.SweepResult
 }
 
@@ -38,7 +35,7 @@ func Agents(ev *evidence.Evidence) []Agent {
 			continue
 		}
 		from := func(part evidence.SweepPart) *evidence.SweepResult {
-			return tried[evidence.SweepAttempt{Check: evidence.SweepAgentServer, From: pod.Node, Part: part, Server: serverOf(pod.ManagementURL)}]
+			return tried[evidence.SweepAttempt{Check: evidence.SweepAgentServer, From: pod.Node, Part: part, Server: evidence.ServerOf(pod.ManagementURL)}]
 		}
 		agent := Agent{Pod: pod, OwnPath: from(evidence.SweepFromPod), FromHost: from(evidence.SweepFromHost)}
 		if pod.HostNetwork {
@@ -47,19 +44,6 @@ func Agents(ev *evidence.Evidence) []Agent {
 		agents = append(agents, agent)
 	}
 	return agents
-}
-
-// serverOf gives the HOST:PORT of a URL.
-func serverOf(address string) string {
-	parsed, err := url.Parse(address)
-	if err != nil {
-		return ""
-	}
-	usualPort := "443"
-	if parsed.Scheme == "http" {
-		usualPort = "80"
-	}
-	return net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), usualPort))
 }
 
 // CutOff reports whether the agent is not ready and its way to the server fails.

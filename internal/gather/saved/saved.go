@@ -70,6 +70,7 @@ func Load(r io.Reader) (*evidence.Evidence, error) {
 	case decoder.More():
 		return nil, errors.New("more text follows the saved evidence; give each in a file of its own")
 	}
+	migrateProbes(saved.Evidence)
 	hasText := slices.ContainsFunc(saved.Inputs, func(input evidence.Input) bool { return input.Lines > 0 })
 	if saved.Sought == nil && hasText {
 		return saved.Evidence, json.Unmarshal(firstReleaseSought, &saved.Sought)
