@@ -3,16 +3,20 @@ package images
 import (
 	"archive/tar"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"path"
+	"path/filepath"
+	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/static"
-	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/google/renameio/v2"
 
+	"github.com/k3repro/k3repro/internal/lab/engine"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -22,12 +26,8 @@ func (s *Set) CoreDNSArchive(ctx context.Context) (*Archive, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.sharedFile(ctx, ref, func(image v1.Image) (*Archive, error) {
-		plain, err := uncompressed(image)
-		if err != nil {
-			return nil, err
-		}
-		return writeArchive(map[string]v1.Image{CoreDNSRef: plain})
+	return s.sharedFile(ctx, "coredns", ref, func(image v1.Image) (*Archive, error) {
+		return writeArchive(map[string]v1.Image{CoreDNSRef: image})
 	})
 }
 
@@ -37,7 +37,7 @@ func (s *Set) Etcdctl(ctx context.Context) (*Archive, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.sharedFile(ctx, ref, func(image v1.Image) (*Archive, error) {
+	return s.sharedFile(ctx, "etcdctl", ref, func(image v1.Image) (*Archive, error) {
 		files := mutate.Extract(image)
 		defer files.Close()
 		for archive := tar.NewReader(files); ; {
@@ -52,43 +52,57 @@ func (s *Set) Etcdctl(ctx context.Context) (*Archive, error) {
 	})
 }
 
-// sharedFile makes a file from an image once in a run.
-func (s *Set) sharedFile(ctx context.Context, ref string, derive func(v1.Image) (*Archive, error)) (*Archive, error) {
+// sharedFile makes a file from an image, and keeps it in the cache folder under the image's ID.
+// Reading an image from the engine and compressing it would add seconds to every run.
+func (s *Set) sharedFile(ctx context.Context, name, ref string, derive func(v1.Image) (*Archive, error)) (*Archive, error) {
 	s.filesMu.Lock()
 	defer s.filesMu.Unlock()
 	if s.files[ref] != nil {
 		return s.files[ref], nil
 	}
-	image, saved, err := s.read(ctx, ref)
+	inspected, err := s.engine.Docker.ImageInspect(ctx, ref)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the image %s from the engine: %w", ref, err)
+	}
+	cached, err := engine.CachePath(filepath.Join("node-files", name+"-"+strings.TrimPrefix(inspected.ID, "sha256:")))
 	if err != nil {
 		return nil, err
 	}
-	defer saved.Close()
-	file, err := derive(image)
+	file, err := openArchive(cached)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = s.writeDerived(ctx, cached, ref, derive); err == nil {
+			file, err = openArchive(cached)
+		}
+	}
 	if err == nil {
 		s.files[ref] = file
 	}
 	return file, err
 }
 
-// uncompressed spares every node the inflating of an image, at the price of holding it in memory once.
-func uncompressed(image v1.Image) (v1.Image, error) {
-	original, err := image.ConfigFile()
+func (s *Set) writeDerived(ctx context.Context, target, ref string, derive func(v1.Image) (*Archive, error)) error {
+	image, saved, err := s.read(ctx, ref)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	derived, err := derive(image)
+	if err != nil {
+		return err
+	}
+	defer derived.Close()
+	content, err := io.ReadAll(derived.Reader())
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(target), 0o755)); err != nil {
+		return err
+	}
+	return renameio.WriteFile(target, content, 0o644)
+}
+
+func openArchive(name string) (*Archive, error) {
+	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
-	plain, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		OS: original.OS, Architecture: original.Architecture, Variant: original.Variant,
-		Config: original.Config, RootFS: v1.RootFS{Type: "layers"},
-	})
-	if err != nil {
-		return nil, err
-	}
-	files := mutate.Extract(image)
-	defer files.Close()
-	content, err := io.ReadAll(files)
-	if err != nil {
-		return nil, err
-	}
-	return mutate.AppendLayers(plain, static.NewLayer(content, types.DockerUncompressedLayer))
+	size, err := file.Seek(0, io.SeekEnd)
+	return &Archive{file: file, Size: size}, err
 }
