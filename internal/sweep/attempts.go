@@ -91,6 +91,7 @@ func (s *Sweep) tryUntilSettled(ctx context.Context) (attempts []*attempt, err e
 			pending = slices.Clone(attempts)
 		}
 		s.waitsFor("the sweep's " + say.Count(len(pending), "attempt"))
+		began := time.Now()
 		if err := r.try(ctx, pending); err != nil {
 			return nil, err
 		}
@@ -102,10 +103,19 @@ func (s *Sweep) tryUntilSettled(ctx context.Context) (attempts []*attempt, err e
 			// Execs also hang when it is the API that has gone, and that says nothing about a node.
 			return attempts, s.confirmAPI(ctx)
 		}
-		if err := pause(ctx, min(roundPause*time.Duration(min(number, 4)), max(left, 0))); err != nil {
+		if err := pause(ctx, pauseAfter(number, time.Since(began), left)); err != nil {
 			return nil, err
 		}
 	}
+}
+
+// pauseAfter grows with the rounds. The last round is timed to end with the patience, if it takes nearly as long as the one before.
+func pauseAfter(number int, took, patienceLeft time.Duration) time.Duration {
+	usual := roundPause * time.Duration(min(number, 4))
+	if untilLast := patienceLeft - took*3/4; untilLast < usual+took {
+		return max(0, untilLast)
+	}
+	return usual
 }
 
 // patienceLeft is the longest that any attempt has left. seenOnce is set if some failure has had no second try.

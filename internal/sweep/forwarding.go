@@ -63,8 +63,11 @@ func (s *Sweep) readForwarding(ctx context.Context, n *node) outcome {
 		output, err := s.exec(ctx, execution{pod: pod.Name, command: shell, script: script + "\n", startLimit: startLimit(try + 1), limit: scriptLimit})
 		if values := strings.Fields(string(output)); len(values) == len(switches) {
 			if off := slices.Index(values, "0"); off >= 0 {
-				n.forwardingOff = switches[off].name
-				return notChecked("%s is 0 on %s, and a new pod there would turn it on", n.forwardingOff, n.name)
+				// Only the first family's traffic is tried, so only that can be said to fail.
+				if off == 0 {
+					n.forwardingOff = switches[0].name
+				}
+				return notChecked("%s is 0 on %s, and a new pod there would turn it on", switches[off].name, n.name)
 			}
 			return outcome{}
 		}

@@ -96,7 +96,11 @@ func TestNoPodStartsWhereItWouldTurnForwardingOn(t *testing.T) {
 			options := everything()
 			options.Hosts = test.hosts
 			results := f.sweep(t, options)
-			assert.Equal(t, []string{"pod-traffic n0>n1", "pod-traffic n1>n0"}, keys(having(evidence.SweepFailed, results)))
+			failed := []string{"pod-traffic n0>n1", "pod-traffic n1>n0"}
+			if test.subnet != "" {
+				failed = nil
+			}
+			assert.Equal(t, failed, keys(having(evidence.SweepFailed, results)))
 			assert.Contains(t, having(evidence.SweepNotChecked, results)["new-workload n1"], test.says)
 			assert.Len(t, createdOf[*appsv1.Deployment](f), 2, "those of n0")
 		})

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/docker/docker/api/types/network"
 )
@@ -65,3 +66,23 @@ func (c *Cluster) labels() map[string]string {
 
 // gatewayOf is the engine's own address on a cluster's network.
 func gatewayOf(subnet netip.Prefix) netip.Addr { return subnet.Addr().Next() }
+
+// Forwarding names the nodes whose ip_forward is 1. It does not need their kubelets, nor a pod there.
+func (c *Cluster) Forwarding(ctx context.Context) []string {
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
+	nodes := c.LiveNodes()
+	names := make([]string, len(nodes))
+	var reads sync.WaitGroup
+	for i, node := range nodes {
+		if node.Up() {
+			reads.Go(func() {
+				if value, err := node.Exec(ctx, nil, "cat", "/proc/sys/net/ipv4/ip_forward"); err == nil && value == "1\n" {
+					names[i] = string(node.Name)
+				}
+			})
+		}
+	}
+	reads.Wait()
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
+}

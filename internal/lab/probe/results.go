@@ -83,18 +83,6 @@ func (m *Monitor) Results() Results {
 	return results
 }
 
-// Forwarding names the nodes whose pod has just reached another machine, which shows that they forward.
-func (m *Monitor) Forwarding() (nodes []string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, p := range paths(m.cluster.Machines()) {
-		if t := m.trackOf(p.id()); p.from.kind == probePod && t.failures == 0 && time.Since(t.lastPass) < shortestGap {
-			nodes = append(nodes, string(p.from.machine))
-		}
-	}
-	return slices.Compact(nodes)
-}
-
 // Fails reports whether requests from a node's running pod to another's, or to a side host, go unanswered.
 func (m *Monitor) Fails(from, to scenario.Target) bool {
 	m.mu.Lock()

@@ -8,8 +8,6 @@ const (
 	freshFor = 3 * time.Second
 	// leastFailures tells a failing probe from one that is starting.
 	leastFailures = 2
-	// shortestGap is a little longer than a round.
-	shortestGap = 700 * time.Millisecond
 )
 
 type interval struct{ from, to time.Time }
@@ -43,6 +41,7 @@ func (t *track) record(passed bool, now time.Time) {
 // openGap is the time since the last answer, if a request went unanswered in it.
 // A request that times out reports so after later ones have passed, hence the least length.
 func (t *track) openGap(now time.Time) (interval, bool) {
+	const shortestGap = 700 * time.Millisecond
 	length := now.Sub(t.lastPass)
 	return interval{t.lastPass, now}, !t.lastPass.IsZero() && length >= shortestGap && (t.failures > 0 || length >= freshFor)
 }

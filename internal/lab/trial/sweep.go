@@ -33,18 +33,10 @@ func (t *trial) sweep(ctx context.Context) (sweepResults, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, sweepLimit)
 	defer cancel()
-	if begun, err := t.beginSweep(ctx, t.knownToForward()); !begun {
+	if begun, err := t.beginSweep(ctx, t.cluster.Forwarding(ctx)); !begun {
 		return nil, err
 	}
 	return t.prober.latest.Try(ctx)
-}
-
-// knownToForward does not trust the probes just after a step, since their answers may be older than it.
-func (t *trial) knownToForward() []string {
-	if time.Since(t.stepsEnded) < 2*time.Second {
-		return nil
-	}
-	return t.monitor.Forwarding()
 }
 
 // beginSweep creates a sweep's objects, if the cluster has a node to run them.

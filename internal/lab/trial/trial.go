@@ -80,13 +80,12 @@ func (u unmet) Error() string { return u.reason.Error() }
 type trial struct {
 	Plan
 	Result
-	cluster    *cluster.Cluster
-	monitor    *probe.Monitor
-	collector  *snapshot.Collector
-	symptoms   *symptom.Watcher
-	prober     prober
-	workloads  []workload.Workload
-	stepsEnded time.Time
+	cluster   *cluster.Cluster
+	monitor   *probe.Monitor
+	collector *snapshot.Collector
+	symptoms  *symptom.Watcher
+	prober    prober
+	workloads []workload.Workload
 	// jobs are the commands of the fix and its rollback.
 	jobs steps.Jobs
 	// taints are those that the sweep tolerates, by node. healthyTaints are those from before the break.
@@ -233,7 +232,6 @@ func (t *trial) runOwnSteps(ctx context.Context, list []scenario.Step) error {
 func (t *trial) runSteps(ctx context.Context, runner steps.Runner, list []scenario.Step, ready func()) error {
 	if len(list) > 0 {
 		t.prober.release(ctx)
-		defer func() { t.stepsEnded = time.Now() }()
 	}
 	// A pod whose node is changed while it ends could leave its address behind.
 	if slices.ContainsFunc(list, func(step scenario.Step) bool { return !steps.LeavesPodsAlone(step) }) {

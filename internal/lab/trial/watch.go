@@ -13,7 +13,7 @@ import (
 const (
 	lookPause = 400 * time.Millisecond
 	// lead is about as long as a clean sweep and a diagnosis take. It is shorter than leastSteady.
-	lead = 3 * time.Second
+	lead = 3500 * time.Millisecond
 	// backgroundLimit is how long the watch waits for what the steps left running. A daemon never ends.
 	backgroundLimit = 3 * time.Minute
 	// soakSweepPause spaces the sweeps of a soak.
