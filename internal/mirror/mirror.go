@@ -10,12 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -25,10 +23,7 @@ const (
 	groupIndex = "group"
 )
 
-var (
-	errNotRead   = errors.New("the objects have not been read yet")
-	errListAgain = errors.New("the watch has ended")
-)
+var errNotRead = errors.New("the objects have not been read yet")
 
 // Source names the objects to copy.
 type Source[T metav1.Object] struct {
@@ -57,49 +52,20 @@ func Start[T metav1.Object](ctx context.Context, source Source[T]) *Mirror[T] {
 	}
 	m := &Mirror[T]{store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, indexers), stopped: make(chan struct{})}
 	m.failure.Store(&errNotRead)
-	ctx, m.stop = context.WithCancel(logr.NewContext(ctx, logr.Discard())) // Err says what the reflector would log.
-	var kind T
+	ctx, m.stop = context.WithCancel(ctx)
 	requests := cache.NewListWatchFromClient(source.Client, source.Resource, source.Namespace, fields.Everything())
-	reflector := cache.NewReflectorWithOptions(m.listThenWatch(requests), kind, m.store, cache.ReflectorOptions{
-		Backoff: &wait.Backoff{Duration: retryPause},
-	})
+	list := requests.ListWithContextFunc
+	requests.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		ctx, cancel := context.WithTimeout(ctx, listLimit)
+		defer cancel()
+		return list(ctx, options)
+	}
 	go func() {
 		defer close(m.stopped)
-		reflector.RunWithContext(ctx)
+		Follower{Requests: requests, Store: m.store, RetryPause: retryPause, Report: func(err error) { m.failure.Store(&err) }}.Run(ctx)
 	}()
 	return m
 }
-
-// listThenWatch lists afresh before each watch. After a restore of the datastore, a watch that resumed would stay silent.
-func (m *Mirror[T]) listThenWatch(requests *cache.ListWatch) cache.ListerWatcher {
-	listed := false
-	return withoutStreamedLists{&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			ctx, cancel := context.WithTimeout(ctx, listLimit)
-			defer cancel()
-			options.ResourceVersion = ""
-			list, err := requests.ListWithContext(ctx, options)
-			if listed = err == nil; !listed {
-				m.failure.Store(&err)
-			}
-			return list, err
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			if !listed {
-				return nil, errListAgain
-			}
-			listed = false
-			changes, err := requests.WatchWithContext(ctx, options)
-			m.failure.Store(&err)
-			return changes, err
-		},
-	}}
-}
-
-type withoutStreamedLists struct{ *cache.ListWatch }
-
-// IsWatchListSemanticsUnSupported is how the reflector asks whether it must list.
-func (withoutStreamedLists) IsWatchListSemanticsUnSupported() bool { return true }
 
 // Stop ends the copying, and waits for that.
 func (m *Mirror[T]) Stop() {

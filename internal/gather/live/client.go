@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -37,6 +38,11 @@ const (
 )
 
 type resource struct{ kind, prefix, name string }
+
+func (r resource) groupVersionResource() schema.GroupVersionResource {
+	groupVersion, _ := schema.ParseGroupVersion(strings.TrimPrefix(r.prefix, "/apis/")) // The prefixes are constants.
+	return groupVersion.WithResource(r.name)
+}
 
 var (
 	deployments   = resource{"Deployment", "/apis/apps/v1", "deployments"}

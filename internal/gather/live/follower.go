@@ -5,36 +5,27 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-const (
-	// streamSeconds renews each stream often enough to notice a dead connection.
-	streamSeconds = 60
-	firstPause    = 50 * time.Millisecond
-	longestPause  = time.Second
-)
-
-// follower keeps up with one resource. It is not client-go's reflector, which
-// logs to stderr, backs off for 30 s and hides when it cannot see.
+// follower keeps up with one resource. It makes a reflector's requests, and is its store.
 type follower struct {
 	watch    *Watch
 	resource resource
 	objects  map[evidence.Ref]sight
 	// primed means that objects is a baseline to compare with.
 	primed bool
-	// version is where the stream resumes. Empty means that a new list is needed.
-	version string
 
 	// These two are guarded by the Watch's lock.
 	failure    error
@@ -51,48 +42,21 @@ type sight struct {
 
 type watchedObject struct {
 	Metadata struct {
-		Name, Namespace, UID, ResourceVersion string
-		ManagedFields                         []managedFields
+		Name, Namespace, UID string
+		ManagedFields        []managedFields
 	}
 	Spec json.RawMessage
 }
 
-func (f *follower) run(ctx context.Context) {
-	pause := firstPause
-	for {
-		began := time.Now()
-		err := f.follow(ctx)
-		if ctx.Err() != nil {
-			f.setState(false, nil)
-			return
-		}
-		if err != nil {
-			// A restarted or restored server may not know the old version.
-			f.version = ""
-			f.setState(false, err)
-		}
-		if time.Since(began) > longestPause {
-			pause = firstPause
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
-		pause = min(2*pause, longestPause)
-	}
-}
-
-func (f *follower) setState(seeing bool, failure error) {
+// report notes that the watch is open, or why it is not.
+func (f *follower) report(failure error) {
 	f.watch.mu.Lock()
 	defer f.watch.mu.Unlock()
-	switch {
-	case seeing:
+	switch f.failure = failure; {
+	case failure == nil:
 		f.blindSince = time.Time{}
 	case f.blindSince.IsZero():
 		f.blindSince = time.Now().UTC()
-	}
-	if seeing || failure != nil {
-		f.failure = failure
 	}
 }
 
@@ -101,62 +65,36 @@ func (f *follower) absent(err error) bool {
 	return f.resource == fleetClusters && apierrors.IsNotFound(err)
 }
 
-func (f *follower) follow(ctx context.Context) error {
-	if f.version == "" {
-		if err := f.relist(ctx); err != nil {
-			return err
-		}
+// WatchWithContext opens the stream of changes.
+func (f *follower) WatchWithContext(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	return f.watch.streams.Resource(f.resource.groupVersionResource()).Watch(ctx, options)
+}
+
+// Add, Update and Delete take the stream's changes.
+func (f *follower) Add(object any) error    { return withObject(object, f.see) }
+func (f *follower) Update(object any) error { return withObject(object, f.see) }
+func (f *follower) Delete(object any) error {
+	return withObject(object, func(deleted watchedObject) { f.forget(f.ref(deleted)) })
+}
+
+// Replace and Resync have nothing to do, since ListWithContext has seen every object.
+func (*follower) Replace([]any, string) error { return nil }
+func (*follower) Resync() error               { return nil }
+
+func withObject(streamed any, use func(watchedObject)) error {
+	var object watchedObject
+	data, err := json.Marshal(streamed)
+	if err == nil {
+		err = json.Unmarshal(data, &object)
 	}
-	ctx, cancel := context.WithTimeout(ctx, streamSeconds*time.Second+smallTimeout)
-	defer cancel()
-	body, err := f.watch.client.request(f.resource.prefix, f.resource.name).
-		Param("watch", "true").Param("resourceVersion", f.version).Param("allowWatchBookmarks", "true").
-		Param("timeoutSeconds", strconv.Itoa(streamSeconds)).Stream(ctx)
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	f.setState(true, nil)
-	for decoder := json.NewDecoder(body); err == nil; {
-		err = f.next(decoder)
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
+	if err == nil {
+		use(object)
 	}
 	return err
 }
 
-func (f *follower) next(decoder *json.Decoder) error {
-	var event struct {
-		Type   string
-		Object json.RawMessage
-	}
-	if err := decoder.Decode(&event); err != nil {
-		return err
-	}
-	if event.Type == "ERROR" {
-		var status metav1.Status
-		if err := json.Unmarshal(event.Object, &status); err != nil {
-			return err
-		}
-		return &apierrors.StatusError{ErrStatus: status}
-	}
-	var object watchedObject
-	if err := json.Unmarshal(event.Object, &object); err != nil {
-		return err
-	}
-	switch event.Type {
-	case "ADDED", "MODIFIED":
-		f.see(object)
-	case "DELETED":
-		f.forget(f.ref(object))
-	}
-	f.version = object.Metadata.ResourceVersion
-	return nil
-}
-
-// relist records the net effect of whatever was missed.
-func (f *follower) relist(ctx context.Context) error {
+// ListWithContext records the net effect of whatever was missed, page by page. The list that it gives has only its version.
+func (f *follower) ListWithContext(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	var listed map[evidence.Ref]bool
 	var unreadable error
 	begin := func() { listed = map[evidence.Ref]bool{} }
@@ -173,7 +111,7 @@ func (f *follower) relist(ctx context.Context) error {
 		f.primed = true
 	}
 	if err := errors.Join(err, unreadable); err != nil {
-		return err
+		return nil, err
 	}
 	byName := func(a, b evidence.Ref) int { return strings.Compare(a.String(), b.String()) }
 	for _, ref := range slices.SortedFunc(maps.Keys(f.objects), byName) {
@@ -181,8 +119,10 @@ func (f *follower) relist(ctx context.Context) error {
 			f.forget(ref)
 		}
 	}
-	f.version, f.primed = version, true
-	return nil
+	f.primed = true
+	list := &unstructured.UnstructuredList{}
+	list.SetResourceVersion(version)
+	return list, nil
 }
 
 func (f *follower) ref(object watchedObject) evidence.Ref {

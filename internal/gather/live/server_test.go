@@ -129,17 +129,14 @@ func writePage(w http.ResponseWriter, r *http.Request, kind string, items []stri
 	fmt.Fprintf(w, `{"kind":"%sList","metadata":{"resourceVersion":"1","continue":%q},"items":[%s]}`, kind, next, strings.Join(items[from:to], ","))
 }
 
-// stream ends cleanly on an empty event.
 func (s *apiServer) stream(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
 	for {
 		w.(http.Flusher).Flush()
 		select {
 		case <-r.Context().Done():
 			return
 		case event := <-s.streams[r.URL.Path]:
-			if event == "" {
-				return
-			}
 			fmt.Fprintln(w, event)
 		}
 	}

@@ -9,17 +9,23 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
+	"github.com/k3repro/k3repro/internal/mirror"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-// maxChanges bounds memory on a long watch. The newest are kept.
-const maxChanges = 10_000
+const (
+	// maxChanges bounds memory on a long watch. The newest are kept.
+	maxChanges = 10_000
+	retryPause = time.Second
+)
 
 // Watch records changes to the specs of workloads and Fleet Clusters.
 type Watch struct {
 	client  *client
+	streams dynamic.Interface
 	masker  masker
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -36,27 +42,45 @@ type Watch struct {
 func StartWatch(ctx context.Context, config *rest.Config) (*Watch, error) {
 	config = rest.CopyConfig(config)
 	config.Timeout = 0 // It would cut the streams.
+	config.WarningHandlerWithContext, config.UserAgent = rest.NoWarnings{}, "k3repro"
 	c, err := newClient(config)
 	if err != nil {
 		return nil, err
 	}
+	streams, err := dynamic.NewForConfigAndClient(config, c.http)
+	if err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithCancel(ctx)
-	w := &Watch{client: c, masker: masker{maphash.MakeSeed()}, cancel: cancel}
+	w := &Watch{client: c, streams: streams, masker: masker{maphash.MakeSeed()}, cancel: cancel}
 	for _, r := range []resource{deployments, daemonSets, statefulSets, fleetClusters} {
-		f := &follower{watch: w, resource: r, objects: map[evidence.Ref]sight{}}
-		f.failure = f.relist(ctx)
-		if f.failure != nil && (!refused(f.failure) || r == deployments && !apierrors.IsForbidden(f.failure)) {
+		if err := w.follow(ctx, r); err != nil && (!refused(err) || r == deployments && !apierrors.IsForbidden(err)) {
 			w.Stop()
-			return nil, fmt.Errorf("watching API server %s: %w", c.host(), f.failure)
+			return nil, fmt.Errorf("watching API server %s: %w", c.host(), err)
 		}
-		w.followers = append(w.followers, f)
 	}
 	w.start = time.Now().UTC()
-	for _, f := range w.followers {
-		f.blindSince = w.start
-		w.running.Go(func() { f.run(ctx) })
-	}
 	return w, nil
+}
+
+// follow begins to follow a resource, and returns how the first try went.
+func (w *Watch) follow(ctx context.Context, r resource) error {
+	f, first := &follower{watch: w, resource: r, objects: map[evidence.Ref]sight{}}, make(chan error, 1)
+	w.followers = append(w.followers, f)
+	report := func(failure error) {
+		f.report(failure)
+		select {
+		case first <- failure:
+		default:
+		}
+	}
+	w.running.Go(func() { mirror.Follower{Requests: f, Store: f, RetryPause: retryPause, Report: report}.Run(ctx) })
+	select {
+	case err := <-first:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // Snapshot gives what has been recorded so far. While Deployments cannot be
@@ -70,6 +94,9 @@ func (w *Watch) Snapshot() *evidence.Watch {
 	}
 	if f := w.followers[0]; !f.blindSince.IsZero() && f.blindSince.Before(end) {
 		end = f.blindSince
+	}
+	if end.Before(w.start) {
+		end = w.start
 	}
 	return &evidence.Watch{Start: w.start, End: end, Changes: slices.Clone(w.changes)}
 }

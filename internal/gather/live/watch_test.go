@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -40,7 +39,7 @@ func wantChanges(t *testing.T, w *Watch, want ...string) {
 }
 
 func object(name, uid, spec string, managers ...string) string {
-	return fmt.Sprintf("{metadata: {name: %s, namespace: ns, uid: %s, resourceVersion: '7', managedFields: [%s]}, spec: %s}",
+	return fmt.Sprintf("{apiVersion: v1, kind: Workload, metadata: {name: %s, namespace: ns, uid: %s, resourceVersion: '7', managedFields: [%s]}, spec: %s}",
 		name, uid, strings.Join(managers, ","), spec)
 }
 
@@ -56,15 +55,13 @@ func TestWatchRecordsWritesToSpecsOnly(t *testing.T) {
 	w := startWatch(t, s)
 	s.send(deploymentsPath, "MODIFIED", object("agent", "u1", "{replicas: 1}", status))
 	s.send(deploymentsPath, "MODIFIED", object("agent", "u1", "{replicas: 2}", status, fleet))
-	s.send(deploymentsPath, "BOOKMARK", "metadata: {resourceVersion: '9'}")
-	s.streams[deploymentsPath] <- ""
+	s.send(deploymentsPath, "BOOKMARK", "apiVersion: v1\nkind: Workload\nmetadata: {resourceVersion: '9'}")
 	s.send(deploymentsPath, "DELETED", object("agent", "u1", "{replicas: 2}"))
 	s.send(deploymentsPath, "ADDED", object("agent", "u2", "{replicas: 3}", status, fleet))
 	wantChanges(t, w,
 		"updated Deployment ns/agent u1 [fleet] [{spec.replicas 1 2 false}]",
 		"deleted Deployment ns/agent u1 [] []",
 		"created Deployment ns/agent u2 [fleet] [{spec.replicas 2 3 false}]")
-	assert.True(t, slices.ContainsFunc(s.seen(), func(r *http.Request) bool { return r.URL.Query().Get("resourceVersion") == "9" }))
 
 	w.Stop()
 	stopped := w.Snapshot()
@@ -111,7 +108,7 @@ func TestWatchListsAgainWhenItsVersionIsTooOld(t *testing.T) {
 	s := newAPIServer(t)
 	w := startWatch(t, s)
 	s.set(deploymentsPath, object("new", "u", "{}"))
-	s.send(deploymentsPath, "ERROR", "{kind: Status, code: 410, reason: Expired}")
+	s.send(deploymentsPath, "ERROR", "{apiVersion: v1, kind: Status, code: 410, reason: Expired}")
 	wantChanges(t, w, "created Deployment ns/new u [] []")
 }
 
