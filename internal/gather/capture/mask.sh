@@ -14,21 +14,23 @@ mask_log() {
 	variable="$quote,? *${quote}value$quote: ?"
 
 	key='(api|access|secret|priv|private|auth|join|client|certificate|encryption|preshared|master|signing|license|account|tls)[_.-]?key'
-	secret="(token|passw(or)?d|passphrase|secret|credentials?|creds|psk|[_-]pass|_pwd|dockerconfigjson|$key([_-]?(id|data|base))?)"
+	secret="(token|passw(or)?d|passphrase|secret|credentials?|creds|psk|([_-]|require|store|key)pass|masterauth|[_-]pwd?|; ?pwd|dockerconfigjson|$key([_-]?(id|data|base))?)"
 	flag="(--|[ \"']-)[a-z0-9-]*$secret"
 	named="$secret($sign|$variable)|$flag$apart|: psk "
 	# Under a doubtful name, and after a colon or a space where prose is commoner, a secret is long and holds a digit.
 	doubtful="((token|passw|secret|credential)[a-z0-9_]*|key|auth)($sign|$variable)"
 	random='([a-z+_]*[0-9][a-z0-9+]{6,}|[a-z+_]{5,}[0-9])[a-z0-9+\/=_.:-]*'
 	harmless='[*]?(true|false|null|nil)([^a-z0-9]|$)|[$][a-z_({]|[<`{[]|map\[|\/(etc|var|run|tmp|opt|home|root|usr|mnt)\/'
-	reference='(existing|pull)secret|(pub|public)key|(token|passw|secret|credential)[a-z_]*(name|file|path|dir|ref)|[a-z]\.[a-z]+\/[a-z-]*(secret|token|password)|\/password:'
+	# These tell the cause of an error from a password: "cannot read password: permission denied".
+	cause="$mark?not|no|is|was|to|too|$mark?must|$mark?cannot|error|eof|timeout|empty|missing|invalid|mismatch|[a-z]+:|denied|failed|rejected|refused|exceeded|expired|required"
+	reference='(existing|pull|config-)secret|-file[= ][a-z0-9_.-]+|(pub|public)key|(token|passw|secret|credential)[a-z_]*(name|file|path|dir|ref)|[a-z]\.[a-z]+\/[a-z-]*(secret|token|password)|\/password:'
 
 	k3s="(k3s|rke2|-s -|exec=|\\[)[\"',\\\\ ]*(agent|server|-)($apart$quote-[a-z0-9-]+((=|$apart)$quote$argument)?)*$apart$quote-t(=|$apart)"
 	short="$k3s|login( [^|;&]*)? -p |(mysql|mariadb)[^|;&]* -p|redis-cli[^|;&]* -a |htpasswd -[a-z]*b.* "
 	vendor='tskey-|gh[pousr]_|github_pat_|glpat-|dckr_pat_|xox[abeprs]-|[rs]k_live_|hv[bs]\.|AKIA|AIza|\/v3\/import\/|(token|kubeconfig)-[a-z0-9-]+:'
 
 	# Busybox's sed cannot ignore case in an address.
-	hints='[Tt]oken|TOKEN|[Pp]ass|PASS|pwd|PWD|[Ss]ecret|SECRET|[Cc]red|CRED|[Kk]ey|KEY|psk|PSK|[Aa]uth|AUTH|identified|IDENTIFIED'
+	hints='[Tt]oken|TOKEN|[Pp]ass|PASS|[Pp]w|PW|[Ss]ecret|SECRET|[Cc]red|CRED|[Kk]ey|KEY|psk|PSK|[Aa]uth|AUTH|identified|IDENTIFIED'
 
 	sed -E "
 /BEGIN [A-Z0-9 ]*PRIVATE KEY-----\$/,/-----END/s#(^[[:space:]]*|\\]: +)[A-Za-z0-9+/=]+\$#\\1$hide#
@@ -46,6 +48,9 @@ mask_log() {
 /@/{
 	s#(https?://[^/:[:space:]]*:)([0-9]+[/,])#\\1$mark\\2#g
 	s#(://[^/:[:space:]]*:)[^[:space:]$mark][^[:space:]]*@#\\1$hide@#g
+	s#((^|[ \"'=,])[A-Za-z0-9_.%-]+:)([^/[:space:]]*@sha[0-9]+:|[0-9]+/)#\\1$mark\\3#g
+	s#((^|[ \"'=,])[A-Za-z0-9_.%-]+:)[^/[:space:]$mark][^[:space:]]*(@[A-Za-z0-9_.-]+:[0-9]+)#\\1$hide\\3#g
+	s#(proxy$quote[=: ] *$quote[A-Za-z0-9_.%@-]+:)[^/[:space:]$mark][^[:space:]]*@#\\1$hide@#Ig
 	s#(https?://)[A-Za-z0-9_.~%-]{12,}@#\\1$hide@#g
 	s#([ \"=][A-Za-z0-9_.@-]+:)[^/[:space:]][^[:space:]]*(@(tcp|unix)\\()#\\1$hide\\2#g
 }
@@ -68,6 +73,9 @@ s/(($sign|$variable)$quote)($harmless)/\\1$mark\\4/Ig
 s/ (must|can|cannot|should|flag|option|and|not|was) / $mark\\1 /g
 s/($secret,value:)[^,$mark][^,]*/\\1$mark$hide/Ig
 s/((^|\\]: +)[a-z_]*passw(or)?d(: | = ))[^\"'$mark].*/\\1$hide/I
+s/(-pass(in|out|word)? pass:)$word/\\1$hide/g
+s/(passw(or)?d: )([^\",;]* )?($cause)([^a-z0-9]|\$)/\\1$mark\\3\\4\\5/Ig
+s/(passw(or)?d: )[a-z0-9][^\"'\\\\,;]*/\\1$hide/Ig
 s/(($named)\\\\+\")[^\"\\\\,$mark][^\"\\\\]*/\\1$hide/Ig
 s/(($named)\")[^\"\\\\,$mark]([^\"\\\\]|\\\\.)*/\\1$hide/Ig
 s/(($named)')[^',$mark]([^']|'\"'\"'|'\\\\''|'')*/\\1$hide/Ig

@@ -15,6 +15,7 @@ var (
 	// The groups are a name, the quote that closes it, and what stands before its value.
 	assignment = regexp.MustCompile(`([\w./-]+)(\\*["'])?( *=> *| *:?= *|: *)`)
 	flag       = regexp.MustCompile(`(?:^|[\s"'\[,=])(--?[A-Za-z][\w.-]*)`)
+	namesFile  = regexp.MustCompile(`--(?:from|set)-file[= ]["']?$`)
 	afterFlag  = regexp.MustCompile(`^` + betweenArgs)
 	// One group takes part: a string whose quotes are escaped, one in double or single quotes, or a word.
 	leadingValue = regexp.MustCompile(`^(?:\\+"([^"\\]*)|"((?:[^"\\\n]|\\.)*)|'((?:[^'\n]|` + apostrophe + `)*)|([^\s"'\\{\[][^\s"'\\]*))`)
@@ -22,6 +23,12 @@ var (
 	startOfMessage = regexp.MustCompile(`(?:"|\]: +)$`)
 	restOfMessage  = regexp.MustCompile(`^[^"\\\n]*[^"\\\s]`)
 	restOfSetting  = regexp.MustCompile(`^\S+(?: +[^\s#;]\S*)*`)
+	// phrase is a value of one or more words. It ends before a comment, a shell's operator or a log's next field.
+	phrase = regexp.MustCompile(`^[\pL\d][^\s"'\\,;}]*(?: +[\pL\d][^\s"'\\,;}=]*(?:\b|$))*`)
+	// These tell the cause of an error from a secret: "cannot read password: permission denied".
+	causeWord = regexp.MustCompile(`(?i):|\b(?:a|an|the|is|was|has|no|not|to|of|for|in|too|must|cannot|unable|again|error|eof|timeout|empty|missing|` +
+		`invalid|incorrect|wrong|unknown|forbidden|mismatch|un(?:available|authorized)|denied|expired|failed|notfound|(?-i:[a-z]{3,}ed))\b`)
+	failedAction = regexp.MustCompile(`(?i)(?:(?:failed|unable) to|could not|cannot|error \w+ing) [^:,]*$`)
 	// These follow a flag in a message: "--token is required".
 	proseWord = regexp.MustCompile(`^(?:.{0,2}|and|are|was|not|must|can|cannot|should|flag|option|argument|value|requires|needs|with|for)\W?$`)
 )
@@ -29,6 +36,9 @@ var (
 // valueAt gives the value that starts at a place in a line, less its quotes.
 func valueAt(line string, at int) (value span, isQuoted bool) {
 	const word = 4
+	if closesString(line, at) {
+		return span{at, at}, false
+	}
 	match := leadingValue.FindStringSubmatchIndex(line[at:])
 	for group := 1; match != nil && group <= word; group++ {
 		if match[2*group] >= 0 {
@@ -60,6 +70,9 @@ func findFlagValues(line string) (spans []span) {
 			continue
 		}
 		apart := afterFlag.FindString(line[match[1]:])
+		if strings.IndexAny(apart, `"'`) == 0 && searchPattern.MatchString(commandBefore(line, match[2])) {
+			continue // What follows is the file that is searched.
+		}
 		value, isQuoted := valueAt(line, match[1]+len(apart))
 		if !isQuoted {
 			value = value.lessPunctuation(line)
@@ -79,26 +92,60 @@ func findAssignedValues(line string) (spans []span) {
 	for _, match := range assignment.FindAllStringSubmatchIndex(line, -1) {
 		before, name, sign := line[:match[0]], line[match[2]:match[3]], line[match[6]:match[7]]
 		isExpanded := strings.HasSuffix(before, "$") || strings.HasSuffix(before, "${")
-		if match[0] < searched || isExpanded || secrecyOf(name) == notSecret {
+		if match[3] <= searched || isExpanded || secrecyOf(name) == notSecret || namesFile.MatchString(commandBefore(line, match[0])) {
 			continue
 		}
 		value, isQuoted := valueAt(line, match[1])
+		delimiter := delimiterAt(line, match[3])
 		switch nameIsQuoted := match[4] >= 0; {
-		case sign == "= ", strings.HasPrefix(value.in(line), "="):
+		case sign == "= ", strings.HasPrefix(value.in(line), "="), !isQuoted && shellOperator.MatchString(value.in(line)):
 			continue // The value is empty, or this is a comparison.
 		case isQuoted && nameIsQuoted && !strings.HasSuffix(before, `"`) && !strings.HasSuffix(before, "'"):
 			continue // The name ends a longer string: `cannot get "the token": "reason"`.
+		case delimiter != "":
+			name, value = name[strings.LastIndex(name, delimiter)+1:], value.upTo(line, delimiter)
 		case isQuoted:
 		case strings.Contains(sign, "="):
 			value = wordAfterEquals(line, before, sign, value)
 		default:
+			if strings.HasSuffix(before, `\`) {
+				name = strings.TrimPrefix(name, "n")
+			}
 			value = wordAfterColon(line, before, name, sign, value)
+			if words := phraseAfterColon(line, span{match[3] - len(name), match[3]}, match[1]); words.end > value.end {
+				value = words
+			}
 		}
 		if isSecret(name, value.in(line)) {
 			spans, searched = append(spans, value), value.end
 		}
 	}
 	return spans
+}
+
+// phraseAfterColon finds a secret that is made of plain words, where what surrounds it shows that it is no prose.
+func phraseAfterColon(line string, name span, at int) span {
+	const shortestToken = 8
+	words, none := span{at, at + len(phrase.FindString(line[at:]))}, span{at, at}
+	if strings.HasPrefix(line[words.end:], "=") {
+		words.end = at + max(0, strings.LastIndex(words.in(line), " "))
+	}
+	text, lower := words.in(line), strings.ToLower(name.in(line))
+	isPassword := strings.Contains(lower, "passw") || strings.Contains(lower, "passphrase")
+	isOneWord := alphanumerics.FindString(text) == text && len(text) >= shortestToken
+	switch {
+	case line[at-1] != ' ':
+		return none
+	case writesSetting(line, name.start) && (!strings.Contains(text, " ") || !causeWord.MatchString(text)):
+		return words
+	case causeWord.MatchString(text):
+		return none
+	case isOneWord && strings.HasSuffix(lower, "token"),
+		isPassword && (!strings.Contains(text, " ") || !failedAction.MatchString(commandBefore(line, name.start))):
+		return words
+	default:
+		return none
+	}
 }
 
 func wordAfterEquals(line, before, sign string, word span) span {

@@ -13,17 +13,19 @@ var (
 	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])`)
 
 	// These three match a name in lower case, with a dash between its words.
-	secretName = regexp.MustCompile(`(?:token|passw(?:or)?d|passphrase|secret|credentials?|psk|(?:^|-)creds|(?:^|-|ssh|db)pass|-pwd?` +
+	secretName = regexp.MustCompile(`(?:token|passw(?:or)?d|passphrase|secret|credentials?|psk|(?:^|-)creds|(?:^|-|ssh|db|require|store|key)pass|masterauth|-pwd?` +
 		`|(?:api|access|secret|priv(?:ate)?|auth|join|client|certificate|encryption|pre-?shared|master|signing|license|account|tls)-?key(?:-?(?:id|data|base))?` +
 		`|dockerconfigjson|dockercfg)$`)
 	// A value under one of these is a secret only if it looks like one.
 	doubtfulName = regexp.MustCompile(`token|passw|secret|credential|(?:^|-)(?:key|auth|pwd)(?:-\d+)?$`)
 	// These name a secret, say where it is, or are public.
-	referenceName = regexp.MustCompile(`(?:existing|pull|tls|from)-secret$|pub(?:lic)?-?key|-(?:names?|files?|path|dir|ref|uid|hash|checksum)$`)
+	referenceName = regexp.MustCompile(`(?:existing|pull|tls|from|config|certs?|(?:^|-)ca)-secret$|pub(?:lic)?-?key|-(?:names?|files?|path|dir|ref|uid|hash|checksum)$`)
 
-	placeholder = regexp.MustCompile("^`|" + `^(?:\$[A-Za-z_]\w*$|\$[0-9@*]$|\$[({]|<|\{\{|%[sqv]$)`)
-	plainValue  = regexp.MustCompile(`^(?:(?i:\*?true|\*?false|yes|no|on|off|null|nil|none|~)$|[&*]?[\w.]+\{|map\[|\[\]|\{\}` +
-		`|(?:~|\.\.?)?(?:/[a-z0-9._-]+){2,}/?$|/(?:etc|var|run|tmp|opt|home|root|usr|mnt)/)`)
+	placeholder = regexp.MustCompile("^`|" + `^(?:\$[A-Za-z_]\w*$|\$[0-9@*]$|\$[({]|<|\{\{|%[sqv]$|\$[A-Z_][A-Z0-9_]*[;,&|/):>]` +
+		// A pattern that matches any value.
+		`|[.*+?()^$&]+$|\(?\.[*+])`)
+	plainValue = regexp.MustCompile(`^(?:(?i:\*?true|\*?false|yes|no|on|off|null|nil|none|~)$|[&*]?[\w.]+\{|map\[|\[\]|\{\}` +
+		`|(?:~|\.\.?)/[\w./-]+$|(?:~|\.\.?)?(?:/[a-z0-9._-]+){2,}/?$|/(?:etc|var|run|tmp|opt|home|root|usr|mnt)/)`)
 
 	alphanumerics = regexp.MustCompile(`[A-Za-z0-9]{8,}`)
 	digest        = regexp.MustCompile(`^(?:[0-9a-f]{40}|[0-9a-f]{64})$`)

@@ -17,7 +17,13 @@ var (
 	properties  = regexp.MustCompile(`^\s*(?:(?:&([\w-]+)|!![a-z]+)(?:\s+|$))*`)
 	blockHeader = regexp.MustCompile(`^[|>][-+0-9]*[ \t]*(?:#.*)?\r?(?:\n\s*|$)`)
 	comment     = regexp.MustCompile(`[ \t]+#.*$`)
-	variable    = regexp.MustCompile(`^(?:\$[A-Z_][A-Z0-9_]*|\$\{\w+\}|\$\(.*\)|\{\{.*\}\}|<[\w -]+>)$`)
+	// The group is the value of a field that is commented out.
+	commentedField   = regexp.MustCompile(`(?m)(?:^|[ \t])#+[ \t]*[\w.-]+(?::[ \t]+|=)(\S[^\r\n]*)`)
+	indentedComments = regexp.MustCompile(`^(?:\s*\n[ \t]+#.*)*`)
+	// Among a chart's secrets, these keys and values say how or where secrets are kept.
+	describingKey = regexp.MustCompile(`(?i)(?:name|namespace|type|kind|provider|backend|source|mode|path|file|dir|ref|class|user|host|url)$|^existing`)
+	objectName    = regexp.MustCompile(`^(?:[a-z]+(?:[-./][a-z0-9]+)+|\d{1,5}[smh]?)$`)
+	variable      = regexp.MustCompile(`^(?:\$[A-Z_][A-Z0-9_]*|\$\{\w+\}|\$\(.*\)|\{\{.*\}\}|<[\w -]+>)$`)
 )
 
 // document is a text with the mappings that it holds.
@@ -52,6 +58,10 @@ func (d *document) secretsOf(m *mapping, f field) []span {
 	switch f.key {
 	case "stringData":
 		return d.dataIn(f.value)
+	case "secrets", "passwords", "tokens", "credentials":
+		if spans := d.listedIn(f.value); spans != nil {
+			return spans
+		}
 	case "data":
 		if d.isSecretObject(m) {
 			return d.dataIn(f.value)
@@ -104,6 +114,26 @@ func (d *document) dataIn(value span) (spans []span) {
 			secret = d.resolve(f.value)
 		}
 		if !variable.MatchString(secret.in(d.text)) {
+			spans = append(spans, secret)
+		}
+	}
+	value.end += len(indentedComments.FindString(d.text[value.end:]))
+	for _, match := range commentedField.FindAllStringSubmatchIndex(value.in(d.text), -1) {
+		spans = append(spans, span{value.start + match[2], value.start + match[3]})
+	}
+	return spans
+}
+
+// listedIn gives the values of a mapping of secrets, as Helm's charts have them. A list holds the names of Secrets.
+func (d *document) listedIn(value span) (spans []span) {
+	value = d.resolve(value)
+	listed := d.mappingAt(value)
+	if listed == nil || strings.IndexAny(value.in(d.text), "-[") == 0 {
+		return nil
+	}
+	for _, f := range listed.fields {
+		secret := d.scalar(f.value)
+		if text := secret.in(d.text); !describingKey.MatchString(f.key) && !objectName.MatchString(text) && isSecret("secret", text) {
 			spans = append(spans, secret)
 		}
 	}

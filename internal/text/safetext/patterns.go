@@ -61,6 +61,9 @@ var rules = []rule{
 	// Passwords in addresses, which people do not always escape. A web address's port or an image's tag is none.
 	masks(`://[^\s/:"'\[]*:([^\s/"']+)@`, "@").except(`:(?:\$[{(]?[A-Z_]+[})]?|<[\w-]+>)@$`),
 	masks(`\w+://[^\s/:"'\[]*:([^\s"'$<][^\s"']*)@`, "@").except(`^(?:https?|wss?|docker|oci)://[^:]*:\d+[/,]`),
+	// A proxy's address needs no scheme.
+	masks(`(?:^|[\s"'=,])[\w.%-]+:([^\s/"'$<][^\s"']*)@[\w.-]+:\d+\b`, "@").except(`@sha\d+:|://`),
+	masks(`(?i:proxy)\\*["']?[=: ] *\\*["']?[\w.%@\\-]+:([^\s/"'$<][^\s"']*)@`, "proxy").except(`://|:[\w.-]*\d\.\d[\w.-]*@$`),
 	masks(`https?://([\w.~%-]+)@`, "@").only(looksRandom),
 	masks(`(?:^|[\s"'=])[\w.@-]+:(/?[^\s"'/][^\s"']*)@(?:tcp|unix)\(`, "@tcp(", "@unix("),
 
@@ -83,6 +86,8 @@ var rules = []rule{
 	masks(`stringData"?:map\[([^\]]+)|\bdata"?:map\[([^\]]+)\][^\]]*\bkind"?:"?Secret\b`, "data:map[", `data":map[`),
 	masks(`&Secret\{.*?[,{]Data:map\[string\]\[\]byte\{([^}]+)`, "&secret{"),
 
+	masks(`(?i); *pwd=([^;\s"'\\/$][^;\s"'\\]*)`, "pwd="),
+	masks(`^\s*(?:requirepass|masterauth) +`+quotedArg, "requirepass", "masterauth"),
 	masks(`<(?P<name>[\w-]+)>([^<]+)</`, "</"),
 	masks(`\blogin +\S+ +password +(\S+)`, "login ").except(`password +(?:is|was|has|for|and)$`),
 	masks(`(?i:identified +by|with +(?:encrypted +)?password) +'([^']+)'`, "identified", "password"),
