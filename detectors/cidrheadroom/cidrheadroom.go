@@ -28,7 +28,7 @@ func New() detector.Detector {
 		Scenarios: []string{"cidr-exhaustion"},
 		Checks: []rule.Check{{
 			Reasons: []detector.Reason{"range-nearly-full", "leases-nearly-full"},
-			From:    need.Fact("the pod range and every node's podCIDR (kubectl get nodes -o json)", countable),
+			From:    need.OfNodes("the pod range and every node's podCIDR (kubectl get nodes -o json)", countable),
 			Context: slices.Concat(podcidr.Signs, podcidr.Context),
 			Find:    find,
 		}},

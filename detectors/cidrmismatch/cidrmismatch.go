@@ -78,7 +78,7 @@ const (
 	outsideFlannelReason detector.Reason = "podcidr-outside-flannel"
 )
 
-var from = need.Any(need.Fact("the pod range and the nodes' podCIDRs", func(ev *evidence.Evidence) bool {
+var from = need.Any(need.OfNodes("the pod range and the nodes' podCIDRs", func(ev *evidence.Evidence) bool {
 	return newComparison(rule.NewFacts(ev)).possible()
 }), need.SubnetEnv, need.NodeLog)
 

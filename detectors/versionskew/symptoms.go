@@ -32,7 +32,7 @@ var (
 	servicesUnread = evidence.Sign{ID: "services-unread", Phrases: []string{"services have not yet been read at least once"}}
 )
 
-var from = need.Any(need.Fact("the versions of the server and the nodes", func(ev *evidence.Evidence) bool {
+var from = need.Any(need.OfNodes("the versions of the server and the nodes", func(ev *evidence.Evidence) bool {
 	return readVersions(ev).comparable()
 }), need.NodeLog)
 

@@ -102,6 +102,7 @@ func TestARefusedOrIncompleteNodeListExits3(t *testing.T) {
 		assert.Equal(t, exitMachine, diagnosed.status, name)
 		assert.Contains(t, diagnosed.stdout, "Could not read", name)
 		assert.Contains(t, diagnosed.stderr, "nodes", name)
+		assert.Contains(t, runDiagnose(t, "", "-o", "prometheus").stdout, `k3repro_detector_checked{detector="cidr-exhaustion"} 0`, name)
 
 		status, replica, _ := replicateFrom(t, "")
 		assert.Equal(t, int(exitMachine), status, name)

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -20,6 +21,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/harmless"
 	"github.com/k3repro/k3repro/internal/gather/files"
 	"github.com/k3repro/k3repro/internal/gather/live"
+	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -89,10 +91,15 @@ func (s *sources) readFiles(cmd *cobra.Command, args []string, all []detector.De
 		}
 		read, failures = append(read, path), append(failures, err)
 	}
-	if saved, found := reader.Snapshot(); found && s.readsCluster(args) {
+	var cluster []merge.Moment
+	switch saved, found := reader.Snapshot(); {
+	case !s.readsCluster(args):
+	case found:
 		failures = append(failures, fmt.Errorf("%s and the live cluster are from two different times; give one of them at a time", saved))
+	default:
+		cluster = []merge.Moment{{Input: "the live cluster", At: time.Now()}}
 	}
-	if err := errors.Join(append(failures, reader.RequireOneMoment())...); err != nil {
+	if err := errors.Join(append(failures, reader.RequireOneMoment(cluster...))...); err != nil {
 		return nil, errors.New(safetext.Clean(err.Error()))
 	}
 	return reader, nil
@@ -162,15 +169,14 @@ func (s *sources) readCluster(ctx context.Context, reader *files.Reader) error {
 	return nil
 }
 
-// requireNodes fails if a cluster was read, and neither it nor a file gave the whole list of its nodes.
+// requireNodes fails if a cluster or a file gave only a part of the list of nodes, and no other input gave all of it.
 func requireNodes(ev *evidence.Evidence) error {
-	if slices.Contains(ev.Complete, evidence.NodeList) || ev.CollectedAt.IsZero() {
-		return nil
-	}
-	gap, found := live.NodeListGap(ev)
+	gap, found := ev.NodeListGap()
 	switch {
 	case !found:
 		return nil
+	case ev.CollectedAt.IsZero():
+		return exitError{exitMachine, fmt.Errorf("the list of nodes is incomplete, with %d read: %s", len(ev.Nodes), safetext.Clean(gap.Reason))}
 	case len(ev.Nodes) > 0:
 		return unreadableCluster(fmt.Errorf("its list of nodes is incomplete, with %d read: %s", len(ev.Nodes), gap.Reason))
 	}

@@ -24,6 +24,8 @@ type Source struct {
 	Container string
 	// Signs tell which program wrote a text.
 	Signs []evidence.Sign
+	// PerNode means that it covers the cluster only if the whole list of nodes is known.
+	PerNode bool
 	// Read reports whether the evidence holds this source, and for which nodes it does not.
 	Read func(*evidence.Evidence) (read bool, missedNodes []string)
 }
@@ -112,6 +114,10 @@ func shortfall(ev *evidence.Evidence, d Detector, found bool) *NotChecked {
 		case len(missed) > 0:
 			lacks = append(lacks, fmt.Sprintf("%s for %s too", need, say.Nodes(missed...)))
 		}
+	}
+	isPerNode := slices.ContainsFunc(slices.Concat(d.Needs...), func(source Source) bool { return source.PerNode })
+	if _, lacksNodes := ev.NodeListGap(); lacksNodes && isPerNode {
+		lacks = append(lacks, "the whole list of nodes")
 	}
 	if slices.ContainsFunc(d.Signs, func(sign evidence.Sign) bool { return !ev.WasSought(sign) }) {
 		short.Partly = found || short.Partly && slices.ContainsFunc(d.Signs, ev.WasSought)

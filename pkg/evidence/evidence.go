@@ -5,7 +5,10 @@
 // "not seen", and where "seen to be empty" matters, a field says so.
 package evidence
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // FormatVersion is the version of the saved form of Evidence.
 const FormatVersion = 1
@@ -35,7 +38,7 @@ type Evidence struct {
 	Hosts        []Host        `json:"hosts,omitempty"`
 	FlannelStore *FlannelStore `json:"flannelStore,omitempty"`
 	Sightings    []Sighting    `json:"sightings,omitempty"`
-	// ErrorLines are each input's fatal, panic and exit lines, and its latest errors that show no sign of a fault.
+	// ErrorLines are each input's fatal, panic and exit lines, and its latest errors.
 	ErrorLines []ErrorLine `json:"errorLines,omitempty"`
 	LastLines  []LastLine  `json:"lastLines,omitempty"`
 	// Sought is nil if no text was read.
@@ -93,6 +96,19 @@ type Input struct {
 type Gap struct {
 	What   string `json:"what"`
 	Reason string `json:"reason"`
+}
+
+// SomeNodes is the What of a Gap for a list of nodes that was read only in part.
+const SomeNodes = "some " + string(NodeList)
+
+// NodeListGap says why the list of nodes was refused or is incomplete, unless another input gave all of it.
+func (ev *Evidence) NodeListGap() (gap Gap, found bool) {
+	for _, gap := range ev.Gaps {
+		if gap.What == string(NodeList) || gap.What == SomeNodes {
+			return gap, !slices.Contains(ev.Complete, NodeList)
+		}
+	}
+	return Gap{}, false
 }
 
 // Ref names a Kubernetes object or a host.

@@ -105,7 +105,7 @@ func nodeLog(name string, wanted func(*evidence.Node) bool) detector.Need {
 		})
 		return len(from) > 0, missed(ev, from, wanted)
 	}
-	return detector.Need{{Name: name, Command: detector.ReadHosts, Signs: slices.Concat(nodeMarks, distro.Signs), Read: read}}
+	return detector.Need{{Name: name, Command: detector.ReadHosts, PerNode: true, Signs: slices.Concat(nodeMarks, distro.Signs), Read: read}}
 }
 
 func isNodeProgram(name string) bool { return name == "k3s" || name == "rke2" || name == "kubelet" }

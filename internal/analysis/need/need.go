@@ -23,7 +23,7 @@ var (
 	// AllEvents is the whole list, for what is reported of some other object than the one that was looked at.
 	AllEvents = Fact("the cluster's events", func(ev *evidence.Evidence) bool { return facts.Complete(ev, evidence.EventList) })
 	// PodCIDRs are those of every Node.
-	PodCIDRs = Fact("every node's podCIDR (kubectl get nodes -o json)", func(ev *evidence.Evidence) bool {
+	PodCIDRs = OfNodes("every node's podCIDR (kubectl get nodes -o json)", func(ev *evidence.Evidence) bool {
 		unseen := func(node evidence.Node) bool { return !node.PodCIDRsSeen && len(node.PodCIDRs) == 0 }
 		return len(ev.Nodes) > 0 && !slices.ContainsFunc(ev.Nodes, unseen)
 	})
@@ -32,7 +32,7 @@ var (
 	// Pods is the whole list of pods.
 	Pods = Fact("the list of pods", func(ev *evidence.Evidence) bool { return facts.Complete(ev, evidence.PodList) })
 	// Nodes is at least one Node.
-	Nodes = Fact("the list of nodes", func(ev *evidence.Evidence) bool { return len(ev.Nodes) > 0 })
+	Nodes = OfNodes("the list of nodes", func(ev *evidence.Evidence) bool { return len(ev.Nodes) > 0 })
 	// Interfaces are the network devices of each node.
 	Interfaces = OnHosts("ip addr", func(h *evidence.Host) bool { return len(h.Interfaces) > 0 })
 
@@ -43,6 +43,13 @@ var (
 // Fact is a need for something that holds for the whole cluster.
 func Fact(name string, known func(*evidence.Evidence) bool) detector.Need {
 	return factFrom(detector.ReadAPI, name, known)
+}
+
+// OfNodes is a Fact that rests on the list of nodes.
+func OfNodes(name string, known func(*evidence.Evidence) bool) detector.Need {
+	need := Fact(name, known)
+	need[0].PerNode = true
+	return need
 }
 
 // Excuse is a fact that rules a fault out and can never show it, so no command is advised for it.
@@ -58,7 +65,7 @@ func factFrom(command detector.Command, name string, known func(*evidence.Eviden
 
 // OnHosts is a need for something that is captured on each node.
 func OnHosts(name string, captured func(*evidence.Host) bool) detector.Need {
-	return detector.Need{{Name: name, Command: detector.ReadHosts, Signs: distro.Signs, Read: func(ev *evidence.Evidence) (bool, []string) {
+	return detector.Need{{Name: name, Command: detector.ReadHosts, PerNode: true, Signs: distro.Signs, Read: func(ev *evidence.Evidence) (bool, []string) {
 		var from []string
 		for i := range ev.Hosts {
 			if captured(&ev.Hosts[i]) {

@@ -16,7 +16,7 @@ func Swept(checks ...evidence.SweepCheck) detector.Need {
 // InSweep is Swept for the attempts that a function picks.
 func InSweep(name string, picks func(evidence.SweepResult) bool) detector.Need {
 	read := func(ev *evidence.Evidence) (bool, []string) { return SweepCoverage(ev, picks) }
-	return detector.Need{{Name: name, Command: detector.Sweep, Signs: distro.Signs, Read: read}}
+	return detector.Need{{Name: name, Command: detector.Sweep, PerNode: true, Signs: distro.Signs, Read: read}}
 }
 
 // SweepCoverage reports whether any of the picked attempts was tried, and names the nodes whose attempts were not.

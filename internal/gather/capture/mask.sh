@@ -22,7 +22,7 @@ mask_log() {
 	random='([a-z+_]*[0-9][a-z0-9+]{6,}|[a-z+_]{5,}[0-9])[a-z0-9+\/=_.:-]*'
 	harmless='[*]?(true|false|null|nil)([^a-z0-9]|$)|[$][a-z_({]|[<`{[]|map\[|\/(etc|var|run|tmp|opt|home|root|usr|mnt)\/'
 	# These tell the cause of an error from a password: "cannot read password: permission denied".
-	cause="$mark?not|no|is|was|to|too|$mark?must|$mark?cannot|error|eof|timeout|empty|missing|invalid|mismatch|[a-z]+:|denied|failed|rejected|refused|exceeded|expired|required"
+	cause="$mark?not|no|is|was|to|too|$mark?must|$mark?cannot|error|eof|timeout|empty|missing|invalid|mismatch|[a-z]+:|unauthorized|forbidden|denied|failed|rejected|refused|exceeded|expired|required"
 	reference='(existing|pull|config-)secret|-file[= ][a-z0-9_.-]+|(pub|public)key|(token|passw|secret|credential)[a-z_]*(name|file|path|dir|ref)|[a-z]\.[a-z]+\/[a-z-]*(secret|token|password)|\/password:'
 
 	k3s="(k3s|rke2|-s -|exec=|\\[)[\"',\\\\ ]*(agent|server|-)($apart$quote-[a-z0-9-]+((=|$apart)$quote$argument)?)*$apart$quote-t(=|$apart)"
@@ -74,8 +74,10 @@ s/ (must|can|cannot|should|flag|option|and|not|was) / $mark\\1 /g
 s/($secret,value:)[^,$mark][^,]*/\\1$mark$hide/Ig
 s/((^|\\]: +)[a-z_]*passw(or)?d(: | = ))[^\"'$mark].*/\\1$hide/I
 s/(-pass(in|out|word)? pass:)$word/\\1$hide/g
+s/(token: )(($cause)(\$|[\",;]))/\\1$mark\\2/Ig
 s/(passw(or)?d: )([^\",;]* )?($cause)([^a-z0-9]|\$)/\\1$mark\\3\\4\\5/Ig
 s/(passw(or)?d: )[a-z0-9][^\"'\\\\,;]*/\\1$hide/Ig
+s/(token: )[a-z]{8,}(\$|[\",;])/\\1$hide\\2/Ig
 s/(($named)\\\\+\")[^\"\\\\,$mark][^\"\\\\]*/\\1$hide/Ig
 s/(($named)\")[^\"\\\\,$mark]([^\"\\\\]|\\\\.)*/\\1$hide/Ig
 s/(($named)')[^',$mark]([^']|'\"'\"'|'\\\\''|'')*/\\1$hide/Ig

@@ -39,6 +39,13 @@ func mayBeConfig(line paste.Line) bool {
 func (in *interpreter) readPassage(lines []paste.Line) {
 	from := 0
 	for i := 0; i < len(lines); i++ {
+		if found := configInBraces(lines[i:]); found.documents != nil {
+			in.readRepaired(lines[from:i])
+			in.readConfig(lines[i:i+found.end], found.documents)
+			from = i + found.end
+			i = from - 1
+			continue
+		}
 		if !configtext.HasKey(lines[i].Text) || !mayBeConfig(lines[i]) {
 			continue
 		}
@@ -51,6 +58,29 @@ func (in *interpreter) readPassage(lines []paste.Line) {
 		}
 	}
 	in.readRepaired(lines[from:])
+}
+
+// configInBraces gives the configuration in JSON, or in YAML's flow style, with which the lines start.
+func configInBraces(lines []paste.Line) config {
+	const mostLines = 200
+	if !strings.HasPrefix(strings.TrimSpace(lines[0].Text), "{") {
+		return config{}
+	}
+	depth, hasKey := 0, false
+	for i, line := range lines[:min(len(lines), mostLines)] {
+		hasKey = hasKey || configtext.MentionsKey(line.Text)
+		if depth += strings.Count(line.Text, "{") - strings.Count(line.Text, "}"); depth > 0 {
+			continue
+		}
+		if !hasKey {
+			break
+		}
+		if documents := parseYAML(lines[:i+1]); slices.ContainsFunc(documents, configtext.IsConfig) {
+			return config{end: i + 1, documents: documents}
+		}
+		break
+	}
+	return config{}
 }
 
 func (in *interpreter) readRepaired(lines []paste.Line) {

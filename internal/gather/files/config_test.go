@@ -3,6 +3,8 @@ package files
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -69,5 +71,38 @@ func TestAConfigThatDoesNotParseKeepsItsRanges(t *testing.T) {
 		got := only(t, read(t, text).Settings)
 		assert.Equal(t, prefixes("10.52.0.0/16", "fd00:52::/56"), got.ClusterCIDRs, text)
 		assert.Equal(t, prefixes("10.53.0.0/16", "fd00:53::/112"), got.ServiceCIDRs, text)
+	}
+}
+
+func TestAConfigInBracesIsReadHoweverItsLinesBreak(t *testing.T) {
+	for _, text := range []string{
+		`{"cluster-cidr":"10.52.0.0/16","service-cidr":"10.53.0.0/16","node-label":["a=b"]}`,
+		"$ cat 50-rancher.yaml\n" + `{"token":"a",` + "\n" + `"cluster-cidr":["10.52.0.0/16"],"service-cidr":"10.53.0.0/16"}`,
+		`{ "debug": true, "cluster-cidr": "10.52.0.0/16", "service-cidr": "10.53.0.0/16" }`,
+		"{cluster-cidr: 10.52.0.0/16, service-cidr: 10.53.0.0/16}\n",
+	} {
+		got := only(t, read(t, text).Settings)
+		assert.Equal(t, prefixes("10.52.0.0/16"), got.ClusterCIDRs, text)
+		assert.Equal(t, prefixes("10.53.0.0/16"), got.ServiceCIDRs, text)
+	}
+}
+
+func TestOnlyTheConfigsThatK3sReadsCountInAFolder(t *testing.T) {
+	for name, counts := range map[string]bool{
+		"config.yaml": true, "config.yaml.d/a.yaml": true, "config.yaml.d/b.yml": true, "config.yaml.txt": true, "server-1.yaml": true,
+		"config.yaml.bak": false, "config.yaml~": false, "config.yaml.2026-03-01": false, "config.old.yaml": false,
+		"config.yaml.d/a.yaml.off": false, "config.yaml.d/old/a.yaml": false, "config.yaml.d.bak/a.yaml": false,
+		"etc/rancher/k3s/config.yml": false, "k3s.service.orig": false,
+	} {
+		folder := t.TempDir()
+		file := filepath.Join(folder, name)
+		require.NoError(t, os.MkdirAll(filepath.Dir(file), 0o700))
+		require.NoError(t, os.WriteFile(file, []byte("cluster-cidr: 10.52.0.0/16\n"), 0o600))
+		inFolder, named := New(nil), New(nil)
+		require.NoError(t, inFolder.ReadPath(t.Context(), folder, ""))
+		require.NoError(t, named.ReadPath(t.Context(), file, ""))
+		assert.Equal(t, counts, len(inFolder.Evidence().Settings) == 1, name)
+		assert.Equal(t, counts, len(inFolder.Evidence().Gaps) == 0, name)
+		assert.Len(t, named.Evidence().Settings, 1, name)
 	}
 }

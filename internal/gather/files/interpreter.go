@@ -57,6 +57,12 @@ func (in *interpreter) finish() *evidence.Evidence {
 	if in.origin.machine != "" && len(ev.Hosts) == 1 && ev.Hosts[0].Node == "" {
 		ev.Hosts[0].Input = in.origin.machine
 	}
+	if in.origin.isUnused && len(ev.Settings) > 0 && in.t.Input.First.IsZero() {
+		ev.Settings = nil
+		ev.Gaps = append(ev.Gaps, evidence.Gap{
+			What: "the settings in " + in.origin.Name, Reason: "by its name it is a backup, or a file that k3s does not read; name it by itself to read it",
+		})
+	}
 	in.collector.AddTo(ev)
 	ev.Inputs = append(ev.Inputs, in.t.Input)
 	return ev

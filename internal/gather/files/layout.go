@@ -41,6 +41,7 @@ func locate(origin Origin, memberPath string) (located Origin, wanted bool) {
 	if strings.HasPrefix(base, "._") || base == ".DS_Store" || troubleshootExtras.MatchString(memberPath) {
 		return origin, false
 	}
+	origin.isUnused = isUnusedConfig(memberPath)
 	for _, pattern := range podLogPaths {
 		if pod := pattern.FindStringSubmatch(memberPath); pod != nil {
 			origin.Pod = evidence.Ref{Kind: "Pod", Namespace: pod[1], Name: pod[2]}
@@ -68,4 +69,26 @@ func locate(origin Origin, memberPath string) (located Origin, wanted bool) {
 		return origin, slices.Contains(rancherNetworkFiles, base)
 	}
 	return origin, true
+}
+
+var (
+	// An upload or a collector may add these to any file's name.
+	wrapping = regexp.MustCompile(`(?:\.(?:txt|gz|bz2|xz|zst))+$`)
+	// The group is the path below the folder of k3s's configuration.
+	inConfigFolder = regexp.MustCompile(`(?:^|/)etc/rancher/(?:k3s|rke2)/(.+)`)
+	fromConfigName = regexp.MustCompile(`(?:^|/)(config\.yaml.*)`)
+	usedConfig     = regexp.MustCompile(`^config\.yaml(?:\.d/[^/]+\.(?i:ya?ml))?$`)
+	backupName     = regexp.MustCompile(`(?i)(?:~|\.(?:bak|backup|old|orig|save|swp|disabled|rpm(?:save|new)|dpkg-\w+))$|` +
+		`^config[._ -]+(?:bak|backup|old|orig|copy)\b`)
+)
+
+// isUnusedConfig knows that k3s reads only config.yaml, and the .yaml and .yml files in config.yaml.d.
+func isUnusedConfig(memberPath string) bool {
+	memberPath = wrapping.ReplaceAllString(memberPath, "")
+	for _, pattern := range []*regexp.Regexp{inConfigFolder, fromConfigName} {
+		if match := pattern.FindStringSubmatch(memberPath); match != nil {
+			return !usedConfig.MatchString(match[1])
+		}
+	}
+	return backupName.MatchString(path.Base(memberPath))
 }

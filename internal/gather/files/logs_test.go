@@ -181,7 +181,7 @@ func TestANumberThatADetailDependsOnIsNeverSkipped(t *testing.T) {
 	}
 }
 
-func TestErrorsThatShowNoSignAreCountedByShape(t *testing.T) {
+func TestErrorsAreCountedByShape(t *testing.T) {
 	mark := evidence.Sign{ID: "mark", Phrases: []string{"status.go:"}}
 	var log strings.Builder
 	for i := range 2 * pastedLines {
@@ -203,7 +203,7 @@ I get this error whenever I start it.`)
 	r := New(append(testSigns, mark), mark)
 	require.NoError(t, r.Read(t.Context(), Origin{Name: "paste"}, strings.NewReader(log.String())))
 	lines := r.Evidence().ErrorLines
-	require.Len(t, lines, 1+len(errors))
+	require.Len(t, lines, 2+len(errors))
 	assert.Equal(t, errors[0], lines[0].Quote.Text, "the fatal line is first")
 	counts := map[string]int{}
 	for _, line := range lines {

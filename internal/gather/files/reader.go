@@ -28,6 +28,8 @@ type Origin struct {
 	command string
 	// machine is shared by the files of one machine whose name is not known.
 	machine string
+	// isUnused marks a member of a folder or an archive whose settings no program reads, such as a backup.
+	isUnused bool
 	// readAt is when it was first read, if that was not now. Logs that state no year are dated by it.
 	readAt time.Time
 }
@@ -69,7 +71,9 @@ func (r *Reader) ReadGiven(ctx context.Context, origin Origin, input io.Reader) 
 func (r *Reader) Merge(more *evidence.Evidence) { r.merged.Add(more) }
 
 // RequireOneMoment fails if the inputs show the cluster, or one of its nodes, at two times.
-func (r *Reader) RequireOneMoment() error { return r.merged.RequireOneMoment() }
+func (r *Reader) RequireOneMoment(planned ...merge.Moment) error {
+	return r.merged.RequireOneMoment(planned...)
+}
 
 // Snapshot gives the input that holds a whole cluster at one time, if there is one.
 func (r *Reader) Snapshot() (moment merge.Moment, found bool) { return r.merged.Snapshot() }

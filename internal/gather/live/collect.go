@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -157,16 +156,6 @@ func complete(lists []part) []evidence.List {
 
 // someOf starts the name of a Gap for a list of which some objects did not parse.
 const someOf = "some "
-
-// NodeListGap gives the reason that Collect did not read every node, if it did not.
-func NodeListGap(ev *evidence.Evidence) (gap evidence.Gap, found bool) {
-	for _, gap := range ev.Gaps {
-		if strings.TrimPrefix(gap.What, someOf) == string(evidence.NodeList) {
-			return gap, true
-		}
-	}
-	return evidence.Gap{}, false
-}
 
 func (c *client) readList(ctx context.Context, r resource, logs []detector.Source, into *part) error {
 	var unreadable error

@@ -19,7 +19,12 @@ type Moment struct {
 	// node and macs are empty for the whole cluster.
 	node string
 	macs []string
+	// follows is set for a node that was captured together with an earlier moment, whatever its own clock said.
+	follows bool
 }
+
+// longestMoment leaves time to collect from node after node.
+const longestMoment = 2 * time.Hour
 
 // String gives the input with its time.
 func (m Moment) String() string {
@@ -55,7 +60,7 @@ func (m *Merger) noteMoments(ev *evidence.Evidence) {
 			continue
 		}
 		seen[host.Node] = true
-		moment := Moment{Input: input, At: host.CapturedAt, node: host.Node}
+		moment := Moment{Input: input, At: host.CapturedAt, node: host.Node, follows: !ev.CollectedAt.IsZero() || len(seen) > 1}
 		for _, device := range host.Interfaces {
 			if device.MAC != "" && device.MAC != "00:00:00:00:00:00" {
 				moment.macs = append(moment.macs, device.MAC)
@@ -83,9 +88,9 @@ func (m *Merger) Snapshot() (moment Moment, found bool) {
 	return Moment{}, false
 }
 
-// RequireOneMoment fails if the cluster or one of its nodes was read at two times. Merged, a fault and its
-// repair would look like a fault that comes and goes.
-func (m *Merger) RequireOneMoment() error {
+// RequireOneMoment fails if the cluster or one of its nodes was read at two times, or if any two readings are far
+// apart. Merged, a fault and its repair would look like a fault that comes and goes. The planned readings are yet to be made.
+func (m *Merger) RequireOneMoment(planned ...Moment) error {
 	byNode := map[string][]Moment{}
 	for _, moment := range m.moments {
 		for _, other := range byNode[moment.node] {
@@ -100,7 +105,21 @@ func (m *Merger) RequireOneMoment() error {
 		}
 		byNode[moment.node] = append(byNode[moment.node], moment)
 	}
-	return nil
+	return requireClose(slices.Concat(m.moments, planned))
+}
+
+func requireClose(moments []Moment) error {
+	moments = slices.DeleteFunc(moments, func(m Moment) bool { return m.follows })
+	if len(moments) == 0 {
+		return nil
+	}
+	byTime := func(a, b Moment) int { return a.At.Compare(b.At) }
+	first, last := slices.MinFunc(moments, byTime), slices.MaxFunc(moments, byTime)
+	if last.At.Sub(first.At) <= longestMoment {
+		return nil
+	}
+	return fmt.Errorf("%s and %s are from two different times, more than %.0f hours apart; give one of them at a time, "+
+		"or collect again (a capture is dated by its node's clock)", first, last, longestMoment.Hours())
 }
 
 // dropDeletedNodes leaves out each node that a whole list lacks, though the node was created before that list was made.

@@ -27,6 +27,13 @@ func TestANodeIsCapturedAtOneTime(t *testing.T) {
 	assert.NoError(t, afterFirst(captured("a", "02:02", 1)), "another machine of the same name")
 	assert.NoError(t, afterFirst(&evidence.Evidence{CollectedAt: minute(5)}), "its cluster")
 
+	assert.NoError(t, afterFirst(captured("b", "02:02", 90)), "node after node")
+	assert.ErrorContains(t, afterFirst(captured("b", "02:02", 180)), "10:00:00 UTC) and an input (2026-03-02 13:00:00 UTC)")
+	assert.ErrorContains(t, afterFirst(&evidence.Evidence{CollectedAt: minute(-180)}), "two different times")
+	wrongClock := captured("b", "02:02", 9000)
+	wrongClock.CollectedAt = minute(5)
+	assert.NoError(t, afterFirst(wrongClock), "a node with a wrong clock, read with its cluster")
+
 	clones := New()
 	clones.Add(&evidence.Evidence{Hosts: append(captured("a", "02:01", 0).Hosts, captured("a", "02:01", 1).Hosts...)})
 	assert.NoError(t, clones.RequireOneMoment(), "one file of saved evidence")

@@ -57,7 +57,11 @@ func levelAndShape(text string) (logline.Level, uint64) {
 func loggedErrors(ev *evidence.Evidence) []loggedError {
 	timeline := clue.NewTimeline(ev, nil)
 	var all []loggedError
-	seen := map[evidence.Source]bool{}
+	type kind struct {
+		input string
+		shape uint64
+	}
+	seen, counted := map[evidence.Source]bool{}, map[kind]bool{}
 	add := func(line evidence.ErrorLine, least logline.Level) {
 		level, shape := levelAndShape(line.Quote.Text)
 		level, seen[line.Quote.Source] = max(level, least), true
@@ -71,9 +75,10 @@ func loggedErrors(ev *evidence.Evidence) []loggedError {
 	}
 	for _, line := range ev.ErrorLines {
 		add(line, logline.Error)
+		counted[kind{line.Quote.Source.Name, all[len(all)-1].shape}] = true
 	}
 	for _, s := range ev.Sightings {
-		if !seen[s.Quote.Source] {
+		if _, shape := levelAndShape(s.Quote.Text); !seen[s.Quote.Source] && !counted[kind{s.Quote.Source.Name, shape}] {
 			add(evidence.ErrorLine{
 				Quote: s.Quote, Node: s.Node, Pod: s.Pod, Count: s.Count, FirstLine: s.FirstLine, First: s.First, Last: s.Last,
 			}, logline.Routine)

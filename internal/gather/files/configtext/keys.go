@@ -43,6 +43,16 @@ func HasKey(line string) bool {
 	return isEntry && known
 }
 
+// MentionsKey reports whether the name of a setting stands anywhere in a line.
+func MentionsKey(line string) bool {
+	for name := range configKeys {
+		if strings.Contains(line, name) {
+			return true
+		}
+	}
+	return false
+}
+
 // readConfigKey reads line by line, for files that are pasted in part or no longer parse.
 func (p *Parser) readConfigKey(line transcript.Line) bool {
 	text, _, _ := strings.Cut(strings.TrimSpace(line.Text), " #")

@@ -41,3 +41,15 @@ func unaliased(node *yaml.Node) *yaml.Node {
 	}
 	return node
 }
+
+// IsConfig reports whether a document has a setting of k3s at its top level.
+func IsConfig(document *yaml.Node) bool {
+	for _, root := range document.Content {
+		for i := 0; i < len(root.Content); i += 2 {
+			if key, known := keyNamed(root.Content[i].Value); known && key.origin == evidence.FromK3sConfig {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -194,6 +194,12 @@ func (d *jsonDocument) close(bracket byte, line int) {
 
 func (d *jsonDocument) Close() {
 	hadObjects := len(d.kinds) > 0 && !d.kinds[""]
+	if d.depth > 0 && d.hadItems {
+		if topLevel(d.item).kind == "Node" {
+			d.itemKind = "Node"
+		}
+		d.noteMissingNodes("breaks off")
+	}
 	if d.depth > 0 && !hadObjects {
 		d.giveUp(d.original, d.originalLine, errors.New("the JSON breaks off"))
 		return

@@ -173,6 +173,12 @@ func (l *list) openItems(head []byte) {
 // Nothing in a list says whether a selector narrowed it, so it must also look
 // like a whole cluster's.
 func (l *list) closeItems(head []byte) {
+	switch {
+	case hasNextPage(head):
+		l.noteMissingNodes("is one page of a longer list")
+	case l.unparsed != nil:
+		l.noteMissingNodes("has items that do not parse")
+	}
 	if l.damaged || len(l.kinds) != 1 || l.t.Command.Filtered() || len(l.t.Command.Operands("get")) > 1 || hasNextPage(head) {
 		return
 	}
@@ -182,6 +188,13 @@ func (l *list) closeItems(head []byte) {
 	}
 	if l.kinds["Pod"] && spansCluster(ev.Pods[l.pods:]) {
 		l.t.MarkComplete(evidence.PodList)
+	}
+}
+
+// noteMissingNodes records why a list lacks some of its items, if they are nodes.
+func (l *list) noteMissingNodes(why string) {
+	if l.itemKind == "Node" || l.kinds["Node"] && len(l.t.Evidence.Nodes) > l.nodes {
+		l.t.Evidence.Gaps = append(l.t.Evidence.Gaps, evidence.Gap{What: evidence.SomeNodes, Reason: "the list in " + l.t.Input.Name + " " + why})
 	}
 }
 

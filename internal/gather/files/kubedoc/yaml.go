@@ -110,7 +110,10 @@ func (d *yamlDocument) Close() {
 		return
 	}
 	// Keys are sorted, so a list that was cut has lost its kind.
-	if head, err := yaml.YAMLToJSON(d.head); err == nil && !d.inItems && d.keys["apiVersion"] && d.keys["kind"] {
+	switch head, err := yaml.YAMLToJSON(d.head); {
+	case err == nil && !d.inItems && d.keys["apiVersion"] && d.keys["kind"], hasNextPage(head):
 		d.closeItems(head)
+	case d.keys["items"] && !d.keys["kind"]:
+		d.noteMissingNodes("breaks off")
 	}
 }

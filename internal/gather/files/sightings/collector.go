@@ -96,7 +96,7 @@ func (c *Collector) SetWriter(writer Writer) {
 func (c *Collector) Skim(m *Message) bool {
 	const patience = 4
 	if c.missesInARow >= patience && !c.signs.Contains(m.Raw()) {
-		c.countError(m, logline.Error)
+		c.countError(m, false)
 		return true
 	}
 	c.memory.take(m.Entry)
@@ -104,7 +104,7 @@ func (c *Collector) Skim(m *Message) bool {
 	if !repeated {
 		c.missesInARow++
 		if c.phrases = c.signs.AppendPhrases(c.phrases[:0], m.Raw()); len(c.phrases) == 0 {
-			c.countError(m, logline.Error)
+			c.countError(m, false)
 			return true
 		}
 		tallies = c.talliesOfVariant()
@@ -122,14 +122,9 @@ func (c *Collector) Skim(m *Message) bool {
 	return true
 }
 
-// countErrorWithSigns leaves an error that shows a fault's sign to its Sighting. A fatal line is counted all the
-// same, since one Sighting may stand for many different ones.
+// countErrorWithSigns counts an error that shows signs too, since one Sighting may stand for many different errors.
 func (c *Collector) countErrorWithSigns(m *Message, tallies []*tally) {
-	least := logline.Error
-	if slices.ContainsFunc(tallies, func(t *tally) bool { return !t.isMark }) {
-		least = logline.Exit
-	}
-	c.countError(m, least)
+	c.countError(m, slices.ContainsFunc(tallies, func(t *tally) bool { return !t.isMark }))
 }
 
 // talliesOfVariant gives nothing unless the sign of each of c.phrases is settled without its details.
@@ -158,7 +153,7 @@ func (c *Collector) talliesOfVariant() []*tally {
 // whether there was any.
 func (c *Collector) Scan(m *Message) bool {
 	if !c.signs.Contains(m.Raw()) {
-		c.countError(m, logline.Error)
+		c.countError(m, false)
 		return false
 	}
 	if m.Alternative == "" && c.Skim(m) {

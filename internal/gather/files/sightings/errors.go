@@ -21,6 +21,8 @@ type errorLines map[errorKind]*errorTally
 type errorKind struct {
 	shape uint64
 	level logline.Level
+	// showsSign means that a detector looks for the error. Those are kept apart, so that they crowd out no unknown one.
+	showsSign bool
 	// writer is set for fatal and exit lines, since each writer has a last one.
 	writer Writer
 }
@@ -31,13 +33,13 @@ type errorTally struct {
 	line []byte
 }
 
-// countError counts a message if it is at least so grave.
-func (c *Collector) countError(m *Message, least logline.Level) {
+// countError counts a message if it is an error.
+func (c *Collector) countError(m *Message, showsSign bool) {
 	level := m.Level()
-	if level < least {
+	if level < logline.Error {
 		return
 	}
-	kind := errorKind{shape: phrase.Shape(m.Body), level: level}
+	kind := errorKind{shape: phrase.Shape(m.Body), level: level, showsSign: showsSign && level == logline.Error}
 	if level > logline.Error {
 		kind.writer = c.writerOf(m)
 	}
@@ -86,7 +88,11 @@ func (lines errorLines) gravestAndLatestFirst() []errorKind {
 }
 
 func (lines errorLines) addTo(ev *evidence.Evidence, input string) {
-	for _, kind := range lines.gravestAndLatestFirst()[:min(len(lines), keptErrorLines)] {
+	kept := map[bool]int{}
+	for _, kind := range lines.gravestAndLatestFirst() {
+		if kept[kind.showsSign]++; kept[kind.showsSign] > keptErrorLines {
+			continue
+		}
 		t := lines[kind]
 		t.Quote.Source.Name, t.Quote.Text = input, quoteOf(t.Quote.Text, t.line)
 		ev.ErrorLines = append(ev.ErrorLines, t.ErrorLine)
