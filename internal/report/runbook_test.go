@@ -72,7 +72,7 @@ func TestEveryFormatShowsTheStepsTheSweepAndTheRollback(t *testing.T) {
   HEALTHY      BEFORE              VERDICT                CHECKS
   passed       passed              passed                 new-workload, pod-traffic, large-packets, source-address, new-service,
                                                           dns, pod-to-api, node-to-api, node-to-pod, kubelet,
-                                                          unique-addresses
+                                                          unique-addresses, agent-server
   passed       1 of 2 not checked  passed                 udp
 `)
 }
