@@ -116,6 +116,18 @@ func TestEveryDetectorOnEveryRealRun(t *testing.T) {
 	}
 }
 
+func TestAnOverlapIsNoStrayRouteWhereIPPrintsNoProtocol(t *testing.T) {
+	ev := loadRun(t, "cidr-overlap/broken")
+	for _, host := range ev.Hosts {
+		for i := range host.Routes {
+			host.Routes[i].Protocol = ""
+		}
+	}
+	d, err := detector.Diagnose(ev, detectors.All())
+	require.NoError(t, err)
+	assert.Equal(t, []detector.ID{"cidr-overlap"}, reporters(d, detector.Error))
+}
+
 // A user's diagnose has no probes and no sweep, and sees no node's log or network state through the API.
 func TestTheAPIAloneAgreesWithTheRunOrSaysWhatItLacks(t *testing.T) {
 	for _, s := range builtInScenarios(t) {

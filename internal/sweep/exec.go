@@ -83,8 +83,9 @@ func (s *Sweep) onHost(ctx context.Context, n *node, script string) ([]byte, err
 	if missing.known() {
 		return nil, errors.New(missing.detail)
 	}
+	// The shell is named by its path. Some builds of busybox would run their own, and with it their own ip in place of the host's.
 	output, err := s.exec(ctx, execution{
-		pod: pod.Name, command: []string{"nsenter", "-t", "1", "-m", "-u", "-n", "-i", "sh", "-s"}, script: script,
+		pod: pod.Name, command: []string{"nsenter", "-t", "1", "-m", "-u", "-n", "-i", "/bin/sh", "-s"}, script: script,
 		startLimit: startLimit(2), limit: hostScriptLimit,
 	})
 	if err != nil {

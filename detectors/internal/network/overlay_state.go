@@ -234,7 +234,7 @@ func (o hostOverlay) routeFault(to lease, whose string, isRight func(*evidence.R
 		case route == nil || route.Destination.Bits() < to.subnet.Bits():
 			return o.fault("route", say.Quote(to.Source, "Node %s has podCIDR %s", to.Name, to.subnet), "has no route to %s, %s.", to.subnet, whose)
 		// A network of the host's own is an overlap, or a stale bridge.
-		case route.Type == "" && !route.Via.IsValid() && route.Device != vxlanDevice && cmp.Or(route.Protocol, "boot") == "kernel":
+		case route.Type == "" && !route.Via.IsValid() && route.Device != vxlanDevice && o.isOfOwnAddress(route):
 		default:
 			x := o.fault("route", quoteRoute(route), "sends packets for %s astray, by the route %q.", whose, quoteRoute(route).Text)
 			x.fixes = []rule.Fix{deleteRoute(route), restartFlannel}
@@ -242,6 +242,13 @@ func (o hostOverlay) routeFault(to lease, whose string, isRight func(*evidence.R
 		}
 	}
 	return nil
+}
+
+// isOfOwnAddress reports whether the kernel added a route for an address of its device. busybox's ip does not print who added it.
+func (o hostOverlay) isOfOwnAddress(route *evidence.Route) bool {
+	link := device(o.Host, route.Device)
+	return route.Protocol == "kernel" || route.Protocol == "" && link != nil &&
+		slices.ContainsFunc(link.Addresses, func(address netip.Prefix) bool { return address.Masked() == route.Destination })
 }
 
 // divertedByRule follows the routing rules that come before the main table's.
