@@ -50,9 +50,9 @@ func Start[T metav1.Object](ctx context.Context, source Source[T]) *Mirror[T] {
 	if source.Group != nil {
 		indexers[groupIndex] = func(object any) ([]string, error) { return []string{source.Group(object.(T))}, nil }
 	}
-	m := &Mirror[T]{store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, indexers), stopped: make(chan struct{})}
+	ctx, stop := context.WithCancel(ctx)
+	m := &Mirror[T]{stop: stop, store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, indexers), stopped: make(chan struct{})}
 	m.failure.Store(&errNotRead)
-	ctx, m.stop = context.WithCancel(ctx)
 	requests := cache.NewListWatchFromClient(source.Client, source.Resource, source.Namespace, fields.Everything())
 	list := requests.ListWithContextFunc
 	requests.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
@@ -62,6 +62,7 @@ func Start[T metav1.Object](ctx context.Context, source Source[T]) *Mirror[T] {
 	}
 	go func() {
 		defer close(m.stopped)
+		defer stop()
 		Follower{Requests: requests, Store: m.store, RetryPause: retryPause, Report: func(err error) { m.failure.Store(&err) }}.Run(ctx)
 	}()
 	return m
