@@ -14,7 +14,7 @@ const (
 	// since starved clusters repeat their checks, and so starve each other further.
 	sureNodesPerCore = 5
 	// Spare CPU is a mean below spareBelow percent in the last spareSeconds, which is about the length of a boot.
-	spareBelow   = 75
+	spareBelow   = 85
 	spareSeconds = 10
 )
 

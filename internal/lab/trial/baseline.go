@@ -13,9 +13,12 @@ import (
 // answerPatience is how long a probe may be silent before it is taken for broken. Less, and a stall of the machine would hide harm.
 const answerPatience = 8 * time.Second
 
+// lastRound is how old an answer may be and still count as new. A sweep or a watch comes before each baseline, and takes longer.
+const lastRound = 600 * time.Millisecond
+
 // takeBaseline is a look in which a probe passes only by a new answer: one from before the break would blame the fault on the fix.
 func takeBaseline(ctx context.Context, s subject) observation {
-	asked := time.Now()
+	asked := time.Now().Add(-lastRound)
 	answered := probe.Results{}
 	var seen observation
 	_ = poll.Until(ctx, answerPatience, func(context.Context) (err error) {
