@@ -62,9 +62,10 @@ large_packets() {
 }
 
 # udp URL POD ADDRESS: a pod answers a datagram to a closed port, and traceroute shows who answered.
+# Each attempt has a port of its own, or it could take the answer to another for its own.
 udp() {
   reach "$1" "$2" || return
-  hops=$(traceroute -n -f 30 -m 30 -q 1 -w 2 "$3" 2>&1)
+  hops=$(traceroute -n -f 30 -m 30 -q 1 -w 2 -p $((33434 + 3 * number)) "$3" 2>&1)
   answerer=$(echo "$hops" | awk '$1 == 30 {print $2}')
   case $answerer in
     "$3") return 0 ;;

@@ -189,12 +189,7 @@ func (f *fakeAPI) handle(c call, body []byte) runtime.Object {
 			return &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Generation: timer()}}
 		}
 	case "deletecollection pods":
-		f.pods = slices.DeleteFunc(f.pods, func(pod corev1.Pod) bool {
-			if pod.Namespace == c.namespace {
-				f.watches["pods"] <- watch.Event{Type: watch.Deleted, Object: &pod}
-			}
-			return pod.Namespace == c.namespace
-		})
+		f.removePods(c.namespace)
 		return success
 	}
 	switch {
@@ -208,6 +203,15 @@ func (f *fakeAPI) handle(c call, body []byte) runtime.Object {
 		}
 	}
 	return &apierrors.NewNotFound(schema.GroupResource{Resource: c.resource}, c.name).ErrStatus
+}
+
+func (f *fakeAPI) removePods(namespace string) {
+	f.pods = slices.DeleteFunc(f.pods, func(pod corev1.Pod) bool {
+		if pod.Namespace == namespace {
+			f.watches["pods"] <- watch.Event{Type: watch.Deleted, Object: &pod}
+		}
+		return pod.Namespace == namespace
+	})
 }
 
 func (f *fakeAPI) handleNamespace(c call) runtime.Object {
@@ -225,6 +229,7 @@ func (f *fakeAPI) handleNamespace(c call) runtime.Object {
 	switch {
 	case c.verb == "update", c.verb == "delete" && !f.discoveryFails:
 		delete(f.namespaces, c.name)
+		f.removePods(c.name)
 	case c.verb == "delete":
 		f.namespaces[c.name] = true
 	case f.namespaces[c.name]:

@@ -47,11 +47,14 @@ func (s *Sweep) remove(interruptible context.Context) error {
 		})
 	}
 	err := s.removeNamespace(ctx, s.namespace, func() (leaveIt bool) {
-		if s.Release(ctx) == nil && s.flawless && s.discoveryWorks() {
+		// The controllers have just been seen to work. Should they stop, the timer still ends the pods.
+		if s.flawless && s.discoveryWorks() {
 			return true
 		}
 		// Kubernetes waits 5 s before it empties a namespace. The pods can end meanwhile, and it removes whatever is missed here.
-		_ = s.AwaitRemoval(ctx)
+		if s.Release(ctx) == nil {
+			_ = s.AwaitRemoval(ctx)
+		}
 		return false
 	})
 	return errors.Join(err, group.Wait())

@@ -97,7 +97,7 @@ func TestWorkGrowsLinearly(t *testing.T) {
 		requests := f.count(isOfTheWork)
 		t.Logf("%d nodes: %d objects, %d requests, %d attempts", nodes, len(f.created), requests, len(results))
 		assert.Equal(t, 4*nodes+6, len(f.created)) //nolint:testifylint // Len would print them all.
-		assert.Equal(t, 7*nodes+20, requests)
+		assert.Equal(t, 7*nodes+16, requests)
 		assert.Equal(t, 50*nodes-4, len(results)) //nolint:testifylint // As above.
 		limited := f.count(func(c call) bool { return c.verb != "watch" && c.resource+c.verb != "pods/execget" })
 		assert.GreaterOrEqual(t, int(config.RateLimiter.(*turnstile).passed.Load()), limited, "a request went round the rate limit")
