@@ -247,6 +247,7 @@ func (c checked) doesNoHarm(t *testing.T) {
 	c.plant(t, change{"agent-0", "echo 0 >/proc/sys/net/ipv4/ip_forward", "echo 1 >/proc/sys/net/ipv4/ip_forward"})
 	off := plain()
 	assert.Equal(t, 1, off.status, off.all())
+	assert.Contains(t, off.stdout.String(), "ERROR forward-dropped")
 	assert.Equal(t, "0\n", c.on(t, "agent-0", "cat /proc/sys/net/ipv4/ip_forward"))
 }
 

@@ -156,6 +156,12 @@ func (o *checkOptions) gather(ctx context.Context, s *sweep.Sweep, reader *files
 		return exitError{exitMachine, err}
 	}
 	reader.Merge(&evidence.Evidence{Sweep: results, Gaps: s.Gaps()})
+	for _, node := range s.NotForwarding() {
+		read := strings.NewReader("net.ipv4.ip_forward = 0\n")
+		if err := reader.Read(ctx, files.Origin{Name: node + " ip_forward", Node: node}, read); err != nil {
+			return err
+		}
+	}
 	if o.sweep.Hosts {
 		err := s.OnHosts(ctx, capture.Script(), func(node string, output []byte, err error) {
 			origin := files.Origin{Name: node + " captures", Node: node}

@@ -15,8 +15,14 @@ type agentServer struct {
 	host, port string
 	// address is the host, or what the pod's hostAliases make of it.
 	address string
-	// path is the one that the agent's own traffic takes.
-	path evidence.SweepPart
+	// nearby is the Service that a short name means in the agent's own namespace, if there is such a Service.
+	nearby string
+	// fromPod and fromHost are the paths that the agents' own traffic takes.
+	fromPod, fromHost bool
+}
+
+func (a agentServer) takes(path evidence.SweepPart) bool {
+	return a.fromPod && path == evidence.SweepFromPod || a.fromHost && path == evidence.SweepFromHost
 }
 
 func (a agentServer) String() string {
@@ -26,9 +32,12 @@ func (a agentServer) String() string {
 	return net.JoinHostPort(a.host, a.port)
 }
 
-// agentServerOf finds none for an agent that is sent through a proxy, since a direct connection says nothing about it.
+// agentServerOf finds none for an agent that may be sent through a proxy, since a direct connection says nothing about it.
 func agentServerOf(pod *corev1.Pod) (server agentServer, found bool) {
 	for _, container := range pod.Spec.Containers {
+		if len(container.EnvFrom) > 0 {
+			return server, false
+		}
 		for _, variable := range container.Env {
 			switch strings.ToUpper(variable.Name) {
 			case "HTTP_PROXY", "HTTPS_PROXY":
@@ -40,14 +49,14 @@ func agentServerOf(pod *corev1.Pod) (server agentServer, found bool) {
 			}
 		}
 	}
-	server.address, server.path = server.host, evidence.SweepFromPod
+	server.address, server.fromPod, server.fromHost = server.host, !pod.Spec.HostNetwork, pod.Spec.HostNetwork
+	if !strings.ContainsAny(server.host, ".:") {
+		server.nearby = server.host + "." + pod.Namespace
+	}
 	for _, alias := range pod.Spec.HostAliases {
 		if slices.Contains(alias.Hostnames, server.host) {
-			server.address = alias.IP
+			server.address, server.nearby = alias.IP, ""
 		}
-	}
-	if pod.Spec.HostNetwork {
-		server.path = evidence.SweepFromHost
 	}
 	return server, server.host != "" && !strings.HasPrefix(server.host, "-")
 }
@@ -56,12 +65,18 @@ func agentServerOf(pod *corev1.Pod) (server agentServer, found bool) {
 func (b *addressBook) noteAgent(pod *corev1.Pod) {
 	server, found := agentServerOf(pod)
 	known := b.agentServers[pod.Spec.NodeName]
-	if found && !slices.ContainsFunc(known, func(other agentServer) bool { return other.String() == server.String() }) {
+	switch i := slices.IndexFunc(known, func(other agentServer) bool { return other.String() == server.String() }); {
+	case !found:
+	case i < 0:
 		b.agentServers[pod.Spec.NodeName] = append(known, server)
+	default:
+		known[i].fromPod, known[i].fromHost = known[i].fromPod || server.fromPod, known[i].fromHost || server.fromHost
 	}
 }
 
-func toAgentServer(e ends) plan { return run("agent_server", e.server.address, e.server.port) }
+func toAgentServer(e ends) plan {
+	return run("agent_server", e.server.address, e.server.port, e.server.nearby)
+}
 
 // excuseOtherPaths takes back a failure on the path that the agent does not take, unless the agent's own path fails too.
 // The other path is tried only to tell a fault of the node's from a fault of the server's.
@@ -69,7 +84,7 @@ func excuseOtherPaths(attempts []*attempt) {
 	ofAgents := slices.DeleteFunc(slices.Clone(attempts), func(a *attempt) bool { return a.check.id != evidence.SweepAgentServer })
 	for _, a := range ofAgents {
 		ownFails := slices.ContainsFunc(ofAgents, func(own *attempt) bool {
-			return own.from == a.from && own.server == a.server && own.check.part == a.server.path && own.outcome.failed()
+			return own.from == a.from && own.server == a.server && a.server.takes(own.check.part) && own.outcome.failed()
 		})
 		if a.outcome.failed() && !ownFails {
 			a.outcome = optional("it failed, but the agent does not take this path")

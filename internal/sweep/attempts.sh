@@ -157,8 +157,9 @@ egress() {
   ask timeout 3 nc "$1" "$2" -e true
 }
 
-# agent_server HOST PORT: the agent would fail on a name that does not resolve.
+# agent_server HOST PORT [SERVICE]: the agent would fail on a name that does not resolve.
 agent_server() {
+  [ -n "$3" ] && connect "$3" "$2" >/dev/null && return
   ask timeout 3 nc "$1" "$2" -e true
   status=$?
   case $reply in *"bad address"*) return 1 ;; esac

@@ -41,7 +41,7 @@ type check struct {
 
 var checks = []check{
 	{id: evidence.SweepNewWorkload, from: inAPI, plan: newWorkload},
-	{id: evidence.SweepPodTraffic, from: inPod, to: (*Sweep).itselfAndPeers, toPod: true, plan: toPeer("reach")},
+	{id: evidence.SweepPodTraffic, from: inPod, to: (*Sweep).trafficEnds, toPod: true, plan: toPeer("reach")},
 	{id: evidence.SweepLargePackets, from: inPod, to: (*Sweep).peers, toPod: true, overTraffic: true, plan: toPeer("large_packets")},
 	{id: evidence.SweepUDP, from: inPod, to: (*Sweep).peers, toPod: true, overTraffic: true, plan: toPeer("udp")},
 	{id: evidence.SweepSourceAddress, from: inPod, to: (*Sweep).itselfAndPeers, toPod: true, overTraffic: true, plan: sourceAddress},

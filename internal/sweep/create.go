@@ -84,7 +84,7 @@ func (s *Sweep) createHostPod(ctx context.Context, n *node) error {
 		}
 	}
 	err := s.postPod(ctx, s.hostPod(n, false))
-	n.hostRefused = isRefusal(err)
+	n.hostRefused = isRefusal(err) && !strings.Contains(err.Error(), "exceeded quota")
 	return s.noteRefusal(&n.host.barred, "a pod in its host's network", err)
 }
 

@@ -91,12 +91,22 @@ func (n *node) forwardingSwitches() (switches []forwardingSwitch) {
 	return switches
 }
 
+// NotForwarding names the nodes whose ip_forward was 0, and that OnHosts cannot read.
+func (s *Sweep) NotForwarding() (names []string) {
+	for _, n := range s.nodes {
+		if n.forwardingOff == forwardingIPv4.name && n.notRoot.known() {
+			names = append(names, n.name)
+		}
+	}
+	return names
+}
+
 // Gaps says on which nodes the sweep's pods may have turned forwarding on unseen.
 func (s *Sweep) Gaps() []evidence.Gap {
 	var unseen []string
 	var why string
 	for _, n := range s.nodes {
-		if n.hostRefused && !n.fresh.barred.known() {
+		if n.hostRefused && len(s.podsOf(n.fresh))+len(s.podsOf(n.standing)) > 0 {
 			unseen, why = append(unseen, n.name), n.host.barred.detail
 		}
 	}

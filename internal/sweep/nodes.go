@@ -225,6 +225,17 @@ func (s *Sweep) itselfAndPeers(n *node) []*node {
 	return slices.Compact(append([]*node{n}, s.peers(n)...))
 }
 
+// trafficEnds add another node where a selector has left only one, so that the traffic between nodes is reported as untried.
+func (s *Sweep) trafficEnds(n *node) []*node {
+	other := slices.IndexFunc(s.registered, func(object corev1.Node) bool { return object.Name != n.name })
+	if len(s.nodes) > 1 || other < 0 || s.options.Selector == "" {
+		return s.itselfAndPeers(n)
+	}
+	left := &node{name: s.registered[other].Name}
+	left.fresh = &group{node: left, barred: notChecked("traffic between nodes needs two selected nodes")}
+	return []*node{n, left}
+}
+
 // forwardingPeers are those that must pass the forwarded NodePort on.
 func (s *Sweep) forwardingPeers(n *node) []*node {
 	return slices.DeleteFunc(s.peers(n), func(peer *node) bool { return s.backend == nil || peer == s.backend })

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -120,11 +121,12 @@ func TestARefusedLookAtForwardingIsSaid(t *testing.T) {
 	s, err := New(t.Context(), f.config(), Options{})
 	require.NoError(t, err)
 	results, err := s.Try(t.Context())
+	gaps := s.Gaps()
 	require.NoError(t, errors.Join(err, s.Close(t.Context())))
 	assert.Empty(t, untried(results))
-	require.Len(t, s.Gaps(), 1)
-	assert.Equal(t, "ip_forward on 2 nodes (n0 and n1)", s.Gaps()[0].What)
-	assert.Contains(t, s.Gaps()[0].Reason, "have turned it on")
+	require.Len(t, gaps, 1)
+	assert.Equal(t, "ip_forward on 2 nodes (n0 and n1)", gaps[0].What)
+	assert.Contains(t, gaps[0].Reason, "have turned it on")
 }
 
 func TestACordonedNodeIsTried(t *testing.T) {
@@ -160,6 +162,7 @@ func TestTheAgentsServerIsTriedOnTheAgentsPath(t *testing.T) {
 		"through a proxy": {change: func(spec *corev1.PodSpec) {
 			spec.Containers[0].Env[1] = corev1.EnvVar{Name: "HTTPS_PROXY", Value: "p:1"}
 		}},
+		"with envFrom": {change: func(spec *corev1.PodSpec) { spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{}} }},
 		"with hostAliases": {
 			change: func(spec *corev1.PodSpec) {
 				spec.HostAliases = []corev1.HostAlias{{IP: "192.0.2.9", Hostnames: []string{"rancher.test"}}}
@@ -192,6 +195,29 @@ func TestTheAgentsServerIsTriedOnTheAgentsPath(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAnAgentOnTheHostHidesNoOtherAgentsPath(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 1)
+	for _, onHost := range []bool{true, false} {
+		agent := corev1.Pod{Spec: corev1.PodSpec{
+			NodeName: "n0", HostNetwork: onHost, Containers: []corev1.Container{{Env: []corev1.EnvVar{{Name: "CATTLE_SERVER", Value: "http://rancher"}}}},
+		}}
+		agent.Namespace = "cattle-system"
+		f.pods = append(f.pods, agent)
+	}
+	f.answer = func(_, command string) string { return "1 " + command }
+	results, err := Run(t.Context(), f.config(), Options{Patience: time.Nanosecond, Checks: []evidence.SweepCheck{evidence.SweepAgentServer}})
+	require.NoError(t, err)
+	assert.Contains(t, having(evidence.SweepFailed, results)["agent-server/from-pod n0"], "rancher 80 rancher.cattle-system")
+}
+
+func TestOneSelectedNodeLeavesTrafficBetweenNodesUntried(t *testing.T) {
+	t.Parallel()
+	results := newFakeAPI(t, 2).sweep(t, Options{Selector: "half=0"})
+	require.Len(t, untried(results), 1)
+	assert.Equal(t, evidence.SweepAttempt{Check: evidence.SweepPodTraffic, From: "n0", To: "n1"}, untried(results)[0].SweepAttempt)
 }
 
 func TestOnlyTheWayToTheKubeletFailsAnExec(t *testing.T) {

@@ -146,6 +146,9 @@ func checkName(r evidence.SweepResult) string {
 func failures(results []evidence.SweepResult) (lines []string) {
 	type failure struct{ check, detail string }
 	keys, places := gathered(results, evidence.SweepFailed, func(r evidence.SweepResult) (failure, string) {
+		if r.Server != "" {
+			return failure{checkName(r), r.Detail}, r.From + " to " + r.Server
+		}
 		if r.To == "" {
 			return failure{checkName(r), r.Detail}, "on " + r.From
 		}
