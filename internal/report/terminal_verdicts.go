@@ -84,7 +84,7 @@ func inOneLine(reasons []string) string {
 	var sentences []string
 	for _, reason := range reasons {
 		first, _ := firstLine(reason)
-		sentences = append(sentences, strings.TrimRight(first, ".:"))
+		sentences = append(sentences, strings.TrimSuffix(strings.TrimRight(first, ".:"), "; its log ends"))
 	}
 	line := []rune(strings.Join(sentences, "; "))
 	if len(line) <= longestReason {

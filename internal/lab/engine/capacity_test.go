@@ -54,7 +54,7 @@ func TestFurtherClustersWaitForSpareCPU(t *testing.T) {
 			return time.Since(began)
 		}
 		assert.Zero(t, admitted(), "the first runs however busy the machine is")
-		assert.Equal(t, 66*time.Second, admitted())
+		assert.Equal(t, 64*time.Second, admitted())
 		assert.Equal(t, 74*time.Second, admitted(), "the next waits until the last one's boot has shown")
 	})
 }

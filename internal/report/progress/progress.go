@@ -20,8 +20,6 @@ import (
 )
 
 const (
-	// shortWait is how long a wait must last to get a plain line.
-	shortWait = 5 * time.Second
 	// longestSilence is the most time between two plain lines about a stage that is under way.
 	longestSilence = 30 * time.Second
 
@@ -144,11 +142,7 @@ func (p *Printer) Waiting(label, what string) {
 			r.stage.Detail = ""
 			return ""
 		}
-		detail := "waiting for " + what
-		if due := p.now().Add(shortWait); detail != r.stage.Detail && (r.stage.Detail == "" || due.Before(r.nextLine)) {
-			r.nextLine = due
-		}
-		r.stage.Detail = detail
+		r.stage.Detail = "waiting for " + what
 		return ""
 	})
 }

@@ -74,8 +74,7 @@ func TestPlainLinesTellOfLongWaitsAndNeverFallSilent(t *testing.T) {
 	d.pass(60)
 	d.Close()
 	assert.Equal(t, `...  a  healthy    30.0s
-...  a  healthy    36.0s  waiting for 2 pods
-...  a  healthy    66.0s  waiting for 2 pods
+...  a  healthy    60.0s  waiting for 2 pods
 ok   a  healthy     2.0s  done
 `, d.written.String())
 }
