@@ -13,6 +13,7 @@ import (
 	"github.com/k3repro/k3repro/internal/gather/objects"
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/internal/sweep"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -110,9 +111,14 @@ func (m podMatcher) String() string {
 	return describe("a pod", "on", string(m.Node), "named", m.Name, "with status", m.Status, "saying", m.Contains)
 }
 
-func (m podMatcher) occurrences(s scene) (int, evidence.Quote) {
-	pods := s.Monitor.View().Pods
+func (m podMatcher) occurrences(s scene) (int, evidence.Quote) { return m.among(s.Monitor.View().Pods) }
+
+// among leaves out a sweep's pods, which start and end while the cluster is watched.
+func (m podMatcher) among(pods []corev1.Pod) (int, evidence.Quote) {
 	for i, pod := range pods {
+		if sweep.IsInstrument(&pods[i]) {
+			continue
+		}
 		if probe.PodReady(&pods[i]) || m.Node != "" && string(m.Node) != pod.Spec.NodeName || !strings.HasPrefix(pod.Name, m.Name) {
 			continue
 		}
