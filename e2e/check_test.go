@@ -62,12 +62,11 @@ func TestTheSweepAndCheckOnOneCluster(t *testing.T) {
 	t.Run("the role is confined", c.theRoleIsConfined)
 	t.Run("no alarm before", c.raisesNoAlarm)
 
-	killed := c.startUntilPodsRun(t)
-	killed.signal(syscall.SIGKILL)
 	t.Run("each check fails alone", c.eachCheckFailsAlone)
 	t.Run("a killed check's pods end by themselves", func(t *testing.T) {
 		require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Empty(t, c.checkPods(t)) }, 2*time.Minute, time.Second)
-		assert.Len(t, c.checkNamespaces(t), 1, "this is for the next check to remove")
+		left := slices.DeleteFunc(c.checkNamespaces(t), func(namespace corev1.Namespace) bool { return namespace.DeletionTimestamp != nil })
+		assert.Len(t, left, 1, "this is for the next check to remove")
 	})
 
 	t.Run("no pod is preempted, and no host is changed", c.doesNoHarm)
@@ -144,9 +143,14 @@ func (c checked) startCheck(flags ...string) *process {
 }
 
 func (c checked) startUntilPodsRun(t *testing.T) *process {
+	others := c.checkNamespaces(t)
+	runs := func(pod corev1.Pod) bool {
+		isOthers := slices.ContainsFunc(others, func(namespace corev1.Namespace) bool { return namespace.Name == pod.Namespace })
+		return pod.Status.Phase == corev1.PodRunning && !isOthers
+	}
 	p := c.startCheck()
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		assert.True(t, slices.ContainsFunc(c.checkPods(t), func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }), p.all())
+		assert.True(t, slices.ContainsFunc(c.checkPods(t), runs), p.all())
 	}, time.Minute, 100*time.Millisecond)
 	return p
 }

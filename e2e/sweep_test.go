@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -71,6 +72,8 @@ func (c checked) eachCheckFailsAlone(t *testing.T) {
 		return failedChecks(t, results)
 	}
 	require.Empty(t, try(t))
+	// The killed check's time runs out meanwhile. This sweep began before it, and so will not remove what it leaves.
+	c.startUntilPodsRun(t).signal(syscall.SIGKILL)
 	for _, check := range evidence.SweepChecks()[1:] {
 		t.Run(string(check), func(t *testing.T) {
 			c.plant(t, breaks[check])

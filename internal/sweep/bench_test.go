@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -20,8 +21,10 @@ func BenchmarkCheckAgainstAFakeAPI(b *testing.B) {
 			f := newFakeAPI(b, nodes)
 			check := exec.CommandContext(b.Context(), program, "check", "--hosts", "--yes", "--server", f.URL, "-o", "json")
 			check.Env = []string{"HOME=" + b.TempDir()}
+			var complaints strings.Builder
+			check.Stderr = &complaints
 			printed, _ := check.Output() // The fake has too little for the detectors, so the status is not 0.
-			require.Contains(b, string(printed), fmt.Sprintf(`"from": "n%d"`, nodes-1))
+			require.Contains(b, string(printed), fmt.Sprintf(`"from": "n%d"`, nodes-1), complaints.String())
 			require.NotContains(b, string(printed), `"status": "failed"`)
 			b.ReportMetric(float64(f.count(isOfTheWork)), "requests")
 			b.ReportMetric(float64(check.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, "MiB")

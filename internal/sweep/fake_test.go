@@ -127,6 +127,10 @@ func (f *fakeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		f.serveDiscovery(w)
 		return
 	}
+	if r.URL.Path == "/version" {
+		fmt.Fprint(w, `{"gitVersion": "v1.32.0"}`)
+		return
+	}
 	c := callOf(r)
 	body, _ := io.ReadAll(r.Body)
 	w.Header().Set("Content-Type", runtime.ContentTypeJSON)

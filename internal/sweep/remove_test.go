@@ -53,7 +53,7 @@ func TestOthersLeftoversGoAndTheRoleGrantsExactlyWhatIsUsed(t *testing.T) {
 	for _, c := range f.calls {
 		used[c.verb+" "+c.group+":"+c.resource] = true
 	}
-	granted := []string{"list :nodes", "list :pods", "list :events", "list :version"} // by the reading role
+	granted := []string{"list :nodes", "list :pods", "list :events"} // by the reading role
 	manifest, err := os.ReadFile("../../deploy/rbac-check.yaml")
 	require.NoError(t, err)
 	for document := range strings.SplitSeq(string(manifest), "\n---\n") {
