@@ -98,10 +98,10 @@ func callOf(r *http.Request) call {
 	case "apis":
 		c.group, parts = parts[1], parts[3:]
 	}
-	if parts[0] == "namespaces" && len(parts) > 2 && parts[2] != "finalize" {
+	if len(parts) > 2 && parts[0] == "namespaces" && parts[2] != "finalize" {
 		c.namespace, parts = parts[1], parts[2:]
 	}
-	parts = append(parts, "", "")
+	parts = append(parts, "", "", "")
 	c.resource, c.name = strings.TrimSuffix(parts[0]+"/"+parts[2], "/"), parts[1]
 	c.verb = map[string]string{"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}[r.Method]
 	switch {
