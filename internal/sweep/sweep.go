@@ -198,7 +198,7 @@ func (s *Sweep) Try(ctx context.Context) ([]evidence.SweepResult, error) {
 	excuseOtherPaths(attempts)
 	s.excusePolicies(ctx, attempts)
 	results := s.results(attempts)
-	s.flawless = !slices.ContainsFunc(results, func(r evidence.SweepResult) bool { return r.Status != evidence.SweepPassed && !r.Optional })
+	s.flawless = !slices.ContainsFunc(results, evidence.SweepResult.FallsShort)
 	return results, ctx.Err()
 }
 

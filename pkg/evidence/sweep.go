@@ -99,3 +99,6 @@ type SweepResult struct {
 	// Optional marks an attempt that is not checked because it was not asked for, or does not apply to this cluster.
 	Optional bool `json:"optional,omitempty"`
 }
+
+// FallsShort reports whether the attempt failed, or was asked for and could not be tried.
+func (r SweepResult) FallsShort() bool { return r.Status != SweepPassed && !r.Optional }

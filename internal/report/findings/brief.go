@@ -9,9 +9,7 @@ import (
 
 // isAllClear reports whether a sweep passed all that was asked for, and nothing else needs a look.
 func (r *Report) isAllClear() bool {
-	return len(r.Sweep) > 0 && len(r.Findings)+len(r.Stops) == 0 && !slices.ContainsFunc(r.Sweep, func(result evidence.SweepResult) bool {
-		return result.Status != evidence.SweepPassed && !result.Optional
-	})
+	return len(r.Sweep) > 0 && len(r.Findings)+len(r.Stops) == 0 && !slices.ContainsFunc(r.Sweep, evidence.SweepResult.FallsShort)
 }
 
 // allClear takes the place of a grid in which every cell says the same.
