@@ -20,6 +20,9 @@ if [ ! -x "$tools/bin/golangci-lint" ] || [ ! -x "$tools/bin/actionlint" ]; then
   fi
 fi
 
+# golangci-lint caches its findings with absolute paths, so a cache that two checkouts share reports the other's files.
+export GOLANGCI_LINT_CACHE="${GOLANGCI_LINT_CACHE:-$PWD/bin/.lint-cache}"
+
 for module; do
   echo "Linting $module"
   (
