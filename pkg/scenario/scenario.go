@@ -82,15 +82,27 @@ type Network struct {
 
 // Cluster is the cluster that a scenario starts with.
 type Cluster struct {
-	Version      Version `yaml:"version,omitempty" help:"A minor version such as \"1.32\", or a release such as v1.32.8+k3s1. The default is the pinned one."`
-	Servers      int     `yaml:"servers,omitempty" help:"How many servers to start: 1, the default, or 3 or 5 on embedded etcd."`
-	Agents       int     `yaml:"agents,omitempty" help:"How many real agents to start."`
+	Version      Version  `yaml:"version,omitempty" help:"A minor version such as \"1.32\", or a release such as v1.32.8+k3s1. The default is the pinned one."`
+	Servers      int      `yaml:"servers,omitempty" help:"How many servers to start: 1, the default, or 3 or 5 on embedded etcd."`
+	Agents       int      `yaml:"agents,omitempty" help:"How many real agents to start."`
+	NodeKind     NodeKind `yaml:"nodeKind,omitempty" oneOf:"plain,host" help:"plain is the k3s image as k3d runs it. host is Debian with systemd, as k3s's installer leaves a machine. The default is plain, or host for a script or a playbook."`
 	Network      `yaml:",inline"`
 	Addons       []string `yaml:"addons,omitempty" oneOf:"coredns,servicelb,traefik,local-storage,metrics-server,network-policy" help:"The k3s add-ons to turn back on. Nodes pull their images."`
 	DisableDNS   bool     `yaml:"disableDNS,omitempty" help:"Run no CoreDNS."`
 	ServerConfig Config   `yaml:"serverConfig,omitempty" help:"Further keys of every server's config.yaml."`
 	AgentConfig  Config   `yaml:"agentConfig,omitempty" help:"Keys of every agent's config.yaml."`
 }
+
+// NodeKind is what a node's container holds.
+type NodeKind string
+
+// The kinds of node.
+const (
+	// PlainNode is the k3s image as k3d runs it.
+	PlainNode NodeKind = "plain"
+	// HostNode is Debian with systemd, as k3s's installer leaves a machine.
+	HostNode NodeKind = "host"
+)
 
 // PackagedAddons are those that k3s's disable key takes.
 func PackagedAddons() []string {
