@@ -16,7 +16,7 @@ inputs:
     default: k3s
   durable:
     description: Whether a fix must also outlast restarts, true or false.
-    default: "false"
+    default: "true"
   repeat:
     description: How many times to try each fix.
     default: "1"

@@ -55,7 +55,7 @@ func (s side) spend(args ...string) spent {
 }
 
 func (s side) run(args ...string) spent {
-	return s.spend(append([]string{"run", "--image", s.imageSet, "--out", "out"}, args...)...)
+	return s.spend(append([]string{"run", "--image", s.imageSet, "--durable=false", "--out", "out"}, args...)...)
 }
 
 func reportRatio(b *testing.B, unit string, released, today float64) {

@@ -38,7 +38,7 @@ func BenchmarkLargeReplica(b *testing.B) {
 			require.GreaterOrEqual(b, widen, 0)
 
 			began, peak := time.Now(), uint64(0)
-			p := u.start(u.command("run", "replica.yaml", "--fix", string(replica.Fixes[widen].Name), "--out", "out"))
+			p := u.start(u.command("run", "replica.yaml", "--fix", string(replica.Fixes[widen].Name), "--durable=false", "--out", "out"))
 			for ticks := time.Tick(2 * time.Second); !p.hasEnded(); {
 				peak = max(peak, u.memoryOfNodes(b.Context()))
 				select {

@@ -42,7 +42,7 @@ func BenchmarkRunAgainstBareK3d(b *testing.B) {
 		bare += u.timed(u.program(k3d, "cluster", "create", name, "--image", node, "--agents", "1", "--no-lb",
 			"--k3s-arg", "--disable=coredns@server:*", "--kubeconfig-update-default=false"))
 		u.timed(u.program(k3d, "cluster", "delete", name))
-		whole += u.timed(u.command("run", "cidr-exhaustion", "--fix", "delete-dead-node", "--out", "out"))
+		whole += u.timed(u.command("run", "cidr-exhaustion", "--fix", "delete-dead-node", "--durable=false", "--out", "out"))
 		for _, stage := range u.report("out").Scenarios[0].Fixes[0].Stages {
 			stages[string(stage.Name)] += float64(stage.Duration)
 		}

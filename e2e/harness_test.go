@@ -118,7 +118,7 @@ func TestAFaultWithNoDetectorAWaiverAndARollback(t *testing.T) {
 	t.Parallel()
 	s, err := scenario.Parse("own-fault.yaml", []byte(ownFault), nil)
 	require.NoError(t, err)
-	got := run(t, s, runner.Options{})
+	got := run(t, s, runner.Options{SkipRestarts: true})
 	require.Equal(t, result.Passed, got.Outcome, got.Reason)
 	fix := got.Fixes[0]
 	assert.Contains(t, fix.Reasons[0], "13 of the sweep's 14 checks, with node-port waived")
@@ -153,7 +153,8 @@ func TestAFailedStepIsAnErrorAndNoVerdict(t *testing.T) {
 func TestAFixThatEndsWithTheNextRebootIsNotDurable(t *testing.T) {
 	t.Parallel()
 	s := withFix(t, "vxlan-blocked", `{exec: {node: agent-1, script: iptables -w -D INPUT -p udp --dport 8472 -j DROP}}`)
-	got := run(t, s, runner.Options{Durable: true})
+	s.Fixes[0].Durable = true
+	got := run(t, s, runner.Options{})
 	assert.Equal(t, result.UnexpectedVerdict, got.Outcome, got.Reason)
 	assert.Equal(t, scenario.Ineffective, got.Fixes[0].Verdict)
 	assert.Equal(t, new(false), got.Fixes[0].Durable)

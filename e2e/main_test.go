@@ -91,6 +91,7 @@ func run(t *testing.T, s *scenario.Scenario, options runner.Options) result.Scen
 	if holdsRoom(t) {
 		options.Parallel = max(1, options.Parallel) // It runs in the test's own room, and does not queue again.
 	}
+	options.SkipRestarts = options.SkipRestarts || testing.Short() // A fix with durable: true still gets them.
 	options.Image, options.Progress = image, testLog{t}
 	report, err := runner.Run(t.Context(), []*scenario.Scenario{s}, options)
 	require.NoError(t, err)

@@ -74,6 +74,9 @@ func (u *user) command(args ...string) *exec.Cmd {
 	if args[0] == "run" && image != "" && !slices.Contains(args, "--image") {
 		args = append(args, "--image", image)
 	}
+	if args[0] == "run" && testing.Short() {
+		args = append(args, "--durable=false")
+	}
 	return u.program(append([]string{binary}, args...)...)
 }
 

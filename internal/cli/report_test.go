@@ -86,7 +86,7 @@ func TestShardsShareTheTrialsAndAreMergedAgain(t *testing.T) {
 	assert.Contains(t, stderr, "shard 2/3 is missing")
 
 	require.NoError(t, os.RemoveAll("2"))
-	reportOf(t, run+" --durable --shard 2/3 --out 2")
+	reportOf(t, run+" --durable=false --shard 2/3 --out 2")
 	for line, want := range map[string]string{"report 1 2 3": "not of one run", "report 1 --out 1": "cannot be --out too"} {
 		_, status, stderr = reportOf(t, line)
 		assert.Equal(t, 2, status)

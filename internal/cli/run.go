@@ -33,6 +33,7 @@ type runFlags struct {
 	runner.Options
 	all       bool
 	noFix     bool
+	durable   bool
 	fixes     []string
 	workloads []string
 	timeout   time.Duration
@@ -47,7 +48,7 @@ func newRunCommand() *cobra.Command {
 		Use:   "run (SCENARIO-or-FILE... | --all)",
 		Short: "Reproduce a failure on real clusters, diagnose it, and judge its fixes",
 		Example: `  k3repro run cidr-exhaustion
-  k3repro run cidr-exhaustion --fix my-fix.yaml --durable
+  k3repro run cidr-exhaustion --fix my-fix.yaml
   k3repro run --all --shard 2/4 --out shards/2`,
 		ValidArgsFunction: cobra.FixedCompletions(catalog.Names(), cobra.ShellCompDirectiveDefault),
 		RunE:              flags.run,
@@ -59,7 +60,7 @@ func newRunCommand() *cobra.Command {
 	set.StringVar(&flags.Image, "image", "", imageHelp)
 	set.StringVar(&flags.OutDir, "out", "", "the folder for reports, logs and evidence (default: a new one under out/)")
 	set.BoolVar(&flags.Keep, "keep", false, "leave the clusters up, and print commands that reach them")
-	set.BoolVar(&flags.Durable, "durable", false, "a fix must also outlast a restart of k3s, a reboot of each node and, if it claims room, a new agent")
+	set.BoolVar(&flags.durable, "durable", true, "a fix must also outlast a restart of k3s, a reboot and a new agent; --durable=false skips these")
 	set.DurationVar(&flags.Soak, "soak", 0, "watch each fix for at least this long, such as 5m")
 	set.IntVar(&flags.Repeat, "repeat", 1, "run each fix this many times")
 	set.IntVar(&flags.Parallel, "parallel", 0, "the most clusters at once (default: as cores and memory allow)")
@@ -105,7 +106,7 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 		ctx, cancel = context.WithTimeoutCause(ctx, f.timeout, fmt.Errorf("the time-out of %s was reached", f.timeout))
 		defer cancel()
 	}
-	f.OutDir = cmp.Or(f.OutDir, newOutDir())
+	f.OutDir, f.SkipRestarts = cmp.Or(f.OutDir, newOutDir()), !f.durable
 	f.Progress, f.Command = command.OutOrStdout(), commandLine(command, args)
 	if f.output.isJSON {
 		f.Progress = command.ErrOrStderr()

@@ -61,7 +61,7 @@ func TestBadInputToRunIsRefusedBeforeTheEngineIsAsked(t *testing.T) {
 }
 
 func TestADeadEngineIsNoFailedFix(t *testing.T) {
-	status, _, stderr := withDeadEngine(t, nil, "run", "cidr-exhaustion", "--fix", "restart-agent", "--durable", "--out", "out")
+	status, _, stderr := withDeadEngine(t, nil, "run", "cidr-exhaustion", "--fix", "restart-agent", "--durable=false", "--out", "out")
 	assert.Equal(t, 3, status)
 	assert.Contains(t, stderr, "k3repro-absent.sock does not answer")
 
@@ -69,7 +69,7 @@ func TestADeadEngineIsNoFailedFix(t *testing.T) {
 	require.NoError(t, err)
 	var report result.Report
 	require.NoError(t, json.Unmarshal(data, &report))
-	assert.Equal(t, "k3repro run cidr-exhaustion --durable --fix restart-agent", report.Command)
+	assert.Equal(t, "k3repro run cidr-exhaustion --durable=false --fix restart-agent", report.Command)
 	assert.True(t, report.Scenarios[0].MachineFailure)
 	assert.Empty(t, report.Scenarios[0].Fixes[0].Verdict)
 

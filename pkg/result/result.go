@@ -133,7 +133,7 @@ const (
 	Diagnosed StageName = "diagnosed"
 	Applied   StageName = "applied"
 	Judged    StageName = "judged"
-	// Durable runs only on request.
+	// Durable runs for a fix that works, unless restarts are turned off.
 	Durable StageName = "durable"
 	// RolledBack runs only for a fix that has a rollback.
 	RolledBack StageName = "rollback"

@@ -42,8 +42,8 @@ type Options struct {
 	Progress io.Writer
 	// Keep leaves the clusters up.
 	Keep bool
-	// Durable also puts each fix that works through restarts and a reboot.
-	Durable bool
+	// SkipRestarts judges each fix without a restart of k3s and a reboot, unless its file has durable: true.
+	SkipRestarts bool
 	// Soak is the least time for which each fix is watched after its steps have ended.
 	Soak time.Duration
 	// Repeat runs each fix this many times.

@@ -45,7 +45,7 @@ func tasksOf(s *scenario.Scenario, options Options) []*task {
 			}
 			t := &task{plan: trial.Plan{
 				Scenario: s, Fix: fix, Label: label, Detectors: options.Detectors, OutDir: options.OutDir,
-				Durable: options.Durable, Soak: options.Soak,
+				Durable: !options.SkipRestarts, Soak: options.Soak,
 			}}
 			t.record(trial.Result{})
 			tasks = append(tasks, t)

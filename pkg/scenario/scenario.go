@@ -182,11 +182,11 @@ type Fix struct {
 	Summary         string                `yaml:"summary,omitempty" help:"One line."`
 	Verdict         Verdict               `yaml:"verdict,omitempty" oneOf:"fixed,ineffective,harmful" help:"The expected verdict. The default is fixed."`
 	Unsupported     string                `yaml:"unsupported,omitempty" help:"Why upstream does not support this fix. Reports show it."`
-	MakesRoom       bool                  `yaml:"makesRoom,omitempty" help:"It claims to make room for more nodes, so --durable joins one."`
+	MakesRoom       bool                  `yaml:"makesRoom,omitempty" help:"It claims to make room for more nodes, so a new agent joins even if the range looks full."`
 	Budget          *Budget               `yaml:"budget,omitempty" help:"Limits on its cost."`
 	Steps           []Step                `yaml:"steps" required:"true" help:"They run in order, inside the lab."`
 	Waive           []evidence.SweepCheck `yaml:"waive,omitempty" oneOf:"new-workload,pod-traffic,large-packets,udp,source-address,new-service,node-port,dns,pod-to-api,node-to-api,node-to-pod,kubelet,egress,unique-addresses" help:"Checks of the sweep that it breaks on purpose. The verdict lists them."`
-	Durable         bool                  `yaml:"durable,omitempty" help:"It must outlast restarts and reboots, as with --durable."`
+	Durable         bool                  `yaml:"durable,omitempty" help:"It must outlast restarts and reboots even with --durable=false."`
 	Rollback        []Step                `yaml:"rollback,omitempty" help:"Steps that undo it. They run after the verdict, whatever that is, and are judged too."`
 	RollbackVerdict RollbackVerdict       `yaml:"rollbackVerdict,omitempty" oneOf:"restored,not-restored" help:"The expected verdict of the rollback. The default is restored."`
 }

@@ -134,7 +134,7 @@ func (j *judge) noteLimits(ctx context.Context, found judgement) {
 			say.ListUpTo(len(checks), checks), say.Agree(len(checks), "it", "they"))
 	}
 	if !j.durable {
-		j.caveat("Restarts and reboots were not tried. Run with --durable to try them.")
+		j.caveat("Restarts and reboots were not tried. Run without --durable=false to try them.")
 	}
 }
 
