@@ -11,8 +11,8 @@ import (
 
 	"github.com/k3repro/k3repro/internal/buildinfo"
 	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/lab/steps"
 	"github.com/k3repro/k3repro/internal/lab/trial"
-	"github.com/k3repro/k3repro/internal/report/procedure"
 	"github.com/k3repro/k3repro/internal/report/trials"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -58,11 +58,11 @@ func tasksOf(s *scenario.Scenario, options Options) []*task {
 func (t *task) record(ran trial.Result) {
 	spec, s := t.plan.Scenario, ran.Scenario
 	s.Name, s.Summary, s.Deadlines = string(spec.Name), spec.Summary, trial.Deadlines(spec)
-	s.Servers, s.OwnChecks = spec.Cluster.ServerCount(), procedure.Checks(spec)
+	s.Servers, s.OwnChecks = spec.Cluster.ServerCount(), steps.DescribeChecks(spec)
 	s.NoFault = !spec.Expect.HasFault()
 	if asked, fix := t.plan.Fix, ran.Fix; asked != nil {
 		fix.Name, fix.Summary, fix.Expected, fix.Unsupported = string(asked.Name), asked.Summary, asked.Expected(), asked.Unsupported
-		fix.Steps, fix.RollbackSteps = procedure.Of(spec, asked)
+		fix.Steps, fix.RollbackSteps = steps.Describe(spec, asked)
 		s.Fixes = []result.Fix{fix}
 	}
 	t.result = s

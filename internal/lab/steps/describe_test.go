@@ -1,4 +1,4 @@
-package procedure
+package steps
 
 import (
 	"os"
@@ -27,7 +27,7 @@ cluster: {agents: 2, serverConfig: {tls-san: [a, b]}}
 break: [{addAgent: {name: late}}, {stopNode: agent-1}, {registerNodes: {prefix: dead, count: 2}}]
 fixes: [{name: f, `+fields+`}]`), nil)
 	require.NoError(t, err)
-	return Of(s, &s.Fixes[0])
+	return Describe(s, &s.Fixes[0])
 }
 
 func TestEveryVerbIsDescribed(t *testing.T) {
@@ -41,7 +41,7 @@ func TestEveryVerbIsDescribed(t *testing.T) {
 		default:
 			verb.SetString("x")
 		}
-		assert.NotEmpty(t, brokenLab(&scenario.Scenario{}).describe(step).Summary, field.Name)
+		assert.NotEmpty(t, newPlan(&scenario.Scenario{}).describe(step).Summary, field.Name)
 	}
 }
 

@@ -1,6 +1,7 @@
-package procedure
+package steps
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"regexp"
@@ -9,10 +10,22 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
+
+var configureVerb = verb{
+	describe: func(p *plan, step scenario.Step) result.Step {
+		return p.configure(*step.Configure)
+	},
+	run: func(ctx context.Context, r Runner, step scenario.Step) error {
+		return r.each(ctx, step.Configure.Node, func(ctx context.Context, m *cluster.Machine) error {
+			return r.Cluster.Configure(ctx, m, *step.Configure)
+		})
+	},
+}
 
 // Each key goes in a drop-in of its own, which k3s reads after config.yaml. So no file of
 // the operator's is rewritten to set a key, and a later change replaces an earlier one.
@@ -76,8 +89,8 @@ func describeSettings(settings []setting) string {
 	return strings.Join(parts, " and ")
 }
 
-func (l *lab) configure(change scenario.Configure) result.Step {
-	settings := settingsOf(change.Network, l.dualStack)
+func (p *plan) configure(change scenario.Configure) result.Step {
+	settings := settingsOf(change.Network, p.dualStack)
 	for _, key := range slices.Sorted(maps.Keys(change.Set)) {
 		settings = append(settings, setting{key, change.Set[key]})
 	}
@@ -85,31 +98,31 @@ func (l *lab) configure(change scenario.Configure) result.Step {
 	var did []string
 	script := makeDropIns
 	for _, key := range change.Unset {
-		did, script = append(did, "remove "+key), script+l.unset(key)
+		did, script = append(did, "remove "+key), script+p.unset(key)
 	}
 	if len(settings) > 0 {
 		did = append(did, "set "+describeSettings(settings))
 	}
 	for _, s := range settings {
-		lines, replacesList := l.set(s)
+		lines, replacesList := p.set(s)
 		if script += lines; replacesList {
 			step.Notes = append(step.Notes, "This replaces the whole of "+s.key+": add the entries that only your hosts have.")
 		}
 	}
 	step.Summary = fmt.Sprintf("In k3s's configuration on %s, %s.", inTurn(change.Node), strings.Join(did, ", "))
-	step.Actions = l.onEach(change.Node, always(script))
+	step.Actions = p.onEach(change.Node, always(script))
 	return step
 }
 
-func (l *lab) set(s setting) (script string, replacesList bool) {
+func (p *plan) set(s setting) (script string, replacesList bool) {
 	key, adds := strings.CutSuffix(s.key, "+")
-	isOpenList, changedBefore := strings.HasSuffix(key, "-arg") || slices.Contains(openLists, key), l.keysChanged[key]
-	l.keysChanged[key] = true
+	isOpenList, changedBefore := strings.HasSuffix(key, "-arg") || slices.Contains(openLists, key), p.keysChanged[key]
+	p.keysChanged[key] = true
 	if changedBefore && !adds {
 		script = removeDropIns(key)
 	}
 	// Where the lab's cluster had no such entries, the fix added them, so production keeps its own.
-	if adds || isOpenList && !l.keysBefore[key] {
+	if adds || isOpenList && !p.keysBefore[key] {
 		flag, _, _ := strings.Cut(strings.Join(s.values, "-"), "=")
 		return script + writeDropIn(key+"_"+flag, key+"+", s.values), false
 	}
@@ -118,9 +131,9 @@ func (l *lab) set(s setting) (script string, replacesList bool) {
 }
 
 // unset edits the operator's own files only for a key that the fix did not bring.
-func (l *lab) unset(key string) string {
+func (p *plan) unset(key string) string {
 	script := removeDropIns(key)
-	if l.keysChanged[key] && !l.keysBefore[key] {
+	if p.keysChanged[key] && !p.keysBefore[key] {
 		return script
 	}
 	// The key's line goes, and the lines of its list.

@@ -1,4 +1,4 @@
-package procedure
+package steps
 
 import (
 	"regexp"
@@ -24,8 +24,8 @@ type machine struct {
 	stopped bool
 }
 
-// lab is what a scenario's steps have made so far.
-type lab struct {
+// plan is what a scenario's steps have made so far.
+type plan struct {
 	machines []machine
 	// standIns are the prefixes of the Nodes that have no kubelet.
 	standIns []string
@@ -36,26 +36,26 @@ type lab struct {
 	dualStack   bool
 }
 
-func brokenLab(s *scenario.Scenario) *lab {
-	l := &lab{keysChanged: map[string]bool{}, dualStack: strings.Contains(string(s.Cluster.ClusterCIDR), ":")}
+func newPlan(s *scenario.Scenario) *plan {
+	p := &plan{keysChanged: map[string]bool{}, dualStack: strings.Contains(string(s.Cluster.ClusterCIDR), ":")}
 	for i := range s.Cluster.ServerCount() {
-		l.add(scenario.NthServer(i), server)
+		p.add(scenario.NthServer(i), server)
 	}
 	for i := range s.Cluster.Agents {
-		l.add(scenario.Agent(i), agent)
+		p.add(scenario.Agent(i), agent)
 	}
 	for _, config := range []scenario.Config{s.Cluster.ServerConfig, s.Cluster.AgentConfig} {
 		for key := range config {
-			l.keysChanged[strings.TrimSuffix(key, "+")] = true
+			p.keysChanged[strings.TrimSuffix(key, "+")] = true
 		}
 	}
-	l.describeAll(slices.Concat(s.Setup, s.Break))
-	l.keysBefore, l.keysChanged = l.keysChanged, map[string]bool{}
-	return l
+	p.describeAll(slices.Concat(s.Setup, s.Break))
+	p.keysBefore, p.keysChanged = p.keysChanged, map[string]bool{}
+	return p
 }
 
-func (l *lab) add(name scenario.Target, r role) {
-	l.machines = append(slices.DeleteFunc(l.machines, func(m machine) bool { return m.name == name }), machine{name: name, role: r})
+func (p *plan) add(name scenario.Target, r role) {
+	p.machines = append(slices.DeleteFunc(p.machines, func(m machine) bool { return m.name == name }), machine{name: name, role: r})
 }
 
 var groups = map[scenario.Target][]scenario.Target{
@@ -83,14 +83,14 @@ func byRole(targets scenario.Targets) []scenario.Target {
 	return split
 }
 
-func (l *lab) onEach(targets scenario.Targets, script func(role) string) []result.Action {
+func (p *plan) onEach(targets scenario.Targets, script func(role) string) []result.Action {
 	var actions []result.Action
 	for _, target := range byRole(targets) {
 		action, r := result.Action{On: target}, agent
 		if target == scenario.Servers {
 			r = server
 		}
-		for _, m := range l.machines {
+		for _, m := range p.machines {
 			if m.isAmong(target) {
 				action.Machines, r = append(action.Machines, m.name), m.role
 			}
@@ -103,10 +103,10 @@ func (l *lab) onEach(targets scenario.Targets, script func(role) string) []resul
 
 func always(script string) func(role) string { return func(role) string { return script } }
 
-func (l *lab) setStopped(targets scenario.Targets, stopped bool) {
-	for i, m := range l.machines {
+func (p *plan) setStopped(targets scenario.Targets, stopped bool) {
+	for i, m := range p.machines {
 		if slices.ContainsFunc(byRole(targets), m.isAmong) {
-			l.machines[i].stopped = stopped
+			p.machines[i].stopped = stopped
 		}
 	}
 }
@@ -138,7 +138,7 @@ var (
 )
 
 // madeUp gives a note for each thing in a script that production does not have.
-func (l *lab) madeUp(script string) (notes []string) {
+func (p *plan) madeUp(script string) (notes []string) {
 	var addresses []string
 	script = scenario.ExpandAddresses(script, func(name scenario.Target) string {
 		addresses = append(addresses, addressOf(name))
@@ -147,7 +147,7 @@ func (l *lab) madeUp(script string) (notes []string) {
 	if len(addresses) > 0 {
 		notes = append(notes, "Put real addresses in place of "+say.List(say.Names(addresses))+".")
 	}
-	names := slices.DeleteFunc(wordPattern.FindAllString(script, -1), func(word string) bool { return !l.isNodeName(word) })
+	names := slices.DeleteFunc(wordPattern.FindAllString(script, -1), func(word string) bool { return !p.isNodeName(word) })
 	if len(names) > 0 {
 		notes = append(notes, "Made-up names, to replace with your own: "+say.List(say.Names(names))+".")
 	}
@@ -159,8 +159,8 @@ func (l *lab) madeUp(script string) (notes []string) {
 	return notes
 }
 
-func (l *lab) isNodeName(word string) bool {
+func (p *plan) isNodeName(word string) bool {
 	numbered := standInPattern.FindStringSubmatch(word)
-	isStandIn := numbered != nil && slices.Contains(l.standIns, numbered[1])
-	return isStandIn || slices.ContainsFunc(l.machines, func(m machine) bool { return string(m.name) == word })
+	isStandIn := numbered != nil && slices.Contains(p.standIns, numbered[1])
+	return isStandIn || slices.ContainsFunc(p.machines, func(m machine) bool { return string(m.name) == word })
 }

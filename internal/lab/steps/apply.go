@@ -1,0 +1,20 @@
+package steps
+
+import (
+	"context"
+
+	"github.com/k3repro/k3repro/internal/lab/workload"
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+var applyVerb = verb{
+	leavesPodsAlone: true,
+	describe: func(_ *plan, step scenario.Step) result.Step {
+		return result.Step{Summary: "Apply a manifest.", Input: step.Apply, Actions: withKubectl(feed("kubectl apply -f -", step.Apply))}
+	},
+	run: func(ctx context.Context, r Runner, step scenario.Step) error {
+		_, err := workload.Apply(ctx, r.Cluster, step.Apply)
+		return err
+	},
+}

@@ -1,0 +1,63 @@
+package steps
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// Describe gives the steps of a fix, and those of its rollback.
+func Describe(s *scenario.Scenario, fix *scenario.Fix) (steps, rollback []result.Step) {
+	p := newPlan(s)
+	steps = p.describeAll(fix.Steps)
+	return steps, p.describeAll(fix.Rollback)
+}
+
+// DescribeChecks gives a scenario's own checks.
+func DescribeChecks(s *scenario.Scenario) []result.Step {
+	p := newPlan(s)
+	var checks []result.Step
+	for _, check := range s.Checks {
+		step := p.describe(scenario.Step{Exec: &scenario.Exec{Node: scenario.Targets{check.Node}, Command: check.Command}})
+		step.Summary = fmt.Sprintf("The check %q must exit with 0.", check.Name)
+		checks = append(checks, step)
+	}
+	return checks
+}
+
+func (p *plan) describeAll(steps []scenario.Step) []result.Step {
+	var described []result.Step
+	for _, step := range steps {
+		described = append(described, p.describe(step))
+	}
+	return described
+}
+
+// describe also notes what the step changes in the lab.
+func (p *plan) describe(step scenario.Step) result.Step {
+	described := verbs[verbOf(step)].describe(p, step)
+	for i, action := range described.Actions {
+		described.Notes = append(described.Notes, p.madeUp(action.Script)...)
+		described.Actions[i].Script = strings.TrimRight(scenario.ExpandAddresses(action.Script, addressOf), "\n")
+	}
+	described.Notes = slices.Compact(described.Notes)
+	return described
+}
+
+func labOnly(format string, args ...any) result.Step {
+	return result.Step{Summary: fmt.Sprintf(format, args...), LabOnly: true}
+}
+
+func withKubectl(script string) []result.Action { return []result.Action{{Script: script}} }
+
+// feed gives a command a text on its standard input, with an end mark that the text does not hold.
+func feed(command, text string) string {
+	end := "END"
+	for strings.Contains(text, end) {
+		end += "_"
+	}
+	return fmt.Sprintf("%s <<'%s'\n%s\n%[2]s\n", command, end, strings.TrimRight(text, "\n"))
+}
