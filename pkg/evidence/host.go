@@ -49,6 +49,9 @@ type Host struct {
 	// Values that may be secret are masked.
 	Config       []HostValue   `json:"config,omitempty"`
 	Certificates []Certificate `json:"certificates,omitempty"`
+	// Units and Managers are missing from the evidence of earlier releases.
+	Units    []Unit            `json:"units,omitempty"`
+	Managers []FirewallManager `json:"managers,omitempty"`
 }
 
 // Capture names one thing that is read from a node.
@@ -77,6 +80,8 @@ const (
 	CaptureCNIPlugins     Capture = "cni-plugins"
 	CaptureResolvers      Capture = "resolvers"
 	CaptureConfig         Capture = "config"
+	CaptureUnits          Capture = "units"
+	CaptureManagers       Capture = "firewall-managers"
 	CaptureCertificates   Capture = "certificates"
 	CaptureJournal        Capture = "journal"
 )

@@ -88,6 +88,7 @@ func newNode(t *testing.T) node {
 		n.write(path, content)
 	}
 	n.program("id", "echo 0")
+	n.program("systemctl", "exit 1")
 	n.program("journalctl", "cat <<'END'\n"+journal+"END")
 	n.program("ip", `case "$*" in
 *addr) echo '`+addresses+`' ;;

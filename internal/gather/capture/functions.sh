@@ -100,8 +100,8 @@ first_certificate='FNR == 1 { inside = 0; done = 0; text = "" }
 inside { text = text $1 }
 /^-----BEGIN CERTIFICATE/ && !done { inside = 1 }'
 
-# Only the values of known harmless keys leave the node. Lines that are neither a key nor an item are left out.
-masked_config='
+# Only the values of known harmless keys leave the node.
+masked_values='
 BEGIN {
 	harmless = "^(cluster-(cidr|dns|domain|init)|service-(cidr|node-port-range|cluster-ip-range)|flannel-[a-z0-9-]+|cni|disable[a-z-]*|" \
 		"node-(name|ip|external-ip|cidr-mask-size[a-z0-9-]*)|allocate-node-cidrs|max-pods|advertise-(address|port)|bind-address|server|" \
@@ -122,7 +122,10 @@ function item(value, name) {
 	if (!match(value, /^[a-z0-9-]+=/)) return "********"
 	name = substr(value, 1, RLENGTH - 1)
 	return name "=" shown(name, substr(value, RLENGTH + 1))
-}
+}'
+
+# Lines that are neither a key nor an item are left out.
+masked_config=$masked_values'
 # Rancher writes its drop-in as JSON. depth is 1 in the outer object, and 2 in the list or object of one of its keys.
 function json_token(token) {
 	if (token == "{" || token == "[") {

@@ -12,6 +12,9 @@ import (
 //go:embed functions.sh
 var functions string
 
+//go:embed services.sh
+var services string
+
 //go:embed mask.sh
 var masking string
 
@@ -49,7 +52,7 @@ archive </dev/null
 // definitions only define, so that a script that reaches the shell in part runs no half of a command.
 func definitions(without []evidence.Capture) string {
 	var script strings.Builder
-	script.WriteString("#!/bin/sh\n# Written by k3repro collect. It reads this node's network state, and changes nothing.\n" + functions + "\n" + masking)
+	script.WriteString("#!/bin/sh\n# Written by k3repro collect. It reads this node's network state, and changes nothing.\n" + functions + "\n" + services + "\n" + masking)
 	fmt.Fprintf(&script, "\ncaptures() {\n\techo \"%s node=$(uname -n) time=$(date -u +%%Y-%%m-%%dT%%H:%%M:%%SZ)\"\n", heading)
 	for _, r := range table {
 		if !slices.Contains(without, r.capture) {

@@ -3,7 +3,7 @@ package capture
 
 import "github.com/k3repro/k3repro/pkg/evidence"
 
-// row is one capture. Its commands may use the functions of functions.sh, and fail by their exit status.
+// row is one capture. Its commands may use the functions of the .sh files, and fail by their exit status.
 type row struct {
 	capture evidence.Capture
 	// tool is the command that the output is read as.
@@ -46,6 +46,8 @@ var table = []row{
 		/etc/resolv.conf /run/systemd/resolve/resolv.conf /var/lib/rancher/*/agent/etc/resolv.conf`},
 	{capture: evidence.CaptureConfig, read: readConfig, commands: `as_root && over "$masked_config" \
 		/etc/rancher/k3s/config.yaml /etc/rancher/k3s/config.yaml.d/*.y*ml /etc/rancher/rke2/config.yaml /etc/rancher/rke2/config.yaml.d/*.y*ml`},
+	{capture: evidence.CaptureUnits, read: readUnits, mayBeElsewhere: true, commands: `as_root && show_units`},
+	{capture: evidence.CaptureManagers, read: readManagers, commands: `as_root && show_managers | mask_log`},
 	{capture: evidence.CaptureCertificates, read: readCertificates, mayBeElsewhere: true, commands: `as_root && over "$first_certificate" \
 		/var/lib/rancher/*/agent/*.crt /var/lib/rancher/*/server/tls/*.crt /var/lib/rancher/*/server/tls/etcd/*.crt /etc/kubernetes/pki/*.crt`},
 	{capture: evidence.CaptureJournal, commands: `as_root && show_journal`},
