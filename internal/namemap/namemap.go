@@ -1,0 +1,201 @@
+// Package namemap holds the private map between a real cluster's names and the aliases that stand for them,
+// and replaces one with the other in text.
+package namemap
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	formatVersion = 1
+	// largestFile is far above the map of a cluster of 10,000 nodes.
+	largestFile = 64 << 20
+)
+
+// Kind says what a name belongs to.
+type Kind string
+
+// The kinds of name.
+const (
+	Node    Kind = "node"
+	Address Kind = "address"
+	Network Kind = "network"
+	Device  Kind = "device"
+	// Firewall is for chains, tables, sets, zones and the like.
+	Firewall Kind = "firewall"
+	Other    Kind = "other"
+)
+
+// Entry pairs a real name with its alias.
+type Entry struct {
+	Kind  Kind   `json:"kind"`
+	Real  string `json:"real"`
+	Alias string `json:"alias"`
+}
+
+// Map lists the names. Where several share an alias, the first is the one that comes back. The zero value is empty.
+type Map struct {
+	Entries []Entry
+	known   map[Entry]bool
+}
+
+// Add records a name once.
+func (m *Map) Add(kind Kind, name, alias string) {
+	entry := Entry{kind, name, alias}
+	if m.known == nil {
+		m.known = map[Entry]bool{}
+	}
+	if name != "" && alias != "" && !m.known[entry] {
+		m.known[entry], m.Entries = true, append(m.Entries, entry)
+	}
+}
+
+// ToAliases replaces real names with their aliases.
+func (m *Map) ToAliases() *Replacer {
+	return m.replacer(func(e Entry) (string, string) { return e.Real, e.Alias })
+}
+
+// ToReal replaces aliases with the real names.
+func (m *Map) ToReal() *Replacer {
+	return m.replacer(func(e Entry) (string, string) { return e.Alias, e.Real })
+}
+
+func (m *Map) replacer(direction func(Entry) (from, to string)) *Replacer {
+	r := &Replacer{to: map[string]string{}}
+	for _, entry := range slices.Backward(m.Entries) {
+		from, to := direction(entry)
+		r.to[from], r.lengths = to, append(r.lengths, len(from))
+	}
+	slices.SortFunc(r.lengths, func(a, b int) int { return cmp.Compare(b, a) })
+	r.lengths = slices.Compact(r.lengths)
+	return r
+}
+
+// Replacer replaces whole names in one pass, so that two names can change places.
+type Replacer struct {
+	to map[string]string
+	// lengths are those of the names, longest first.
+	lengths []int
+}
+
+// Replace leaves alone a name that is part of a longer one, as web-1 is of web-10, and 10.0.0.1 of 10.0.0.1.5.
+func (r *Replacer) Replace(text string) string {
+	var replaced strings.Builder
+	for at := 0; at < len(text); {
+		if name := r.nameAt(text, at); name != "" {
+			replaced.WriteString(r.to[name])
+			at += len(name)
+		} else {
+			replaced.WriteByte(text[at])
+			at++
+		}
+	}
+	return replaced.String()
+}
+
+func (r *Replacer) nameAt(text string, start int) string {
+	if splitsName(text, start) {
+		return ""
+	}
+	for _, length := range r.lengths {
+		if end := start + length; end <= len(text) && r.to[text[start:end]] != "" && !splitsName(text, end) {
+			return text[start:end]
+		}
+	}
+	return ""
+}
+
+// splitsName reports whether the characters before and after a position belong to one name or address.
+func splitsName(text string, at int) bool {
+	charAt := func(i int) byte {
+		if i < 0 || i >= len(text) {
+			return ' '
+		}
+		return text[i]
+	}
+	// joins is true of a dot between digits, and of a hyphen within a name. A hyphen between two addresses makes a range.
+	joins := func(i int) bool {
+		before, after := charAt(i-1), charAt(i+1)
+		if charAt(i) == '.' {
+			return isDigit(before) && isDigit(after)
+		}
+		return charAt(i) == '-' && isWord(before) && isWord(after) && !startsWithAddress(text[i+1:])
+	}
+	return isWord(charAt(at-1)) && isWord(charAt(at)) || joins(at-1) || joins(at)
+}
+
+func startsWithAddress(text string) bool {
+	rest := strings.TrimLeft(text, "0123456789.")
+	return strings.Count(text[:len(text)-len(rest)], ".") == 3
+}
+
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+
+func isWord(c byte) bool {
+	return isDigit(c) || c == '_' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
+}
+
+type file struct {
+	FormatVersion int     `json:"formatVersion"`
+	Names         []Entry `json:"names"`
+}
+
+// Write saves the map so that only its owner can read it. It replaces an earlier map, and refuses to replace any other file.
+func (m *Map) Write(path string) error {
+	if info, err := os.Stat(path); err == nil && (info.Size() > 0 || !info.Mode().IsRegular()) {
+		if _, err := Read(path); err != nil {
+			return fmt.Errorf("%s exists and is not a map, so it is not replaced", path)
+		}
+	}
+	data, err := json.MarshalIndent(file{formatVersion, append([]Entry{}, m.Entries...)}, "", "  ")
+	if err != nil {
+		return err
+	}
+	// A temporary file has mode 0600, whatever the mode of the file that it replaces.
+	temporary, err := os.CreateTemp(filepath.Dir(path), ".map-")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	defer os.Remove(temporary.Name())
+	_, err = temporary.Write(append(data, '\n'))
+	if err = errors.Join(err, temporary.Close()); err != nil {
+		return err
+	}
+	return os.Rename(temporary.Name(), path)
+}
+
+// Read opens a file that Write made.
+func Read(path string) (*Map, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	opened, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer opened.Close()
+	var content file
+	err = json.NewDecoder(io.LimitReader(opened, largestFile)).Decode(&content)
+	switch {
+	case err != nil || content.Names == nil:
+		return nil, fmt.Errorf("%s is not a map that k3repro wrote with --map", path)
+	case content.FormatVersion != formatVersion:
+		return nil, fmt.Errorf("%s is a map of format %d, and this k3repro reads format %d", path, content.FormatVersion, formatVersion)
+	}
+	m := &Map{}
+	for i, entry := range content.Names {
+		if entry.Real == "" || entry.Alias == "" {
+			return nil, fmt.Errorf("%s: name %d needs both real and alias", path, i+1)
+		}
+		m.Add(entry.Kind, entry.Real, entry.Alias)
+	}
+	return m, nil
+}
