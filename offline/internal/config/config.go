@@ -205,8 +205,9 @@ func ranges(s settings, name, fallback string) ([]netip.Prefix, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(prefixes) > 2 || !prefixes[0].Addr().Is4() || (len(prefixes) == 2 && prefixes[1].Addr().Is4()) {
-		return nil, fmt.Errorf("%s: expected one IPv4 range and then at most one IPv6 range, not %s", name, Commas(prefixes))
+	// Like k3s, the launcher passes on any number of ranges. It is Kubernetes that refuses two of one family.
+	if !prefixes[0].Addr().Is4() {
+		return nil, fmt.Errorf("%s: the offline launcher needs an IPv4 range first, not %s", name, Commas(prefixes))
 	}
 	for i, prefix := range prefixes {
 		prefixes[i] = prefix.Masked()

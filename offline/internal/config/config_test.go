@@ -85,6 +85,21 @@ func TestNodeArgsIncludeFilesAndMaskTheToken(t *testing.T) {
 		config.ControlPlane.MissingAddOns)
 }
 
+func TestARangeInAFlagJoinsTheOneInAFile(t *testing.T) {
+	config, err := start{role: Server, files: file("cluster-cidr: 10.1.0.0/16"), args: []string{"--cluster-cidr=10.2.0.0/16"}}.load(t)
+	require.NoError(t, err)
+	assert.Equal(t, "10.1.0.0/16,10.2.0.0/16", Commas(config.Cluster.PodCIDRs))
+}
+
+func TestAnEmptyFlagUndoesTheServerForAReset(t *testing.T) {
+	config, err := start{
+		role: Server, env: agentEnv, files: file("server: https://other:6443"), args: []string{"--cluster-reset", "--server="},
+	}.load(t)
+	require.NoError(t, err)
+	assert.True(t, config.ControlPlane.ClusterReset)
+	assert.Empty(t, config.Server)
+}
+
 func TestAgentSkipsAServersKeys(t *testing.T) {
 	config, err := start{role: Agent, env: agentEnv, files: file("cluster-cidr: 10.1.0.0/16\npause-image: p:1")}.load(t)
 	require.NoError(t, err)
@@ -102,7 +117,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		"tls-san: expected a value or a list":      {role: Server, files: file("tls-san: {a: b}")},
 		`host-gw, not "wireguard-native"`:          {role: Server, files: file("flannel-backend: wireguard-native")},
 		`service-cidr: netip.ParsePrefix("10.43")`: {role: Server, files: file("service-cidr: 10.43")},
-		"not 10.1.0.0/16,10.2.0.0/16":              {role: Server, files: file("cluster-cidr: 10.1.0.0/16"), args: []string{"--cluster-cidr=10.2.0.0/16"}},
+		"IPv4 range first, not fd00::/56":          {role: Server, files: file("cluster-cidr: fd00::/56")},
 		`"maybe" is neither true nor false`:        {role: Server, files: file("disable-agent: maybe")},
 		`"rw" is not an octal file mode`:           {role: Server, files: file("write-kubeconfig-mode: rw")},
 		"--cluster-cidr is for servers only":       {role: Agent, env: agentEnv, args: []string{"--cluster-cidr=10.1.0.0/16"}},

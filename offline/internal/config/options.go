@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -113,10 +114,11 @@ func fromEnv(getenv func(string) string) settings {
 	return found
 }
 
+// last lets an empty value undo the earlier ones, as --server= does in k3s.
 func (s settings) last(name, fallback string) string {
 	for _, each := range slices.Backward(s) {
-		if each.name == name && each.value != "" {
-			return each.value
+		if each.name == name {
+			return cmp.Or(each.value, fallback)
 		}
 	}
 	return fallback

@@ -31,7 +31,7 @@ const netConfTemplate = `{
 `
 
 func writeNetConf(cluster config.Cluster) error {
-	if len(cluster.PodCIDRs) > 1 {
+	if last := cluster.PodCIDRs[len(cluster.PodCIDRs)-1]; last.Addr().Is6() {
 		slog.Warn("Nodes get IPv6 ranges, but the offline image gives pods IPv4 addresses only")
 	}
 	return layout.WriteFile(layout.FlannelNetConf, fmt.Appendf(nil, netConfTemplate, cluster.PodCIDRs[0], cluster.FlannelBackend), 0o644)
