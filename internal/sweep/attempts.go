@@ -293,6 +293,9 @@ func (s *Sweep) results(attempts []*attempt) []evidence.SweepResult {
 			Optional:     o.optional,
 			Detail:       strings.ToValidUTF8(o.detail[:min(len(o.detail), longestDetail)], ""),
 		}
+		if o.status == evidence.SweepPassed {
+			all[i].Retries = a.failures
+		}
 	}
 	return all
 }

@@ -47,6 +47,9 @@ type Evidence struct {
 	Probes []Probe `json:"probes,omitempty"`
 	// Sweep is what the cluster could and could not do when it was tried.
 	Sweep []SweepResult `json:"sweep,omitempty"`
+	// Traffic comes from check --for, and Connection from check --from.
+	Traffic    *Traffic    `json:"traffic,omitempty"`
+	Connection *Connection `json:"connection,omitempty"`
 }
 
 // List names a kind of object list.

@@ -98,6 +98,8 @@ type SweepResult struct {
 	Detail string `json:"detail,omitempty"`
 	// Optional marks an attempt that is not checked because it was not asked for, or does not apply to this cluster.
 	Optional bool `json:"optional,omitempty"`
+	// Retries counts the failures that came before an attempt passed.
+	Retries int `json:"retries,omitempty"`
 }
 
 // FallsShort reports whether the attempt failed, or was asked for and could not be tried.

@@ -1,0 +1,31 @@
+package evidence
+
+import "time"
+
+// Traffic is what became of the connections between pods while a check kept trying them.
+type Traffic struct {
+	Start time.Time     `json:"start"`
+	End   time.Time     `json:"end"`
+	Pairs []PairTraffic `json:"pairs"`
+}
+
+// PairTraffic counts the connections from a pod on one node to a pod on another, or on the same.
+type PairTraffic struct {
+	From string `json:"from"`
+	To   string `json:"to"`
+	Tally
+	// Outages counts the times when all was lost for 2 s or more.
+	Outages       int           `json:"outages,omitempty"`
+	LongestOutage time.Duration `json:"longestOutage,omitempty"`
+	// Timeline cuts the time from Start to End into equal parts.
+	Timeline []Tally `json:"timeline,omitempty"`
+}
+
+// Tally counts connections. One is lost if it does not open within a second.
+type Tally struct {
+	Tried int `json:"tried"`
+	Lost  int `json:"lost,omitempty"`
+}
+
+// Loss is the share that was lost, from 0 to 1.
+func (t Tally) Loss() float64 { return float64(t.Lost) / float64(max(1, t.Tried)) }
