@@ -13,7 +13,6 @@ import (
 	"golang.org/x/tools/txtar"
 
 	"github.com/k3repro/k3repro/detectors"
-	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/gather/files"
 	"github.com/k3repro/k3repro/internal/report/findings"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -173,7 +172,7 @@ func TestCases(t *testing.T) {
 			}
 			if kind := kindOf(all, c.detector, c.reason); c.outcome == "passed" && kind != nil && len(kind.Signs) > 0 {
 				own := slices.DeleteFunc(slices.Clone(signs), func(s evidence.Sign) bool { return !slices.Contains(kind.Signs, s.ID) })
-				assert.NotEmpty(t, clue.Find(ev, own...), "a case that has passed must hold the rule's message")
+				assert.NotEmpty(t, detector.Messages(ev, own...), "a case that has passed must hold the rule's message")
 			}
 		})
 	}

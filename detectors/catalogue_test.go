@@ -135,7 +135,7 @@ func TestEveryNameThatADetectorGivesExists(t *testing.T) {
 
 	// The source is read, since no one piece of evidence brings out every fix.
 	var sources []string
-	for _, pattern := range []string{"*/*.go", "internal/*/*.go", "../internal/analysis/*/*.go", "../internal/analysis/*/*/*.go"} {
+	for _, pattern := range []string{"*/*.go", "../internal/analysis/*/*.go"} {
 		paths, err := filepath.Glob(pattern)
 		require.NoError(t, err)
 		sources = append(sources, paths...)

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
-	"github.com/k3repro/k3repro/internal/analysis/need"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"

@@ -35,6 +35,8 @@ type Finding struct {
 	Details  []string         `json:"details,omitempty"`
 	Objects  []evidence.Ref   `json:"objects,omitempty"`
 	Evidence []evidence.Quote `json:"evidence,omitempty"`
+	// Culprits are the rules, devices, routes and settings that it blames, for programs to read.
+	Culprits []Culprit `json:"culprits,omitempty"`
 	// Symptom is its detector's, and is set by Diagnose.
 	Symptom bool `json:"symptom,omitempty"`
 	// CausedBy is the ID of the finding that explains this one.
@@ -62,6 +64,14 @@ type Fix struct {
 	TestedBy string `json:"testedBy,omitempty"`
 	// RehearsedBy is a scenario/fix that makes the same change with the lab's own steps.
 	RehearsedBy string `json:"rehearsedBy,omitempty"`
+	// Scripts are the same commands for a program to run. They are given only if they are the whole fix, with nothing to fill in.
+	Scripts []Script `json:"scripts,omitempty"`
+}
+
+// Script is shell commands that are run in order on one node, exactly as the fix prints them. They begin with sudo.
+type Script struct {
+	Node     string   `json:"node"`
+	Commands []string `json:"commands"`
 }
 
 // Diagnosis is what a set of detectors makes of the evidence.

@@ -1,9 +1,11 @@
 package detector
 
 import (
+	"regexp"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -11,23 +13,168 @@ import (
 type Message struct {
 	Sign   evidence.SignID
 	Fields map[string]string
-	// Node is the one in the field "node", or else the one that the message came from.
+	// Node is the one that the message names in its "node" field, or else the one that it came from.
 	Node string
-	// Object is what an Event or a status is about. Writer is the pod whose log held the line.
+	// Object is what an event or a status is about. Writer is the pod whose log held the message.
 	Object, Writer evidence.Ref
 	Quote          evidence.Quote
 	Count          int
-	// Last is zero where the message has no time.
-	Last time.Time
+	First, Last    time.Time
+	Recent         []time.Time
+	// Event is nil unless the message is an event's.
+	Event *evidence.Event
+	// Status means that the message is an object's present status.
+	Status bool
 }
 
-// Messages gives all that shows one of the signs. Logs are searched only for the signs that a Detector lists.
+// Messages gives every message that shows one of the signs. Logs are searched only for the signs that a Detector lists.
 func Messages(ev *evidence.Evidence, signs ...evidence.Sign) []Message {
-	var messages []Message
-	for _, c := range clue.Find(ev, signs...) {
-		messages = append(messages, Message{
-			Sign: c.Sign, Fields: c.Fields, Node: c.Node, Object: c.Object, Writer: c.Writer, Quote: c.Quote, Count: c.Count, Last: c.Last,
-		})
+	return NewMessageIndex(ev).Find(signs...)
+}
+
+// MessageIndex is Messages for many searches of the same evidence.
+type MessageIndex struct {
+	ev *evidence.Evidence
+	// ofObjects are the messages of events and statuses, with no sign yet.
+	ofObjects []Message
+}
+
+// NewMessageIndex reads the events and statuses.
+func NewMessageIndex(ev *evidence.Evidence) MessageIndex {
+	return MessageIndex{ev, messagesOfObjects(ev)}
+}
+
+// Find gives every message that shows one of the signs.
+func (index MessageIndex) Find(signs ...evidence.Sign) []Message {
+	ev := index.ev
+	var clues []Message
+	for _, sign := range signs {
+		for i := range ev.Sightings {
+			if s := &ev.Sightings[i]; s.Sign == sign.ID {
+				clues = append(clues, Message{
+					Sign: s.Sign, Fields: s.Fields, Node: s.Node, Writer: s.Pod, Quote: s.Quote,
+					Count: s.Count, First: s.First, Last: s.Last, Recent: s.Recent,
+				})
+			}
+		}
+		for i := range index.ofObjects {
+			if text := index.ofObjects[i].Quote.Text; shows(sign, text) {
+				c := index.ofObjects[i]
+				c.Sign, c.Fields = sign.ID, fields(sign, text)
+				clues = append(clues, c)
+			}
+		}
 	}
-	return messages
+	placeOnNodes(ev, clues)
+	return clues
+}
+
+func messagesOfObjects(ev *evidence.Evidence) []Message {
+	clues := make([]Message, 0, len(ev.Events))
+	add := func(message string, source evidence.Source, c Message) {
+		c.Quote = evidence.Quote{Source: source, Text: plain(message)}
+		clues = append(clues, c)
+	}
+	for i := range ev.Events {
+		e := &ev.Events[i]
+		node := e.Node
+		if e.Object.Kind == "Node" {
+			node = e.Object.Name
+		}
+		add(e.Message, e.Source, Message{Node: node, Object: e.Object, Count: max(1, e.Count), First: e.First, Last: e.Last, Event: e})
+	}
+	for i := range ev.Nodes {
+		if n := &ev.Nodes[i]; n.ReadinessMessage != "" && n.Readiness != evidence.Ready {
+			add(n.ReadinessMessage, n.Source, Message{Node: n.Name, Object: evidence.Ref{Kind: "Node", Name: n.Name}, Count: 1, Status: true})
+		}
+	}
+	for i := range ev.Pods {
+		if p := &ev.Pods[i]; p.Message != "" {
+			add(p.Message, p.Source, Message{Node: p.Node, Object: p.Ref(), Count: 1, Status: true})
+		}
+	}
+	return clues
+}
+
+var escapedQuote = regexp.MustCompile(`\\+(["'])`)
+
+// plain spells a message as the readers spell a log's: quotes unescaped, and single spaces.
+func plain(message string) string {
+	if strings.Contains(message, `\`) {
+		message = escapedQuote.ReplaceAllString(message, "$1")
+	}
+	if strings.Contains(message, "  ") || strings.Contains(message, "\n") || strings.Contains(message, "\t") {
+		message = strings.Join(strings.Fields(message), " ")
+	}
+	return message
+}
+
+func shows(sign evidence.Sign, message string) bool {
+	return slices.ContainsFunc(sign.Phrases, func(phrase string) bool { return strings.Contains(message, phrase) })
+}
+
+func fields(sign evidence.Sign, message string) map[string]string {
+	found := map[string]string{}
+	for _, detail := range sign.Details {
+		for i, value := range detail.FindStringSubmatch(message) {
+			if name := detail.SubexpNames()[i]; name != "" && value != "" && found[name] == "" {
+				found[name] = value
+			}
+		}
+	}
+	return found
+}
+
+func placeOnNodes(ev *evidence.Evidence, clues []Message) {
+	var nodeOf map[evidence.Ref]string
+	for i := range clues {
+		c := &clues[i]
+		if named := c.Fields["node"]; named != "" {
+			c.Node = named
+		}
+		pod := c.Writer
+		if c.Object.Kind == "Pod" {
+			pod = c.Object
+		}
+		if c.Node != "" || pod.Name == "" {
+			continue
+		}
+		if nodeOf == nil {
+			nodeOf = make(map[evidence.Ref]string, len(ev.Pods))
+			for i := range ev.Pods {
+				nodeOf[ev.Pods[i].Ref()] = ev.Pods[i].Node
+			}
+		}
+		c.Node = nodeOf[pod]
+	}
+}
+
+// ClockSlack is how close two times can be and show no order, since some logs give whole seconds.
+const ClockSlack = 2 * time.Second
+
+// Origin is a node, or an input whose node is unknown.
+type Origin struct {
+	Node, Input string
+}
+
+// Origin says whose message it is.
+func (c Message) Origin() Origin {
+	if c.Node != "" {
+		return Origin{Node: c.Node}
+	}
+	return Origin{Input: c.Quote.Source.Name}
+}
+
+// Follows reports whether c is known to have come after the last of earlier.
+func (c Message) Follows(earlier Message) bool {
+	laterLine := c.Quote.Source.Name == earlier.Quote.Source.Name && c.Quote.Source.Line > earlier.Quote.Source.Line
+	switch {
+	case c.Last.IsZero() && earlier.Last.IsZero():
+		return laterLine && c.Event == nil && earlier.Event == nil
+	case c.Last.IsZero() || earlier.Last.IsZero():
+		return false
+	case c.Last.Sub(earlier.Last).Abs() < ClockSlack && c.Quote.Source.Name == earlier.Quote.Source.Name:
+		return laterLine
+	}
+	return c.Last.After(earlier.Last)
 }

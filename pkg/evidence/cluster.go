@@ -150,6 +150,9 @@ type Pod struct {
 	ManagementURL string `json:"managementURL,omitempty"`
 }
 
+// Ref refers to the pod.
+func (p *Pod) Ref() Ref { return Ref{Kind: "Pod", Namespace: p.Namespace, Name: p.Name} }
+
 // Service is a Kubernetes Service.
 type Service struct {
 	Source     Source       `json:"source"`

@@ -5,9 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/analysis/clue"
-	"github.com/k3repro/k3repro/internal/analysis/rule"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
 )
 
 // The details that tell how a request failed.
@@ -29,36 +30,20 @@ const (
 	wholeLogLines = 300
 )
 
-var (
-	cluesBySign = rule.Once(func(*rule.Facts) map[evidence.SignID][]clue.Clue { return map[evidence.SignID][]clue.Clue{} })
-	timeline    = rule.Once(func(f *rule.Facts) clue.Timeline { return f.Timeline() })
-)
-
-// Find is Facts.Find for code that runs once for each message: it searches for a sign only once.
-func Find(f *rule.Facts, signs ...evidence.Sign) []clue.Clue {
-	known := cluesBySign(f)
-	var clues []clue.Clue
-	for _, sign := range signs {
-		if _, searched := known[sign.ID]; !searched {
-			known[sign.ID] = f.Find(sign)
-		}
-		clues = append(clues, known[sign.ID]...)
-	}
-	return clues
-}
+var timeline = rule.Once(func(f *rule.Facts) message.Timeline { return f.Timeline() })
 
 // Silence gives how long the message's log went on without it.
-func Silence(f *rule.Facts, c clue.Clue) time.Duration { return timeline(f).Silence(c) }
+func Silence(f *rule.Facts, c detector.Message) time.Duration { return timeline(f).Silence(c) }
 
 // IsExcerpt reports whether the message is from a short paste, where neither silence nor rarity means anything.
-func IsExcerpt(f *rule.Facts, c clue.Clue) bool {
+func IsExcerpt(f *rule.Facts, c detector.Message) bool {
 	return !f.Live() && !slices.ContainsFunc(f.Inputs, func(input evidence.Input) bool {
 		return input.Name == c.Quote.Source.Name && input.Lines >= wholeLogLines
 	})
 }
 
 // Share gives how much of an excerpt's lines show the message's sign, and 0 for a whole log. What fills a paste is what its author asks about.
-func Share(f *rule.Facts, c clue.Clue) float64 {
+func Share(f *rule.Facts, c detector.Message) float64 {
 	at := slices.IndexFunc(f.Inputs, func(input evidence.Input) bool { return input.Name == c.Quote.Source.Name })
 	if at < 0 || !IsExcerpt(f, c) {
 		return 0
@@ -76,8 +61,8 @@ func Share(f *rule.Facts, c clue.Clue) float64 {
 const Most = 0.5
 
 // Beside reports whether the same node or input showed one of the signs at about the time of the message.
-func Beside(f *rule.Facts, c clue.Clue, signs ...evidence.Sign) bool {
-	return slices.ContainsFunc(Find(f, signs...), func(other clue.Clue) bool {
+func Beside(f *rule.Facts, c detector.Message, signs ...evidence.Sign) bool {
+	return slices.ContainsFunc(f.Find(signs...), func(other detector.Message) bool {
 		samePlace := other.Origin() == c.Origin() || other.Quote.Source.Name == c.Quote.Source.Name
 		return samePlace && atTheTime(other, c)
 	})
@@ -85,18 +70,18 @@ func Beside(f *rule.Facts, c clue.Clue, signs ...evidence.Sign) bool {
 
 // AtStart reports whether the message came just after Started, or one of the other starts, in the same input.
 // A rule that asks has them among its Context.
-func AtStart(f *rule.Facts, c clue.Clue, others ...evidence.Sign) bool {
-	return slices.ContainsFunc(append(Find(f, Started), Find(f, others...)...), func(start clue.Clue) bool {
+func AtStart(f *rule.Facts, c detector.Message, others ...evidence.Sign) bool {
+	return slices.ContainsFunc(append(f.Find(Started), f.Find(others...)...), func(start detector.Message) bool {
 		return start.Quote.Source.Name == c.Quote.Source.Name && start.Quote.Source.Line < c.Quote.Source.Line && atTheTime(start, c)
 	})
 }
 
 // Meanwhile is Beside for any node.
-func Meanwhile(f *rule.Facts, c clue.Clue, signs ...evidence.Sign) bool {
-	return slices.ContainsFunc(Find(f, signs...), func(other clue.Clue) bool { return atTheTime(other, c) })
+func Meanwhile(f *rule.Facts, c detector.Message, signs ...evidence.Sign) bool {
+	return slices.ContainsFunc(f.Find(signs...), func(other detector.Message) bool { return atTheTime(other, c) })
 }
 
-func atTheTime(other, c clue.Clue) bool {
+func atTheTime(other, c detector.Message) bool {
 	if c.Last.IsZero() || other.Last.IsZero() {
 		return true
 	}
@@ -108,18 +93,18 @@ func atTheTime(other, c clue.Clue) bool {
 
 // StoppedFor is rule.SilentFor for whole logs only: a paste may join lines from hours apart.
 func StoppedFor(while time.Duration) rule.Ending {
-	return rule.EndsWhen(func(f *rule.Facts, c clue.Clue) bool { return !IsExcerpt(f, c) && Silence(f, c) > while })
+	return rule.EndsWhen(func(f *rule.Facts, c detector.Message) bool { return !IsExcerpt(f, c) && Silence(f, c) > while })
 }
 
 // AfterAnywhere is rule.After for a fault of the whole cluster, which any node may see mended.
 func AfterAnywhere(lag time.Duration, recoveries ...evidence.Sign) rule.Ending {
-	return rule.EndsWhen(func(f *rule.Facts, c clue.Clue) bool {
-		return slices.ContainsFunc(Find(f, recoveries...), func(recovery clue.Clue) bool { return Answers(recovery, c, lag) })
+	return rule.EndsWhen(func(f *rule.Facts, c detector.Message) bool {
+		return slices.ContainsFunc(f.Find(recoveries...), func(recovery detector.Message) bool { return Answers(recovery, c, lag) })
 	}, recoveries...)
 }
 
 // Answers reports whether a recovery ends a message, which may go on for lag after it.
-func Answers(recovery, c clue.Clue, lag time.Duration) bool {
+func Answers(recovery, c detector.Message, lag time.Duration) bool {
 	// A message that began after the recovery is a new fault.
 	lingers := !recovery.Last.IsZero() && c.First.Before(recovery.Last) && !c.Last.IsZero() && c.Last.Sub(recovery.Last) < lag
 	return lingers || recovery.Follows(c)

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/internal/analysis/rule"
+	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
 )
 
 // Plugin is the kind of network plugin that a cluster runs.
@@ -49,9 +49,9 @@ func PluginOf(ev *evidence.Evidence) Plugin {
 		return Flannel
 	case slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return n.OtherCNI != "" }) && Live(ev):
 		return OtherPlugin
-	case backend(ev) != "" || showsFlannel(ev) || clue.Seen(ev, flannelAtWork):
+	case backend(ev) != "" || showsFlannel(ev) || message.Seen(ev, flannelAtWork):
 		return Flannel
-	case showsOtherPlugin(ev) || clue.Seen(ev, otherPluginAtWork):
+	case showsOtherPlugin(ev) || message.Seen(ev, otherPluginAtWork):
 		return OtherPlugin
 	// flannel's chains outlast a change of plugin, until the next boot.
 	case hasFlannelChain(ev):

@@ -10,6 +10,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -110,6 +111,11 @@ func (v Verdict) Quote() evidence.Quote {
 		return say.Quote(v.Chain.Source, "%s has policy DROP, and no rule accepts the packet", v.Chain.Name)
 	}
 	return evidence.Quote{}
+}
+
+// Culprit blames the rule or the policy, which must be known, on its host.
+func (v Verdict) Culprit(host *evidence.Host) detector.Culprit {
+	return detector.Culprit{Node: host.Node, Input: host.Input, Rule: detector.RuleIn(v.Chain, v.Rule)}
 }
 
 // Place words where the packet is dropped: "chain INPUT of the filter table".

@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
-	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
 )
 
 var (
@@ -58,9 +59,9 @@ type Waiting struct {
 	Seen  int
 	Whole bool
 	// Complaints come from the plugin of a node that has none, and Refusals from the allocator.
-	Complaints, Refusals []clue.Clue
+	Complaints, Refusals []detector.Message
 	// PastComplaints and PastRefusals are those that the evidence shows to be over.
-	PastComplaints, PastRefusals []clue.Clue
+	PastComplaints, PastRefusals []detector.Message
 	Plugin                       facts.Plugin
 	// Unused means that pods get their addresses although no node has a podCIDR.
 	Unused bool
@@ -87,13 +88,13 @@ func Read(ev *evidence.Evidence) Waiting {
 	w.Needed = w.Plugin == facts.Flannel && ev.FlannelStore == nil && !w.Unused || w.Plugin == facts.UnknownPlugin && w.SomeHaveOne()
 
 	nodes := facts.Nodes(ev)
-	assignments := clue.Find(ev, assigned)
-	timeline := clue.NewTimeline(ev, append(clue.Find(ev, facts.FlannelUp), assignments...))
+	assignments := detector.Messages(ev, assigned)
+	timeline := message.NewTimeline(ev, append(detector.Messages(ev, facts.FlannelUp), assignments...))
 	assignedAt := map[string]time.Time{}
-	for _, c := range clue.With("node", assignments) {
+	for _, c := range message.With("node", assignments) {
 		assignedAt[c.Node] = c.Last
 	}
-	stillWaits := func(c clue.Clue) bool {
+	stillWaits := func(c detector.Message) bool {
 		isRefusal := c.Sign == noneLeft.ID
 		// A controller manager's log comes from a server, but is about whichever node waits.
 		aboutAnyNode := isRefusal && Subject(c) == ""
@@ -114,18 +115,18 @@ func Read(ev *evidence.Evidence) Waiting {
 		}
 		return !timeline.Over(c)
 	}
-	complaints := clue.Find(ev, notAssigned)
+	complaints := detector.Messages(ev, notAssigned)
 	// An agent that may not list nodes cannot see a podCIDR that it has.
-	if !clue.Seen(ev, facts.NodeListRefused) {
-		complaints = append(complaints, clue.Find(ev, waitEnded)...)
+	if !message.Seen(ev, facts.NodeListRefused) {
+		complaints = append(complaints, detector.Messages(ev, waitEnded)...)
 	}
-	w.Complaints, w.PastComplaints = clue.Split(complaints, stillWaits)
-	w.Refusals, w.PastRefusals = clue.Split(clue.Find(ev, noneLeft), stillWaits)
+	w.Complaints, w.PastComplaints = message.Split(complaints, stillWaits)
+	w.Refusals, w.PastRefusals = message.Split(detector.Messages(ev, noneLeft), stillWaits)
 	return w
 }
 
 // Subject gives the node that a refusal is about, if it says.
-func Subject(refusal clue.Clue) string {
+func Subject(refusal detector.Message) string {
 	if refusal.Object.Kind == "Node" {
 		return refusal.Object.Name
 	}
@@ -142,7 +143,7 @@ func (w Waiting) SomeHaveOne() bool { return len(w.Bare) < w.Seen }
 
 // Names gives every node that is known to wait.
 func (w Waiting) Names() []string {
-	names := clue.Nodes(w.Complaints)
+	names := message.Nodes(w.Complaints)
 	for _, node := range w.Bare {
 		names = append(names, node.Name)
 	}
@@ -168,7 +169,7 @@ func (w Waiting) BareQuotes() []evidence.Quote {
 			running = append(running, quote)
 		}
 	}
-	return clue.Few(slices.Concat(running, dead))
+	return message.Few(slices.Concat(running, dead))
 }
 
 // ListCommand shows every node's podCIDR.

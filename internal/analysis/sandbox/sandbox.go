@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -54,7 +54,7 @@ func subjectOf(e *evidence.Event) eventSubject {
 }
 
 // Read indexes the pods and their events, as far as the clues need them.
-func Read(ev *evidence.Evidence, clues []clue.Clue) *Pods {
+func Read(ev *evidence.Evidence, clues []detector.Message) *Pods {
 	named := map[string]bool{}
 	for _, c := range clues {
 		named[podNamedBy(c).Name] = true
@@ -124,7 +124,7 @@ func compareLast(a, b *evidence.Event) int {
 }
 
 // StillFails reports whether the pods give no reason to think that a failure is over.
-func (p *Pods) StillFails(c clue.Clue) bool {
+func (p *Pods) StillFails(c detector.Message) bool {
 	if p.supersededByEvent(c) || !c.Last.IsZero() && p.newestServed[c.Node].After(c.Last) {
 		return false
 	}
@@ -140,7 +140,7 @@ func (p *Pods) StillFails(c clue.Clue) bool {
 
 // OnlyAtBoot reports whether a failure that healthy nodes have at boot looks
 // like no more than that: it was brief, and the pods that were seen all run.
-func (p *Pods) OnlyAtBoot(c clue.Clue) bool {
+func (p *Pods) OnlyAtBoot(c detector.Message) bool {
 	_, pod := p.podOf(c)
 	return pod == nil && brief(c) && p.served && !p.flannelDown && !p.anyStuck(c.Node)
 }
@@ -155,7 +155,7 @@ func (p *Pods) anyStuck(node string) bool {
 
 // supersededByEvent holds when the pod has since started, or, as a whole list
 // shows, now fails in another way.
-func (p *Pods) supersededByEvent(c clue.Clue) bool {
+func (p *Pods) supersededByEvent(c detector.Message) bool {
 	if c.Event == nil {
 		return false
 	}
@@ -181,7 +181,7 @@ func cause(message string) string {
 	return message[strings.LastIndex(message, ": ")+1:]
 }
 
-func podNamedBy(c clue.Clue) evidence.Ref {
+func podNamedBy(c detector.Message) evidence.Ref {
 	if c.Object.Kind == "Pod" {
 		return evidence.Ref{Namespace: c.Object.Namespace, Name: c.Object.Name}
 	}
@@ -189,7 +189,7 @@ func podNamedBy(c clue.Clue) evidence.Ref {
 	return evidence.Ref{Namespace: namespace, Name: name}
 }
 
-func (p *Pods) podOf(c clue.Clue) (name string, found *evidence.Pod) {
+func (p *Pods) podOf(c detector.Message) (name string, found *evidence.Pod) {
 	ref := podNamedBy(c)
 	if ref.Name == "" {
 		return "", nil
@@ -202,7 +202,7 @@ func (p *Pods) podOf(c clue.Clue) (name string, found *evidence.Pod) {
 }
 
 // brief reports whether a failure was repeated only a few times and for a moment, as at a boot.
-func brief(c clue.Clue) bool {
+func brief(c detector.Message) bool {
 	span, most := c.Last.Sub(c.First), briefLogLines
 	if c.First.IsZero() {
 		span = 0
@@ -218,7 +218,7 @@ func brief(c clue.Clue) bool {
 
 // Blocked counts the pods that cannot start: those seen to wait on the nodes,
 // or else those that the clues name.
-func (p *Pods) Blocked(nodes []string, clues []clue.Clue) int {
+func (p *Pods) Blocked(nodes []string, clues []detector.Message) int {
 	waiting := 0
 	for _, node := range nodes {
 		waiting += len(p.stuck[node])

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/gather/files/logline"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -126,7 +125,7 @@ func withCrashLoops(stops []Stop, ev *evidence.Evidence, found []detector.Findin
 		if slices.ContainsFunc(found, func(f detector.Finding) bool { return slices.ContainsFunc(f.Objects, isPod) }) {
 			continue
 		}
-		stop := Stop{Node: pod.Node, Pod: clue.PodRef(pod)}
+		stop := Stop{Node: pod.Node, Pod: pod.Ref()}
 		stop.Message = fmt.Sprintf("%s is in a crash loop, with %s.", stop.Pod, say.Count(pod.Restarts, "restart"))
 		fatal := slices.IndexFunc(stops, func(known Stop) bool { return isPod(known.Pod) })
 		logged := slices.IndexFunc(ev.LastLines, func(last evidence.LastLine) bool { return isPod(last.Pod) })

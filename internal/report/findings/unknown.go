@@ -5,13 +5,13 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/k3repro/k3repro/internal/analysis/clue"
 	"github.com/k3repro/k3repro/internal/analysis/harmless"
 	"github.com/k3repro/k3repro/internal/gather/files/logline"
 	"github.com/k3repro/k3repro/internal/text/phrase"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
 )
 
 // shownMessages of each kind are printed, and keptUnknownErrors are in the JSON.
@@ -28,10 +28,10 @@ type Harmless struct {
 
 func harmlessMessages(ev *evidence.Evidence) []Harmless {
 	var seen []Harmless
-	finder := clue.NewFinder(ev)
-	for _, message := range harmless.Messages {
-		if clues := finder.Find(message.Sign); len(clues) > 0 {
-			seen = append(seen, Harmless{Quote: clues[0].Quote, Why: message.Why})
+	finder := detector.NewMessageIndex(ev)
+	for _, known := range harmless.Messages {
+		if clues := finder.Find(known.Sign); len(clues) > 0 {
+			seen = append(seen, Harmless{Quote: clues[0].Quote, Why: known.Why})
 		}
 	}
 	return seen
@@ -55,7 +55,7 @@ func levelAndShape(text string) (logline.Level, uint64) {
 
 // loggedErrors gives the errors of all logs, and the failure events.
 func loggedErrors(ev *evidence.Evidence) []loggedError {
-	timeline := clue.NewTimeline(ev, nil)
+	timeline := message.NewTimeline(ev, nil)
 	var all []loggedError
 	type kind struct {
 		input string
@@ -68,7 +68,7 @@ func loggedErrors(ev *evidence.Evidence) []loggedError {
 		if level == logline.Routine {
 			return
 		}
-		c := clue.Clue{Node: line.Node, Writer: line.Pod, Quote: line.Quote, Last: line.Last}
+		c := detector.Message{Node: line.Node, Writer: line.Pod, Quote: line.Quote, Last: line.Last}
 		// A node stays Ready while its pods crash.
 		outlived := level > logline.Error && line.Pod.Name == "" && timeline.Outlived(c)
 		all = append(all, loggedError{line, level, shape, outlived || timeline.Quiet(c)})
@@ -90,7 +90,7 @@ func loggedErrors(ev *evidence.Evidence) []loggedError {
 			_, shape := levelAndShape(event.Message)
 			all = append(all, loggedError{
 				evidence.ErrorLine{Quote: quote, Count: event.Count, FirstLine: event.Source.Line, First: event.First, Last: event.Last},
-				logline.Error, shape, timeline.Quiet(clue.Clue{Event: &event, Last: event.Last}),
+				logline.Error, shape, timeline.Quiet(detector.Message{Event: &event, Last: event.Last}),
 			})
 		}
 	}

@@ -1,0 +1,105 @@
+package addresses
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var cidrHeadroom = rule.Detector{
+	ID:        "cidr-headroom",
+	Summary:   "The pod range is nearly or just full, and no node waits yet.",
+	Scenarios: []string{"cidr-exhaustion"},
+	Checks: []rule.Check{{
+		Reasons: []detector.Reason{"range-nearly-full", "leases-nearly-full"},
+		From:    need.OfNodes("the pod range and every node's podCIDR (kubectl get nodes -o json)", canCountSubnets),
+		Context: slices.Concat(podcidr.Signs, podcidr.Context),
+		Find:    findLowHeadroom,
+	}},
+}
+
+const rangeWarnsAtPercent = 80
+
+func isNearlyFull(usage capacity.Usage) bool {
+	return 100*usage.Taken >= rangeWarnsAtPercent*usage.Capacity
+}
+
+// canCountSubnets also holds where there is nothing to count, since nodes get no podCIDRs or need none.
+func canCountSubnets(ev *evidence.Evidence) bool {
+	waiting, ranges := podcidr.Read(ev), capacity.RangesOf(ev)
+	if _, hasStore := capacity.LeasesOf(ev.FlannelStore); hasStore || !waiting.Matters() || ranges.AllocationOff {
+		return true
+	}
+	_, _, known := ranges.Tightest(nil)
+	allSeen := waiting.Seen > 0 && waiting.Seen == len(ev.Nodes)
+	return known && allSeen && (waiting.Whole || !facts.Live(ev))
+}
+
+func findLowHeadroom(f *rule.Facts) []detector.Finding {
+	var findings []detector.Finding
+	if leases, hasStore := capacity.LeasesOf(f.FlannelStore); hasStore && isNearlyFull(leases.Usage) {
+		findings = append(findings, leasesNearlyFull(f.FlannelStore, leases))
+	}
+	waiting, ranges := podcidr.Read(f.Evidence), capacity.RangesOf(f.Evidence)
+	pool, usage, known := ranges.Tightest(capacity.Held(f.Nodes))
+	// Once a node waits on a full range, cidr-exhaustion says all this.
+	exhausted := usage.Free == 0 && waiting.Any()
+	if known && isNearlyFull(usage) && !exhausted && waiting.Matters() && !ranges.AllocationOff {
+		findings = append(findings, poolNearlyFull(f.Evidence, ranges, pool, usage))
+	}
+	return findings
+}
+
+func poolNearlyFull(ev *evidence.Evidence, ranges capacity.Ranges, pool capacity.Pool, usage capacity.Usage) detector.Finding {
+	outlook := fmt.Sprintf("only %s can join", say.Count(usage.Free, "more node"))
+	if usage.Free == 0 {
+		outlook = "the next node to join will get none"
+	}
+	f := detector.Finding{
+		Severity: detector.Warning,
+		Message: fmt.Sprintf("%s holds %s, with %d taken and %d free; %s.",
+			pool.Range, say.Count(usage.Capacity, "node subnet"), usage.Taken, usage.Free, outlook),
+		Evidence: []evidence.Quote{say.Quote(ranges.Source, "pod range %s in /%d subnets", pool.Range, pool.NodeMask)},
+	}
+	if usage.Reserved > 0 {
+		f.Details = append(f.Details, fmt.Sprintf("The service range takes up %s more.", say.Count(usage.Reserved, "subnet")))
+	}
+	if dead := podcidr.DeadHolders(ev); len(dead) > 0 {
+		f.Details = append(f.Details, podcidr.DescribeDead(ev, dead))
+		fix := podcidr.DeleteDead(ev, dead, len(dead))
+		fix.Summary = "Delete the Nodes that are gone for good. Each frees one subnet."
+		fix.RehearsedBy = "node-churn/delete-dead-nodes"
+		f.Fixes = append(f.Fixes, fix)
+	}
+	if widen, whyNot := podcidr.Widen(ev, ranges, pool, usage.Free+1); whyNot == "" {
+		f.Fixes = append(f.Fixes, widen)
+	} else {
+		f.Details = append(f.Details, whyNot)
+		f.Fixes = append(f.Fixes, podcidr.Rebuild(ev, pool, usage.Capacity))
+	}
+	return f
+}
+
+func leasesNearlyFull(store *evidence.FlannelStore, leases capacity.Leases) detector.Finding {
+	return detector.Finding{
+		Reason:   "leases-nearly-full",
+		Severity: detector.Warning,
+		Message: fmt.Sprintf("flannel's range in etcd, %s to %s, holds %s, with %d taken and %d free.",
+			leases.First, leases.Last, say.Count(leases.Capacity, "lease"), leases.Taken, leases.Free),
+		Evidence: []evidence.Quote{say.Quote(store.Source, "flannel network %s", store.Network)},
+		Fixes: []detector.Fix{{
+			Summary:     "Widen Network, SubnetMin or SubnetMax in flannel's config before more hosts join.",
+			Commands:    []string{"etcdctl get /coreos.com/network/config"},
+			Caution:     "The wider range must contain every present lease, and no other network that the hosts reach.",
+			RehearsedBy: "flannel-out-of-subnets/widen-range",
+		}},
+	}
+}

@@ -1,0 +1,172 @@
+package addresses
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"regexp"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var (
+	// "Failed to acquire subnet" alone also begins etcd outages.
+	outOfSubnets = evidence.Sign{ID: "flannel-out-of-subnets", Phrases: []string{": out of subnets"}}
+	picking      = evidence.Sign{
+		ID:      "flannel-picking-subnet",
+		Phrases: []string{"Picking subnet in range"},
+		Details: []*regexp.Regexp{regexp.MustCompile(`in range (?P<first>[\d.]+\d) \.\.\. (?P<last>[\d.]+\d)`)},
+	}
+	leased = evidence.Sign{ID: "flannel-leased", Phrases: []string{"Allocated lease (", "Found lease ("}}
+)
+
+var leaseExhaustion = rule.Detector{
+	ID:        "flannel-lease-exhaustion",
+	Summary:   "flannel in etcd mode has no subnet left to lease to a host.",
+	Scenarios: []string{"flannel-out-of-subnets"},
+	Rules:     []rule.Rule{noLeaseLeft},
+}
+
+var noLeaseLeft = rule.Rule{
+	Reason:   "out-of-subnets",
+	From:     need.FlannelLog,
+	Signs:    []evidence.Sign{outOfSubnets},
+	Context:  []evidence.Sign{picking, facts.FlannelAddress},
+	Now:      storeIsFull,
+	Passed:   []rule.Ending{rule.After(leased, facts.FlannelUp)},
+	Severity: detector.Error,
+	Said:     "flannel once had no subnet for {{nodes}}, but not now.",
+	Amend:    describeLeaseRange,
+}
+
+var (
+	holdersOf = rule.Once(func(f *rule.Facts) map[string]bool { return leaseHolders(f.Evidence) })
+	leasings  = rule.Once(func(f *rule.Facts) message.Timeline { return f.Timeline(leased, facts.FlannelUp) })
+)
+
+func storeIsFull(f *rule.Facts, c detector.Message) rule.State {
+	store := f.FlannelStore
+	leases, counted := capacity.LeasesOf(store)
+	switch {
+	case holdersOf(f)[c.Node]:
+		return rule.Gone
+	case !counted:
+		return rule.Unknown
+	case f.Live():
+		return rule.HoldsIf(leases.Free == 0 && !leasings(f).Recovered(c))
+	// Pasted etcd output is often only the config, or only some of the leases.
+	case len(store.Leases) > 0 && leases.Free > 0 && store.Source.Name != c.Quote.Source.Name:
+		return rule.Gone
+	}
+	return rule.Unknown
+}
+
+// describeLeaseRange gives the range, as closely as the evidence shows it.
+func describeLeaseRange(m rule.Match, found *detector.Finding) {
+	store, hosts := m.Facts.FlannelStore, cmp.Or(say.List(m.Nodes), "a host")
+	leases, counted := capacity.LeasesOf(store)
+	found.Message, found.Fixes = fmt.Sprintf("flannel has no subnet left to lease to %s.", hosts), leaseFixes(store, leases, counted, m.Nodes)
+	if ranges := message.With("first", m.Facts.Find(picking)); len(ranges) > 0 {
+		latest := ranges[len(ranges)-1]
+		first, last := latest.Fields["first"], latest.Fields["last"]
+		found.Evidence = append(found.Evidence, latest.Quote)
+		found.Message = fmt.Sprintf("flannel leases subnets from %s to %s, and none is left for %s.", first, last, hosts)
+		if first == last {
+			found.Message = fmt.Sprintf("flannel's range starts and ends at %s, so it holds 1 lease, and none is left for %s.", first, hosts)
+		}
+	}
+	if counted {
+		found.Evidence = append(found.Evidence, say.Quote(store.Source, "flannel network %s", store.Network))
+	}
+	if counted && leases.Free == 0 {
+		found.Message = fmt.Sprintf("flannel's range, %s to %s in %s, holds %s and %s; none is left for %s.", leases.First, leases.Last,
+			store.Network, say.Count(leases.Capacity, "lease"), say.Agree(leases.Capacity, "it is taken", "all are taken"), hosts)
+	}
+	if store != nil && len(store.Leases) > 0 {
+		found.Details = append(found.Details, "Leases: "+say.List(describeLeases(m.Facts.Evidence))+".")
+	}
+}
+
+// addressesOf gives the addresses under which each named host could hold a lease.
+func addressesOf(ev *evidence.Evidence) map[netip.Addr]string {
+	owners := map[netip.Addr]string{}
+	for _, c := range detector.Messages(ev, facts.FlannelAddress) {
+		if address, err := netip.ParseAddr(c.Fields["address"]); err == nil && c.Node != "" {
+			owners[address] = c.Node
+		}
+	}
+	for name, host := range facts.Hosts(ev) {
+		for _, address := range facts.Addresses(host) {
+			owners[address] = name
+		}
+	}
+	return owners
+}
+
+func leaseHolders(ev *evidence.Evidence) map[string]bool {
+	if ev.FlannelStore == nil {
+		return nil
+	}
+	owners, holding := addressesOf(ev), map[string]bool{}
+	for _, lease := range ev.FlannelStore.Leases {
+		if owner := owners[lease.PublicIP]; owner != "" {
+			holding[owner] = true
+		}
+	}
+	return holding
+}
+
+func describeLeases(ev *evidence.Evidence) []string {
+	owners := addressesOf(ev)
+	var described []string
+	for _, lease := range ev.FlannelStore.Leases {
+		text := lease.Subnet.String()
+		if lease.PublicIP.IsValid() {
+			text += " held by " + lease.PublicIP.String()
+		}
+		if owner := owners[lease.PublicIP]; owner != "" {
+			text += " (" + owner + ")"
+		}
+		described = append(described, text)
+	}
+	return described
+}
+
+func leaseFixes(store *evidence.FlannelStore, leases capacity.Leases, counted bool, refused []string) []detector.Fix {
+	const key = "/coreos.com/network/config"
+	widen := detector.Fix{
+		Summary:  "Widen Network, or SubnetMin and SubnetMax, in flannel's config. Then start flannel again on the hosts that were refused.",
+		Commands: []string{"etcdctl get " + key, "etcdctl put " + key + " WIDER_CONFIG"},
+		Caution: "Keep the present Backend and SubnetLen, and every present lease inside the range. " +
+			"If Network changes, restart flannel on every host, and make sure that no other network uses it.",
+		RehearsedBy: "flannel-out-of-subnets/widen-range",
+	}
+	if counted {
+		pool := capacity.Pool{Range: store.Network, NodeMask: leases.First.Bits()}
+		var err error
+		if pool.Subnets()-1 <= leases.Capacity {
+			pool, err = pool.Widen(nil, max(4, 2*pool.Subnets()), nil)
+		}
+		if err == nil {
+			filter := fmt.Sprintf(`.Network="%s" | .SubnetLen=%d | del(.SubnetMin, .SubnetMax)`, pool.Range, pool.NodeMask)
+			widen.Commands[1] = fmt.Sprintf(`etcdctl put %s "$(etcdctl get %s --print-value-only | jq -c %s)"`, key, key, shellescape.Quote(filter))
+			widen.Summary = fmt.Sprintf("Let flannel lease from all of %s, which holds %d leases. ", pool.Range, pool.Subnets()-1) +
+				"Then start flannel again on the hosts that were refused."
+		}
+	}
+	widen.Commands = append(widen.Commands, say.On("sudo systemctl restart flanneld", refused...), "etcdctl get --prefix /coreos.com/network/subnets")
+	return []detector.Fix{widen, {
+		Summary:  "Delete the leases of hosts that are gone. They expire by themselves after 24 hours.",
+		Commands: []string{"etcdctl get --prefix /coreos.com/network/subnets", "etcdctl del /coreos.com/network/subnets/SUBNET"},
+		Caution:  "A host that still runs loses its pod network with its lease.",
+	}}
+}

@@ -1,0 +1,212 @@
+package addresses
+
+import (
+	"net/netip"
+	"regexp"
+	"slices"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var (
+	outsideRange = evidence.Sign{
+		ID:      "podcidr-outside-range",
+		Phrases: []string{"failed to mark cidr", "is out the range of cluster cidr"},
+		Details: []*regexp.Regexp{
+			regexp.MustCompile(`as occupied for node: (?P<node>[\w.-]+):`),
+			regexp.MustCompile(`cidr (?P<subnet>[\w.:]+/\d+) is out the`),
+			regexp.MustCompile(`of cluster cidr (?P<range>[\w.:]+/\d+)`),
+			regexp.MustCompile(`(?i)(?P<service>filtering out (?:secondary )?service cidr)`),
+			regexp.MustCompile(`(?P<family>as occupied as it does not exist in cluster cidrs)`),
+		},
+	}
+	outsideFlannel = evidence.Sign{
+		ID:      "podcidr-outside-flannel",
+		Phrases: []string{"specified in the flannel net config doesn't contain", "specified in the flannel net config doesn’t contain"},
+		Details: []*regexp.Regexp{
+			regexp.MustCompile(`"(?P<range>[\w.:]+/\d+)" specified in the flannel`),
+			regexp.MustCompile(`t contain "(?P<subnet>[\w.:]+/\d+)"`),
+			regexp.MustCompile(`PodCIDR of the "(?P<node>[^"\s]+)"`),
+		},
+	}
+	// Versions that do not check the subnet still log it beside the network, as they set up masquerading.
+	masqueraded = evidence.Sign{
+		ID:      "flannel-masquerades",
+		Phrases: []string{"Current network or subnet (", "Adding iptables rule: ! -s "},
+		Details: []*regexp.Regexp{
+			regexp.MustCompile(`or subnet \((?P<range>[\d.]+/\d+), (?P<subnet>[\d.]+/\d+)\)`),
+			regexp.MustCompile(`rule: ! -s (?P<range>[\d.]+/\d+) -d (?P<subnet>[\d.]+/\d+) (?:-m .* )?-j RETURN`),
+		},
+	}
+	maskTooShort     = evidence.Sign{ID: "node-mask-too-short", Phrases: []string{"mask size of cluster CIDR must be less than"}}
+	serversDisagree  = evidence.Sign{ID: "servers-disagree-on-range", Phrases: []string{"critical configuration mismatched: ClusterIPRange"}}
+	allocatorStarted = evidence.Sign{ID: "allocator-started", Phrases: []string{"Starting range CIDR allocator"}}
+)
+
+var cidrMismatch = rule.Detector{
+	ID:        "cidr-mismatch",
+	Summary:   "The controller manager, flannel and the nodes disagree about the pod range.",
+	Scenarios: []string{"cidr-exhaustion", "missing-subnet-env"},
+	Rules:     []rule.Rule{refusedByAllocator, refusedByFlannel, rangeTooSmall, joinRefused, loggedByFlannel},
+	Checks: []rule.Check{{
+		Reasons: []detector.Reason{outsideRangeReason, outsideFlannelReason, "range-outside-flannel", "subnet-env-wrong", "subnet-env-narrow"},
+		Context: facts.PluginSigns,
+		Find:    compareRanges,
+	}, {
+		Reasons: []detector.Reason{serverRangesDiffer}, Find: compareServers,
+	}},
+}
+
+const (
+	outsideRangeReason   detector.Reason = "podcidr-outside-range"
+	outsideFlannelReason detector.Reason = "podcidr-outside-flannel"
+)
+
+var needRanges = need.Any(need.OfNodes("the pod range and the nodes' podCIDRs", func(ev *evidence.Evidence) bool {
+	return newComparison(rule.NewFacts(ev)).possible()
+}), need.SubnetEnv, need.NodeLog)
+
+var comparisonOf = rule.Once(newComparison)
+
+// compareRanges leaves out what a program has refused, which says more than a comparison that foretells it.
+func compareRanges(f *rule.Facts) []detector.Finding {
+	return slices.DeleteFunc(comparisonOf(f).findings(), func(found detector.Finding) bool {
+		if found.Reason == "range-outside-flannel" {
+			return f.Alarmed(outsideFlannelReason)
+		}
+		return f.Alarmed(found.Reason)
+	})
+}
+
+func goneIf(gone bool) rule.State {
+	if gone {
+		return rule.Gone
+	}
+	return rule.Unknown
+}
+
+var refusedByAllocator = rule.Rule{
+	Reason: outsideRangeReason, From: needRanges, Signs: []evidence.Sign{outsideRange}, Unless: []string{"service", "family"}, NamedNodes: true,
+	Now:      func(f *rule.Facts, _ detector.Message) rule.State { return goneIf(comparisonOf(f).rangeHoldsAllNodes) },
+	Passed:   []rule.Ending{rule.EndsWhen(allocatorRestarted, allocatorStarted)},
+	Severity: detector.Error,
+	Says: "the podCIDR{{with .subnet}} {{.}}{{end}} of {{nodes}} lies outside the pod range{{with .range}} {{.}}{{end}}, " +
+		"so the controller manager cannot start.",
+	Said:  "the podCIDR of {{nodes}} once lay outside the pod range, but not now.",
+	Fixes: restoreRange,
+}
+
+var allocatorStarts = rule.Once(func(f *rule.Facts) []detector.Message { return f.Find(allocatorStarted) })
+
+// allocatorRestarted looks in the message's own log: it names a node, but comes from a server.
+func allocatorRestarted(f *rule.Facts, c detector.Message) bool {
+	return slices.ContainsFunc(allocatorStarts(f), func(start detector.Message) bool {
+		return start.Quote.Source.Name == c.Quote.Source.Name && start.Follows(c)
+	})
+}
+
+var movedRanges = rule.Once(func(f *rule.Facts) []string { return message.Values("range", refusedByAllocator.Current(f)) })
+
+var refusedByFlannel = rule.Rule{
+	Reason: outsideFlannelReason, From: needRanges, Signs: []evidence.Sign{outsideFlannel},
+	// If the allocator refuses the same range, it is the range that moved, and flannel only followed.
+	When: func(f *rule.Facts, c detector.Message) bool {
+		return !slices.Contains(movedRanges(f), c.Fields["range"])
+	},
+	Now: func(f *rule.Facts, c detector.Message) rule.State {
+		host := f.Host(c.Node)
+		started := f.Live() && host != nil && host.SubnetEnv != nil && !host.SubnetEnv.Missing
+		return goneIf(started || comparisonOf(f).flannelHoldsAllNodes)
+	},
+	Passed:   []rule.Ending{rule.After(facts.FlannelUp)},
+	Severity: detector.Error,
+	Says: "flannel's network{{with .range}} {{.}}{{end}} does not contain the podCIDR{{with .subnet}} {{.}}{{end}} of {{nodes}}, " +
+		"so flannel exits.",
+	Said:  "flannel's network once did not contain the podCIDR of {{nodes}}, but not now.",
+	Amend: adviseOnFlannel,
+}
+
+func adviseOnFlannel(m rule.Match, found *detector.Finding) {
+	found.Fixes = []detector.Fix{comparisonOf(m.Facts).alignFlannel(m.Nodes)}
+}
+
+var loggedByFlannel = rule.Rule{
+	Reason: "subnet-outside-network", From: needRanges, Signs: []evidence.Sign{masqueraded}, Fallback: true,
+	When: func(f *rule.Facts, c detector.Message) bool { return statesStraySubnet(c) && nothingDiffers(f) },
+	Now: func(f *rule.Facts, _ detector.Message) rule.State {
+		return goneIf(comparisonOf(f).flannelHoldsAllNodes)
+	},
+	Passed: []rule.Ending{rule.EndsWhen(func(f *rule.Facts, c detector.Message) bool { return soundStarts(f).Recovered(c) })},
+	// flannel logs this only as it starts, so silence ends nothing.
+	LoggedOnce: true,
+	Severity:   detector.Warning,
+	Says:       "flannel on {{nodes}} started with the subnet {{.subnet}}, which lies outside its network {{.range}}.",
+	Said:       "flannel on {{nodes}} once started with a subnet outside its network, but not now.",
+	Amend:      adviseOnFlannel,
+}
+
+var (
+	nothingDiffers = rule.Once(func(f *rule.Facts) bool { return len(comparisonOf(f).findings()) == 0 })
+	soundStarts    = rule.Once(func(f *rule.Facts) message.Timeline {
+		return message.NewTimeline(f.Evidence, slices.DeleteFunc(message.With("subnet", f.Find(masqueraded)), statesStraySubnet))
+	})
+)
+
+func statesStraySubnet(c detector.Message) bool {
+	network, networkErr := netip.ParsePrefix(c.Fields["range"])
+	subnet, subnetErr := netip.ParsePrefix(c.Fields["subnet"])
+	return networkErr == nil && subnetErr == nil && outside([]netip.Prefix{network}, subnet)
+}
+
+var editRange = rule.EditOnServers("{{distro.ControllerManagerConfig}}")
+
+var rangeTooSmall = rule.Rule{
+	Reason: "mask-too-short", From: needRanges, Signs: []evidence.Sign{maskTooShort}, Passed: []rule.Ending{rule.After(allocatorStarted)},
+	Severity: detector.Error,
+	Says:     "the pod range is smaller than one node subnet, so the controller manager cannot start.",
+	Said:     "the pod range was once smaller than one node subnet, but not now.",
+	Fixes: []rule.Fix{{
+		Summary: "Give cluster-cidr a larger range, or node-cidr-mask-size a longer mask.", Commands: []rule.Command{editRange, restartServers},
+	}},
+}
+
+var joinRefused = rule.Rule{
+	Reason: "servers-disagree", From: needRanges, Signs: []evidence.Sign{serversDisagree},
+	Passed:   []rule.Ending{rule.After(allocatorStarted, facts.NodeUp)},
+	Severity: detector.Error,
+	Says:     "a server's pod range differs from the cluster's, so it cannot join.",
+	Said:     "a server's pod range once differed from the cluster's, but not now.",
+	Fixes: []rule.Fix{{
+		Summary:  "Give the joining server the cluster-cidr that the others have.",
+		Commands: []rule.Command{rule.EditConfig, rule.ServerService("restart")},
+		Caution:  "Only a server that joins is checked. Members that are restarted with different ranges disagree in silence.",
+	}},
+}
+
+// restartServers gives nothing for kubeadm, whose kubelet restarts a pod when its manifest changes.
+func restartServers(m rule.Match) []string {
+	if rule.IfKubeadm(m) {
+		return nil
+	}
+	return rule.RestartServers(m)
+}
+
+var restoreRange = []rule.Fix{
+	{
+		Summary:  "Go back to a cluster-cidr that contains every node's podCIDR.",
+		Commands: []rule.Command{editRange, restartServers, rule.Run(podcidr.ListCommand)},
+	},
+	{
+		Summary:  "Or keep the new range, and register the nodes again: a podCIDR cannot be edited.",
+		Commands: []rule.Command{rule.Drain, rule.Run("kubectl delete node {{nodes}}"), rule.Reboot},
+		Caution: distro.DrainCaution + " Deleting a server's Node also removes its etcd member, " +
+			"and a k3s server stays up for only moments while this fault lasts.",
+	},
+}

@@ -1,0 +1,181 @@
+package addresses
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var (
+	notAMember = evidence.Sign{
+		ID:      "not-an-etcd-member",
+		Phrases: []string{"not a member of the etcd cluster"},
+		Details: []*regexp.Regexp{
+			regexp.MustCompile(`Found \[(?P<found>[^\]]*(?:\[[^\]]*\][^\]]*)*)\],`),
+			regexp.MustCompile(`expect: \[?(?P<member>[^\s=]+)=(?P<url>(?:https?://)?(?:\[[\w:]+\]|<[\w.-]+>|[\w.*-]+)(?::\d+)?)?`),
+		},
+	}
+	etcdUp = evidence.Sign{ID: "etcd-up", Phrases: []string{
+		"etcd data store connection OK", "ETCD server is now running", "Connection to etcd is ready",
+	}}
+
+	noSuchAddress = evidence.Sign{
+		ID:      "node-ip-not-on-host",
+		Phrases: []string{"failed to find interface with specified node ip", "not found in the host's network interfaces"},
+		Details: []*regexp.Regexp{regexp.MustCompile(`(?:node IP: "|specified node ip )(?P<address>[\da-f]+[.:][\da-f.:]+)`)},
+	}
+	cannotListen = evidence.Sign{
+		ID:      "etcd-cannot-listen",
+		Phrases: []string{":2380: bind: cannot assign requested address"},
+		Details: []*regexp.Regexp{regexp.MustCompile(`listen tcp (?P<address>[\d.]+):2380`)},
+	}
+	policyControllerUp = evidence.Sign{ID: "policy-controller-up", Phrases: []string{
+		"Starting network policy controller", "Starting the netpol controller",
+	}}
+)
+
+var staleNodeAddress = rule.Detector{
+	ID:        "stale-node-address",
+	Summary:   "A rule, an annotation or a setting holds an address that is not the node's own.",
+	Scenarios: []string{"cloned-node"},
+	Rules:     []rule.Rule{memberMoved, memberUnlisted, notOnHost, serverOnNAT, changedMAC},
+	Checks: []rule.Check{
+		{Reasons: []detector.Reason{"snat-rule"}, From: addressesAndRules, Find: ofSourceNAT},
+		{Reasons: []detector.Reason{"advertised-address"}, Find: ofAdvertised},
+		{
+			Reasons: []detector.Reason{"shared-address", "nat-device"}, Find: ofShared,
+			Signs:   []evidence.Sign{publicIPAnnotation, facts.FlannelAddress},
+			Context: append([]evidence.Sign{flannelNode, flannelFailed}, facts.PluginSigns...),
+		},
+		{Reasons: []detector.Reason{"server-address-on-nat"}, Find: ofServerAddress},
+		{Reasons: []detector.Reason{"vtep-mac"}, Signs: []evidence.Sign{vtepAnnotation, forwardingEntry, etcdLease}, Find: staleVTEPs},
+	},
+}
+
+var addressesAndRules = need.OnHosts("ip addr with iptables-save", func(h *evidence.Host) bool { return h.AllInterfaces && h.Firewall != nil })
+
+var etcdStarted = []rule.Ending{rule.After(etcdUp), rule.NodeReady}
+
+// k3s wants its name and its address in one member, so where the name is listed, the address differs.
+// A server that is not listed at all was removed, which is another fault.
+var memberMoved = rule.Rule{
+	Reason: "etcd-member", From: need.NodeLog, Signs: []evidence.Sign{notAMember}, Passed: etcdStarted,
+	When:     func(_ *rule.Facts, c detector.Message) bool { return listedURL(c) != "" },
+	Severity: detector.Error,
+	Said:     "etcd once listed {{nodes}} at an old address, but not now.",
+	Fixes:    restoreMember,
+	Amend: func(m rule.Match, found *detector.Finding) {
+		c := m.Clues[0]
+		now := c.Fields["url"]
+		// The line may be cut within the address, or both may have been blanked out.
+		if strings.HasPrefix(listedURL(c), now) {
+			now = "another address"
+		}
+		found.Message = fmt.Sprintf("etcd lists the member %s at %s, but that server is now at %s, so it cannot start.",
+			c.Fields["member"], listedURL(c), now)
+	},
+}
+
+var allLinesAreCut = rule.Once(func(f *rule.Facts) bool { return len(message.With("member", f.Find(notAMember))) == 0 })
+
+var memberUnlisted = rule.Rule{
+	Reason: "etcd-member-unlisted", From: need.NodeLog, Signs: []evidence.Sign{notAMember}, Passed: etcdStarted,
+	When:     func(f *rule.Facts, _ detector.Message) bool { return allLinesAreCut(f) },
+	Severity: detector.Warning,
+	Says: "a server is not in etcd's member list, most often because its address has changed. " +
+		"The end of the line, which would tell, is cut off.",
+	Said:  "a server was once not in etcd's member list, but not now.",
+	Fixes: restoreMember,
+}
+
+// whileStopped runs a command on a server between a stop and a start, unless one of them fails.
+func whileStopped(command string) rule.Command {
+	return rule.OnNodes("sudo systemctl stop {{distro.ServerUnit}} && " + command + " && sudo systemctl start {{distro.ServerUnit}}")
+}
+
+var restoreMember = []rule.Fix{
+	{Summary: "Give the server its old address back, and make it static."},
+	{
+		Summary:  "Or, if the other servers have a quorum, remove the member and let it join afresh.",
+		Commands: []rule.Command{rule.Run("kubectl delete node {{nodes}}"), whileStopped("sudo mv {{distro.EtcdDir}} {{distro.EtcdDir}}.old")},
+		Caution:  "The server needs a server: setting that names another one. With cluster-init alone it starts an empty cluster.",
+		If:       rule.IfSystemd,
+	},
+	{
+		Summary:  "Or, if it is the only server, reset the membership.",
+		Commands: []rule.Command{whileStopped("sudo {{distro.Program}} server --cluster-reset")},
+		Caution: "Copy {{distro.DataDir}}/server first. The reset is refused, and the server left stopped, while {{distro.Config}} " +
+			"has a server: setting. It does not read the unit's flags, so repeat those, such as --node-ip. Any other server must then join afresh.",
+		If: rule.IfSystemd,
+	},
+}
+
+func listedURL(c detector.Message) string {
+	for member := range strings.FieldsSeq(c.Fields["found"]) {
+		if name, url, _ := strings.Cut(member, "="); name != "" && name == c.Fields["member"] {
+			return url
+		}
+	}
+	return ""
+}
+
+var etcdStarts = rule.Once(func(f *rule.Facts) message.Timeline { return f.Timeline(etcdUp) })
+
+var notOnHost = rule.Rule{
+	Reason: "not-on-host", From: need.NodeLog, Signs: []evidence.Sign{noSuchAddress, cannotListen},
+	Passed: []rule.Ending{
+		rule.After(policyControllerUp), rule.NodeReady,
+		// Each start gets past etcd before it fails on the node's address, so etcd's start ends only etcd's message.
+		rule.EndsWhen(func(f *rule.Facts, c detector.Message) bool {
+			return c.Sign == cannotListen.ID && etcdStarts(f).Recovered(c)
+		}, etcdUp),
+	},
+	Severity: detector.Error,
+	Says:     `{{nodes}} is set up with {{or .address "an address"}}, which none of its devices has.`,
+	Said:     "{{nodes}} was once set up with an address that it did not have, but not now.",
+	Fixes: []rule.Fix{
+		correctAddress(),
+		{
+			Summary: "If no setting names it, the Node still holds the old address. On a server, start k3s once with " +
+				"--disable-network-policy, so that it lives long enough to update the Node.",
+			Caution: "Network policies are not enforced until the flag is removed. An agent does not start with that flag.",
+			If:      func(m rule.Match) bool { return rule.IfK3s(m) && !allAre(m, false) },
+		},
+		{
+			Summary: "If no setting names it and the node is an agent, its Node still holds the old address. Delete the Node and restart " +
+				"the agent, or set disable-network-policy on the servers for one restart of the agent. k3s v1.32.10 gets past this by itself.",
+			Commands: []rule.Command{rule.Run("kubectl delete node {{nodes}}"), rule.Restart},
+			Caution:  "Deleting a Node deletes its pods and labels. Never delete a server's.",
+			If:       func(m rule.Match) bool { return rule.IfK3s(m) && !allAre(m, true) },
+		},
+	},
+}
+
+// allAre holds when the finding's nodes are all known to be servers, or all to be agents.
+func allAre(m rule.Match, servers bool) bool {
+	return len(m.Nodes) > 0 && !slices.ContainsFunc(m.Nodes, func(name string) bool {
+		return m.Facts.Node(name) == nil || m.Facts.Node(name).Server != servers
+	})
+}
+
+func correctAddress(beforeRestart ...rule.Command) rule.Fix {
+	return rule.Fix{
+		Summary: "Find the setting that names the old address, correct it, and restart the node's service.",
+		Commands: slices.Concat(
+			[]rule.Command{
+				rule.OnNodes("ip -brief addr"),
+				rule.OnNodes("sudo grep -rsE 'node-(external-)?ip|flannel-iface' /etc/rancher /etc/systemd/system /etc/default"),
+			},
+			beforeRestart,
+			[]rule.Command{rule.Restart, rule.Run("kubectl get nodes -o wide")},
+		),
+	}
+}

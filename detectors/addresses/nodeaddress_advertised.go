@@ -1,0 +1,224 @@
+package addresses
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+// These reach a paste through grep, without the Nodes that they belong to.
+var (
+	publicIPAnnotation = evidence.Sign{
+		ID:      "public-ip-annotation",
+		Phrases: []string{"flannel.alpha.coreos.com/public-ip"},
+		Details: []*regexp.Regexp{regexp.MustCompile(`/public-ip"?[:=] ?"?(?P<address>[\d.]+\d)`)},
+	}
+	flannelNode = evidence.Sign{
+		ID:      "flannel-node",
+		Phrases: []string{"Kubernetes Subnet Manager - "},
+		Details: []*regexp.Regexp{regexp.MustCompile(`Subnet Manager - (?P<node>[\w.-]*\w)`)},
+	}
+	forwardingEntry = evidence.Sign{
+		ID:      "vxlan-forwarding-entry",
+		Phrases: []string{" self permanent"},
+		Details: []*regexp.Regexp{regexp.MustCompile(`(?P<mac>(?:[\da-f]{2}:){5}[\da-f]{2}) (?:dev flannel\.1 )?dst (?P<address>[\d.]+\d)`)},
+	}
+)
+
+// ofAdvertised compares what a Node tells its peers with what its machine has.
+func ofAdvertised(f *rule.Facts) []detector.Finding {
+	found := detector.Finding{Severity: detector.Error}
+	var names []string
+	for i := range f.Nodes {
+		node := &f.Nodes[i]
+		address, where := foreignAddress(f, node)
+		if where == "" {
+			continue
+		}
+		if len(names) == 0 {
+			found.Message = fmt.Sprintf("node %s gives out %s in %s, but none of its devices has that address.", node.Name, address, where)
+		}
+		names = append(names, node.Name)
+		found.Evidence = append(found.Evidence, say.Quote(node.Source, "Node %s has %s as %s", node.Name, address, where))
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	found.Objects, found.Evidence = say.NodeRefs(names...), message.Few(found.Evidence)
+	found.Fixes = f.On(names...).Advise(correctAddress(
+		rule.Run("kubectl annotate node {{nodes}} flannel.alpha.coreos.com/public-ip-overwrite-  # if it holds the old address"),
+	))
+	return []detector.Finding{found}
+}
+
+// foreignAddress gives an address that a Node gives out and its machine lacks, and where it does so.
+func foreignAddress(f *rule.Facts, node *evidence.Node) (address netip.Addr, where string) {
+	host := f.Host(node.Name)
+	if host == nil || !host.AllInterfaces {
+		return address, ""
+	}
+	addresses := facts.Addresses(host)
+	isOwn := func(a netip.Addr) bool { return slices.Contains(addresses, a) }
+	if flannel := node.Flannel; flannel != nil && flannel.PublicIP.IsValid() && !isOwn(flannel.PublicIP) {
+		// Behind NAT, flannel is told to give out an address that is on no device.
+		overwritten := flannel.PublicIPOverwrite.IsValid() && !ownedByAnother(f.Evidence, node, flannel.PublicIP)
+		if !overwritten && !slices.Contains(node.ExternalIPs, flannel.PublicIP) {
+			return flannel.PublicIP, "its flannel.alpha.coreos.com/public-ip annotation"
+		}
+	}
+	if len(node.InternalIPs) > 0 && !slices.ContainsFunc(node.InternalIPs, isOwn) {
+		return node.InternalIPs[0], "its InternalIP"
+	}
+	return address, ""
+}
+
+func ownedByAnother(ev *evidence.Evidence, node *evidence.Node, address netip.Addr) bool {
+	owner := ownerOf(ev, address)
+	return owner != "" && owner != node.Name
+}
+
+// sharing is several nodes that give out one address.
+type sharing struct {
+	address netip.Addr
+	what    string
+	count   int
+	nodes   []string
+	quotes  []evidence.Quote
+}
+
+// ofShared finds nodes that all give out the address of a device that only they can reach.
+func ofShared(given *rule.Facts) []detector.Finding {
+	ev := given.Evidence
+	s, found := sharedByNodes(ev, "flannel's public IP", func(node *evidence.Node) netip.Addr {
+		if node.Flannel == nil {
+			return netip.Addr{}
+		}
+		return node.Flannel.PublicIP
+	})
+	if !found {
+		s, found = sharedByNodes(ev, "their InternalIP", func(node *evidence.Node) netip.Addr {
+			if len(node.InternalIPs) == 0 {
+				return netip.Addr{}
+			}
+			return node.InternalIPs[0]
+		})
+	}
+	if !found && !facts.Complete(ev, evidence.NodeList) {
+		s, found = sharedInText(ev)
+	}
+	if !found {
+		return ofNATDevice(given)
+	}
+	who := say.Nodes(s.nodes...)
+	if len(say.Names(s.nodes)) < 2 {
+		who = say.Count(s.count, "node")
+	}
+	f := detector.Finding{
+		Severity: detector.Warning,
+		Message:  fmt.Sprintf("%s give out the same address, %s, as %s, so traffic between them cannot arrive.", who, s.address, s.what),
+		Objects:  say.NodeRefs(s.nodes...),
+		Evidence: message.Few(s.quotes),
+		Fixes:    given.On(s.nodes...).Advise(nameDevice),
+	}
+	f.Details = explainNAT(s.address)
+	return []detector.Finding{f}
+}
+
+var nameDevice = rule.Fix{
+	Summary: "On each node, name the device that the other nodes can reach: " +
+		"{{if distro.IsK3s}}node-ip and flannel-iface in {{distro.Config}}{{else}}the kubelet's node-ip and flannel's iface{{end}}.",
+	Commands: []rule.Command{rule.OnNodes("ip -brief addr"), rule.Restart, rule.Run("kubectl get nodes -o yaml | grep coreos.com/public-ip")},
+}
+
+func sharedByNodes(ev *evidence.Evidence, what string, addressOf func(*evidence.Node) netip.Addr) (sharing, bool) {
+	holders := map[netip.Addr][]*evidence.Node{}
+	for i := range ev.Nodes {
+		// Nameless fragments may all be one node's.
+		if node := &ev.Nodes[i]; addressOf(node).IsValid() && !capacity.Dead(node) && node.Name != "" {
+			holders[addressOf(node)] = append(holders[addressOf(node)], node)
+		}
+	}
+	for _, address := range slices.SortedFunc(maps.Keys(holders), netip.Addr.Compare) {
+		nodes := holders[address]
+		newest := slices.MaxFunc(nodes, func(a, b *evidence.Node) int { return a.Created.Compare(b.Created) })
+		s := sharing{address: address, what: what}
+		for _, node := range nodes {
+			// A machine that has just gone looks Ready for a minute, and its successor may have its address.
+			if node == newest || node.LastHeartbeat.IsZero() || node.LastHeartbeat.After(newest.Created) {
+				s.count, s.nodes = s.count+1, append(s.nodes, node.Name)
+				s.quotes = append(s.quotes, say.Quote(node.Source, "Node %s has %s", node.Name, address))
+			}
+		}
+		if s.count > 1 {
+			return s, true
+		}
+	}
+	return sharing{}, false
+}
+
+func sharedByDevices(ev *evidence.Evidence) (sharing, bool) {
+	// One node's device, shown twice, keeps its subnet.
+	subnets := map[netip.Addr]map[netip.Prefix]evidence.Quote{}
+	for _, host := range ev.Hosts {
+		for _, device := range host.Interfaces {
+			local := device.VXLANLocal
+			if device.Name != vxlanDevice || !local.IsValid() || len(device.Addresses) == 0 {
+				continue
+			}
+			if subnets[local] == nil {
+				subnets[local] = map[netip.Prefix]evidence.Quote{}
+			}
+			subnets[local][device.Addresses[0]] = say.Quote(device.Source, "%s, with %s, sends from %s", vxlanDevice, device.Addresses[0], local)
+			if len(subnets[local]) > 1 {
+				quotes := slices.SortedFunc(maps.Values(subnets[local]), func(a, b evidence.Quote) int { return strings.Compare(a.Text, b.Text) })
+				return sharing{address: local, what: "flannel's public IP", count: len(quotes), quotes: quotes}, true
+			}
+		}
+	}
+	return sharing{}, false
+}
+
+// sharedInText counts nodes where only lines about them were pasted. One node
+// may be shown twice, so this needs different MACs, different writers, or the address of a hypervisor's NAT.
+func sharedInText(ev *evidence.Evidence) (sharing, bool) {
+	annotations := message.With("address", detector.Messages(ev, publicIPAnnotation))
+	if addresses := message.Values("address", annotations); len(addresses) == 1 && message.Total(annotations) > 1 && len(facts.Nodes(ev)) != 1 {
+		address, _ := netip.ParseAddr(addresses[0])
+		// One node's MAC can change too, but seldom twice in one paste.
+		const macsOfOneNode = 2
+		if isNAT(address) || len(message.Values("mac", detector.Messages(ev, vtepAnnotation))) > macsOfOneNode {
+			return sharing{address: address, what: "flannel's public IP", count: message.Total(annotations), quotes: message.Quotes(annotations)}, true
+		}
+	}
+	if s, found := sharedByDevices(ev); found {
+		return s, true
+	}
+	if s, found := sharedByPods(ev); found {
+		return s, true
+	}
+	// An entry for a peer at the address that every guest has is enough by itself.
+	if entries, _ := message.Split(detector.Messages(ev, forwardingEntry), onNAT); len(entries) > 0 {
+		peers := len(message.Values("mac", entries))
+		return sharing{address: addressIn(entries[0]), what: "flannel's public IP", count: peers + 1, quotes: message.Quotes(entries)}, true
+	}
+	clues, elsewhere := message.Split(message.With("address", detector.Messages(ev, facts.FlannelAddress)), onNAT)
+	nodes := message.Nodes(clues)
+	if len(nodes) < 2 && len(elsewhere) == 0 && message.Total(clues) > 1 {
+		nodes = message.Values("node", detector.Messages(ev, flannelNode))
+	}
+	if len(nodes) > 1 {
+		return sharing{address: addressIn(clues[0]), what: "flannel's public IP", count: len(nodes), nodes: nodes, quotes: message.Quotes(clues)}, true
+	}
+	return sharing{}, false
+}

@@ -1,0 +1,153 @@
+package addresses
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+// leftoverSNAT is a rule that gives pods' packets a source that their node does not have.
+type leftoverSNAT struct {
+	node, chain string
+	// position counts the chain's rules from 1, as iptables does.
+	position int
+	rule     *evidence.Rule
+	culprit  detector.Culprit
+	// losesTraffic means that the sweep lost a connection which the rule can have rewritten.
+	losesTraffic bool
+}
+
+func ofSourceNAT(given *rule.Facts) []detector.Finding {
+	ev, d := given.Evidence, given.Distro()
+	nodes, ranges := facts.Nodes(ev), capacity.RangesOf(ev)
+	lost := lostConnections(ev)
+	var found []leftoverSNAT
+	for i := range ev.Hosts {
+		host := &ev.Hosts[i]
+		// Only the whole of `ip addr` shows that an address is not the node's.
+		if host.Firewall == nil || !host.AllInterfaces {
+			continue
+		}
+		own := facts.Addresses(host)
+		if node := nodes[host.Node]; node != nil {
+			own = append(own, node.ExternalIPs...)
+		}
+		for _, l := range podSourceNAT(host, podNetworks(host, nodes[host.Node], ranges)) {
+			l.losesTraffic = slices.ContainsFunc(lost[host.Node], l.explains)
+			unused := l.rule.Packets != nil && *l.rule.Packets == 0 && !l.losesTraffic
+			if !slices.Contains(own, l.rule.NATAddress) && !unused {
+				found = append(found, l)
+			}
+		}
+	}
+	if len(found) == 0 {
+		return nil
+	}
+
+	// An address that is routed to the node works without being on it, so only traffic settles this.
+	f := detector.Finding{Severity: detector.Warning}
+	fix := detector.Fix{
+		Summary:     "Delete the rule, and remove it from whatever loads it at boot. Then restart the pods that failed.",
+		Caution:     "Check the rule's number first: it changes whenever the chain does.",
+		RehearsedBy: "cloned-node/remove-leftover",
+	}
+	var names []string
+	for _, l := range found {
+		names, f.Evidence = append(names, l.node), append(f.Evidence, l.rule.Quote)
+		f.Culprits = append(f.Culprits, l.culprit)
+		if l.losesTraffic && f.Severity != detector.Error {
+			f.Severity, found[0] = detector.Error, l
+		}
+	}
+	l := found[0]
+	f.Message = fmt.Sprintf("an SNAT rule in the nat table's %s chain on %s rewrites pod traffic to come from %s, "+
+		"which is not that node's address, so replies go elsewhere.",
+		l.chain, say.Nodes(l.node), l.rule.NATAddress)
+	if owner := ownerOf(ev, l.rule.NATAddress); owner != "" {
+		f.Details = append(f.Details, fmt.Sprintf("%s belongs to %s. The node may have been cloned from it.", l.rule.NATAddress, owner))
+	}
+	if len(found) > 1 {
+		f.Details = append(f.Details, fmt.Sprintf("There are %d such rules, on %s.", len(found), say.Nodes(names...)))
+	}
+	fix.Commands = []string{
+		d.On("sudo iptables -t nat -L "+shellescape.Quote(l.chain)+" -n --line-numbers", l.node),
+		d.On(fmt.Sprintf("sudo iptables -t nat -D %s %d", shellescape.Quote(l.chain), l.position), l.node),
+		d.On("sudo grep -rFw "+l.rule.NATAddress.String()+" /etc", l.node),
+	}
+	f.Objects, f.Evidence, f.Fixes = say.NodeRefs(names...), message.Few(f.Evidence), []detector.Fix{fix}
+	return []detector.Finding{f}
+}
+
+func podNetworks(host *evidence.Host, node *evidence.Node, ranges capacity.Ranges) []netip.Prefix {
+	if node != nil && len(node.PodCIDRs) > 0 {
+		return node.PodCIDRs
+	}
+	var networks []netip.Prefix
+	for _, device := range host.Interfaces {
+		if device.Name == "cni0" || device.Name == "flannel.1" {
+			networks = append(networks, device.Addresses...)
+		}
+	}
+	for _, pool := range ranges.Pools {
+		networks = append(networks, pool.Range)
+	}
+	return networks
+}
+
+// podSourceNAT gives the SNAT rules that packets from pods can reach from POSTROUTING.
+func podSourceNAT(host *evidence.Host, pods []netip.Prefix) []leftoverSNAT {
+	chains := map[string]*evidence.Chain{}
+	for i := range host.Firewall.Chains {
+		if chain := &host.Firewall.Chains[i]; chain.Table == "nat" || chain.Table == "" {
+			chains[chain.Name] = chain
+		}
+	}
+	var found []leftoverSNAT
+	var follow func(name string)
+	follow = func(name string) {
+		chain := chains[name]
+		// Docker's rules serve its embedded DNS.
+		if chain == nil || strings.HasPrefix(name, "DOCKER") {
+			return
+		}
+		delete(chains, name)
+		for i := range chain.Rules {
+			r := &chain.Rules[i]
+			if r.From.IsValid() && !slices.ContainsFunc(pods, r.From.Overlaps) {
+				continue
+			}
+			if r.Target == "SNAT" && r.NATAddress.IsGlobalUnicast() && len(pods) > 0 {
+				culprit := detector.Culprit{Node: host.Node, Input: host.Input, Rule: detector.RuleIn(chain, r)}
+				found = append(found, leftoverSNAT{node: host.Node, chain: name, position: i + 1, rule: r, culprit: culprit})
+			}
+			follow(r.Target)
+		}
+	}
+	follow("POSTROUTING")
+	return found
+}
+
+func ownerOf(ev *evidence.Evidence, address netip.Addr) string {
+	for i := range ev.Hosts {
+		if host := &ev.Hosts[i]; host.Node != "" && slices.Contains(facts.Addresses(host), address) {
+			return host.Node
+		}
+	}
+	for i := range ev.Nodes {
+		if slices.Contains(ev.Nodes[i].InternalIPs, address) {
+			return ev.Nodes[i].Name
+		}
+	}
+	return ""
+}

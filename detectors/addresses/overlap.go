@@ -1,0 +1,223 @@
+package addresses
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var (
+	routeRefused = evidence.Sign{
+		ID:      "vxlan-route-refused",
+		Phrases: []string{"failed to add vxlanRoute"},
+		Details: []*regexp.Regexp{
+			regexp.MustCompile(`vxlanRoute \((?P<subnet>[\d.]+/\d+)`),
+			regexp.MustCompile(`\): (?P<invalid>invalid argument)`),
+		},
+	}
+	kubeletAddress = evidence.Sign{
+		ID:      "kubelet-address",
+		Phrases: []string{"Running kubelet "},
+		Details: []*regexp.Regexp{regexp.MustCompile(`--node-ip[= ](?P<address>[\d.]+\d)`)},
+	}
+	flannelNetwork = evidence.Sign{
+		ID:      "flannel-network",
+		Phrases: []string{"Adding iptables rule: -s ", "Current network or subnet ("},
+		Details: []*regexp.Regexp{
+			regexp.MustCompile(`rule: -s (?P<network>[\d.]+/\d+) (?:-d \S+ )?(?:-m .* )?-j (?:RETURN|ACCEPT)`),
+			regexp.MustCompile(`or subnet \((?P<network>[\d.]+/\d+),`),
+		},
+	}
+)
+
+var cidrOverlap = rule.Detector{
+	ID:        "cidr-overlap",
+	Summary:   "The pod or service range overlaps the other, or a network that the nodes are on.",
+	Scenarios: []string{"cidr-overlap", "cidr-exhaustion-270"},
+	Rules:     []rule.Rule{pluginRefuses, refusedRoute},
+	Checks: []rule.Check{
+		{
+			Reasons: []detector.Reason{"host-network", "services-on-host-network"}, From: hostsNetworks, Find: withHostNetworks,
+			Context: append([]evidence.Sign{flannelNetwork, kubeletAddress, facts.FlannelAddress}, facts.PluginSigns...),
+		},
+		{Reasons: []detector.Reason{"service-range"}, From: need.Fact("the pod range", statesRange), Find: withServices},
+	},
+}
+
+// A Node's address shows only one of its networks.
+var hostsNetworks = need.OnHosts("ip addr or ip route", func(h *evidence.Host) bool { return len(h.Interfaces)+len(h.Routes) > 0 })
+
+func statesRange(ev *evidence.Evidence) bool {
+	ranges := capacity.RangesOf(ev)
+	inFile := slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool { return h.SubnetEnv != nil && len(h.SubnetEnv.Networks) > 0 })
+	return len(ranges.Pools)+len(ranges.Services)+len(capacity.Held(ev.Nodes)) > 0 || ev.FlannelStore != nil || inFile
+}
+
+// clash is a network of the hosts that overlaps one of the cluster's.
+type clash struct {
+	ours, theirs network
+}
+
+type clashes struct{ ofPods, ofServices []clash }
+
+var clashesOf = rule.Once(func(f *rule.Facts) (found clashes) {
+	ours := clusterNetworks(f)
+	for _, other := range hostNetworks(f.Evidence, ours) {
+		switch own, overlaps := ours.overlapping(other.prefix); {
+		case overlaps && own.role == serviceRange:
+			found.ofServices = append(found.ofServices, clash{own, other})
+		case overlaps:
+			found.ofPods = append(found.ofPods, clash{own, other})
+		}
+	}
+	return found
+})
+
+func withHostNetworks(f *rule.Facts) []detector.Finding {
+	var findings []detector.Finding
+	for _, clashes := range [][]clash{clashesOf(f).ofPods, clashesOf(f).ofServices} {
+		if len(clashes) > 0 {
+			findings = append(findings, withHosts(f.Distro(), clashes))
+		}
+	}
+	return findings
+}
+
+func withHosts(d distro.Distribution, clashes []clash) detector.Finding {
+	// A subnet in use is broken now, and a whole network says more than one address.
+	slices.SortStableFunc(clashes, func(a, b clash) int {
+		if a.ours.role != b.ours.role {
+			return int(b.ours.role - a.ours.role)
+		}
+		return a.theirs.prefix.Bits() - b.theirs.prefix.Bits()
+	})
+	worst := clashes[0]
+	f := detector.Finding{
+		Severity: detector.Warning,
+		Message:  fmt.Sprintf("%s %s overlaps %s, so traffic for one goes to the other.", worst.ours.role, worst.ours.prefix, worst.theirs.label),
+		Evidence: []evidence.Quote{worst.ours.quote},
+	}
+	if worst.ours.role == nodeSubnet && !worst.theirs.routed {
+		f.Severity = detector.Error
+	}
+	var nodes, others []string
+	for _, c := range clashes {
+		nodes, f.Evidence = append(nodes, c.theirs.node), append(f.Evidence, c.theirs.quote)
+		if c.theirs.label != worst.theirs.label {
+			others = append(others, c.theirs.label)
+		}
+	}
+	f.Objects, f.Evidence = say.NodeRefs(nodes...), message.Few(f.Evidence)
+	if len(others) > 0 {
+		f.Details = []string{"Also overlapped: " + say.List(say.Names(others)) + "."}
+	}
+	if worst.ours.assumed {
+		f.Details = append(f.Details, "The evidence does not state that range, so it is taken to be the default. Give --cluster-cidr if it is not.")
+	}
+	if isDockerBridge(worst.theirs.device) {
+		f.Fixes = append(f.Fixes, detector.Fix{
+			Summary: `Move Docker's networks, with "bip" and "default-address-pools".`,
+			Commands: []string{
+				d.OnHost("sudoedit /etc/docker/daemon.json", nodes...), d.OnHost("sudo systemctl restart docker", nodes...),
+				d.OnHost("ip route", nodes...),
+			},
+			Caution: "Restarting Docker stops its containers, and networks that it has already made keep their ranges.",
+		})
+	}
+	flag := "--cluster-cidr"
+	if worst.ours.role == serviceRange {
+		f.Reason, flag = "services-on-host-network", "--service-cidr"
+	}
+	f.Fixes = append(f.Fixes, detector.Fix{
+		Summary:  fmt.Sprintf("Move one of the two: renumber the other network, or build the cluster again with a %s that no route leads to.", flag),
+		Commands: []string{d.On("ip route", nodes...)},
+		Caution:  keepRange,
+	})
+	return f
+}
+
+const keepRange = "Do not move the range of a running cluster: a server does not start while any node's podCIDR lies outside it."
+
+// pluginRefuses has the words of Weave, Kube-OVN and OpenShift SDN, which check for an overlap as they start.
+var pluginRefuses = rule.Rule{
+	Reason: "plugin-refuses", From: hostsNetworks,
+	Signs: []evidence.Sign{{
+		ID:      "plugin-finds-overlap",
+		Phrases: []string{"overlaps with existing route", "conflict with node ", "conflicts with host network: "},
+		Details: rule.Details(
+			`(?:Network|range) (?P<ours>[\d.]+/\d+) overlaps with existing route(?: (?P<theirs>[\d.]+/\d+))?`,
+			`cidr (?P<ours>[\w.:/,]+) conflict with node (?P<node>[\w.-]+) address (?P<theirs>[\w.:]*\w)`,
+			`IP: (?P<ours>[\d.]+) conflicts with host network: (?P<theirs>[\d.]+/\d+)`,
+		),
+	}},
+	Require:  []string{"ours"},
+	Passed:   []rule.Ending{rule.WriterRecovered},
+	Severity: detector.Error,
+	Says:     `the network plugin refuses its range {{.ours}}, which overlaps {{or .theirs "a network"}} on {{nodes}}.`,
+	Said:     "the network plugin once refused a range that overlapped a network of {{nodes}}, but not now.",
+	Fixes: []rule.Fix{{
+		Summary: "Give the plugin a range that no route of any node leads to; for Weave that is IPALLOC_RANGE. " +
+			"If the route is a leftover of an earlier plugin, reboot the node instead.",
+		Commands: []rule.Command{rule.OnNodes("ip route")},
+		Caution:  "Pods that already have addresses in the old range must be deleted.",
+	}},
+}
+
+// refusedRoute is the one message that an overlap gets from flannel. The kernel
+// refuses a gateway that is an address, or the base, of one of its own networks.
+var refusedRoute = rule.Rule{
+	Reason: "route-refused", From: hostsNetworks, Signs: []evidence.Sign{routeRefused}, Require: []string{"invalid"},
+	When: func(f *rule.Facts, c detector.Message) bool {
+		host := f.Host(c.Node)
+		subnet, err := netip.ParsePrefix(c.Fields["subnet"])
+		devicesTell := err == nil && (onOwnBridge(f.Evidence, subnet) || host != nil && host.AllInterfaces)
+		return !devicesTell && len(clashesOf(f).ofPods) == 0
+	},
+	Severity: detector.Warning,
+	Says:     `flannel on {{nodes}} cannot add its route to {{or .subnet "another node"}}, probably because a device there already has that network.`,
+	Said:     "flannel on {{nodes}} once could not add a route, but not now.",
+	Causes: []rule.Cause{
+		{Summary: "The LAN or docker0 overlaps the pod range.", Command: rule.OnNodes("ip route")},
+		{Detector: "stale-cni-bridge", Summary: "cni0 still has a subnet that is now another node's.", Command: rule.OnNodes("ip addr show cni0")},
+	},
+}
+
+// onOwnBridge holds when a cni0 in the evidence would explain a refused route.
+func onOwnBridge(ev *evidence.Evidence, subnet netip.Prefix) bool {
+	return slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool {
+		return slices.ContainsFunc(h.Interfaces, func(i evidence.Interface) bool {
+			return i.Name == "cni0" && slices.ContainsFunc(i.Addresses, subnet.Overlaps)
+		})
+	})
+}
+
+func withServices(f *rule.Facts) []detector.Finding {
+	ranges := capacity.RangesOf(f.Evidence)
+	for _, pool := range ranges.Pools {
+		at := slices.IndexFunc(pool.Services, pool.Range.Overlaps)
+		if at < 0 {
+			continue
+		}
+		usage := pool.Use(nil)
+		return []detector.Finding{{
+			Severity: detector.Warning,
+			Message: fmt.Sprintf("the pod range %s overlaps the service range %s, which takes %d of its %d node subnets.",
+				pool.Range, pool.Services[at], usage.Reserved, pool.Subnets()),
+			Details:  []string{"The allocator skips those subnets, but rules that tell pod traffic from the rest by its range take Services for pods."},
+			Evidence: []evidence.Quote{say.Quote(ranges.Source, "pod range %s", pool.Range)},
+			Fixes:    []detector.Fix{{Summary: "When the cluster is next built, choose ranges that do not overlap."}},
+		}}
+	}
+	return nil
+}

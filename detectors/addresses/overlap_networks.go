@@ -1,0 +1,309 @@
+package addresses
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// role is what the cluster uses a network for. Later roles are the more pressing.
+type role int
+
+const (
+	serviceRange role = iota
+	podRange
+	nodeSubnet
+)
+
+func (r role) String() string {
+	return [...]string{"the service range", "the pod range", "the pod subnet"}[r]
+}
+
+// network is a range of the cluster's, or one that its hosts are on or route to.
+type network struct {
+	prefix netip.Prefix
+	quote  evidence.Quote
+	role   role
+	// assumed marks a default that stands in for a range which nothing states.
+	assumed bool
+	// The rest describe a network of the hosts.
+	label, node, device string
+	routed              bool
+}
+
+// ownNetworks finds overlaps in logarithmic time, since there is a subnet for every node.
+type ownNetworks struct {
+	all, ranges []network
+	// subnets are sorted by address.
+	subnets []network
+}
+
+func (o ownNetworks) overlapping(prefix netip.Prefix) (network, bool) {
+	at, _ := slices.BinarySearchFunc(o.subnets, prefix.Masked().Addr(), func(n network, a netip.Addr) int { return n.prefix.Addr().Compare(a) })
+	for _, n := range slices.Concat(o.subnets[max(0, at-1):min(len(o.subnets), at+1)], o.ranges) {
+		if n.prefix.Overlaps(prefix) {
+			return n, true
+		}
+	}
+	return network{}, false
+}
+
+func clusterNetworks(f *rule.Facts) ownNetworks {
+	ev, ranges := f.Evidence, capacity.RangesOf(f.Evidence)
+	var own ownNetworks
+	seen := map[netip.Prefix]bool{}
+	add := func(r role, prefix netip.Prefix, quote evidence.Quote) {
+		if prefix = prefix.Masked(); prefix.Bits() > 0 && !prefix.IsSingleIP() && isUsableNetwork(prefix) && !seen[prefix] {
+			seen[prefix] = true
+			own.all = append(own.all, network{prefix: prefix, role: r, quote: quote})
+		}
+	}
+	// Cloud plugins number pods from the nodes' own network, by design.
+	plugin := facts.PluginOf(ev)
+	mayBeFlannel := plugin == facts.UnknownPlugin && ranges.Origin != evidence.FromKubeProxy
+	if plugin == facts.Flannel || mayBeFlannel {
+		addPodNetworks(ev, ranges, add)
+	}
+	for _, services := range ranges.Services {
+		add(serviceRange, services, say.Quote(ranges.Source, "service range %s", services))
+	}
+	if plugin != facts.OtherPlugin {
+		own.all = append(own.all, rancherDefaults(f, own.all)...)
+	}
+	for _, n := range own.all {
+		if n.role == nodeSubnet {
+			own.subnets = append(own.subnets, n)
+		} else {
+			own.ranges = append(own.ranges, n)
+		}
+	}
+	slices.SortFunc(own.subnets, func(a, b network) int { return a.prefix.Addr().Compare(b.prefix.Addr()) })
+	return own
+}
+
+func addPodNetworks(ev *evidence.Evidence, ranges capacity.Ranges, add func(role, netip.Prefix, evidence.Quote)) {
+	for _, pool := range ranges.Pools {
+		add(podRange, pool.Range, say.Quote(ranges.Source, "pod range %s", pool.Range))
+	}
+	if store := ev.FlannelStore; store != nil {
+		add(podRange, store.Network, say.Quote(store.Source, "flannel network %s", store.Network))
+	}
+	for i := range ev.Nodes {
+		for _, subnet := range ev.Nodes[i].PodCIDRs {
+			add(nodeSubnet, subnet, say.Quote(ev.Nodes[i].Source, "Node %s has podCIDR %s", ev.Nodes[i].Name, subnet))
+		}
+	}
+	for i := 0; i < len(ev.Pods) && len(ranges.Pools) == 0; i++ {
+		// Tables do not say which pods use the host's network, but CoreDNS does not.
+		if pod := &ev.Pods[i]; strings.HasPrefix(pod.Name, "coredns-") && len(pod.IPs) > 0 && !pod.HostNetwork {
+			address := netip.PrefixFrom(pod.IPs[0], pod.IPs[0].BitLen())
+			assumeDefault(network{prefix: address, quote: say.Quote(pod.Source, "%s has %s", pod.Name, pod.IPs[0])}, add)
+		}
+	}
+	for _, c := range detector.Messages(ev, flannelNetwork, routeRefused) {
+		if prefix, err := netip.ParsePrefix(c.Fields["network"]); err == nil {
+			add(podRange, prefix, c.Quote)
+		} else if prefix, err := netip.ParsePrefix(c.Fields["subnet"]); err == nil {
+			add(nodeSubnet, prefix, c.Quote)
+		}
+	}
+	for _, host := range ev.Hosts {
+		if env := host.SubnetEnv; env != nil {
+			for _, prefix := range env.Networks {
+				add(podRange, prefix, say.Quote(env.Source, "FLANNEL_NETWORK=%s", prefix))
+			}
+		}
+		for _, n := range networksOf(host) {
+			switch {
+			case n.device != "cni0" && !strings.HasPrefix(n.device, "flannel"):
+			case n.device == "cni0" || n.routed:
+				add(nodeSubnet, n.prefix, n.quote)
+			default:
+				add(podRange, n.prefix, n.quote)
+			}
+			unstated := len(ranges.Pools) == 0 && host.SubnetEnv == nil && (n.device == "cni0" || n.device == "flannel.1")
+			if unstated && !assumeDefault(n, add) && n.prefix.IsSingleIP() && n.prefix.Addr().Is4() {
+				add(podRange, netip.PrefixFrom(n.prefix.Addr(), nodeSubnetBits), n.quote)
+			}
+		}
+	}
+}
+
+// rancherDefaults gives the ranges of a k3s or RKE2 cluster that shows no sign of others.
+func rancherDefaults(f *rule.Facts, seen []network) []network {
+	d := f.Distro()
+	movedDNS := slices.ContainsFunc(f.Pods, func(pod evidence.Pod) bool {
+		return strings.Contains(pod.Name, "coredns-") && len(pod.IPs) > 0 && !rancherPods.Contains(pod.IPs[0])
+	})
+	if !d.IsRancher() || d.Assumed || len(seen) > 0 || movedDNS {
+		return nil
+	}
+	defaults := []network{{role: podRange, prefix: rancherPods}}
+	if !slices.ContainsFunc(f.Services, func(s evidence.Service) bool {
+		return len(s.ClusterIPs) > 0 && !rancherServices.Contains(s.ClusterIPs[0])
+	}) {
+		defaults = append(defaults, network{role: serviceRange, prefix: rancherServices})
+	}
+	for i := range defaults {
+		n := &defaults[i]
+		n.assumed, n.quote = true, say.Quote(evidence.Source{Name: d.Program + "'s defaults"}, "%s is %s", n.role, n.prefix)
+	}
+	return defaults
+}
+
+var rancherPods, rancherServices = netip.MustParsePrefix("10.42.0.0/16"), netip.MustParsePrefix("10.43.0.0/16")
+
+var defaultRanges = []netip.Prefix{rancherPods, netip.MustParsePrefix("10.244.0.0/16")}
+
+// assumeDefault takes the pod range to be a default one, if part of the pod network lies in it.
+func assumeDefault(n network, add func(role, netip.Prefix, evidence.Quote)) bool {
+	at := slices.IndexFunc(defaultRanges, n.prefix.Overlaps)
+	if at >= 0 {
+		add(podRange, defaultRanges[at],
+			say.Quote(n.quote.Source, "%s, so the pod range is taken to be the default, %s", n.quote.Text, defaultRanges[at]))
+	}
+	return at >= 0
+}
+
+func isUsableNetwork(prefix netip.Prefix) bool {
+	return prefix.IsValid() && prefix.Addr().IsGlobalUnicast()
+}
+
+func networksOf(host evidence.Host) []network {
+	var networks []network
+	where := ""
+	if host.Node != "" {
+		where = " of " + host.Node
+	}
+	for _, device := range host.Interfaces {
+		for _, address := range device.Addresses {
+			networks = append(networks, network{
+				prefix: address.Masked(), node: host.Node, device: device.Name, quote: say.Quote(device.Source, "%s has %s", device.Name, address),
+				label: fmt.Sprintf("%s on %s%s", address.Masked(), device.Name, where),
+			})
+		}
+	}
+	for _, route := range host.Routes {
+		n := network{
+			prefix: route.Destination, node: host.Node, device: route.Device, routed: route.Via.IsValid(),
+			quote: say.Quote(route.Source, "%s dev %s", route.Destination, route.Device),
+			label: fmt.Sprintf("%s on %s%s", route.Destination, route.Device, where),
+		}
+		if n.routed {
+			n.quote.Text = fmt.Sprintf("%s via %s dev %s", route.Destination, route.Via, route.Device)
+			n.label = fmt.Sprintf("the route to %s via %s%s", route.Destination, route.Via, where)
+		}
+		networks = append(networks, n)
+	}
+	return slices.DeleteFunc(networks, func(n network) bool { return !isUsableNetwork(n.prefix) || n.prefix.Bits() == 0 })
+}
+
+// hostNetworks gives the networks that are not the cluster's own.
+func hostNetworks(ev *evidence.Evidence, ours ownNetworks) []network {
+	var networks []network
+	for _, host := range ev.Hosts {
+		all := networksOf(host)
+		view := viewOf(all)
+		for _, n := range all {
+			ordinary := n.device != "" && n.device != "lo" && !facts.IsPodDevice(n.device)
+			if ordinary && !carriesPods(n, ours, view, host.Node != "") {
+				networks = append(networks, n)
+			}
+		}
+	}
+	addAddress := func(address netip.Addr, node string, quote evidence.Quote) {
+		label := fmt.Sprintf("%s, the address of %s", address, say.Nodes(node))
+		networks = append(networks, network{prefix: netip.PrefixFrom(address, address.BitLen()), node: node, label: label, quote: quote})
+	}
+	for i := range ev.Nodes {
+		node := &ev.Nodes[i]
+		for _, address := range node.InternalIPs {
+			addAddress(address, node.Name, say.Quote(node.Source, "Node %s has InternalIP %s", node.Name, address))
+		}
+	}
+	for _, c := range detector.Messages(ev, facts.FlannelAddress, kubeletAddress) {
+		if address, err := netip.ParseAddr(c.Fields["address"]); err == nil && !facts.Live(ev) {
+			addAddress(address, c.Node, c.Quote)
+		}
+	}
+	return networks
+}
+
+// hostView is what one input shows as a whole.
+type hostView struct {
+	hasPodDevice bool
+	// uplinks are the networks that a node or a pod is attached to.
+	uplinks map[netip.Prefix]bool
+	// eth0Routes lead beyond eth0's own network, short of the default route.
+	eth0Routes []netip.Prefix
+}
+
+func viewOf(networks []network) hostView {
+	v := hostView{uplinks: map[netip.Prefix]bool{}}
+	for _, n := range networks {
+		switch {
+		case facts.IsPodDevice(n.device):
+			v.hasPodDevice = true
+		case n.routed && n.device == "eth0":
+			v.eth0Routes = append(v.eth0Routes, n.prefix)
+		case !n.routed && !isDockerBridge(n.device) && n.prefix.Addr().Is4():
+			v.uplinks[n.prefix] = true
+		}
+	}
+	return v
+}
+
+const (
+	// Node subnets are seldom larger than this.
+	nodeSubnetBits = 24
+	usualRangeBits = 16
+	// docker0 is a /16 unless something has given it a subnet.
+	dockerDefaultBits = 16
+)
+
+func isDockerBridge(device string) bool {
+	return strings.HasPrefix(device, "docker") || strings.HasPrefix(device, "br-")
+}
+
+// narrowerThan holds when a route covers more than one of the ranges or, where none is known, than a range usually does.
+func (o ownNetworks) narrowerThan(route netip.Prefix) bool {
+	if len(o.ranges) == 0 {
+		return route.Bits() < usualRangeBits
+	}
+	return slices.ContainsFunc(o.ranges, func(r network) bool { return route.Bits() < r.prefix.Bits() && route.Overlaps(r.prefix) })
+}
+
+// carriesPods holds for a network on an ordinary device that is the pods' own.
+func carriesPods(n network, ours ownNetworks, v hostView, fromNode bool) bool {
+	own, found := ours.overlapping(n.prefix)
+	if !found {
+		return false
+	}
+	isNodeSubnet := own.role == nodeSubnet && n.prefix == own.prefix
+	couldBeOne := own.role == podRange && n.prefix.Bits() > own.prefix.Bits() && n.prefix.Bits() >= nodeSubnetBits
+	subnetSized := isNodeSubnet || couldBeOne
+	switch {
+	case n.routed:
+		// host-gw routes each node's subnet to that node. A route to a wider network loses to the cluster's own.
+		fromPod := !fromNode && n.device == "eth0"
+		return subnetSized || ours.narrowerThan(n.prefix) || fromPod || own.role == serviceRange || !v.hasPodDevice
+	case n.device == "docker0":
+		// In etcd mode, flannel gives docker0 the host's subnet.
+		return own.role == podRange && n.prefix.Bits() > dockerDefaultBits && n.prefix.Bits() >= own.prefix.Bits()
+	case strings.HasPrefix(n.device, "tailscale") || strings.HasPrefix(n.device, "wg"):
+		return subnetSized || n.prefix == own.prefix
+	case n.device == "eth0" && !fromNode && (subnetSized || n.prefix.IsSingleIP()):
+		// A paste may show a pod's eth0, alone or beside its node's devices.
+		routesToRange := slices.ContainsFunc(v.eth0Routes, func(r netip.Prefix) bool { return r != n.prefix && capacity.Contains(r, n.prefix) })
+		return !v.hasPodDevice || len(v.uplinks) > 1 || routesToRange
+	}
+	return false
+}

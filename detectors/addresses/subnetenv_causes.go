@@ -1,0 +1,130 @@
+package addresses
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var flannelStarted = []rule.Ending{rule.After(facts.FlannelUp)}
+
+// obstacles keep flannel from starting. They raise no finding of their own, and only say why the file is missing.
+var obstacles = []rule.Rule{
+	{
+		Reason: "node-list-refused", Signs: []evidence.Sign{facts.NodeListRefused}, Passed: flannelStarted,
+		Says:  "The agent is refused the list of nodes, which its flannel needs. Servers from 1.32 on refuse it to older k3s agents.",
+		Fixes: []rule.Fix{{Summary: "Upgrade the agent to the server's version.", Commands: []rule.Command{rule.OnNodes("k3s --version")}}},
+	},
+	{
+		Reason: "br-netfilter-missing", Passed: flannelStarted,
+		Signs: []evidence.Sign{{ID: "br-netfilter-missing", Phrases: []string{"Failed to check br_netfilter"}}},
+		Says:  "flannel exits because the br_netfilter module is not loaded.",
+		Fixes: []rule.Fix{{Summary: "Load the module, now and at boot.", Commands: []rule.Command{
+			rule.OnHosts("sudo modprobe br_netfilter"), rule.OnHosts("echo br_netfilter | sudo tee /etc/modules-load.d/br_netfilter.conf"),
+		}}},
+	},
+	{
+		Reason: "vxlan-unsupported", Passed: flannelStarted,
+		Signs: []evidence.Sign{{ID: "vxlan-unsupported", Phrases: []string{
+			"registering network: operation not supported", "flannel exited: operation not supported", "flannel network: operation not supported",
+		}}},
+		Says: "flannel exits because the kernel cannot make its device, most often for want of the vxlan module.",
+		Fixes: []rule.Fix{{
+			Summary:  "Install the package with the kernel's extra modules, and load vxlan.",
+			Commands: []rule.Command{rule.OnHosts("sudo modprobe vxlan")},
+		}},
+	},
+	{
+		Reason: "api-unreadable", Passed: flannelStarted,
+		Signs: []evidence.Sign{{ID: "flannel-api-failed", Phrases: []string{"Failed to create SubnetManager"}}},
+		Says:  "flannel exits because it cannot read from the API server.",
+		Fixes: []rule.Fix{{Summary: "Mend what flannel's message names: its way to the API server, which kube-proxy provides, or its RBAC role."}},
+	},
+}
+
+const notInstalled detector.Reason = "flannel-not-installed"
+
+// explainMissingFile adds the cause if the evidence shows one, and ranks the causes if not.
+func explainMissingFile(m rule.Match, found *detector.Finding) {
+	f := m.Facts
+	hasPodCIDR := len(m.Nodes) > 0 && !slices.ContainsFunc(m.Nodes, func(name string) bool {
+		return f.Node(name) == nil || len(f.Node(name).PodCIDRs) == 0
+	})
+	if hasPodCIDR {
+		found.Message = fmt.Sprintf("%s; %s a podCIDR, so the cause is not exhaustion.",
+			strings.TrimSuffix(found.Message, "."), say.Agree(len(m.Nodes), "it has", "each has"))
+	}
+	if f.Live() && firstTries(m.Clues) {
+		found.Severity = detector.Warning
+		found.Details = append(found.Details, "Each pod has failed only once, which is normal while flannel starts. Look again in a minute.")
+	}
+	for _, obstacle := range obstacles {
+		for _, c := range obstacle.Current(f) {
+			if c.Node == "" || len(m.Nodes) == 0 || slices.Contains(m.Nodes, c.Node) {
+				found.Reason, found.Details, found.Fixes = obstacle.Reason, append(found.Details, obstacle.Says), m.Advise(obstacle.Fixes...)
+				found.Evidence = slices.Insert(found.Evidence, 1, c.Quote)
+				return
+			}
+		}
+	}
+	if facts.Complete(f.Evidence, evidence.PodList) && f.Distro().FlannelInPods() && !slices.ContainsFunc(f.Pods, facts.IsFlannelPod) {
+		found.Reason = notInstalled
+		found.Details = append(found.Details, "The cluster has no flannel pod, so flannel's CNI file is probably a leftover.")
+		found.Fixes = m.Advise(rule.Fix{
+			Summary:  "Install flannel, or, if another plugin is meant to run, move flannel's CNI file away.",
+			Commands: []rule.Command{rule.OnNodes("sudo mv {{distro.CNIConfDir}}/10-flannel.conflist /root/")},
+		})
+		return
+	}
+	rankCauses(m, found, hasPodCIDR)
+}
+
+func rankCauses(m rule.Match, found *detector.Finding, hasPodCIDR bool) {
+	lost := rule.Cause{
+		Summary: "The file was removed. flannel writes it only as it starts, and its log then says that it did.", Command: rule.FlannelLog,
+	}
+	stopped := rule.Cause{Summary: "flannel has stopped before writing the file. Its log says why.", Command: rule.FlannelLog}
+	restart := rule.Fix{
+		Summary:  "Restart flannel on {{nodes}}, which writes the file again. Running pods are not disturbed.",
+		Commands: []rule.Command{rule.RestartFlannel, rule.OnNodes("cat /run/flannel/subnet.env")},
+		Caution:  "Do not write the file by hand: with another subnet in it, the node's running pods lose their traffic.",
+	}
+	if m.Facts.Distro().Name == distro.K3d {
+		restart.Summary = "Restart {{nodes}}, which writes the file again. Its pods restart with it."
+	}
+	if rule.IfK3s(m) {
+		restart.RehearsedBy = "missing-subnet-env/restart-agent"
+	}
+	found.PossibleCauses = m.Rank(lost, stopped)
+	if !hasPodCIDR {
+		restart.Summary = "If the node has a podCIDR, restart flannel there, which writes the file again. Without one, a restart does nothing."
+		found.PossibleCauses = m.Rank(
+			rule.Cause{
+				Detector: "podcidr-unassigned", Summary: "The node has no podCIDR, because the range is used up or allocation is off.",
+				Command: rule.Run(podcidr.ListCommand),
+			},
+			stopped, lost,
+			rule.Cause{Summary: "flannel is not installed, and its CNI file is a leftover.", Command: rule.OnNodes("sudo ls {{distro.CNIConfDir}}")},
+		)
+	}
+	found.Fixes = m.Advise(restart)
+}
+
+// firstTries holds when there are only messages, and no pod has more than one.
+func firstTries(clues []detector.Message) bool {
+	tries := map[evidence.Ref]int{}
+	for _, c := range clues {
+		if tries[c.Object] += c.Count; tries[c.Object] > 1 || rule.IsObservation(c) {
+			return false
+		}
+	}
+	return true
+}

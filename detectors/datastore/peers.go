@@ -1,0 +1,208 @@
+package datastore
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var peerUnreachable = rule.Detector{
+	ID:      "etcd-peer-unreachable",
+	Summary: "An etcd member is down, cannot be reached or cannot join.",
+	Rules:   []rule.Rule{otherCluster, peerRejected, joinStalls, peerDoesNotAnswer},
+	Checks:  []rule.Check{{Reasons: []detector.Reason{"server-down"}, Find: serversDown}},
+}
+
+const (
+	// etcd complains of a silent peer every five seconds, and once more after it is back.
+	probeLag      = 10 * time.Second
+	severalProbes = 30 * time.Second
+)
+
+// peerSettled is a peer's return, its removal, or the writer's own orderly stop.
+var peerSettled = evidence.Sign{ID: "etcd-peer-settled", Details: peerDetails, Phrases: []string{
+	"became active", "removed remote peer", "rafthttp: removed peer", "stopped remote peer", "rafthttp: stopped peer",
+}}
+
+var peerDoesNotAnswer = rule.Rule{
+	Reason:  "no-answer",
+	From:    etcdLog,
+	Signs:   []evidence.Sign{peerSilent, peerLost},
+	Unless:  []string{"certificate", "shutdown"},
+	Context: []evidence.Sign{notAMember, slowWrite},
+	When:    showsSilentPeer,
+	Now:     peerReadySince,
+	Passed: []rule.Ending{
+		rule.EndsWhen(peerHasSettled, peerSettled), memberServes, logs.StoppedFor(severalProbes),
+	},
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     `etcd on {{nodes}} cannot reach {{if .address}}its peer at {{.address}}{{else}}{{or .peer "a peer"}}{{end}} on TCP 2380.`,
+	Routine:  true,
+	Details:  []string{"The API works only while a majority of the members can reach each other."},
+	Causes:   peerCauses,
+	Fixes:    []rule.Fix{removeDeadServer},
+	Amend:    namePeers,
+}
+
+var peerCauses = []rule.Cause{{
+	Summary: `That server is stopped or keeps exiting. The error is then "connection refused".`,
+	Command: rule.Run("kubectl get nodes -o wide"),
+}, {
+	Summary: "A firewall, NAT or a proxy lies between the servers on TCP 2379 and 2380.",
+	Command: rule.OnNodes(`nc -zv -w 5 {{or .address "PEER"}} 2380`),
+}, {
+	Detector: "stale-node-address",
+	Summary:  "The member is listed under an address that its server does not have, or that the others cannot route to.",
+	Command:  rule.OnNodes(etcdctl + " member list -w table"),
+}}
+
+var removeDeadServer = rule.Fix{
+	Summary: "Bring the server back. If it is gone for good, remove it before you add another: a dead member still counts in the majority.",
+	Commands: []rule.Command{
+		rule.Run("kubectl delete node DEAD_SERVER"),
+		rule.Run("{{if not distro.IsRancher}}" + etcdctl + " member remove MEMBER_ID  # on a server that works{{end}}"),
+	},
+	Caution: "Restart no other server meanwhile. Removal needs a working majority, and the removed server can return only with empty data.",
+}
+
+func showsSilentPeer(f *rule.Facts, c detector.Message) bool {
+	// One broken stream is no outage, but on a running cluster it is the first word of one.
+	if c.Sign == peerLost.ID && !f.Live() || logs.Beside(f, c, notAMember) {
+		return false
+	}
+	return c.Fields["address"] != "" || !logs.Beside(f, c, slowWrite)
+}
+
+func peerReadySince(f *rule.Facts, c detector.Message) rule.State {
+	peer := logs.NodeAt(f, c.Fields["address"])
+	if peer != nil && peer.Readiness == evidence.Ready && !c.Last.IsZero() && peer.ReadinessSince.After(c.Last) {
+		return rule.Gone
+	}
+	return rule.Unknown
+}
+
+func peerHasSettled(f *rule.Facts, c detector.Message) bool {
+	return slices.ContainsFunc(f.Find(peerSettled), func(settled detector.Message) bool {
+		return settled.Fields["peer"] != "" && settled.Fields["peer"] == c.Fields["peer"] && logs.Answers(settled, c, probeLag)
+	})
+}
+
+func namePeers(m rule.Match, found *detector.Finding) {
+	for _, address := range message.Values("address", m.Clues) {
+		if node := logs.NodeAt(m.Facts, address); node != nil && node.Name != address {
+			found.Details = append(found.Details, fmt.Sprintf("%s is node %s.", address, node.Name))
+		}
+	}
+}
+
+var joinStalls = rule.Rule{
+	Reason: "join-stalls",
+	From:   etcdLog,
+	Signs: []evidence.Sign{{
+		ID: "etcd-join-stalls",
+		Phrases: []string{
+			"failed to get cluster response", "could not get cluster response from", "cannot fetch cluster info from peer urls",
+			"etcdserver: unhealthy cluster", "etcdserver: re-configuration failed due to not enough started members",
+			"etcd cluster join failed: context deadline", "ETCD join failed: context deadline", "stalled at RaftAppliedIndex",
+			"Failed to get member list from etcd cluster", "Failed to get etcd MemberList for",
+		},
+		Details: rule.Details(
+			`//`+logs.Host+`:2380`, logs.Certificate,
+			// A learner takes some seconds to start.
+			`RaftAppliedIndex=\d+ for [\d.]+(?P<brief>[mµn]?s)`,
+		),
+	}},
+	Unless: []string{"certificate", "brief"},
+	Passed: []rule.Ending{
+		memberServes,
+		rule.After(evidence.Sign{ID: "etcd-promoted", Phrases: []string{"Promoted learner", `"promote member"`}}),
+		logs.StoppedFor(2 * time.Minute),
+	},
+	Severity: detector.Warning,
+	Says:     `the log of {{nodes}} shows a server that cannot join etcd, since not all members can reach each other.`,
+	Routine:  true,
+	Causes: []rule.Cause{peerCauses[1], peerCauses[2], {
+		Summary: "A member is down. etcd takes no new one until that is back or removed.",
+		Command: rule.OnServers(etcdctl + " endpoint health --cluster"),
+	}},
+}
+
+var peerRejected = rule.Rule{
+	Reason: "peer-rejected",
+	From:   etcdLog,
+	Signs: []evidence.Sign{{
+		ID: "etcd-peer-rejected", Phrases: []string{"does not match any of DNSNames"},
+		Details: rule.Details(`tls: "(?P<address>[\w.:]+)" does not match`),
+	}},
+	Passed:   []rule.Ending{logs.StoppedFor(severalProbes)},
+	Severity: detector.Warning,
+	Says:     `etcd on {{nodes}} turns a peer away, since it calls from {{or .address "an address"}}, which its certificate lacks.`,
+	Said:     "etcd on {{nodes}} once turned a peer away for its address, but not now.",
+	Causes: []rule.Cause{{
+		Detector: "stale-node-address",
+		Summary:  "The peer has several addresses, or a new one, and its packets leave with another than the one that it advertises.",
+		Command:  rule.OnServers("ip route get OTHER_SERVER"),
+	}, peerCauses[1]},
+}
+
+var otherCluster = rule.Rule{
+	Reason:   "other-cluster",
+	From:     etcdLog,
+	Signs:    []evidence.Sign{{ID: "etcd-cluster-id-differs", Phrases: []string{"cluster ID mismatch"}}},
+	Passed:   []rule.Ending{logs.StoppedFor(severalProbes)},
+	Severity: detector.Warning,
+	Says:     "etcd on {{nodes}} and a peer refuse each other, since they belong to different clusters.",
+	Said:     "etcd on {{nodes}} once met a member of another cluster, but not now.",
+	Details:  []string{"A server founds a new cluster when it starts with empty data and no server to join, or after a reset."},
+	Fixes: []rule.Fix{{
+		Summary: "Find the server whose cluster ID differs from that of the data you want. Stop it, remove its member from the good " +
+			"cluster, move {{distro.EtcdDir}} aside on it, and join it to one of the others.",
+		Commands: []rule.Command{rule.OnServers(etcdctl + " endpoint status -w fields | grep -e ClusterID -e Revision")},
+		Caution:  "What was written only to the other cluster is lost. Take a snapshot on both sides first.",
+	}},
+}
+
+// serversDown needs no log, so it serves a diagnosis through the API alone.
+func serversDown(f *rule.Facts) []detector.Finding {
+	if f.Alarmed() || !f.Live() || !facts.Complete(f.Evidence, evidence.NodeList) || !runsEtcd(f) {
+		return nil
+	}
+	found := detector.Finding{Severity: detector.Warning}
+	var down []string
+	servers := 0
+	for i := range f.Nodes {
+		node := &f.Nodes[i]
+		if !node.Server || slices.Contains(node.K3sArgs, "--disable-etcd") {
+			continue
+		}
+		servers++
+		if node.Readiness == evidence.Unreachable {
+			down = append(down, node.Name)
+			found.Evidence = append(found.Evidence, say.Quote(node.Source, "server %s has stopped reporting", node.Name))
+		}
+	}
+	// The API has just answered, so with a majority of kubelets silent, their etcd members must still run.
+	spare := servers - len(down) - (servers/2 + 1)
+	if len(down) == 0 || spare < 0 {
+		return nil
+	}
+	m := f.On(down...)
+	found.Message = fmt.Sprintf("%s stopped reporting, so etcd probably has %d of its %d members, and can lose %d more.",
+		m.Say("{{have}}"), servers-len(down), servers, spare)
+	found.Objects, found.Fixes = say.NodeRefs(down...), m.Advise(removeDeadServer)
+	return []detector.Finding{found}
+}
+
+func runsEtcd(f *rule.Facts) bool {
+	founded := func(node evidence.Node) bool { return slices.Contains(node.K3sArgs, "--cluster-init") }
+	return slices.ContainsFunc(f.Nodes, founded) || slices.ContainsFunc(f.Pods, isEtcdPod)
+}

@@ -1,0 +1,138 @@
+package network
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+const offloadFeature = "tx-checksum-ip-generic"
+
+var checksums = rule.Detector{
+	ID:      checksumOffload,
+	Summary: "Tunnel packets arrive with bad checksums, so ping works between nodes' pods and TCP and DNS do not.",
+	Rules:   []rule.Rule{badChecksumLogged, badChecksumCaptured},
+	Checks:  []rule.Check{{Reasons: []detector.Reason{"errors-counted"}, Find: countedChecksumErrors}},
+}
+
+var (
+	needCounters = need.Any(
+		need.Swept(evidence.SweepPodTraffic, evidence.SweepNewService),
+		need.OnHosts("the kernel's counters", func(h *evidence.Host) bool { return len(h.Counters) > 0 }),
+	)
+	// The fault spares plain traffic on some kernels, and hits only what a Service has translated.
+	tunnelledChecks = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepUDP, evidence.SweepNewService, evidence.SweepNodePort}
+
+	handshakeAnswered = evidence.Sign{ID: "tcp-data-captured", Phrases: []string{"Flags [P.]"}}
+	offloadTurnedOff  = evidence.Sign{ID: "offload-off", Phrases: []string{offloadFeature + ": off"}}
+)
+
+var badChecksumLogged = rule.Rule{
+	Reason: "kernel-logged",
+	From:   needCounters,
+	Signs: []evidence.Sign{{
+		ID:      "udp-checksum-logged",
+		Phrases: []string{"UDP: bad checksum"},
+		Details: rule.Details(`From (?P<sender>[\d.]+):\d+ to [\d.]+:(?:8472|4789)\b`),
+	}},
+	Require:  []string{"sender"},
+	Now:      untilPassing(tunnelledChecks...),
+	Passed:   []rule.Ending{stopped},
+	Severity: detector.Warning,
+	Says:     "the kernel of {{nodes}} drops VXLAN packets from {{.sender}} for bad checksums.",
+	Said:     "the kernel of {{nodes}} once dropped VXLAN packets for bad checksums.",
+	Fixes:    []rule.Fix{turnOffloadOff},
+	Amend:    errorIfFailing(tunnelledChecks...),
+}
+
+var badChecksumCaptured = rule.Rule{
+	Reason: "captured",
+	From:   needCounters,
+	Signs: []evidence.Sign{{
+		ID:      "udp-checksum-captured",
+		Phrases: []string{"bad udp cksum"},
+		Details: rule.Details(`> \S+\.(?P<port>8472|4789|otv|vxlan): `, `> (?P<multicast>22[4-9]|23\d)\.\d+\.\d+\.\d+\.`),
+	}},
+	// No pod network sends its tunnel to a group.
+	Unless:   []string{"multicast"},
+	Require:  []string{"port"},
+	Context:  []evidence.Sign{handshakeAnswered},
+	When:     func(f *rule.Facts, c detector.Message) bool { return !beside(f, c, handshakeAnswered) },
+	Now:      untilPassing(tunnelledChecks...),
+	Passed:   []rule.Ending{rule.After(offloadTurnedOff)},
+	Severity: detector.Warning,
+	Says:     "a capture shows VXLAN packets with bad UDP checksums, and no TCP data getting through.",
+	Said:     "a capture showed VXLAN packets with bad UDP checksums before offloading was turned off.",
+	Details:  []string{"On the sender that can be normal, since the card fills the checksum in later. On the receiver it is the fault."},
+	Fixes:    []rule.Fix{turnOffloadOff},
+}
+
+var turnOffloadOff = rule.Fix{
+	Summary: "On every node, have the kernel compute the tunnel's checksums, with a udev rule to do so at each boot. " +
+		"With Calico the device is vxlan.calico.",
+	Commands: []rule.Command{
+		rule.OnNodes("sudo ethtool -K flannel.1 " + offloadFeature + " off"),
+		rule.OnHosts(`echo 'SUBSYSTEM=="net", KERNEL=="flannel.1", RUN+="/usr/sbin/ethtool -K flannel.1 ` + offloadFeature + ` off"' | ` +
+			"sudo tee /etc/udev/rules.d/90-flannel-offload.rules"),
+	},
+	Caution: "It costs some CPU under heavy traffic. The sender's setting is the one that counts.",
+}
+
+// countedChecksumErrors stays a warning, and yields to any other fault, since the counter has run since boot.
+func countedChecksumErrors(f *rule.Facts) []detector.Finding {
+	const fewest = 10
+	failed := swept(f, tunnelledChecks...).acrossNodes().failed()
+	if len(failed) == 0 || f.Alarmed() {
+		return nil
+	}
+	var nodes []string
+	var quotes []evidence.Quote
+	for node, ofNode := range failed.byNode() {
+		host := f.Host(node)
+		if host == nil || !slices.ContainsFunc(ofNode.ends(), func(peer string) bool { return peer != node && offloads(f.Host(peer)) }) {
+			continue
+		}
+		for _, counter := range host.Counters {
+			if count, _ := strconv.Atoi(counter.Value); counter.Name == "UdpInCsumErrors" && count >= fewest {
+				nodes, quotes = append(nodes, node), append(quotes, say.Quote(counter.Source, "%s is %d on %s", counter.Name, count, node))
+			}
+		}
+	}
+	if len(nodes) == 0 || otherwiseExplained(f) {
+		return nil
+	}
+	slices.SortFunc(quotes, func(a, b evidence.Quote) int { return strings.Compare(a.Text, b.Text) })
+	return []detector.Finding{{
+		Severity: detector.Warning,
+		Message:  fmt.Sprintf("%s dropped UDP packets for bad checksums, and tunnelled traffic fails there.", say.Have(nodes...)),
+		Objects:  say.NodeRefs(nodes...), Evidence: message.Few(quotes), Fixes: f.On(failed.ends()...).Advise(turnOffloadOff),
+	}}
+}
+
+// offloads holds unless a host is known not to offload its tunnel's checksums.
+func offloads(host *evidence.Host) bool {
+	if host == nil || device(host, vxlanDevice) == nil {
+		return true
+	}
+	on, known := device(host, vxlanDevice).Offloads[offloadFeature]
+	return on || !known
+}
+
+func otherwiseExplained(f *rule.Facts) bool {
+	dropsTunnel := slices.ContainsFunc(f.Hosts, func(host evidence.Host) bool {
+		rules := firewall.Of(&host)
+		return slices.ContainsFunc(firewall.Links(f.Evidence, &host), func(link firewall.Link) bool {
+			return drops(rules.Evaluate(link.VXLAN(firewall.Inbound))) || drops(rules.Evaluate(link.VXLAN(firewall.Outbound)))
+		})
+	})
+	return dropsTunnel || len(faultsOfHosts(f, forwardingOff))+len(droppingRules(f))+len(lostState(f)) > 0
+}

@@ -1,0 +1,255 @@
+package network
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/sandbox"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var cni = rule.Detector{
+	ID:        cniConfigBroken,
+	Summary:   "A node's CNI plugins or their configuration are missing, incompatible or left over, so pods get no network or the wrong one.",
+	Scenarios: []string{"cni-config-broken"},
+	Rules:     []rule.Rule{pluginMissing, pluginUnusable, versionIncompatible, configInvalid, credentialsRefused, daemonAbsent, noConfig},
+	Checks:    []rule.Check{{Reasons: []detector.Reason{"rival-config"}, From: cniConfigs, Context: facts.PluginSigns, Find: onEachHost(rivalConfig)}},
+}
+
+var (
+	cniConfigs = need.OnHosts("the CNI configuration", func(h *evidence.Host) bool { return len(h.CNIConfigs) > 0 })
+
+	listConfigs = rule.OnNodes("sudo ls -l {{distro.CNIConfDir}}")
+	listPlugins = rule.OnNodes("sudo ls -lL {{distro.CNIBinDir}}/")
+
+	removeLeftover = rule.Fix{
+		Summary:  "If the file is left over from another plugin, move it away. The runtime uses the first in its folder, by name.",
+		Commands: []rule.Command{listConfigs, rule.OnNodes("sudo mv {{distro.CNIConfDir}}/FILE /root/")},
+		Caution:  "Pods that were started with that file keep its network until they are deleted.",
+	}
+)
+
+// sandboxRule fills in what the failures to set up a pod's network have in common.
+func sandboxRule(r rule.Rule) rule.Rule {
+	r.From, r.Severity = need.NodeLogOrEvents, detector.Error
+	r.Signs[0].Details = append(r.Signs[0].Details, sandbox.PodDetail)
+	// The sweep's own pods are gone by the time that their events are read.
+	r.Now = func(f *rule.Facts, c detector.Message) rule.State {
+		state := whileFailing(evidence.SweepNewWorkload)(f, c)
+		if state == rule.Holds && f.CollectedAt.Sub(c.Last) > settling {
+			return rule.Unknown
+		}
+		return state
+	}
+	r.Passed = []rule.Ending{rule.PodStarted, rule.OnlyAtBoot}
+	return r
+}
+
+var pluginMissing = sandboxRule(rule.Rule{
+	Reason: "plugin-missing",
+	Signs: []evidence.Sign{{
+		ID: "cni-plugin-missing", Phrases: []string{`failed to find plugin "`},
+		Details: rule.Details(`find plugin "(?P<plugin>[\w.-]+)"`, `in path \[(?P<folder>[^\]]+)\]`,
+			`(?P<foreign>libexec/cni|podman|nerdctl)`, `(?P<sandbox>network for sandbox)`),
+	}},
+	When: func(_ *rule.Facts, c detector.Message) bool {
+		return c.Fields["foreign"] == "" || c.Fields["sandbox"] != ""
+	},
+	Says: `the CNI plugin {{or .plugin "that is configured"}} is not in {{or .folder "its folder"}} on {{nodes}}, so {{blocked}}.`,
+	Said: "a CNI plugin was once missing on {{nodes}}.",
+	Fixes: []rule.Fix{{
+		Summary: "Put the plugin in that folder. The standard ones come with the CNI plugins' release, and the others with their own " +
+			"DaemonSet, which must be told the folder that this runtime reads.",
+		Commands: []rule.Command{listPlugins},
+	}, removeLeftover},
+})
+
+var pluginUnusable = sandboxRule(rule.Rule{
+	Reason: "plugin-unusable",
+	Signs: []evidence.Sign{{
+		ID: "cni-plugin-unusable", Phrases: []string{"netplugin failed", "fork/exec /opt/cni/bin/"},
+		Details: rule.Details(
+			`(?P<why>exec format error|permission denied|signal: [a-z ]*[a-z]|no such file or directory|GLIBC_[\d.]+' not found)`,
+		),
+	}},
+	Require: []string{"why"},
+	// The runtime kills a plugin that takes too long, which is the fault of what it waited for.
+	When: func(_ *rule.Facts, c detector.Message) bool { return c.Fields["why"] != "signal: killed" },
+	Says: "a CNI plugin cannot run on {{nodes}} ({{.why}}), so {{blocked}}.",
+	Said: "a CNI plugin once could not run on {{nodes}}.",
+	Fixes: []rule.Fix{{
+		Summary:  "Install plugins that are built for the node's processor, are executable, and lie on a file system without noexec.",
+		Commands: []rule.Command{listPlugins, rule.OnNodes("uname -m; findmnt -T {{distro.CNIBinDir}}")},
+	}},
+})
+
+var versionIncompatible = sandboxRule(rule.Rule{
+	Reason: "version-incompatible",
+	Signs: []evidence.Sign{{
+		ID: "cni-version-incompatible",
+		Phrases: []string{
+			"incompatible CNI versions", "unsupported CNI result version", "does not support config version",
+			`invalid version "": the version is empty`,
+		},
+		Details: rule.Details(`(?:config is|result version|config version) "(?P<version>[\d.]+)"`, `(?P<foreign>podman|nerdctl)`),
+	}},
+	Unless: []string{"foreign"},
+	Says: `a CNI plugin on {{nodes}} does not support {{with .version}}version {{.}}{{else}}the version{{end}} ` +
+		`of its configuration, so {{blocked}}.`,
+	Said: "a CNI plugin on {{nodes}} once did not support its configuration's version.",
+	Fixes: []rule.Fix{{
+		Summary:  "Upgrade the plugins, or set cniVersion to one that they support where the file comes from: its DaemonSet writes it again.",
+		Commands: []rule.Command{rule.OnNodes("sudo grep -r cniVersion {{distro.CNIConfDir}}"), listPlugins},
+	}, removeLeftover},
+})
+
+var configInvalid = sandboxRule(rule.Rule{
+	Reason: "config-invalid",
+	Signs: []evidence.Sign{{
+		ID: "cni-config-invalid",
+		Phrases: []string{
+			"failed to load CNI config list file", "failed to load CNI config file", "Error loading CNI config",
+			"error parsing configuration list",
+			"invalid cni config",
+		},
+		// A file is empty for a moment while its DaemonSet writes it, and the runtime reads it at every change.
+		Details: rule.Details(`file (?P<file>/[\w./-]+\w)`, `(?P<rewritten>fs change event).*unexpected end of JSON`),
+	}},
+	Unless: []string{"rewritten"},
+	Says:   `the runtime on {{nodes}} cannot read {{or .file "its CNI configuration"}}, so {{blocked}}.`,
+	Said:   "the runtime on {{nodes}} once could not read its CNI configuration.",
+	Fixes:  []rule.Fix{{Summary: "Correct the file, or move it away if it is not the cluster's.", Commands: []rule.Command{listConfigs}}},
+})
+
+var credentialsRefused = sandboxRule(rule.Rule{
+	Reason: "credentials-refused",
+	Signs: []evidence.Sign{{
+		ID: "cni-credentials-refused", Phrases: []string{"error getting ClusterInformation", "Multus: "},
+		Details: rule.Details(`(?P<refused>Unauthorized|is unauthorized|provide credentials|signed by unknown authority)`),
+	}},
+	Require: []string{"refused"},
+	Says:    "the API refuses the credentials of the CNI plugin on {{nodes}}, so {{blocked}}.",
+	Said:    "the API once refused the credentials of the CNI plugin on {{nodes}}.",
+	Details: []string{
+		"The plugin's pod copies a token to the host when it starts. Some releases never renew it, and a wrong clock spoils it too.",
+	},
+	Fixes: []rule.Fix{{
+		Summary: "Restart the plugin's pod on the node, which writes a new token, and upgrade it so that this does not recur.",
+		Commands: []rule.Command{
+			rule.Run("kubectl get pods -A -o wide --field-selector spec.nodeName={{node}} | grep -E 'canal|calico-node|multus'"),
+			rule.Run("kubectl -n NAMESPACE delete pod POD"),
+		},
+	}, removeLeftover},
+})
+
+var daemonAbsent = sandboxRule(rule.Rule{
+	Reason: "daemon-absent",
+	Signs: []evidence.Sign{{
+		ID: "cni-daemon-absent",
+		Phrases: []string{
+			"stat /var/lib/calico/nodename", "unable to connect to Cilium", "CmdAdd (shim): failed to send CNI request",
+			"multus.kubeconfig: no such file",
+			"calico-kubeconfig: no such file", "127.0.0.1:6784: connect: connection refused", "127.0.0.1:6784: getsockopt: connection refused",
+		},
+		Details: rule.Details(`(?i)(?P<plugin>calico|cilium|multus|weave)`),
+	}},
+	Says: `the CNI configuration on {{nodes}} calls {{or .plugin "a plugin"}}, whose daemon does not run there, so {{blocked}}.`,
+	// Pods that start before the daemon fail so at every boot.
+	Routine: true,
+	Fixes: []rule.Fix{removeLeftover, {
+		Summary:  "If it is the cluster's plugin, find why its pod does not run.",
+		Commands: []rule.Command{rule.Run("kubectl get pods -A -o wide --field-selector spec.nodeName={{node}}")},
+	}},
+})
+
+// pluginFailed are other faults, for which a plugin never gets to write its configuration.
+var pluginFailed = evidence.Sign{ID: "network-plugin-failed", Phrases: []string{
+	"flannel exited", "pod cidr not assigned", "Error registering network", "Failed to create SubnetManager",
+	"Failed to find any valid interface",
+	"Failed to check br_netfilter", "failed to get sandbox image", "ImagePullBackOff", "cannot read all nodes",
+}}
+
+var hasPluginFailed = rule.Once(func(f *rule.Facts) bool { return len(f.Find(pluginFailed)) > 0 })
+
+var noConfig = rule.Rule{
+	Reason: "no-config",
+	From:   need.NodeLogOrEvents,
+	Signs: []evidence.Sign{{ID: "cni-config-absent", Phrases: []string{
+		"cni plugin not initialized", "cni config uninitialized", "o networks found in", "No CNI configuration file in",
+	}, Details: rule.Details(`(?P<starting>during init)`)}},
+	Context: []evidence.Sign{pluginFailed, logs.Started},
+	When: func(f *rule.Facts, c detector.Message) bool {
+		isNew := f.Live() && f.Node(c.Node) != nil && f.CollectedAt.Sub(f.Node(c.Node).ReadinessSince) < settling
+		pickedOut := c.Fields["starting"] == "" && logs.Share(f, c) >= logs.Most && !logs.AtStart(f, c)
+		lasts := c.Status && !isNew || span(c) >= settling || pickedOut
+		return lasts && !hasPluginFailed(f)
+	},
+	Now: func(f *rule.Facts, c detector.Message) rule.State {
+		if node := f.Node(c.Node); node != nil && node.Readiness == evidence.Ready {
+			return rule.Gone
+		}
+		return rule.Unknown
+	},
+	Passed:   []rule.Ending{rule.SilentFor(time.Minute), rule.EndsWhen(startedSince)},
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "the runtime on {{nodes}} finds no CNI configuration, so the node stays NotReady.",
+	Routine:  true,
+	Causes: []rule.Cause{
+		{Summary: "No network plugin is installed, or its pod on the node does not run.", Command: rule.Run("kubectl get pods -A -o wide")},
+		{
+			Summary: "The plugin writes to another folder than the runtime reads.",
+			Command: rule.OnNodes("sudo {{distro.Crictl}} info | grep -i confdir"),
+		},
+		{Summary: "The file is there, and the runtime needs a restart to see it.", Command: listConfigs},
+	},
+}
+
+// startedSince holds for an event of a pod whose container started later.
+func startedSince(f *rule.Facts, c detector.Message) bool {
+	return c.Event != nil && slices.ContainsFunc(f.Events, func(e evidence.Event) bool {
+		younger := e.LastAge != nil && c.Event.LastAge != nil && *e.LastAge < *c.Event.LastAge
+		return e.Reason == "Started" && e.Object == c.Object && (younger || e.Last.After(c.Last))
+	})
+}
+
+// rivalConfig finds a file that comes before flannel's, and neither calls flannel nor is known to pass pods on to it.
+func rivalConfig(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
+	callsFlannel := func(config evidence.CNIConfig) bool { return slices.Contains(config.Plugins, "flannel") }
+	at := slices.IndexFunc(host.CNIConfigs, func(config evidence.CNIConfig) bool {
+		return callsFlannel(config) && path.Dir(config.Path) == f.Distro().CNIConfDir
+	})
+	if at < 0 || f.Reported(host.Node) || facts.PluginOf(f.Evidence) != facts.Flannel {
+		return nil
+	}
+	own, first := host.CNIConfigs[at], host.CNIConfigs[at]
+	for _, config := range host.CNIConfigs {
+		isRead := path.Dir(config.Path) == path.Dir(own.Path) && isOneOf(path.Ext(config.Path), ".conf", ".conflist", ".json")
+		if isRead && config.Path < first.Path {
+			first = config
+		}
+	}
+	tried = tried.of(evidence.SweepNewWorkload, evidence.SweepPodTraffic, evidence.SweepUniqueAddresses, evidence.SweepSourceAddress)
+	if callsFlannel(first) || strings.Contains(strings.Join(first.Plugins, " "), "multus") || tried.state() == rule.Gone {
+		return nil
+	}
+	return []fault{{
+		node: host.Node, reason: "rival-config", failed: tried.failed(),
+		message: fmt.Sprintf("%s on %s comes before flannel's %s, so new pods there join another network.",
+			first.Path, say.Nodes(host.Node), path.Base(own.Path)),
+		quotes: []evidence.Quote{say.Quote(first.Source, "%s calls %s", first.Path, cmp.Or(say.List(first.Plugins), "no plugin"))},
+		fixes: []rule.Fix{{
+			Summary: removeLeftover.Summary, Caution: removeLeftover.Caution, Commands: []rule.Command{sudo("mv", first.Path, "/root/")},
+		}},
+	}}
+}

@@ -1,0 +1,300 @@
+package network
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var (
+	isCoreDNS  = need.Named("coredns-", "rke2-coredns-rke2-coredns-")
+	needDNSLog = need.Any(need.CoreDNSLog, needLookups)
+
+	restartCoreDNS = rule.Run("kubectl -n kube-system rollout restart deployment/{{distro.CoreDNS}}")
+	showCorefile   = rule.Run("kubectl -n kube-system get configmap {{distro.CoreDNS}} coredns-custom --ignore-not-found -o yaml")
+)
+
+var nodesOfCoreDNS = rule.Once(func(f *rule.Facts) []string {
+	var nodes []string
+	for i := range f.Pods {
+		if pod := &f.Pods[i]; isCoreDNS(*pod) && !strings.Contains(pod.Name, "autoscaler") {
+			nodes = append(nodes, pod.Node)
+		}
+	}
+	return say.Names(nodes)
+})
+
+// giveResolvers makes the fixes that hand pods, and so CoreDNS, a resolv.conf of their own.
+func giveResolvers(summary string) []rule.Fix {
+	const caution = "A pod reads the file only when it is made. Do the same on every node, since CoreDNS may move."
+	write := rule.OnNodes("echo 'nameserver RESOLVER' | sudo tee /etc/pod-resolv.conf")
+	return []rule.Fix{
+		{
+			Summary: summary + " Name the file in `resolv-conf`.", Caution: caution, If: rule.IfRancher,
+			Commands: []rule.Command{write, rule.EditConfig, rule.Restart, restartCoreDNS},
+		},
+		{
+			Summary: summary + " Name the file in the kubelet's `resolvConf`.", Caution: caution, If: rule.IfKubeadm,
+			Commands: []rule.Command{write, rule.EditConfig, rule.Restart, restartCoreDNS},
+		},
+	}
+}
+
+// whileCoreDNSIsDown is the Now of a message with which CoreDNS exits. It is Ready for a moment after each start.
+func whileCoreDNSIsDown(f *rule.Facts, c detector.Message) rule.State {
+	pod := f.Pod(c.Writer)
+	switch {
+	case pod != nil && !pod.Ready:
+		return rule.Holds
+	case swept(f, evidence.SweepDNS).state() == rule.Gone:
+		return rule.Gone
+	}
+	return rule.Unknown
+}
+
+var loop = rule.Detector{
+	ID:        dnsLoop,
+	Summary:   "CoreDNS forwards queries to itself, and exits when it notices.",
+	Scenarios: []string{"dns-loop"},
+	Rules: []rule.Rule{{
+		Reason: "forwards-to-itself",
+		From:   need.CoreDNSLog,
+		Signs: []evidence.Sign{{
+			ID: "coredns-loop", Phrases: []string{"plugin/loop: Loop", "plugin/loop: Seen", "plugin/loop: Forwarding loop detected"},
+			Details: rule.Details(`for zone "(?P<zone>[^"]+)"`),
+		}},
+		Now:      whileCoreDNSIsDown,
+		Passed:   []rule.Ending{rule.WriterRecovered},
+		Severity: detector.Error,
+		Says:     `CoreDNS on {{nodes}} gets its own queries{{with .zone}} for the zone "{{.}}"{{end}} back from its upstream, and exits.`,
+		Said:     "CoreDNS on {{nodes}} once forwarded queries to itself.",
+		Details:  []string{"Its upstream is a loopback address, such as systemd-resolved's 127.0.0.53, or a resolver that asks the cluster's DNS."},
+		Fixes: append(giveResolvers("Give pods a resolv.conf that names a real resolver."), rule.Fix{
+			Summary: "If the Corefile names the upstream itself, correct it there.", Commands: []rule.Command{showCorefile},
+			Caution: "Removing the loop plugin only hides the loop: outside names still fail, and CoreDNS runs out of memory.",
+		}),
+		Amend: quoteLoopbackResolvers,
+	}, forwardsToService},
+}
+
+// forwardsToService is a loop that CoreDNS does not notice.
+var forwardsToService = rule.Rule{
+	Reason:  "forwards-to-service",
+	From:    need.CoreDNSLog,
+	Signs:   []evidence.Sign{upstreamFailed},
+	Context: []evidence.Sign{facts.NodeUp},
+	// A node-local cache does so by design, but from its node's address.
+	When: func(f *rule.Facts, c detector.Message) bool {
+		return isClusterDNS(f, c.Fields["upstream"]) && isPodAddress(f, c.Fields["sender"]) && persists(f, c)
+	},
+	Passed:   []rule.Ending{stopped, rule.WriterRecovered},
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "CoreDNS on {{nodes}} forwards queries to {{.upstream}}, the cluster's own DNS Service, so outside names fail.",
+	Routine:  true,
+	Details:  []string{"The node's resolv.conf names that address, or CoreDNS's pod does not have dnsPolicy: Default."},
+	Fixes:    giveResolvers("Give pods a resolv.conf that names a real resolver."),
+}
+
+// quoteLoopbackResolvers adds the file that the kubelet is told to give pods, if that has the fault.
+func quoteLoopbackResolvers(m rule.Match, found *detector.Finding) {
+	for _, node := range m.Nodes {
+		if file := resolverOfPods(m.Facts.Host(node)); file != nil && slices.ContainsFunc(file.Nameservers, netip.Addr.IsLoopback) {
+			found.Details = append(found.Details, fmt.Sprintf("%s on node %s names %s.", file.Path, node, say.List(file.Nameservers)))
+			found.Evidence = append(found.Evidence, say.Quote(file.Source, "nameserver %s", say.List(file.Nameservers)))
+		}
+	}
+}
+
+// resolverOfPods gives the file that k3s's resolv-conf names, or else the first that k3s would accept. The host may be nil.
+func resolverOfPods(host *evidence.Host) *evidence.Resolver {
+	if host == nil {
+		return nil
+	}
+	named := ""
+	for _, setting := range host.Config {
+		if setting.Name == "resolv-conf" {
+			named = setting.Value
+		}
+	}
+	for i, file := range host.Resolvers {
+		usable := len(file.Nameservers) > 0 && !slices.ContainsFunc(file.Nameservers, netip.Addr.IsLoopback)
+		if file.Path == named || named == "" && usable {
+			return &host.Resolvers[i]
+		}
+	}
+	// k3s chose its file when it started, and the file may have changed since.
+	if named == "" && len(host.Resolvers) > 0 && host.Resolvers[0].Path == "/etc/resolv.conf" {
+		return &host.Resolvers[0]
+	}
+	return nil
+}
+
+var upstream = rule.Detector{
+	ID:        dnsUpstreamUnreachable,
+	Summary:   "CoreDNS has no upstream that answers, so names outside the cluster fail.",
+	Scenarios: []string{"dns-upstream-unreachable"},
+	Causes:    []detector.ID{forwardDropped, noDefaultRoute, hostNetworkManager, iptablesBroken, cidrOverlap, staleNodeAddress, cidrMismatch},
+	Rules:     []rule.Rule{noUpstream, upstreamSilent},
+	Checks:    []rule.Check{{Reasons: []detector.Reason{"outside-names-fail"}, From: outsideLookups, Find: outsideNamesFail}},
+}
+
+// CoreDNS logs an upstream's silence only when it is asked for an outside name.
+var outsideLookups = need.InSweep("a run of k3repro check with --outside-name", func(r evidence.SweepResult) bool {
+	return r.Part == evidence.SweepOutsideName
+})
+
+var workingUpstream = giveResolvers("Give pods a resolv.conf that names a resolver which answers them.")
+
+var noUpstream = rule.Rule{
+	Reason: "none-configured",
+	From:   needDNSLog,
+	Signs: []evidence.Sign{{ID: "coredns-no-upstream", Phrases: []string{
+		"plugin/forward: no nameservers found", "plugin/proxy: no nameservers found", "plugin/forward: not an IP address or file",
+	}}},
+	Now:      whileCoreDNSIsDown,
+	Passed:   []rule.Ending{rule.WriterRecovered},
+	Severity: detector.Error,
+	Says:     "CoreDNS on {{nodes}} is given no upstream that it can use, and exits.",
+	Said:     "CoreDNS on {{nodes}} once had no upstream.",
+	Fixes:    workingUpstream,
+}
+
+var upstreamFailed = evidence.Sign{
+	ID: "coredns-upstream-failed", Phrases: []string{"plugin/errors: ", "unreachable backend: "},
+	Details: rule.Details(
+		`(?:->|dial (?:udp|tcp) )\[?(?P<upstream>[\w.:-]+?)\]?:(?:53|853|domain): `,
+		`(?P<how>i/o timeout|connection refused|no route to host|network is unreachable|operation not permitted|no healthy \w+|no upstream host)`,
+		`(?P<probe>HINFO)`, `read udp (?P<sender>[\d.]+):\d+->`, `(?P<how>cannot assign requested address)`,
+	),
+}
+
+var upstreamSilent = rule.Rule{
+	Reason:  "no-answer",
+	From:    needDNSLog,
+	Signs:   []evidence.Sign{upstreamFailed},
+	Require: []string{"how"},
+	Context: []evidence.Sign{facts.NodeUp},
+	When: func(f *rule.Facts, c detector.Message) bool {
+		// A node-local cache has CoreDNS for its upstream.
+		if isClusterDNS(f, c.Fields["upstream"]) {
+			return false
+		}
+		// CoreDNS tests for a loop as it starts, often before its pod's network works.
+		const probesAtStart = 2
+		lasts := persists(f, c) && (c.Fields["probe"] == "" || c.Count > probesAtStart)
+		return lasts || len(unansweredOutside(f)) > 0
+	},
+	Now: func(f *rule.Facts, c detector.Message) rule.State {
+		switch gone := c.Writer.Name != "" && f.Pod(c.Writer) == nil && facts.Complete(f.Evidence, evidence.PodList); {
+		case gone, swept(f, evidence.SweepDNS).part(evidence.SweepOutsideName).state() == rule.Gone:
+			return rule.Gone
+		default:
+			return rule.Unknown
+		}
+	},
+	Passed:   []rule.Ending{stopped},
+	Severity: detector.Warning,
+	Says:     `CoreDNS on {{nodes}} gets no answer from its upstream{{with .upstream}}, {{.}}{{end}} ({{.how}}), so outside names fail.`,
+	Routine:  true,
+	Causes:   upstreamCauses,
+	Fixes:    workingUpstream,
+	Amend: func(m rule.Match, found *detector.Finding) {
+		if failed := unansweredOutside(m.Facts); len(failed) > 0 {
+			found.Severity, found.Evidence = detector.Error, append(found.Evidence, failed[:1].quotes()...)
+		}
+		blameRule(m, found, message.Values("upstream", m.Clues))
+	},
+}
+
+var upstreamCauses = []rule.Cause{
+	{
+		Summary: "The resolver is down, or is not this network's. Then it fails from the node too.",
+		Command: rule.OnNodes("nslookup example.com RESOLVER"),
+	},
+	{
+		Detector: forwardDropped, Summary: "The node's firewall stops its pods' queries, or they leave without masquerading.",
+		Command: checkHosts,
+	},
+	{Summary: "CoreDNS still has the resolver that the node had when the pod was made.", Command: restartCoreDNS},
+}
+
+// unansweredOutside gives the outside names that fail from nodes where CoreDNS itself answers.
+// NXDOMAIN is an answer, as is a search domain's.
+var unansweredOutside = rule.Once(func(f *rule.Facts) attempts {
+	lookups := swept(f, evidence.SweepDNS)
+	inside := lookups.part(evidence.SweepServiceName).byNode()
+	return lookups.part(evidence.SweepOutsideName).failed().where(func(r evidence.SweepResult) bool {
+		return inside[r.From].anyPassed() && !strings.Contains(r.Detail, "NXDOMAIN") && !isCaptured(r)
+	})
+})
+
+func outsideNamesFail(f *rule.Facts) []detector.Finding {
+	failed := unansweredOutside(f)
+	if len(failed) == 0 || f.Alarmed() {
+		return nil
+	}
+	m := f.On(nodesOfCoreDNS(f)...)
+	found := detector.Finding{
+		Severity: detector.Error,
+		Message:  fmt.Sprintf("CoreDNS on %s answers for Services and not for outside names, so its upstream fails it.", say.Nodes(m.Nodes...)),
+		Objects:  say.NodeRefs(m.Nodes...), Evidence: failed.quotes(),
+		PossibleCauses: m.Rank(upstreamCauses...), Fixes: m.Advise(workingUpstream...),
+	}
+	var resolvers []string
+	for _, node := range m.Nodes {
+		if file := resolverOfPods(f.Host(node)); file != nil {
+			found.Details = append(found.Details, fmt.Sprintf("%s on node %s names %s.", file.Path, node, say.List(file.Nameservers)))
+			for _, address := range file.Nameservers {
+				resolvers = append(resolvers, address.String())
+			}
+		}
+	}
+	blameRule(m, &found, resolvers)
+	return []detector.Finding{found}
+}
+
+// blameRule names the rule on CoreDNS's node that drops its queries, if there is one.
+func blameRule(m rule.Match, found *detector.Finding, resolvers []string) {
+	if len(resolvers) == 0 {
+		// This parses as no address, which the rules take for any.
+		resolvers = []string{""}
+	}
+	for _, node := range m.Nodes {
+		host := m.Facts.Host(node)
+		if host == nil {
+			continue
+		}
+		rules, link := firewall.Of(host), firewall.Links(m.Facts.Evidence, host)[0]
+		for _, resolver := range resolvers {
+			query := link.DNS(firewall.Outbound)
+			query.Out = link.Device
+			query.To, _ = netip.ParseAddr(resolver)
+			if verdict := rules.Evaluate(query); drops(verdict) {
+				found.Details = append(found.Details, fmt.Sprintf("The firewall of node %s drops the queries, in %s.", node, verdict.Place()))
+				found.Evidence = slices.Insert(found.Evidence, 0, verdict.Quote())
+				found.Attributes, found.Culprits, found.PossibleCauses = verdict.Attributes(), []detector.Culprit{verdict.Culprit(host)}, nil
+				found.Fixes = []detector.Fix{{Summary: "Remove that rule, or accept pods' queries before it, and change its saved copy too."}}
+				return
+			}
+		}
+	}
+}
+
+// isClusterDNS tells the cluster's DNS Service from a resolver that merely lies in a usual service range.
+func isClusterDNS(f *rule.Facts, address string) bool {
+	if len(rangesOf(f).Services) > 0 {
+		return isServiceAddress(f, address)
+	}
+	return isServiceAddress(f, address) && (strings.HasSuffix(address, ".0.10") || isOneOf(address, "10.233.0.3", "10.152.183.10"))
+}

@@ -1,0 +1,112 @@
+package network
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+// fault is something wrong in one host's state.
+type fault struct {
+	node       string
+	reason     detector.Reason
+	attributes map[string]string
+	message    string
+	details    []string
+	quotes     []evidence.Quote
+	// culprit is given its host by faultsOfHosts.
+	culprit detector.Culprit
+	// failed are the attempts that bear it out, and make it an error.
+	failed attempts
+	// doubt says why it is only a warning, if that is not for want of failing traffic.
+	doubt string
+	fixes []rule.Fix
+}
+
+func (x fault) alike(other fault) bool {
+	return x.reason == other.reason && maps.Equal(x.attributes, other.attributes) && (len(x.failed) > 0) == (len(other.failed) > 0)
+}
+
+// report gives one finding for the faults of each kind, since one policy or image usually put it on every node.
+func report(f *rule.Facts, faults []fault) []detector.Finding {
+	var findings []detector.Finding
+	for len(faults) > 0 {
+		first := faults[0]
+		found := detector.Finding{Reason: first.reason, Attributes: first.attributes, Severity: detector.Warning, Message: first.message}
+		// A command with one node's addresses or devices would be wrong on another.
+		var nodes, sameFix []string
+		for _, x := range faults {
+			if !x.alike(first) {
+				continue
+			}
+			nodes, found.Evidence = append(nodes, x.node), append(found.Evidence, x.quotes...)
+			if x.culprit != (detector.Culprit{}) {
+				found.Culprits = append(found.Culprits, x.culprit)
+			}
+			if reflect.DeepEqual(f.On().Advise(x.fixes...), f.On().Advise(first.fixes...)) {
+				sameFix = append(sameFix, x.node)
+			}
+		}
+		faults = slices.DeleteFunc(faults, first.alike)
+		found.Details = slices.Clone(first.details)
+		if others := slices.DeleteFunc(say.Names(nodes), func(node string) bool { return node == first.node }); len(others) > 0 {
+			found.Details = append(found.Details, fmt.Sprintf("%s a fault of the same kind.", say.Have(others...)))
+		}
+		if len(first.failed) > 0 {
+			found.Severity, found.Evidence = detector.Error, append(found.Evidence, first.failed[:1].quotes()...)
+		} else {
+			found.Details = append(found.Details, cmp.Or(first.doubt, "This is read from the host's state alone: no traffic was seen to fail."))
+		}
+		found.Objects, found.Evidence, found.Fixes = say.NodeRefs(nodes...), message.Few(found.Evidence), f.On(sameFix...).Advise(first.fixes...)
+		findings = append(findings, found)
+	}
+	return findings
+}
+
+// onEachHost makes a check of a function that is given a host, and the attempts with an end on it.
+func onEachHost(find func(*rule.Facts, *evidence.Host, attempts) []fault) func(*rule.Facts) []detector.Finding {
+	return func(f *rule.Facts) []detector.Finding { return report(f, faultsOfHosts(f, find)) }
+}
+
+func faultsOfHosts(f *rule.Facts, find func(*rule.Facts, *evidence.Host, attempts) []fault) []fault {
+	var faults []fault
+	for i := range f.Hosts {
+		if host := &f.Hosts[i]; !hasLeft(f, host) {
+			for _, x := range find(f, host, triedByNode(f)[host.Node]) {
+				if x.culprit != (detector.Culprit{}) {
+					x.culprit.Node, x.culprit.Input = host.Node, host.Input
+				}
+				faults = append(faults, x)
+			}
+		}
+	}
+	return faults
+}
+
+// verbatim is rule.OnNodes for a command that holds values of the evidence, which must not be read as a template.
+func verbatim(command string) rule.Command {
+	return func(m rule.Match) []string { return []string{m.Facts.Distro().On(command, m.Nodes...)} }
+}
+
+// sudo is verbatim for a command's words.
+func sudo(words ...string) rule.Command { return verbatim("sudo " + shellescape.QuoteCommand(words)) }
+
+// rebootInTurn names no node if there are several, since draining them all at once would leave pods nowhere to go.
+func rebootInTurn(m rule.Match) []string {
+	if len(m.Nodes) > 1 {
+		m.Nodes = nil
+	}
+	commands := slices.Concat(rule.Drain(m), rule.Reboot(m), rule.Uncordon(m))
+	commands[0] += "  # one node at a time; what pods keep in emptyDir volumes is lost"
+	return commands
+}

@@ -1,0 +1,150 @@
+package network
+
+import (
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const (
+	podBridge       = "cni0"
+	vxlanDevice     = "flannel.1"
+	wireGuardDevice = "flannel-wg"
+	// podDevicePattern matches the devices of flannel and Calico, and pods' own.
+	podDevicePattern = `(?:flannel[\w.-]*|cni0|veth\w+|cali\w+|vxlan\.calico|tunl0)`
+)
+
+var (
+	podDevice = regexp.MustCompile(`^` + podDevicePattern + `$`)
+
+	needRoutes   = need.OnHosts("ip route", func(h *evidence.Host) bool { return len(h.Routes) > 0 })
+	needFirewall = need.OnHosts("iptables-save", func(h *evidence.Host) bool {
+		return h.Firewall != nil || captured(h, evidence.CaptureIPTables)
+	})
+)
+
+func captured(host *evidence.Host, capture evidence.Capture) bool {
+	return slices.Contains(host.Captured, capture)
+}
+
+// hasLeft holds for a machine that is not among the cluster's nodes.
+func hasLeft(f *rule.Facts, host *evidence.Host) bool {
+	return host.Node != "" && f.Node(host.Node) == nil && len(f.Nodes) > 0 && facts.Complete(f.Evidence, evidence.NodeList)
+}
+
+func isAlone(f *rule.Facts) bool {
+	return len(f.Nodes) == 1 && facts.Complete(f.Evidence, evidence.NodeList)
+}
+
+// devices gives those of one name. A paste may hold several nodes' devices.
+func devices(host *evidence.Host, name string) []*evidence.Interface {
+	var found []*evidence.Interface
+	for i := range host.Interfaces {
+		if host.Interfaces[i].Name == name {
+			found = append(found, &host.Interfaces[i])
+		}
+	}
+	return found
+}
+
+// device gives the only one of that name, or nil.
+func device(host *evidence.Host, name string) *evidence.Interface {
+	if found := devices(host, name); len(found) == 1 {
+		return found[0]
+	}
+	return nil
+}
+
+func hasIPv4(d *evidence.Interface) bool {
+	return slices.ContainsFunc(d.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() && a.Addr().IsGlobalUnicast() })
+}
+
+// uplinkOf gives the device by which a host reaches other nodes, or nil.
+func uplinkOf(f *rule.Facts, host *evidence.Host) *evidence.Interface {
+	if tunnel := device(host, vxlanDevice); tunnel != nil && tunnel.VXLANDevice != "" {
+		return device(host, tunnel.VXLANDevice)
+	}
+	own := firewall.UnderlayAddress(f.Node(host.Node))
+	var candidates []*evidence.Interface
+	for i := range host.Interfaces {
+		d := &host.Interfaces[i]
+		if slices.ContainsFunc(d.Addresses, func(a netip.Prefix) bool { return a.Addr() == own }) {
+			return d
+		}
+		if hasIPv4(d) && !facts.IsPodDevice(d.Name) && !hasPrefix(d.Name, "docker", "br-", "virbr", "lo") {
+			candidates = append(candidates, d)
+		}
+	}
+	if len(candidates) == 1 {
+		return candidates[0]
+	}
+	return nil
+}
+
+// sysctl gives a setting, or nil. Tools spell the dot in a device's name as a slash.
+func sysctl(host *evidence.Host, name string) *evidence.HostValue {
+	for i, value := range slices.Backward(host.Sysctls) {
+		if strings.ReplaceAll(value.Name, "/", ".") == name {
+			return &host.Sysctls[i]
+		}
+	}
+	return nil
+}
+
+// routeTo gives the route that the kernel would choose among some, or nil.
+func routeTo(address netip.Addr, routes []evidence.Route) *evidence.Route {
+	var best *evidence.Route
+	for i := range routes {
+		if route := &routes[i]; route.Destination.Contains(address) && (best == nil || outranks(route, best)) {
+			best = route
+		}
+	}
+	return best
+}
+
+func outranks(a, b *evidence.Route) bool {
+	if a.Destination.Bits() != b.Destination.Bits() {
+		return a.Destination.Bits() > b.Destination.Bits()
+	}
+	return a.Metric < b.Metric
+}
+
+// defaultRouteOf gives the IPv4 one that is in use, or nil.
+func defaultRouteOf(host *evidence.Host) *evidence.Route {
+	defaults := slices.DeleteFunc(slices.Clone(host.Routes), func(r evidence.Route) bool { return r.Destination.Bits() != 0 })
+	return routeTo(netip.IPv4Unspecified(), defaults)
+}
+
+// spell words a route as ip does.
+func spell(route *evidence.Route) []string {
+	var words []string
+	if route.Type != "" {
+		words = append(words, route.Type)
+	}
+	words = append(words, route.Destination.String())
+	if route.Via.IsValid() {
+		words = append(words, "via", route.Via.String())
+	}
+	if route.Device != "" && route.Type == "" {
+		words = append(words, "dev", route.Device)
+	}
+	if route.Table != "" {
+		words = append(words, "table", route.Table)
+	}
+	return words
+}
+
+func quoteRoute(route *evidence.Route) evidence.Quote {
+	return evidence.Quote{Source: route.Source, Text: strings.Join(spell(route), " ")}
+}
+
+func hasPrefix(name string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}

@@ -1,0 +1,189 @@
+package network
+
+import (
+	"slices"
+	"time"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var kubelet = rule.Detector{
+	ID:      "kubelet-unreachable",
+	Summary: "Logs, exec or metrics fail, at the kubelet's port or at k3s's tunnel.",
+	Causes:  []detector.ID{"stale-node-address"},
+	Rules:   []rule.Rule{noTunnel, kubeletSilent, turnedAway, noMetrics},
+	Checks:  []rule.Check{{Reasons: []detector.Reason{"port-blocked", "check-failed"}, Find: kubeletInSweep}},
+}
+
+var (
+	needKubelet = need.Any(need.Swept(evidence.SweepKubelet), need.ServerLog)
+
+	kubeletFailures = rule.Details(
+		`(?://|dialing |dial tcp )`+logs.Host+`:10250`, logs.NoConnection, logs.Certificate,
+		`(?P<refusal>code (?:40[13]|500)|401 Unauthorized|403 Forbidden|tls:? internal error|": Forbidden)`, `(?P<noConnection>no preferred addresses)`,
+		`(?P<tunnel>code 50[23]|[Nn]o agent available|failed to find Session)`,
+		`(?:Session for client |node="|kubelet_summary:|metrics from node )(?P<node>[\w.-]*\w)`,
+		// metrics-server and many webhooks listen on 10250 in their own pods.
+		`(?P<pod>metrics\.k8s\.io|calling webhook|trying to reach service)`,
+	)
+	kubeletRequestFailed = evidence.Sign{ID: "kubelet-dial-failed", Details: kubeletFailures, Phrases: []string{
+		":10250/containerLogs", ":10250/exec", ":10250/attach", ":10250/portForward", "error dialing backend",
+		"failed to find Session for client", "no preferred addresses found",
+	}}
+	scrapeFailed = evidence.Sign{ID: "kubelet-scrape-failed", Details: kubeletFailures, Phrases: []string{
+		"Failed to scrape node", "unable to fully scrape metrics",
+	}}
+	tunnelOpened = evidence.Sign{
+		ID:      "tunnel-accepted",
+		Phrases: []string{"Handling backend connection request"},
+		Details: rule.Details(`request \[(?P<node>[\w.-]+)\]`),
+	}
+	// Rancher reaches its clusters through tunnels of the same kind.
+	rancherSession = evidence.Sign{ID: "rancher-session-missing", Phrases: []string{
+		"failed to find Session for client c-", "failed to find Session for client stv-cluster-",
+	}}
+)
+
+var noTunnel = rule.Rule{
+	Reason:  "no-tunnel",
+	From:    needKubelet,
+	Signs:   []evidence.Sign{kubeletRequestFailed},
+	Require: []string{"tunnel"},
+	Unless:  []string{"pod"},
+	Context: []evidence.Sign{rancherSession},
+	When:    func(f *rule.Facts, c detector.Message) bool { return !logs.Beside(f, c, rancherSession) },
+	Now:     kubeletState(evidence.SweepExec),
+	Passed:  []rule.Ending{rule.After(tunnelOpened), logs.StoppedFor(5 * time.Minute)},
+
+	NamedNodes: true,
+	Severity:   detector.Error,
+	Says:       `the server cannot reach the kubelet ` + whichKubelet + ` through the node's tunnel, so logs and exec fail there.`,
+	Routine:    true,
+	Causes: []rule.Cause{{
+		Detector: "server-unreachable",
+		Summary:  "The node has no tunnel to this server. It needs one to each, at the address that the server advertises.",
+		Command:  rule.Log("proxy|tunnel"),
+	}, {
+		Summary: "The kubelet is stopped, listens on another address than its Node shows, or two machines have its name.",
+		Command: rule.OnNodes("sudo ss -lntp 'sport = :10250'"),
+	}},
+	Fixes: []rule.Fix{{
+		Summary:  "If the node reaches every server, restart it to open its tunnels afresh.",
+		Commands: []rule.Command{rule.Restart},
+	}},
+}
+
+const whichKubelet = `{{if .node}}of {{nodes}}{{else if .address}}at {{.address}}{{else}}of a node{{end}}`
+
+var portCauses = []rule.Cause{{
+	Summary: "A firewall or a security group drops TCP 10250. k3repro check --hosts names the rule if it is on the node.",
+	Command: rule.Run(`curl -k --max-time 10 https://{{or .address "NODE_ADDRESS"}}:10250/healthz  # from a server; 401 is a good answer`),
+}, {
+	Detector: "stale-node-address",
+	Summary:  "The Node shows an address that others cannot reach, or its kubelet is stopped.",
+	Command:  rule.Run("kubectl get nodes -o wide"),
+}}
+
+var kubeletSilent = rule.Rule{
+	Reason:  "no-answer",
+	From:    needKubelet,
+	Signs:   []evidence.Sign{kubeletRequestFailed},
+	Require: []string{"noConnection"},
+	Unless:  []string{"pod", "certificate", "tunnel"},
+	Now:     kubeletState(evidence.SweepExec),
+	Passed:  []rule.Ending{logs.StoppedFor(5 * time.Minute)},
+
+	NamedNodes: true,
+	Severity:   detector.Error,
+	Says:       `the API server cannot reach the kubelet ` + whichKubelet + `, so logs and exec fail there.`,
+	Said:       `the API server once could not reach the kubelet ` + whichKubelet + `.`,
+	Causes:     portCauses,
+}
+
+// kubeletRefused is the kubelet's own answer, as kubectl prints it.
+var kubeletRefused = evidence.Sign{ID: "kubelet-refused", Phrases: []string{
+	"upgrade connection: 404 page not found", "upgrade connection: Unauthorized", "upgrade connection: Forbidden (user=",
+	"upgrade connection: pod does not exist", "provide credentials ( pods/log", "requested resource ( pods/log",
+	"subresource=proxy) ( pods/log",
+}}
+
+var turnedAway = rule.Rule{
+	Reason: "turned-away",
+	From:   needKubelet,
+	Signs:  []evidence.Sign{kubeletRefused, kubeletRequestFailed, scrapeFailed},
+	Unless: []string{"pod", "certificate"},
+	When: func(f *rule.Facts, c detector.Message) bool {
+		// A request may meet a pod that has just gone, or a kubelet that waits for its certificate.
+		return (c.Sign == kubeletRefused.ID || c.Fields["refusal"] != "") && (c.Count > 3 || logs.IsExcerpt(f, c))
+	},
+	Now:    kubeletState(evidence.SweepExec),
+	Passed: []rule.Ending{logs.StoppedFor(5 * time.Minute)},
+
+	NamedNodes: true,
+	Severity:   detector.Warning,
+	Says:       `requests for the kubelet ` + whichKubelet + ` are turned away, by it or on the way, so logs, exec or metrics fail there.`,
+	Routine:    true,
+	Causes: []rule.Cause{{
+		Detector: "stale-node-address",
+		Summary:  `Another machine answers at the Node's address. The error is then "not found" or "does not exist".`,
+		Command:  rule.Run("kubectl get nodes -o wide"),
+	}, {
+		Summary: `The kubelet has no serving certificate, since its request is not approved. The error is then "internal error".`,
+		Command: rule.Run("kubectl get csr"),
+	}, {
+		Detector: "certificate-invalid",
+		Summary:  "The caller's certificate or token has expired, is from another CA, or lacks the right to nodes/proxy or nodes/metrics.",
+		Command:  rule.Log("Unable to authenticate|Forbidden"),
+	}, {
+		Summary: "A proxy is set for the server or the runtime, and NO_PROXY lacks the nodes or 127.0.0.1.",
+		Command: rule.OnServers("sudo grep -rlsi _proxy /etc/systemd/system /etc/default /etc/sysconfig /etc/environment"),
+	}},
+}
+
+var noMetrics = rule.Rule{
+	Reason: "no-metrics",
+	From: need.Any(needKubelet, detector.Need{{
+		Name: "metrics-server's log",
+		Pod:  need.Named("metrics-server-", "rke2-metrics-server-"),
+		// It is fetched for what it may show. Its silence says nothing of logs and exec.
+		Read: func(*evidence.Evidence) (bool, []string) { return false, nil },
+	}}),
+	Signs:   []evidence.Sign{scrapeFailed},
+	Require: []string{"noConnection"},
+	Unless:  []string{"certificate"},
+	// A kubelet that restarts misses a scrape or two.
+	When:   func(f *rule.Facts, c detector.Message) bool { return c.Count > 3 || logs.IsExcerpt(f, c) },
+	Now:    kubeletState(evidence.SweepKubeletPort),
+	Passed: []rule.Ending{logs.StoppedFor(90 * time.Second)},
+
+	NamedNodes: true,
+	Severity:   detector.Warning,
+	Says:       `metrics-server cannot reach the kubelet ` + whichKubelet + `, so kubectl top and autoscalers lack its pods.`,
+	Routine:    true,
+	Causes:     portCauses,
+}
+
+// kubeletState leaves to the sweep what it has tried. The kubelet of a node that is down is not what needs mending.
+func kubeletState(part evidence.SweepPart) func(*rule.Facts, detector.Message) rule.State {
+	return func(f *rule.Facts, c detector.Message) rule.State {
+		node := f.Node(c.Fields["node"])
+		if node == nil {
+			node = logs.NodeAt(f, c.Fields["address"])
+		}
+		if node == nil {
+			return rule.Unknown
+		}
+		tried := slices.ContainsFunc(f.Sweep, func(result evidence.SweepResult) bool {
+			return result.Check == evidence.SweepKubelet && result.Part == part && kubeletOf(result) == node.Name &&
+				result.Status != evidence.SweepNotChecked
+		})
+		if tried || f.Live() && node.Readiness == evidence.Unreachable {
+			return rule.Gone
+		}
+		return rule.Unknown
+	}
+}

@@ -1,0 +1,269 @@
+package network
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const usualPodMTU = 1450
+
+var needSizes = need.Any(need.Interfaces, need.Swept(evidence.SweepLargePackets))
+
+var mtu = rule.Detector{
+	ID:        mtuMismatch,
+	Summary:   "The path between nodes carries smaller packets than pods send, so small requests work and large ones stall.",
+	Scenarios: []string{"mtu-mismatch"},
+	Rules:     []rule.Rule{tooBig},
+	Checks: []rule.Check{
+		{
+			Reasons: []detector.Reason{"uplink", "pod-device", "route", "nodes-differ", "firewall-rule"},
+			From:    needSizes, Find: narrowHosts,
+		},
+		{Reasons: []detector.Reason{"path"}, Find: narrowPath},
+	},
+}
+
+var tooBig = rule.Rule{
+	Reason: "too-big-reported",
+	From:   needSizes,
+	Signs: []evidence.Sign{{
+		ID:      "packet-too-big",
+		Phrases: []string{"need to frag (mtu", "Frag needed and DF set", "dropped over-mtu packet"},
+		Details: rule.Details(`\(mtu (?:= )?(?P<mtu>\d+)\)`, `over-mtu packet: \d+ > (?P<mtu>\d+)`),
+	}},
+	// A node that names its pods' own MTU to an outside sender is working as it should.
+	When: func(_ *rule.Facts, c detector.Message) bool {
+		limit, err := strconv.Atoi(c.Fields["mtu"])
+		return err == nil && limit < usualPodMTU
+	},
+	Now:      untilPassing(evidence.SweepLargePackets),
+	Passed:   []rule.Ending{stopped},
+	Severity: detector.Warning,
+	Says:     "a hop on the path carries only {{.mtu}} bytes, which is less than pods usually send.",
+	Said:     "a hop on the path once carried only {{.mtu}} bytes.",
+	Fixes:    []rule.Fix{lowerPodMTU},
+}
+
+var lowerPodMTU = rule.Fix{
+	Summary: "Give the uplink of every node the MTU of the narrowest path between nodes, in its lasting settings, and reboot the " +
+		"nodes one at a time. flannel takes the pods' MTU from the uplink's when it starts.",
+	Commands: []rule.Command{rule.OnNodes("ping -c 1 -M do -s 1472 PEER_ADDRESS"), rebootInTurn},
+	Caution:  "Lower -s until the ping is answered: the path's MTU is 28 more. Restarting flannel alone leaves running pods their old MTU.",
+}
+
+// tunnelOverheads are the bytes that each tunnel adds over IPv4.
+var tunnelOverheads = []struct {
+	device string
+	bytes  int
+}{{vxlanDevice, 50}, {wireGuardDevice, 60}, {"vxlan.calico", 50}, {"tunl0", 20}}
+
+// sizes are the MTUs on one host's way from a pod to another node. What is unknown is zero.
+type sizes struct {
+	host           *evidence.Host
+	tunnel, uplink *evidence.Interface
+	pod, overhead  int
+}
+
+func sizesOf(f *rule.Facts, host *evidence.Host) sizes {
+	s := sizes{host: host, uplink: uplinkOf(f, host)}
+	for _, tunnel := range tunnelOverheads {
+		found := devices(host, tunnel.device)
+		if len(found) > 1 {
+			return sizes{host: host}
+		}
+		if len(found) == 1 && s.tunnel == nil && !found[0].Down && (tunnel.device != "tunl0" || hasIPv4(found[0])) {
+			s.tunnel, s.overhead = found[0], tunnel.bytes
+		}
+	}
+	if host.SubnetEnv != nil {
+		s.pod = host.SubnetEnv.MTU
+	}
+	for i := range host.Interfaces {
+		if d := &host.Interfaces[i]; isPodPort(d) {
+			s.pod = max(s.pod, d.MTU)
+		}
+	}
+	// A bridge with no pods goes back to 1500, so it does not tell.
+	if s.pod == 0 && s.tunnel != nil {
+		s.pod = s.tunnel.MTU
+	}
+	return s
+}
+
+// isPodPort is true of the host's end of a pod's link.
+func isPodPort(d *evidence.Interface) bool { return d.Master == podBridge || hasPrefix(d.Name, "cali") }
+
+func narrowHosts(f *rule.Facts) []detector.Finding {
+	var all []sizes
+	for i := range f.Hosts {
+		if s := sizesOf(f, &f.Hosts[i]); s.pod > 0 && s.host.Node != "" && !hasLeft(f, s.host) {
+			all = append(all, s)
+		}
+	}
+	if isAlone(f) {
+		return nil
+	}
+	slices.SortStableFunc(all, func(a, b sizes) int { return cmp.Compare(b.pod, a.pod) })
+	return report(f, faultsOfHosts(f, func(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
+		s, tried := sizesOf(f, host), tried.of(evidence.SweepLargePackets)
+		faults := slices.Concat(s.narrowDevices(), s.narrowRoutes(f, tried.state()))
+		if len(faults) == 0 && len(all) > 0 && tried.state() != rule.Gone {
+			faults = s.narrowerThan(all[0], tried.state())
+		}
+		if len(faults) == 0 && tried.state() == rule.Holds {
+			faults = s.ruleOnLength(f)
+		}
+		for i := range faults {
+			faults[i].node, faults[i].failed = host.Node, tried.failed()
+		}
+		return faults[:min(1, len(faults))]
+	}))
+}
+
+func (s sizes) narrowDevices() []fault {
+	if up := s.uplink; up != nil && up.MTU > 0 && s.pod+s.overhead > up.MTU {
+		return []fault{{
+			reason: "uplink", culprit: detector.Culprit{Device: up},
+			message: fmt.Sprintf("%s on %s has MTU %d, but its pods' packets of %d bytes need %d there, so large ones are lost or split.",
+				up.Name, say.Nodes(s.host.Node), up.MTU, s.pod, s.pod+s.overhead),
+			quotes: []evidence.Quote{quoteMTU(up)},
+			fixes:  []rule.Fix{raiseMTU(up, s.pod+s.overhead), lowerPodMTU},
+		}}
+	}
+	narrow := []*evidence.Interface{s.tunnel}
+	for i := range s.host.Interfaces {
+		if d := &s.host.Interfaces[i]; d.Master == podBridge {
+			narrow = append(narrow, d)
+		}
+	}
+	for _, d := range append(narrow, device(s.host, podBridge)) {
+		if d != nil && d.MTU > 0 && d.MTU < s.pod {
+			return []fault{{
+				reason: "pod-device", culprit: detector.Culprit{Device: d},
+				message: fmt.Sprintf("%s on %s has MTU %d, but pods there send packets of %d bytes.", d.Name, say.Nodes(s.host.Node), d.MTU, s.pod),
+				quotes:  []evidence.Quote{quoteMTU(d)},
+				fixes:   []rule.Fix{raiseMTU(d, s.pod), lowerPodMTU},
+			}}
+		}
+	}
+	return nil
+}
+
+// narrowRoutes needs traffic to fail, since a route's own MTU is also a way to mend a narrow path.
+func (s sizes) narrowRoutes(f *rule.Facts, traffic rule.State) []fault {
+	if traffic != rule.Holds {
+		return nil
+	}
+	for _, link := range firewall.Links(f.Evidence, s.host) {
+		for _, hop := range []struct {
+			to   netip.Addr
+			size int
+		}{{link.PeerAddress, s.pod + s.overhead}, {link.Pods(firewall.Outbound).To, s.pod}, {link.Pods(firewall.Inbound).To, s.pod}} {
+			if route := routeTo(hop.to, s.host.Routes); route != nil && route.MTU > 0 && route.MTU < hop.size {
+				return []fault{{
+					reason: "route", culprit: detector.Culprit{Route: route},
+					message: fmt.Sprintf("the route to %s on %s has MTU %d, but pods' packets need %d there.",
+						route.Destination, say.Nodes(s.host.Node), route.MTU, hop.size),
+					quotes: []evidence.Quote{say.Quote(route.Source, "%s mtu %d", quoteRoute(route).Text, route.MTU)},
+					fixes: []rule.Fix{{
+						Summary:  "Take the MTU off the route, if the network can carry full packets.",
+						Commands: []rule.Command{sudo(append([]string{"ip", "route", "replace"}, spell(route)...)...)},
+					}, lowerPodMTU},
+				}}
+			}
+		}
+	}
+	return nil
+}
+
+// narrowerThan compares a host with the one whose pods send the largest packets. A router between them would
+// tell the sender, so without failing traffic they must share a network.
+func (s sizes) narrowerThan(widest sizes, traffic rule.State) []fault {
+	if s.uplink == nil || widest.uplink == nil || s.uplink.MTU == 0 || s.host.Node == "" {
+		return nil
+	}
+	shareNetwork := slices.ContainsFunc(s.uplink.Addresses, func(a netip.Prefix) bool {
+		return a.Addr().Is4() && slices.ContainsFunc(widest.uplink.Addresses, a.Overlaps)
+	})
+	if s.uplink.MTU >= widest.pod+widest.overhead || traffic != rule.Holds && !shareNetwork {
+		return nil
+	}
+	return []fault{{
+		reason: "nodes-differ", culprit: detector.Culprit{Device: s.uplink},
+		message: fmt.Sprintf("%s on %s has MTU %d, but node %s sends it packets of up to %d bytes.",
+			s.uplink.Name, say.Nodes(s.host.Node), s.uplink.MTU, widest.host.Node, widest.pod+widest.overhead),
+		quotes: []evidence.Quote{quoteMTU(s.uplink), quoteMTU(widest.uplink)},
+		fixes:  []rule.Fix{lowerPodMTU},
+	}}
+}
+
+// ruleOnLength finds a rule that lets small packets through and drops full ones.
+func (s sizes) ruleOnLength(f *rule.Facts) []fault {
+	rules, pod := firewall.Of(s.host), cmp.Or(s.pod, usualPodMTU)
+	for _, link := range firewall.Links(f.Evidence, s.host) {
+		for _, direction := range []firewall.Direction{firewall.Inbound, firewall.Outbound} {
+			for i, small := range []firewall.Packet{link.Pods(direction), link.VXLAN(direction)} {
+				full := small
+				full.Length = pod + i*s.overhead
+				if v := rules.Evaluate(full); v.Outcome == firewall.Dropped && rules.Evaluate(small).Outcome != firewall.Dropped {
+					return []fault{{
+						reason: "firewall-rule", attributes: v.Attributes(), culprit: v.Culprit(s.host),
+						message: fmt.Sprintf("the firewall of %s drops packets of %d bytes, in %s.", say.Nodes(s.host.Node), full.Length, v.Place()),
+						quotes:  []evidence.Quote{v.Quote()},
+						fixes:   []rule.Fix{{Summary: "Remove that rule, and its saved copy."}, lowerPodMTU},
+					}}
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// narrowPath reports large packets that are lost where no host explains it.
+func narrowPath(f *rule.Facts) []detector.Finding {
+	lost := swept(f, evidence.SweepLargePackets).failed().where(func(r evidence.SweepResult) bool {
+		return !hasErrorOn(f, r.From) && !hasErrorOn(f, r.To)
+	})
+	if len(lost) == 0 {
+		return nil
+	}
+	nodes := commonEnds(lost)
+	found := detector.Finding{
+		Severity: detector.Error,
+		Message:  fmt.Sprintf("small packets pass %s and full-size ones are lost, so the path is narrower than the pods' MTU.", where(lost)),
+		Objects:  say.NodeRefs(nodes...), Evidence: lost.quotes(), Fixes: f.On(nodes...).Advise(lowerPodMTU),
+		Details: []string{"The nodes' devices were not all read: k3repro check --hosts compares their MTUs."},
+	}
+	if allCaptured(f, lost.ends(), evidence.CaptureAddresses) {
+		found.Details = []string{"No host explains it, so look at the network between them: a VPN, a tunnel or a switch with a smaller MTU."}
+	}
+	return []detector.Finding{found}
+}
+
+func hasErrorOn(f *rule.Facts, node string) bool {
+	return slices.ContainsFunc(f.Found, func(found detector.Finding) bool {
+		return found.Severity == detector.Error && slices.Contains(found.Objects, evidence.Ref{Kind: "Node", Name: node})
+	})
+}
+
+func quoteMTU(d *evidence.Interface) evidence.Quote {
+	return say.Quote(d.Source, "%s has mtu %d", d.Name, d.MTU)
+}
+
+func raiseMTU(d *evidence.Interface, size int) rule.Fix {
+	return rule.Fix{
+		Summary:  "If the network can carry it, give the device its MTU back, and correct whatever lowered it.",
+		Commands: []rule.Command{sudo("ip", "link", "set", "dev", d.Name, "mtu", strconv.Itoa(size))},
+		Caution:  "Some drivers drop the link for a moment. On a network that is really narrower, this stalls the node's own traffic too.",
+	}
+}

@@ -1,0 +1,170 @@
+package network
+
+import (
+	"slices"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var needLookups = need.Swept(evidence.SweepDNS)
+
+var names = rule.Detector{
+	ID:      dnsFailing,
+	Summary: "Pods cannot resolve names. A symptom.",
+	Symptom: true,
+	Causes: slices.Concat(
+		[]detector.ID{dnsLoop, dnsSearchDomain, dnsUpstreamUnreachable}, causesOfTraffic,
+		[]detector.ID{iptablesBroken, missingSubnetEnv, podTrafficFailing, serviceUnreachable},
+	),
+	Explains: func(cause, symptom detector.Finding) bool {
+		// CoreDNS answers for Services whatever its upstream does, as long as it runs.
+		onlyOutside := cause.Detector == dnsUpstreamUnreachable && cause.Reason != noUpstream.Reason
+		return explainsSmallPackets(cause, symptom) && (!onlyOutside || symptom.Reason != serviceNames)
+	},
+	Rules:  []rule.Rule{resolverSilent, resolverFailed, notResolved, coreDNSWaiting},
+	Checks: []rule.Check{withCoreDNS(sweepCheck(needLookups, serviceNamesFail, outsideNamesOnlyFail))},
+}
+
+const serviceNames detector.Reason = "service-name"
+
+var (
+	serviceNamesFail = symptom{
+		reason: serviceNames, says: "pods %s cannot resolve a Service's name", causes: causesOfSilentDNS,
+		pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepDNS).part(evidence.SweepServiceName) },
+	}
+	outsideNamesOnlyFail = symptom{
+		reason: "outside-name", says: "pods %s cannot resolve the outside name", causes: causesOfUnresolved,
+		pick: func(f *rule.Facts) attempts {
+			inside := serviceNamesFail.pick(f).byNode()
+			return swept(f, evidence.SweepDNS).part(evidence.SweepOutsideName).where(func(r evidence.SweepResult) bool {
+				return inside[r.From].state() != rule.Holds
+			})
+		},
+	}
+
+	coreDNSDown = rule.Cause{
+		Summary: "CoreDNS is not ready.", Command: rule.Run("kubectl -n kube-system get pods -l k8s-app=kube-dns -o wide"),
+	}
+	upstreamDown = rule.Cause{
+		Detector: dnsUpstreamUnreachable, Summary: "CoreDNS gets no answer from its upstream. Then only outside names fail.",
+		Command: rule.Run("kubectl -n kube-system logs -l k8s-app=kube-dns --tail=20"),
+	}
+	causesOfSilentDNS = []rule.Cause{
+		{
+			Detector: podTrafficFailing, Command: checkHosts,
+			Summary: "Traffic between nodes is lost, so that only pods on CoreDNS's node are answered.",
+		},
+		hostFirewall, coreDNSDown, badChecksums, upstreamDown,
+	}
+	causesOfUnresolved = []rule.Cause{
+		upstreamDown,
+		{
+			Detector: dnsSearchDomain, Summary: "A search domain ends the lookup. Then the name resolves with a dot at its end.",
+			Command: rule.Run("kubectl exec POD -- cat /etc/resolv.conf"),
+		},
+		{Detector: podTrafficFailing, Summary: "The pod cannot reach CoreDNS. Then Services' names fail too.", Command: checkHosts},
+		{Summary: "The name does not exist. Then it fails on the node too.", Command: rule.OnNodes("getent hosts NAME")},
+	}
+)
+
+// withCoreDNS adds the other end of every query, where the cause may lie.
+func withCoreDNS(check rule.Check) rule.Check {
+	find := check.Find
+	check.Find = func(f *rule.Facts) []detector.Finding {
+		findings := find(f)
+		for i := range findings {
+			for _, node := range say.NodeRefs(nodesOfCoreDNS(f)...) {
+				if !slices.Contains(findings[i].Objects, node) {
+					findings[i].Objects = append(findings[i].Objects, node)
+				}
+			}
+		}
+		return findings
+	}
+	return check
+}
+
+// lookupRule fills in what the messages of resolvers have in common. One that names its server must name the cluster's.
+func lookupRule(r rule.Rule) rule.Rule {
+	r.From, r.Severity, r.Routine, r.Fallback = needLookups, detector.Warning, true, true
+	r.Context, r.Passed = []evidence.Sign{facts.NodeUp}, []rule.Ending{stopped}
+	r.When = func(f *rule.Facts, c detector.Message) bool {
+		server := c.Fields["server"]
+		if server == "" {
+			return !wasTried(f, c, evidence.SweepDNS) && isExcerpt(f, c)
+		}
+		return !wasTried(f, c, evidence.SweepDNS) && (isClusterDNS(f, server) || server == nodeLocalCache) && persists(f, c)
+	}
+	return r
+}
+
+const nodeLocalCache = "169.254.20.10"
+
+var resolverSilent = lookupRule(rule.Rule{
+	Reason: "no-answer",
+	Signs: []evidence.Sign{{
+		ID: "resolver-silent",
+		Phrases: []string{
+			"no servers could be reached", "communications error to", ":53: read udp", ":53: dial udp",
+			":53: write udp", "reply from unexpected source",
+		},
+		Details: rule.Details(`(?:error to|expected) (?P<server>[\w.:]+)#53`, ` on \[?(?P<server>[\w.:]+?)\]?:53: `),
+	}},
+	Says:   "DNS queries{{with .server}} to {{.}}{{end}} get no answer.",
+	Causes: causesOfSilentDNS,
+})
+
+var resolverFailed = lookupRule(rule.Rule{
+	Reason: "server-failure",
+	Signs: []evidence.Sign{{
+		ID: "resolver-failed", Phrases: []string{":53: server misbehaving", ": SERVFAIL", "Got SERVFAIL reply from"},
+		Details: rule.Details(` on \[?(?P<server>[\w.:]+?)\]?:53: `, `reply from (?P<server>[\d.]+\d)`),
+	}},
+	Says:   "the resolver{{with .server}} {{.}}{{end}} answers that it has failed.",
+	Causes: causesOfUnresolved[:2],
+})
+
+var notResolved = lookupRule(rule.Rule{
+	Reason: "not-resolved",
+	Signs: []evidence.Sign{{
+		ID: "name-not-resolved",
+		Phrases: []string{
+			"Could not resolve host", "bad address '", "emporary failure in name resolution",
+			"Temporary failure resolving", "nslookup: can't resolve",
+			"EAI_AGAIN", "gaierror: [Errno -3]", "UnknownHostException", ":53: no such host", "unable to resolve host address", "ping: unknown host",
+			"temporary error (try again later)", ".svc.cluster.local: i/o timeout", "find kubernetes.default.svc.cluster.local: NXDOMAIN",
+		},
+		// BusyBox always fails to resolve "(null)", and Rancher's agents have a detector of their own.
+		Details: rule.Details(` on \[?(?P<server>[\w.:]+?)\]?:53: `, `(?P<other>\(null\)|is not accessible|cattle\.io|^sudo: )`),
+	}},
+	Unless: []string{"other"},
+	Says:   "a name does not resolve.",
+	Causes: causesOfUnresolved,
+})
+
+var coreDNSWaiting = rule.Rule{
+	Reason: "coredns-waiting",
+	From:   needLookups,
+	Signs: []evidence.Sign{{ID: "coredns-waiting", Phrases: []string{
+		`Still waiting on: "kubernetes"`, `Plugins not ready: "kubernetes"`,
+	}}},
+	// Each probe of its readiness logs the line, and a healthy start has a few.
+	AtLeast: 6,
+	Now: func(f *rule.Facts, c detector.Message) rule.State {
+		if pod := f.Pod(c.Writer); len(swept(f, evidence.SweepDNS)) > 0 || pod != nil && pod.Ready {
+			return rule.Gone
+		}
+		return rule.Unknown
+	},
+	Passed:   []rule.Ending{stopped},
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "CoreDNS on {{nodes}} does not become ready, because it cannot read Services from the API.",
+	Routine:  true,
+	Causes:   causesOfSilentService,
+}

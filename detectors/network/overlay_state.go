@@ -1,0 +1,316 @@
+package network
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// lease is what a running flannel has told its peers.
+type lease struct {
+	*evidence.Node
+	subnet netip.Prefix
+}
+
+func leaseOf(node *evidence.Node) (lease, bool) {
+	if node == nil || node.Flannel == nil || !node.Flannel.PublicIP.Is4() || capacity.Dead(node) {
+		return lease{}, false
+	}
+	at := slices.IndexFunc(node.PodCIDRs, func(p netip.Prefix) bool { return p.Addr().Is4() })
+	if at < 0 {
+		return lease{}, false
+	}
+	return lease{node, node.PodCIDRs[at]}, true
+}
+
+func lostState(f *rule.Facts) []detector.Finding {
+	if len(f.Hosts) == 0 || facts.PluginOf(f.Evidence) == facts.OtherPlugin {
+		return nil
+	}
+	var leases []lease
+	for i := range f.Nodes {
+		if l, ok := leaseOf(&f.Nodes[i]); ok {
+			leases = append(leases, l)
+		}
+	}
+	return report(f, faultsOfHosts(f, func(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
+		tried = tried.of(evidence.SweepPodTraffic, evidence.SweepNodeToPod)
+		own, leased := leaseOf(f.Node(host.Node))
+		switch {
+		case len(host.Captured) == 0:
+			return lostInPaste(f, host, tried)
+		// Where flannel has not started, the fault is whatever stops it.
+		case !leased || host.SubnetEnv != nil && host.SubnetEnv.Missing && device(host, vxlanDevice) == nil:
+			return nil
+		}
+		return overlayOf(f, host, own).firstFault(leases, tried)
+	}))
+}
+
+// hostOverlay is one host's entries, indexed.
+type hostOverlay struct {
+	*evidence.Host
+	facts      *rule.Facts
+	own        lease
+	routes     []evidence.Route
+	neighbours map[netip.Addr]evidence.Neighbour
+	fdb        map[string]evidence.FDBEntry
+}
+
+func overlayOf(f *rule.Facts, host *evidence.Host, own lease) hostOverlay {
+	o := hostOverlay{
+		Host: host, facts: f, own: own, routes: slices.Concat(host.Routes, host.RejectRoutes),
+		neighbours: map[netip.Addr]evidence.Neighbour{}, fdb: map[string]evidence.FDBEntry{},
+	}
+	for _, n := range host.Neighbours {
+		if n.Device == vxlanDevice && n.MAC != "" && n.State != "FAILED" {
+			o.neighbours[n.Address] = n
+		}
+	}
+	for _, entry := range host.FDB {
+		if entry.Device == vxlanDevice {
+			o.fdb[strings.ToLower(entry.MAC)] = entry
+		}
+	}
+	return o
+}
+
+// firstFault prefers one that traffic bears out. Traffic that passes outranks the entries, which may have been read a moment too early.
+func (o hostOverlay) firstFault(leases []lease, tried attempts) []fault {
+	var suspected []fault
+	withPeer := tried.acrossNodes().byNode()
+	consider := func(x *fault, tried attempts) bool {
+		if x != nil && tried.state() != rule.Gone && (len(suspected) == 0 || tried.state() == rule.Holds) {
+			x.node, x.failed = o.Node, tried.failed()
+			suspected = []fault{*x}
+		}
+		return len(suspected) > 0 && len(suspected[0].failed) > 0
+	}
+	if consider(o.tunnelFault(), tried.acrossNodes()) || consider(o.bridgeFault(), tried) {
+		return suspected
+	}
+	for _, peer := range leases {
+		if peer.Name != o.Node && peer.Flannel.Backend == o.own.Flannel.Backend && consider(o.peerFault(peer), withPeer[peer.Name]) {
+			break
+		}
+	}
+	return suspected
+}
+
+func (o hostOverlay) fault(reason detector.Reason, quote evidence.Quote, format string, args ...any) *fault {
+	return &fault{
+		reason: reason, quotes: []evidence.Quote{quote}, fixes: []rule.Fix{restartFlannel},
+		message: "node " + o.Node + " " + fmt.Sprintf(format, args...),
+	}
+}
+
+func (o hostOverlay) tunnelFault() *fault {
+	if o.own.Flannel.Backend != "vxlan" || !captured(o.Host, evidence.CaptureAddresses) || isAlone(o.facts) {
+		return nil
+	}
+	tunnel := device(o.Host, vxlanDevice)
+	switch {
+	case tunnel == nil && slices.ContainsFunc(o.Interfaces, func(d evidence.Interface) bool { return hasPrefix(d.Name, "flannel.") }):
+		return nil
+	case tunnel == nil:
+		return o.fault("device", say.Quote(o.own.Source, "Node %s has backend-type vxlan", o.Node),
+			"has no %s, so its pods are cut off from other nodes.", vxlanDevice)
+	case tunnel.Down:
+		return o.fault("device", say.Quote(tunnel.Source, "%s is down", vxlanDevice),
+			"has %s down, and with it every route to a peer.", vxlanDevice)
+	case !hasIPv4(tunnel):
+		return o.fault("device", say.Quote(tunnel.Source, "%s has no IPv4 address", vxlanDevice),
+			"has lost the address %s on %s.", o.own.subnet.Addr(), vxlanDevice)
+	}
+	return nil
+}
+
+func (o hostOverlay) bridgeFault() *fault {
+	bridge := device(o.Host, podBridge)
+	if bridge == nil || !captured(o.Host, evidence.CaptureRoutes) || bridge.NoCarrier {
+		return nil
+	}
+	var x *fault
+	switch {
+	case bridge.Down:
+		x = o.fault("device", say.Quote(bridge.Source, "%s is down", podBridge), "has %s down, so its pods are cut off.", podBridge)
+		x.fixes = []rule.Fix{{Summary: "Bring the bridge up.", Commands: []rule.Command{sudo("ip", "link", "set", "dev", podBridge, "up")}}}
+	case !hasIPv4(bridge):
+		x = o.fault("device", say.Quote(bridge.Source, "%s has no IPv4 address", podBridge),
+			"has lost its pods' gateway address on %s.", podBridge)
+		gateway := netip.PrefixFrom(o.own.subnet.Addr().Next(), o.own.subnet.Bits())
+		x.fixes = []rule.Fix{{
+			Summary: "Put the address back.", Commands: []rule.Command{sudo("ip", "addr", "add", gateway.String(), "dev", podBridge)},
+		}}
+	// A bridge with another subnet is stale-cni-bridge's.
+	case slices.ContainsFunc(bridge.Addresses, o.own.subnet.Overlaps):
+		x = o.routeFault(o.own, "its own pods", func(r *evidence.Route) bool { return r.Device == podBridge })
+		if x != nil {
+			x.fixes[len(x.fixes)-1] = rule.Fix{
+				Summary:  "Put the bridge's route back.",
+				Commands: []rule.Command{sudo("ip", "route", "replace", o.own.subnet.String(), "dev", podBridge)},
+			}
+		}
+	}
+	return x
+}
+
+func (o hostOverlay) peerFault(peer lease) *fault {
+	if !captured(o.Host, evidence.CaptureRoutes) {
+		return nil
+	}
+	gateway, tunnelled := peer.subnet.Addr(), false
+	x := o.routeFault(peer, "the pods of node "+peer.Name, func(r *evidence.Route) bool {
+		tunnelled = tunnelled || r.Device == vxlanDevice && r.Via == gateway
+		otherTunnel := hasPrefix(r.Device, "flannel") && r.Device != vxlanDevice
+		return r.Via == gateway && r.Device == vxlanDevice || r.Via == peer.Flannel.PublicIP || otherTunnel
+	})
+	if x != nil || !tunnelled {
+		return x
+	}
+	mac := strings.ToLower(peer.Flannel.VtepMAC)
+	told := say.Quote(peer.Source, "Node %s has %s, VtepMAC %s and public-ip %s", peer.Name, peer.subnet, mac, peer.Flannel.PublicIP)
+	neighbour, hasNeighbour := o.neighbours[gateway]
+	entry, hasEntry := o.fdb[mac]
+	switch {
+	case mac == "":
+	case !hasNeighbour && captured(o.Host, evidence.CaptureNeighbours):
+		return o.fault("neighbour", told, "has no neighbour entry for %s, the gateway to the pods of node %s.", gateway, peer.Name)
+	case hasNeighbour && !strings.EqualFold(neighbour.MAC, mac):
+		return o.fault("neighbour", told, "has the neighbour %s at %s, but node %s has the MAC %s.", gateway, neighbour.MAC, peer.Name, mac)
+	case !hasEntry && captured(o.Host, evidence.CaptureFDB):
+		return o.fault("fdb", told, "has no fdb entry for %s, so it cannot tell where node %s is.", mac, peer.Name)
+	case hasEntry && entry.Destination != peer.Flannel.PublicIP:
+		return o.fault("fdb", told, "has an fdb entry that sends the packets for node %s to %s, not to %s.",
+			peer.Name, entry.Destination, peer.Flannel.PublicIP)
+	}
+	return o.tunnelsDiffer(peer)
+}
+
+// tunnelsDiffer blames the host whose device is not as flannel makes it by default.
+func (o hostOverlay) tunnelsDiffer(peer lease) *fault {
+	other := o.facts.Host(peer.Name)
+	if other == nil {
+		return nil
+	}
+	own, theirs := device(o.Host, vxlanDevice), device(other, vxlanDevice)
+	if own == nil || theirs == nil || own.VXLANPort == 0 || theirs.VXLANPort == 0 {
+		return nil
+	}
+	const usualPort, usualID = 8472, 1
+	if own.VXLANPort != theirs.VXLANPort && own.VXLANPort != usualPort || own.VXLANID != theirs.VXLANID && own.VXLANID != usualID {
+		return o.fault("device", say.Quote(own.Source, "%s has id %d and dstport %d", vxlanDevice, own.VXLANID, own.VXLANPort),
+			"runs VXLAN with id %d on port %d, and node %s with id %d on port %d.",
+			own.VXLANID, own.VXLANPort, peer.Name, theirs.VXLANID, theirs.VXLANPort)
+	}
+	return nil
+}
+
+// routeFault asks where the kernel sends packets for a node's subnet, and for any part of it that has a route of its own.
+func (o hostOverlay) routeFault(to lease, whose string, isRight func(*evidence.Route) bool) *fault {
+	addresses := []netip.Addr{to.subnet.Addr().Next().Next()}
+	for _, route := range o.routes {
+		if route.Destination.Bits() > to.subnet.Bits() && to.subnet.Contains(route.Destination.Addr()) {
+			addresses = append(addresses, route.Destination.Addr())
+		}
+	}
+	for _, address := range addresses {
+		if x := o.divertedByRule(address, whose, isRight); x != nil {
+			return x
+		}
+		route := routeTo(address, o.routes)
+		switch {
+		case route != nil && route.Type == "" && isRight(route):
+		case route == nil || route.Destination.Bits() < to.subnet.Bits():
+			return o.fault("route", say.Quote(to.Source, "Node %s has podCIDR %s", to.Name, to.subnet), "has no route to %s, %s.", to.subnet, whose)
+		// A network of the host's own is an overlap, or a stale bridge.
+		case route.Type == "" && !route.Via.IsValid() && route.Device != vxlanDevice && o.isOfOwnAddress(route):
+		default:
+			x := o.fault("route", quoteRoute(route), "sends packets for %s astray, by the route %q.", whose, quoteRoute(route).Text)
+			x.culprit.Route, x.fixes = route, []rule.Fix{deleteRoute(route), restartFlannel}
+			return x
+		}
+	}
+	return nil
+}
+
+// isOfOwnAddress reports whether the kernel added a route for an address of its device. busybox's ip does not print who added it.
+func (o hostOverlay) isOfOwnAddress(route *evidence.Route) bool {
+	link := device(o.Host, route.Device)
+	return route.Protocol == "kernel" || route.Protocol == "" && link != nil &&
+		slices.ContainsFunc(link.Addresses, func(address netip.Prefix) bool { return address.Masked() == route.Destination })
+}
+
+// divertedByRule follows the routing rules that come before the main table's.
+func (o hostOverlay) divertedByRule(address netip.Addr, whose string, isRight func(*evidence.Route) bool) *fault {
+	ownPod := o.own.subnet.Addr().Next().Next()
+	for _, r := range o.RoutingRules {
+		applies := !r.OtherMatches && (!r.From.IsValid() || r.From.Contains(ownPod)) && (!r.To.IsValid() || r.To.Contains(address))
+		if !applies || r.Table == "local" {
+			continue
+		}
+		if r.Table == "main" {
+			return nil
+		}
+		table := slices.DeleteFunc(slices.Clone(o.PolicyRoutes), func(route evidence.Route) bool { return route.Table != r.Table })
+		route := routeTo(address, table)
+		if r.Type == "" && (route == nil || route.Type == "throw") {
+			continue
+		}
+		if route != nil && route.Type == "" && isRight(route) {
+			return nil
+		}
+		x := o.fault("route", say.Quote(r.Source, "rule %d: %s", r.Priority, cmp.Or(r.Type, "lookup "+r.Table)),
+			"sends packets for %s astray, by its routing rule %d.", whose, r.Priority)
+		x.fixes = []rule.Fix{{
+			Summary:  "Have the pod range looked up in the main table before that rule, and make the same change in whatever adds it.",
+			Commands: []rule.Command{verbatim("sudo ip rule add to POD_NETWORK lookup main priority " + strconv.Itoa(max(1, r.Priority-1)))},
+		}, restartFlannel}
+		return x
+	}
+	return nil
+}
+
+func deleteRoute(route *evidence.Route) rule.Fix {
+	return rule.Fix{
+		Summary:  "Delete that route, and whatever adds it.",
+		Commands: []rule.Command{sudo(append([]string{"ip", "route", "del"}, spell(route)...)...)},
+	}
+}
+
+// lostInPaste reads output that is not known to be whole, so it asks only what an excerpt cannot hide.
+func lostInPaste(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
+	if tried.state() == rule.Gone {
+		return nil
+	}
+	x := fault{node: host.Node, reason: "device", failed: tried.failed(), fixes: []rule.Fix{restartFlannel}}
+	tunnel, backend := device(host, vxlanDevice), facts.Backend(f.Evidence)
+	running := slices.DeleteFunc(slices.Clone(f.Nodes), func(node evidence.Node) bool { return node.Readiness != evidence.Ready })
+	bridge := slices.IndexFunc(host.Routes, func(r evidence.Route) bool { return r.Device == podBridge })
+	leadsToPeer := func(r evidence.Route) bool {
+		return hasPrefix(r.Device, "flannel") || r.Via.IsValid() && r.Destination.Bits() > 0 && r.Destination.Addr().IsPrivate()
+	}
+	switch {
+	case tunnel != nil && tunnel.Down && (backend == "" || backend == "vxlan"):
+		x.message = fmt.Sprintf("%s is down on %s, and with it every route to a peer.", vxlanDevice, say.Nodes(host.Node))
+		x.quotes = []evidence.Quote{say.Quote(tunnel.Source, "%s is down", vxlanDevice)}
+	case bridge >= 0 && len(running) > 1 && defaultRouteOf(host) != nil && !slices.ContainsFunc(host.Routes, leadsToPeer):
+		x.reason = "route"
+		x.message = fmt.Sprintf("%s a route to its own pods and none to those of any peer, though %d nodes are Ready.",
+			say.Have(host.Node), len(running))
+		x.quotes = []evidence.Quote{quoteRoute(&host.Routes[bridge])}
+	default:
+		return nil
+	}
+	return []fault{x}
+}

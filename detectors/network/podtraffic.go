@@ -1,0 +1,221 @@
+package network
+
+import (
+	"slices"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const (
+	largePackets detector.Reason = "large-packets"
+	nodeToPod    detector.Reason = "node-to-pod"
+	egress       detector.Reason = "egress"
+)
+
+var needPodTraffic = need.Swept(
+	evidence.SweepPodTraffic, evidence.SweepLargePackets, evidence.SweepUDP, evidence.SweepSourceAddress, evidence.SweepNodeToPod,
+	evidence.SweepEgress,
+)
+
+var podTraffic = rule.Detector{
+	ID:      podTrafficFailing,
+	Summary: "Packets to or from pods are lost. A symptom.",
+	Symptom: true,
+	Causes:  slices.Concat([]detector.ID{mtuMismatch}, causesOfTraffic, []detector.ID{iptablesBroken, missingSubnetEnv, podCIDRUnassigned}),
+	Explains: func(cause, symptom detector.Finding) bool {
+		// A node whose flannel has not started has no route to any pod.
+		if cause.Detector == missingSubnetEnv || cause.Detector == podCIDRUnassigned {
+			return symptom.Reason == nodeToPod
+		}
+		// A narrow path lets small packets through. Only a paste leaves their size unknown.
+		if cause.Detector == mtuMismatch {
+			return symptom.Reason == largePackets || symptom.Severity == detector.Warning
+		}
+		return isOnPath(cause, symptom)
+	},
+	Rules: []rule.Rule{
+		podUnreachable, pingLost, wireGuardSilent,
+		callUnanswered(needPodTraffic, isPodAddress, "a request to {{.address}} in the pod network gets no answer.", podUnreachable.Causes),
+	},
+	Checks: []rule.Check{sweepCheck(
+		needPodTraffic,
+		symptom{
+			reason: "across-nodes", says: "pods cannot connect %s", causes: causesAcrossNodes, between: filteredBetween,
+			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepPodTraffic).acrossNodes() },
+		},
+		symptom{
+			reason: "within-node", says: "pods cannot connect to others on the same node, %s", causes: causesOnNode,
+			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepPodTraffic).withinNodes() },
+		},
+		symptom{
+			reason: largePackets, says: "large packets of pods are lost %s",
+			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepLargePackets) },
+		},
+		symptom{
+			reason: "udp", says: "UDP between pods is lost %s", though: "TCP passes",
+			causes: causesOfLostUDP, between: filteredBetween,
+			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepUDP) },
+		},
+		symptom{
+			reason: "source-address", says: "pods see another address than their peer's %s", causes: causesOfMasquerading,
+			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepSourceAddress) },
+		},
+		symptom{
+			reason: nodeToPod, says: "a node cannot connect to pods %s", though: "pods can",
+			causes: causesFromNode,
+			pick:   func(f *rule.Facts) attempts { return unlessPodsAreCut(f, evidence.SweepNodeToPod) },
+		},
+		symptom{
+			reason: egress, says: "pods %s cannot connect to the host outside the cluster", causes: causesOfEgress,
+			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepEgress) },
+		},
+	)},
+}
+
+// unlessPodsAreCut leaves out the attempts between ends whose plain traffic fails too.
+func unlessPodsAreCut(f *rule.Facts, check evidence.SweepCheck) attempts {
+	traffic := podTrafficByEnds(f)
+	return swept(f, check).where(func(r evidence.SweepResult) bool { return traffic[[2]string{r.From, r.To}] != evidence.SweepFailed })
+}
+
+const filteredBetween = "a security group, a firewall or VMware NSX may drop the tunnel's UDP, or a cloud may drop packets with pods' addresses"
+
+var (
+	hostFirewall = rule.Cause{
+		Detector: forwardDropped, Summary: "A node's firewall, or ip_forward, stops pod traffic.",
+		Command: rule.OnNodes("sudo iptables -nvL FORWARD; sysctl net.ipv4.ip_forward"),
+	}
+	badChecksums = rule.Cause{
+		Detector: checksumOffload, Summary: "Tunnel packets have bad checksums. Then ping works, and TCP and DNS do not.",
+		Command: rule.OnNodes("nstat -az UdpInCsumErrors"),
+	}
+	networkPolicy = rule.Cause{Summary: "A network policy forbids it.", Command: rule.Run("kubectl get networkpolicies -A")}
+
+	causesAcrossNodes = []rule.Cause{
+		{
+			Detector: vxlanBlocked, Summary: "UDP 8472 is filtered, on a node or between them. One command tests this and all below.",
+			Command: checkHosts,
+		},
+		hostFirewall,
+		{
+			Detector: staleNodeAddress, Summary: "Peers are told a wrong address for a node.",
+			Command: rule.Run("kubectl describe nodes | grep public-ip"),
+		},
+		badChecksums,
+		{Detector: overlayStateLost, Summary: "A node has lost its route or entries for a peer.", Command: rule.OnNodes("ip route")},
+	}
+	causesOnNode = []rule.Cause{
+		{Detector: forwardDropped, Summary: "The node's firewall drops bridged packets.", Command: checkHosts},
+		{
+			Detector: hostNetworkManager, Summary: "A network manager has taken pods' devices off the bridge.",
+			Command: rule.OnNodes("bridge link"),
+		},
+	}
+	causesOfLostUDP = []rule.Cause{
+		{Detector: forwardDropped, Summary: "A node's firewall drops pods' UDP.", Command: checkHosts}, badChecksums,
+	}
+	causesOfMasquerading = []rule.Cause{
+		{Detector: cidrMismatch, Summary: "A node's flannel has another pod range, and masquerades the rest.", Command: checkHosts},
+		{Summary: "A rule of the host's own masquerades every packet.", Command: rule.OnNodes("sudo iptables -t nat -S POSTROUTING")},
+	}
+	causesFromNode = []rule.Cause{
+		{Detector: forwardDropped, Summary: "The node's firewall drops its own packets to pods, or their replies.", Command: checkHosts},
+		{Detector: hostNetworkManager, Summary: "A routing rule sends the node's packets elsewhere.", Command: rule.OnNodes("ip rule")},
+	}
+	causesOfEgress = []rule.Cause{
+		{Summary: "That host does not answer the node either.", Command: rule.OnNodes("nc -vz HOST PORT")},
+		{Detector: forwardDropped, Summary: "The node's firewall does not forward pods' packets to the uplink.", Command: checkHosts},
+		{
+			Detector: iptablesBroken, Summary: "Pods' packets leave without masquerading.",
+			Command: rule.OnNodes("sudo iptables -t nat -S | grep MASQ"),
+		},
+	}
+)
+
+var podUnreachable = rule.Rule{
+	Reason:  "connection-failed",
+	From:    needPodTraffic,
+	Signs:   []evidence.Sign{connectionFailed},
+	Unless:  []string{"other", "refused", "lookup", "api"},
+	Context: []evidence.Sign{facts.NodeUp},
+	When: func(f *rule.Facts, c detector.Message) bool {
+		// A pod fails its probes as it starts or ends, and a busy one lets them time out.
+		if c.Fields["probe"] != "" && (c.Fields["rejected"] == "" || span(c) < settling) {
+			return false
+		}
+		return !isHostDaemonPort(c.Fields["port"]) && isPodAddress(f, c.Fields["address"]) &&
+			!wasTried(f, c, evidence.SweepPodTraffic) && persists(f, c)
+	},
+	Passed:   []rule.Ending{stopped},
+	Severity: detector.Warning,
+	Says:     "connections to {{.address}} in the pod network get no answer.",
+	Routine:  true,
+	Causes:   append(slices.Clone(causesAcrossNodes), networkPolicy),
+}
+
+var (
+	pingAnswered = evidence.Sign{ID: "ping-answered", Phrases: []string{"bytes from 10."}}
+	// The time tells one run's line from another's, so that each keeps its place in the text.
+	pingSummary = evidence.Sign{
+		ID: "ping-all-lost", Phrases: []string{"100% packet loss", "100.0% packet loss"},
+		Details: rule.Details(`(?P<sent>\d+) packets transmitted`, `time (?P<took>\d+)ms`),
+	}
+)
+
+var pingLost = rule.Rule{
+	Reason: "ping-lost",
+	From:   needPodTraffic,
+	Signs: []evidence.Sign{{
+		ID: "ping-ended", Phrases: []string{"ping statistics ---"}, Details: rule.Details(`--- (?P<address>[\d.]+) ping statistics`),
+	}, addressPinged},
+	Context: []evidence.Sign{pingSummary, pingUnrouted, pingAnswered},
+	When: func(f *rule.Facts, c detector.Message) bool {
+		if c.Sign == addressPinged.ID {
+			return isPodAddress(f, c.Fields["address"]) && endsIn(f, c, []evidence.Sign{pingSummary, pingUnrouted}, addressPinged, pingAnswered)
+		}
+		return isPodAddress(f, c.Fields["address"]) && slices.ContainsFunc(f.Find(pingSummary), func(lost detector.Message) bool {
+			after := lost.Quote.Source.Line - c.Quote.Source.Line
+			return lost.Quote.Source.Name == c.Quote.Source.Name && (after == 0 || after == 1)
+		})
+	},
+	Now:      untilPassing(evidence.SweepPodTraffic),
+	Severity: detector.Warning,
+	Says:     "pings to {{.address}} in the pod network get no answer.",
+	Routine:  true,
+	Causes:   slices.DeleteFunc(slices.Clone(causesAcrossNodes), func(cause rule.Cause) bool { return cause.Detector == checksumOffload }),
+}
+
+var wireGuardSilent = rule.Rule{
+	Reason:   "peer-silent",
+	From:     needPodTraffic,
+	Signs:    []evidence.Sign{{ID: "wireguard-nothing-received", Phrases: []string{"transfer: 0 B received"}}},
+	Context:  []evidence.Sign{wireGuardPeer},
+	When:     isPodPeer,
+	Now:      untilPassing(evidence.SweepPodTraffic),
+	Severity: detector.Warning,
+	Says:     "WireGuard on {{nodes}} sends to a peer's pods and has never received anything back.",
+	Routine:  true,
+	Causes: []rule.Cause{
+		{Summary: "UDP 51820 is filtered on a node or between them.", Command: rule.OnNodes("sudo tcpdump -ni any udp port 51820")},
+		{
+			Detector: staleNodeAddress, Summary: "The peer gives out an address that cannot be reached from here, as behind NAT.",
+			Command: rule.Run("kubectl describe nodes | grep public-ip"),
+		},
+	},
+}
+
+var wireGuardPeer = evidence.Sign{
+	ID: "wireguard-peer", Phrases: []string{"allowed ips: "}, Details: rule.Details(`allowed ips: (?P<address>[\d.]+)/`),
+}
+
+// isPodPeer looks for a pod subnet whose last mention is just above the totals.
+func isPodPeer(f *rule.Facts, totals detector.Message) bool {
+	return slices.ContainsFunc(f.Find(wireGuardPeer), func(peer detector.Message) bool {
+		above := totals.Quote.Source.Line - peer.Quote.Source.Line
+		return above >= 0 && above <= 2 && isPodAddress(f, peer.Fields["address"])
+	})
+}

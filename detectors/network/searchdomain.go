@@ -1,0 +1,140 @@
+package network
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var searchDomain = rule.Detector{
+	ID:      dnsSearchDomain,
+	Summary: "A search domain from the node answers for every name, or fails, before a pod asks for the name that it wants.",
+	Rules:   []rule.Rule{suffixAnswered, ingressAnswered},
+	Checks: []rule.Check{
+		{Reasons: []detector.Reason{"captures-names"}, From: needLookups, Find: capturedNames},
+		{Reasons: []detector.Reason{"one-address"}, Context: []evidence.Sign{pingStarted, podSearchList}, Find: namesWithOneAddress},
+	},
+}
+
+// suffixed matches a whole name with a domain after it.
+const suffixed = `(?P<name>[\w.-]+?\.(?:com|org|net|io|dev|cluster\.local))\.(?P<domain>[a-z][\w.-]*\w)\.?`
+
+var (
+	// These follow a whole name by design: in a country's own scheme, the cluster's search list, and the aliases of CDNs.
+	usualSuffix = regexp.MustCompile(`^[a-z]{2}$|cluster\.local$|(?:^|\.)(?:svc|arpa|nip\.io|sslip\.io)$|` +
+		`(?:edgekey|edgesuite|akadns|akamaized|cloudflare|fastly|trafficmanager|nsatc|cdn\w*|kunlun\w*|amazonaws)\.(?:net|com)$`)
+	aliasShown = evidence.Sign{ID: "dns-alias", Phrases: []string{"canonical name =", "is an alias for"}}
+
+	dropSearchDomain = append(giveResolvers("Give pods a resolv.conf with no search line, or remove the wildcard record."), rule.Fix{
+		Summary: "For one workload, set the option ndots to 1 in its dnsConfig, or end its names with a dot.",
+		Caution: "With ndots:1, a name such as web.shop is asked of the upstream before the cluster.",
+	})
+)
+
+var suffixAnswered = rule.Rule{
+	Reason: "suffix-answered",
+	From:   needLookups,
+	Signs: []evidence.Sign{{
+		ID: "name-with-suffix", Phrases: []string{".com.", ".org.", ".net.", ".io.", ".dev.", "cluster.local."},
+		// nslookup, host, ping and CoreDNS's query log. Only NXDOMAIN makes every resolver try the next domain.
+		Details: rule.Details(
+			`(?:^|\s)Name: `+suffixed+`(?: |$)`,
+			`(?:^|\s)`+suffixed+` has address `,
+			`PING `+suffixed+` ?\(`,
+			`(?:Host|can't find) `+suffixed+`(?: not found)?: (?:\d\()?(?P<failure>SERVFAIL|REFUSED)`,
+			`"A IN `+suffixed+` (?:udp|tcp) [^"]*" (?:NOERROR|(?P<failure>SERVFAIL|REFUSED)) `,
+		),
+	}},
+	Require: []string{"domain"},
+	Context: []evidence.Sign{aliasShown},
+	When: func(f *rule.Facts, c detector.Message) bool {
+		return !usualSuffix.MatchString(c.Fields["domain"]) && !beside(f, c, aliasShown)
+	},
+	Now:      untilPassing(evidence.SweepDNS),
+	Passed:   []rule.Ending{stopped},
+	Severity: detector.Warning,
+	Says: "{{.name}} is looked up under the search domain {{.domain}}, which {{if .failure}}gives {{.failure}}{{else}}answers{{end}} " +
+		"where it should deny the name, so the real one is never asked for.",
+	Said:  "the search domain {{.domain}} once captured other names.",
+	Fixes: dropSearchDomain,
+}
+
+var ingressAnswered = rule.Rule{
+	Reason: "ingress-answered",
+	From:   needLookups,
+	Signs: []evidence.Sign{{
+		ID: "public-name-at-ingress", Phrases: []string{".traefik.default, not ", "valid for ingress.local, not "},
+		Details: rule.Details(`, not (?P<name>(?:[\w-]+\.)*(?:letsencrypt\.org|github\.(?:com|io)|githubusercontent\.com|google(?:apis)?\.com|` +
+			`docker\.io|ghcr\.io|quay\.io|rancher\.(?:com|io)|cloudflare\.com|amazonaws\.com|gitlab\.com|grafana\.com))(?:[^\w.-]|$)`),
+	}},
+	Require:  []string{"name"},
+	Now:      untilPassing(evidence.SweepDNS),
+	Passed:   []rule.Ending{stopped},
+	Severity: detector.Warning,
+	Says:     "a pod that calls {{.name}} reaches an ingress controller instead, probably through a wildcard record in a search domain.",
+	Said:     "a pod that called {{.name}} once reached an ingress controller instead.",
+	Fixes:    dropSearchDomain,
+}
+
+var capturingDomain = regexp.MustCompile(`search domain (\S+) captures`)
+
+func isCaptured(r evidence.SweepResult) bool { return capturingDomain.MatchString(r.Detail) }
+
+func capturedNames(f *rule.Facts) []detector.Finding {
+	failed := swept(f, evidence.SweepDNS).failed().where(isCaptured)
+	if len(failed) == 0 {
+		return nil
+	}
+	var domains []string
+	for _, result := range failed {
+		domains = append(domains, capturingDomain.FindStringSubmatch(result.Detail)[1])
+	}
+	nodes := failed.senders()
+	return []detector.Finding{{
+		Severity: detector.Error,
+		Message: fmt.Sprintf("pods on %s inherit the search domain %s, which captures outside names before they are asked for.",
+			say.Nodes(nodes...), say.List(say.Names(domains))),
+		Objects: say.NodeRefs(nodes...), Evidence: failed.quotes(), Fixes: f.On(nodes...).Advise(dropSearchDomain...),
+	}}
+}
+
+var (
+	pingStarted = evidence.Sign{
+		ID: "ping-started", Phrases: []string{"PING "},
+		Details: rule.Details(`PING (?:[\w-]+\.)*?(?P<site>[\w-]+\.[a-z]+) ?\((?P<address>[\d.]+)\)`),
+	}
+	podSearchList = evidence.Sign{
+		ID: "pod-search-list", Phrases: []string{"svc.cluster.local cluster.local "},
+		Details: rule.Details(`search (?:\S*cluster\.local )+(?P<domain>[\w.-]+)`),
+	}
+)
+
+// namesWithOneAddress reads pings, which show only the name that was typed.
+func namesWithOneAddress(f *rule.Facts) []detector.Finding {
+	lists := slices.DeleteFunc(message.With("domain", f.Find(podSearchList)), func(c detector.Message) bool {
+		return strings.HasSuffix(c.Fields["domain"], "cluster.local") || isOneOf(c.Fields["domain"], "nameserver", "options")
+	})
+	if len(lists) == 0 || f.Alarmed() {
+		return nil
+	}
+	pings := f.Find(pingStarted)
+	for _, address := range message.Values("address", pings) {
+		same, _ := message.Split(pings, func(c detector.Message) bool { return c.Fields["address"] == address })
+		if sites := message.Values("site", same); len(sites) > 1 {
+			return []detector.Finding{{
+				Severity: detector.Warning,
+				Message: fmt.Sprintf("%s resolve to one address, %s, in a pod that has the search domain %s.",
+					say.List(sites), address, lists[0].Fields["domain"]),
+				Evidence: message.Quotes(append(same, lists[0])), Fixes: f.On().Advise(dropSearchDomain...),
+			}}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,130 @@
+package network
+
+import (
+	"slices"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var needServices = need.Swept(evidence.SweepNewService, evidence.SweepNodePort, evidence.SweepPodToAPI)
+
+var services = rule.Detector{
+	ID:       serviceUnreachable,
+	Summary:  "A Service's address or NodePort does not answer. A symptom.",
+	Symptom:  true,
+	Causes:   slices.Concat([]detector.ID{iptablesBroken}, causesOfTraffic, []detector.ID{mtuMismatch, podTrafficFailing}),
+	Explains: explainsSmallPackets,
+	Rules: []rule.Rule{
+		toService("rejected", "are rejected with \"no route to host\"", causesOfRejection),
+		toService("stalled", "open, and then stall in the TLS handshake", causesOfStall),
+		toService("refused", "are refused", causesOfRefusal),
+		toService("unrouted", "find no route", causesOfNoRoute),
+		toService("timed-out", "get no answer", causesOfSilentService),
+		callUnanswered(needServices, isServiceAddress, "a request to the Service {{.address}} gets no answer.", causesOfSilentService),
+	},
+	Checks: []rule.Check{sweepCheck(
+		needServices,
+		symptom{
+			reason: "new-service", says: "a new Service does not answer %s", though: "its pods do",
+			causes: causesOfUntranslated,
+			pick:   func(f *rule.Facts) attempts { return swept(f, evidence.SweepNewService) },
+		},
+		symptom{
+			reason: "node-port", says: "a NodePort does not answer %s", causes: causesOfNodePort,
+			pick: func(f *rule.Facts) attempts { return unlessPodsAreCut(f, evidence.SweepNodePort) },
+		},
+		symptom{
+			reason: "api", says: "pods %s cannot connect to the API's Service", causes: causesOfSilentService,
+			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepPodToAPI) },
+		},
+	)},
+}
+
+// explainsSmallPackets keeps a narrow path from explaining what the sweep tried with small packets.
+func explainsSmallPackets(cause, symptom detector.Finding) bool {
+	onlyLarge := cause.Detector == mtuMismatch || cause.Reason == largePackets
+	return isOnPath(cause, symptom) && (!onlyLarge || symptom.Severity == detector.Warning)
+}
+
+var (
+	noServiceRules = rule.Cause{
+		Detector: iptablesBroken, Summary: "kube-proxy has not loaded its rules on the client's node.",
+		Command: rule.OnNodes("sudo iptables -t nat -S KUBE-SERVICES"),
+	}
+	noEndpoints = rule.Cause{
+		Summary: "The Service has no ready pod, or lists a wrong address.",
+		Command: rule.Run("kubectl get endpointslices -A"),
+	}
+
+	causesOfRejection = []rule.Cause{
+		{
+			Detector: forwardDropped, Summary: "A node's firewall rejects pod traffic, as firewalld and cloud images do by default.",
+			Command: checkHosts,
+		},
+		noEndpoints, noServiceRules,
+	}
+	causesOfStall = []rule.Cause{
+		{
+			Detector: mtuMismatch, Summary: "The path is narrower than the pods' MTU, so the certificate's large packets are lost.",
+			Command: checkHosts,
+		},
+		{Summary: "The server is overloaded.", Command: rule.Run("kubectl top nodes")},
+	}
+	causesOfRefusal = []rule.Cause{noEndpoints, networkPolicy, noServiceRules}
+	causesOfNoRoute = []rule.Cause{
+		{Detector: noDefaultRoute, Summary: "The node has no route that covers the service range.", Command: rule.OnNodes("ip route")},
+	}
+	causesOfSilentService = []rule.Cause{
+		{Detector: forwardDropped, Summary: "A node's firewall drops pod traffic.", Command: checkHosts},
+		{Detector: vxlanBlocked, Summary: "The Service's pods are on another node, and traffic between nodes is lost."},
+		{
+			Detector: staleNodeAddress, Summary: "The Service lists an address that cannot be reached.",
+			Command: rule.Run("kubectl get endpointslices -A"),
+		},
+		noServiceRules, networkPolicy,
+	}
+	causesOfUntranslated = []rule.Cause{
+		{
+			Detector: iptablesBroken, Summary: "kube-proxy does not run, cannot load its rules, or does not see the bridge's packets.",
+			Command: checkHosts,
+		},
+		badChecksums,
+	}
+	causesOfNodePort = []rule.Cause{
+		{Summary: "A firewall on the node, or between the nodes, closes ports 30000 to 32767.", Command: checkHosts},
+		{Summary: "kube-proxy's nodeport-addresses leaves the node's address out.", Command: rule.Log("nodeport-addresses")},
+	}
+)
+
+// toService makes the rule for one way in which connections fail.
+// Each reason is a field of connectionFailed, except timed-out, which takes the rest.
+func toService(reason detector.Reason, fail string, causes []rule.Cause) rule.Rule {
+	r := rule.Rule{
+		Reason:  reason,
+		From:    needServices,
+		Signs:   []evidence.Sign{connectionFailed},
+		Unless:  []string{"other", "probe"},
+		Context: []evidence.Sign{facts.NodeUp},
+		When: func(f *rule.Facts, c detector.Message) bool {
+			address, port := c.Fields["address"], c.Fields["port"]
+			isNamed := c.Fields["api"] != "" || address == "" && c.Fields["service"] != ""
+			isService := isNamed || isServiceAddress(f, address) && !isHostDaemonPort(port)
+			// A silent resolver may only be waiting for its upstream.
+			isOnlyDNS := (port == "53" || c.Fields["lookup"] != "") && c.Fields["rejected"] == ""
+			return isService && !isOnlyDNS && !wasTried(f, c, evidence.SweepNewService) && persists(f, c)
+		},
+		Passed:   []rule.Ending{stopped},
+		Severity: detector.Warning,
+		Says:     "connections to the Service {{or .address .service}} " + fail + ".",
+		Routine:  true,
+		Causes:   causes,
+	}
+	if reason != "timed-out" {
+		r.Require = []string{string(reason)}
+	}
+	return r
+}

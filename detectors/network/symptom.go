@@ -1,0 +1,187 @@
+package network
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// causesOfTraffic can each stop pods' packets, likeliest first.
+var causesOfTraffic = []detector.ID{
+	vxlanBlocked, forwardDropped, hostNetworkManager, overlayStateLost, staleNodeAddress, cidrMismatch, staleCNIBridge, cniConfigBroken,
+	cidrOverlap, checksumOffload, noDefaultRoute,
+}
+
+var checkHosts = rule.Run("k3repro check --hosts")
+
+// connectionFailed is a client's complaint. Whose address it names decides which symptom it is.
+var connectionFailed = evidence.Sign{
+	ID: "connection-failed",
+	Phrases: []string{
+		"o route to host", "i/o timeout", "onnection timed out", "Operation timed out", "etwork is unreachable", "Host is unreachable",
+		"TLS handshake timeout", "Client.Timeout exceeded", "context deadline exceeded", ".0.1:443: connect: connection refused",
+		".0.1:443: getsockopt: connection refused", ":53: read: connection refused", "Failed to connect to 10.",
+	},
+	Details: rule.Details(
+		`(?:dial (?:tcp|udp)4? |[Cc]onnect to (?:host )?|remote host \()(?P<address>\d+\.\d+\.\d+\.\d+)(?:(?::| port )(?P<port>\d+))?`,
+		`->(?P<address>\d+\.\d+\.\d+\.\d+):(?P<port>53): `,
+		`(?:Get|Post|Put|Patch|from|upstream:) "?https?://\[?(?P<address>\d+\.\d+\.\d+\.\d+)\]?(?::(?P<port>\d+))?`,
+		`(?:Get|Post) "?https?://(?P<service>[\w-]+\.[\w-]+\.svc)\b`,
+		`(?i)(?P<rejected>no route to host|host is unreachable)|(?P<refused>connection refused)|(?P<stalled>TLS handshake timeout)|`+
+			`(?P<unrouted>network is unreachable)`,
+		// Only the API's Service has the first address of a private range, port 443 and these paths.
+		`https://(?:10|172|192\.168)[\d.]+\.1:443/(?P<api>apis?/|version)`,
+		`(?P<probe>[Pp]robe (?:failed|errored))`,
+		// CoreDNS's upstream and Rancher's server have detectors of their own.
+		`(?P<other>plugin/errors|unreachable backend|is not accessible)`,
+		`(?P<lookup>lookup) `,
+	),
+}
+
+// isHostDaemonPort is true of the ports that only nodes serve, whose addresses may lie in a range that is merely assumed.
+func isHostDaemonPort(port string) bool { return isOneOf(port, "22", "2379", "2380", "6443", "9345") }
+
+// symptom is a kind of failure that the sweep can see.
+type symptom struct {
+	reason detector.Reason
+	// says takes where it fails, and has no full stop.
+	says string
+	// though is said too if plain traffic passed between the pods at the ends of every failure.
+	though string
+	pick   func(*rule.Facts) attempts
+	causes []rule.Cause
+	// between is what the network between the nodes does to cause it, if it can.
+	between string
+}
+
+func sweepCheck(from detector.Need, symptoms ...symptom) rule.Check {
+	check := rule.Check{From: from}
+	for _, s := range symptoms {
+		check.Reasons = append(check.Reasons, s.reason)
+	}
+	check.Find = func(f *rule.Facts) []detector.Finding {
+		var findings []detector.Finding
+		for _, s := range symptoms {
+			all := s.pick(f)
+			for _, failed := range byCulprit(all) {
+				findings = append(findings, s.finding(f, failed, len(all)))
+			}
+		}
+		return findings
+	}
+	return check
+}
+
+func (s symptom) finding(f *rule.Facts, failed attempts, tried int) detector.Finding {
+	nodes := commonEnds(failed)
+	// Several nodes that have no route fail towards the same pods, whose node is not at fault.
+	if s.reason == nodeToPod {
+		for _, r := range failed {
+			nodes = append(nodes, r.From)
+		}
+		nodes = say.Names(nodes)
+	}
+	message := fmt.Sprintf(s.says, where(failed))
+	if s.though != "" && podsConnect(f, failed) {
+		message += ", though " + s.though
+	}
+	found := detector.Finding{
+		Reason: s.reason, Severity: detector.Error, Message: message + ".",
+		Details: []string{fmt.Sprintf("%d of %s failed so.", len(failed), say.Count(tried, "attempt"))},
+		Objects: say.NodeRefs(nodes...), Evidence: failed.quotes(),
+	}
+	if !slices.ContainsFunc(failed, func(r evidence.SweepResult) bool { return mayUseTunnel(f, r) }) {
+		found.Attributes = map[string]string{tunnelAttribute: tunnelUnused}
+	}
+	m := f.On(nodes...)
+	hostsWereRead := allCaptured(f, failed.ends(), evidence.CaptureIPTables, evidence.CaptureRoutes, evidence.CaptureSysctls)
+	if s.between == "" || !hostsWereRead {
+		found.PossibleCauses = m.Rank(s.causes...)
+		for i := range found.PossibleCauses {
+			if cause := &found.PossibleCauses[i]; hostsWereRead && cause.Command == string(detector.ReadHosts) {
+				cause.Command = f.Distro().On("sudo iptables-save -c; sudo nft list ruleset", nodes...)
+			}
+		}
+		return found
+	}
+	// Diagnose drops this if it finds a cause.
+	found.PossibleCauses = m.Rank(rule.Cause{
+		Summary: "No host explains it: their rules, routes and settings were read. Look at the network between them, where " + s.between +
+			". A capture at both ends shows packets that leave one node and never reach the other.",
+		Command: rule.OnNodes("sudo tcpdump -ni any udp port 8472"),
+	})
+	return found
+}
+
+// podsConnect reports whether pods' plain traffic was tried, and passed, between the ends of each attempt.
+func podsConnect(f *rule.Facts, others attempts) bool {
+	traffic := podTrafficByEnds(f)
+	return !slices.ContainsFunc(others, func(r evidence.SweepResult) bool {
+		return traffic[[2]string{r.From, r.To}] != evidence.SweepPassed
+	})
+}
+
+var podTrafficByEnds = rule.Once(func(f *rule.Facts) map[[2]string]evidence.SweepStatus {
+	statuses := map[[2]string]evidence.SweepStatus{}
+	for _, r := range swept(f, evidence.SweepPodTraffic) {
+		statuses[[2]string{r.From, r.To}] = r.Status
+	}
+	return statuses
+})
+
+func allCaptured(f *rule.Facts, nodes []string, captures ...evidence.Capture) bool {
+	return !slices.ContainsFunc(nodes, func(node string) bool {
+		host := f.Host(node)
+		return host == nil || slices.ContainsFunc(captures, func(capture evidence.Capture) bool { return !captured(host, capture) })
+	})
+}
+
+// byCulprit groups failures around the nodes that have most of them, so that the cause of one group does not hide another.
+func byCulprit(all attempts) []attempts {
+	const mostGroups = 5
+	failed := all.failed()
+	if len(failed) == 0 {
+		return nil
+	}
+	if !all.anyPassed() || len(failed.acrossNodes()) == 0 {
+		return []attempts{failed}
+	}
+	var groups []attempts
+	for len(failed) > 0 && len(groups) < mostGroups-1 {
+		byNode := failed.byNode()
+		worst := slices.MaxFunc(failed.ends(), func(a, b string) int { return len(byNode[a]) - len(byNode[b]) })
+		groups = append(groups, byNode[worst])
+		failed = failed.where(func(r evidence.SweepResult) bool { return r.From != worst && r.To != worst })
+	}
+	if len(failed) > 0 {
+		groups = append(groups, failed)
+	}
+	return groups
+}
+
+// commonEnds gives the nodes that every attempt has at an end or, if there are none, all the ends.
+func commonEnds(failed attempts) []string {
+	byNode := failed.byNode()
+	common := slices.DeleteFunc(failed.ends(), func(node string) bool { return len(byNode[node]) < len(failed) })
+	if len(common) == 0 {
+		return failed.ends()
+	}
+	return common
+}
+
+// where words the place of some failures: "on node a", or "between node a and 2 nodes (b and c)".
+func where(failed attempts) string {
+	common, all := commonEnds(failed), failed.ends()
+	switch {
+	case len(failed.acrossNodes()) == 0:
+		return "on " + say.Nodes(all...)
+	case len(common) == len(all):
+		return "between " + say.Nodes(all...)
+	}
+	others := slices.DeleteFunc(all, func(node string) bool { return node == common[0] })
+	return "between " + say.Nodes(common[0]) + " and " + say.Nodes(others...)
+}

@@ -1,0 +1,187 @@
+package network
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+// blockage is what drops, or may drop, one node's VXLAN packets in one direction.
+type blockage struct {
+	firewall.Verdict
+	host   *evidence.Host
+	node   string
+	packet firewall.Packet
+	// network is the one that the node shares with all its peers, if that is known.
+	network netip.Prefix
+	// failed counts the attempts between the node and the blocked peers that fail.
+	failed int
+	// lonePeer is set where the rules stop one peer and let others through.
+	lonePeer string
+	// mayBeUnused is set where the firewall merely lacks the port, and nothing shows that VXLAN needs it.
+	mayBeUnused bool
+}
+
+// isShown holds of a drop that is certain, or that failing traffic bears out. The end of a list of
+// exceptions always counts strangers' packets, so its counter shows nothing.
+func (b blockage) isShown() bool {
+	if b.Outcome == firewall.Dropped {
+		return true
+	}
+	return b.failed > 0 && !b.AllowList && (b.NamesPort() || b.Counted() && b.asksOnlyOfUDP())
+}
+
+// asksOnlyOfUDP tells a rule that may be aimed at the tunnel from the general ones of Kubernetes and of firewalls.
+func (b blockage) asksOnlyOfUDP() bool {
+	return b.Rule != nil && b.Rule.Protocol == "udp" && !strings.HasPrefix(b.Chain.Name, "KUBE-")
+}
+
+var blockages = rule.Once(func(f *rule.Facts) []blockage {
+	if !usesVXLAN(f.Evidence) {
+		return nil
+	}
+	tried, runsFlannel := trafficOf(f.Evidence), facts.PluginOf(f.Evidence) == facts.Flannel
+	backend := facts.Backend(f.Evidence)
+	var all []blockage
+	for i := range f.Hosts {
+		host := &f.Hosts[i]
+		hasLeft := host.Node != "" && f.Node(host.Node) == nil && len(f.Nodes) > 0 && facts.Complete(f.Evidence, evidence.NodeList)
+		if host.Firewall == nil || hasLeft {
+			continue
+		}
+		rules, links := firewall.Of(host), firewall.Links(f.Evidence, host)
+		for _, direction := range []firewall.Direction{firewall.Inbound, firewall.Outbound} {
+			if b := blockageOf(host.Node, rules, links, direction, tried); b.Chain != nil {
+				// Where the backend is unknown, an opening for WireGuard suggests that flannel uses it.
+				mayUseWireGuard := backend == "" && letsWireGuardThrough(rules, b.packet)
+				b.mayBeUnused = !b.NamesPort() && (!runsFlannel || mayUseWireGuard)
+				b.host = host
+				all = append(all, b)
+			}
+		}
+	}
+	return all
+})
+
+func letsWireGuardThrough(rules *firewall.Rules, packet firewall.Packet) bool {
+	const wireGuardPort = 51820
+	packet.Port = wireGuardPort
+	return rules.Evaluate(packet).Outcome == firewall.Accepted
+}
+
+func blockageOf(node string, rules *firewall.Rules, links []firewall.Link, direction firewall.Direction, tried traffic) blockage {
+	var found blockage
+	var stopped []string
+	failed := 0
+	for _, link := range links {
+		// Traffic that gets through outranks any reading of the rules.
+		withPeer := tried[pairOf(node, link.Peer)]
+		if withPeer.allPass() {
+			continue
+		}
+		b := blockage{node: node, packet: link.VXLAN(direction), network: link.Network, failed: withPeer.failed}
+		b.Verdict = rules.Evaluate(b.packet)
+		if b.isShown() {
+			failed, stopped = failed+b.failed, append(stopped, link.Peer)
+		}
+		if found.Chain == nil || b.isShown() && !found.isShown() {
+			found = b
+		}
+	}
+	if slices.ContainsFunc(links, func(link firewall.Link) bool { return link.Network != found.network }) {
+		found.network = netip.Prefix{}
+	}
+	if found.failed = failed; len(stopped) == 1 && len(links) > 1 {
+		found.lonePeer = stopped[0]
+	}
+	return found
+}
+
+// vxlanInRules gives one finding for all the nodes with a drop in the same place, since one policy is usually the cause.
+func vxlanInRules(f *rule.Facts) []detector.Finding {
+	shown := slices.DeleteFunc(slices.Clone(blockages(f)), func(b blockage) bool { return !b.isShown() || b.mayBeUnused })
+	var findings []detector.Finding
+	for len(shown) > 0 {
+		place := shown[0].Attributes()
+		isElsewhere := func(b blockage) bool { return !maps.Equal(b.Attributes(), place) }
+		findings = append(findings, vxlanFinding(f, slices.DeleteFunc(slices.Clone(shown), isElsewhere)))
+		shown = slices.DeleteFunc(shown, func(b blockage) bool { return !isElsewhere(b) })
+	}
+	return findings
+}
+
+func vxlanFinding(f *rule.Facts, alike []blockage) detector.Finding {
+	first := alike[0]
+	found := detector.Finding{Severity: detector.Warning, Attributes: first.Attributes()}
+	var nodes, commands []string
+	nodesByCommand := map[string][]string{}
+	failed := 0
+	for _, b := range alike {
+		if b.failed > 0 || b.NamesPort() && b.Counted() {
+			found.Severity = detector.Error
+		}
+		failed, nodes, found.Evidence = max(failed, b.failed), append(nodes, b.node), append(found.Evidence, b.Quote())
+		found.Culprits = append(found.Culprits, b.Culprit(b.host))
+		command := b.Opening(b.packet, b.network)
+		if nodesByCommand[command] == nil {
+			commands = append(commands, command)
+		}
+		nodesByCommand[command] = append(nodesByCommand[command], b.node)
+	}
+	for i, command := range commands {
+		commands[i] = f.Distro().On(command, nodesByCommand[command]...)
+	}
+	port := first.packet.Port
+	peers, named := "other nodes", nodes
+	if first.lonePeer != "" && !slices.ContainsFunc(alike, func(b blockage) bool { return b.lonePeer != first.lonePeer }) {
+		// Where several allow-lists miss one node, the failures have only that node in common.
+		if peers = say.Nodes(first.lonePeer); len(nodes) > 1 {
+			named = append(slices.Clone(nodes), first.lonePeer)
+		}
+	}
+	found.Message = fmt.Sprintf("the firewall drops flannel's VXLAN packets (UDP %d) %s on %s, so pods there cannot talk to pods on %s.",
+		port, first.Direction(), say.Nodes(nodes...), peers)
+	found.Details = []string{fmt.Sprintf("They are dropped in %s.", first.Place())}
+	if failed > 0 {
+		found.Details = append(found.Details, fmt.Sprintf("%s to or from there %s.", say.Count(failed, "attempt"), say.Agree(failed, "fails", "fail")))
+	} else if found.Severity == detector.Warning {
+		found.Details = append(found.Details, "This is read from the rules alone: no traffic was sent.")
+	}
+	found.Objects, found.Evidence = say.NodeRefs(named...), message.Few(found.Evidence)
+	found.Fixes = []detector.Fix{{
+		Summary:     fmt.Sprintf("Let UDP %d through between the nodes, and make the same change in whatever loads the rules at boot.", port),
+		Commands:    append(commands, watchPort(port, nodes)),
+		Caution:     "VXLAN has no authentication: open the port to the other nodes only. Opening the TCP port does nothing.",
+		RehearsedBy: "vxlan-blocked/open-port",
+	}}
+	return found
+}
+
+// doubtOfRules keeps rules that could not be judged from passing for open.
+func doubtOfRules(f *rule.Facts) error {
+	for _, b := range blockages(f) {
+		if b.mayBeUnused && b.isShown() {
+			return fmt.Errorf("%s on %s drops UDP %d, but the evidence does not show whether flannel's VXLAN is in use",
+				b.Place(), say.Nodes(b.node), b.packet.Port)
+		}
+		if b.NamesPort() || b.AllowList {
+			return fmt.Errorf("whether %s on %s drops UDP %d from other nodes depends on addresses, sets or matches that were not read",
+				b.Place(), say.Nodes(b.node), b.packet.Port)
+		}
+	}
+	return nil
+}
+
+func watchPort(port int, nodes []string) string {
+	return say.On("sudo tcpdump -ni flannel.1", nodes...) + fmt.Sprintf(": packets from other nodes show here once UDP %d is open", port)
+}

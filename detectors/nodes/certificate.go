@@ -1,0 +1,247 @@
+package nodes
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var certificateInvalid = rule.Detector{
+	ID:      "certificate-invalid",
+	Summary: "A certificate has expired, is not yet valid, lacks a name, or is from another CA.",
+	Effects: []detector.ID{"kubelet-unreachable", "agent-unreachable"},
+	Rules:   []rule.Rule{notYetValid, ofAnotherService, expired, kubeletLacksName, serverLacksName, otherAuthority, expiring},
+	Checks:  []rule.Check{{Reasons: []detector.Reason{"file-expired"}, Find: expiredFiles}},
+}
+
+// These tell whose certificate a message is about.
+var certificateOwners = rule.Details(
+	`(?P<cluster>:(?:644[34]|9345|23(?:79|80))\b|CA cert validation failed|Unable to connect to the server|\.0\.1:443)`,
+	`(?P<kubelet>:10250/(?:containerLogs|exec|attach|portForward|metrics|stats)|error dialing backend|to (?:fully )?scrape)`,
+	`(?P<webhook>calling webhook)`, `(?P<service>pull(?:ing)? (?:and unpack )?image|sandbox image)`,
+	`(?P<service>/apis/metrics\.k8s\.io|https://[\w-]+\.[\w.-]*[a-z](?::443)?[/" ]|connect to proxy|dialer proxy error)`,
+)
+
+var (
+	outOfDate = evidence.Sign{
+		ID: "certificate-out-of-date",
+		Phrases: []string{
+			"certificate has expired or is not yet valid", "tls: expired certificate", "bootstrap client certificate is expired",
+			"kubelet.conf is expired", "the certificate has expired: NotBefore",
+		},
+		Details: append(rule.Details(`(?P<early>\bis before )`, `is after (?P<date>\d{4}-\d\d-\d\d)`), certificateOwners...),
+	}
+	// k3s and RKE2 check their own files, and say so in an Event and in `certificate check`, which can also print a table.
+	certificateListed = evidence.Sign{
+		ID:      "certificate-listed",
+		Phrases: []string{".crt: certificate ", " EXPIRED", " NOT YET VALID"},
+		Details: rule.Details(
+			`\.crt: certificate .* (?P<expired>expired) at (?P<date>\d{4}-\d\d-\d\d)`,
+			`\.crt: certificate .* will expire within \d+ days at (?P<soon>\d{4}-\d\d-\d\d)`,
+			`\.crt: certificate .* (?P<early>is not valid before)`,
+			`\.crt .* (?P<expired>EXPIRED)`, `\.crt .* (?P<early>NOT YET VALID)`,
+		),
+	}
+	lacksName = evidence.Sign{
+		ID: "certificate-lacks-name",
+		Phrases: []string{
+			"x509: certificate is valid for", "because it doesn't contain any IP SANs", "x509: certificate is not valid for any names",
+		},
+		Details: append(rule.Details(`(?:, not|validate certificate for|wanted to match) (?P<name>[\w.:<>-]*[\w>])`), certificateOwners...),
+	}
+)
+
+// The client of a bad certificate tries again within moments.
+var certificateMended = []rule.Ending{rule.RanOn(time.Minute, logs.Started), rule.WriterRecovered, logs.StoppedFor(5 * time.Minute)}
+
+func belongsElsewhere(c detector.Message) bool {
+	return c.Fields["webhook"]+c.Fields["service"] != "" && c.Fields["cluster"]+c.Fields["kubelet"] == ""
+}
+
+var notYetValid = rule.Rule{
+	Reason:   "not-yet-valid",
+	From:     need.NodeLog,
+	Signs:    []evidence.Sign{outOfDate, certificateListed},
+	Require:  []string{"early"},
+	Passed:   append([]rule.Ending{rule.After(admitted, facts.NodeUp)}, certificateMended...),
+	Severity: detector.Error,
+	Says:     "a certificate is not yet valid for {{nodes}}: its clock is behind, or the issuer's clock was ahead.",
+	Said:     "a certificate was once not yet valid for {{nodes}}, but not now.",
+	Fixes: []rule.Fix{{
+		Summary:  "Set the clocks of the node and the servers, and keep them in step. A board with no clock battery starts in the past.",
+		Commands: []rule.Command{rule.OnHosts("timedatectl"), rule.OnHosts("sudo timedatectl set-ntp true")},
+	}, {
+		Summary: "If the clocks are right, the certificate was issued while one was ahead. Wait until its start, or issue it again.",
+		Caution: "If the CA itself was made then, issuing again does not help.",
+	}},
+}
+
+var ofAnotherService = rule.Rule{
+	Reason: "other-service",
+	From:   need.NodeLog,
+	Signs:  []evidence.Sign{outOfDate, lacksName},
+	When: func(_ *rule.Facts, c detector.Message) bool {
+		// An outside service that shows another's name is a request gone astray, not a fault of its certificate.
+		return belongsElsewhere(c) && (c.Sign == outOfDate.ID || c.Fields["webhook"] != "")
+	},
+	Passed:   certificateMended,
+	Severity: detector.Warning,
+	Says: `the certificate of a webhook, a registry or another service that the cluster calls ` +
+		`{{if .name}}is not valid for {{.name}}{{else}}has expired{{if .date}}, on {{.date}}{{end}}{{end}}.`,
+	Said: "the certificate of a service that the cluster calls was once not valid, but not lately.",
+	Fixes: []rule.Fix{{
+		Summary: "Renew it where that service keeps it, often in a Secret. The nodes' own certificates are not at fault.",
+		Commands: []rule.Command{
+			rule.Run("openssl s_client -connect HOST:PORT </dev/null | openssl x509 -noout -dates -ext subjectAltName"),
+		},
+	}},
+}
+
+var renewCertificates = []rule.Fix{{
+	If: rule.IfRancher,
+	Summary: "Restart the servers and then the agents, since each renews its certificates as it starts. " +
+		"Then copy {{distro.Kubeconfig}} again to wherever it is used.",
+	Commands: []rule.Command{rule.RestartServers, rule.Run("{{if distro.AgentUnit}}sudo systemctl restart {{distro.AgentUnit}}" +
+		"  # on every agent{{else}}docker restart AGENT{{end}}")},
+	Caution: "Check the clock first: a wrong one would issue wrong certificates. A restart does not renew a CA.",
+}, {
+	If:      rule.IfKubeadm,
+	Summary: "Renew the certificates on each control-plane node, restart its static pods, and copy {{distro.Kubeconfig}} again.",
+	Commands: []rule.Command{
+		rule.OnServers("sudo kubeadm certs check-expiration"), rule.OnServers("sudo kubeadm certs renew all"),
+	},
+	Caution: "Check the clock first. A kubelet whose own certificate has expired needs a new kubelet.conf, or to join again.",
+}}
+
+var expired = rule.Rule{
+	Reason: "expired",
+	From:   need.NodeLog,
+	Signs:  []evidence.Sign{outOfDate, certificateListed},
+	When: func(_ *rule.Facts, c detector.Message) bool {
+		return c.Sign == outOfDate.ID || c.Fields["expired"]+c.Fields["date"] != ""
+	},
+	Passed:   certificateMended,
+	Severity: detector.Error,
+	Says:     `a certificate of the cluster {{if .date}}expired on {{.date}}{{else}}has expired, or a clock is wrong{{end}}.`,
+	Said:     "a certificate of the cluster had expired, but nothing has complained of it lately.",
+	Details:  []string{`A server that logs "Unable to authenticate the request" has refused a client's: a node's, or one in a kubeconfig.`},
+	Fixes:    renewCertificates,
+}
+
+var expiring = rule.Rule{
+	Reason:   "expiring",
+	From:     need.NodeLog,
+	Signs:    []evidence.Sign{certificateListed},
+	Require:  []string{"soon"},
+	Passed:   []rule.Ending{rule.RanOn(time.Minute, logs.Started)},
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "certificates of {{nodes}} expire on {{.soon}}.",
+	Said:     "certificates of {{nodes}} were about to expire, and it has restarted since.",
+	Fixes:    renewCertificates,
+}
+
+var kubeletLacksName = rule.Rule{
+	Reason:   "kubelet-name",
+	From:     need.NodeLog,
+	Signs:    []evidence.Sign{lacksName},
+	Require:  []string{"kubelet"},
+	Passed:   certificateMended,
+	Severity: detector.Error,
+	Says:     `the certificate of the kubelet at {{or .name "its address"}} lacks that address, so logs, exec or metrics fail.`,
+	Said:     `the certificate of the kubelet at {{or .name "its address"}} once lacked that address, but not lately.`,
+	Fixes: []rule.Fix{{
+		If: rule.IfRancher,
+		Summary: "Set node-ip on that node to the address in its Node, and restart it for a new certificate. " +
+			"If the certificate is another node's, two machines share the address or a name.",
+		Commands: []rule.Command{rule.Run("kubectl get nodes -o wide")},
+	}, {
+		If:       rule.IfKubeadm,
+		Summary:  "Set serverTLSBootstrap: true in {{distro.Config}} on that node, restart its kubelet, and approve its request.",
+		Commands: []rule.Command{rule.Run("kubectl get csr"), rule.Run("kubectl certificate approve CSR")},
+	}},
+}
+
+var serverLacksName = rule.Rule{
+	Reason:   "server-name",
+	From:     need.NodeLog,
+	Signs:    []evidence.Sign{lacksName},
+	Require:  []string{"cluster"},
+	Passed:   append([]rule.Ending{rule.After(admitted)}, certificateMended...),
+	Severity: detector.Error,
+	Says:     `the server's certificate is not valid for {{or .name "the name that it is called by"}}.`,
+	Said:     `the server's certificate was once not valid for {{or .name "the name that it was called by"}}, but not lately.`,
+	Details: []string{
+		`{{if eq .name "127.0.0.1"}}Every server's own is valid for 127.0.0.1, so a proxy or a load balancer is answering. ` +
+			`It must pass TCP through.{{end}}`,
+	},
+	Fixes: []rule.Fix{{
+		If:       rule.IfRancher,
+		Summary:  "Add the name under tls-san: on every server, and restart them. Or call the server by a name that it has.",
+		Commands: []rule.Command{rule.EditOnServers("{{distro.Config}}"), rule.RestartServers},
+	}, {
+		If:      rule.IfKubeadm,
+		Summary: "Add the name to apiServer.certSANs, and issue apiserver.crt again with kubeadm init phase certs apiserver.",
+		Caution: "Keep a copy of {{distro.TLSDir}}, and leave ca.crt and ca.key alone.",
+	}},
+}
+
+var otherAuthority = rule.Rule{
+	Reason: "other-authority",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{
+		ID:      "certificate-untrusted",
+		Phrases: []string{"certificate signed by unknown authority"},
+		// CNI plugins and Fleet's agent have a copy of the CA that is theirs to mend.
+		Details: rule.Details(`(?P<cluster>:(?:644[34]|9345|23(?:79|80)|10250)\b|CA cert validation failed|Unable to connect to the server)`,
+			`(?P<cluster>Unable to authenticate the request|rejected connection)`, `ailed to (?:list|watch) .*(?P<cluster>\.0\.1:443)/api`,
+			`(?P<pod>calling webhook|/apis/metrics\.k8s\.io|register agent|Current credential)`),
+	}},
+	Require:  []string{"cluster"},
+	Unless:   []string{"pod"},
+	Passed:   append([]rule.Ending{rule.After(admitted, facts.NodeUp)}, certificateMended...),
+	Severity: detector.Error,
+	Says:     "a certificate in the cluster is not signed by the CA that its client trusts.",
+	Said:     "a certificate in the cluster was once from another CA, but not lately.",
+	Causes: []rule.Cause{{
+		Summary: "The cluster was reinstalled, and a kubeconfig, a node or a pod still has the old CA.",
+		Command: rule.OnServers("sudo kubectl --kubeconfig {{distro.Kubeconfig}} get nodes"),
+	}, {
+		Summary: "A proxy or a load balancer answers with its own certificate, or the servers behind it are separate clusters.",
+		Command: rule.Run("openssl s_client -connect SERVER:{{distro.JoinPort}} </dev/null | openssl x509 -noout -issuer"),
+	}},
+}
+
+// expiredFiles finds what no client has met yet.
+func expiredFiles(f *rule.Facts) []detector.Finding {
+	var nodes []string
+	var quotes []evidence.Quote
+	for i := range f.Hosts {
+		for _, file := range f.Hosts[i].Certificates {
+			if f.Live() && file.NotAfter.Before(f.CollectedAt) && !file.NotAfter.IsZero() && !f.Alarmed("expired") {
+				nodes = append(nodes, f.Hosts[i].Node)
+				quotes = append(quotes, say.Quote(file.Source, "%s expired on %s", file.Path, file.NotAfter.Format(time.DateOnly)))
+			}
+		}
+	}
+	if len(quotes) == 0 {
+		return nil
+	}
+	m := f.On(nodes...)
+	return []detector.Finding{{
+		Severity: detector.Warning,
+		Message:  fmt.Sprintf("%s %s.", m.Say("{{have}}"), say.Count(len(quotes), "expired certificate")),
+		Details:  []string{"Connections that are open go on working. A file may also be left over from an earlier version, and unused."},
+		Objects:  say.NodeRefs(m.Nodes...),
+		Evidence: message.Few(quotes),
+		Fixes:    m.Advise(renewCertificates...),
+	}}
+}

@@ -1,0 +1,106 @@
+package nodes
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var serverConfigMismatch = rule.Detector{
+	ID:       "server-config-mismatch",
+	Summary:  "Servers differ in settings that must agree.",
+	Causes:   []detector.ID{"cidr-mismatch"},
+	Explains: func(cause, _ detector.Finding) bool { return cause.Reason == "servers-disagree" },
+	Rules:    []rule.Rule{joinRefused, notOnEtcd},
+	Checks:   []rule.Check{{Reasons: []detector.Reason{"servers-differ"}, Find: serversDiffer}},
+}
+
+var joinRefused = rule.Rule{
+	Reason: "join-refused",
+	From:   need.ServerLog,
+	Signs: []evidence.Sign{{
+		ID:      "critical-configuration-differs",
+		Phrases: []string{"ritical configuration value mismatch", "ritical configuration mismatched"},
+		Details: rule.Details(`mismatched: (?P<setting>[\w-]+)`),
+	}},
+	Passed:   joined,
+	Severity: detector.Error,
+	Says:     `the server on {{nodes}} cannot join, since it differs from the others in {{or .setting "a setting that must agree"}}.`,
+	Said:     "the server on {{nodes}} once differed from the others in its settings, but has joined since.",
+	Details:  []string{"ClusterIPRange is cluster-cidr, ServiceIPRange is service-cidr, and ClusterDNS is cluster-dns."},
+	Fixes: []rule.Fix{{
+		Summary: "Give the joining server the values that the running servers have.",
+		Commands: []rule.Command{
+			rule.Log("configuration mismatched"),
+			rule.Run("kubectl describe nodes -l node-role.kubernetes.io/control-plane | grep -e ^Name: -A3 -e /node-args"),
+			rule.EditConfig, rule.ServerService("restart"),
+		},
+		Caution: "Change the new server, not the running ones: their ranges and backend are in use.",
+	}},
+}
+
+var notOnEtcd = rule.Rule{
+	Reason: "not-on-etcd",
+	From:   need.ServerLog,
+	Signs: []evidence.Sign{{ID: "join-without-etcd", Phrases: []string{
+		"cluster data: etcd disabled", "preparing server: etcd disabled", "etcd datastore disabled",
+	}, Details: rule.Details(`(?P<joining>preparing server|bootstrap cluster data)`)}},
+	Require:  []string{"joining"},
+	Passed:   joined,
+	Severity: detector.Error,
+	Says:     "the server on {{nodes}} cannot join, since the one that it names does not run embedded etcd.",
+	Said:     "the server on {{nodes}} once named one without etcd, but has joined since.",
+	Fixes: []rule.Fix{{
+		Summary: "If the first server uses SQLite, restart it with cluster-init: true. If it uses an external database, " +
+			"give the new server the same datastore-endpoint and token, and no server: line.",
+		Caution: "Copy {{distro.EtcdDir}} on the first server beforehand. There is no way back from etcd to SQLite.",
+	}},
+}
+
+// agreed are the settings that a Node's annotation shows. cidr-mismatch compares the pod range.
+var agreed = []struct {
+	key   string
+	value func(evidence.Setting) string
+}{
+	{"service-cidr", func(s evidence.Setting) string { return say.List(s.ServiceCIDRs) }},
+	{"flannel-backend", func(s evidence.Setting) string { return s.FlannelBackend }},
+}
+
+func serversDiffer(f *rule.Facts) []detector.Finding {
+	servers := slices.DeleteFunc(slices.Clone(f.Settings), func(s evidence.Setting) bool {
+		return s.Origin != evidence.FromK3sServer || s.Node == ""
+	})
+	var keys, nodes []string
+	var quotes []evidence.Quote
+	for _, setting := range agreed {
+		stated := slices.DeleteFunc(slices.Clone(servers), func(s evidence.Setting) bool { return setting.value(s) == "" })
+		if !slices.ContainsFunc(stated, func(s evidence.Setting) bool { return setting.value(s) != setting.value(stated[0]) }) {
+			continue
+		}
+		keys = append(keys, setting.key)
+		for _, s := range stated {
+			nodes, quotes = append(nodes, s.Node), append(quotes, say.Quote(s.Source, "%s has %s %s", s.Node, setting.key, setting.value(s)))
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	return []detector.Finding{{
+		Severity: detector.Warning,
+		Message:  fmt.Sprintf("the servers differ in %s.", strings.Join(keys, " and ")),
+		Details:  []string{"Servers are compared only when one joins. An agent takes the values of whichever answers it first."},
+		Objects:  say.NodeRefs(say.Names(nodes)...),
+		Evidence: message.Few(quotes),
+		Fixes: f.On(nodes...).Advise(rule.Fix{
+			Summary:  "Give every server the values that the cluster runs on, and restart those that you changed, one at a time.",
+			Commands: []rule.Command{rule.EditOnServers("{{distro.Config}}")},
+		}),
+	}}
+}

@@ -1,0 +1,139 @@
+package nodes
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var diskPressure = rule.Detector{
+	ID:      "disk-pressure",
+	Summary: "A node is short of disk, so its pods are evicted or cannot start.",
+	Effects: []detector.ID{"sandbox-image-pull"},
+	Rules:   []rule.Rule{evicting, diskFull, nothingToCollect},
+}
+
+const pressureTaint = "node.kubernetes.io/disk-pressure"
+
+var freeSpace = []rule.Fix{{
+	Summary: "Find what fills the disk, and free or add space or inodes. The kubelet's limits are shares of the whole file system, " +
+		"so a large disk reaches them with gigabytes free.",
+	Commands: []rule.Command{
+		rule.OnNodes("df -h /var/lib/kubelet {{distro.DataDir}}; df -i /var/lib/kubelet"),
+		rule.OnNodes("sudo du -xh -d 3 /var | sort -h | tail -n 20"),
+		rule.OnNodes("sudo {{distro.Crictl}} rmi --prune"),
+	},
+	Caution: "Pruned images must be pulled or imported again. Delete nothing by hand under containerd's or the kubelet's folders.",
+}}
+
+var relieved = evidence.Sign{ID: "disk-pressure-over", Phrases: []string{"HasNoDiskPressure"}}
+
+var evicting = rule.Rule{
+	Reason: "evicting",
+	From:   need.NodeLogOrEvents,
+	Signs: []evidence.Sign{{
+		ID: "disk-pressure",
+		Phrases: []string{
+			"HasDiskPressure", "kubelet has disk pressure", "[DiskPressure]", "taint {" + pressureTaint, "had disk pressure",
+			"low on resource: ephemeral-storage", "low on resource: inodes", "low on resource: nodefs", "low on resource: imagefs",
+			"ttempting to reclaim ephemeral-storage", "ttempting to reclaim inodes", "ttempting to reclaim nodefs",
+			`to reclaim" resourceName="ephemeral-storage`, `to reclaim" resourceName="inodes`,
+		},
+	}},
+	Observed: taintedNodes,
+	Now:      stillTainted,
+	Passed:   []rule.Ending{rule.EndsWhen(wasRelieved, relieved), rule.EndsWhen(foundRoom, scheduled), logs.StoppedFor(backOff)},
+	Severity: detector.Error,
+	Says:     "the kubelet on {{nodes}} is short of disk, so it evicts pods and takes no new ones.",
+	Said:     "{{nodes}} was once short of disk, but not now.",
+	Details:  []string{"The taint goes by itself, five minutes after there is room again."},
+	Fixes:    freeSpace,
+}
+
+func hasPressure(node evidence.Node) bool {
+	return slices.ContainsFunc(node.Taints, func(taint string) bool { return strings.HasPrefix(taint, pressureTaint) })
+}
+
+func taintedNodes(f *rule.Facts) []detector.Message {
+	var tainted []detector.Message
+	for _, node := range f.Nodes {
+		// A dead node keeps whatever taints it had.
+		if hasPressure(node) && node.Readiness != evidence.Unreachable {
+			tainted = append(tainted, rule.Observation(node.Name, say.Quote(node.Source, "%s has the taint %s", node.Name, pressureTaint)))
+		}
+	}
+	return tainted
+}
+
+var anyPressure = rule.Once(func(f *rule.Facts) bool { return slices.ContainsFunc(f.Nodes, hasPressure) })
+
+func stillTainted(f *rule.Facts, c detector.Message) rule.State {
+	// A table of nodes shows no taints, and a paste may have lost them.
+	if !facts.Complete(f.Evidence, evidence.NodeList) {
+		return rule.Unknown
+	}
+	if node := f.Node(c.Node); node != nil {
+		return rule.HoldsIf(hasPressure(*node))
+	}
+	return rule.HoldsIf(anyPressure(f))
+}
+
+func foundRoom(f *rule.Facts, c detector.Message) bool {
+	return c.Event != nil && c.Event.Reason == "FailedScheduling" && wasScheduled(f, c)
+}
+
+func wasRelieved(f *rule.Facts, c detector.Message) bool {
+	return slices.ContainsFunc(f.Find(relieved), func(relief detector.Message) bool {
+		if relief.Origin() != c.Origin() {
+			return false
+		}
+		if relief.Event != nil && c.Event != nil && relief.Event.LastAge != nil && c.Event.LastAge != nil {
+			return *relief.Event.LastAge < *c.Event.LastAge
+		}
+		return relief.Follows(c)
+	})
+}
+
+var diskFull = rule.Rule{
+	Reason: "disk-full",
+	From:   need.NodeLogOrEvents,
+	Signs: []evidence.Sign{{
+		ID:      "disk-full",
+		Phrases: []string{"no space left on device", "database or disk is full"},
+		Details: rule.Details(
+			`(?P<path>/var/lib/(?:rancher|kubelet|containerd|docker|etcd|cni)|/var/log/pods|/run/(?:k3s|containerd)|disk is full|`+
+				`extract layer|register layer)`,
+			// The kernel has this one error for many limits, and a pod's volume is not the node's disk.
+			`(?P<other>inotify|cgroup|keyring|session key|/volumes/|/globalmount)`,
+		),
+	}},
+	Require:  []string{"path"},
+	Unless:   []string{"other"},
+	Passed:   []rule.Ending{rule.RanOn(backOff, logs.Started), logs.StoppedFor(backOff)},
+	Fallback: true,
+	Severity: detector.Error,
+	Says:     "a disk of {{nodes}} is full.",
+	Said:     "a disk of {{nodes}} was once full, but no write has failed lately.",
+	Fixes:    freeSpace,
+}
+
+var nothingToCollect = rule.Rule{
+	Reason: "images-kept",
+	From:   need.NodeLogOrEvents,
+	Signs: []evidence.Sign{{ID: "image-collection-failed", Phrases: []string{
+		"ailed to garbage collect required amount of images", "Insufficient free disk space on the node's image filesystem",
+	}}},
+	Passed:   []rule.Ending{logs.StoppedFor(2 * backOff)},
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "the image disk of {{nodes}} is nearly full, and deleting unused images does not free enough. Evictions come next.",
+	Said:     "the image disk of {{nodes}} was once nearly full, but not lately.",
+	Fixes:    freeSpace,
+}

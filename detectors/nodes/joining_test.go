@@ -1,0 +1,44 @@
+package nodes_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/k3repro/k3repro/detectors"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var now = time.Date(2025, 5, 20, 10, 0, 0, 0, time.UTC)
+
+func TestANodeThatFailsTheSweepIsNamedUnlessItsServerIsDown(t *testing.T) {
+	ev := &evidence.Evidence{
+		CollectedAt: now,
+		Nodes:       []evidence.Node{{Name: "s1", Server: true, Readiness: evidence.Ready}, {Name: "w1", Readiness: evidence.Ready}},
+		Sweep: []evidence.SweepResult{{
+			SweepAttempt: evidence.SweepAttempt{Check: evidence.SweepNodeToAPI, From: "w1", To: "s1"}, Status: evidence.SweepFailed,
+		}},
+	}
+	findings, err := detectors.Only("server-unreachable")[0].Detect(ev)
+	require.NoError(t, err)
+	require.Len(t, findings, 1)
+	assert.Equal(t, "node w1 cannot open a new connection to the API on s1.", findings[0].Message)
+
+	ev.Nodes[0].Readiness = evidence.Unreachable
+	findings, err = detectors.Only("server-unreachable")[0].Detect(ev)
+	require.NoError(t, err)
+	assert.Empty(t, findings)
+}
+
+func TestACapturedCertificateCountsOnceItHasExpired(t *testing.T) {
+	ev := &evidence.Evidence{CollectedAt: now, Hosts: []evidence.Host{{Node: "w1", Certificates: []evidence.Certificate{
+		{Path: "client-kubelet.crt", NotAfter: now.Add(-time.Hour)}, {Path: "server-ca.crt", NotAfter: now.Add(time.Hour)},
+	}}}}
+	findings, err := detectors.Only("certificate-invalid")[0].Detect(ev)
+	require.NoError(t, err)
+	require.Len(t, findings, 1)
+	assert.Equal(t, "node w1 has 1 expired certificate.", findings[0].Message)
+	assert.Equal(t, "client-kubelet.crt expired on 2025-05-20", findings[0].Evidence[0].Text)
+}

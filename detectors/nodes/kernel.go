@@ -1,0 +1,225 @@
+package nodes
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var kernelFeatureMissing = rule.Detector{
+	ID:      "kernel-feature-missing",
+	Summary: "A module, a cgroup controller, a snapshotter or a sysctl is missing or denied.",
+	Effects: []detector.ID{"missing-subnet-env", "service-unreachable", "pod-traffic-failing", "dns-failing"},
+	Rules: []rule.Rule{
+		noController, unusableCgroups, noSnapshotter, noModule, noExtension, accessDenied, wrongSysctl, noInotify, notBuilt,
+	},
+}
+
+var (
+	controllerTable = evidence.Sign{ID: "cgroup-table", Phrases: []string{"#subsys_name"}}
+	controllerRow   = evidence.Sign{
+		ID:      "cgroup-row",
+		Phrases: []string{"memory 0 "},
+		Details: rule.Details(`(?:^| )(?P<controller>memory) 0 \d+ (?P<enabled>[01])(?:$| )`),
+	}
+)
+
+// k3s checks before it starts the kubelet, whereas a kubelet may register and then fail.
+var pastOwnCheck = rule.EndsBy(func(t message.Timeline, c detector.Message) bool {
+	return c.Fields["beforeKubelet"] != "" && t.Recovered(c)
+}, facts.NodeUp)
+
+var noController = rule.Rule{
+	Reason: "cgroup-controller",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{controllerRow, {
+		ID: "cgroup-controller-missing",
+		Phrases: []string{
+			"ailed to find memory cgroup", "ailed to find cpuset cgroup", "ailed to find cpu cgroup", "pids cgroup controller not found",
+			"Following Cgroup subsystem not mounted", "subsystem mount for required subsystem", "has some missing controllers",
+			"missing required cgroups", "missing cgroups: memory", "CGROUPS_MEMORY: missing", "controllers status: bad",
+			"delegated cgroup v2 controllers are required", "mountpoint for cpu not found", "mountpoint for memory not found",
+			"kubepods.slice/cpu.weight: no such file",
+		},
+		Details: rule.Details(
+			`(?P<beforeKubelet>ailed to find \w+ cgroup)`, `slice/(?P<controller>cpu)\.weight`,
+			`(?:to find|mountpoint for) (?P<controller>memory|cpuset|cpu) `,
+			`(?:not mounted: \[|required subsystem: |missing controllers: |cgroups: )(?P<controller>[a-z_]+)`,
+		),
+	}},
+	Context: []evidence.Sign{controllerTable},
+	When: func(f *rule.Facts, c detector.Message) bool {
+		return c.Sign != controllerRow.ID || c.Fields["enabled"] == "0" && logs.Beside(f, c, controllerTable)
+	},
+	Passed:   append([]rule.Ending{pastOwnCheck}, startsNow...),
+	Severity: detector.Error,
+	Says:     `{{nodes}} lacks {{if .controller}}the {{.controller}}{{else}}a{{end}} cgroup controller, so the kubelet cannot start.`,
+	Said:     "{{nodes}} once lacked a cgroup controller, but not now.",
+	Fixes: []rule.Fix{{
+		Summary: "Add cgroup_enable=cpuset cgroup_enable=memory cgroup_memory=1 to the kernel's command line, and reboot. " +
+			"On a Raspberry Pi that is the one line of /boot/firmware/cmdline.txt, or of /boot/cmdline.txt on older systems.",
+		Commands: []rule.Command{rule.OnHosts("cat /proc/cmdline /proc/cgroups /sys/fs/cgroup/cgroup.controllers")},
+		Caution:  "If /proc/cmdline has those words already, update the firmware and the kernel.",
+	}, {
+		Summary: "In a container, or without root, have the host delegate the controllers: Delegate=cpu cpuset io memory pids in its unit.",
+	}},
+}
+
+var unusableCgroups = rule.Rule{
+	Reason: "cgroup-version",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{ID: "cgroups-unusable", Phrases: []string{
+		"cannot enter cgroupv2", "unhandled cgroup mode", "configured to not run on a host using cgroup v1",
+		"cgroup mountpoint does not exist", "failed to evacuate root cgroup",
+	}}},
+	Passed:   startsNow,
+	Severity: detector.Error,
+	Says:     "the kubelet on {{nodes}} cannot use the machine's cgroups as they are mounted.",
+	Said:     "the kubelet on {{nodes}} once could not use the machine's cgroups, but can now.",
+	Fixes: []rule.Fix{{
+		Summary: "Match the two: Kubernetes 1.35 wants cgroup v2 (systemd.unified_cgroup_hierarchy=1), and before 1.20 it wants v1. " +
+			"In a container on v2, use a recent k3s and k3d, privileged and with a cgroup namespace of its own.",
+		Commands: []rule.Command{rule.OnHosts("stat -fc %T /sys/fs/cgroup")},
+	}},
+}
+
+var overlayMountFailed = evidence.Sign{
+	ID: "rootfs-mount-failed", Phrases: []string{"failed to mount rootfs component"}, Details: rule.Details(`(?P<invalid>invalid argument)`),
+}
+
+var noSnapshotter = rule.Rule{
+	Reason: "snapshotter",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{
+		ID: "snapshotter-unusable",
+		Phrases: []string{
+			"snapshotter cannot be enabled for", `failed to find snapshotter "`, "snapshotter not loaded: overlayfs",
+			"upper fs missing required features",
+		},
+		Details: rule.Details(`"(?P<snapshotter>[\w-]+)" snapshotter`, `snapshotter "(?P<snapshotter>[\w-]+)"`),
+	}, overlayMountFailed},
+	When: func(_ *rule.Facts, c detector.Message) bool {
+		return c.Sign != overlayMountFailed.ID || c.Fields["invalid"] != ""
+	},
+	Passed:   append([]rule.Ending{rule.After(facts.NodeUp)}, startsNow...),
+	Severity: detector.Error,
+	Says:     `containerd on {{nodes}} cannot use the {{or .snapshotter "overlayfs"}} snapshotter, so no pod can start there.`,
+	Said:     "containerd on {{nodes}} once could not use its snapshotter, but can now.",
+	Fixes: []rule.Fix{{
+		Summary: "Load the overlay module, and keep {{distro.DataDir}} on ext4 or XFS. It cannot lie on overlayfs, NFS or older ZFS, " +
+			"so a container needs a volume there.",
+		Commands: []rule.Command{rule.OnHosts("sudo modprobe overlay"), rule.OnNodes("findmnt -T {{distro.DataDir}}")},
+	}, {
+		If:       rule.IfRancher,
+		Summary:  "Or set snapshotter: to fuse-overlayfs or native.",
+		Commands: []rule.Command{rule.EditConfig, rule.Restart},
+		Caution:  "native copies every layer, so it takes much more disk. Images are pulled again.",
+	}},
+}
+
+var accessDenied = rule.Rule{
+	Reason: "denied",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{
+		ID:      "kernel-setting-denied",
+		Phrases: []string{"open /proc/sys/", "write /proc/sys/", "open /dev/kmsg", "write /sys/module/nf_conntrack/"},
+		Details: rule.Details(
+			`(?P<path>/(?:proc/sys|dev|sys/module)/[\w/.-]+): (?:permission denied|read-only file|operation not|no such file)`,
+			// k3s itself tries some sysctls, and carries on without them.
+			`(?P<fatal>\bF\d{4} |level=fatal|FATA\[|running ProxyServer|kube-proxy exited|start ContainerManager|`+
+				`to (?:run|create) [Kk]ubelet|command failed|nf_conntrack_max: permission denied)`,
+			`(?P<tried>Failed to set sysctl|ignoring)`,
+		),
+	}},
+	Require:  []string{"path", "fatal"},
+	Unless:   []string{"tried"},
+	Passed:   startsNow,
+	Severity: detector.Error,
+	Says:     "the kubelet or kube-proxy on {{nodes}} exits, since it cannot use {{.path}}.",
+	Said:     "{{nodes}} once could not use {{.path}}, but can now.",
+	Details:  []string{"This is usual in a container, such as LXC's or k3d's, which may not change the host's kernel."},
+	Fixes: []rule.Fix{{
+		If: isAbout("conntrack"),
+		Summary: "Have kube-proxy leave the limit to the host, with {{if distro.IsRancher}}kube-proxy-arg: conntrack-max-per-core=0. " +
+			"k3s does so itself from 1.21{{else}}conntrack.maxPerCore: 0 in its ConfigMap{{end}}.",
+	}, {
+		If:      isAbout("/dev/kmsg"),
+		Summary: "Pass the host's /dev/kmsg into the container. In LXC: lxc.mount.entry = /dev/kmsg dev/kmsg none bind,create=file",
+	}, {
+		If: func(m rule.Match) bool { return !isAbout("conntrack")(m) },
+		Summary: "Set the values on the host, or run in a virtual machine. In an unprivileged container the kubelet needs " +
+			"the feature gate KubeletInUserNamespace=true.",
+	}},
+}
+
+func isAbout(part string) func(rule.Match) bool {
+	return func(m rule.Match) bool {
+		return slices.ContainsFunc(message.Values("path", m.Clues), func(path string) bool { return strings.Contains(path, part) })
+	}
+}
+
+var wrongSysctl = rule.Rule{
+	Reason:   "sysctl-value",
+	From:     need.NodeLog,
+	Signs:    []evidence.Sign{{ID: "kernel-defaults-differ", Phrases: []string{"nvalid kernel flag: ", "invalid kernel parameter value"}}},
+	Passed:   startsNow,
+	Severity: detector.Error,
+	Says:     "{{nodes}} does not start, since protect-kernel-defaults is on and its sysctls are not what the kubelet wants.",
+	Said:     "{{nodes}} once had other sysctls than the kubelet wants, but not now.",
+	Fixes: []rule.Fix{{
+		Summary: "Set the values yourself. RKE2's CIS profile turns that protection on.",
+		Commands: []rule.Command{
+			rule.OnHosts(`printf '%s\n' vm.overcommit_memory=1 vm.panic_on_oom=0 kernel.panic=10 kernel.panic_on_oops=1 | ` +
+				"sudo tee /etc/sysctl.d/90-kubelet.conf"),
+			rule.OnHosts("sudo sysctl -p /etc/sysctl.d/90-kubelet.conf"), rule.Restart,
+		},
+	}},
+}
+
+var noInotify = rule.Rule{
+	Reason: "inotify-limit",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{ID: "inotify-used-up", Phrases: []string{
+		"inotify_init: too many open files", "fsnotify watcher: too many open files", "inotify fd: too many open files",
+	}}, {
+		ID: "inotify-watches-used-up", Phrases: []string{"inotify_add_watch"}, Details: rule.Details(`(?P<full>no space left on device)`),
+	}},
+	When: func(_ *rule.Facts, c detector.Message) bool {
+		return c.Sign == "inotify-used-up" || c.Fields["full"] != ""
+	},
+	Passed:   []rule.Ending{rule.RanOn(time.Minute, logs.Started), rule.WriterRecovered, logs.StoppedFor(backOff)},
+	Severity: detector.Warning,
+	Says:     "{{nodes}} has used up the kernel's inotify instances or watches, so programs that watch files fail.",
+	Said:     "{{nodes}} once used up the kernel's inotify instances or watches, but not lately.",
+	Fixes: []rule.Fix{{
+		Summary:  "Raise the limits, and keep them in /etc/sysctl.d. All containers on a machine share them.",
+		Commands: []rule.Command{rule.OnHosts("sudo sysctl -w fs.inotify.max_user_instances=8192 fs.inotify.max_user_watches=1048576")},
+	}},
+}
+
+var notBuilt = rule.Rule{
+	Reason: "not-built",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{
+		ID:      "kernel-option-missing",
+		Phrases: []string{": missing (fail)"},
+		// check-config also asks for options that newer kernels have dropped.
+		Details: rule.Details(`(?P<option>CONFIG_(?:CGROUPS|CPUSETS|MEMCG|NET_NS|VETH|BRIDGE|BRIDGE_NETFILTER|OVERLAY_FS|VXLAN|` +
+			`NETFILTER_XT_MATCH_(?:ADDRTYPE|CONNTRACK|COMMENT|MULTIPORT|STATISTIC))): missing \(fail`),
+	}},
+	Require:  []string{"option"},
+	Passed:   []rule.Ending{rule.After(evidence.Sign{ID: "kernel-check-passed", Phrases: []string{"STATUS: pass"}})},
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "the kernel was built without {{.option}}.",
+	Said:     "an earlier kernel was built without {{.option}}.",
+	Fixes:    []rule.Fix{{Summary: "Boot the distribution's general kernel, or build this one with those options."}},
+}

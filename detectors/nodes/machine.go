@@ -1,0 +1,16 @@
+package nodes
+
+import (
+	"time"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/rule"
+)
+
+// backOff is longer than any wait between two tries of a kubelet.
+const backOff = 6 * time.Minute
+
+// startsNow ends a fault that shows again at every start, or at every retry of a pod in back-off.
+var startsNow = []rule.Ending{
+	rule.RanOn(time.Minute, logs.Started), rule.NodeReady, rule.WriterRecovered, logs.StoppedFor(backOff),
+}

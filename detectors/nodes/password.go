@@ -1,0 +1,96 @@
+package nodes
+
+import (
+	"cmp"
+	"regexp"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var (
+	passwordRefused = evidence.Sign{
+		ID:      "node-password-rejected",
+		Phrases: []string{"Node password rejected", "Node password validation failed for", "may not match server node-passwd entry"},
+		Details: []*regexp.Regexp{regexp.MustCompile(`validation failed for ['\[](?P<node>[\w.-]+)['\]]`)},
+	}
+	// A server also fails to verify when it cannot read the Secret, or finds that it "already exists".
+	passwordUnverified = evidence.Sign{
+		ID:      "node-password-unverified",
+		Phrases: []string{"unable to verify hash for node", "unable to verify password for node", "unable to verify local node password"},
+		Details: []*regexp.Regexp{
+			regexp.MustCompile(`for node '?(?P<node>[\w.-]+)'?:`),
+			regexp.MustCompile(`(?P<mismatch>: hash does|password does not match)`),
+		},
+	}
+	passwordAccepted = evidence.Sign{
+		ID:      "node-admitted",
+		Phrases: []string{"Running kubelet", "certificate CN=system:node:"},
+		Details: []*regexp.Regexp{regexp.MustCompile(`CN=system:node:(?P<node>[\w.-]+),`)},
+	}
+)
+
+var passwordRejected = rule.Detector{
+	ID:      "node-password-rejected",
+	Summary: "A k3s node cannot join, because the server holds another password for its name.",
+	Rules:   []rule.Rule{passwordDiffers},
+}
+
+var passwordDiffers = rule.Rule{
+	Reason: "password-differs",
+	From:   need.Any(need.ServerLog, need.NodeLog),
+	Signs:  []evidence.Sign{passwordRefused, passwordUnverified},
+	When: func(_ *rule.Facts, c detector.Message) bool {
+		return c.Sign == passwordRefused.ID || c.Fields["mismatch"] != ""
+	},
+	Passed:   []rule.Ending{rule.EndsWhen(admittedSince, passwordAccepted, facts.NodeUp)},
+	Severity: detector.Error,
+	Says:     "the server rejects the password of {{nodes}}: the name was registered by another machine, or before a reinstall.",
+	Said:     "the password of {{nodes}} was once rejected, but not now.",
+	Fixes: []rule.Fix{
+		{
+			Summary:  "If the machine was reinstalled, remove the stored password. The node's next try stores its new one.",
+			Commands: []rule.Command{deleteSecrets, rule.Run("kubectl get node {{nodes}}")},
+			Caution: "Not if another machine still runs under this name. " +
+				"Before v1.20.2 the password is a line of {{distro.DataDir}}/server/cred/node-passwd instead.",
+		},
+		{
+			Summary:  "If two machines have one hostname, give this one a name of its own, with node-name or with-node-id.",
+			Commands: []rule.Command{rule.EditConfig, rule.Restart},
+		},
+	},
+}
+
+func deleteSecrets(m rule.Match) []string {
+	suffix := cmp.Or(m.Facts.Distro().PasswordSuffix, ".node-password.k3s")
+	var secrets []string
+	for _, node := range m.Nodes {
+		secrets = append(secrets, node+suffix)
+	}
+	return []string{"kubectl -n kube-system delete secret " + say.Operands("NODE"+suffix, secrets...)}
+}
+
+// admissions are kept apart: an agent's own messages name no node, so another node's certificate must not answer them.
+type admissions struct{ byServer, byAgent message.Timeline }
+
+var admissionsOf = rule.Once(func(f *rule.Facts) admissions {
+	all := f.Find(passwordAccepted, facts.NodeUp)
+	return admissions{message.NewTimeline(f.Evidence, message.With("node", all)), message.NewTimeline(f.Evidence, message.Without("node", all))}
+})
+
+func admittedSince(f *rule.Facts, c detector.Message) bool {
+	seen := admissionsOf(f)
+	switch {
+	case c.Fields["node"] != "" && seen.byServer.Recovered(c):
+		return true
+	case c.Sign == passwordUnverified.ID:
+		// A server lets its own kubelet start first, and checks the password afterwards.
+		return c.Event == nil && seen.byAgent.Outlived(c)
+	}
+	return seen.byAgent.Recovered(c) || seen.byAgent.Outlived(c)
+}

@@ -1,0 +1,209 @@
+package nodes
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var serverUnreachable = rule.Detector{
+	ID:      "server-unreachable",
+	Summary: "A node cannot reach its server, or has the wrong URL or port.",
+	Causes:  []detector.ID{"stale-node-address"},
+	Effects: []detector.ID{"kubelet-unreachable"},
+	Rules:   []rule.Rule{wrongURL, cannotJoin, tunnelDown, kubeletCutOff, callFails},
+	Checks:  []rule.Check{{Reasons: []detector.Reason{"check-failed"}, Find: apiInSweep}},
+}
+
+// retried is the longest that a node waits to try again: a connection to a silent host takes two minutes to fail.
+const retried = 3 * time.Minute
+
+const (
+	dialled = `dial tcp ` + logs.Host + `:\d`
+	// A server's own agent calls it on loopback while it starts. 6444 is an agent's balancer.
+	// Every VirtualBox machine is 10.0.2.15 to itself, which is for stale-node-address to say.
+	ownServer = `(?P<own>(?:127\.0\.0\.1|\[::1\]|localhost|10\.0\.2\.15):(?:6443|9345))`
+)
+
+var joinFails = evidence.Sign{
+	ID: "join-request-failed",
+	Phrases: []string{
+		"failed to get CA certs", "CA cert validation failed", "failed to retrieve configuration from server: Get",
+		"couldn't validate the identity of the API Server", "Failed to request cluster-info", "Failed to request cluster info",
+		"agent configuration; server is not ready: Get", ":6443/cacerts: dial tcp",
+	},
+	Details: rule.Details(dialled, ownServer, logs.NoConnection, logs.Certificate,
+		`(?P<answer>Unauthorized|Forbidden|404 Not Found|404 page not found|HTTP response to HTTPS client|not look like a TLS handshake)`,
+		`(?P<validating>validation failed|validate the identity)`,
+		`(?P<busy>\b50[03] |runtime core not ready|certs: starting|not authorized|JWS signature|is invalid)`,
+	),
+}
+
+var wrongURL = rule.Rule{
+	Reason: "wrong-url",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{joinFails, {ID: "server-url-malformed", Phrases: []string{
+		"only https:// URLs are supported", "Only https:// URLs are supported", "Initial server URL host is not defined",
+		"Invalid server url, failed to parse", `msg="--server is required`, "] --server is required",
+	}}},
+	When: func(_ *rule.Facts, c detector.Message) bool {
+		return c.Sign != joinFails.ID || c.Fields["answer"] != ""
+	},
+	Passed:   joined,
+	Severity: detector.Error,
+	Says:     `the server URL of {{nodes}} {{if .answer}}leads to something that nodes cannot join through{{else}}is not valid{{end}}.`,
+	Said:     "{{nodes}} once had a wrong server URL, but not now.",
+	Details:  []string{"{{if .answer}}A server gives /cacerts to anyone. RKE2's port 6443 and other kinds of cluster do not.{{end}}"},
+	Fixes: []rule.Fix{{
+		Summary: "Set server: to https://SERVER:{{distro.JoinPort}}, and restart. A load balancer in between must pass TCP through.",
+		Commands: []rule.Command{
+			rule.OnNodes("curl -k --max-time 10 https://SERVER:{{distro.JoinPort}}/cacerts"), showSettings, rule.EditConfig, rule.Restart,
+		},
+	}},
+}
+
+var unreachableCauses = []rule.Cause{{
+	Summary: "A firewall or a security group drops TCP {{distro.JoinPort}}, or the server is not running.",
+	Command: rule.OnNodes(`curl -kv --noproxy '*' --max-time 10 https://{{or .address "SERVER"}}:{{distro.JoinPort}}/ping`),
+}, {
+	Summary: "The URL has the wrong address, or a name that only mDNS resolves, such as one in .local.",
+	Command: rule.Log("load balancer|dial tcp"),
+}, {
+	Summary: "A proxy is set for the service, and NO_PROXY lacks the server.",
+	Command: rule.OnNodes("sudo grep -rlsi _proxy /etc/systemd/system /etc/default /etc/sysconfig /etc/environment"),
+}}
+
+// answered shows that a server was reached, whatever it said.
+var answered = evidence.Sign{ID: "server-answered", Phrases: []string{
+	"the token does not include a CA hash", "token CA hash does not match", "Node password rejected", "from server: not authorized",
+}}
+
+var cannotJoin = rule.Rule{
+	Reason: "no-answer",
+	From:   need.NodeLog,
+	Signs:  []evidence.Sign{joinFails},
+	Unless: []string{"certificate", "own", "busy"},
+	// A pager often cuts the error off. The first request checks no certificate, so it can only have gone unanswered.
+	When: func(_ *rule.Facts, c detector.Message) bool {
+		return c.Fields["validating"] == "" || c.Fields["noConnection"] != ""
+	},
+	Passed:   append([]rule.Ending{rule.After(tunnelUp, answered)}, joined...),
+	Severity: detector.Error,
+	Says:     "{{nodes}} cannot reach its server{{if .address}} at {{.address}}{{end}}.",
+	Routine:  true,
+	Details: []string{
+		"{{if distro.IsRancher}}127.0.0.1:6444 is the node's own load balancer, which hangs up when no server answers it.{{end}}",
+	},
+	Causes: unreachableCauses,
+}
+
+var tunnelUp = evidence.Sign{ID: "tunnel-up", Details: rule.Details(`(?://|tunnel to )` + logs.Host + `:\d`), Phrases: []string{
+	"Remotedialer connected to proxy", `msg="Connected to proxy"`, "Stopped tunnel to",
+}}
+
+var tunnelDown = rule.Rule{
+	Reason: "tunnel-down",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{
+		ID:      "tunnel-dial-failed",
+		Phrases: []string{"Failed to connect to proxy", "Remotedialer proxy error"},
+		// Rancher's agents log the same words.
+		Details: rule.Details(dialled, ownServer, `(?P<supervisor>/v1-(?:k3s|rke2)/|:6443|:9345|\b(?:k3s|rke2)\[)`),
+	}},
+	Require:  []string{"supervisor", "address"},
+	Unless:   []string{"own"},
+	Passed:   []rule.Ending{rule.EndsWhen(tunnelRestored, tunnelUp), logs.StoppedFor(retried)},
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "{{nodes}} cannot open its tunnel to the server at {{.address}}, so logs and exec through that server fail.",
+	Routine:  true,
+	Causes: []rule.Cause{unreachableCauses[0], {
+		Detector: "stale-node-address",
+		Summary:  "The server advertises an address that the node cannot reach. Nodes use that, whatever their URL says.",
+		Command:  rule.Run("kubectl get endpoints kubernetes"),
+	}},
+}
+
+func tunnelRestored(f *rule.Facts, c detector.Message) bool {
+	for _, up := range f.Find(tunnelUp) {
+		sameServer := up.Fields["address"] == "" || up.Fields["address"] == c.Fields["address"]
+		if sameServer && up.Origin() == c.Origin() && up.Follows(c) {
+			return true
+		}
+	}
+	return false
+}
+
+var kubeletCutOff = rule.Rule{
+	Reason: "api-silent",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{
+		ID: "kubelet-request-failed",
+		Phrases: []string{
+			"Unable to register node", "ailed to ensure lease exists", "ailed to ensure node lease exists", "Error updating node status",
+		},
+		// A refusal means that the API server is not running, which any fault of a server can bring about.
+		Details: rule.Details(dialled, `dial tcp.*(?P<silent>no route to host|i/o timeout|network is unreachable|no such host)`),
+	}},
+	Require:  []string{"silent"},
+	When:     func(_ *rule.Facts, c detector.Message) bool { return c.Fields["address"] != "127.0.0.1" },
+	Passed:   []rule.Ending{rule.After(facts.NodeUp), rule.NodeReady, logs.StoppedFor(time.Minute)},
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "the kubelet on {{nodes}} cannot reach the API{{if .address}} at {{.address}}{{end}}.",
+	Routine:  true,
+	Causes:   unreachableCauses[:2],
+}
+
+var callFails = rule.Rule{
+	Reason: "call-fails",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{
+		ID: "server-call-failed", Phrases: []string{"port 6443", "port 9345"},
+		Details: rule.Details(`onnect to ` + logs.Host + ` port (?P<port>6443|9345)\b.*(?:No route to host|timed out|Timeout was|is unreachable)`),
+	}},
+	Require:  []string{"port"},
+	Passed:   joined,
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "curl or nc gets no answer from the server at {{.address}}, on TCP {{.port}}.",
+	Routine:  true,
+	Causes:   unreachableCauses[:1],
+}
+
+func apiInSweep(f *rule.Facts) []detector.Finding {
+	var nodes, servers []string
+	var quotes []evidence.Quote
+	for _, result := range f.Sweep {
+		// A server that is down is its own fault, not that of every node.
+		server := f.Node(result.To)
+		serverDown := server != nil && server.Readiness == evidence.Unreachable
+		if result.Check == evidence.SweepNodeToAPI && result.Status == evidence.SweepFailed && !serverDown && !f.Reported(result.From) {
+			nodes, servers = append(nodes, result.From), append(servers, result.To)
+			quotes = append(quotes, say.Quote(evidence.Source{Name: "sweep"}, "node-to-api from %s to %s: %s", result.From, result.To, result.Detail))
+		}
+	}
+	if len(nodes) == 0 {
+		return nil
+	}
+	m := f.On(nodes...)
+	return []detector.Finding{{
+		Severity: detector.Error,
+		Message:  fmt.Sprintf("%s cannot open a new connection to the API on %s.", m.Say("{{nodes}}"), say.List(say.Names(servers))),
+		Details:  []string{"Connections that are open go on working, so the node stays Ready until it or the server restarts."},
+		Objects:  say.NodeRefs(m.Nodes...),
+		Evidence: message.Few(quotes),
+		Fixes: m.Advise(rule.Fix{
+			Summary:  "Let every node reach TCP 6443 on every server, in the firewalls of both hosts and in any between them.",
+			Commands: []rule.Command{rule.OnNodes("curl -kv --max-time 10 https://SERVER:6443/ping")},
+		}),
+	}}
+}

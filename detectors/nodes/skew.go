@@ -1,0 +1,172 @@
+package nodes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var versionSkew = rule.Detector{
+	ID:        "version-skew",
+	Summary:   "A node is newer than its server or far older, or needs an API that the server lacks.",
+	Scenarios: []string{"version-skew", "csinode-api-missing"},
+	Rules:     unlessVersionsTell(),
+	Checks: []rule.Check{{
+		Reasons: []detector.Reason{"kubelet-newer", "kubelet-older", csiNodeMissing.Reason},
+		Context: []evidence.Sign{servicesUnread},
+		Find:    outOfPolicy,
+	}},
+}
+
+var versionsOf = rule.Once(func(f *rule.Facts) versions { return readVersions(f.Evidence) })
+
+var skewOf = rule.Once(func(f *rule.Facts) (s struct{ newer, older []program }) {
+	s.newer, s.older = versionsOf(f).outOfPolicy()
+	return s
+})
+
+// unlessVersionsTell gives the rules, silenced where the versions themselves show the skew. Their messages are then its evidence.
+func unlessVersionsTell() []rule.Rule {
+	csiNode := csiNodeMissing
+	csiNode.Observed = needCSINode
+	csiNode.When = func(f *rule.Facts, _ detector.Message) bool { return len(skewOf(f).newer) == 0 }
+	rules := []rule.Rule{csiNode}
+	for _, r := range skewRules {
+		own := r.When
+		r.When = func(f *rule.Facts, c detector.Message) bool {
+			return len(skewOf(f).newer)+len(skewOf(f).older) == 0 && (own == nil || own(f, c))
+		}
+		rules = append(rules, r)
+	}
+	return rules
+}
+
+func outOfPolicy(f *rule.Facts) []detector.Finding {
+	var findings []detector.Finding
+	if newer := skewOf(f).newer; len(newer) > 0 {
+		findings = append(findings, ofNewer(f, versionsOf(f), newer))
+	}
+	if older := skewOf(f).older; len(older) > 0 {
+		findings = append(findings, ofOlder(versionsOf(f), older))
+	}
+	return findings
+}
+
+func ofNewer(f *rule.Facts, v versions, newer []program) detector.Finding {
+	nodes, texts, quotes := describePrograms(newer)
+	found := detector.Finding{
+		Severity: detector.Warning,
+		Message: fmt.Sprintf("the kubelet of %s is %s and the server is %s, but a kubelet must never be newer than the API server.",
+			say.Nodes(nodes...), say.List(texts), v.server.text),
+		Objects: say.NodeRefs(nodes...),
+		Fixes:   []detector.Fix{matchVersions(f, nodes, v.server.text)},
+	}
+	messages := csiNodeMissing.Current(f)
+	if len(messages) > 0 {
+		found.Reason, found.Details = csiNodeMissing.Reason, []string{csiMigrationGone}
+	}
+	for _, r := range skewRules {
+		messages = append(messages, r.Current(f)...)
+	}
+	found.Evidence = message.Few(slices.Concat(quotes[:1], []evidence.Quote{v.server.quote}, message.Quotes(messages), quotes[1:]))
+	farAhead := v.exact && slices.ContainsFunc(newer, func(p program) bool { return p.minor > v.server.minor+1 })
+	if len(messages) > 0 || farAhead || showsEnvFailure(f, nodes) {
+		found.Severity = detector.Error
+	}
+	return found
+}
+
+func ofOlder(v versions, older []program) detector.Finding {
+	nodes, texts, quotes := describePrograms(older)
+	return detector.Finding{
+		Reason:   "kubelet-older",
+		Severity: detector.Warning,
+		Message: fmt.Sprintf("the kubelet of %s is %s and the server is %s, "+
+			"but such a kubelet may be at most %d minor versions older than the API server.",
+			say.Nodes(nodes...), say.List(texts), v.server.text, older[0].allowedLag()),
+		Objects:  say.NodeRefs(nodes...),
+		Evidence: message.Few(append([]evidence.Quote{v.server.quote}, quotes...)),
+		Fixes: []detector.Fix{{
+			Summary:  fmt.Sprintf("Drain the nodes and upgrade them to %s.", v.server.text),
+			Commands: []string{distro.Drain(nodes...), "kubectl get nodes"},
+			Caution:  distro.DrainCaution,
+		}},
+	}
+}
+
+const csiMigrationGone = "The `CSIMigration: false` workaround no longer exists: " +
+	"the feature gate was removed, and a kubelet that is given it does not start."
+
+// needCSINode gives the kubelets that need CSINode, if the server was seen not to serve it.
+func needCSINode(f *rule.Facts) []detector.Message {
+	var clues []detector.Message
+	for _, kubelet := range versionsOf(f).kubelets {
+		if kubelet.minor >= csiNodeSince && lacksCSINode(f.Evidence) {
+			clues = append(clues, rule.Observation(kubelet.node, say.Quote(evidence.Source{Name: "API discovery"}, "storage.k8s.io/v1 has no csinodes")))
+		}
+	}
+	return clues
+}
+
+func adviseOnCSINode(m rule.Match, found *detector.Finding) {
+	const listAPIs = "kubectl api-resources --api-group=storage.k8s.io"
+	found.Fixes = m.Advise(rule.Fix{
+		Summary: "Serve the API: remove the runtime-config setting that turns it off, and restart the servers, then the nodes.",
+		Commands: []rule.Command{
+			rule.OnServers("sudo grep -rs runtime-config /etc/rancher /etc/systemd/system /etc/kubernetes/manifests"), rule.Run(listAPIs),
+		},
+		RehearsedBy: "csinode-api-missing/serve-api",
+	})
+	v := versionsOf(m.Facts)
+	if v.comparable() && v.exact && v.server.minor >= csiNodeSince {
+		found.Details = slices.Insert(found.Details, 0,
+			fmt.Sprintf("This is a missing API, not a skew: the server is %s, and no kubelet is newer.", v.server.text))
+		return
+	}
+	found.PossibleCauses = []detector.PossibleCause{
+		{Summary: "The kubelet is newer than the API server. CSINode v1 came with 1.17.", Command: compareCommand},
+		{Summary: "The API is turned off with --runtime-config.", Command: listAPIs},
+	}
+	found.Fixes = slices.Insert(found.Fixes, 0, matchVersions(m.Facts, m.Nodes, v.server.text))
+}
+
+const compareCommand = "kubectl version; kubectl get nodes"
+
+func matchVersions(f *rule.Facts, nodes []string, server string) detector.Fix {
+	fix := detector.Fix{
+		Summary: fmt.Sprintf("Install %s on %s, or upgrade the servers first.",
+			cmp.Or(server, "the server's version"), cmp.Or(say.List(say.Names(nodes)), "the node")),
+		Caution:     "Servers are upgraded one minor version at a time, and are never downgraded.",
+		RehearsedBy: "version-skew/match-versions",
+	}
+	install := f.Distro().ReinstallAgent(server, nodes...)
+	if server == "" || len(install) == 0 {
+		// A drain with no install after it would only evict the pods.
+		fix.Commands = []string{compareCommand}
+		fix.Caution += " Drain a node before you change its version."
+		return fix
+	}
+	// The scenario replaces the machine, which says nothing of a downgrade in place.
+	fix.Commands, fix.RehearsedBy = install, ""
+	fix.Caution += " The installer rewrites the service, so give it the node's other options again."
+	if len(nodes) > 0 {
+		fix.Commands = slices.Concat([]string{distro.Drain(nodes...)}, fix.Commands, []string{"kubectl uncordon " + say.Operands("NODE", nodes...)})
+		fix.Caution += " " + distro.DrainCaution
+	}
+	fix.Commands = append(fix.Commands, compareCommand)
+	return fix
+}
+
+func describePrograms(programs []program) (nodes, texts []string, quotes []evidence.Quote) {
+	for _, p := range programs {
+		nodes, texts, quotes = append(nodes, p.node), append(texts, p.text), append(quotes, p.quote)
+	}
+	return say.Names(nodes), say.Names(texts), quotes
+}

@@ -1,0 +1,127 @@
+package nodes
+
+import (
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var unknownResource = regexp.MustCompile(`(?P<unknown>the server could not find the requested resource|caused by: the server could not)`)
+
+var (
+	// With "not found" or "forbidden" as its cause, this is a node that is not registered.
+	csiNodeFailed = evidence.Sign{
+		ID:      "csinode-failed",
+		Phrases: []string{"ailed to initialize CSINode", "error updating CSINode annotation"},
+		Details: []*regexp.Regexp{unknownResource},
+	}
+	apiUnknown = evidence.Sign{ID: "node-api-unknown", Phrases: []string{
+		"CSIDriver: the server could not find", "CSINode: the server could not find", "RuntimeClass: the server could not find",
+	}}
+	informersStarted = evidence.Sign{ID: "kubelet-or-scheduler-started", Phrases: []string{"Started kubelet", "Starting Kubernetes Scheduler"}}
+	// A kubelet does not turn Ready until it has its CSINode.
+	becameReady = evidence.Sign{ID: "node-became-ready", Phrases: []string{"as it just became ready"}}
+	// Any kubelet can say this in its first moments, so it only bears out other evidence.
+	servicesUnread = evidence.Sign{ID: "services-unread", Phrases: []string{"services have not yet been read at least once"}}
+)
+
+var needVersions = need.Any(need.OfNodes("the versions of the server and the nodes", func(ev *evidence.Evidence) bool {
+	return readVersions(ev).comparable()
+}), need.NodeLog)
+
+// Informers list at once, so a symptom shows again within seconds of a start.
+var restartedCleanly = rule.RanOn(5*time.Second, informersStarted)
+
+var csiNodeMissing = rule.Rule{
+	Reason: "csinode-missing", From: needVersions, Signs: []evidence.Sign{csiNodeFailed}, Require: []string{"unknown"},
+	Now: func(f *rule.Facts, _ detector.Message) rule.State {
+		if served, _ := servesCSINode(f.Evidence); served {
+			return rule.Gone
+		}
+		return rule.Unknown
+	},
+	Passed:   []rule.Ending{restartedCleanly, rule.NodeReady, rule.After(becameReady)},
+	Severity: detector.Error,
+	Says:     "the API server does not serve CSINode (storage.k8s.io/v1), without which the kubelet of {{nodes}} cannot start.",
+	Said:     "the kubelet of {{nodes}} once could not make its CSINode, but not now.",
+	Details:  []string{csiMigrationGone},
+	Amend:    adviseOnCSINode,
+}
+
+// skewRules are the other messages that only a skew gives. The first that lasts is reported.
+var skewRules = []rule.Rule{
+	skewRule("selector-unknown", detector.Error,
+		"{{nodes}} is 1.31 or later, and the API server is older: it refuses the node's query for Services, so pods there cannot start.",
+		evidence.Sign{ID: "clusterip-selector-unknown", Phrases: []string{
+			`"spec.clusterIP" is not a known field selector`, "field label not supported: spec.clusterIP",
+		}}),
+	skewRule("server-older", detector.Error, "k3s on {{nodes}} refuses to run, because its server is older.",
+		evidence.Sign{ID: "down-level-server", Phrases: []string{"down-level server", "unknown flannel backend ''"}}),
+	skewRule("kubelet-config-missing", detector.Error,
+		"{{nodes}} cannot join: it asks for the kubelet configuration of its own minor version, which a cluster of another version does not have.",
+		evidence.Sign{
+			ID: "kubelet-config-missing", Phrases: []string{`configmaps "kubelet-config-1.`},
+			Details: rule.Details(`"kubelet-config-(?P<wanted>1\.\d+)" (?:is forbidden|not found)`),
+		}, "wanted"),
+	skewRule("kubeadm-refuses", detector.Error, "kubeadm on {{nodes}} refuses to go on, because the control plane is older than the node.",
+		evidence.Sign{ID: "kubeadm-refuses-skew", Phrases: []string{
+			"only supports deploying clusters with the control plane version", "kubelet version is higher than the control plane version",
+		}}),
+	skewRule("kubelet-config-forbidden", detector.Warning,
+		"{{nodes}} cannot join: it asks for the kubelet-config of 1.24 and later, so the cluster is probably older.",
+		evidence.Sign{ID: "unversioned-kubelet-config-missing", Phrases: []string{
+			`configmaps "kubelet-config" is forbidden: User "system:bootstrap:`,
+		}}),
+	unknownAPI(),
+}
+
+func skewRule(reason detector.Reason, severity detector.Severity, says string, sign evidence.Sign, require ...string) rule.Rule {
+	return rule.Rule{
+		Reason: reason, From: needVersions, Signs: []evidence.Sign{sign}, Require: require, Now: stillSkewed, Passed: []rule.Ending{restartedCleanly},
+		Severity: severity, Says: says, Said: "{{nodes}} once showed that it was newer than its server, but not now.", Fallback: true,
+		Details: []string{"A node must never be newer than the API server. To see the versions, run: " + compareCommand},
+		Amend: func(m rule.Match, found *detector.Finding) {
+			found.Fixes = []detector.Fix{matchVersions(m.Facts, m.Nodes, "")}
+			for _, seen := range m.Facts.Versions {
+				// A kubelet's version may be any node's.
+				if seen.Component != evidence.Kubelet {
+					found.Evidence = message.Few(append(found.Evidence, say.Quote(seen.Source, "%s is %s", seen.Component, seen.Version)))
+				}
+			}
+		},
+	}
+}
+
+func unknownAPI() rule.Rule {
+	r := skewRule("api-unknown", detector.Warning,
+		"{{nodes}} asks for a built-in API that the server does not have, so their versions probably differ.", apiUnknown)
+	r.Passed, r.Routine, r.Said = []rule.Ending{rule.RanOn(2*time.Second, informersStarted)}, true, ""
+	// A server's scheduler logs this too, and a running cluster shows its versions and APIs itself.
+	r.When = func(f *rule.Facts, _ detector.Message) bool { return !f.Live() || !versionsOf(f).comparable() }
+	return r
+}
+
+// stillSkewed trusts only a running cluster's versions to be later than the messages.
+func stillSkewed(f *rule.Facts, c detector.Message) rule.State {
+	if !f.Live() {
+		return rule.Unknown
+	}
+	v, node := versionsOf(f), f.Node(c.Node)
+	left := node != nil && node.Readiness == evidence.Unreachable
+	matches := func(kubelet program) bool { return kubelet.node == c.Node && kubelet.minor <= v.server.minor }
+	if left || v.comparable() && slices.ContainsFunc(v.kubelets, matches) {
+		return rule.Gone
+	}
+	return rule.Unknown
+}
+
+func showsEnvFailure(f *rule.Facts, nodes []string) bool {
+	return slices.ContainsFunc(f.Find(servicesUnread), func(c detector.Message) bool { return c.Node == "" || slices.Contains(nodes, c.Node) })
+}

@@ -1,0 +1,121 @@
+package nodes
+
+import (
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var tokenMismatch = rule.Detector{
+	ID:      "token-mismatch",
+	Summary: "A node's join token is not this cluster's.",
+	Rules:   []rule.Rule{otherCluster, tokenRefused, otherDatastoreKey, malformedToken, refusesANode},
+}
+
+var useServersToken = []rule.Fix{{
+	If:      rule.IfRancher,
+	Summary: "Copy the whole token from a server into token: on the node, and restart it.",
+	Commands: []rule.Command{
+		rule.Run("sudo cat {{distro.TokenFile}}  # on a server that works"), showSettings, rule.EditConfig, rule.Restart,
+	},
+	Caution: "A flag or a variable in the unit outranks the file. A server needs the servers' token, not an agent token.",
+}, {
+	If:       rule.IfKubeadm,
+	Summary:  "Make a new join command, with a fresh token and this cluster's CA hash. A token lasts 24 hours.",
+	Commands: []rule.Command{rule.Run("sudo kubeadm token create --print-join-command  # on a control-plane node")},
+}}
+
+var otherCluster = rule.Rule{
+	Reason: "other-cluster",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{ID: "token-hash-differs", Phrases: []string{
+		"token CA hash does not match", "token does not match server", "token does not match the server",
+		"found in cluster-info ConfigMap is invalid", "found in cluster-info configmap is invalid",
+	}}},
+	Passed:   joined,
+	Severity: detector.Error,
+	Says:     "the token of {{nodes}} holds the hash of another cluster's CA, so the node will not trust its server.",
+	Said:     "{{nodes}} once had the token of another cluster, but not now.",
+	Details:  []string{"The server was reinstalled, its CA was replaced, or the URL leads to servers that each founded their own cluster."},
+	Fixes:    useServersToken,
+}
+
+var tokenRefused = rule.Rule{
+	Reason: "refused",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{ID: "token-refused", Phrases: []string{
+		"/apis: 401 Unauthorized", "/v1-k3s/config: 401", "/v1-rke2/config: 401", "/server-bootstrap: 401",
+		"configuration from server: not authorized", "server configuration: not authorized", "cluster data: not authorized",
+		"preparing server: not authorized",
+		"could not find a JWS signature in the cluster-info ConfigMap", "is invalid for this cluster or it has expired",
+	}}},
+	Context: []evidence.Sign{outOfDate},
+	// A node that has joined shows its certificate too, and gets the same answer when that has expired.
+	When:     func(f *rule.Facts, c detector.Message) bool { return !logs.Beside(f, c, outOfDate) },
+	Passed:   joined,
+	Severity: detector.Error,
+	Says:     "the server refuses the token of {{nodes}}.",
+	Said:     "the server once refused the token of {{nodes}}, but not now.",
+	Details:  []string{"{{if distro.IsK3s}}An old server on SQLite gives a second server this answer too, whatever its token.{{end}}"},
+	Fixes:    useServersToken,
+}
+
+var otherDatastoreKey = rule.Rule{
+	Reason:   "datastore-key",
+	From:     need.NodeLog,
+	Signs:    []evidence.Sign{{ID: "token-not-datastores", Phrases: []string{"encrypted with different token"}}},
+	Passed:   joined,
+	Severity: detector.Error,
+	Says:     "the datastore was made with another token than {{nodes}} now has, so the server cannot read the cluster's keys and exits.",
+	Said:     "{{nodes}} once had another token than its datastore, but not now.",
+	Fixes: []rule.Fix{{
+		Summary: "Set token: to the one that the cluster was made with, or that was in use when the snapshot was taken.",
+		Commands: []rule.Command{
+			rule.Run("sudo cat {{distro.TokenFile}}  # on the first server, or from its backup"), rule.EditConfig, rule.ServerService("restart"),
+		},
+		Caution: "Do not delete the datastore's bootstrap key or {{distro.TLSDir}}: the cluster's CAs would be lost.",
+	}},
+}
+
+var malformedToken = rule.Rule{
+	Reason: "malformed",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{ID: "token-malformed", Phrases: []string{
+		"failed to normalize token", "failed to normalize server token", "invalid token CA hash length",
+		"_TOKEN is required to join a cluster", `msg="--token is required`, "] --token is required", "Error: --token is required",
+		"preparing server: invalid token format", `msg="invalid token format`, "preparing server: token must not be empty",
+	}}},
+	Passed:   joined,
+	Severity: detector.Error,
+	Says:     "the token of {{nodes}} is missing, cut short or of the wrong kind.",
+	Said:     "{{nodes}} once had no usable token, but not now.",
+	Details:  []string{"On a lone server, {{distro.TokenFile}} can be left empty by a full disk or a power cut."},
+	Fixes: []rule.Fix{useServersToken[0], {
+		If: rule.IfRancher,
+		Summary: "If a lone server's token file is empty, set token: to its old value. That is also the first field of " +
+			"the server line in {{distro.DataDir}}/server/cred/passwd.",
+		Commands: []rule.Command{rule.OnNodes("sudo wc -c {{distro.TokenFile}}")},
+	}},
+}
+
+var refusesANode = rule.Rule{
+	Reason: "client-refused",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{
+		ID:      "token-of-client-refused",
+		Phrases: []string{"invalid username/password combination"},
+		Details: rule.Details(`authenticate request from ` + logs.Host + `:\d`),
+	}},
+	Require:  []string{"address"},
+	Passed:   []rule.Ending{logs.StoppedFor(retried)},
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "the server on {{nodes}} refuses the token of the machine at {{.address}}.",
+	Said:     "the server on {{nodes}} once refused the token of the machine at {{.address}}, but not lately.",
+	Fixes: []rule.Fix{{
+		Summary:  "Give that machine this cluster's token, or stop it if it is left over from another cluster.",
+		Commands: []rule.Command{rule.OnNodes("sudo cat {{distro.TokenFile}}")},
+	}},
+}

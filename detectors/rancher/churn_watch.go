@@ -1,0 +1,292 @@
+package rancher
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+const (
+	// Writes this close together are one turn, such as a deletion, a creation and a first update.
+	oneTurn = time.Second
+	// A pause of this many periods parts one loop from the next.
+	breakPeriods = 5
+	// reaction is how long a controller may take to act on a Cluster's change.
+	reaction = 30 * time.Second
+)
+
+// loop is a run of changes that each replace a workload's pods.
+type loop struct {
+	workload evidence.Ref
+	turns    []evidence.Change
+	period   time.Duration
+}
+
+func ofWatch(watch *evidence.Watch) []detector.Finding {
+	if watch == nil {
+		return nil
+	}
+	var objects []evidence.Ref
+	changes := map[evidence.Ref][]evidence.Change{}
+	for _, change := range watch.Changes {
+		if changes[change.Object] == nil {
+			objects = append(objects, change.Object)
+		}
+		changes[change.Object] = append(changes[change.Object], change)
+	}
+	var findings []detector.Finding
+	for _, object := range objects {
+		if !slices.Contains([]string{"Deployment", "DaemonSet", "StatefulSet"}, object.Kind) {
+			continue
+		}
+		if l, found := latestLoop(object, turnsOf(changes[object])); found {
+			findings = append(findings, l.finding(watch, l.driver(objects, changes)))
+		}
+	}
+	return findings
+}
+
+// turnsOf keeps the changes that replace pods. Scaling does not.
+func turnsOf(changes []evidence.Change) []evidence.Change {
+	var turns []evidence.Change
+	deleted := false
+	for _, change := range changes {
+		change.Fields = slices.DeleteFunc(slices.Clone(change.Fields), func(f evidence.FieldChange) bool {
+			return !strings.HasPrefix(f.Path, "spec.template")
+		})
+		replaces := change.Type == evidence.Created && deleted || change.Type == evidence.Updated && len(change.Fields) > 0
+		deleted = change.Type == evidence.Deleted
+		if replaces && (len(turns) == 0 || change.Time.Sub(turns[len(turns)-1].Time) >= oneTurn || undoes(change, turns[len(turns)-1])) {
+			turns = append(turns, change)
+		}
+	}
+	return turns
+}
+
+func undoes(change, previous evidence.Change) bool {
+	return slices.ContainsFunc(change.Fields, func(f evidence.FieldChange) bool {
+		return slices.ContainsFunc(previous.Fields, func(p evidence.FieldChange) bool { return p.Path == f.Path && p.Before == f.After })
+	})
+}
+
+func latestLoop(workload evidence.Ref, turns []evidence.Change) (loop, bool) {
+	// Two writers that fight take turns unevenly, and the median then is the longer gap.
+	limit := breakPeriods * max(period(timesOf(turns)), oneTurn)
+	for end := len(turns); end > 0; {
+		start := end - 1
+		for start > 0 && turns[start].Time.Sub(turns[start-1].Time) <= limit {
+			start--
+		}
+		l := loop{workload: workload, turns: turns[start:end]}
+		if l.period = max(period(timesOf(l.turns)), oneTurn); l.qualifies() {
+			return l, true
+		}
+		end = start
+	}
+	return loop{}, false
+}
+
+func timesOf(changes []evidence.Change) []time.Time {
+	times := make([]time.Time, len(changes))
+	for i, change := range changes {
+		times[i] = change.Time
+	}
+	return times
+}
+
+func (l loop) recreations() int {
+	count := 0
+	for _, turn := range l.turns {
+		if turn.Type == evidence.Created {
+			count++
+		}
+	}
+	return count
+}
+
+func (l loop) qualifies() bool {
+	f := commonestField(l.turns)
+	return l.period <= longestPeriod && (l.recreations() >= fewestRecreations || f.reorderings >= fewestRecreations ||
+		f.returns > 0 && f.changes >= fewestFlips || f.changes >= fewestRewrites)
+}
+
+// field is one field's history over some changes.
+type field struct {
+	// latest is its last change, or its last reordering if most changes are.
+	latest                        evidence.FieldChange
+	changes, returns, reorderings int
+}
+
+func (f field) onlyOrder() bool { return 2*f.reorderings > f.changes }
+
+func commonestField(changes []evidence.Change) field {
+	var commonest field
+	fields, values := map[string]field{}, map[[2]string]bool{}
+	for _, change := range changes {
+		for _, fc := range change.Fields {
+			f := fields[fc.Path]
+			f.changes++
+			if values[[2]string{fc.Path, fc.After}] {
+				f.returns++
+			}
+			values[[2]string{fc.Path, fc.Before}] = true
+			if fc.OrderOnly {
+				f.reorderings++
+			}
+			if fc.OrderOnly || !f.onlyOrder() {
+				f.latest = fc
+			}
+			fields[fc.Path] = f
+			if f.changes > commonest.changes || fc.Path == commonest.latest.Path {
+				commonest = f
+			}
+		}
+	}
+	return commonest
+}
+
+// driver gives the changes of the Fleet Cluster that come just before most of the loop's turns.
+func (l loop) driver(objects []evidence.Ref, changes map[evidence.Ref][]evidence.Change) []evidence.Change {
+	var best []evidence.Change
+	var bestDelay time.Duration
+	for _, object := range objects {
+		if object.Kind != "Cluster" {
+			continue
+		}
+		var triggers []evidence.Change
+		var delay time.Duration
+		writes := changes[object]
+		for _, turn := range l.turns {
+			// Separate watches can report a cause a moment after its effect.
+			latest := turn.Time.Add(min(oneTurn, l.period/4))
+			at, _ := slices.BinarySearchFunc(writes, latest, func(c evidence.Change, t time.Time) int { return c.Time.Compare(t) })
+			if at == 0 {
+				continue
+			}
+			write := writes[at-1]
+			fresh := len(triggers) == 0 || !write.Time.Equal(triggers[len(triggers)-1].Time)
+			if wait := turn.Time.Sub(write.Time); len(write.Fields) > 0 && fresh && wait <= min(reaction, l.period) {
+				triggers, delay = append(triggers, write), delay+wait.Abs()
+			}
+		}
+		if len(triggers) > len(best) || len(triggers) == len(best) && delay < bestDelay {
+			best, bestDelay = triggers, delay
+		}
+	}
+	if 2*len(best) < len(l.turns) || len(best) < 2 {
+		return nil
+	}
+	return best
+}
+
+func managersOf(changes []evidence.Change) string {
+	var managers []string
+	for _, change := range changes {
+		managers = append(managers, change.Managers...)
+	}
+	return cmp.Or(say.List(say.Names(managers)), "an unknown writer")
+}
+
+func (l loop) finding(watch *evidence.Watch, driver []evidence.Change) detector.Finding {
+	verb := "rewritten"
+	if 2*l.recreations() > len(l.turns) {
+		verb = "deleted and recreated"
+	}
+	f := detector.Finding{
+		Severity: detector.Error,
+		Message:  fmt.Sprintf("%s was %s %d times by %s%s", l.workload, verb, len(l.turns), managersOf(l.turns), every(l.period)),
+		Objects:  []evidence.Ref{l.workload},
+	}
+	source, changed := l.turns, commonestField(l.turns)
+	if driver != nil {
+		source, changed = driver, commonestField(driver)
+		f.Objects = append(f.Objects, driver[0].Object)
+		f.Message += fmt.Sprintf(", after %s changed %s of %s", managersOf(driver), changed.latest.Path, driver[0].Object)
+	} else if changed.changes > 1 {
+		f.Message += ", with changes to " + changed.latest.Path
+	}
+	if changed.onlyOrder() {
+		f.Message += "; only the order differs"
+	}
+	if changed.changes > 1 {
+		f.Details = []string{"Before: " + cmp.Or(changed.latest.Before, "unset"), "After:  " + cmp.Or(changed.latest.After, "unset")}
+	}
+	for _, change := range slices.Backward(slices.Concat(l.turns[len(l.turns)-2:], driver[max(0, len(driver)-1):])) {
+		f.Evidence = append(f.Evidence, say.Quote(evidence.Source{Name: "watch"}, "%s %s %s by %s",
+			change.Time.UTC().Format(time.RFC3339), change.Object, change.Type, managersOf([]evidence.Change{change})))
+	}
+	f.Evidence = message.Few(f.Evidence)
+
+	if quiet := watch.End.Sub(l.turns[len(l.turns)-1].Time); quiet >= quietPeriods*l.period {
+		f.Severity = detector.Info
+		f.Message += fmt.Sprintf("; it has now been left alone for %s.", say.Duration(quiet))
+		return f
+	}
+	f.Message += "."
+	f.Fixes = churnFixes(source[0].Object, managersOf(source), changed)
+	return f
+}
+
+func churnFixes(object evidence.Ref, managers string, changed field) []detector.Fix {
+	const verify, inVain = "k3repro diagnose --watch 10m", " Reinstalling the workload does nothing."
+	resource := strings.ToLower(object.Kind)
+	if object.Kind == "Cluster" {
+		resource = "clusters.fleet.cattle.io"
+	}
+	show := fmt.Sprintf("kubectl get %s %s --namespace=%s -o yaml --show-managed-fields",
+		resource, say.Operands("NAME", object.Name), shellescape.Quote(object.Namespace))
+	if !changed.onlyOrder() {
+		return []detector.Fix{{
+			Summary:  fmt.Sprintf("Stop, correct or upgrade what writes as %s, so that it leaves one value in place.", managers) + inVain,
+			Commands: []string{show, verify},
+		}}
+	}
+	all := []detector.Fix{{
+		Summary:  fmt.Sprintf("Make %s write %s in a fixed order, which usually means upgrading it.", managers, changed.latest.Path) + inVain,
+		Commands: []string{show, verify},
+	}}
+	if changed.latest.Path == "spec.agentTolerations" {
+		all[0].RehearsedBy = "agent-churn/sort-at-writer"
+		all = append(all, detector.Fix{
+			Summary: "Until then, leave one taint on the control-plane nodes: the tolerations are copied from them, and one has no order.",
+			Commands: []string{
+				"kubectl get nodes -o custom-columns='NAME:.metadata.name,TAINTS:.spec.taints[*].key'",
+				"kubectl taint nodes -l node-role.kubernetes.io/control-plane " + spareTaint(changed.latest.After),
+				verify,
+			},
+			Caution:     "Pods that only the removed taint kept away may then run on those nodes.",
+			RehearsedBy: "agent-churn/leave-one-taint",
+		})
+	}
+	return all
+}
+
+// spareTaint gives kubectl's operands that remove all but one of the tolerated taints.
+func spareTaint(tolerations string) string {
+	var tolerated []struct{ Key string }
+	var keys []string
+	if json.Unmarshal([]byte(tolerations), &tolerated) == nil {
+		for _, toleration := range tolerated {
+			keys = append(keys, toleration.Key)
+		}
+	}
+	keys = say.Names(keys)
+	keep := max(0, slices.Index(keys, "node-role.kubernetes.io/control-plane"))
+	var removals []string
+	for i, key := range keys {
+		if i != keep {
+			removals = append(removals, key+"-")
+		}
+	}
+	return say.Operands("KEY-", removals...)
+}

@@ -1,0 +1,143 @@
+package rancher
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var agentCrashing = rule.Detector{
+	ID:      "agent-crashing",
+	Summary: "Rancher's or Fleet's agent dies by itself.",
+	Rules:   []rule.Rule{panics, exits, outOfMemory},
+}
+
+var (
+	// Any Go program can die with these words, so the rest of the input must show whose they are.
+	agentMark = evidence.Sign{ID: "log-of-agent", Phrases: []string{
+		"Rancher agent version", "CATTLE_SERVER=", "Rancher System Agent version", "running registration",
+		"rancher/fleet/internal/cmd/agent", "rancher/fleet/modules/agent", "rancher/fleet/cmd/fleetagent",
+		"rancher/rancher/cmd/agent", "rancher/rancher/pkg/agent", "rancher/system-agent",
+		"app=cattle-cluster-agent", "app=fleet-agent", "cattle-system/cattle ca/token",
+	}}
+
+	// The agents also die when they cannot reach or trust a server, or are refused. Other detectors have those.
+	deathDetails = rule.Details(
+		` (?P<program>[\w.-]+)\[\d+\]: `, logs.NoConnection, `(?P<elsewhere>[Cc]ertificate|x509|root CA|connecting to Kubernetes cluster)`,
+	)
+
+	restarted = []rule.Ending{rule.WriterRecovered, rule.After(working), stopped}
+	ofOthers  = []string{"noConnection", "elsewhere"}
+)
+
+var previousLog = rule.Run("kubectl -n NAMESPACE logs POD --all-containers --previous")
+
+var panics = rule.Rule{
+	Reason: "panic",
+	From:   agentLog,
+	Signs: []evidence.Sign{{
+		ID: "go-panic", Phrases: []string{"panic: ", "fatal error: ", "panic({0x", "runtime.gopanic"}, Details: deathDetails,
+	}},
+	Unless:   ofOthers,
+	Context:  []evidence.Sign{agentMark},
+	When:     byAnAgent,
+	Passed:   restarted,
+	Severity: detector.Error,
+	Says:     "Rancher's or Fleet's agent panics.",
+	Said:     "Rancher's or Fleet's agent once panicked, but runs now.",
+	Causes: []rule.Cause{{
+		Summary: "After an upgrade, a new image runs under an old manifest and lacks settings. Deploying the agent afresh mends that.",
+		Command: rule.Run("kubectl get deployments,statefulsets -A -o wide | grep -e cattle-cluster-agent -e fleet-agent"),
+	}, {
+		Summary: "It is a bug in this version. Look for the first frames of the trace in the release notes of later ones.",
+		Command: previousLog,
+	}},
+}
+
+var exits = rule.Rule{
+	Reason: "fatal-error",
+	From:   agentLog,
+	Signs: []evidence.Sign{{
+		ID:      "fatal-line",
+		Phrases: []string{"level=fatal", "[FATAL]", "failed to start agent", "problem running manager"},
+		Details: deathDetails,
+	}},
+	Unless:   ofOthers,
+	Context:  []evidence.Sign{agentMark},
+	When:     byAnAgent,
+	Passed:   restarted,
+	Fallback: true,
+	Severity: detector.Error,
+	Says:     "Rancher's or Fleet's agent exits with an error of its own.",
+	Said:     "Rancher's or Fleet's agent once exited with an error, but runs now.",
+	Causes: []rule.Cause{{
+		Summary: "Its ServiceAccount, token or role is missing or stale, or its version does not support this Kubernetes.",
+		Command: rule.Run("kubectl -n cattle-system get serviceaccounts,secrets"),
+	}, {
+		Summary: "It lost its lease, because its own cluster's API was slow or down.",
+		Command: previousLog,
+	}},
+}
+
+// byAnAgent goes by the pod that wrote a message, else by the program in its header, else by the rest of its input.
+func byAnAgent(f *rule.Facts, c detector.Message) bool {
+	switch {
+	case c.Writer.Name != "":
+		return isAgent(evidence.Pod{Name: c.Writer.Name})
+	case c.Object.Name != "":
+		return isAgent(evidence.Pod{Name: c.Object.Name})
+	case c.Fields["program"] != "":
+		return strings.HasSuffix(c.Fields["program"], "system-agent")
+	}
+	input := c.Quote.Source.Name
+	marked := slices.ContainsFunc(f.Find(agentMark), func(mark detector.Message) bool { return mark.Quote.Source.Name == input })
+	return marked || onlyAgentsFail(f)[input]
+}
+
+// onlyAgentsFail holds for an input whose pods, but for those that are well, are all agents.
+var onlyAgentsFail = rule.Once(func(f *rule.Facts) map[string]bool {
+	inputs := map[string]bool{}
+	for _, pod := range f.Pods {
+		if pod.Restarts > 0 || !pod.Ready && pod.Status != "Completed" {
+			only, seen := inputs[pod.Source.Name]
+			inputs[pod.Source.Name] = isAgent(pod) && (only || !seen)
+		}
+	}
+	return inputs
+})
+
+var outOfMemory = rule.Rule{
+	Reason:   "out-of-memory",
+	From:     agentLog,
+	Signs:    []evidence.Sign{{ID: "killed-for-memory", Phrases: []string{"Reason: OOMKilled", "reason: OOMKilled"}}},
+	Observed: killedForMemory,
+	Context:  []evidence.Sign{agentMark},
+	When:     func(f *rule.Facts, c detector.Message) bool { return rule.IsObservation(c) || byAnAgent(f, c) },
+	Passed:   restarted,
+	Severity: detector.Error,
+	Says:     "Rancher's or Fleet's agent is killed for lack of memory.",
+	Said:     "Rancher's or Fleet's agent was once killed for lack of memory, but runs now.",
+	Fixes: []rule.Fix{{
+		Summary: "Raise its limit where it is deployed from: the cluster's agent settings in Rancher, or agentResources of the Fleet " +
+			"Cluster. The agent caches the cluster's objects, so look for a great many Secrets or ConfigMaps too.",
+		Commands: []rule.Command{showAgents},
+		Caution:  "An edit of the agent's Deployment is undone when it is next deployed.",
+	}},
+}
+
+func killedForMemory(f *rule.Facts) []detector.Message {
+	var killed []detector.Message
+	for i := range f.Pods {
+		if pod := &f.Pods[i]; isAgent(*pod) && strings.HasSuffix(pod.Status, "OOMKilled") {
+			c := rule.Observation(pod.Node, say.Quote(pod.Source, "%s is OOMKilled", pod.Name))
+			c.Object = pod.Ref()
+			killed = append(killed, c)
+		}
+	}
+	return killed
+}

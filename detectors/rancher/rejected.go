@@ -1,0 +1,123 @@
+package rancher
+
+import (
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var agentRejected = rule.Detector{
+	ID:      "agent-rejected",
+	Summary: "Rancher or Fleet is reached, but refuses the agent.",
+	Causes:  []detector.ID{"agent-churn"},
+	Rules:   []rule.Rule{tunnelRefused, registrationRefused, noCredentials, machineRefused},
+}
+
+var letIn = []rule.Ending{rule.After(working), rule.EndsWhen(podGone), stopped}
+
+// podGone stands in for WriterRecovered, since a refused agent is ready all the same.
+func podGone(f *rule.Facts, c detector.Message) bool {
+	return f.Live() && c.Writer.Name != "" && f.Pod(c.Writer) == nil
+}
+
+var tunnelRefused = rule.Rule{
+	Reason: "tunnel-refused",
+	From:   agentLog,
+	Signs: []evidence.Sign{{
+		ID:      "agent-tunnel-refused",
+		Phrases: []string{"Failed to connect to proxy. Response status: 4", "Failed to handle tunnel request from remote address"},
+		Details: rule.Details(
+			facts.AgentRefused,
+			// k3s's own tunnel logs the same words.
+			`(?P<k3s>\b(?:k3s|rke2)\[|/v1-(?:k3s|rke2)/|"kind":"Status")`,
+		),
+	}},
+	Unless:   []string{"k3s"},
+	When:     func(_ *rule.Facts, c detector.Message) bool { return c.Fields["unknown"]+c.Fields["denied"] != "" },
+	Passed:   letIn,
+	Severity: detector.Error,
+	Says: `Rancher is reached, but {{if .unknown}}knows no cluster or node for an agent's token` +
+		`{{else}}it or a proxy before it refuses an agent's token{{end}}.`,
+	Said:    "Rancher once refused an agent, but not lately.",
+	Details: []string{"The cluster was deleted or made anew in Rancher, Rancher was reinstalled or restored, or the agent is left over."},
+	Fixes: []rule.Fix{{
+		Summary: "Take the cluster's present registration command from Rancher, and apply it to the cluster again. " +
+			"If Rancher should not manage this cluster, remove the agent.",
+		Commands: []rule.Command{
+			rule.Run("kubectl get clusterregistrationtokens.management.cattle.io -A  # in Rancher's own cluster"), showAgents,
+		},
+		Caution: "Do not delete a cluster that Rancher provisioned in order to import it again: that deletes its machines.",
+	}},
+}
+
+const refusal = `(?P<refused>Unauthorized|provide credentials|[Ff]orbidden|must authenticate)`
+
+var registrationRefused = rule.Rule{
+	Reason: "registration-refused",
+	From:   agentLog,
+	Signs: []evidence.Sign{{
+		ID:      "fleet-registration-refused",
+		Phrases: []string{"Failed to register agent", "Current credential failed", "failed to register with upstream cluster"},
+		Details: rule.Details(refusal),
+	}},
+	Require:  []string{"refused"},
+	Passed:   letIn,
+	Severity: detector.Error,
+	Says:     "Fleet's agent reaches its management cluster, which refuses its credentials, so nothing is deployed.",
+	Routine:  true,
+	Details:  []string{"The token in fleet-agent-bootstrap lasts only a short while, and both tokens die with a restore or a new CA."},
+	Fixes:    []rule.Fix{redeployFleetAgent},
+}
+
+var redeployFleetAgent = rule.Fix{
+	Summary: "Have Fleet deploy the agent again with a new token: use Force Update on the cluster in Continuous Delivery, or this.",
+	Commands: []rule.Command{rule.Run("kubectl -n WORKSPACE patch clusters.fleet.cattle.io CLUSTER --type merge " +
+		`-p "{\"spec\":{\"redeployAgentGeneration\":$(date +%s)}}"  # in the management cluster`)},
+	Caution: "An agent that registered itself needs its Helm chart installed again, with a new ClusterRegistrationToken.",
+}
+
+var noCredentials = rule.Rule{
+	Reason: "no-credentials",
+	From:   agentLog,
+	Signs: []evidence.Sign{{
+		ID:      "fleet-bootstrap-missing",
+		Phrases: []string{`secrets "fleet-agent-bootstrap" not found`, "fleet-agent-bootstrap: invalid configuration"},
+		Details: rule.Details(`(?P<registering>Failed to register agent|looking up secret)`),
+	}},
+	Require:  []string{"registering"},
+	Passed:   letIn,
+	Fallback: true,
+	Severity: detector.Warning,
+	Says:     "Fleet's agent must register, and has no usable fleet-agent-bootstrap Secret to do so with, so nothing is deployed.",
+	Routine:  true,
+	Details:  []string{"That Secret is deleted after the first registration, so an agent whose own credentials fail later cannot recover."},
+	Fixes:    []rule.Fix{redeployFleetAgent},
+}
+
+var installerRefused = evidence.Sign{ID: "system-agent-install-refused", Phrases: []string{
+	"401 received while downloading Rancher connection", "403 received while downloading Rancher connection",
+	"500 received while downloading Rancher connection",
+}}
+
+var machineRefused = rule.Rule{
+	Reason: "machine-refused",
+	From:   agentLog,
+	Signs: []evidence.Sign{installerRefused, {
+		ID: "system-agent-refused", Phrases: []string{"error while connecting to Kubernetes cluster"}, Details: rule.Details(refusal),
+	}},
+	When: func(_ *rule.Facts, c detector.Message) bool {
+		return c.Sign == installerRefused.ID || c.Fields["refused"] != ""
+	},
+	Passed:   letIn,
+	Severity: detector.Error,
+	Says:     "Rancher is reached, but does not let in the system agent of {{nodes}}.",
+	Said:     "Rancher once did not let in the system agent of {{nodes}}, but has since.",
+	Causes: []rule.Cause{{
+		Summary: "The machine or its cluster was deleted in Rancher, or the registration command is an old one.",
+		Command: rule.Run("kubectl get machines.cluster.x-k8s.io -A  # in Rancher's own cluster"),
+	}, {
+		Summary: "Rancher could not make the machine's record. Its log says why.",
+		Command: rule.Run("kubectl -n cattle-system logs -l app=rancher --tail=500 | grep -i rkebootstrap  # in Rancher's own cluster"),
+	}},
+}

@@ -1,0 +1,159 @@
+package rancher
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/internal/agent"
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var agentUnreachable = rule.Detector{
+	ID:        "agent-unreachable",
+	Summary:   "A Rancher or Fleet agent cannot connect to its server.",
+	Scenarios: []string{"cloned-node"},
+	Causes:    causesOfUnreachable,
+	Explains:  fitsFailure,
+	Checks: []rule.Check{{
+		Reasons: []detector.Reason{noAnswer.reason, nameUnresolved.reason, connectionRefused.reason, certificateUntrusted.reason, requestFails.reason},
+		From:    need.PodLog("the log of Rancher's or Fleet's agent", callsRancher, dialling, pingPassed, fleetRegistered),
+		Signs:   failureSigns, Context: otherSigns, Find: findUnreachable,
+	}},
+	Undecided: restartsUnexplained,
+}
+
+var causesOfUnreachable = []detector.ID{"stale-node-address", "cidr-overlap", "vxlan-blocked"}
+
+func callsRancher(pod evidence.Pod) bool {
+	return pod.ManagementURL != "" || need.Named("cattle-cluster-agent", "cattle-node-agent", "fleet-agent")(pod)
+}
+
+// fitsFailure keeps a fault of the network from explaining one of the certificate.
+func fitsFailure(cause, symptom detector.Finding) bool {
+	if !slices.Contains(causesOfUnreachable, cause.Detector) {
+		return symptom.Reason != certificateUntrusted.reason
+	}
+	return slices.ContainsFunc(symptom.PossibleCauses, func(possible detector.PossibleCause) bool { return possible.Detector == cause.Detector })
+}
+
+func findUnreachable(f *rule.Facts) []detector.Finding {
+	agents := agent.Agents(f.Evidence)
+	failures, past := currentFailures(f.Evidence, agents)
+	cutOff := slices.DeleteFunc(slices.Clone(agents), func(a agent.Agent) bool { return !a.CutOff() })
+	switch {
+	case len(failures)+len(cutOff) > 0:
+		return []detector.Finding{unreachableFinding(f.Distro(), agents, cutOff, failures)}
+	case len(past) > 0:
+		return []detector.Finding{{
+			Reason:   kindOf(past[0]).reason,
+			Severity: detector.Info,
+			Message:  "the agent once could not connect to its server, but not now.",
+			Evidence: message.Quotes(past),
+		}}
+	}
+	return nil
+}
+
+func restartsUnexplained(f *rule.Facts) error {
+	for _, a := range agent.Agents(f.Evidence) {
+		if a.OwnPath == nil && !a.Ready && a.Restarts > 0 {
+			return fmt.Errorf("%s keeps restarting, but no log that was read says why, and its way to its server was not tried", a.Pod.Ref())
+		}
+	}
+	return nil
+}
+
+func hostOf(address string) string {
+	if parsed, err := url.Parse(address); err == nil && parsed.Host != "" {
+		return parsed.Host
+	}
+	return address
+}
+
+func currentFailures(ev *evidence.Evidence, agents []agent.Agent) (current, past []detector.Message) {
+	byRef := map[evidence.Ref]agent.Agent{}
+	for _, a := range agents {
+		byRef[a.Pod.Ref()] = a
+	}
+	connections, pongs := detector.Messages(ev, connected), detector.Messages(ev, pingPassed)
+	timeline := message.NewTimeline(ev, nil)
+	answered := func(c detector.Message, by []detector.Message) bool {
+		return slices.ContainsFunc(by, func(r detector.Message) bool {
+			// A node's agent may get through where the cluster's, on the pod network, does not.
+			sameAgent := r.Writer == c.Writer && (c.Writer.Name != "" || r.Quote.Source.Name == c.Quote.Source.Name)
+			return sameAgent && r.Follows(c) && (r.Fields["url"] == "" || c.Writer.Name != "" || !stillFailing(agents))
+		})
+	}
+	return message.Split(failuresIn(ev), func(c detector.Message) bool {
+		if a, known := byRef[c.Writer]; known {
+			ranOn := a.Ready && a.RunningSince.After(c.Last) && !c.Last.IsZero() && ev.CollectedAt.Sub(a.RunningSince) > agent.Settled
+			reachable := agent.Passed(a.OwnPath) && failedToConnect(c)
+			if ranOn || reachable {
+				return false
+			}
+		}
+		return !timeline.Quiet(c) && !answered(c, connections) && (c.Sign != pingFailed.ID || !answered(c, pongs))
+	})
+}
+
+func stillFailing(agents []agent.Agent) bool {
+	return slices.ContainsFunc(agents, func(a agent.Agent) bool { return !a.Ready && a.Restarts > 0 })
+}
+
+func unreachableFinding(d distro.Distribution, agents, cutOff []agent.Agent, failures []detector.Message) detector.Finding {
+	f := detector.Finding{Severity: detector.Error, Evidence: message.Quotes(failures)}
+	var pods []evidence.Ref
+	var server string
+	kind, nodes := noAnswer, message.Nodes(failures)
+	for _, c := range failures {
+		if c.Writer.Name != "" && !slices.Contains(pods, c.Writer) {
+			pods = append(pods, c.Writer)
+		}
+		server = cmp.Or(server, c.Fields["url"])
+	}
+	if len(failures) > 0 {
+		kind = kindOf(failures[0])
+		// These messages are retried in place, and one alone may be a passing outage.
+		if !slices.ContainsFunc(failures, isFatal) {
+			f.Severity = detector.Warning
+		}
+	}
+	for _, a := range cutOff {
+		if ref := a.Pod.Ref(); !slices.Contains(pods, ref) {
+			pods = append(pods, ref)
+		}
+		f.Severity, server, nodes = detector.Error, cmp.Or(server, a.ManagementURL), append(nodes, a.Node)
+		f.Evidence = append(f.Evidence, say.Quote(evidence.Source{Name: "sweep"}, "a pod on %s cannot connect to %s", a.Node, a.OwnPath.Server))
+	}
+	for _, a := range agents {
+		server = cmp.Or(server, a.ManagementURL)
+	}
+
+	who := "the agent"
+	if len(pods) > 0 {
+		who = "the agent " + pods[0].Namespace + "/" + pods[0].Name
+	}
+	f.Message = fmt.Sprintf("%s cannot connect to %s: %s.", who, cmp.Or(server, "its server"), kind.words)
+	if len(cutOff) > 0 && len(failures) == 0 {
+		f.Message = fmt.Sprintf("%s is not ready, and %s does not answer pods on %s.", who, server, say.Nodes(nodes...))
+	}
+	if len(cutOff) > 0 && agent.Passed(cutOff[0].FromHost) {
+		f.Message = strings.TrimSuffix(f.Message, ".") + ", though it answers the node itself."
+	}
+	if len(pods) > 1 {
+		f.Details = append(f.Details, fmt.Sprintf("%d agent pods are affected.", len(pods)))
+	}
+	f.Objects, f.Evidence = append(pods, say.NodeRefs(nodes...)...), message.Few(f.Evidence)
+	f.Reason = kind.reason
+	f.PossibleCauses, f.Fixes = kind.advise(d, server, nodes)
+	return f
+}

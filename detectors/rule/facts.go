@@ -1,0 +1,108 @@
+package rule
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+// Facts is the evidence, with indexes that are made when they are first used.
+type Facts struct {
+	*evidence.Evidence
+	// Found is what the detector's earlier rules and checks have found.
+	Found []detector.Finding
+
+	finder func() detector.MessageIndex
+	nodes  func() map[string]*evidence.Node
+	hosts  func() map[string]*evidence.Host
+	pods   func() map[evidence.Ref]*evidence.Pod
+	distro func() distro.Distribution
+	bySign map[evidence.SignID][]detector.Message
+	// computed holds the results of Once, by the address of its function.
+	computed map[any]any
+}
+
+// NewFacts starts on the evidence.
+func NewFacts(ev *evidence.Evidence) *Facts {
+	return &Facts{
+		Evidence: ev,
+		bySign:   map[evidence.SignID][]detector.Message{},
+		computed: map[any]any{},
+		finder:   sync.OnceValue(func() detector.MessageIndex { return detector.NewMessageIndex(ev) }),
+		nodes:    sync.OnceValue(func() map[string]*evidence.Node { return facts.Nodes(ev) }),
+		hosts:    sync.OnceValue(func() map[string]*evidence.Host { return facts.Hosts(ev) }),
+		distro:   sync.OnceValue(func() distro.Distribution { return distro.Of(ev) }),
+		pods: sync.OnceValue(func() map[evidence.Ref]*evidence.Pod {
+			pods := make(map[evidence.Ref]*evidence.Pod, len(ev.Pods))
+			for i := range ev.Pods {
+				pods[ev.Pods[i].Ref()] = &ev.Pods[i]
+			}
+			return pods
+		}),
+	}
+}
+
+// Once makes a function run once for each Facts, so that When and Now can ask it about every message.
+func Once[T any](compute func(*Facts) T) func(*Facts) T {
+	return func(f *Facts) T {
+		result, done := f.computed[&compute].(T)
+		if !done {
+			result = compute(f)
+			f.computed[&compute] = result
+		}
+		return result
+	}
+}
+
+// Find is detector.Messages. It searches for each sign only once, so When and Now can call it for every message.
+func (f *Facts) Find(signs ...evidence.Sign) []detector.Message {
+	var messages []detector.Message
+	for _, sign := range signs {
+		if _, searched := f.bySign[sign.ID]; !searched {
+			f.bySign[sign.ID] = f.finder().Find(sign)
+		}
+		messages = append(messages, f.bySign[sign.ID]...)
+	}
+	return messages
+}
+
+// Timeline tells whether messages were followed by one of the recoveries.
+func (f *Facts) Timeline(recoveries ...evidence.Sign) message.Timeline {
+	return message.NewTimeline(f.Evidence, f.Find(recoveries...))
+}
+
+// Node gives the Node of that name, or nil.
+func (f *Facts) Node(name string) *evidence.Node { return f.nodes()[name] }
+
+// Host gives what was captured on a node, or nil.
+func (f *Facts) Host(node string) *evidence.Host { return f.hosts()[node] }
+
+// Pod gives the pod, or nil.
+func (f *Facts) Pod(ref evidence.Ref) *evidence.Pod { return f.pods()[ref] }
+
+// Distro gives the cluster's distribution.
+func (f *Facts) Distro() distro.Distribution { return f.distro() }
+
+// Live reports whether the evidence was taken from a running cluster.
+func (f *Facts) Live() bool { return facts.Live(f.Evidence) }
+
+// Alarmed reports whether Found has an error or a warning, with one of the reasons if any are given.
+func (f *Facts) Alarmed(reasons ...detector.Reason) bool {
+	return slices.ContainsFunc(f.Found, func(found detector.Finding) bool {
+		return found.Severity != detector.Info && (len(reasons) == 0 || slices.Contains(reasons, found.Reason))
+	})
+}
+
+// Reported reports whether Found has an error or a warning that may be about the node.
+func (f *Facts) Reported(node string) bool {
+	return slices.ContainsFunc(f.Found, func(found detector.Finding) bool {
+		namesNodes := slices.ContainsFunc(found.Objects, func(object evidence.Ref) bool { return object.Kind == "Node" })
+		mayBeAbout := node == "" || !namesNodes || slices.Contains(found.Objects, evidence.Ref{Kind: "Node", Name: node})
+		return found.Severity != detector.Info && mayBeAbout
+	})
+}

@@ -1,0 +1,162 @@
+// Package rule is the one engine for "this message means that fault, unless it
+// has passed". It reads logs, Events and statuses alike. Present state decides
+// first, later messages decide only where it is unknown, and what has passed is Info.
+package rule
+
+import (
+	"regexp"
+	"slices"
+
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+// Rule is one kind of fault that a message tells of. Its texts are templates: see Match.Say.
+type Rule struct {
+	// Reason is unique in its detector, and never changes.
+	Reason detector.Reason
+	// OtherReasons are those that Amend may give instead.
+	OtherReasons []detector.Reason
+	// From is where the message is written. Without it the detector is not checked.
+	From detector.Need
+
+	// Signs are the wordings of the message. One that several rules of a detector match is the first one's.
+	Signs []evidence.Sign
+	// A message must have every field in Require and none in Unless, and pass When.
+	Require, Unless []string
+	When            func(*Facts, detector.Message) bool
+	// AtLeast is how many such messages one node, or one input, must have.
+	AtLeast int
+	// Context are further signs that When, Now or Amend read.
+	Context []evidence.Sign
+	// Observed gives present state that shows the same fault with no message. It must pass When, and never counts as past.
+	Observed func(*Facts) []detector.Message
+
+	// Now asks the present state. Only if it is nil or does not know are the
+	// endings in Passed tried, and then whether the message stopped long ago.
+	Now    func(*Facts, detector.Message) State
+	Passed []Ending
+	// LoggedOnce is set for a message that is not repeated while its fault lasts, so that its stopping ends nothing.
+	LoggedOnce bool
+
+	Severity detector.Severity
+	// Says is the finding's message, and Said that of the Info once it has passed.
+	Says, Said string
+	// Routine is set instead of Said if a healthy start prints the message. It is then dropped once it has passed.
+	Routine bool
+	// Fallback keeps the rule silent once an earlier one of its detector has found an error or a warning.
+	Fallback bool
+	Details  []string
+	// Causes are ranked, for a message that shows only a symptom.
+	Causes []Cause
+	Fixes  []Fix
+	// Effects are the detectors whose findings this fault can explain.
+	Effects []detector.ID
+	// NamedNodes limits the finding's nodes to those that its messages name, for what a server logs about others.
+	NamedNodes bool
+	// Amend adds what a template cannot say. It may write the message in place of Says.
+	Amend func(Match, *detector.Finding)
+}
+
+// Details compiles the details of a sign.
+func Details(patterns ...string) []*regexp.Regexp {
+	details := make([]*regexp.Regexp, len(patterns))
+	for i, pattern := range patterns {
+		details[i] = regexp.MustCompile(pattern)
+	}
+	return details
+}
+
+// messages gives those that the rule matches, whether or not they have passed.
+func (r Rule) messages(f *Facts) []detector.Message {
+	clues := slices.DeleteFunc(f.Find(r.Signs...), func(c detector.Message) bool { return !r.matches(f, c) })
+	if r.AtLeast > 0 {
+		counts := map[detector.Origin]int{}
+		for _, c := range clues {
+			counts[c.Origin()] += c.Count
+		}
+		clues = slices.DeleteFunc(clues, func(c detector.Message) bool { return counts[c.Origin()] < r.AtLeast })
+	}
+	if r.Observed != nil {
+		for _, c := range r.Observed(f) {
+			if r.When == nil || r.When(f, c) {
+				clues = append(clues, c)
+			}
+		}
+	}
+	return clues
+}
+
+// Observation is a clue for Observed.
+func Observation(node string, quote evidence.Quote) detector.Message {
+	return detector.Message{Node: node, Quote: quote, Count: 1, Status: true}
+}
+
+// IsObservation tells a clue of Observed from a message.
+func IsObservation(c detector.Message) bool { return c.Sign == "" }
+
+func (r Rule) matches(f *Facts, c detector.Message) bool {
+	has := func(field string) bool { return c.Fields[field] != "" }
+	lacks := func(field string) bool { return !has(field) }
+	if slices.ContainsFunc(r.Require, lacks) || slices.ContainsFunc(r.Unless, has) {
+		return false
+	}
+	return r.When == nil || r.When(f, c)
+}
+
+// sort parts the messages whose fault lasts from those whose fault has passed.
+func (r Rule) sort(f *Facts, clues []detector.Message) (current, past []detector.Message) {
+	if len(clues) == 0 {
+		return nil, nil
+	}
+	var endings []func(detector.Message) bool
+	if !r.LoggedOnce {
+		endings = append(endings, f.Timeline().Quiet)
+	}
+	for _, ending := range r.Passed {
+		endings = append(endings, ending.prepare(f, clues))
+	}
+	return message.Split(clues, func(c detector.Message) bool {
+		if IsObservation(c) {
+			return true
+		}
+		if r.Now != nil {
+			if state := r.Now(f, c); state != Unknown {
+				return state == Holds
+			}
+		}
+		return !slices.ContainsFunc(endings, func(ended func(detector.Message) bool) bool { return ended(c) })
+	})
+}
+
+// Messages gives those whose fault lasts and those whose fault has passed, for code that weighs them with other evidence.
+func (r Rule) Messages(f *Facts) (current, past []detector.Message) { return r.sort(f, r.messages(f)) }
+
+// Current gives the first of those.
+func (r Rule) Current(f *Facts) []detector.Message {
+	current, _ := r.Messages(f)
+	return current
+}
+
+func (r Rule) finding(m Match) detector.Finding {
+	f := detector.Finding{
+		Reason: r.Reason, Severity: r.Severity, Message: m.Say(r.Says),
+		Objects: m.objects(), Evidence: message.Quotes(m.Clues), PossibleCauses: m.Rank(r.Causes...), Fixes: m.Advise(r.Fixes...),
+	}
+	for _, detail := range r.Details {
+		if text := m.Say(detail); text != "" {
+			f.Details = append(f.Details, text)
+		}
+	}
+	if r.Amend != nil {
+		r.Amend(m, &f)
+	}
+	return f
+}
+
+func (r Rule) pastFinding(m Match) detector.Finding {
+	return detector.Finding{
+		Reason: r.Reason, Severity: detector.Info, Message: m.Say(r.Said), Objects: m.objects(), Evidence: message.Quotes(m.Clues),
+	}
+}

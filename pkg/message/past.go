@@ -1,0 +1,122 @@
+package message
+
+import (
+	"slices"
+	"time"
+
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const (
+	// Every fault here repeats its message while it lasts: at worst every five
+	// minutes, which is the limit of a crash loop's back-off and of events.
+	quietPeriod = 20 * time.Minute
+	// Silence in an input shorter than this may only be what its author left out.
+	wholeLogLines = 300
+	// A node that reports Ready this long after a fatal message has got past it.
+	outlived = 2 * time.Minute
+)
+
+// Timeline tells whether clues are over.
+type Timeline struct {
+	now        time.Time
+	inputs     map[string]evidence.Input
+	nodes      map[string]*evidence.Node
+	recoveries map[detector.Origin][]detector.Message
+}
+
+// NewTimeline takes the clues that show a fault to be mended.
+func NewTimeline(ev *evidence.Evidence, recoveries []detector.Message) Timeline {
+	t := Timeline{
+		now: ev.CollectedAt, inputs: map[string]evidence.Input{},
+		nodes: map[string]*evidence.Node{}, recoveries: map[detector.Origin][]detector.Message{},
+	}
+	for _, input := range ev.Inputs {
+		t.inputs[input.Name] = input
+	}
+	for i := range ev.Nodes {
+		if node := &ev.Nodes[i]; node.Name != "" {
+			t.nodes[node.Name] = node
+		}
+	}
+	for _, r := range recoveries {
+		t.recoveries[r.Origin()] = append(t.recoveries[r.Origin()], r)
+		// A recovery that names its node also answers a message in the same log that does not.
+		if r.Fields["node"] != "" {
+			unnamed := detector.Origin{Input: r.Quote.Source.Name}
+			t.recoveries[unnamed] = append(t.recoveries[unnamed], r)
+		}
+	}
+	return t
+}
+
+// Over reports whether a recovery followed the clue, or its message stopped long ago.
+func (t Timeline) Over(c detector.Message) bool {
+	return t.Recovered(c) || t.Quiet(c)
+}
+
+// Recovered reports whether a recovery from the same place followed the clue.
+func (t Timeline) Recovered(c detector.Message) bool {
+	if c.Status {
+		return false
+	}
+	for _, r := range t.recoveries[c.Origin()] {
+		if r.Follows(c) {
+			return true
+		}
+	}
+	return false
+}
+
+// RanOnAfterStart reports whether a recovery followed the clue, and its log
+// then went on for a while. It suits faults that show soon after every start.
+func (t Timeline) RanOnAfterStart(c detector.Message, while time.Duration) bool {
+	return slices.ContainsFunc(t.recoveries[c.Origin()], func(r detector.Message) bool {
+		return !r.Last.IsZero() && r.Follows(c) && t.inputs[r.Quote.Source.Name].Last.Sub(r.Last) >= while
+	})
+}
+
+// InFlight reports whether the clue ended within a moment of a recovery, as
+// does the failure of a request that began before it.
+func (t Timeline) InFlight(c detector.Message) bool {
+	return !c.Last.IsZero() && slices.ContainsFunc(t.recoveries[c.Origin()], func(r detector.Message) bool { return c.Last.Sub(r.Last).Abs() < detector.ClockSlack })
+}
+
+// Quiet reports whether the cluster, or the clue's own log, ran on for long without it.
+func (t Timeline) Quiet(c detector.Message) bool {
+	if c.Last.IsZero() {
+		return false
+	}
+	if c.Event != nil || c.Writer.Name != "" {
+		if !t.now.IsZero() {
+			return t.now.Sub(c.Last) > quietPeriod
+		}
+	}
+	input := t.inputs[c.Quote.Source.Name]
+	return c.Event == nil && input.Lines >= wholeLogLines && input.Last.Sub(c.Last) > quietPeriod
+}
+
+// Silence gives how long the clue's log, or for an event or a pod's log the
+// running cluster, went on after it. It is 0 where that is unknown.
+func (t Timeline) Silence(c detector.Message) time.Duration {
+	switch {
+	case c.Last.IsZero():
+		return 0
+	case !t.now.IsZero() && (c.Event != nil || c.Writer.Name != ""):
+		return t.now.Sub(c.Last)
+	case c.Event != nil:
+		return 0
+	}
+	return max(0, t.inputs[c.Quote.Source.Name].Last.Sub(c.Last))
+}
+
+// Outlived reports whether the clue's node is known to have been Ready after it.
+// It suits faults that keep a node from running at all.
+func (t Timeline) Outlived(c detector.Message) bool {
+	node := t.nodes[c.Node]
+	if node == nil || node.Readiness != evidence.Ready || c.Last.IsZero() {
+		return false
+	}
+	return node.ReadinessSince.After(c.Last) || node.LastHeartbeat.Sub(c.Last) > outlived || t.now.Sub(c.Last) > outlived
+}
