@@ -36,4 +36,9 @@ case ${IMAGE:-} in
 offline | k3repro/offline-node:*) ;;
 *) exit 0 ;; # An image that was named is never replaced; the run says why it cannot be had.
 esac
+if ! command -v mmdebstrap >/dev/null && [ "$(id -u)" = 0 ]; then
+  echo "Installing Debian's mmdebstrap, which makes host nodes where there is no registry."
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends mmdebstrap >/dev/null
+fi
 make --no-print-directory images

@@ -16,6 +16,7 @@ import (
 
 // needs is all that a scenario will ask of the lab at any step.
 type needs struct {
+	nodeKind  scenario.NodeKind
 	versions  []scenario.Version
 	hosts     []scenario.HostImage
 	podImages []string
@@ -25,7 +26,7 @@ type needs struct {
 }
 
 func needsOf(s *scenario.Scenario) (needs, error) {
-	n := needs{versions: []scenario.Version{s.Cluster.Version}}
+	n := needs{nodeKind: s.Cluster.NodeKind, versions: []scenario.Version{s.Cluster.Version}}
 	networks := []scenario.Network{s.Cluster.Network}
 	configs := []scenario.Config{s.Cluster.ServerConfig, s.Cluster.AgentConfig}
 	manifests := slices.Clone(s.Workloads)
@@ -79,7 +80,7 @@ func (n needs) fetch(ctx context.Context, set *images.Set) (*images.Archive, err
 	if err := set.CheckSettings(n.configKeys, n.backends); err != nil {
 		return nil, err
 	}
-	if err := set.Nodes(ctx, n.versions, n.mixesVersions()); err != nil {
+	if err := set.Nodes(ctx, n.nodeKind, n.versions, n.mixesVersions()); err != nil {
 		return nil, err
 	}
 	for _, role := range n.hosts {

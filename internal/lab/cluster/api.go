@@ -57,7 +57,8 @@ func (c *Cluster) connectAPI(ctx context.Context, first *Machine) error {
 	reading, cancel := context.WithTimeout(ctx, bootLimit)
 	defer cancel()
 	kubeconfig, err := first.Exec(reading, nil,
-		Script(`until grep -q client-key-data "$K3S_KUBECONFIG_OUTPUT" 2>/dev/null; do sleep 0.1; done; cat "$K3S_KUBECONFIG_OUTPUT"`)...)
+		Script(`file=${K3S_KUBECONFIG_OUTPUT:-/etc/rancher/k3s/k3s.yaml}
+until grep -q client-key-data "$file" 2>/dev/null; do sleep 0.1; done; cat "$file"`)...)
 	if err != nil {
 		return fmt.Errorf("%s wrote no kubeconfig: %w; its log ends:%s", first.Name, err, first.Log.Tail())
 	}

@@ -299,7 +299,8 @@ func (c *Cluster) add(m *Machine) *Machine {
 	defer c.mu.Unlock()
 	m.docker = c.options.Engine.Docker
 	m.Container = "k3d-" + c.Name + "-" + string(m.Name)
-	m.Log = &Log{}
+	m.Log = &Log{wanted: func(release string) { c.workers.Go(func() { c.serveRelease(c.life, m, release) }) }}
+	m.kind = cmp.Or[nodeKind](m.kind, plainNode{})
 	if i := slices.IndexFunc(c.machines, func(old *Machine) bool { return old.Name == m.Name }); i >= 0 {
 		m.Address = c.machines[i].Address
 		c.retired = append(c.retired, c.machines[i])

@@ -85,7 +85,7 @@ func (m *Machine) Stream(ctx context.Context, stdin io.Reader, stdout, stderr io
 func (j Job) stream(ctx context.Context, stdin io.Reader, stdout, stderr io.Writer, command []string) error {
 	m := j.Machine
 	created, err := m.docker.ContainerExecCreate(ctx, m.Container, container.ExecOptions{
-		Cmd: command, Env: []string{j.Mark}, AttachStdin: stdin != nil, AttachStdout: true, AttachStderr: true,
+		Cmd: m.kind.enter(command), Env: []string{j.Mark}, AttachStdin: stdin != nil, AttachStdout: true, AttachStderr: true,
 	})
 	if err != nil {
 		return m.execError(ctx, err)

@@ -17,10 +17,13 @@ import (
 	"github.com/k3repro/k3repro/internal/lab/poll"
 )
 
-// What supervisor.sh says.
+// What supervisor.sh says on a plain node, and the scripts in hostfiles on a host node.
 const (
 	supervisorStarts = "k3repro supervisor: starting k3s"
 	supervisorDeath  = "k3repro supervisor: k3s died with status "
+	supervisorStop   = "k3repro supervisor: k3s was stopped"
+	supervisorBooted = "k3repro supervisor: booted"
+	supervisorFetch  = "k3repro supervisor: fetch "
 )
 
 // Log is all that a machine has printed, and what that says of its k3s process.
@@ -28,6 +31,8 @@ type Log struct {
 	mu    sync.Mutex
 	text  []byte
 	state processState
+	// wanted is told of each release of k3s that the machine asks for. It must not block.
+	wanted func(release string)
 }
 
 type processState struct {
@@ -83,6 +88,12 @@ func (l *Log) addLine(line []byte, now time.Time) {
 		l.state.lastLife = now.Sub(l.state.started)
 		l.state.lastStatus, _ = strconv.Atoi(string(bytes.TrimSpace(status))) // The shell prints a number.
 		l.state.lostLease = l.state.losesLease
+	} else if bytes.HasPrefix(line, []byte(supervisorStop)) {
+		l.state.running, l.state.deaths = false, 0
+	} else if bytes.HasPrefix(line, []byte(supervisorBooted)) {
+		l.state.asked++ // A host node has booted even if a fix has disabled k3s.
+	} else if release, wanted := bytes.CutPrefix(line, []byte(supervisorFetch)); wanted {
+		l.wanted(string(bytes.TrimSpace(release)))
 	} else if bytes.Contains(line, []byte("eaderelection lost")) { // Its first letter differs between components.
 		l.state.losesLease = true
 	} else if bytes.Contains(line, []byte("flag ")) {
@@ -150,9 +161,11 @@ func (c *Cluster) followLog(ctx context.Context, m *Machine) error {
 	if err != nil {
 		return err
 	}
+	boot := m.boots.Load()
 	c.workers.Go(func() {
 		defer output.Close()
 		_, _ = stdcopy.StdCopy(&stream{log: m.Log}, &stream{log: m.Log}, output) // It ends with the container.
+		c.actAsFirmware(c.life, m, boot)
 	})
 	return nil
 }

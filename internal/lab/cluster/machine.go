@@ -32,6 +32,7 @@ type Machine struct {
 	Service scenario.AddHost
 
 	docker  client.APIClient
+	kind    nodeKind
 	version scenario.Version
 	config  atomic.Pointer[nodeConfig]
 	// published is where the engine publishes a server's API.
@@ -43,7 +44,9 @@ type Machine struct {
 	// up is set while the container should be running.
 	up            atomic.Bool
 	stopped, dead atomic.Bool
-	boots         atomic.Int32
+	// rebooted is set from a host node's own reboot until something has waited for it.
+	rebooted atomic.Bool
+	boots    atomic.Int32
 }
 
 // Up reports whether the machine has booted and is not meant to be off.

@@ -5,32 +5,18 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	_ "embed"
 	"io"
 	"net"
 	"strings"
-	"sync"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/go-connections/nat"
-	k3dclient "github.com/k3d-io/k3d/v5/pkg/client"
-	"github.com/k3d-io/k3d/v5/pkg/runtimes"
 	k3d "github.com/k3d-io/k3d/v5/pkg/types"
-	"github.com/k3d-io/k3d/v5/pkg/types/fixes"
 
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-//go:embed supervisor.sh
-var supervisor []byte
-
 const apiPort nat.Port = k3d.DefaultAPIPort + "/tcp"
-
-// k3dFixes fills k3d's unlocked cache once, before nodes are made in parallel.
-var k3dFixes = sync.OnceValue(func() map[fixes.K3DFixEnv]bool {
-	enabled, _ := fixes.GetFixes(runtimes.Docker)
-	return enabled
-})
 
 func (c *Cluster) agentConfig() *nodeConfig {
 	return nodeConfig{}.with(scenario.Network{}, c.options.Spec.AgentConfig, nil)
@@ -41,7 +27,7 @@ func (c *Cluster) newNode(name scenario.Target, role Role, version scenario.Vers
 	if servers := c.Servers(); len(servers) > 0 {
 		version = cmp.Or(version, servers[0].version)
 	}
-	m := &Machine{Name: name, Role: role, version: cmp.Or(version, c.options.Spec.Version)}
+	m := &Machine{Name: name, Role: role, kind: kindOf(c.options.Spec.NodeKind), version: cmp.Or(version, c.options.Spec.Version)}
 	m.config.Store(config)
 	return c.add(m)
 }
@@ -50,7 +36,7 @@ func (c *Cluster) newNode(name scenario.Target, role Role, version scenario.Vers
 // pause for a second, need a tools image, and cannot notice that k3s has died.
 // The node joins through server, unless it is that server.
 func (c *Cluster) createNode(ctx context.Context, m, server *Machine) error {
-	image, err := c.options.Images.Node(ctx, m.version, c.options.ExactVersions)
+	image, err := m.kind.image(ctx, c.options, m.version)
 	if err != nil {
 		return MachineError{err}
 	}
@@ -62,8 +48,16 @@ func (c *Cluster) createNode(ctx context.Context, m, server *Machine) error {
 	}
 	creating, cancel := toCompletion(ctx)
 	defer cancel()
-	if err := k3dclient.NodeCreate(creating, runtimes.Docker, c.k3dNode(m, server, image), k3d.NodeCreateOpts{}); err != nil {
+	variables := []string{"K3S_TOKEN=" + c.token}
+	if m.Role == Agent {
+		variables = append(variables, "K3S_URL="+server.url())
+	}
+	filesOfKind, err := m.kind.create(creating, c.k3dNode(m, server, image), variables)
+	if err != nil {
 		return machineError("cannot create %s: %w", m.Name, err)
+	}
+	for path, content := range filesOfKind {
+		files[path] = readerOf(content)
 	}
 	if err := m.copyFiles(ctx, files); err != nil {
 		return machineError("cannot write the files of %s: %w", m.Name, err)
@@ -81,7 +75,6 @@ func (c *Cluster) k3dNode(m, server *Machine, image string) *k3d.Node {
 		Name:          m.Container,
 		Role:          k3d.Role(m.Role),
 		Image:         image,
-		Env:           []string{"K3S_TOKEN=" + c.token},
 		Networks:      []string{c.networkName()},
 		IP:            k3d.NodeIP{IP: m.Address, Static: true},
 		RuntimeLabels: c.labels(),
@@ -91,7 +84,6 @@ func (c *Cluster) k3dNode(m, server *Machine, image string) *k3d.Node {
 	node.RuntimeLabels[k3d.LabelClusterURL] = server.url()
 	node.RuntimeLabels[k3d.LabelNetwork] = c.networkName()
 	if m.Role == Agent {
-		node.Env = append(node.Env, "K3S_URL="+server.url())
 		return node
 	}
 	// With no port named, the engine picks a free one, so runs cannot collide.
@@ -104,20 +96,16 @@ func (c *Cluster) k3dNode(m, server *Machine, image string) *k3d.Node {
 	return node
 }
 
-// bootFiles are the supervisor, k3d's fixes, the configuration and the images to import, by path.
+func readerOf(content []byte) *io.SectionReader {
+	return io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content)))
+}
+
+// bootFiles are the configuration and the images to import, by path.
 func (c *Cluster) bootFiles(ctx context.Context, m, server *Machine) (map[string]*io.SectionReader, error) {
 	const imagesDir = "/var/lib/rancher/k3s/agent/images/"
-	files := map[string]*io.SectionReader{imagesDir + "k3repro.tar": c.options.Archive.Reader()}
-	add := func(path string, content []byte) {
-		files[path] = io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content)))
-	}
-	add("/bin/k3d-entrypoint.sh", supervisor)
-	add("/bin/k3d-entrypoint-dns.sh", c.resolverScript())
-	if k3dFixes()[fixes.EnvFixCgroupV2] {
-		add("/bin/k3d-entrypoint-cgroupv2.sh", fixes.CgroupV2Entrypoint)
-	}
-	if k3dFixes()[fixes.EnvFixMounts] {
-		add("/bin/k3d-entrypoint-mounts.sh", fixes.MountsEntrypoint)
+	files := map[string]*io.SectionReader{
+		imagesDir + "k3repro.tar":    c.options.Archive.Reader(),
+		"/bin/k3d-entrypoint-dns.sh": readerOf(c.resolverScript()),
 	}
 
 	keys := m.config.Load().allKeys(m.Name, m.Role, c.options.Spec.Addons)
@@ -131,7 +119,7 @@ func (c *Cluster) bootFiles(ctx context.Context, m, server *Machine) (map[string
 	if err != nil {
 		return nil, err
 	}
-	add(configPath, config)
+	files[configPath] = readerOf(config)
 
 	if keys["server"] != nil || keys["cluster-init"] != nil {
 		etcdctl, err := c.options.Images.Etcdctl(ctx)
@@ -152,7 +140,7 @@ func (c *Cluster) bootFiles(ctx context.Context, m, server *Machine) (map[string
 		if err != nil {
 			return nil, err
 		}
-		add(dnsManifestPath, manifest)
+		files[dnsManifestPath] = readerOf(manifest)
 	}
 	return files, nil
 }
@@ -168,7 +156,11 @@ func (m *Machine) copyFiles(ctx context.Context, files map[string]*io.SectionRea
 func writeTar(w io.Writer, files map[string]*io.SectionReader) error {
 	archive := tar.NewWriter(w)
 	for path, content := range files {
-		if err := archive.WriteHeader(&tar.Header{Name: strings.TrimPrefix(path, "/"), Mode: 0o755, Size: content.Size()}); err != nil {
+		header := &tar.Header{Name: strings.TrimPrefix(path, "/"), Mode: 0o644, Size: content.Size()}
+		if strings.Contains(path, "bin/") || strings.HasPrefix(path, hostScripts) {
+			header.Mode = 0o755
+		}
+		if err := archive.WriteHeader(header); err != nil {
 			return err
 		}
 		if _, err := io.Copy(archive, content); err != nil {

@@ -110,8 +110,8 @@ func (c *Cluster) RestartK3s(ctx context.Context, m *Machine) error {
 	}
 	c.leave(ctx, m)
 	before := m.Log.process().asked
-	if err := m.docker.ContainerKill(ctx, m.Container, "USR1"); err != nil {
-		return m.execError(ctx, err)
+	if err := m.kind.restartK3s(ctx, m); err != nil {
+		return err
 	}
 	if err := m.awaitStart(ctx, before); err != nil {
 		return err

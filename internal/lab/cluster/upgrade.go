@@ -2,11 +2,7 @@ package cluster
 
 import (
 	"context"
-	"errors"
 
-	"github.com/docker/docker/api/types/container"
-
-	"github.com/k3repro/k3repro/internal/lab/engine"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -32,7 +28,7 @@ func (c *Cluster) Upgrade(ctx context.Context, m *Machine, version scenario.Vers
 	if _, err := m.Exec(ctx, nil, "mkdir", "-p", stagingDir); err != nil {
 		return err
 	}
-	if err := c.stagePrograms(ctx, image, m); err != nil {
+	if err := c.copyFromImage(ctx, image, "/bin", m, stagingDir); err != nil {
 		return machineError("cannot copy the programs of %s to %s: %w", image, m.Name, err)
 	}
 	if _, err := m.Exec(ctx, nil, Script(installStaged, stagingDir)...); err != nil {
@@ -40,23 +36,4 @@ func (c *Cluster) Upgrade(ctx context.Context, m *Machine, version scenario.Vers
 	}
 	m.version = version
 	return c.RestartK3s(ctx, m)
-}
-
-// stagePrograms copies an image's /bin out of a container that never starts.
-func (c *Cluster) stagePrograms(ctx context.Context, image string, m *Machine) (err error) {
-	creating, cancel := toCompletion(ctx)
-	defer cancel()
-	source, err := m.docker.ContainerCreate(creating, &container.Config{Image: image, Labels: c.labels()}, nil, nil, nil, m.Container+"_upgrade")
-	if err != nil {
-		return err
-	}
-	defer func() {
-		err = errors.Join(err, engine.RemoveContainer(context.WithoutCancel(ctx), m.docker, source.ID))
-	}()
-	programs, _, err := m.docker.CopyFromContainer(ctx, source.ID, "/bin")
-	if err != nil {
-		return err
-	}
-	defer programs.Close()
-	return m.docker.CopyToContainer(ctx, m.Container, stagingDir, programs, container.CopyToContainerOptions{})
 }

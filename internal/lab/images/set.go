@@ -119,12 +119,17 @@ func (s *Set) Node(ctx context.Context, version scenario.Version, exact bool) (s
 
 // Nodes puts the images of a scenario's versions on the engine. An image that
 // the user named must serve at least one of them.
-func (s *Set) Nodes(ctx context.Context, versions []scenario.Version, exact bool) error {
+func (s *Set) Nodes(ctx context.Context, kind scenario.NodeKind, versions []scenario.Version, exact bool) error {
 	if err := s.checkBuilt(versions, exact); err != nil {
 		return err
 	}
 	var refs []string
 	for _, version := range versions {
+		if kind == scenario.HostNode {
+			if _, err := s.HostNode(ctx, version, exact); err != nil {
+				return err
+			}
+		}
 		ref, err := s.nodeRef(version, exact)
 		if err != nil {
 			return err

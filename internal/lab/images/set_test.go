@@ -62,7 +62,7 @@ func TestManifestsThatCannotBeUsed(t *testing.T) {
 
 func TestOneCommandBuildsEveryMissingVersion(t *testing.T) {
 	set := &Set{offline: &manifest{Nodes: map[string]offlineImage{"1.32": {}}}}
-	assert.ErrorContains(t, set.Nodes(t.Context(), []scenario.Version{"", "1.33", "v1.34.1+k3s1", "1.33"}, true),
+	assert.ErrorContains(t, set.Nodes(t.Context(), scenario.PlainNode, []scenario.Version{"", "1.33", "v1.34.1+k3s1", "1.33"}, true),
 		"`make images KUBERNETES=1.33,1.34`")
 }
 

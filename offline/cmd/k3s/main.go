@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/k3repro/k3repro/offline/internal/config"
@@ -53,7 +54,8 @@ func run(args []string) error {
 
 // version takes the Kubernetes version from the image, since one launcher binary serves them all.
 func version() string {
-	kubernetes, _ := os.ReadFile(layout.VersionFile) // Outside the image there is none.
+	// A host node keeps the programs in another folder. Outside an image there is no such file.
+	kubernetes, _ := os.ReadFile(filepath.Join(filepath.Dir(os.Args[0]), filepath.Base(layout.VersionFile)))
 	return "k3repro offline launcher (not k3s), Kubernetes " + string(kubernetes)
 }
 
@@ -61,6 +63,7 @@ func launch(role config.Role, args []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
+	ready := process.Readiness()
 	slog.Info(version(), "role", role)
 	cfg, err := config.Load(role, args, os.Getenv)
 	if err != nil {
@@ -86,10 +89,13 @@ func launch(role config.Role, args []string) error {
 			return nil
 		}
 		if role == config.Server {
-			group.Go(func(ctx context.Context) error { return controlplane.Start(ctx, group, cfg) })
+			group.Go(func(ctx context.Context) error { return ready(ctx, controlplane.Start(ctx, group, cfg)) })
 		}
 		if cfg.ControlPlane.DisableAgent {
 			return nil
+		}
+		if role == config.Agent {
+			return ready(ctx, node.Start(ctx, group, cfg))
 		}
 		return node.Start(ctx, group, cfg)
 	})

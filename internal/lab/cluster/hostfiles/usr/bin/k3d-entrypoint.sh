@@ -1,0 +1,18 @@
+#!/bin/sh
+# A host node's first process, in the place of k3d's entrypoint. Its arguments are those of k3s.
+set -e
+[ $$ = 1 ] || { echo "This runs only as a container's first process." && exit 1; }
+lib=/usr/local/lib/k3repro
+mkdir /run/k3repro
+/bin/k3d-entrypoint-dns.sh
+$lib/fence
+mount --make-rshared /
+[ -s /etc/machine-id ] || systemd-id128 new >/etc/machine-id
+printf '%s\0' "$@" >/run/k3repro/arguments
+
+# systemd closes the container's output, so another process holds it open.
+mkfifo /run/k3repro/log
+cat 0<>/run/k3repro/log &
+
+# With no SYSTEMD_PROC_CMDLINE, systemd would obey the kernel's command line, which is for the engine's machine.
+exec unshare --cgroup $lib/confine env -i container=docker SYSTEMD_PROC_CMDLINE= /sbin/init

@@ -1,0 +1,126 @@
+package cluster
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	k3dclient "github.com/k3d-io/k3d/v5/pkg/client"
+	"github.com/k3d-io/k3d/v5/pkg/runtimes"
+	k3d "github.com/k3d-io/k3d/v5/pkg/types"
+
+	"github.com/k3repro/k3repro/internal/lab/engine"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// hostFiles are laid over the root of each host node.
+//
+//go:embed hostfiles
+var hostFiles embed.FS
+
+// hostCopies are further names of hostFiles, which can hold no links.
+var hostCopies = map[string]string{
+	"/usr/local/bin/apt": "/usr/local/bin/apt-get",
+	"/usr/sbin/lsmod":    "/usr/sbin/modprobe",
+	"/usr/sbin/rmmod":    "/usr/sbin/modprobe",
+	"/usr/lib/systemd/system/k3s-agent.service.d/k3repro.conf": "/usr/lib/systemd/system/k3s.service.d/k3repro.conf",
+}
+
+const (
+	hostScripts = "/usr/local/lib/k3repro/"
+	// hostReleases holds each release of k3s that a host node can download.
+	hostReleases = "/opt/k3s/"
+)
+
+// hostNode is Debian with systemd as its first process.
+type hostNode struct{}
+
+func (hostNode) image(ctx context.Context, options Options, version scenario.Version) (string, error) {
+	image, err := options.Images.HostNode(ctx, version, options.ExactVersions)
+	return image.Ref, err
+}
+
+// create gives the variables to the installer alone. In the container's environment a fix would inherit them, as it does not on production.
+func (hostNode) create(ctx context.Context, node *k3d.Node, variables []string) (map[string][]byte, error) {
+	files := map[string][]byte{hostScripts + "first-boot.env": []byte(strings.Join(variables, "\n"))}
+	err := fs.WalkDir(hostFiles, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files[strings.TrimPrefix(path, "hostfiles")], err = hostFiles.ReadFile(path)
+		}
+		return err
+	})
+	for name, original := range hostCopies {
+		files[name] = files[original]
+	}
+	k3dFixes()
+	k3dEnvironment.Lock()
+	defer k3dEnvironment.Unlock()
+	if err := errors.Join(err, os.Setenv(k3d.K3dEnvDebugDisableDockerInit, "true")); err != nil {
+		return nil, err
+	}
+	err = k3dclient.NodeCreate(ctx, runtimes.Docker, node, k3d.NodeCreateOpts{})
+	return files, errors.Join(err, os.Unsetenv(k3d.K3dEnvDebugDisableDockerInit))
+}
+
+// enter puts a command behind the same fence as systemd. Docker would give it every capability.
+func (hostNode) enter(command []string) []string {
+	return slices.Concat([]string{"nsenter", "--target=1", "--cgroup", hostScripts + "confine"}, command)
+}
+
+func (hostNode) restartK3s(ctx context.Context, m *Machine) error {
+	unit := "k3s"
+	if m.Role == Agent {
+		unit = "k3s-agent"
+	}
+	_, err := m.Exec(ctx, nil, "systemctl", "restart", "--no-block", unit)
+	return err
+}
+
+// serveRelease answers a host node's download of a release, with a link to it or with the reason why it cannot be had.
+func (c *Cluster) serveRelease(ctx context.Context, m *Machine, asked string) {
+	if err := c.copyRelease(ctx, m, asked); err != nil {
+		_ = m.WriteFile(ctx, hostReleases+asked+".refused", err.Error()) // A node that is down no longer waits.
+	}
+}
+
+func (c *Cluster) copyRelease(ctx context.Context, m *Machine, asked string) error {
+	image, err := c.options.Images.HostNode(ctx, scenario.Version(asked), true)
+	if err != nil {
+		return err
+	}
+	c.noteImage("node", image.Ref)
+	folder := hostReleases + image.Release
+	if _, absent := m.Exec(ctx, nil, "test", "-e", folder); absent != nil {
+		if err := c.copyFromImage(ctx, image.Ref, folder, m, "/var/tmp"); err != nil {
+			return err
+		}
+	}
+	// The node waits for the name that it asked for, so that name appears only when the folder is whole.
+	_, err = m.Exec(ctx, nil, Script(`cd "$1"; [ -e "$2" ] || mv "/var/tmp/$2" .; [ -e "$3" ] || ln -s "$2" "$3"`, hostReleases, image.Release, asked)...)
+	return err
+}
+
+// copyFromImage copies a folder of an image into a folder of a machine, out of a container that never starts.
+func (c *Cluster) copyFromImage(ctx context.Context, image, folder string, m *Machine, into string) (err error) {
+	creating, cancel := toCompletion(ctx)
+	defer cancel()
+	config := &container.Config{Image: image, Cmd: []string{"true"}, Labels: c.labels()}
+	source, err := m.docker.ContainerCreate(creating, config, nil, nil, nil, m.Container+"_source")
+	if err != nil {
+		return err
+	}
+	defer func() {
+		err = errors.Join(err, engine.RemoveContainer(context.WithoutCancel(ctx), m.docker, source.ID))
+	}()
+	files, _, err := m.docker.CopyFromContainer(ctx, source.ID, folder)
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	return m.docker.CopyToContainer(ctx, m.Container, into, files, container.CopyToContainerOptions{})
+}
