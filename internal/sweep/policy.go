@@ -5,12 +5,13 @@ import (
 	"encoding/json"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/k3repro/k3repro/internal/analysis/netpolicy"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -69,38 +70,26 @@ func (s *Sweep) policyOnOwnPods(ctx context.Context) string {
 	return ""
 }
 
-// policyOnDNS finds one that isolates CoreDNS, unless another opens it to all, as k3s's hardening guide does.
+// policyOnDNS finds one that closes CoreDNS to the sweep's pods.
 func (s *Sweep) policyOnDNS(ctx context.Context) string {
-	isolating := ""
-	for _, policy := range s.policiesOn(ctx, metav1.NamespaceSystem, labels.Set{"k8s-app": "kube-dns"}) {
-		if slices.ContainsFunc(policy.Spec.Ingress, admitsDNSFromAll) {
-			return ""
-		}
-		if slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) {
-			isolating = "NetworkPolicy kube-system/" + policy.Name
-		}
+	query := netpolicy.Flow{
+		From: netpolicy.End{Namespace: s.namespace, NamespaceLabels: labels.Set{corev1.LabelMetadataName: s.namespace}},
+		To: netpolicy.End{
+			Namespace: metav1.NamespaceSystem, Labels: labels.Set{"k8s-app": "kube-dns"}, Ports: []corev1.ContainerPort{{Name: "dns", ContainerPort: 53}},
+		},
+		Protocol: corev1.ProtocolUDP, Port: 53,
 	}
-	return isolating
-}
-
-func admitsDNSFromAll(rule networkingv1.NetworkPolicyIngressRule) bool {
-	isDNS := func(p networkingv1.NetworkPolicyPort) bool {
-		isUDP := p.Protocol != nil && *p.Protocol == "UDP"
-		return isUDP && (p.Port == nil || *p.Port == intstr.FromInt32(53) || *p.Port == intstr.FromString("dns"))
+	if verdict := netpolicy.Ingress(s.policiesOn(ctx, query.To.Namespace, query.To.Labels), query); !verdict.Allowed {
+		return "NetworkPolicy kube-system/" + verdict.Policies[0]
 	}
-	isAll := func(peer networkingv1.NetworkPolicyPeer) bool {
-		return peer.NamespaceSelector != nil && peer.NamespaceSelector.Size() == 0 && peer.PodSelector.Size() == 0
-	}
-	return (len(rule.Ports) == 0 || slices.ContainsFunc(rule.Ports, isDNS)) && (len(rule.From) == 0 || slices.ContainsFunc(rule.From, isAll))
+	return ""
 }
 
 // policiesOn gives none if they cannot be listed, and the failure then stands.
 func (s *Sweep) policiesOn(ctx context.Context, namespace string, pod labels.Set) []networkingv1.NetworkPolicy {
-	var selecting []networkingv1.NetworkPolicy
+	var all []networkingv1.NetworkPolicy
 	_ = eachListed(ctx, metav1.ListOptions{}, s.client.NetworkingV1().NetworkPolicies(namespace).List, func(policy *networkingv1.NetworkPolicy) {
-		if selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.PodSelector); err == nil && selector.Matches(pod) {
-			selecting = append(selecting, *policy)
-		}
+		all = append(all, *policy)
 	})
-	return selecting
+	return netpolicy.Selecting(all, pod)
 }
