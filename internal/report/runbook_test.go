@@ -72,7 +72,9 @@ func TestEveryFormatShowsTheStepsTheSweepAndTheRollback(t *testing.T) {
   HEALTHY      BEFORE              VERDICT                CHECKS
   passed       passed              passed                 new-workload, pod-traffic, large-packets, source-address, new-service,
                                                           dns, pod-to-api, node-to-api, node-to-pod, kubelet,
-                                                          unique-addresses, agent-server
+                                                          unique-addresses, agent-server, etcd-peers, node-to-service, hairpin,
+                                                          host-port, client-address, ports, packet-loss, network-policy,
+                                                          anonymous-access
   passed       1 of 2 not checked  passed                 udp
 `)
 }

@@ -75,7 +75,7 @@ func TestAHealthyClusterPassesEveryCheckWithOneExecPerSender(t *testing.T) {
 		for _, r := range results {
 			checked = append(checked, r.Check)
 		}
-		assert.Equal(t, slices.DeleteFunc(evidence.SweepChecks(), func(c evidence.SweepCheck) bool { return c == evidence.SweepAgentServer }), slices.Compact(checked))
+		assert.Equal(t, evidence.SweepChecks()[:14], slices.Compact(checked))
 		assert.Equal(t, 3*nodes, f.count(func(c call) bool { return c.verb == "create" && c.resource == "pods/exec" }), "with one to read ip_forward")
 		assert.Empty(t, f.namespaces)
 	}

@@ -27,6 +27,24 @@ const (
 	SweepUniqueAddresses SweepCheck = "unique-addresses"
 	// SweepAgentServer connects to the server that a Rancher agent is told to reach, from the node that the agent is on.
 	SweepAgentServer SweepCheck = "agent-server"
+	// SweepEtcdPeers opens new connections from one etcd member's host to another's, on 2379 and 2380.
+	SweepEtcdPeers SweepCheck = "etcd-peers"
+	// SweepNodeToService connects from a host to a Service whose pod is on the node To.
+	SweepNodeToService SweepCheck = "node-to-service"
+	// SweepHairpin has a new pod reach itself through its Service. From and To are its node.
+	SweepHairpin SweepCheck = "hairpin"
+	// SweepHostPort connects from a host to the hostPort of a new pod on the node To.
+	SweepHostPort SweepCheck = "host-port"
+	// SweepClientAddress has a pod on the node To tell which address it sees for the host From, under externalTrafficPolicy: Local.
+	SweepClientAddress SweepCheck = "client-address"
+	// SweepPorts tries the ports of the cluster's Services between two pods. A failure lists them as "5432/tcp, 53/udp".
+	SweepPorts SweepCheck = "ports"
+	// SweepPacketLoss has the parts SweepBurst and SweepTransfer. It is tried only between nodes that carry plain traffic.
+	SweepPacketLoss SweepCheck = "packet-loss"
+	// SweepNetworkPolicy puts a policy on a new pod of the node To, which must close one port and leave another open.
+	SweepNetworkPolicy SweepCheck = "network-policy"
+	// SweepAnonymousAccess asks a node's own listeners without credentials. Only the lab tries it.
+	SweepAnonymousAccess SweepCheck = "anonymous-access"
 )
 
 // SweepChecks gives every check, in the order in which reports show them.
@@ -34,6 +52,8 @@ func SweepChecks() []SweepCheck {
 	return []SweepCheck{
 		SweepNewWorkload, SweepPodTraffic, SweepLargePackets, SweepUDP, SweepSourceAddress, SweepNewService, SweepNodePort,
 		SweepDNS, SweepPodToAPI, SweepNodeToAPI, SweepNodeToPod, SweepKubelet, SweepEgress, SweepUniqueAddresses, SweepAgentServer,
+		SweepEtcdPeers, SweepNodeToService, SweepHairpin, SweepHostPort, SweepClientAddress, SweepPorts, SweepPacketLoss,
+		SweepNetworkPolicy, SweepAnonymousAccess,
 	}
 }
 
@@ -88,6 +108,15 @@ const (
 	SweepReservations SweepPart = "reservations"
 	SweepFromPod      SweepPart = "from-pod"
 	SweepFromHost     SweepPart = "from-host"
+	// SweepBurst sends small packets quickly. A failure reads "12 of 2000 packets are lost".
+	SweepBurst SweepPart = "burst"
+	// SweepTransfer downloads some megabytes.
+	SweepTransfer SweepPart = "transfer"
+	// The listeners that must refuse a stranger. SweepPlainHTTP stands for those that have no TLS.
+	SweepAPIServer  SweepPart = "api-server"
+	SweepKubeletAPI SweepPart = "kubelet-api"
+	SweepEtcd       SweepPart = "etcd"
+	SweepPlainHTTP  SweepPart = "plain-http"
 )
 
 // SweepResult is the outcome of one attempt.

@@ -99,7 +99,7 @@ type Symptom struct {
 	Pod        *PodSymptom         `yaml:"pod,omitempty" help:"A pod that is not ready."`
 	ProbeFails *ProbeSymptom       `yaml:"probeFails,omitempty" help:"Traffic from a running pod that gets no answer."`
 	CheckFails string              `yaml:"checkFails,omitempty" help:"The name of one of the scenario's checks, which fails."`
-	SweepFails evidence.SweepCheck `yaml:"sweepFails,omitempty" oneOf:"new-workload,pod-traffic,large-packets,udp,source-address,new-service,node-port,dns,pod-to-api,node-to-api,node-to-pod,kubelet,egress,unique-addresses" help:"A check of the sweep, which fails where it passed on the healthy cluster."`
+	SweepFails evidence.SweepCheck `yaml:"sweepFails,omitempty" oneOf:"new-workload,pod-traffic,large-packets,udp,source-address,new-service,node-port,dns,pod-to-api,node-to-api,node-to-pod,kubelet,egress,unique-addresses,etcd-peers,node-to-service,hairpin,host-port,client-address,ports,packet-loss,network-policy,anonymous-access" help:"A check of the sweep, which fails where it passed on the healthy cluster."`
 }
 
 // EventSymptom matches Events. Every field that is set must match.

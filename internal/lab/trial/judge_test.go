@@ -92,7 +92,7 @@ func TestVerdicts(t *testing.T) {
 		// says is in the reasons or the caveats.
 		says string
 	}{
-		"it works":                    {after: works, want: fixed, says: "15 of the sweep's 15 checks"},
+		"it works":                    {after: works, want: fixed, says: "24 of the sweep's 24 checks"},
 		"restarts were not tried":     {after: works, want: fixed, says: "Restarts and reboots were not tried"},
 		"it changes nothing":          {after: theFault, want: ineffective, says: string(brokenPath)},
 		"it works just in time":       {after: until(59*second, theFault), want: fixed},
