@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -44,19 +45,29 @@ func Scenario(nameOrFile string, detectors []detector.Detector) (*scenario.Scena
 	return Files{}.Scenario(nameOrFile, detectors)
 }
 
-// Files holds the files that it has read, by name. It reads each once, since a pipe cannot be read again.
+// Files holds the bytes of the files that it has read, by name. It reads each once, since a pipe cannot be read again.
 type Files map[string][]byte
 
-// Read reads a user's file.
+// Read reads a user's file as UTF-8, also when PowerShell saved it as UTF-16.
 func (f Files) Read(name string) ([]byte, error) {
-	if data, isRead := f[name]; isRead {
-		return data, nil
-	}
-	data, err := ReadFile(name)
-	if err == nil {
+	if _, isRead := f[name]; !isRead {
+		data, err := readBytes(name)
+		if err != nil {
+			return nil, err
+		}
 		f[name] = data
 	}
-	return data, err
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), f[name])
+	return text, err
+}
+
+// Texts gives every file that was read, as Read gave it.
+func (f Files) Texts() map[string][]byte {
+	texts := map[string][]byte{}
+	for name := range f {
+		texts[name], _ = f.Read(name) // An error was reported at the first reading.
+	}
+	return texts
 }
 
 // Scenario reads a built-in scenario, or else a file.
@@ -67,7 +78,7 @@ func (f Files) Scenario(nameOrFile string, detectors []detector.Detector) (*scen
 	}
 	if data, err := BuiltIn(nameOrFile); err == nil {
 		f["built-in/"+nameOrFile+".yaml"] = data
-		return scenario.Parse(nameOrFile+".yaml", data, ids)
+		return scenario.ParseWith(nameOrFile+".yaml", data, ids, loadBuiltIn)
 	}
 	data, err := f.Read(nameOrFile)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -75,7 +86,7 @@ func (f Files) Scenario(nameOrFile string, detectors []detector.Detector) (*scen
 	} else if err != nil {
 		return nil, err
 	}
-	return scenario.Parse(nameOrFile, data, ids)
+	return scenario.ParseWith(nameOrFile, data, ids, f.loader(filepath.Dir(nameOrFile)))
 }
 
 // ErrNoSuchFix is wrapped when a scenario has no fix of a name, and no file has it either.
@@ -90,26 +101,38 @@ func (f Files) Fix(nameOrFile string, s *scenario.Scenario) (*scenario.Fix, erro
 		}
 		names = append(names, string(fix.Name))
 	}
-	data, err := f.Read(nameOrFile)
-	if errors.Is(err, fs.ErrNotExist) {
+	if _, err := f.Read(nameOrFile); errors.Is(err, fs.ErrNotExist) {
 		if names == nil {
 			return nil, fmt.Errorf("%q is %w of %s, which has none", nameOrFile, ErrNoSuchFix, s.Name)
 		}
 		return nil, fmt.Errorf("%q is %w of %s; its fixes are:\n  %s", nameOrFile, ErrNoSuchFix, s.Name, strings.Join(names, "\n  "))
-	} else if err != nil {
-		return nil, err
 	}
-	return scenario.ParseFix(nameOrFile, data, s)
+	return f.FixFrom(nameOrFile, s)
 }
 
-// ReadFile reads a user's file as UTF-8, also when PowerShell saved it as UTF-16.
-func ReadFile(name string) ([]byte, error) {
+// FixFrom reads a fix file, a script or a playbook. With a nil scenario, node names are not checked.
+func (f Files) FixFrom(file string, s *scenario.Scenario) (*scenario.Fix, error) {
+	data, err := f.Read(file)
+	if err != nil {
+		return nil, err
+	}
+	if KindOf(file, data) == FixFile {
+		return scenario.ParseFixWith(file, data, s, f.loader(filepath.Dir(file)))
+	}
+	step, err := f.Step(file)
+	if err != nil {
+		return nil, err
+	}
+	return &scenario.Fix{Name: nameOf(file), Steps: []scenario.Step{step}}, nil
+}
+
+func readBytes(name string) ([]byte, error) {
 	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), largestFile+1))
+	data, err := io.ReadAll(io.LimitReader(file, largestFile+1))
 	if err == nil && len(data) > largestFile {
 		err = fmt.Errorf("%s is larger than %d MiB", name, largestFile>>20)
 	}

@@ -18,8 +18,8 @@ import (
 func newLintCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "lint [SCENARIO-or-FILE]...",
-		Short: "Check scenario files and fix files, without Docker",
-		Long: `Check scenario files and fix files, without Docker. With no argument, check the built-in scenarios.
+		Short: "Check scenario files, fix files, scripts and playbooks, without Docker",
+		Long: `Check scenario files, fix files, scripts and playbooks, without Docker. With no argument, check the built-in scenarios.
 
 A fix file's node names are checked against the scenario named before it, if there is one.`,
 		Example: "  k3repro lint my-scenario.yaml\n  k3repro lint cidr-exhaustion my-fix.yaml",
@@ -29,12 +29,13 @@ A fix file's node names are checked against the scenario named before it, if the
 			}
 			var errs []error
 			var s *scenario.Scenario
+			files := catalog.Files{}
 			for _, arg := range args {
 				var err error
 				verdict := "ok"
-				if data, isFix := readFixFile(arg); !isFix {
-					s, err = catalog.Scenario(arg, detectors.All())
-				} else if _, err = scenario.ParseFix(arg, data, s); s == nil {
+				if isFix, kind := isFix(files, arg); !isFix {
+					s, err = files.Scenario(arg, detectors.All())
+				} else if _, err = files.FixFrom(arg, s); s == nil && kind == catalog.FixFile {
 					verdict = "ok, but its node names are not checked; name its scenario before it"
 				}
 				if errs = append(errs, err); err == nil {
@@ -46,17 +47,23 @@ A fix file's node names are checked against the scenario named before it, if the
 	}
 }
 
-// readFixFile knows a fix by its kind alone, and leaves every mistake for the readers to report.
-func readFixFile(name string) ([]byte, bool) {
-	data, err := catalog.ReadFile(name)
+// isFix knows a fix file by its kind alone, and leaves every mistake for the readers to report.
+func isFix(files catalog.Files, name string) (bool, catalog.Kind) {
+	data, err := files.Read(name)
+	if err != nil || slices.Contains(catalog.Names(), name) {
+		return false, catalog.FixFile
+	}
+	if kind := catalog.KindOf(name, data); kind != catalog.FixFile {
+		return true, kind
+	}
 	documents, _ := yamlslip.Parse(data)
-	if err != nil || len(documents) == 0 {
-		return nil, false
+	if len(documents) == 0 {
+		return false, catalog.FixFile
 	}
 	for entry := range slices.Chunk(documents[0].Content, 2) {
 		if len(entry) == 2 && entry[0].Value == "kind" {
-			return data, strings.EqualFold(entry[1].Value, "Fix")
+			return strings.EqualFold(entry[1].Value, "Fix"), catalog.FixFile
 		}
 	}
-	return nil, false
+	return false, catalog.FixFile
 }

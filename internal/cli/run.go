@@ -35,6 +35,7 @@ type runFlags struct {
 	noFix     bool
 	durable   bool
 	fixes     []string
+	own       ownFixFlags
 	workloads []string
 	timeout   time.Duration
 	shard     string
@@ -49,13 +50,17 @@ func newRunCommand() *cobra.Command {
 		Short: "Reproduce a failure on real clusters, diagnose it, and judge its fixes",
 		Example: `  k3repro run cidr-exhaustion
   k3repro run cidr-exhaustion --fix my-fix.yaml
+  k3repro run ufw-enabled --fix fix.sh --on agents --rollback undo.sh
+  k3repro run ufw-enabled --fix playbook.yml --extra-vars port=8472
   k3repro run --all --shard 2/4 --out shards/2`,
 		ValidArgsFunction: cobra.FixedCompletions(catalog.Names(), cobra.ShellCompDirectiveDefault),
 		RunE:              flags.run,
 	}
 	set := command.Flags()
 	set.BoolVar(&flags.all, "all", false, "run every built-in scenario")
-	set.StringArrayVar(&flags.fixes, "fix", nil, "try only this fix, by name or from a file; may be repeated")
+	set.StringArrayVar(&flags.fixes, "fix", nil, "try only this fix: a name, a shell script, an Ansible playbook or a fix file; may be repeated")
+	flags.own.addTo(command)
+	set.StringVar((*string)(&flags.NodeKind), "node-kind", "", "plain, or host for Debian with systemd (default: host for a script or a playbook)")
 	set.StringArrayVar(&flags.workloads, "workload", nil, "add the manifests in this file as bystanders; may be repeated")
 	set.StringVar(&flags.Image, "image", "", imageHelp)
 	set.StringVar(&flags.OutDir, "out", "", "the folder for reports, logs and evidence (default: a new one under out/)")
@@ -71,6 +76,7 @@ func newRunCommand() *cobra.Command {
 	flags.output.addTo(command)
 	command.MarkFlagsMutuallyExclusive("fix", "no-fix")
 	completeFlag(command, "fix", flags.completeFixes)
+	completeFlag(command, "node-kind", cobra.FixedCompletions([]string{"plain", "host"}, cobra.ShellCompDirectiveNoFileComp))
 	completeFlag(command, "image", cobra.FixedCompletions([]string{"k3s", "offline"}, cobra.ShellCompDirectiveNoFileComp))
 	return command
 }
@@ -177,7 +183,6 @@ func (f *runFlags) load(args []string) ([]*scenario.Scenario, error) {
 		args = catalog.Names()
 	}
 	errs, files := []error{f.parseShard()}, catalog.Files{}
-	f.Inputs = files
 	var manifests []string
 	for _, file := range f.workloads {
 		manifest, err := readManifest(files, file)
@@ -192,16 +197,20 @@ func (f *runFlags) load(args []string) ([]*scenario.Scenario, error) {
 		}
 	}
 	if len(f.fixes) > 0 || f.noFix {
-		errs = append(errs, chooseFixes(files, scenarios, f.fixes))
+		errs = append(errs, f.chooseFixes(files, scenarios))
 	}
+	if errors.Join(errs...) == nil {
+		errs = append(errs, f.own.checkUsed())
+	}
+	f.Inputs = files.Texts()
 	return scenarios, errors.Join(errs...)
 }
 
 // chooseFixes replaces each scenario's fixes with those asked for. A name need be in only one scenario.
-func chooseFixes(files catalog.Files, scenarios []*scenario.Scenario, asked []string) error {
+func (f *runFlags) chooseFixes(files catalog.Files, scenarios []*scenario.Scenario) error {
 	var errs []error
 	chosen := make([][]scenario.Fix, len(scenarios))
-	for _, nameOrFile := range asked {
+	for _, nameOrFile := range f.fixes {
 		var misses []error
 		for i, s := range scenarios {
 			switch fix, err := files.Fix(nameOrFile, s); {
@@ -210,6 +219,7 @@ func chooseFixes(files catalog.Files, scenarios []*scenario.Scenario, asked []st
 			case err != nil:
 				errs = append(errs, err)
 			default:
+				errs = append(errs, f.own.complete(files, nameOrFile, fix, s))
 				chosen[i] = append(chosen[i], *fix)
 			}
 		}

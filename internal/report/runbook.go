@@ -126,6 +126,8 @@ func where(action result.Action) string {
 	switch action.On {
 	case "":
 		return "Where kubectl reaches the cluster:"
+	case result.Controller:
+		return "Where you run Ansible:"
 	case scenario.Servers:
 		return "On every server, one at a time (in the lab: " + inLab + "):"
 	case scenario.Agents:

@@ -16,6 +16,9 @@ type Step struct {
 	LabOnly bool `json:"labOnly,omitempty"`
 }
 
+// Controller is the machine on which an operator runs Ansible. No node can have this name.
+const Controller scenario.Target = "Ansible"
+
 // Action is a script for sh -e, and where it runs.
 type Action struct {
 	// On is a machine, "servers" or "agents". It is empty for a script that needs only kubectl.

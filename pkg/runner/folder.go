@@ -23,6 +23,9 @@ func rememberSecrets(scenarios []*scenario.Scenario, files map[string][]byte) er
 	for _, file := range files {
 		safetext.Remember(string(file))
 	}
+	for _, file := range sourcesOf(scenarios) {
+		safetext.Remember(string(file))
+	}
 	text, err := yaml.Marshal(scenarios)
 	safetext.Remember(string(text))
 	return err

@@ -38,6 +38,8 @@ type Options struct {
 	// Image is a node image, or "k3s" or "offline" for a whole set. The default
 	// is k3s where it can be had.
 	Image string
+	// NodeKind, if set, takes the place of each scenario's own. A script or a playbook selects host nodes by itself.
+	NodeKind scenario.NodeKind
 	// Progress gets a line for each stage.
 	Progress io.Writer
 	// Keep leaves the clusters up.
@@ -154,6 +156,10 @@ func newRun(scenarios []*scenario.Scenario, options Options) (*run, error) {
 }
 
 func (r *run) add(s *scenario.Scenario) error {
+	s, err := withNodeKind(s, r.NodeKind)
+	if err != nil {
+		return err
+	}
 	needs, err := needsOf(s)
 	if err != nil {
 		return fmt.Errorf("%s: %w", cmp.Or(s.File(), string(s.Name)), err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 
@@ -86,6 +87,6 @@ func digest(scenarios []*scenario.Scenario, options Options) (string, error) {
 	options.OutDir, options.Command, options.Keep, options.Parallel, options.Shard = "", "", false, 0, 0
 	options.Detectors, options.Progress, options.Inputs = nil, nil, nil
 	text, err := yaml.Marshal(scenarios)
-	sum := sha256.Sum256(fmt.Appendln(text, buildinfo.Version(), options))
+	sum := sha256.Sum256(fmt.Appendln(text, buildinfo.Version(), options, sha256.Sum256(slices.Concat(sourcesOf(scenarios)...))))
 	return hex.EncodeToString(sum[:8]), err
 }

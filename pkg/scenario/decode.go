@@ -152,7 +152,7 @@ func (c *checker) decodeStruct(node *yaml.Node, into reflect.Value, at path) {
 	var names []string
 	fields := map[string]reflect.StructField{}
 	for _, field := range reflect.VisibleFields(into.Type()) {
-		if name, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); name != "" {
+		if name, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); name != "" && name != "-" {
 			names = append(names, name)
 			fields[name] = field
 		}

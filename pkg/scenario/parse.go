@@ -19,10 +19,15 @@ type FixFile struct {
 }
 
 // Parse reads a scenario that may expect the given detectors. Its error is
-// Problems, and lists every mistake.
+// Problems, and lists every mistake. It opens no script or playbook.
 func Parse(file string, data []byte, detectors []DetectorID) (*Scenario, error) {
+	return ParseWith(file, data, detectors, nil)
+}
+
+// ParseWith is Parse, and also loads the steps' scripts and playbooks.
+func ParseWith(file string, data []byte, detectors []DetectorID, load Loader) (*Scenario, error) {
 	s := &Scenario{file: file}
-	c := &checker{file: file, detectors: detectors, scenario: s}
+	c := &checker{file: file, detectors: detectors, scenario: s, load: load}
 	if c.decode(data, "Scenario", reflect.ValueOf(s).Elem()) {
 		c.checkScenario(s)
 	}
@@ -35,8 +40,13 @@ func Parse(file string, data []byte, detectors []DetectorID) (*Scenario, error) 
 // ParseFix reads a fix file, whose steps may name the nodes of the scenario.
 // With a nil scenario, node names are not checked. Its error is Problems.
 func ParseFix(file string, data []byte, s *Scenario) (*Fix, error) {
+	return ParseFixWith(file, data, s, nil)
+}
+
+// ParseFixWith is ParseFix, and also loads the steps' scripts and playbooks.
+func ParseFixWith(file string, data []byte, s *Scenario, load Loader) (*Fix, error) {
 	var parsed FixFile
-	c := &checker{file: file, scenario: s}
+	c := &checker{file: file, scenario: s, load: load}
 	if c.decode(data, "Fix", reflect.ValueOf(&parsed).Elem()) {
 		// The scenario's own mistakes are not this file's, so they go to another checker.
 		var lab labState
@@ -61,6 +71,7 @@ func (p path) index(i int) path       { return p + path(fmt.Sprintf("[%d]", i)) 
 type checker struct {
 	file      string
 	detectors []DetectorID
+	load      Loader
 	// scenario is nil for a fix file that is checked by itself.
 	scenario *Scenario
 	lines    map[path]int

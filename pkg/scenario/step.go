@@ -12,6 +12,8 @@ type Step struct {
 	Exec          *Exec          `yaml:"exec,omitempty" help:"Run a command or a script on nodes or hosts, one by one."`
 	Kubectl       []string       `yaml:"kubectl,omitempty" help:"Run kubectl with these arguments on a server that answers."`
 	Apply         string         `yaml:"apply,omitempty" help:"Apply this manifest."`
+	Script        *Script        `yaml:"script,omitempty" help:"Run a script file as root on these nodes, one by one, by its #! line or else with bash. It needs host nodes."`
+	Playbook      *Playbook      `yaml:"playbook,omitempty" help:"Run an Ansible playbook over SSH, on the groups server, agent and k3s_cluster. It needs host nodes."`
 	Configure     *Configure     `yaml:"configure,omitempty" help:"Change k3s's config.yaml. It takes effect when k3s restarts."`
 	RestartK3s    Targets        `yaml:"restartK3s,omitempty" help:"Restart the k3s process on these nodes, one by one. Pods and iptables rules stay."`
 	Reboot        Targets        `yaml:"reboot,omitempty" help:"Restart these machines, one by one. Pods, iptables rules and /run are lost."`

@@ -34,6 +34,9 @@ func (c *checker) checkScenario(s *Scenario) {
 	c.checkName(".name", s.Name)
 	lab := c.brokenLab(s)
 	c.checkExpect(s, lab)
+	if s.Cluster.NodeKind == PlainNode && slices.ContainsFunc(s.AllSteps(), (*Step).NeedsHost) {
+		c.report(".cluster.nodeKind", "a script or a playbook needs host nodes; remove nodeKind, or set it to host")
+	}
 	for i, check := range s.Checks {
 		at := path(".checks").index(i)
 		c.checkTarget(at.field("node"), check.Node, lab, anyMachine)

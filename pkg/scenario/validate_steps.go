@@ -121,6 +121,11 @@ func (c *checker) checkStep(at path, step *Step, lab labState) {
 	switch {
 	case step.Exec != nil:
 		c.checkExec(at.field("exec"), step.Exec, lab)
+	case step.Script != nil:
+		c.checkTargets(at.field("script").field("node"), step.Script.Node, lab, realNode)
+		c.loadFiles(at.field("script").field("file"), step)
+	case step.Playbook != nil:
+		c.checkPlaybook(at.field("playbook"), step)
 	case step.Kubectl != nil:
 		c.checkKubectl(at.field("kubectl"), step.Kubectl, lab)
 	case step.Apply != "":

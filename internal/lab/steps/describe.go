@@ -39,6 +39,9 @@ func (p *plan) describeAll(steps []scenario.Step) []result.Step {
 // describe also notes what the step changes in the lab.
 func (p *plan) describe(step scenario.Step) result.Step {
 	described := verbs[verbOf(step)].describe(p, step)
+	if step.NeedsHost() {
+		return described // A user's own file is printed as it is.
+	}
 	for i, action := range described.Actions {
 		described.Notes = append(described.Notes, p.madeUp(action.Script)...)
 		described.Actions[i].Script = strings.TrimRight(scenario.ExpandAddresses(action.Script, addressOf), "\n")

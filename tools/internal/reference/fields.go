@@ -49,7 +49,7 @@ func fieldsOf(mapping reflect.Type) []field {
 	var fields []field
 	for _, f := range reflect.VisibleFields(mapping) {
 		name, _, _ := strings.Cut(f.Tag.Get("yaml"), ",")
-		if name == "" {
+		if name == "" || name == "-" {
 			continue
 		}
 		typ := f.Type

@@ -1,0 +1,138 @@
+// Package playbook reads an Ansible playbook and gathers the files that it needs, without running Ansible.
+package playbook
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/k3repro/k3repro/internal/text/yamlslip"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// The groups of the lab's inventory, which are k3s-ansible's.
+const (
+	Servers = "server"
+	Agents  = "agent"
+	Cluster = "k3s_cluster"
+)
+
+// Check finds what would keep a playbook from running on the lab's inventory. Its error is scenario.Problems.
+func Check(file string, data []byte) error {
+	documents, slip := yamlslip.Parse(data)
+	if slip != nil {
+		return scenario.Problems{{File: file, Line: slip.Line, Message: slip.Message}}
+	}
+	if len(documents) != 1 || documents[0].Kind != yaml.SequenceNode || len(documents[0].Content) == 0 {
+		return scenario.Problems{{File: file, Message: "a playbook is one list of plays"}}
+	}
+	var problems scenario.Problems
+	for _, play := range documents[0].Content {
+		hosts, imports := valueOf(play, "hosts"), valueOf(play, "import_playbook") != nil
+		switch {
+		case hosts == nil && !imports && valueOf(play, "<<") == nil:
+			problems = append(problems, scenario.Problem{
+				File: file, Line: play.Line,
+				Message: "this list is neither a playbook nor a fix file: a play needs hosts, and steps belong under the steps of a kind: Fix",
+			})
+		case hosts != nil && !makesGroups.Match(data):
+			for _, name := range strangeHosts(hosts) {
+				problems = append(problems, scenario.Problem{File: file, Line: hosts.Line, Message: fmt.Sprintf(
+					"the lab has no host or group %q; its groups are %s, %s and %s", name, Servers, Agents, Cluster)})
+			}
+		}
+	}
+	if problems == nil {
+		return nil
+	}
+	return problems
+}
+
+var (
+	makesGroups = regexp.MustCompile(`\b(add_host|group_by):`)
+	plainName   = regexp.MustCompile(`^[\w.-]+$`)
+	nodeName    = regexp.MustCompile(`^(server|agent)-\d+$`)
+	knownHosts  = []string{Servers, Agents, Cluster, "all", "ungrouped", "localhost", "127.0.0.1"}
+)
+
+// strangeHosts are the plain names in a play's hosts that the inventory lacks. Ansible itself judges patterns.
+func strangeHosts(hosts *yaml.Node) (names []string) {
+	for _, node := range append([]*yaml.Node{hosts}, hosts.Content...) {
+		if strings.ContainsAny(node.Value, "{[") {
+			continue
+		}
+		for _, name := range strings.FieldsFunc(node.Value, func(r rune) bool { return strings.ContainsRune(",: &!", r) }) {
+			if plainName.MatchString(name) && !nodeName.MatchString(name) && !slices.Contains(knownHosts, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// shortName is a module's or keyword's name without its collection.
+func shortName(key string) string { return key[strings.LastIndex(key, ".")+1:] }
+
+func valueOf(mapping *yaml.Node, key string) *yaml.Node {
+	for i := 0; mapping.Kind == yaml.MappingNode && i < len(mapping.Content); i += 2 {
+		if shortName(mapping.Content[i].Value) == key {
+			return mapping.Content[i+1]
+		}
+	}
+	return nil
+}
+
+// eachValue visits every value of a YAML file, with the key that it stands under. Other files have none.
+func eachValue(file string, data []byte, visit func(key string, value *yaml.Node)) {
+	if !slices.Contains([]string{".yml", ".yaml", ".json", ""}, path.Ext(file)) {
+		return
+	}
+	var walk func(key string, node *yaml.Node)
+	walk = func(key string, node *yaml.Node) {
+		visit(key, node)
+		for i, child := range node.Content {
+			if node.Kind != yaml.MappingNode {
+				walk(key, child)
+			} else if i%2 == 1 {
+				walk(shortName(node.Content[i-1].Value), child)
+			}
+		}
+	}
+	documents, _ := yamlslip.Parse(data) // Ansible reports the mistakes of the files that it uses.
+	for _, document := range documents {
+		walk("", document)
+	}
+}
+
+var jinja = regexp.MustCompile(`(?s)\{\{.*?\}\}|\{%.*?%\}`)
+
+// Command is the text that a shell, command or raw task runs. A variable stands in place of each Jinja expression.
+type Command struct {
+	// Line is that of the text's first line.
+	Line int
+	Text string
+}
+
+// Commands gives the commands of the tasks in one of a playbook's files.
+func Commands(file string, data []byte) (commands []Command) {
+	eachValue(file, data, func(key string, value *yaml.Node) {
+		if key != "shell" && key != "command" && key != "raw" {
+			return
+		}
+		if cmd := valueOf(value, "cmd"); cmd != nil {
+			value = cmd
+		}
+		if value.Kind == yaml.ScalarNode {
+			command := Command{value.Line, jinja.ReplaceAllLiteralString(value.Value, "${x}")}
+			if value.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0 {
+				command.Line++
+			}
+			commands = append(commands, command)
+		}
+	})
+	return commands
+}

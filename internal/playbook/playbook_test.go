@@ -1,0 +1,73 @@
+package playbook
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestOnlyWhatThePlaybookUsesIsRead(t *testing.T) {
+	const main = `
+- hosts: agent
+  vars_files: [../shared.yml]
+  vars: {ansible_ssh_private_key_file: deploy.pem}
+  roles: [firewall, {role: beside}]
+  tasks:
+    - name: Unlike inventory.yml
+      template: src=a.j2 dest=/etc/a
+    - copy: {src: "{{ playbook_dir }}/conf/b", dest: /etc/b}
+    - copy: {content: "{{ lookup('file', '.ssh/id_rsa') }}", dest: /etc/c}
+    - shell: cd .. && cat ./ansible.cfg
+    - include_tasks: more.yml
+`
+	used := []string{
+		"ops/a.j2", "ops/c.txt", "ops/conf/b", "ops/group_vars/all.yml", "ops/more.yml", "ops/roles/base/tasks/main.yml",
+		"ops/roles/firewall/meta/main.yml", "ops/templates/t.j2", "roles/beside/tasks/main.yml", "shared.yml",
+	}
+	unused := []string{"ops/inventory.yml", "ops/hosts", "ops/ansible.cfg", "ops/deploy.pem", "ops/.ssh/id_rsa", "ops/roles/other/tasks/main.yml"}
+	fsys := fstest.MapFS{}
+	for _, name := range slices.Concat(used, unused) {
+		fsys[name] = &fstest.MapFile{}
+	}
+	fsys["ops/more.yml"].Data = []byte(`- debug: {var: "{{ lookup('file', 'c.txt') }}"}`)
+	fsys["ops/roles/firewall/meta/main.yml"].Data = []byte("dependencies: [base]")
+
+	files, err := Gather(fsys, "ops/fix.yml", []byte(main))
+	require.NoError(t, err)
+	assert.ElementsMatch(t, append(used, "ops/fix.yml"), slices.Collect(maps.Keys(files)))
+}
+
+func TestFilesThatCannotBeTakenAreNamed(t *testing.T) {
+	_, err := Gather(fstest.MapFS{"ops/files/big": {Data: make([]byte, mostBytes+1)}}, "ops/fix.yml", nil)
+	assert.ErrorContains(t, err, "with ops/files/big, its roles and files pass the limit")
+
+	dir := t.TempDir()
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "ops"), 0o700))
+	require.NoError(t, os.Symlink(t.TempDir(), filepath.Join(dir, "ops", "files")))
+	root, err := os.OpenRoot(dir)
+	require.NoError(t, err)
+	defer root.Close()
+	_, err = Gather(root.FS(), "ops/fix.yml", nil)
+	assert.ErrorContains(t, err, "the link ops/files is broken, or leads out")
+}
+
+func TestAPlayMustReachTheLabsHosts(t *testing.T) {
+	for _, hosts := range []string{"all", "k3s_cluster:!server", "[server, agent-1]", "server[0]", `"{{ target }}"`, "agent*"} {
+		assert.NoError(t, Check("p.yml", []byte("- hosts: "+hosts)), hosts)
+	}
+	assert.NoError(t, Check("p.yml", []byte("- ansible.builtin.import_playbook: a.yml")))
+	assert.EqualError(t, Check("p.yml", []byte("- name: a\n  hosts: server,workers")),
+		`p.yml:2: the lab has no host or group "workers"; its groups are server, agent and k3s_cluster`)
+	assert.ErrorContains(t, Check("p.yml", []byte("- reboot: all")), "p.yml:1: this list is neither a playbook nor a fix file")
+}
+
+func TestCommandsKeepTheirLines(t *testing.T) {
+	const tasks = "- ansible.builtin.shell: |\n    tool {{ a | default('b') }}\n- command:\n    cmd: other\n- service: {name: k3s}\n"
+	assert.Equal(t, []Command{{2, "tool ${x}\n"}, {4, "other"}}, Commands("main.yml", []byte(tasks)))
+}
