@@ -37,13 +37,13 @@ func main() {
 
 func run(args []string) error {
 	if len(args) == 0 {
-		return errors.New("usage: k3s server | agent | kubectl | ctr | --version")
+		return errors.New("usage: k3s server | agent | kubectl | crictl | ctr | --version")
 	}
 	switch command := args[0]; command {
 	case "--version", "-v":
 		_, err := fmt.Println(version())
 		return err
-	case "kubectl", "ctr":
+	case "kubectl", "crictl", "ctr":
 		return syscall.Exec("/bin/"+command, args, os.Environ())
 	case string(config.Server), string(config.Agent):
 		return launch(config.Role(command), args[1:])

@@ -50,12 +50,13 @@ type Node struct {
 
 // Cluster holds the settings that a server hands to each node at its start. IPv4 comes first in every list.
 type Cluster struct {
-	PodCIDRs         []netip.Prefix `json:"podCIDRs"`
-	ServiceCIDRs     []netip.Prefix `json:"serviceCIDRs"`
-	DNS              []netip.Addr   `json:"dns"`
-	Domain           string         `json:"domain"`
-	FlannelBackend   string         `json:"flannelBackend"`
-	DisableKubeProxy bool           `json:"disableKubeProxy"`
+	PodCIDRs             []netip.Prefix `json:"podCIDRs"`
+	ServiceCIDRs         []netip.Prefix `json:"serviceCIDRs"`
+	DNS                  []netip.Addr   `json:"dns"`
+	Domain               string         `json:"domain"`
+	FlannelBackend       string         `json:"flannelBackend"`
+	DisableKubeProxy     bool           `json:"disableKubeProxy"`
+	DisableNetworkPolicy bool           `json:"disableNetworkPolicy"`
 }
 
 // Differences are the keys in which two servers disagree, of those that k3s wants alike when one joins the other.
@@ -66,6 +67,8 @@ func (c Cluster) Differences(other Cluster) (keys []string) {
 		"cluster-dns":     slices.Equal(c.DNS, other.DNS),
 		"cluster-domain":  c.Domain == other.Domain,
 		"flannel-backend": c.FlannelBackend == other.FlannelBackend,
+
+		"disable-network-policy": c.DisableNetworkPolicy == other.DisableNetworkPolicy,
 	} {
 		if !same {
 			keys = append(keys, key)
@@ -145,7 +148,7 @@ func nodeFrom(s settings) (Node, error) {
 func serverFrom(s settings) (Cluster, ControlPlane, error) {
 	on, switchErr := s.switches()
 	cluster, clusterErr := clusterFrom(s)
-	cluster.DisableKubeProxy = on["disable-kube-proxy"]
+	cluster.DisableKubeProxy, cluster.DisableNetworkPolicy = on["disable-kube-proxy"], on["disable-network-policy"]
 
 	modeText := s.last("write-kubeconfig-mode", "600")
 	mode, modeErr := strconv.ParseUint(modeText, 8, 9)
@@ -154,8 +157,7 @@ func serverFrom(s settings) (Cluster, ControlPlane, error) {
 	}
 
 	addOns := []string{
-		"coredns", "servicelb", "traefik", "local-storage", "metrics-server",
-		"network-policy", "helm-controller", "cloud-controller",
+		"coredns", "servicelb", "traefik", "local-storage", "metrics-server", "helm-controller", "cloud-controller",
 	}
 	return cluster, ControlPlane{
 		DisableAgent:          on["disable-agent"],

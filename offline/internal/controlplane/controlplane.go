@@ -95,6 +95,7 @@ func applyNetworkRole(ctx context.Context, client *kubernetes.Clientset) error {
 	role := rbacv1.ClusterRole(join.NetworkUser).WithRules(
 		rbacv1.PolicyRule().WithAPIGroups("").WithResources("nodes").WithVerbs("get", "list", "watch"),
 		rbacv1.PolicyRule().WithAPIGroups("").WithResources("nodes/status").WithVerbs("patch"),
+		rbacv1.PolicyRule().WithAPIGroups("", "networking.k8s.io").WithResources("pods", "namespaces", "networkpolicies").WithVerbs("list", "watch"),
 		rbacv1.PolicyRule().WithAPIGroups("discovery.k8s.io").WithResources("endpointslices").WithVerbs("list", "watch"),
 	)
 	if _, err := client.RbacV1().ClusterRoles().Apply(ctx, role, options); err != nil {

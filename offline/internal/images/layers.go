@@ -107,9 +107,7 @@ func etcdLayer(program string) layerRecipe {
 }
 
 func (w *workshop) coreDNS(ctx context.Context, tree *layer.Tree) error {
-	dir, err := w.store.Conda(ctx, "coredns="+coreDNSVersion)
-	tree.Program("/coredns", filepath.Join(dir, "bin/coredns"))
-	return err
+	return w.compile(ctx, tree, "./cmd/coredns", "/coredns")
 }
 
 func (w *workshop) containerRuntime(ctx context.Context, tree *layer.Tree) error {
@@ -119,7 +117,8 @@ func (w *workshop) containerRuntime(ctx context.Context, tree *layer.Tree) error
 	}
 	tree.DebianPrograms("/bin", "conntrack", "containerd", "containerd-shim-runc-v2", "ctr", "ethtool", "ipset", "runc")
 	tree.DebianPrograms("/bin/aux", "mount", "nft", "umount")
-	return errors.Join(err, w.compile(ctx, tree, flannelPlugin, layout.CNIBinDir+"/flannel"))
+	tree.Text("/etc/crictl.yaml", "runtime-endpoint: unix://"+layout.ContainerdSocket+"\n")
+	return errors.Join(err, w.compile(ctx, tree, flannelPlugin, layout.CNIBinDir+"/flannel"), w.compile(ctx, tree, crictl, "/bin/crictl"))
 }
 
 func kubernetesLayer(version string) layerRecipe {

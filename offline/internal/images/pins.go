@@ -11,10 +11,11 @@ var kubernetesVersions = map[string]string{
 
 const (
 	etcdVersion       = "3.4.16"
-	coreDNSVersion    = "1.8.4"
+	coreDNSVersion    = "1.13.2" // As in go.mod.
 	cniPluginsVersion = "1.3.0"
 	// The plugin's earlier home. It cannot share a go.mod with flannel.
 	flannelPlugin = "github.com/containernetworking/plugins/plugins/meta/flannel@v0.9.1"
+	crictl        = "sigs.k8s.io/cri-tools/cmd/crictl" // A tool in go.mod, so that it shares the launcher's compiled libraries.
 	staticBusybox = "busybox-static"
 )
 

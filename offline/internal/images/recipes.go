@@ -57,9 +57,10 @@ func etcdRecipe() recipe {
 func coreDNSRecipe() recipe {
 	return recipe{
 		name: "coredns", version: "v" + coreDNSVersion,
-		layers: []layerRecipe{{"coredns", (*workshop).coreDNS}},
-		config: v1.Config{Entrypoint: []string{"/coredns"}},
-		record: func(m *manifest, e entry) { m.CoreDNS = e },
+		sources: []string{"cmd/coredns"},
+		layers:  []layerRecipe{{"coredns", (*workshop).coreDNS}},
+		config:  v1.Config{Entrypoint: []string{"/coredns"}},
+		record:  func(m *manifest, e entry) { m.CoreDNS = e },
 	}
 }
 

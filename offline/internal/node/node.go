@@ -1,4 +1,4 @@
-// Package node starts what every node runs: containerd, the kubelet, kube-proxy and flannel.
+// Package node starts what every node runs: containerd, the kubelet, kube-proxy, flannel and network policy.
 package node
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/k3repro/k3repro/offline/internal/config"
 	"github.com/k3repro/k3repro/offline/internal/join"
 	"github.com/k3repro/k3repro/offline/internal/layout"
+	"github.com/k3repro/k3repro/offline/internal/netpol"
 	"github.com/k3repro/k3repro/offline/internal/pki"
 	"github.com/k3repro/k3repro/offline/internal/process"
 	"github.com/k3repro/k3repro/offline/internal/relay"
@@ -77,6 +78,12 @@ func Start(ctx context.Context, group *process.Group, cfg config.Config) error {
 	// Started before its Node exists, kube-proxy would back off for seconds.
 	if !cluster.DisableKubeProxy {
 		group.Start(kubeProxy(cfg.Node, cluster))
+	}
+	if !cluster.DisableNetworkPolicy {
+		group.Go(func(ctx context.Context) error {
+			netpol.Run(ctx, client, cfg.Node.Name, cluster.ServiceCIDRs[0])
+			return nil
+		})
 	}
 	return nil
 }
