@@ -91,6 +91,8 @@ type Cluster struct {
 	DisableDNS   bool     `yaml:"disableDNS,omitempty" help:"Run no CoreDNS."`
 	ServerConfig Config   `yaml:"serverConfig,omitempty" help:"Further keys of every server's config.yaml."`
 	AgentConfig  Config   `yaml:"agentConfig,omitempty" help:"Keys of every agent's config.yaml."`
+	InUnit       []string `yaml:"inUnit,omitempty" help:"Keys, such as cluster-cidr, that k3s gets as arguments of its unit and not from config.yaml."`
+	NodeRange    CIDRs    `yaml:"nodeRange,omitempty" help:"A private /16 from which the machines' /24 is taken. The default is the first that is free, from 172.28.0.0/16 on."`
 }
 
 // NodeKind is what a node's container holds.
@@ -130,6 +132,7 @@ type Expect struct {
 	Cause    DetectorID        `yaml:"cause,omitempty" help:"The detector that must report the error at the root. With no cause, the diagnosis is reported and not judged."`
 	Causes   []DetectorID      `yaml:"causes,omitempty" help:"Instead of cause: independent faults, each of which must be reported at a root."`
 	Effects  []DetectorID      `yaml:"effects,omitempty" help:"Detectors whose findings must be linked beneath a cause. No error may name another cause."`
+	Tolerate []DetectorID      `yaml:"tolerate,omitempty" help:"Detectors that may report an error beside the causes, and need not."`
 	Mentions []string          `yaml:"mentions,omitempty" help:"Text that the cause's message or details must hold."`
 	Findings []ExpectedFinding `yaml:"findings,omitempty" help:"Kinds of finding that the causes must give."`
 }

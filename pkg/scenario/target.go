@@ -26,6 +26,12 @@ const Outside Target = "outside"
 // Operator is where k3repro's own requests to the API come from, in {{address operator}}, unless a machine has that name.
 const Operator Target = "operator"
 
+// NodeNetwork and PodNetwork give whole ranges in {{address NAME}}: the /24 of the machines, and the IPv4 pod range at the start.
+const (
+	NodeNetwork Target = "node-network"
+	PodNetwork  Target = "pod-network"
+)
+
 // NthServer names one of the servers, counted from 0.
 func NthServer(index int) Target { return Target(fmt.Sprintf("server-%d", index)) }
 

@@ -62,6 +62,7 @@ func (c *checker) brokenLab(s *Scenario) labState {
 	c.checkNetwork(".cluster", s.Cluster.Network)
 	c.checkConfig(".cluster.serverConfig", s.Cluster.ServerConfig)
 	c.checkConfig(".cluster.agentConfig", s.Cluster.AgentConfig)
+	c.checkNodeRange(s.Cluster.NodeRange)
 	if s.Cluster.Agents > mostAgents {
 		c.report(".cluster.agents", fmt.Sprintf("at most %d agents can be real; add the rest with registerNodes", mostAgents))
 	}
@@ -94,6 +95,9 @@ func (c *checker) checkExpect(s *Scenario, lab labState) {
 	}
 	for i, effect := range expect.Effects {
 		c.checkDetector(path(".expect.effects").index(i), effect)
+	}
+	for i, tolerated := range expect.Tolerate {
+		c.checkDetector(path(".expect.tolerate").index(i), tolerated)
 	}
 	for i, cause := range expect.Causes {
 		c.checkDetector(path(".expect.causes").index(i), cause)
@@ -160,6 +164,14 @@ func (c *checker) checkNetwork(at path, network Network) {
 	}
 	if network.NodeMaskIPv6 > 128 {
 		c.report(at.field("nodeMaskIPv6"), "an IPv6 mask is at most 128")
+	}
+}
+
+func (c *checker) checkNodeRange(text CIDRs) {
+	prefix, _ := netip.ParsePrefix(string(text))
+	isUsable := prefix.Addr().Is4() && prefix.Addr().IsPrivate() && prefix.Bits() == 16 && prefix == prefix.Masked()
+	if text != "" && !isUsable {
+		c.report(".cluster.nodeRange", fmt.Sprintf("%q is not a private /16 such as 10.213.0.0/16", text))
 	}
 }
 

@@ -258,7 +258,8 @@ func (c *checker) checkKubectl(at path, arguments []string, lab labState) {
 
 func (c *checker) checkAddresses(at path, text string, lab labState) {
 	for _, match := range addressPattern.FindAllStringSubmatch(text, -1) {
-		if target := Target(match[1]); target != Outside && target != Operator || lab[target] != 0 {
+		target := Target(match[1])
+		if isBuiltIn := slices.Contains([]Target{Outside, Operator, NodeNetwork, PodNetwork}, target); !isBuiltIn || lab[target] != 0 {
 			c.checkTarget(at, target, lab, anyMachine)
 		}
 	}

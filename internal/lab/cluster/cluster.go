@@ -260,6 +260,10 @@ func (c *Cluster) Expand(text string) (string, error) {
 			return c.OutsideAddress().String()
 		case name == scenario.Operator:
 			return gatewayOf(c.subnet).String()
+		case name == scenario.NodeNetwork:
+			return c.subnet.String()
+		case name == scenario.PodNetwork:
+			return c.podNetwork()
 		}
 		errs = append(errs, err)
 		return ""

@@ -96,6 +96,19 @@ func (n nodeConfig) allKeys(name scenario.Target, role Role, addons []string) sc
 	return keys
 }
 
+// takeArguments moves the named keys to a command line.
+func takeArguments(keys scenario.Config, names []string) (arguments []string) {
+	for _, name := range names {
+		for _, value := range keys[name] {
+			if value != "" {
+				arguments = append(arguments, "--"+name+"="+value)
+			}
+		}
+		delete(keys, name)
+	}
+	return arguments
+}
+
 // maskArguments uses the flags of each family on a dual-stack cluster, which refuses the plain one.
 func maskArguments(network scenario.Network) scenario.List {
 	var arguments scenario.List

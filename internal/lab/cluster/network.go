@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -23,7 +24,11 @@ func (c *Cluster) createNetwork(ctx context.Context) error {
 	ctx, cancel := toCompletion(ctx)
 	defer cancel()
 	taken := append(localNetworks(), c.options.Avoid...)
-	for _, pool := range networkPools {
+	pools := networkPools
+	if asked, err := netip.ParsePrefix(string(c.options.Spec.NodeRange)); err == nil {
+		pools = [][2]byte{[2]byte(asked.Addr().AsSlice())}
+	}
+	for _, pool := range pools {
 		const triesInPool = 16
 		for _, third := range rand.Perm(256)[:triesInPool] {
 			subnet := netip.PrefixFrom(netip.AddrFrom4([4]byte{pool[0], pool[1], byte(third), 0}), 24)
@@ -44,7 +49,20 @@ func (c *Cluster) createNetwork(ctx context.Context) error {
 			return err
 		}
 	}
+	if asked := c.options.Spec.NodeRange; asked != "" {
+		return fmt.Errorf("no /24 of the nodeRange %s is free of this machine's networks and the scenario's ranges", asked)
+	}
 	return errors.New("no private /24 is free of this machine's networks and the scenario's ranges")
+}
+
+// podNetwork is the IPv4 pod range that the cluster starts with.
+func (c *Cluster) podNetwork() string {
+	for cidr := range strings.SplitSeq(string(c.options.Spec.ClusterCIDR), ",") {
+		if strings.Contains(cidr, ".") {
+			return cidr
+		}
+	}
+	return "10.42.0.0/16"
 }
 
 func localNetworks() []netip.Prefix {

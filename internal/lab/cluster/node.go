@@ -42,7 +42,10 @@ func (c *Cluster) createNode(ctx context.Context, m, server *Machine) error {
 	}
 	c.noteImage("node", image)
 	c.noteImage(string(scenario.ProbeImage), c.options.Archive.Busybox)
-	files, err := c.bootFiles(ctx, m, server)
+	keys := m.config.Load().allKeys(m.Name, m.Role, c.options.Spec.Addons)
+	node := c.k3dNode(m, server, image)
+	node.Args = takeArguments(keys, c.options.Spec.InUnit)
+	files, err := c.bootFiles(ctx, m, server, keys)
 	if err != nil {
 		return machineError("cannot gather the files of %s: %w", m.Name, err)
 	}
@@ -52,7 +55,7 @@ func (c *Cluster) createNode(ctx context.Context, m, server *Machine) error {
 	if m.Role == Agent {
 		variables = append(variables, "K3S_URL="+server.url())
 	}
-	filesOfKind, err := m.kind.create(creating, c.k3dNode(m, server, image), variables)
+	filesOfKind, err := m.kind.create(creating, node, variables)
 	if err != nil {
 		return machineError("cannot create %s: %w", m.Name, err)
 	}
@@ -101,14 +104,13 @@ func readerOf(content []byte) *io.SectionReader {
 }
 
 // bootFiles are the configuration and the images to import, by path.
-func (c *Cluster) bootFiles(ctx context.Context, m, server *Machine) (map[string]*io.SectionReader, error) {
+func (c *Cluster) bootFiles(ctx context.Context, m, server *Machine, keys scenario.Config) (map[string]*io.SectionReader, error) {
 	const imagesDir = "/var/lib/rancher/k3s/agent/images/"
 	files := map[string]*io.SectionReader{
 		imagesDir + "k3repro.tar":    c.options.Archive.Reader(),
 		"/bin/k3d-entrypoint-dns.sh": readerOf(c.resolverScript()),
 	}
 
-	keys := m.config.Load().allKeys(m.Name, m.Role, c.options.Spec.Addons)
 	switch {
 	case m.Role == Server && m != server:
 		keys["server"] = scenario.List{server.url()}

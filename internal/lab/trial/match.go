@@ -43,6 +43,7 @@ func matchDiagnosis(d detector.Diagnosis, expect scenario.Expect) error {
 		case isCause(rootOf(f)):
 			linked = append(linked, id)
 		case f.Symptom && expect.HasFault(): // It names no cause.
+		case slices.Contains(expect.Tolerate, scenario.DetectorID(rootOf(f).Detector)):
 		case f.Severity == detector.Error:
 			unexpected = append(unexpected, fmt.Sprintf("%s reports an error that is not expected there: %s", f.Detector, f.Message))
 		}

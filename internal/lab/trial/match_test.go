@@ -16,6 +16,7 @@ func TestMatchDiagnosis(t *testing.T) {
 	root, middle, leaf := finding("root", detector.Error, ""), finding("middle", detector.Error, "root"), finding("leaf", detector.Error, "middle")
 	expect := scenario.Expect{Cause: "root", Effects: []scenario.DetectorID{"middle", "leaf"}, Mentions: []string{"256"}}
 	both := scenario.Expect{Causes: []scenario.DetectorID{"root", "other"}}
+	tolerant := scenario.Expect{Cause: "root", Tolerate: []scenario.DetectorID{"other"}}
 	symptom := finding("traffic", detector.Error, "")
 	symptom.Symptom = true
 
@@ -27,6 +28,7 @@ func TestMatchDiagnosis(t *testing.T) {
 		"a chain":                     {[]detector.Finding{root, middle, leaf}, expect, ""},
 		"a warning beside it":         {[]detector.Finding{root, middle, leaf, finding("other", detector.Warning, "")}, expect, ""},
 		"an error beside it":          {[]detector.Finding{root, middle, leaf, finding("other", detector.Error, "")}, expect, "other reports an error"},
+		"a tolerated error":           {[]detector.Finding{root, finding("other", detector.Error, ""), finding("leaf", detector.Error, "other")}, tolerant, ""},
 		"an error beneath it":         {[]detector.Finding{root, middle, leaf, finding("other", detector.Error, "root")}, expect, ""},
 		"two causes":                  {[]detector.Finding{root, finding("other", detector.Error, "")}, both, ""},
 		"one cause of two":            {[]detector.Finding{root}, both, "other is not named as the cause"},
