@@ -25,9 +25,10 @@ var hostFiles embed.FS
 
 // hostCopies are further names of hostFiles, which can hold no links.
 var hostCopies = map[string]string{
-	"/usr/local/bin/apt": "/usr/local/bin/apt-get",
-	"/usr/sbin/lsmod":    "/usr/sbin/modprobe",
-	"/usr/sbin/rmmod":    "/usr/sbin/modprobe",
+	"/usr/local/bin/apt":                      "/usr/local/bin/apt-get",
+	"/usr/lib/sysctl.d/99-protect-links.conf": "/usr/lib/sysctl.d/50-pid-max.conf",
+	"/usr/sbin/lsmod":                         "/usr/sbin/modprobe",
+	"/usr/sbin/rmmod":                         "/usr/sbin/modprobe",
 	"/usr/lib/systemd/system/k3s-agent.service.d/k3repro.conf": "/usr/lib/systemd/system/k3s.service.d/k3repro.conf",
 }
 
@@ -66,6 +67,9 @@ func (hostNode) create(ctx context.Context, node *k3d.Node, variables []string) 
 	err = k3dclient.NodeCreate(ctx, runtimes.Docker, node, k3d.NodeCreateOpts{})
 	return files, errors.Join(err, os.Unsetenv(k3d.K3dEnvDebugDisableDockerInit))
 }
+
+// packaged files are put in place at each start of k3s, so that a fix may uninstall it or write a config.yaml of its own.
+func (hostNode) packaged(path string) string { return hostScripts + "packaged" + path }
 
 // enter puts a command behind the same fence as systemd. Docker would give it every capability.
 func (hostNode) enter(command []string) []string {

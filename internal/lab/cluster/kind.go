@@ -18,6 +18,8 @@ type nodeKind interface {
 	image(ctx context.Context, options Options, version scenario.Version) (string, error)
 	// create makes the container, and returns the files that it needs to boot k3s with these variables.
 	create(ctx context.Context, node *k3d.Node, variables []string) (files map[string][]byte, err error)
+	// packaged gives the path at which to lay a file that k3s would bring or fetch by itself, such as an image.
+	packaged(path string) string
 	// enter gives the command line that runs a command in the node.
 	enter(command []string) []string
 	// restartK3s asks for a restart, and does not wait for it.
@@ -63,6 +65,8 @@ func (plainNode) create(ctx context.Context, node *k3d.Node, variables []string)
 	defer k3dEnvironment.RUnlock()
 	return files, k3dclient.NodeCreate(ctx, runtimes.Docker, node, k3d.NodeCreateOpts{})
 }
+
+func (plainNode) packaged(path string) string { return path }
 
 func (plainNode) enter(command []string) []string { return command }
 

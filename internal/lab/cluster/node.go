@@ -7,6 +7,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"path/filepath"
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
@@ -105,7 +106,7 @@ func readerOf(content []byte) *io.SectionReader {
 
 // bootFiles are the configuration and the images to import, by path.
 func (c *Cluster) bootFiles(ctx context.Context, m, server *Machine, keys scenario.Config) (map[string]*io.SectionReader, error) {
-	const imagesDir = "/var/lib/rancher/k3s/agent/images/"
+	imagesDir := m.kind.packaged("/var/lib/rancher/k3s/agent/images/")
 	files := map[string]*io.SectionReader{
 		imagesDir + "k3repro.tar":    c.options.Archive.Reader(),
 		"/bin/k3d-entrypoint-dns.sh": readerOf(c.resolverScript()),
@@ -122,6 +123,13 @@ func (c *Cluster) bootFiles(ctx context.Context, m, server *Machine, keys scenar
 		return nil, err
 	}
 	files[configPath] = readerOf(config)
+	// Without these a node would pull images, so they must outlast a fix that rewrites config.yaml.
+	own := nodeConfig{}.allKeys(m.Name, m.Role, c.options.Spec.Addons)
+	dropIn, err := render(scenario.Config{"pause-image": keys["pause-image"], "disable+": own["disable"]})
+	if err != nil {
+		return nil, err
+	}
+	files[m.kind.packaged(configPath+".d/00-k3repro.yaml")] = readerOf(dropIn)
 
 	if keys["server"] != nil || keys["cluster-init"] != nil {
 		etcdctl, err := c.options.Images.Etcdctl(ctx)
@@ -142,7 +150,7 @@ func (c *Cluster) bootFiles(ctx context.Context, m, server *Machine, keys scenar
 		if err != nil {
 			return nil, err
 		}
-		files[dnsManifestPath] = readerOf(manifest)
+		files[m.kind.packaged(dnsManifestPath)] = readerOf(manifest)
 	}
 	return files, nil
 }
@@ -159,7 +167,7 @@ func writeTar(w io.Writer, files map[string]*io.SectionReader) error {
 	archive := tar.NewWriter(w)
 	for path, content := range files {
 		header := &tar.Header{Name: strings.TrimPrefix(path, "/"), Mode: 0o644, Size: content.Size()}
-		if strings.Contains(path, "bin/") || strings.HasPrefix(path, hostScripts) {
+		if strings.Contains(path, "bin/") || filepath.Dir(path)+"/" == hostScripts {
 			header.Mode = 0o755
 		}
 		if err := archive.WriteHeader(header); err != nil {

@@ -8,6 +8,11 @@ mkdir /run/k3repro
 $lib/fence
 mount --make-rshared /
 [ -s /etc/machine-id ] || systemd-id128 new >/etc/machine-id
+# Scripts take the host's name for the node's. Docker names it after the container, and mounts that name at each boot.
+umount /etc/hostname
+[ -s /etc/hostname ] || hostname | cut -d- -f4- >/etc/hostname
+echo "$(hostname --ip-address | cut -d' ' -f1) $(cat /etc/hostname)" >>/etc/hosts
+hostname --file /etc/hostname
 printf '%s\0' "$@" >/run/k3repro/arguments
 
 # systemd closes the container's output, so another process holds it open.
