@@ -52,18 +52,18 @@ var addressDiffers = rule.Rule{
 	Fixes:    []rule.Fix{deleteBridge(`{{or .bridge "cni0"}}`)},
 }
 
-func lacksWantedAddress(f *rule.Facts, c detector.Message) rule.State {
-	host := f.Host(c.Node)
-	wanted, err := netip.ParsePrefix(c.Fields["wanted"])
+func lacksWantedAddress(f *rule.Facts, msg detector.Message) rule.State {
+	host := f.Host(msg.Node)
+	wanted, err := netip.ParsePrefix(msg.Fields["wanted"])
 	if host == nil || !host.AllInterfaces || err != nil {
 		return rule.Unknown
 	}
-	has := addressesOn(host, cmp.Or(c.Fields["bridge"], podBridge))
+	has := addressesOn(host, cmp.Or(msg.Fields["bridge"], podBridge))
 	if len(has) == 0 || slices.Contains(has, wanted) {
 		return rule.Gone
 	}
 	// The node may have had yet another subnet since the message.
-	if node := f.Node(c.Node); node != nil && slices.Contains(node.PodCIDRs, wanted.Masked()) {
+	if node := f.Node(msg.Node); node != nil && slices.Contains(node.PodCIDRs, wanted.Masked()) {
 		return rule.Holds
 	}
 	return rule.Unknown

@@ -30,7 +30,7 @@ func outsideConfig(f *rule.Facts) []detector.Finding {
 	allSubnets, allBridges := message.With("subnet", f.Find(configuredSubnet)), f.Find(configuredBridge)
 	for i := range f.Hosts {
 		host := &f.Hosts[i]
-		onHost := func(c detector.Message) bool { return c.Node == host.Node && c.Event == nil }
+		onHost := func(msg detector.Message) bool { return msg.Node == host.Node && msg.Event == nil }
 		subnets, _ := message.Split(allSubnets, onHost)
 		bridges, _ := message.Split(allBridges, onHost)
 		if len(subnets) == 0 || len(bridges) == 0 || len(subnetsOf(f, host)) > 0 || f.Reported(host.Node) {
@@ -61,8 +61,8 @@ func outsideConfig(f *rule.Facts) []detector.Finding {
 
 func inAnyOf(subnets []detector.Message) func(netip.Prefix) bool {
 	return func(address netip.Prefix) bool {
-		return slices.ContainsFunc(subnets, func(c detector.Message) bool {
-			subnet, err := netip.ParsePrefix(c.Fields["subnet"])
+		return slices.ContainsFunc(subnets, func(msg detector.Message) bool {
+			subnet, err := netip.ParsePrefix(msg.Fields["subnet"])
 			return err != nil || subnet.Contains(address.Addr())
 		})
 	}

@@ -135,24 +135,24 @@ func filledBlock(held []netip.Prefix) (netip.Prefix, bool) {
 
 func (s shortage) finding(severity detector.Severity, says string) detector.Finding {
 	names := s.waiting.Names()
-	f := detector.Finding{Severity: severity, Message: says, Objects: say.NodeRefs(names...)}
+	found := detector.Finding{Severity: severity, Message: says, Objects: say.NodeRefs(names...)}
 	if s.known {
-		f.Evidence = append(f.Evidence, say.Quote(s.ranges.Source, "pod range %s in /%d subnets", s.pool.Range, s.pool.NodeMask))
+		found.Evidence = append(found.Evidence, say.Quote(s.ranges.Source, "pod range %s in /%d subnets", s.pool.Range, s.pool.NodeMask))
 	}
-	f.Evidence = message.Few(slices.Concat(f.Evidence, message.Quotes(s.waiting.Refusals), s.waiting.BareQuotes()))
+	found.Evidence = message.Few(slices.Concat(found.Evidence, message.Quotes(s.waiting.Refusals), s.waiting.BareQuotes()))
 	// The complaints tie this finding to its symptom when no node is named.
-	f.Evidence = append(f.Evidence, message.Quotes(s.waiting.Complaints)...)
+	found.Evidence = append(found.Evidence, message.Quotes(s.waiting.Complaints)...)
 
 	if s.waiting.Plugin == facts.UnknownPlugin && len(s.waiting.Complaints) == 0 {
-		f.Details = append(f.Details, "Some network plugins, such as Calico, Cilium and the clouds' own, usually ignore podCIDRs. "+
+		found.Details = append(found.Details, "Some network plugins, such as Calico, Cilium and the clouds' own, usually ignore podCIDRs. "+
 			"The evidence does not show which one runs: if pods start on the node, this does no harm.")
 	}
 	if s.usage.Reserved > 0 {
-		f.Details = append(f.Details, fmt.Sprintf("The service range takes up %s more.", say.Count(s.usage.Reserved, "subnet")))
+		found.Details = append(found.Details, fmt.Sprintf("The service range takes up %s more.", say.Count(s.usage.Reserved, "subnet")))
 	}
 	dead := podcidr.DeadHolders(s.ev)
 	if len(dead) > 0 {
-		f.Details = append(f.Details, podcidr.DescribeDead(s.ev, dead))
+		found.Details = append(found.Details, podcidr.DescribeDead(s.ev, dead))
 	}
 
 	short := max(1, len(names), len(s.waiting.Bare))
@@ -167,17 +167,17 @@ func (s shortage) finding(severity detector.Severity, says string) detector.Find
 	if len(names) > 0 && !strings.Contains(strings.Join(deleteDead.Commands, " "), "DEAD_NODE") {
 		deleteDead.TestedBy = "cidr-exhaustion-270/delete-dead-nodes"
 	}
-	f.Fixes = append(f.Fixes, deleteDead)
+	found.Fixes = append(found.Fixes, deleteDead)
 	if s.known {
 		// Subnets that look free are held by nodes whose podCIDRs were not seen.
 		if widen, whyNot := podcidr.Widen(s.ev, s.ranges, s.pool, short+s.usage.Free); whyNot == "" {
-			f.Fixes = append(f.Fixes, widen)
+			found.Fixes = append(found.Fixes, widen)
 		} else {
-			f.Details = append(f.Details, whyNot)
+			found.Details = append(found.Details, whyNot)
 		}
 	}
-	f.Fixes = append(f.Fixes, podcidr.Rebuild(s.ev, s.pool, max(facts.CountNodes(s.ev), s.usage.Capacity+short)))
-	return f
+	found.Fixes = append(found.Fixes, podcidr.Rebuild(s.ev, s.pool, max(facts.CountNodes(s.ev), s.usage.Capacity+short)))
+	return found
 }
 
 func (s shortage) harmless() detector.Finding {

@@ -63,29 +63,29 @@ func poolNearlyFull(ev *evidence.Evidence, ranges capacity.Ranges, pool capacity
 	if usage.Free == 0 {
 		outlook = "the next node to join will get none"
 	}
-	f := detector.Finding{
+	found := detector.Finding{
 		Severity: detector.Warning,
 		Message: fmt.Sprintf("%s holds %s, with %d taken and %d free; %s.",
 			pool.Range, say.Count(usage.Capacity, "node subnet"), usage.Taken, usage.Free, outlook),
 		Evidence: []evidence.Quote{say.Quote(ranges.Source, "pod range %s in /%d subnets", pool.Range, pool.NodeMask)},
 	}
 	if usage.Reserved > 0 {
-		f.Details = append(f.Details, fmt.Sprintf("The service range takes up %s more.", say.Count(usage.Reserved, "subnet")))
+		found.Details = append(found.Details, fmt.Sprintf("The service range takes up %s more.", say.Count(usage.Reserved, "subnet")))
 	}
 	if dead := podcidr.DeadHolders(ev); len(dead) > 0 {
-		f.Details = append(f.Details, podcidr.DescribeDead(ev, dead))
+		found.Details = append(found.Details, podcidr.DescribeDead(ev, dead))
 		fix := podcidr.DeleteDead(ev, dead, len(dead))
 		fix.Summary = "Delete the Nodes that are gone for good. Each frees one subnet."
 		fix.RehearsedBy = "node-churn/delete-dead-nodes"
-		f.Fixes = append(f.Fixes, fix)
+		found.Fixes = append(found.Fixes, fix)
 	}
 	if widen, whyNot := podcidr.Widen(ev, ranges, pool, usage.Free+1); whyNot == "" {
-		f.Fixes = append(f.Fixes, widen)
+		found.Fixes = append(found.Fixes, widen)
 	} else {
-		f.Details = append(f.Details, whyNot)
-		f.Fixes = append(f.Fixes, podcidr.Rebuild(ev, pool, usage.Capacity))
+		found.Details = append(found.Details, whyNot)
+		found.Fixes = append(found.Fixes, podcidr.Rebuild(ev, pool, usage.Capacity))
 	}
-	return f
+	return found
 }
 
 func leasesNearlyFull(store *evidence.FlannelStore, leases capacity.Leases) detector.Finding {

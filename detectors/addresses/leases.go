@@ -53,18 +53,18 @@ var (
 	leasings  = rule.Once(func(f *rule.Facts) message.Timeline { return f.Timeline(leased, facts.FlannelUp) })
 )
 
-func storeIsFull(f *rule.Facts, c detector.Message) rule.State {
+func storeIsFull(f *rule.Facts, msg detector.Message) rule.State {
 	store := f.FlannelStore
 	leases, counted := capacity.LeasesOf(store)
 	switch {
-	case holdersOf(f)[c.Node]:
+	case holdersOf(f)[msg.Node]:
 		return rule.Gone
 	case !counted:
 		return rule.Unknown
 	case f.Live():
-		return rule.HoldsIf(leases.Free == 0 && !leasings(f).Recovered(c))
+		return rule.HoldsIf(leases.Free == 0 && !leasings(f).Recovered(msg))
 	// Pasted etcd output is often only the config, or only some of the leases.
-	case len(store.Leases) > 0 && leases.Free > 0 && store.Source.Name != c.Quote.Source.Name:
+	case len(store.Leases) > 0 && leases.Free > 0 && store.Source.Name != msg.Quote.Source.Name:
 		return rule.Gone
 	}
 	return rule.Unknown
@@ -99,9 +99,9 @@ func describeLeaseRange(m rule.Match, found *detector.Finding) {
 // addressesOf gives the addresses under which each named host could hold a lease.
 func addressesOf(ev *evidence.Evidence) map[netip.Addr]string {
 	owners := map[netip.Addr]string{}
-	for _, c := range detector.Messages(ev, facts.FlannelAddress) {
-		if address, err := netip.ParseAddr(c.Fields["address"]); err == nil && c.Node != "" {
-			owners[address] = c.Node
+	for _, msg := range detector.Messages(ev, facts.FlannelAddress) {
+		if address, err := netip.ParseAddr(msg.Fields["address"]); err == nil && msg.Node != "" {
+			owners[address] = msg.Node
 		}
 	}
 	for name, host := range facts.Hosts(ev) {

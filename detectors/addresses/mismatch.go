@@ -106,9 +106,9 @@ var refusedByAllocator = rule.Rule{
 var allocatorStarts = rule.Once(func(f *rule.Facts) []detector.Message { return f.Find(allocatorStarted) })
 
 // allocatorRestarted looks in the message's own log: it names a node, but comes from a server.
-func allocatorRestarted(f *rule.Facts, c detector.Message) bool {
+func allocatorRestarted(f *rule.Facts, msg detector.Message) bool {
 	return slices.ContainsFunc(allocatorStarts(f), func(start detector.Message) bool {
-		return start.Quote.Source.Name == c.Quote.Source.Name && start.Follows(c)
+		return start.Quote.Source.Name == msg.Quote.Source.Name && start.Follows(msg)
 	})
 }
 
@@ -117,11 +117,11 @@ var movedRanges = rule.Once(func(f *rule.Facts) []string { return message.Values
 var refusedByFlannel = rule.Rule{
 	Reason: outsideFlannelReason, From: needRanges, Signs: []evidence.Sign{outsideFlannel},
 	// If the allocator refuses the same range, it is the range that moved, and flannel only followed.
-	When: func(f *rule.Facts, c detector.Message) bool {
-		return !slices.Contains(movedRanges(f), c.Fields["range"])
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		return !slices.Contains(movedRanges(f), msg.Fields["range"])
 	},
-	Now: func(f *rule.Facts, c detector.Message) rule.State {
-		host := f.Host(c.Node)
+	Now: func(f *rule.Facts, msg detector.Message) rule.State {
+		host := f.Host(msg.Node)
 		started := f.Live() && host != nil && host.SubnetEnv != nil && !host.SubnetEnv.Missing
 		return goneIf(started || comparisonOf(f).flannelHoldsAllNodes)
 	},
@@ -139,11 +139,11 @@ func adviseOnFlannel(m rule.Match, found *detector.Finding) {
 
 var loggedByFlannel = rule.Rule{
 	Reason: "subnet-outside-network", From: needRanges, Signs: []evidence.Sign{masqueraded}, Fallback: true,
-	When: func(f *rule.Facts, c detector.Message) bool { return statesStraySubnet(c) && nothingDiffers(f) },
+	When: func(f *rule.Facts, msg detector.Message) bool { return statesStraySubnet(msg) && nothingDiffers(f) },
 	Now: func(f *rule.Facts, _ detector.Message) rule.State {
 		return goneIf(comparisonOf(f).flannelHoldsAllNodes)
 	},
-	Passed: []rule.Ending{rule.EndsWhen(func(f *rule.Facts, c detector.Message) bool { return soundStarts(f).Recovered(c) })},
+	Passed: []rule.Ending{rule.EndsWhen(func(f *rule.Facts, msg detector.Message) bool { return soundStarts(f).Recovered(msg) })},
 	// flannel logs this only as it starts, so silence ends nothing.
 	LoggedOnce: true,
 	Severity:   detector.Warning,
@@ -159,9 +159,9 @@ var (
 	})
 )
 
-func statesStraySubnet(c detector.Message) bool {
-	network, networkErr := netip.ParsePrefix(c.Fields["range"])
-	subnet, subnetErr := netip.ParsePrefix(c.Fields["subnet"])
+func statesStraySubnet(msg detector.Message) bool {
+	network, networkErr := netip.ParsePrefix(msg.Fields["range"])
+	subnet, subnetErr := netip.ParsePrefix(msg.Fields["subnet"])
 	return networkErr == nil && subnetErr == nil && outside([]netip.Prefix{network}, subnet)
 }
 

@@ -28,16 +28,16 @@ type comparison struct {
 	rangeHoldsAllNodes, flannelHoldsAllNodes bool
 }
 
-func newComparison(ev *rule.Facts) comparison {
-	c := comparison{ev: ev, ranges: capacity.RangesOf(ev.Evidence), held: capacity.Held(ev.Nodes), plugin: facts.PluginOf(ev.Evidence)}
+func newComparison(f *rule.Facts) comparison {
+	c := comparison{ev: f, ranges: capacity.RangesOf(f.Evidence), held: capacity.Held(f.Nodes), plugin: facts.PluginOf(f.Evidence)}
 	if c.ranges.Origin != evidence.FromFlannel {
 		for _, pool := range c.ranges.Pools {
 			c.podRanges = append(c.podRanges, pool.Range)
 		}
 	}
-	for i, s := range ev.Settings {
+	for i, s := range f.Settings {
 		if s.Origin == evidence.FromFlannel && len(s.ClusterCIDRs) > 0 {
-			c.flannel = &ev.Settings[i]
+			c.flannel = &f.Settings[i]
 		}
 	}
 	c.rangeHoldsAllNodes = c.holdsAllNodes(c.podRanges)
@@ -99,22 +99,22 @@ func (c comparison) flannelAgainstCluster() []detector.Finding {
 		return nil
 	}
 	network := say.List(c.flannel.ClusterCIDRs)
-	f := detector.Finding{Evidence: []evidence.Quote{say.Quote(c.flannel.Source, "flannel network %s", network)}}
+	found := detector.Finding{Evidence: []evidence.Quote{say.Quote(c.flannel.Source, "flannel network %s", network)}}
 	names, quotes := c.nodesOutside(c.flannel.ClusterCIDRs)
 	switch {
 	case len(names) > 0:
-		f.Severity, f.Objects, f.Evidence = detector.Error, say.NodeRefs(names...), append(f.Evidence, quotes...)
-		f.Reason, f.Message = outsideFlannelReason, fmt.Sprintf("%s a podCIDR outside flannel's network %s.", say.Have(names...), network)
+		found.Severity, found.Objects, found.Evidence = detector.Error, say.NodeRefs(names...), append(found.Evidence, quotes...)
+		found.Reason, found.Message = outsideFlannelReason, fmt.Sprintf("%s a podCIDR outside flannel's network %s.", say.Have(names...), network)
 	case slices.ContainsFunc(c.podRanges, func(r netip.Prefix) bool { return outside(c.flannel.ClusterCIDRs, r) }):
-		f.Reason, f.Severity = "range-outside-flannel", detector.Warning
-		f.Message = fmt.Sprintf("flannel's network %s does not contain the pod range %s, so flannel cannot serve every node.",
+		found.Reason, found.Severity = "range-outside-flannel", detector.Warning
+		found.Message = fmt.Sprintf("flannel's network %s does not contain the pod range %s, so flannel cannot serve every node.",
 			network, say.List(c.podRanges))
-		f.Evidence = append(f.Evidence, say.Quote(c.ranges.Source, "pod range %s", say.List(c.podRanges)))
+		found.Evidence = append(found.Evidence, say.Quote(c.ranges.Source, "pod range %s", say.List(c.podRanges)))
 	default:
 		return nil
 	}
-	f.Fixes = []detector.Fix{c.alignFlannel(names)}
-	return []detector.Finding{f}
+	found.Fixes = []detector.Fix{c.alignFlannel(names)}
+	return []detector.Finding{found}
 }
 
 // flannelIsBuiltIn holds on k3s, whose flannel has no config of its own.

@@ -68,19 +68,19 @@ var etcdStarted = []rule.Ending{rule.After(etcdUp), rule.NodeReady}
 // A server that is not listed at all was removed, which is another fault.
 var memberMoved = rule.Rule{
 	Reason: "etcd-member", From: need.NodeLog, Signs: []evidence.Sign{notAMember}, Passed: etcdStarted,
-	When:     func(_ *rule.Facts, c detector.Message) bool { return listedURL(c) != "" },
+	When:     func(_ *rule.Facts, msg detector.Message) bool { return listedURL(msg) != "" },
 	Severity: detector.Error,
 	Said:     "etcd once listed {{nodes}} at an old address, but not now.",
 	Fixes:    restoreMember,
 	Amend: func(m rule.Match, found *detector.Finding) {
-		c := m.Clues[0]
-		now := c.Fields["url"]
+		msg := m.Messages[0]
+		now := msg.Fields["url"]
 		// The line may be cut within the address, or both may have been blanked out.
-		if strings.HasPrefix(listedURL(c), now) {
+		if strings.HasPrefix(listedURL(msg), now) {
 			now = "another address"
 		}
 		found.Message = fmt.Sprintf("etcd lists the member %s at %s, but that server is now at %s, so it cannot start.",
-			c.Fields["member"], listedURL(c), now)
+			msg.Fields["member"], listedURL(msg), now)
 	},
 }
 
@@ -118,9 +118,9 @@ var restoreMember = []rule.Fix{
 	},
 }
 
-func listedURL(c detector.Message) string {
-	for member := range strings.FieldsSeq(c.Fields["found"]) {
-		if name, url, _ := strings.Cut(member, "="); name != "" && name == c.Fields["member"] {
+func listedURL(msg detector.Message) string {
+	for member := range strings.FieldsSeq(msg.Fields["found"]) {
+		if name, url, _ := strings.Cut(member, "="); name != "" && name == msg.Fields["member"] {
 			return url
 		}
 	}
@@ -134,8 +134,8 @@ var notOnHost = rule.Rule{
 	Passed: []rule.Ending{
 		rule.After(policyControllerUp), rule.NodeReady,
 		// Each start gets past etcd before it fails on the node's address, so etcd's start ends only etcd's message.
-		rule.EndsWhen(func(f *rule.Facts, c detector.Message) bool {
-			return c.Sign == cannotListen.ID && etcdStarts(f).Recovered(c)
+		rule.EndsWhen(func(f *rule.Facts, msg detector.Message) bool {
+			return msg.Sign == cannotListen.ID && etcdStarts(f).Recovered(msg)
 		}, etcdUp),
 	},
 	Severity: detector.Error,

@@ -98,8 +98,8 @@ type sharing struct {
 }
 
 // ofShared finds nodes that all give out the address of a device that only they can reach.
-func ofShared(given *rule.Facts) []detector.Finding {
-	ev := given.Evidence
+func ofShared(f *rule.Facts) []detector.Finding {
+	ev := f.Evidence
 	s, found := sharedByNodes(ev, "flannel's public IP", func(node *evidence.Node) netip.Addr {
 		if node.Flannel == nil {
 			return netip.Addr{}
@@ -118,21 +118,21 @@ func ofShared(given *rule.Facts) []detector.Finding {
 		s, found = sharedInText(ev)
 	}
 	if !found {
-		return ofNATDevice(given)
+		return ofNATDevice(f)
 	}
 	who := say.Nodes(s.nodes...)
 	if len(say.Names(s.nodes)) < 2 {
 		who = say.Count(s.count, "node")
 	}
-	f := detector.Finding{
+	finding := detector.Finding{
 		Severity: detector.Warning,
 		Message:  fmt.Sprintf("%s give out the same address, %s, as %s, so traffic between them cannot arrive.", who, s.address, s.what),
 		Objects:  say.NodeRefs(s.nodes...),
 		Evidence: message.Few(s.quotes),
-		Fixes:    given.On(s.nodes...).Advise(nameDevice),
+		Fixes:    f.On(s.nodes...).Advise(nameDevice),
 	}
-	f.Details = explainNAT(s.address)
-	return []detector.Finding{f}
+	finding.Details = explainNAT(s.address)
+	return []detector.Finding{finding}
 }
 
 var nameDevice = rule.Fix{
@@ -212,13 +212,13 @@ func sharedInText(ev *evidence.Evidence) (sharing, bool) {
 		peers := len(message.Values("mac", entries))
 		return sharing{address: addressIn(entries[0]), what: "flannel's public IP", count: peers + 1, quotes: message.Quotes(entries)}, true
 	}
-	clues, elsewhere := message.Split(message.With("address", detector.Messages(ev, facts.FlannelAddress)), onNAT)
-	nodes := message.Nodes(clues)
-	if len(nodes) < 2 && len(elsewhere) == 0 && message.Total(clues) > 1 {
+	messages, elsewhere := message.Split(message.With("address", detector.Messages(ev, facts.FlannelAddress)), onNAT)
+	nodes := message.Nodes(messages)
+	if len(nodes) < 2 && len(elsewhere) == 0 && message.Total(messages) > 1 {
 		nodes = message.Values("node", detector.Messages(ev, flannelNode))
 	}
 	if len(nodes) > 1 {
-		return sharing{address: addressIn(clues[0]), what: "flannel's public IP", count: len(nodes), nodes: nodes, quotes: message.Quotes(clues)}, true
+		return sharing{address: addressIn(messages[0]), what: "flannel's public IP", count: len(nodes), nodes: nodes, quotes: message.Quotes(messages)}, true
 	}
 	return sharing{}, false
 }

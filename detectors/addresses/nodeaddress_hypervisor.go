@@ -23,12 +23,12 @@ var natGuests = map[netip.Addr]string{
 
 func isNAT(address netip.Addr) bool { return natGuests[address] != "" }
 
-func addressIn(c detector.Message) netip.Addr {
-	address, _ := netip.ParseAddr(c.Fields["address"])
+func addressIn(msg detector.Message) netip.Addr {
+	address, _ := netip.ParseAddr(msg.Fields["address"])
 	return address
 }
 
-func onNAT(c detector.Message) bool { return isNAT(addressIn(c)) }
+func onNAT(msg detector.Message) bool { return isNAT(addressIn(msg)) }
 
 func explainNAT(address netip.Addr) []string {
 	if !isNAT(address) {
@@ -50,14 +50,14 @@ var serverOnNAT = rule.Rule{
 	}},
 	// A lone server's own clients are refused at that address too, whenever it is down.
 	Require:  []string{"address", "joining"},
-	When:     func(f *rule.Facts, c detector.Message) bool { return onNAT(c) && !isServer(f, c) },
+	When:     func(f *rule.Facts, msg detector.Message) bool { return onNAT(msg) && !isServer(f, msg) },
 	Context:  []evidence.Sign{serverStarted},
 	Passed:   []rule.Ending{rule.After(tunnelUp)},
 	Severity: detector.Warning,
 	Says:     "{{nodes}} looks for its server at {{.address}}, which is also its own address, so the server probably advertises its NAT device.",
 	Said:     "{{nodes}} once looked for its server at the address of a NAT device, but not now.",
 	Effects:  []detector.ID{"server-unreachable", "kubelet-unreachable"},
-	Amend:    func(m rule.Match, found *detector.Finding) { found.Details = explainNAT(addressIn(m.Clues[0])) },
+	Amend:    func(m rule.Match, found *detector.Finding) { found.Details = explainNAT(addressIn(m.Messages[0])) },
 	Fixes: []rule.Fix{
 		{
 			Summary:  "On the server, set node-ip and advertise-address to an address that the other nodes can reach, and restart it.",
@@ -110,11 +110,11 @@ var (
 	serversLogs   = rule.Once(func(f *rule.Facts) []detector.Message { return f.Find(serverStarted) })
 )
 
-func isServer(f *rule.Facts, c detector.Message) bool {
-	if node := f.Node(c.Node); node != nil {
+func isServer(f *rule.Facts, msg detector.Message) bool {
+	if node := f.Node(msg.Node); node != nil {
 		return node.Server
 	}
-	return c.Node != "" && slices.ContainsFunc(serversLogs(f), func(start detector.Message) bool { return start.Node == c.Node })
+	return msg.Node != "" && slices.ContainsFunc(serversLogs(f), func(start detector.Message) bool { return start.Node == msg.Node })
 }
 
 func natDials() []string {
@@ -140,15 +140,17 @@ func ofNATDevice(f *rule.Facts) []detector.Finding {
 		return nil
 	}
 	all := message.With("address", f.Find(facts.FlannelAddress))
-	choices, _ := message.Split(all, func(c detector.Message) bool {
-		corrects := func(later detector.Message) bool { return later.Node == c.Node && !onNAT(later) && later.Follows(c) }
-		return onNAT(c) && !slices.ContainsFunc(all, corrects)
+	choices, _ := message.Split(all, func(msg detector.Message) bool {
+		corrects := func(later detector.Message) bool {
+			return later.Node == msg.Node && !onNAT(later) && later.Follows(msg)
+		}
+		return onNAT(msg) && !slices.ContainsFunc(all, corrects)
 	})
 	for i := range f.Nodes {
 		if node := &f.Nodes[i]; node.Flannel != nil && isNAT(node.Flannel.PublicIP) {
-			c := rule.Observation(node.Name, say.Quote(node.Source, "flannel's public IP is %s", node.Flannel.PublicIP))
-			c.Fields = map[string]string{"address": node.Flannel.PublicIP.String()}
-			choices = append(choices, c)
+			msg := rule.Observation(node.Name, say.Quote(node.Source, "flannel's public IP is %s", node.Flannel.PublicIP))
+			msg.Fields = map[string]string{"address": node.Flannel.PublicIP.String()}
+			choices = append(choices, msg)
 		}
 	}
 	if len(choices) == 0 {

@@ -28,10 +28,10 @@ type leftoverSNAT struct {
 	losesTraffic bool
 }
 
-func ofSourceNAT(given *rule.Facts) []detector.Finding {
-	ev, d := given.Evidence, given.Distro()
+func ofSourceNAT(f *rule.Facts) []detector.Finding {
+	ev, d := f.Evidence, f.Distro()
 	nodes, ranges := facts.Nodes(ev), capacity.RangesOf(ev)
-	lost := lostConnections(ev)
+	lost := lostConnections(f)
 	var found []leftoverSNAT
 	for i := range ev.Hosts {
 		host := &ev.Hosts[i]
@@ -56,7 +56,7 @@ func ofSourceNAT(given *rule.Facts) []detector.Finding {
 	}
 
 	// An address that is routed to the node works without being on it, so only traffic settles this.
-	f := detector.Finding{Severity: detector.Warning}
+	finding := detector.Finding{Severity: detector.Warning}
 	fix := detector.Fix{
 		Summary:     "Delete the rule, and remove it from whatever loads it at boot. Then restart the pods that failed.",
 		Caution:     "Check the rule's number first: it changes whenever the chain does.",
@@ -64,29 +64,29 @@ func ofSourceNAT(given *rule.Facts) []detector.Finding {
 	}
 	var names []string
 	for _, l := range found {
-		names, f.Evidence = append(names, l.node), append(f.Evidence, l.rule.Quote)
-		f.Culprits = append(f.Culprits, l.culprit)
-		if l.losesTraffic && f.Severity != detector.Error {
-			f.Severity, found[0] = detector.Error, l
+		names, finding.Evidence = append(names, l.node), append(finding.Evidence, l.rule.Quote)
+		finding.Culprits = append(finding.Culprits, l.culprit)
+		if l.losesTraffic && finding.Severity != detector.Error {
+			finding.Severity, found[0] = detector.Error, l
 		}
 	}
 	l := found[0]
-	f.Message = fmt.Sprintf("an SNAT rule in the nat table's %s chain on %s rewrites pod traffic to come from %s, "+
+	finding.Message = fmt.Sprintf("an SNAT rule in the nat table's %s chain on %s rewrites pod traffic to come from %s, "+
 		"which is not that node's address, so replies go elsewhere.",
 		l.chain, say.Nodes(l.node), l.rule.NATAddress)
 	if owner := ownerOf(ev, l.rule.NATAddress); owner != "" {
-		f.Details = append(f.Details, fmt.Sprintf("%s belongs to %s. The node may have been cloned from it.", l.rule.NATAddress, owner))
+		finding.Details = append(finding.Details, fmt.Sprintf("%s belongs to %s. The node may have been cloned from it.", l.rule.NATAddress, owner))
 	}
 	if len(found) > 1 {
-		f.Details = append(f.Details, fmt.Sprintf("There are %d such rules, on %s.", len(found), say.Nodes(names...)))
+		finding.Details = append(finding.Details, fmt.Sprintf("There are %d such rules, on %s.", len(found), say.Nodes(names...)))
 	}
 	fix.Commands = []string{
 		d.On("sudo iptables -t nat -L "+shellescape.Quote(l.chain)+" -n --line-numbers", l.node),
 		d.On(fmt.Sprintf("sudo iptables -t nat -D %s %d", shellescape.Quote(l.chain), l.position), l.node),
 		d.On("sudo grep -rFw "+l.rule.NATAddress.String()+" /etc", l.node),
 	}
-	f.Objects, f.Evidence, f.Fixes = say.NodeRefs(names...), message.Few(f.Evidence), []detector.Fix{fix}
-	return []detector.Finding{f}
+	finding.Objects, finding.Evidence, finding.Fixes = say.NodeRefs(names...), message.Few(finding.Evidence), []detector.Fix{fix}
+	return []detector.Finding{finding}
 }
 
 func podNetworks(host *evidence.Host, node *evidence.Node, ranges capacity.Ranges) []netip.Prefix {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/k3repro/k3repro/detectors/internal/agent"
+	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -17,11 +18,11 @@ type lostConnection struct {
 }
 
 // lostConnections are keyed by the node that they start on.
-func lostConnections(ev *evidence.Evidence) map[string][]lostConnection {
+func lostConnections(f *rule.Facts) map[string][]lostConnection {
 	lost := map[string][]lostConnection{}
-	for _, a := range agent.Agents(ev) {
+	for _, a := range agent.Agents(f.Evidence) {
 		// Rancher's agent has no readiness probe, so it is Ready each time that it waits for a silent server.
-		isRetrying := a.Restarts > 0 && ev.CollectedAt.Sub(a.RunningSince) < agent.Settled
+		isRetrying := a.Restarts > 0 && f.CollectedAt.Sub(a.RunningSince) < agent.Settled
 		isStruggling := !a.Ready || isRetrying
 		if a.HostNetwork || !isStruggling || !agent.Failed(a.OwnPath) {
 			continue
@@ -34,25 +35,17 @@ func lostConnections(ev *evidence.Evidence) map[string][]lostConnection {
 	}
 
 	var servers []netip.Addr
-	for i := range ev.Nodes {
-		if ev.Nodes[i].Server {
-			servers = append(servers, ev.Nodes[i].InternalIPs...)
+	for i := range f.Nodes {
+		if f.Nodes[i].Server {
+			servers = append(servers, f.Nodes[i].InternalIPs...)
 		}
 	}
-	hostLosesAPI := map[string]bool{}
-	for _, result := range ev.Sweep {
-		if result.Check == evidence.SweepNodeToAPI && result.Status == evidence.SweepFailed {
-			hostLosesAPI[result.From] = true
-		}
+	hostsWithoutAPI := f.Tried(evidence.SweepNodeToAPI).Failed().Senders()
+	for _, node := range f.Tried(evidence.SweepPodToAPI).Failed().Senders() {
+		lost[node] = append(lost[node], lostConnection{to: servers, fromHostToo: slices.Contains(hostsWithoutAPI, node)})
 	}
-	for _, result := range ev.Sweep {
-		switch {
-		case result.Status != evidence.SweepFailed:
-		case result.Check == evidence.SweepPodToAPI:
-			lost[result.From] = append(lost[result.From], lostConnection{to: servers, fromHostToo: hostLosesAPI[result.From]})
-		case result.Check == evidence.SweepEgress:
-			lost[result.From] = append(lost[result.From], lostConnection{})
-		}
+	for _, node := range f.Tried(evidence.SweepEgress).Failed().Senders() {
+		lost[node] = append(lost[node], lostConnection{})
 	}
 	return lost
 }

@@ -49,8 +49,8 @@ type vtep struct {
 
 var staleVTEPs = rule.Once(ofVTEPs)
 
-func ofVTEPs(given *rule.Facts) []detector.Finding {
-	ev := given.Evidence
+func ofVTEPs(f *rule.Facts) []detector.Finding {
+	ev := f.Evidence
 	var devices []vtep
 	// A flannel.1 has the first address of its node's subnet, which ties claims to it across inputs.
 	byAddress := map[netip.Addr][]macClaim{}
@@ -79,13 +79,13 @@ func ofVTEPs(given *rule.Facts) []detector.Finding {
 	}
 
 	byUnderlay := map[string][]macClaim{}
-	for _, c := range message.With("mac", detector.Messages(ev, forwardingEntry, etcdLease)) {
-		if address := c.Fields["address"]; !onNAT(c) {
-			byUnderlay[address] = append(byUnderlay[address], macClaim{c.Fields["mac"], c.Quote})
+	for _, msg := range message.With("mac", detector.Messages(ev, forwardingEntry, etcdLease)) {
+		if address := msg.Fields["address"]; !onNAT(msg) {
+			byUnderlay[address] = append(byUnderlay[address], macClaim{msg.Fields["mac"], msg.Quote})
 		}
 	}
 
-	f := detector.Finding{Severity: detector.Warning}
+	found := detector.Finding{Severity: detector.Warning}
 	var names []string
 	for _, device := range devices {
 		var claims []macClaim
@@ -114,21 +114,21 @@ func ofVTEPs(given *rule.Facts) []detector.Finding {
 		if at < 0 {
 			continue
 		}
-		if len(names) == 0 || certain && f.Severity != detector.Error {
-			f.Message = fmt.Sprintf("%s on %s has the MAC %s, but its peers are told %s, so it drops their packets.",
+		if len(names) == 0 || certain && found.Severity != detector.Error {
+			found.Message = fmt.Sprintf("%s on %s has the MAC %s, but its peers are told %s, so it drops their packets.",
 				vxlanDevice, say.Nodes(device.node), device.MAC, claims[at].mac)
 		}
 		if certain {
-			f.Severity = detector.Error
+			found.Severity = detector.Error
 		}
 		names = append(names, device.node)
-		f.Evidence = append(f.Evidence, say.Quote(device.Source, "%s has %s", vxlanDevice, device.MAC), claims[at].quote)
+		found.Evidence = append(found.Evidence, say.Quote(device.Source, "%s has %s", vxlanDevice, device.MAC), claims[at].quote)
 	}
 	if len(names) == 0 {
 		return nil
 	}
-	f.Objects, f.Evidence, f.Fixes = say.NodeRefs(names...), message.Few(f.Evidence), given.On(names...).Advise(keepMAC)
-	return []detector.Finding{f}
+	found.Objects, found.Evidence, found.Fixes = say.NodeRefs(names...), message.Few(found.Evidence), f.On(names...).Advise(keepMAC)
+	return []detector.Finding{found}
 }
 
 // changedMAC is the check that flannel makes of its new device.
@@ -155,8 +155,8 @@ func isIPv6(address netip.Prefix) bool { return address.Addr().Is6() }
 // loneAnnotation takes an input's one annotation for its one device's, unless a podCIDR shows otherwise.
 func loneAnnotation(ev *evidence.Evidence, device vtep) []macClaim {
 	var claims []macClaim
-	for _, c := range message.With("mac", detector.Messages(ev, vtepAnnotation)) {
-		claims = append(claims, macClaim{c.Fields["mac"], c.Quote})
+	for _, msg := range message.With("mac", detector.Messages(ev, vtepAnnotation)) {
+		claims = append(claims, macClaim{msg.Fields["mac"], msg.Quote})
 	}
 	for i := range ev.Nodes {
 		if node := &ev.Nodes[i]; node.Flannel != nil && node.Flannel.VtepMAC != "" {

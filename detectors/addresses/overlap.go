@@ -103,30 +103,30 @@ func withHosts(d distro.Distribution, clashes []clash) detector.Finding {
 		return a.theirs.prefix.Bits() - b.theirs.prefix.Bits()
 	})
 	worst := clashes[0]
-	f := detector.Finding{
+	found := detector.Finding{
 		Severity: detector.Warning,
 		Message:  fmt.Sprintf("%s %s overlaps %s, so traffic for one goes to the other.", worst.ours.role, worst.ours.prefix, worst.theirs.label),
 		Evidence: []evidence.Quote{worst.ours.quote},
 	}
 	if worst.ours.role == nodeSubnet && !worst.theirs.routed {
-		f.Severity = detector.Error
+		found.Severity = detector.Error
 	}
 	var nodes, others []string
 	for _, c := range clashes {
-		nodes, f.Evidence = append(nodes, c.theirs.node), append(f.Evidence, c.theirs.quote)
+		nodes, found.Evidence = append(nodes, c.theirs.node), append(found.Evidence, c.theirs.quote)
 		if c.theirs.label != worst.theirs.label {
 			others = append(others, c.theirs.label)
 		}
 	}
-	f.Objects, f.Evidence = say.NodeRefs(nodes...), message.Few(f.Evidence)
+	found.Objects, found.Evidence = say.NodeRefs(nodes...), message.Few(found.Evidence)
 	if len(others) > 0 {
-		f.Details = []string{"Also overlapped: " + say.List(say.Names(others)) + "."}
+		found.Details = []string{"Also overlapped: " + say.List(say.Names(others)) + "."}
 	}
 	if worst.ours.assumed {
-		f.Details = append(f.Details, "The evidence does not state that range, so it is taken to be the default. Give --cluster-cidr if it is not.")
+		found.Details = append(found.Details, "The evidence does not state that range, so it is taken to be the default. Give --cluster-cidr if it is not.")
 	}
 	if isDockerBridge(worst.theirs.device) {
-		f.Fixes = append(f.Fixes, detector.Fix{
+		found.Fixes = append(found.Fixes, detector.Fix{
 			Summary: `Move Docker's networks, with "bip" and "default-address-pools".`,
 			Commands: []string{
 				d.OnHost("sudoedit /etc/docker/daemon.json", nodes...), d.OnHost("sudo systemctl restart docker", nodes...),
@@ -137,14 +137,14 @@ func withHosts(d distro.Distribution, clashes []clash) detector.Finding {
 	}
 	flag := "--cluster-cidr"
 	if worst.ours.role == serviceRange {
-		f.Reason, flag = "services-on-host-network", "--service-cidr"
+		found.Reason, flag = "services-on-host-network", "--service-cidr"
 	}
-	f.Fixes = append(f.Fixes, detector.Fix{
+	found.Fixes = append(found.Fixes, detector.Fix{
 		Summary:  fmt.Sprintf("Move one of the two: renumber the other network, or build the cluster again with a %s that no route leads to.", flag),
 		Commands: []string{d.On("ip route", nodes...)},
 		Caution:  keepRange,
 	})
-	return f
+	return found
 }
 
 const keepRange = "Do not move the range of a running cluster: a server does not start while any node's podCIDR lies outside it."
@@ -178,9 +178,9 @@ var pluginRefuses = rule.Rule{
 // refuses a gateway that is an address, or the base, of one of its own networks.
 var refusedRoute = rule.Rule{
 	Reason: "route-refused", From: hostsNetworks, Signs: []evidence.Sign{routeRefused}, Require: []string{"invalid"},
-	When: func(f *rule.Facts, c detector.Message) bool {
-		host := f.Host(c.Node)
-		subnet, err := netip.ParsePrefix(c.Fields["subnet"])
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		host := f.Host(msg.Node)
+		subnet, err := netip.ParsePrefix(msg.Fields["subnet"])
 		devicesTell := err == nil && (onOwnBridge(f.Evidence, subnet) || host != nil && host.AllInterfaces)
 		return !devicesTell && len(clashesOf(f).ofPods) == 0
 	},

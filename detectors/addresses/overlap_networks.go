@@ -108,11 +108,11 @@ func addPodNetworks(ev *evidence.Evidence, ranges capacity.Ranges, add func(role
 			assumeDefault(network{prefix: address, quote: say.Quote(pod.Source, "%s has %s", pod.Name, pod.IPs[0])}, add)
 		}
 	}
-	for _, c := range detector.Messages(ev, flannelNetwork, routeRefused) {
-		if prefix, err := netip.ParsePrefix(c.Fields["network"]); err == nil {
-			add(podRange, prefix, c.Quote)
-		} else if prefix, err := netip.ParsePrefix(c.Fields["subnet"]); err == nil {
-			add(nodeSubnet, prefix, c.Quote)
+	for _, msg := range detector.Messages(ev, flannelNetwork, routeRefused) {
+		if prefix, err := netip.ParsePrefix(msg.Fields["network"]); err == nil {
+			add(podRange, prefix, msg.Quote)
+		} else if prefix, err := netip.ParsePrefix(msg.Fields["subnet"]); err == nil {
+			add(nodeSubnet, prefix, msg.Quote)
 		}
 	}
 	for _, host := range ev.Hosts {
@@ -229,9 +229,9 @@ func hostNetworks(ev *evidence.Evidence, ours ownNetworks) []network {
 			addAddress(address, node.Name, say.Quote(node.Source, "Node %s has InternalIP %s", node.Name, address))
 		}
 	}
-	for _, c := range detector.Messages(ev, facts.FlannelAddress, kubeletAddress) {
-		if address, err := netip.ParseAddr(c.Fields["address"]); err == nil && !facts.Live(ev) {
-			addAddress(address, c.Node, c.Quote)
+	for _, msg := range detector.Messages(ev, facts.FlannelAddress, kubeletAddress) {
+		if address, err := netip.ParseAddr(msg.Fields["address"]); err == nil && !facts.Live(ev) {
+			addAddress(address, msg.Node, msg.Quote)
 		}
 	}
 	return networks

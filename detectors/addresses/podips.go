@@ -42,14 +42,14 @@ var subnetFull = rule.Rule{
 	Signs:  []evidence.Sign{rangeFull},
 	Unless: []string{"podman"},
 	Observed: func(f *rule.Facts) []detector.Message {
-		var clues []detector.Message
+		var messages []detector.Message
 		for _, u := range usageWhere(f, subnetUsage.full) {
-			clues = append(clues, rule.Observation(u.node, u.quote()))
+			messages = append(messages, rule.Observation(u.node, u.quote()))
 		}
-		return clues
+		return messages
 	},
-	Now: func(f *rule.Facts, c detector.Message) rule.State {
-		if u, counted := usageByNode(f)[c.Node]; counted && c.Node != "" {
+	Now: func(f *rule.Facts, msg detector.Message) rule.State {
+		if u, counted := usageByNode(f)[msg.Node]; counted && msg.Node != "" {
 			return rule.HoldsIf(u.full())
 		}
 		return rule.Unknown
@@ -109,7 +109,7 @@ func addCounts(m rule.Match, found *detector.Finding) {
 		)
 		return
 	}
-	counts, messages := message.Split(m.Clues, rule.IsObservation)
+	counts, messages := message.Split(m.Messages, rule.IsObservation)
 	found.Message = fmt.Sprintf("%s; %s.", full[0], m.Say("{{blocked}}"))
 	found.Details = append(likewise(full), found.Details...)
 	found.Evidence = message.Quotes(slices.Concat(messages[:min(len(messages), 2)], counts))

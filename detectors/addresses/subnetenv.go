@@ -41,8 +41,8 @@ var lacksFile = rule.Rule{
 	Unless:   []string{"previous"},
 	Context:  facts.PluginSigns,
 	Observed: lookedForInVain,
-	Now: func(f *rule.Facts, c detector.Message) rule.State {
-		if host := f.Host(c.Node); host != nil && host.SubnetEnv != nil {
+	Now: func(f *rule.Facts, msg detector.Message) rule.State {
+		if host := f.Host(msg.Node); host != nil && host.SubnetEnv != nil {
 			return rule.HoldsIf(host.SubnetEnv.Missing || len(host.SubnetEnv.Subnets) == 0)
 		}
 		return rule.Unknown
@@ -58,8 +58,8 @@ var lacksFile = rule.Rule{
 func withoutPodCIDR() rule.Rule {
 	r := lacksFile
 	r.Reason, r.Routine = "no-podcidr", true
-	r.When = func(f *rule.Facts, c detector.Message) bool {
-		node := f.Node(c.Node)
+	r.When = func(f *rule.Facts, msg detector.Message) bool {
+		node := f.Node(msg.Node)
 		return node != nil && node.PodCIDRsSeen && len(node.PodCIDRs) == 0
 	}
 	return r
@@ -77,17 +77,17 @@ func fileMissing() rule.Rule {
 }
 
 func lookedForInVain(f *rule.Facts) []detector.Message {
-	var clues []detector.Message
+	var messages []detector.Message
 	for i := range f.Hosts {
 		host := &f.Hosts[i]
 		if host.SubnetEnv != nil && host.SubnetEnv.Missing && runsPods(f, host) && !facts.NoCNIConfig(host, "flannel") {
-			clues = append(clues, rule.Observation(host.Node, say.Quote(host.SubnetEnv.Source, "/run/flannel/subnet.env does not exist")))
+			messages = append(messages, rule.Observation(host.Node, say.Quote(host.SubnetEnv.Source, "/run/flannel/subnet.env does not exist")))
 		}
 	}
-	if len(clues) > 0 && facts.PluginOf(f.Evidence) == facts.OtherPlugin {
+	if len(messages) > 0 && facts.PluginOf(f.Evidence) == facts.OtherPlugin {
 		return nil
 	}
-	return clues
+	return messages
 }
 
 // runsPods is false for a machine that is known not to be a Node.

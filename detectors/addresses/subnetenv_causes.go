@@ -62,15 +62,15 @@ func explainMissingFile(m rule.Match, found *detector.Finding) {
 		found.Message = fmt.Sprintf("%s; %s a podCIDR, so the cause is not exhaustion.",
 			strings.TrimSuffix(found.Message, "."), say.Agree(len(m.Nodes), "it has", "each has"))
 	}
-	if f.Live() && firstTries(m.Clues) {
+	if f.Live() && firstTries(m.Messages) {
 		found.Severity = detector.Warning
 		found.Details = append(found.Details, "Each pod has failed only once, which is normal while flannel starts. Look again in a minute.")
 	}
 	for _, obstacle := range obstacles {
-		for _, c := range obstacle.Current(f) {
-			if c.Node == "" || len(m.Nodes) == 0 || slices.Contains(m.Nodes, c.Node) {
+		for _, msg := range obstacle.Current(f) {
+			if msg.Node == "" || len(m.Nodes) == 0 || slices.Contains(m.Nodes, msg.Node) {
 				found.Reason, found.Details, found.Fixes = obstacle.Reason, append(found.Details, obstacle.Says), m.Advise(obstacle.Fixes...)
-				found.Evidence = slices.Insert(found.Evidence, 1, c.Quote)
+				found.Evidence = slices.Insert(found.Evidence, 1, msg.Quote)
 				return
 			}
 		}
@@ -119,10 +119,10 @@ func rankCauses(m rule.Match, found *detector.Finding, hasPodCIDR bool) {
 }
 
 // firstTries holds when there are only messages, and no pod has more than one.
-func firstTries(clues []detector.Message) bool {
+func firstTries(messages []detector.Message) bool {
 	tries := map[evidence.Ref]int{}
-	for _, c := range clues {
-		if tries[c.Object] += c.Count; tries[c.Object] > 1 || rule.IsObservation(c) {
+	for _, msg := range messages {
+		if tries[msg.Object] += msg.Count; tries[msg.Object] > 1 || rule.IsObservation(msg) {
 			return false
 		}
 	}

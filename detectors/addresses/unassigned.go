@@ -27,8 +27,8 @@ var podCIDRUnassigned = rule.Detector{
 	}},
 }
 
-func findUnassigned(given *rule.Facts) []detector.Finding {
-	ev, d := given.Evidence, given.Distro()
+func findUnassigned(f *rule.Facts) []detector.Finding {
+	ev, d := f.Evidence, f.Distro()
 	w, ranges := podcidr.Read(ev), capacity.RangesOf(ev)
 	_, usage, known := ranges.Tightest(capacity.Held(ev.Nodes))
 	full := known && usage.Free == 0
@@ -49,40 +49,40 @@ func findUnassigned(given *rule.Facts) []detector.Finding {
 	}
 
 	names := w.Names()
-	f := detector.Finding{
+	found := detector.Finding{
 		Severity: detector.Error,
 		Message:  fmt.Sprintf("%s no podCIDR, so the pod network cannot start there.", say.Have(names...)),
 		Objects:  say.NodeRefs(names...),
 		Evidence: message.Few(slices.Concat(message.Quotes(w.Complaints), w.BareQuotes())),
 	}
 	if w.Plugin != facts.Flannel && len(w.Complaints)+len(w.Refusals) == 0 && !full {
-		f.Severity = detector.Warning
+		found.Severity = detector.Warning
 	}
 	switch {
 	case ranges.AllocationOff:
-		f.Reason, f.Details = "allocation-off", []string{"The controller manager does not allocate podCIDRs."}
-		f.Fixes = []detector.Fix{turnAllocationOn(d, ranges)}
+		found.Reason, found.Details = "allocation-off", []string{"The controller manager does not allocate podCIDRs."}
+		found.Fixes = []detector.Fix{turnAllocationOn(d, ranges)}
 	case full:
 	case w.Seen > 1 && len(w.Bare) == w.Seen:
-		f.Reason, f.Details = "allocation-off", []string{"No node has one, so the range is not used up."}
-		f.PossibleCauses = []detector.PossibleCause{allocationOff, controllerDown}
-		f.Fixes = []detector.Fix{turnAllocationOn(d, ranges)}
+		found.Reason, found.Details = "allocation-off", []string{"No node has one, so the range is not used up."}
+		found.PossibleCauses = []detector.PossibleCause{allocationOff, controllerDown}
+		found.Fixes = []detector.Fix{turnAllocationOn(d, ranges)}
 	case known && w.Whole:
-		f.Reason = "range-has-room"
-		f.Details = []string{fmt.Sprintf("The range has %s free, so it is not used up now.", say.Count(usage.Free, "subnet"))}
-		f.PossibleCauses = []detector.PossibleCause{backingOff, controllerDown}
-		f.Fixes = []detector.Fix{{
+		found.Reason = "range-has-room"
+		found.Details = []string{fmt.Sprintf("The range has %s free, so it is not used up now.", say.Count(usage.Free, "subnet"))}
+		found.PossibleCauses = []detector.PossibleCause{backingOff, controllerDown}
+		found.Fixes = []detector.Fix{{
 			Summary:     "Update the waiting nodes, so that the allocator tries them again at once.",
 			Commands:    podcidr.Nudge(names),
 			RehearsedBy: "cidr-exhaustion/delete-dead-node",
 		}}
 	case w.SomeHaveOne(), d.IsRancher() && !fromFlannelPod(w.Complaints):
 		// k3s always allocates, and so does a cluster in which some node has a subnet.
-		f.PossibleCauses = []detector.PossibleCause{usedUp, controllerDown, allocationOff}
+		found.PossibleCauses = []detector.PossibleCause{usedUp, controllerDown, allocationOff}
 	default:
-		f.PossibleCauses = []detector.PossibleCause{allocationOff, usedUp, controllerDown}
+		found.PossibleCauses = []detector.PossibleCause{allocationOff, usedUp, controllerDown}
 	}
-	return []detector.Finding{f}
+	return []detector.Finding{found}
 }
 
 // fromFlannelPod holds for flannel's own message, which names the node. k3s's does not.

@@ -74,30 +74,30 @@ var removeDeadServer = rule.Fix{
 	Caution: "Restart no other server meanwhile. Removal needs a working majority, and the removed server can return only with empty data.",
 }
 
-func showsSilentPeer(f *rule.Facts, c detector.Message) bool {
+func showsSilentPeer(f *rule.Facts, msg detector.Message) bool {
 	// One broken stream is no outage, but on a running cluster it is the first word of one.
-	if c.Sign == peerLost.ID && !f.Live() || logs.Beside(f, c, notAMember) {
+	if msg.Sign == peerLost.ID && !f.Live() || logs.Beside(f, msg, notAMember) {
 		return false
 	}
-	return c.Fields["address"] != "" || !logs.Beside(f, c, slowWrite)
+	return msg.Fields["address"] != "" || !logs.Beside(f, msg, slowWrite)
 }
 
-func peerReadySince(f *rule.Facts, c detector.Message) rule.State {
-	peer := logs.NodeAt(f, c.Fields["address"])
-	if peer != nil && peer.Readiness == evidence.Ready && !c.Last.IsZero() && peer.ReadinessSince.After(c.Last) {
+func peerReadySince(f *rule.Facts, msg detector.Message) rule.State {
+	peer := logs.NodeAt(f, msg.Fields["address"])
+	if peer != nil && peer.Readiness == evidence.Ready && !msg.Last.IsZero() && peer.ReadinessSince.After(msg.Last) {
 		return rule.Gone
 	}
 	return rule.Unknown
 }
 
-func peerHasSettled(f *rule.Facts, c detector.Message) bool {
+func peerHasSettled(f *rule.Facts, msg detector.Message) bool {
 	return slices.ContainsFunc(f.Find(peerSettled), func(settled detector.Message) bool {
-		return settled.Fields["peer"] != "" && settled.Fields["peer"] == c.Fields["peer"] && logs.Answers(settled, c, probeLag)
+		return settled.Fields["peer"] != "" && settled.Fields["peer"] == msg.Fields["peer"] && logs.Answers(settled, msg, probeLag)
 	})
 }
 
 func namePeers(m rule.Match, found *detector.Finding) {
-	for _, address := range message.Values("address", m.Clues) {
+	for _, address := range message.Values("address", m.Messages) {
 		if node := logs.NodeAt(m.Facts, address); node != nil && node.Name != address {
 			found.Details = append(found.Details, fmt.Sprintf("%s is node %s.", address, node.Name))
 		}

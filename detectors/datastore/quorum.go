@@ -65,34 +65,34 @@ var noLeader = rule.Rule{
 }
 
 // hasLeaderAgain takes any server's word.
-func hasLeaderAgain(f *rule.Facts, c detector.Message) bool {
-	c, _ = withoutTemporary(f, c)
+func hasLeaderAgain(f *rule.Facts, msg detector.Message) bool {
+	msg, _ = withoutTemporary(f, msg)
 	recoveries := append(memberClues(f, elected, serving), f.Find(facts.NodeUp)...)
-	return slices.ContainsFunc(recoveries, func(recovery detector.Message) bool { return logs.Answers(recovery, c, failuresInFlight) })
+	return slices.ContainsFunc(recoveries, func(recovery detector.Message) bool { return logs.Answers(recovery, msg, failuresInFlight) })
 }
 
-func showsLostQuorum(f *rule.Facts, c detector.Message) bool {
-	c, isMembers := withoutTemporary(f, c)
+func showsLostQuorum(f *rule.Facts, msg detector.Message) bool {
+	msg, isMembers := withoutTemporary(f, msg)
 	if !isMembers {
 		return false
 	}
 	// A member gives up publishing itself only after many elections.
-	firstElection := logs.AtStart(f, c, etcdStarted) && !strings.Contains(c.Quote.Text, "publish")
-	pickedOut := logs.IsExcerpt(f, c) && !firstElection
+	firstElection := logs.AtStart(f, msg, etcdStarted) && !strings.Contains(msg.Quote.Text, "publish")
+	pickedOut := logs.IsExcerpt(f, msg) && !firstElection
 	switch {
-	case logs.Beside(f, c, notAMember), !pickedOut && mayBeOneElection(f, c):
+	case logs.Beside(f, msg, notAMember), !pickedOut && mayBeOneElection(f, msg):
 		return false
-	case logs.Beside(f, c, peerSilent, peerLost):
+	case logs.Beside(f, msg, peerSilent, peerLost):
 		return true
-	case logs.Beside(f, c, slowWrite):
+	case logs.Beside(f, msg, slowWrite):
 		// A slow disk costs the leader its place, and then another is elected.
 		return false
 	}
-	return c.Sign == leaderless.ID || c.Sign == campaigning.ID && c.Count > 1
+	return msg.Sign == leaderless.ID || msg.Sign == campaigning.ID && msg.Count > 1
 }
 
 // mayBeOneElection holds for a log that ends just after its leader went, while the others may still choose a new one.
-func mayBeOneElection(f *rule.Facts, c detector.Message) bool {
+func mayBeOneElection(f *rule.Facts, msg detector.Message) bool {
 	const longestElection = 8 * time.Second
 	var lastLeader time.Time
 	for _, leader := range memberClues(f, elected) {
@@ -100,12 +100,12 @@ func mayBeOneElection(f *rule.Facts, c detector.Message) bool {
 			lastLeader = leader.Last
 		}
 	}
-	longLeaderless := func(t time.Time) bool { return t.After(lastLeader) && c.Last.Sub(t) >= longestElection }
-	if c.Last.IsZero() || longLeaderless(c.First) || slices.ContainsFunc(c.Recent, longLeaderless) {
+	longLeaderless := func(t time.Time) bool { return t.After(lastLeader) && msg.Last.Sub(t) >= longestElection }
+	if msg.Last.IsZero() || longLeaderless(msg.First) || slices.ContainsFunc(msg.Recent, longLeaderless) {
 		return false
 	}
 	gone, _ := message.Split(f.Find(peerSilent, peerLost), func(peer detector.Message) bool {
-		return peer.Origin() == c.Origin() && !peerHasSettled(f, peer)
+		return peer.Origin() == msg.Origin() && !peerHasSettled(f, peer)
 	})
 	return len(message.Values("peer", gone)) < 2
 }

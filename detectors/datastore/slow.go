@@ -21,26 +21,26 @@ const lostLeases = "When leases cannot be renewed in time, the controllers log \
 const telling = 0.2
 
 // recovered is brief, since only a running cluster shows that it has been quick since.
-var recovered = rule.EndsWhen(func(f *rule.Facts, c detector.Message) bool { return f.Live() && logs.Silence(f, c) > time.Minute })
+var recovered = rule.EndsWhen(func(f *rule.Facts, msg detector.Message) bool { return f.Live() && logs.Silence(f, msg) > time.Minute })
 
 // persists tells a slow store from the odd stall that every busy one has.
-func persists(f *rule.Facts, c detector.Message) bool {
+func persists(f *rule.Facts, msg detector.Message) bool {
 	const fewest, within, shortest = 5, 10 * time.Minute, 30 * time.Second
-	if logs.IsExcerpt(f, c) {
+	if logs.IsExcerpt(f, msg) {
 		// A start writes much at once.
-		return c.Count >= fewest || !logs.AtStart(f, c)
+		return msg.Count >= fewest || !logs.AtStart(f, msg)
 	}
-	if len(c.Recent) < fewest {
-		return c.Last.IsZero() && c.Count >= fewest
+	if len(msg.Recent) < fewest {
+		return msg.Last.IsZero() && msg.Count >= fewest
 	}
 	// A burst at the start and another just now are two stalls. The times of a flood reach back only moments.
-	oldest := len(c.Recent) - 1
-	for oldest > 0 && c.Last.Sub(c.Recent[oldest-1]) <= within {
+	oldest := len(msg.Recent) - 1
+	for oldest > 0 && msg.Last.Sub(msg.Recent[oldest-1]) <= within {
 		oldest--
 	}
 	const flood = 100
-	lasts := c.Last.Sub(c.Recent[oldest]) >= shortest || c.Count >= flood && c.Last.Sub(c.First) >= shortest
-	return len(c.Recent)-oldest >= fewest && lasts
+	lasts := msg.Last.Sub(msg.Recent[oldest]) >= shortest || msg.Count >= flood && msg.Last.Sub(msg.First) >= shortest
+	return len(msg.Recent)-oldest >= fewest && lasts
 }
 
 var slowWrite = evidence.Sign{
@@ -62,8 +62,8 @@ var slowDisk = rule.Rule{
 	From:    etcdLog,
 	Signs:   []evidence.Sign{slowWrite},
 	Context: []evidence.Sign{logs.Started},
-	When: func(f *rule.Facts, c detector.Message) bool {
-		return persists(f, c) && (c.Fields["slightly"] == "" || logs.Share(f, c) >= telling)
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		return persists(f, msg) && (msg.Fields["slightly"] == "" || logs.Share(f, msg) >= telling)
 	},
 	Passed:   []rule.Ending{recovered},
 	Severity: detector.Warning,
@@ -83,9 +83,9 @@ var slowSQL = rule.Rule{
 		Phrases: []string{"Compact failed: "},
 		Details: rule.Details(`(?P<late>database is locked|deadline exceeded|already been committed or rolled back|Lock wait timeout)`),
 	}},
-	When: func(f *rule.Facts, c detector.Message) bool {
+	When: func(f *rule.Facts, msg detector.Message) bool {
 		// Compaction is tried only every five minutes.
-		return c.Fields["late"] != "" && (c.Count > 1 || logs.IsExcerpt(f, c)) || c.Sign == "kine-slow" && persists(f, c)
+		return msg.Fields["late"] != "" && (msg.Count > 1 || logs.IsExcerpt(f, msg)) || msg.Sign == "kine-slow" && persists(f, msg)
 	},
 	Passed:   []rule.Ending{recovered},
 	Severity: detector.Warning,
@@ -132,13 +132,13 @@ var slowRequests = rule.Rule{
 // withoutMajority are the signs beside which a request waits for a leader, not for a disk.
 var withoutMajority = []evidence.Sign{leaderless, campaigning, peerSilent, peerLost, notAMember}
 
-func showsSlowRequests(f *rule.Facts, c detector.Message) bool {
+func showsSlowRequests(f *rule.Facts, msg detector.Message) bool {
 	// etcd logs every request over 100 ms, which healthy clusters have too.
 	const fewestBrief = 4
-	if c.Fields["seconds"] == "" {
-		return logs.Share(f, c) >= telling && c.Count >= fewestBrief
+	if msg.Fields["seconds"] == "" {
+		return logs.Share(f, msg) >= telling && msg.Count >= fewestBrief
 	}
-	return persists(f, c) && !logs.Meanwhile(f, c, withoutMajority...)
+	return persists(f, msg) && !logs.Meanwhile(f, msg, withoutMajority...)
 }
 
 var (
@@ -180,17 +180,17 @@ var timeouts = rule.Rule{
 	}},
 }
 
-func showsTimeouts(f *rule.Facts, c detector.Message) bool {
+func showsTimeouts(f *rule.Facts, msg detector.Message) bool {
 	// A stall that costs a lease counts even at a start.
-	costly := logs.IsExcerpt(f, c) && logs.Beside(f, c, leaseLost)
-	if logs.Meanwhile(f, c, withoutMajority...) || !persists(f, c) && !costly {
+	costly := logs.IsExcerpt(f, msg) && logs.Beside(f, msg, leaseLost)
+	if logs.Meanwhile(f, msg, withoutMajority...) || !persists(f, msg) && !costly {
 		return false
 	}
 	switch {
-	case c.Sign == timedOut.ID, c.Fields["long"] != "":
+	case msg.Sign == timedOut.ID, msg.Fields["long"] != "":
 		return true
-	case c.Sign == readRetried.ID:
-		return logs.Share(f, c) >= logs.Most
+	case msg.Sign == readRetried.ID:
+		return logs.Share(f, msg) >= logs.Most
 	}
-	return (c.Sign == slowTrace.ID || c.Fields["late"] != "") && logs.Beside(f, c, leaseLost)
+	return (msg.Sign == slowTrace.ID || msg.Fields["late"] != "") && logs.Beside(f, msg, leaseLost)
 }

@@ -65,8 +65,8 @@ var quotaReached = rule.Rule{
 }
 
 // writtenSince looks for an object that was stored after the message.
-func writtenSince(f *rule.Facts, c detector.Message) rule.State {
-	later := func(t time.Time) bool { return !c.Last.IsZero() && t.Sub(c.Last) > failuresInFlight }
+func writtenSince(f *rule.Facts, msg detector.Message) rule.State {
+	later := func(t time.Time) bool { return !msg.Last.IsZero() && t.Sub(msg.Last) > failuresInFlight }
 	written := slices.ContainsFunc(f.Events, func(e evidence.Event) bool { return later(e.Last) }) ||
 		slices.ContainsFunc(f.Pods, func(pod evidence.Pod) bool { return later(pod.Created) }) ||
 		slices.ContainsFunc(f.Nodes, func(node evidence.Node) bool { return later(node.LastHeartbeat) })

@@ -24,44 +24,44 @@ const longestTemporary = time.Minute
 
 // memberClues gives the messages of the signs, without those of a temporary etcd.
 func memberClues(f *rule.Facts, signs ...evidence.Sign) []detector.Message {
-	var clues []detector.Message
-	for _, c := range f.Find(signs...) {
-		if own, isLeft := withoutTemporary(f, c); isLeft {
-			clues = append(clues, own)
+	var messages []detector.Message
+	for _, msg := range f.Find(signs...) {
+		if own, isLeft := withoutTemporary(f, msg); isLeft {
+			messages = append(messages, own)
 		}
 	}
-	return clues
+	return messages
 }
 
 // withoutTemporary takes a temporary etcd's repeats out of a message, and reports whether any other is left.
-func withoutTemporary(f *rule.Facts, c detector.Message) (detector.Message, bool) {
-	start, hasStart := inSameLog(f, c, temporaryStarted)
+func withoutTemporary(f *rule.Facts, msg detector.Message) (detector.Message, bool) {
+	start, hasStart := inSameLog(f, msg, temporaryStarted)
 	if !hasStart {
-		return c, true
+		return msg, true
 	}
-	done, _ := inSameLog(f, c, temporaryDone)
+	done, _ := inSameLog(f, msg, temporaryDone)
 	// Lines give the order within a second, but only the line of each message's last repeat is known.
-	line := c.Quote.Source.Line
+	line := msg.Quote.Source.Line
 	doneBefore := start.Quote.Source.Line < done.Quote.Source.Line && done.Quote.Source.Line < line
-	if c.Last.IsZero() {
-		return c, doneBefore || line < start.Quote.Source.Line
+	if msg.Last.IsZero() {
+		return msg, doneBefore || line < start.Quote.Source.Line
 	}
-	kept := slices.DeleteFunc(slices.Clone(c.Recent), func(t time.Time) bool {
-		isMembersLast := doneBefore && t.Equal(c.Last) && !t.Before(done.Last.Truncate(time.Second))
+	kept := slices.DeleteFunc(slices.Clone(msg.Recent), func(t time.Time) bool {
+		isMembersLast := doneBefore && t.Equal(msg.Last) && !t.Before(done.Last.Truncate(time.Second))
 		return !isMembersLast && duringTemporary(t, start.Recent, done.Recent)
 	})
 	if len(kept) == 0 {
-		return c, false
+		return msg, false
 	}
-	if dropped := len(c.Recent) - len(kept); dropped > 0 {
-		c.Count, c.Recent, c.First, c.Last = c.Count-dropped, kept, kept[0], kept[len(kept)-1]
+	if dropped := len(msg.Recent) - len(kept); dropped > 0 {
+		msg.Count, msg.Recent, msg.First, msg.Last = msg.Count-dropped, kept, kept[0], kept[len(kept)-1]
 	}
-	return c, true
+	return msg, true
 }
 
-func inSameLog(f *rule.Facts, c detector.Message, sign evidence.Sign) (detector.Message, bool) {
+func inSameLog(f *rule.Facts, msg detector.Message, sign evidence.Sign) (detector.Message, bool) {
 	for _, other := range f.Find(sign) {
-		if other.Quote.Source.Name == c.Quote.Source.Name && other.Origin() == c.Origin() {
+		if other.Quote.Source.Name == msg.Quote.Source.Name && other.Origin() == msg.Origin() {
 			return other, true
 		}
 	}
@@ -82,5 +82,5 @@ func duringTemporary(t time.Time, starts, ends []time.Time) bool {
 var servedByMember = rule.Once(func(f *rule.Facts) message.Timeline { return message.NewTimeline(f.Evidence, memberClues(f, serving)) })
 
 // memberServes ends a fault when the same server's real member serves afterwards.
-var memberServes = rule.EndsWhen(func(f *rule.Facts, c detector.Message) bool { return servedByMember(f).Recovered(c) },
+var memberServes = rule.EndsWhen(func(f *rule.Facts, msg detector.Message) bool { return servedByMember(f).Recovered(msg) },
 	serving, temporaryStarted, temporaryDone)

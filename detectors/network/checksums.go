@@ -8,7 +8,6 @@ import (
 
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
-	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -66,7 +65,7 @@ var badChecksumCaptured = rule.Rule{
 	Unless:   []string{"multicast"},
 	Require:  []string{"port"},
 	Context:  []evidence.Sign{handshakeAnswered},
-	When:     func(f *rule.Facts, c detector.Message) bool { return !beside(f, c, handshakeAnswered) },
+	When:     func(f *rule.Facts, msg detector.Message) bool { return !beside(f, msg, handshakeAnswered) },
 	Now:      untilPassing(tunnelledChecks...),
 	Passed:   []rule.Ending{rule.After(offloadTurnedOff)},
 	Severity: detector.Warning,
@@ -90,15 +89,15 @@ var turnOffloadOff = rule.Fix{
 // countedChecksumErrors stays a warning, and yields to any other fault, since the counter has run since boot.
 func countedChecksumErrors(f *rule.Facts) []detector.Finding {
 	const fewest = 10
-	failed := swept(f, tunnelledChecks...).acrossNodes().failed()
+	failed := f.Tried(tunnelledChecks...).AcrossNodes().Failed()
 	if len(failed) == 0 || f.Alarmed() {
 		return nil
 	}
 	var nodes []string
 	var quotes []evidence.Quote
-	for node, ofNode := range failed.byNode() {
+	for node, ofNode := range failed.ByNode() {
 		host := f.Host(node)
-		if host == nil || !slices.ContainsFunc(ofNode.ends(), func(peer string) bool { return peer != node && offloads(f.Host(peer)) }) {
+		if host == nil || !slices.ContainsFunc(ofNode.Ends(), func(peer string) bool { return peer != node && offloads(f.Host(peer)) }) {
 			continue
 		}
 		for _, counter := range host.Counters {
@@ -114,7 +113,7 @@ func countedChecksumErrors(f *rule.Facts) []detector.Finding {
 	return []detector.Finding{{
 		Severity: detector.Warning,
 		Message:  fmt.Sprintf("%s dropped UDP packets for bad checksums, and tunnelled traffic fails there.", say.Have(nodes...)),
-		Objects:  say.NodeRefs(nodes...), Evidence: message.Few(quotes), Fixes: f.On(failed.ends()...).Advise(turnOffloadOff),
+		Objects:  say.NodeRefs(nodes...), Evidence: message.Few(quotes), Fixes: f.On(failed.Ends()...).Advise(turnOffloadOff),
 	}}
 }
 
@@ -128,11 +127,6 @@ func offloads(host *evidence.Host) bool {
 }
 
 func otherwiseExplained(f *rule.Facts) bool {
-	dropsTunnel := slices.ContainsFunc(f.Hosts, func(host evidence.Host) bool {
-		rules := firewall.Of(&host)
-		return slices.ContainsFunc(firewall.Links(f.Evidence, &host), func(link firewall.Link) bool {
-			return drops(rules.Evaluate(link.VXLAN(firewall.Inbound))) || drops(rules.Evaluate(link.VXLAN(firewall.Outbound)))
-		})
-	})
+	dropsTunnel := slices.ContainsFunc(blockages(f), func(b blockage) bool { return b.ExplainsFailure() })
 	return dropsTunnel || len(faultsOfHosts(f, forwardingOff))+len(droppingRules(f))+len(lostState(f)) > 0
 }

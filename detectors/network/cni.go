@@ -44,9 +44,9 @@ func sandboxRule(r rule.Rule) rule.Rule {
 	r.From, r.Severity = need.NodeLogOrEvents, detector.Error
 	r.Signs[0].Details = append(r.Signs[0].Details, sandbox.PodDetail)
 	// The sweep's own pods are gone by the time that their events are read.
-	r.Now = func(f *rule.Facts, c detector.Message) rule.State {
-		state := whileFailing(evidence.SweepNewWorkload)(f, c)
-		if state == rule.Holds && f.CollectedAt.Sub(c.Last) > settling {
+	r.Now = func(f *rule.Facts, msg detector.Message) rule.State {
+		state := whileFailing(evidence.SweepNewWorkload)(f, msg)
+		if state == rule.Holds && f.CollectedAt.Sub(msg.Last) > settling {
 			return rule.Unknown
 		}
 		return state
@@ -62,8 +62,8 @@ var pluginMissing = sandboxRule(rule.Rule{
 		Details: rule.Details(`find plugin "(?P<plugin>[\w.-]+)"`, `in path \[(?P<folder>[^\]]+)\]`,
 			`(?P<foreign>libexec/cni|podman|nerdctl)`, `(?P<sandbox>network for sandbox)`),
 	}},
-	When: func(_ *rule.Facts, c detector.Message) bool {
-		return c.Fields["foreign"] == "" || c.Fields["sandbox"] != ""
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Fields["foreign"] == "" || msg.Fields["sandbox"] != ""
 	},
 	Says: `the CNI plugin {{or .plugin "that is configured"}} is not in {{or .folder "its folder"}} on {{nodes}}, so {{blocked}}.`,
 	Said: "a CNI plugin was once missing on {{nodes}}.",
@@ -84,7 +84,7 @@ var pluginUnusable = sandboxRule(rule.Rule{
 	}},
 	Require: []string{"why"},
 	// The runtime kills a plugin that takes too long, which is the fault of what it waited for.
-	When: func(_ *rule.Facts, c detector.Message) bool { return c.Fields["why"] != "signal: killed" },
+	When: func(_ *rule.Facts, msg detector.Message) bool { return msg.Fields["why"] != "signal: killed" },
 	Says: "a CNI plugin cannot run on {{nodes}} ({{.why}}), so {{blocked}}.",
 	Said: "a CNI plugin once could not run on {{nodes}}.",
 	Fixes: []rule.Fix{{
@@ -188,14 +188,14 @@ var noConfig = rule.Rule{
 		"cni plugin not initialized", "cni config uninitialized", "o networks found in", "No CNI configuration file in",
 	}, Details: rule.Details(`(?P<starting>during init)`)}},
 	Context: []evidence.Sign{pluginFailed, logs.Started},
-	When: func(f *rule.Facts, c detector.Message) bool {
-		isNew := f.Live() && f.Node(c.Node) != nil && f.CollectedAt.Sub(f.Node(c.Node).ReadinessSince) < settling
-		pickedOut := c.Fields["starting"] == "" && logs.Share(f, c) >= logs.Most && !logs.AtStart(f, c)
-		lasts := c.Status && !isNew || span(c) >= settling || pickedOut
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		isNew := f.Live() && f.Node(msg.Node) != nil && f.CollectedAt.Sub(f.Node(msg.Node).ReadinessSince) < settling
+		pickedOut := msg.Fields["starting"] == "" && logs.Share(f, msg) >= logs.Most && !logs.AtStart(f, msg)
+		lasts := msg.Status && !isNew || span(msg) >= settling || pickedOut
 		return lasts && !hasPluginFailed(f)
 	},
-	Now: func(f *rule.Facts, c detector.Message) rule.State {
-		if node := f.Node(c.Node); node != nil && node.Readiness == evidence.Ready {
+	Now: func(f *rule.Facts, msg detector.Message) rule.State {
+		if node := f.Node(msg.Node); node != nil && node.Readiness == evidence.Ready {
 			return rule.Gone
 		}
 		return rule.Unknown
@@ -216,15 +216,15 @@ var noConfig = rule.Rule{
 }
 
 // startedSince holds for an event of a pod whose container started later.
-func startedSince(f *rule.Facts, c detector.Message) bool {
-	return c.Event != nil && slices.ContainsFunc(f.Events, func(e evidence.Event) bool {
-		younger := e.LastAge != nil && c.Event.LastAge != nil && *e.LastAge < *c.Event.LastAge
-		return e.Reason == "Started" && e.Object == c.Object && (younger || e.Last.After(c.Last))
+func startedSince(f *rule.Facts, msg detector.Message) bool {
+	return msg.Event != nil && slices.ContainsFunc(f.Events, func(e evidence.Event) bool {
+		younger := e.LastAge != nil && msg.Event.LastAge != nil && *e.LastAge < *msg.Event.LastAge
+		return e.Reason == "Started" && e.Object == msg.Object && (younger || e.Last.After(msg.Last))
 	})
 }
 
 // rivalConfig finds a file that comes before flannel's, and neither calls flannel nor is known to pass pods on to it.
-func rivalConfig(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
+func rivalConfig(f *rule.Facts, host *evidence.Host, tried rule.Attempts) []fault {
 	callsFlannel := func(config evidence.CNIConfig) bool { return slices.Contains(config.Plugins, "flannel") }
 	at := slices.IndexFunc(host.CNIConfigs, func(config evidence.CNIConfig) bool {
 		return callsFlannel(config) && path.Dir(config.Path) == f.Distro().CNIConfDir
@@ -239,12 +239,12 @@ func rivalConfig(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 			first = config
 		}
 	}
-	tried = tried.of(evidence.SweepNewWorkload, evidence.SweepPodTraffic, evidence.SweepUniqueAddresses, evidence.SweepSourceAddress)
-	if callsFlannel(first) || strings.Contains(strings.Join(first.Plugins, " "), "multus") || tried.state() == rule.Gone {
+	tried = tried.Of(evidence.SweepNewWorkload, evidence.SweepPodTraffic, evidence.SweepUniqueAddresses, evidence.SweepSourceAddress)
+	if callsFlannel(first) || strings.Contains(strings.Join(first.Plugins, " "), "multus") || tried.State() == rule.Gone {
 		return nil
 	}
 	return []fault{{
-		node: host.Node, reason: "rival-config", failed: tried.failed(),
+		node: host.Node, reason: "rival-config", failed: tried.Failed(),
 		message: fmt.Sprintf("%s on %s comes before flannel's %s, so new pods there join another network.",
 			first.Path, say.Nodes(host.Node), path.Base(own.Path)),
 		quotes: []evidence.Quote{say.Quote(first.Source, "%s calls %s", first.Path, cmp.Or(say.List(first.Plugins), "no plugin"))},

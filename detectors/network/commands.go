@@ -27,9 +27,9 @@ var (
 // endsIn reports whether one of the failures closely follows a command, with none of the others between them.
 func endsIn(f *rule.Facts, command detector.Message, failures []evidence.Sign, others ...evidence.Sign) bool {
 	const mostLines = 8
-	below := func(c detector.Message, most int) bool {
-		lines := c.Quote.Source.Line - command.Quote.Source.Line
-		return c.Quote.Source.Name == command.Quote.Source.Name && lines > 0 && lines <= most
+	below := func(msg detector.Message, most int) bool {
+		lines := msg.Quote.Source.Line - command.Quote.Source.Line
+		return msg.Quote.Source.Name == command.Quote.Source.Name && lines > 0 && lines <= most
 	}
 	return slices.ContainsFunc(f.Find(failures...), func(failure detector.Message) bool {
 		return below(failure, mostLines) && !slices.ContainsFunc(f.Find(others...), func(other detector.Message) bool {
@@ -45,9 +45,9 @@ func callUnanswered(from detector.Need, isOfKind func(*rule.Facts, string) bool,
 		From:    from,
 		Signs:   []evidence.Sign{addressCalled},
 		Context: []evidence.Sign{callTimedOut},
-		When: func(f *rule.Facts, c detector.Message) bool {
-			return isOfKind(f, c.Fields["address"]) && !isHostDaemonPort(c.Fields["port"]) && !wasTried(f, c, evidence.SweepPodTraffic) &&
-				endsIn(f, c, []evidence.Sign{callTimedOut}, addressCalled)
+		When: func(f *rule.Facts, msg detector.Message) bool {
+			return isOfKind(f, msg.Fields["address"]) && !isHostDaemonPort(msg.Fields["port"]) && !wasTried(f, msg, evidence.SweepPodTraffic) &&
+				endsIn(f, msg, []evidence.Sign{callTimedOut}, addressCalled)
 		},
 		Passed:   []rule.Ending{stopped},
 		Fallback: true,

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
@@ -51,12 +52,12 @@ func giveResolvers(summary string) []rule.Fix {
 }
 
 // whileCoreDNSIsDown is the Now of a message with which CoreDNS exits. It is Ready for a moment after each start.
-func whileCoreDNSIsDown(f *rule.Facts, c detector.Message) rule.State {
-	pod := f.Pod(c.Writer)
+func whileCoreDNSIsDown(f *rule.Facts, msg detector.Message) rule.State {
+	pod := f.Pod(msg.Writer)
 	switch {
 	case pod != nil && !pod.Ready:
 		return rule.Holds
-	case swept(f, evidence.SweepDNS).state() == rule.Gone:
+	case f.Tried(evidence.SweepDNS).State() == rule.Gone:
 		return rule.Gone
 	}
 	return rule.Unknown
@@ -94,8 +95,8 @@ var forwardsToService = rule.Rule{
 	Signs:   []evidence.Sign{upstreamFailed},
 	Context: []evidence.Sign{facts.NodeUp},
 	// A node-local cache does so by design, but from its node's address.
-	When: func(f *rule.Facts, c detector.Message) bool {
-		return isClusterDNS(f, c.Fields["upstream"]) && isPodAddress(f, c.Fields["sender"]) && persists(f, c)
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		return isClusterDNS(f, msg.Fields["upstream"]) && isPodAddress(f, msg.Fields["sender"]) && persists(f, msg)
 	},
 	Passed:   []rule.Ending{stopped, rule.WriterRecovered},
 	Fallback: true,
@@ -185,19 +186,19 @@ var upstreamSilent = rule.Rule{
 	Signs:   []evidence.Sign{upstreamFailed},
 	Require: []string{"how"},
 	Context: []evidence.Sign{facts.NodeUp},
-	When: func(f *rule.Facts, c detector.Message) bool {
+	When: func(f *rule.Facts, msg detector.Message) bool {
 		// A node-local cache has CoreDNS for its upstream.
-		if isClusterDNS(f, c.Fields["upstream"]) {
+		if isClusterDNS(f, msg.Fields["upstream"]) {
 			return false
 		}
 		// CoreDNS tests for a loop as it starts, often before its pod's network works.
 		const probesAtStart = 2
-		lasts := persists(f, c) && (c.Fields["probe"] == "" || c.Count > probesAtStart)
+		lasts := persists(f, msg) && (msg.Fields["probe"] == "" || msg.Count > probesAtStart)
 		return lasts || len(unansweredOutside(f)) > 0
 	},
-	Now: func(f *rule.Facts, c detector.Message) rule.State {
-		switch gone := c.Writer.Name != "" && f.Pod(c.Writer) == nil && facts.Complete(f.Evidence, evidence.PodList); {
-		case gone, swept(f, evidence.SweepDNS).part(evidence.SweepOutsideName).state() == rule.Gone:
+	Now: func(f *rule.Facts, msg detector.Message) rule.State {
+		switch gone := msg.Writer.Name != "" && f.Pod(msg.Writer) == nil && facts.Complete(f.Evidence, evidence.PodList); {
+		case gone, f.Tried(evidence.SweepDNS).Part(evidence.SweepOutsideName).State() == rule.Gone:
 			return rule.Gone
 		default:
 			return rule.Unknown
@@ -211,9 +212,9 @@ var upstreamSilent = rule.Rule{
 	Fixes:    workingUpstream,
 	Amend: func(m rule.Match, found *detector.Finding) {
 		if failed := unansweredOutside(m.Facts); len(failed) > 0 {
-			found.Severity, found.Evidence = detector.Error, append(found.Evidence, failed[:1].quotes()...)
+			found.Severity, found.Evidence = detector.Error, append(found.Evidence, failed[:1].Quotes()...)
 		}
-		blameRule(m, found, message.Values("upstream", m.Clues))
+		blameRule(m, found, message.Values("upstream", m.Messages))
 	},
 }
 
@@ -231,11 +232,11 @@ var upstreamCauses = []rule.Cause{
 
 // unansweredOutside gives the outside names that fail from nodes where CoreDNS itself answers.
 // NXDOMAIN is an answer, as is a search domain's.
-var unansweredOutside = rule.Once(func(f *rule.Facts) attempts {
-	lookups := swept(f, evidence.SweepDNS)
-	inside := lookups.part(evidence.SweepServiceName).byNode()
-	return lookups.part(evidence.SweepOutsideName).failed().where(func(r evidence.SweepResult) bool {
-		return inside[r.From].anyPassed() && !strings.Contains(r.Detail, "NXDOMAIN") && !isCaptured(r)
+var unansweredOutside = rule.Once(func(f *rule.Facts) rule.Attempts {
+	lookups := f.Tried(evidence.SweepDNS)
+	inside := lookups.Part(evidence.SweepServiceName).ByNode()
+	return lookups.Part(evidence.SweepOutsideName).Failed().Where(func(r evidence.SweepResult) bool {
+		return inside[r.From].AnyPassed() && !strings.Contains(r.Detail, "NXDOMAIN") && !isCaptured(r)
 	})
 })
 
@@ -248,7 +249,7 @@ func outsideNamesFail(f *rule.Facts) []detector.Finding {
 	found := detector.Finding{
 		Severity: detector.Error,
 		Message:  fmt.Sprintf("CoreDNS on %s answers for Services and not for outside names, so its upstream fails it.", say.Nodes(m.Nodes...)),
-		Objects:  say.NodeRefs(m.Nodes...), Evidence: failed.quotes(),
+		Objects:  say.NodeRefs(m.Nodes...), Evidence: failed.Quotes(),
 		PossibleCauses: m.Rank(upstreamCauses...), Fixes: m.Advise(workingUpstream...),
 	}
 	var resolvers []string
@@ -275,15 +276,16 @@ func blameRule(m rule.Match, found *detector.Finding, resolvers []string) {
 		if host == nil {
 			continue
 		}
-		rules, link := firewall.Of(host), firewall.Links(m.Facts.Evidence, host)[0]
+		wall := hostfirewall.Of(m.Facts, host)
+		link := wall.Links[0]
 		for _, resolver := range resolvers {
 			query := link.DNS(firewall.Outbound)
 			query.Out = link.Device
 			query.To, _ = netip.ParseAddr(resolver)
-			if verdict := rules.Evaluate(query); drops(verdict) {
+			if verdict := wall.Follow(query); verdict.ExplainsFailure() {
 				found.Details = append(found.Details, fmt.Sprintf("The firewall of node %s drops the queries, in %s.", node, verdict.Place()))
 				found.Evidence = slices.Insert(found.Evidence, 0, verdict.Quote())
-				found.Attributes, found.Culprits, found.PossibleCauses = verdict.Attributes(), []detector.Culprit{verdict.Culprit(host)}, nil
+				found.Attributes, found.Culprits, found.PossibleCauses = verdict.Attributes(), []detector.Culprit{verdict.Culprit()}, nil
 				found.Fixes = []detector.Fix{{Summary: "Remove that rule, or accept pods' queries before it, and change its saved copy too."}}
 				return
 			}

@@ -9,6 +9,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -26,8 +27,10 @@ type fault struct {
 	quotes     []evidence.Quote
 	// culprit is given its host by faultsOfHosts.
 	culprit detector.Culprit
+	// drop is set for a rule that stops pods' packets. It gives the culprit and the fixes.
+	drop *hostfirewall.Drop
 	// failed are the attempts that bear it out, and make it an error.
-	failed attempts
+	failed rule.Attempts
 	// doubt says why it is only a warning, if that is not for want of failing traffic.
 	doubt string
 	fixes []rule.Fix
@@ -45,6 +48,7 @@ func report(f *rule.Facts, faults []fault) []detector.Finding {
 		found := detector.Finding{Reason: first.reason, Attributes: first.attributes, Severity: detector.Warning, Message: first.message}
 		// A command with one node's addresses or devices would be wrong on another.
 		var nodes, sameFix []string
+		var drops []hostfirewall.Drop
 		for _, x := range faults {
 			if !x.alike(first) {
 				continue
@@ -52,6 +56,9 @@ func report(f *rule.Facts, faults []fault) []detector.Finding {
 			nodes, found.Evidence = append(nodes, x.node), append(found.Evidence, x.quotes...)
 			if x.culprit != (detector.Culprit{}) {
 				found.Culprits = append(found.Culprits, x.culprit)
+			}
+			if x.drop != nil {
+				drops = append(drops, *x.drop)
 			}
 			if reflect.DeepEqual(f.On().Advise(x.fixes...), f.On().Advise(first.fixes...)) {
 				sameFix = append(sameFix, x.node)
@@ -63,22 +70,25 @@ func report(f *rule.Facts, faults []fault) []detector.Finding {
 			found.Details = append(found.Details, fmt.Sprintf("%s a fault of the same kind.", say.Have(others...)))
 		}
 		if len(first.failed) > 0 {
-			found.Severity, found.Evidence = detector.Error, append(found.Evidence, first.failed[:1].quotes()...)
+			found.Severity, found.Evidence = detector.Error, append(found.Evidence, first.failed[:1].Quotes()...)
 		} else {
 			found.Details = append(found.Details, cmp.Or(first.doubt, "This is read from the host's state alone: no traffic was seen to fail."))
 		}
 		found.Objects, found.Evidence, found.Fixes = say.NodeRefs(nodes...), message.Few(found.Evidence), f.On(sameFix...).Advise(first.fixes...)
+		if len(drops) > 0 {
+			hostfirewall.Blame(&found, acceptPodRange, drops...)
+		}
 		findings = append(findings, found)
 	}
 	return findings
 }
 
 // onEachHost makes a check of a function that is given a host, and the attempts with an end on it.
-func onEachHost(find func(*rule.Facts, *evidence.Host, attempts) []fault) func(*rule.Facts) []detector.Finding {
+func onEachHost(find func(*rule.Facts, *evidence.Host, rule.Attempts) []fault) func(*rule.Facts) []detector.Finding {
 	return func(f *rule.Facts) []detector.Finding { return report(f, faultsOfHosts(f, find)) }
 }
 
-func faultsOfHosts(f *rule.Facts, find func(*rule.Facts, *evidence.Host, attempts) []fault) []fault {
+func faultsOfHosts(f *rule.Facts, find func(*rule.Facts, *evidence.Host, rule.Attempts) []fault) []fault {
 	var faults []fault
 	for i := range f.Hosts {
 		if host := &f.Hosts[i]; !hasLeft(f, host) {

@@ -89,7 +89,8 @@ func TestRepliesToTheNodeItself(t *testing.T) {
 					ev.Hosts[i] = evidence.Host{Node: ev.Hosts[i].Node, Firewall: ev.Hosts[i].Firewall}
 				}
 			},
-			fails: from(evidence.SweepNodeToPod, "w1"), want: byRule, says: "The rule is Tailscale's",
+			fails: from(evidence.SweepNodeToPod, "w1"), says: "sudo tailscale set --netfilter-mode=nodivert",
+			want: []string{"error vpn-conflict/tailscale-range", "< forward-dropped/firewall-rule", "< pod-traffic-failing/node-to-pod"},
 		},
 		"no rule explains it": {
 			fails: from(evidence.SweepNodeToPod, "w1"), want: []string{"error pod-traffic-failing/node-to-pod"},

@@ -39,8 +39,8 @@ var forwardingSaidOff = rule.Rule{
 	}, Details: rule.Details(`(?P<comment>#) ?net\.ipv4`)}},
 	Unless: []string{"comment"},
 	// The setting itself, where it was read, is the check's to judge.
-	When: func(f *rule.Facts, c detector.Message) bool {
-		return !slices.ContainsFunc(f.Hosts, func(h evidence.Host) bool { return h.Node == c.Node && sysctl(&h, ipForward) != nil })
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		return !slices.ContainsFunc(f.Hosts, func(h evidence.Host) bool { return h.Node == msg.Node && sysctl(&h, ipForward) != nil })
 	},
 	Now:      untilPassing(forwardedChecks...),
 	Passed:   []rule.Ending{rule.After(evidence.Sign{ID: "forwarding-on", Phrases: []string{ipForward + " = 1"}}, facts.NodeUp)},
@@ -84,7 +84,7 @@ var refusalSeen = rule.Rule{
 		// tcpdump names the address that was refused, and ping the one that refused.
 		Details: rule.Details(`ICMP host (?P<address>[\d.]+) unreachable`, `From (?:\S+ \()?(?P<address>[\d.]+\d)\)?:? icmp_seq`),
 	}},
-	When:     func(f *rule.Facts, c detector.Message) bool { return isPodAddress(f, c.Fields["address"]) },
+	When:     func(f *rule.Facts, msg detector.Message) bool { return isPodAddress(f, msg.Fields["address"]) },
 	Now:      untilPassing(forwardedChecks...),
 	Passed:   []rule.Ending{rule.After(pingAnswered)},
 	Severity: detector.Warning,
@@ -99,7 +99,7 @@ var trustPodRanges = rule.Fix{
 	Summary: "Have the host's firewall trust the pod and service ranges. Use the command for the firewall that it runs.",
 	Commands: []rule.Command{
 		// A reload would flush the cluster's rules, so the change is made twice.
-		rule.OnHosts("sudo firewall-cmd " + trustedSources + " && sudo firewall-cmd --permanent " + trustedSources),
+		rule.OnHosts("sudo firewall-cmd --permanent " + trustedSources + " && sudo firewall-cmd " + trustedSources),
 		rule.OnHosts("sudo ufw allow from POD_NETWORK && sudo ufw route allow from POD_NETWORK"),
 		rule.OnHosts("sudo iptables -I FORWARD -s POD_NETWORK -j ACCEPT && sudo iptables -I INPUT -s POD_NETWORK -j ACCEPT"),
 	},
@@ -107,11 +107,11 @@ var trustPodRanges = rule.Fix{
 }
 
 // forwardingOff goes by each device's own setting, which is the one that the kernel reads. ip_forward sets them all.
-func forwardingOff(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
-	tried = tried.of(forwardedChecks...)
+func forwardingOff(f *rule.Facts, host *evidence.Host, tried rule.Attempts) []fault {
+	tried = tried.Of(forwardedChecks...)
 	// k3s turns forwarding on as it starts, and then writes its CNI config.
 	neverStarted := facts.NoCNIConfig(host, "") && sysctl(host, "net.ipv4.conf."+podBridge+".forwarding") == nil && len(tried) == 0
-	if neverStarted || tried.state() == rule.Gone {
+	if neverStarted || tried.State() == rule.Gone {
 		return nil
 	}
 	names := []string{podBridge, vxlanDevice, wireGuardDevice}
@@ -134,7 +134,7 @@ func forwardingOff(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
 		return nil
 	}
 	return []fault{{
-		node: host.Node, reason: "forwarding-off", failed: tried.failed(), culprit: detector.Culprit{Sysctl: off},
+		node: host.Node, reason: "forwarding-off", failed: tried.Failed(), culprit: detector.Culprit{Sysctl: off},
 		message: fmt.Sprintf("%s is 0 on %s, so it does not forward its pods' packets.", key, say.Nodes(host.Node)),
 		quotes:  []evidence.Quote{say.Quote(off.Source, "%s = 0", key)},
 		fixes:   []rule.Fix{turnForwardingOn(key)},

@@ -148,3 +148,22 @@ func quoteRoute(route *evidence.Route) evidence.Quote {
 func hasPrefix(name string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
+
+// divertingRule gives the routing rule that decides a packet before the main table is asked, or nil.
+// The route is the one that it finds, and is nil for a rule that refuses the packet.
+func divertingRule(host *evidence.Host, from, to netip.Addr) (*evidence.RoutingRule, *evidence.Route) {
+	for i, r := range host.RoutingRules {
+		matchesSource, matchesDestination := !r.From.IsValid() || r.From.Contains(from), !r.To.IsValid() || r.To.Contains(to)
+		if r.OtherMatches || !matchesSource || !matchesDestination || r.Table == "local" {
+			continue
+		}
+		if r.Table == "main" {
+			break
+		}
+		table := slices.DeleteFunc(slices.Clone(host.PolicyRoutes), func(route evidence.Route) bool { return route.Table != r.Table })
+		if route := routeTo(to, table); r.Type != "" || route != nil && route.Type != "throw" {
+			return &host.RoutingRules[i], route
+		}
+	}
+	return nil, nil
+}

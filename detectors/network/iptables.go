@@ -54,8 +54,8 @@ var backendConflict = rule.Rule{
 		// iptables-save says the same of any table that is not its own, such as firewalld's.
 		Details: rule.Details("[Tt]able [`'](?P<table>[\\w-]+)'"),
 	}},
-	When: func(_ *rule.Facts, c detector.Message) bool {
-		return isOneOf(c.Fields["table"], "", "filter", "nat", "mangle", "raw")
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return isOneOf(msg.Fields["table"], "", "filter", "nat", "mangle", "raw")
 	},
 	Now:      untilPassing(ruleChecks...),
 	Passed:   syncsAgain,
@@ -108,8 +108,8 @@ var policySyncFailed = rule.Rule{
 		Details: rule.Details(`(?P<fatal>\bF\d{4} |panic: )`),
 	}},
 	Context: ruleContext,
-	When: func(f *rule.Facts, c detector.Message) bool {
-		return (c.Fields["fatal"] != "" || persists(f, c)) && !beside(f, c, moduleLacking)
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		return (msg.Fields["fatal"] != "" || persists(f, msg)) && !beside(f, msg, moduleLacking)
 	},
 	Passed:   syncsAgain,
 	Fallback: true,
@@ -145,8 +145,8 @@ var loadFailed = rule.Rule{
 	}},
 	Unless:  []string{"cleanup"},
 	Context: ruleContext,
-	When: func(f *rule.Facts, c detector.Message) bool {
-		return (persists(f, c) || hasJustBegun(f, c)) && !beside(f, c, moduleLacking)
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		return (persists(f, msg) || hasJustBegun(f, msg)) && !beside(f, msg, moduleLacking)
 	},
 	Now:      untilPassing(ruleChecks...),
 	Passed:   []rule.Ending{stopped, rule.WriterRecovered, rule.RanOn(time.Minute, facts.NodeUp)},
@@ -168,7 +168,7 @@ var loadFailed = rule.Rule{
 
 // hasJustBegun holds for a message that has not yet gone on for long, if the node has not restarted since and a new Service
 // fails there. Any flush of the rules gives one such message, and the other checks fail for many other reasons.
-func hasJustBegun(f *rule.Facts, c detector.Message) bool {
-	own := triedByNode(f)[c.Node].of(evidence.SweepNewService).where(func(r evidence.SweepResult) bool { return c.Node == "" || r.From == c.Node })
-	return own.state() == rule.Holds && !f.Timeline(facts.NodeUp).Recovered(c)
+func hasJustBegun(f *rule.Facts, msg detector.Message) bool {
+	own := triedByNode(f)[msg.Node].Of(evidence.SweepNewService).Where(func(r evidence.SweepResult) bool { return msg.Node == "" || r.From == msg.Node })
+	return own.State() == rule.Holds && !f.Timeline(facts.NodeUp).Recovered(msg)
 }

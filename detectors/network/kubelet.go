@@ -55,7 +55,7 @@ var noTunnel = rule.Rule{
 	Require: []string{"tunnel"},
 	Unless:  []string{"pod"},
 	Context: []evidence.Sign{rancherSession},
-	When:    func(f *rule.Facts, c detector.Message) bool { return !logs.Beside(f, c, rancherSession) },
+	When:    func(f *rule.Facts, msg detector.Message) bool { return !logs.Beside(f, msg, rancherSession) },
 	Now:     kubeletState(evidence.SweepExec),
 	Passed:  []rule.Ending{rule.After(tunnelOpened), logs.StoppedFor(5 * time.Minute)},
 
@@ -116,9 +116,9 @@ var turnedAway = rule.Rule{
 	From:   needKubelet,
 	Signs:  []evidence.Sign{kubeletRefused, kubeletRequestFailed, scrapeFailed},
 	Unless: []string{"pod", "certificate"},
-	When: func(f *rule.Facts, c detector.Message) bool {
+	When: func(f *rule.Facts, msg detector.Message) bool {
 		// A request may meet a pod that has just gone, or a kubelet that waits for its certificate.
-		return (c.Sign == kubeletRefused.ID || c.Fields["refusal"] != "") && (c.Count > 3 || logs.IsExcerpt(f, c))
+		return (msg.Sign == kubeletRefused.ID || msg.Fields["refusal"] != "") && (msg.Count > 3 || logs.IsExcerpt(f, msg))
 	},
 	Now:    kubeletState(evidence.SweepExec),
 	Passed: []rule.Ending{logs.StoppedFor(5 * time.Minute)},
@@ -156,7 +156,7 @@ var noMetrics = rule.Rule{
 	Require: []string{"noConnection"},
 	Unless:  []string{"certificate"},
 	// A kubelet that restarts misses a scrape or two.
-	When:   func(f *rule.Facts, c detector.Message) bool { return c.Count > 3 || logs.IsExcerpt(f, c) },
+	When:   func(f *rule.Facts, msg detector.Message) bool { return msg.Count > 3 || logs.IsExcerpt(f, msg) },
 	Now:    kubeletState(evidence.SweepKubeletPort),
 	Passed: []rule.Ending{logs.StoppedFor(90 * time.Second)},
 
@@ -169,17 +169,16 @@ var noMetrics = rule.Rule{
 
 // kubeletState leaves to the sweep what it has tried. The kubelet of a node that is down is not what needs mending.
 func kubeletState(part evidence.SweepPart) func(*rule.Facts, detector.Message) rule.State {
-	return func(f *rule.Facts, c detector.Message) rule.State {
-		node := f.Node(c.Fields["node"])
+	return func(f *rule.Facts, msg detector.Message) rule.State {
+		node := f.Node(msg.Fields["node"])
 		if node == nil {
-			node = logs.NodeAt(f, c.Fields["address"])
+			node = logs.NodeAt(f, msg.Fields["address"])
 		}
 		if node == nil {
 			return rule.Unknown
 		}
-		tried := slices.ContainsFunc(f.Sweep, func(result evidence.SweepResult) bool {
-			return result.Check == evidence.SweepKubelet && result.Part == part && kubeletOf(result) == node.Name &&
-				result.Status != evidence.SweepNotChecked
+		tried := slices.ContainsFunc(triedByNode(f)[node.Name].Of(evidence.SweepKubelet).Part(part), func(result evidence.SweepResult) bool {
+			return kubeletOf(result) == node.Name
 		})
 		if tried || f.Live() && node.Readiness == evidence.Unreachable {
 			return rule.Gone

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 
+	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/text/say"
@@ -26,45 +26,24 @@ func quoteKubelet(result evidence.SweepResult) evidence.Quote {
 	return say.Quote(source, "the kubelet's port on %s, from a pod on %s: %s", result.To, result.From, result.Detail)
 }
 
-// drop is a rule of one host that stops a failed attempt's packet.
-type drop struct {
-	node    string
-	verdict firewall.Verdict
-	packet  firewall.Packet
-	// peers is the network that the packet should be let through from, or to.
-	peers netip.Prefix
-}
-
 func kubeletInSweep(f *rule.Facts) []detector.Finding {
-	podsCutOff := map[string]bool{}
-	for _, result := range f.Sweep {
-		if result.Status == evidence.SweepFailed && (result.Check == evidence.SweepPodTraffic || result.Check == evidence.SweepPodToAPI) {
-			podsCutOff[result.From] = true
-		}
-	}
-	walls := firewalls{f, map[string]*firewall.Rules{}, map[string][]firewall.Link{}}
-	drops, stopped := map[string]drop{}, map[string][]evidence.SweepResult{}
-	var unexplained []evidence.SweepResult
-	for _, result := range f.Sweep {
-		if result.Check != evidence.SweepKubelet || result.Status != evidence.SweepFailed {
-			continue
-		}
-		d, found := walls.dropOf(result)
+	podsCutOff := f.Tried(evidence.SweepPodTraffic, evidence.SweepPodToAPI).Failed().Senders()
+	drops, stopped := map[string][]hostfirewall.Drop{}, map[string]rule.Attempts{}
+	var unexplained rule.Attempts
+	for _, result := range f.Tried(evidence.SweepKubelet).Failed() {
+		drop, found := kubeletDrop(f, result)
+		_, isCutOff := slices.BinarySearch(podsCutOff, result.From)
 		switch {
 		case found:
-			key := d.node + " " + d.verdict.Quote().Text
-			// Where a host's own pods are stopped too, the opening for other nodes is the one to show.
-			if _, known := drops[key]; !known || result.From != result.To {
-				drops[key] = d
-			}
-			stopped[key] = append(stopped[key], result)
-		case result.Part == evidence.SweepExec || !podsCutOff[result.From]:
+			key := drop.Host.Node + " " + drop.Quote().Text
+			drops[key], stopped[key] = append(drops[key], drop), append(stopped[key], result)
+		case result.Part == evidence.SweepExec || !isCutOff:
 			unexplained = append(unexplained, result)
 		}
 	}
 	var findings []detector.Finding
 	for _, key := range slices.Sorted(maps.Keys(drops)) {
-		findings = append(findings, kubeletBlocked(f, drops[key], stopped[key]))
+		findings = append(findings, kubeletBlocked(drops[key], stopped[key]))
 	}
 	if len(unexplained) > 0 {
 		findings = append(findings, kubeletFailing(f, unexplained))
@@ -72,88 +51,29 @@ func kubeletInSweep(f *rule.Facts) []detector.Finding {
 	return findings
 }
 
-// firewalls indexes each host's rules when they are first walked.
-type firewalls struct {
-	*rule.Facts
-	rules map[string]*firewall.Rules
-	links map[string][]firewall.Link
-}
-
-// dropOf walks the attempt's packet into the kubelet's host, and out of the sender's.
-func (w firewalls) dropOf(result evidence.SweepResult) (drop, bool) {
+// kubeletDrop follows the attempt's packet into the kubelet's host, and out of the sender's.
+func kubeletDrop(f *rule.Facts, result evidence.SweepResult) (hostfirewall.Drop, bool) {
 	node := kubeletOf(result)
-	for _, link := range w.linksOf(node) {
-		sender := w.Node(link.Peer)
-		switch {
-		case result.Part == evidence.SweepExec:
-			if d, dropped := w.walk(node, link.Kubelet(firewall.Inbound), link.Network); dropped && sender != nil && sender.Server {
-				return d, true
-			}
-		case result.From == node:
-			return w.walk(node, link.PodToKubelet(), ownPods(w.Node(node)))
-		case result.From == link.Peer:
-			if d, dropped := w.walk(node, link.Kubelet(firewall.Inbound), link.Network); dropped {
-				return d, true
-			}
-		}
-	}
-	if result.Part == evidence.SweepExec {
-		return w.dropOnServers(node)
-	}
-	return w.dropOnSender(result)
-}
-
-func (w firewalls) dropOnServers(node string) (drop, bool) {
-	for i := range w.Nodes {
-		if server := &w.Nodes[i]; server.Server {
-			if link, linked := w.link(server.Name, node); linked {
-				if d, dropped := w.walk(server.Name, link.Kubelet(firewall.Outbound), link.Network); dropped {
-					return d, true
+	switch {
+	case result.Part == evidence.SweepExec:
+		for i := range f.Nodes {
+			if server := &f.Nodes[i]; server.Server {
+				if drop, found := hostfirewall.Between(f, server.Name, node, firewall.KubeletPort); found {
+					return drop, true
 				}
 			}
 		}
+		return hostfirewall.Drop{}, false
+	case result.From == node:
+		return hostfirewall.On(f, node, "", firewall.Link.PodToKubelet)
 	}
-	return drop{}, false
-}
-
-// dropOnSender leaves rules that stop all forwarding to forward-dropped.
-func (w firewalls) dropOnSender(result evidence.SweepResult) (drop, bool) {
-	link, linked := w.link(result.From, result.To)
-	if !linked {
-		return drop{}, false
+	inbound := func(link firewall.Link) firewall.Packet { return link.Kubelet(firewall.Inbound) }
+	if drop, found := hostfirewall.On(f, node, result.From, inbound); found {
+		return drop, true
 	}
-	packet := link.Pods(firewall.Outbound)
-	packet.Out, packet.To, packet.Port = link.Device, link.PeerAddress, firewall.KubeletPort
-	d, dropped := w.walk(result.From, packet, netip.Prefix{})
-	return d, dropped && d.verdict.NamesPort()
-}
-
-func (w firewalls) link(node, peer string) (firewall.Link, bool) {
-	links := w.linksOf(node)
-	at := slices.IndexFunc(links, func(link firewall.Link) bool { return link.Peer == peer })
-	if at < 0 {
-		return firewall.Link{}, false
-	}
-	return links[at], true
-}
-
-func (w firewalls) linksOf(node string) []firewall.Link {
-	if host := w.Host(node); host != nil && w.rules[node] == nil {
-		w.rules[node], w.links[node] = firewall.Of(host), firewall.Links(w.Evidence, host)
-	}
-	return w.links[node]
-}
-
-func (w firewalls) walk(node string, packet firewall.Packet, peers netip.Prefix) (drop, bool) {
-	verdict := w.rules[node].Evaluate(packet)
-	return drop{node, verdict, packet, peers}, verdict.Outcome == firewall.Dropped
-}
-
-func ownPods(node *evidence.Node) netip.Prefix {
-	if node == nil || len(node.PodCIDRs) == 0 {
-		return netip.Prefix{}
-	}
-	return node.PodCIDRs[0]
+	drop, found := hostfirewall.On(f, result.From, node, func(link firewall.Link) firewall.Packet { return link.PodToPeer(firewall.KubeletPort) })
+	// Rules that stop all forwarding are left to forward-dropped.
+	return drop, found && drop.NamesPort()
 }
 
 func whatFails(results []evidence.SweepResult) string {
@@ -176,28 +96,21 @@ func describeKubelets(results []evidence.SweepResult) (kubelets []string, quotes
 	return say.Names(kubelets), quotes
 }
 
-func kubeletBlocked(f *rule.Facts, d drop, results []evidence.SweepResult) detector.Finding {
+func kubeletBlocked(drops []hostfirewall.Drop, results rule.Attempts) detector.Finding {
+	drop := drops[0]
 	kubelets, quotes := describeKubelets(results)
-	fix := detector.Fix{
+	found := detector.Finding{
+		Reason: "port-blocked", Severity: detector.Error, Attributes: drop.Attributes(),
+		Message: fmt.Sprintf("node %s drops %s TCP 10250 in %s, so %s the kubelet of %s.",
+			drop.Host.Node, drop.Direction(), drop.Place(), whatFails(results), say.Nodes(kubelets...)),
+		Objects:  say.NodeRefs(drop.Host.Node),
+		Evidence: message.Few(append([]evidence.Quote{drop.Quote()}, quotes...)),
+	}
+	hostfirewall.Blame(&found, detector.Fix{
 		Summary: "Let the nodes and the pods reach TCP 10250 on every node, or remove the rule.",
 		Caution: "Keep the port closed to other networks. Make the change in whatever writes these rules too, or a reboot undoes it.",
-	}
-	if d.packet.Path != firewall.Forward {
-		fix.Commands = []string{f.Distro().On(d.verdict.Opening(d.packet, d.peers), d.node)}
-	}
-	fromOwnPods := func(result evidence.SweepResult) bool { return result.From == result.To }
-	if pods := ownPods(f.Node(d.node)); pods != d.peers && d.packet.Path == firewall.Input && slices.ContainsFunc(results, fromOwnPods) {
-		fix.Commands = append(fix.Commands, f.Distro().On(d.verdict.Opening(d.packet, pods), d.node))
-	}
-	return detector.Finding{
-		Reason: "port-blocked", Severity: detector.Error, Attributes: d.verdict.Attributes(),
-		Message: fmt.Sprintf("node %s drops %s TCP 10250 in %s, so %s the kubelet of %s.",
-			d.node, d.verdict.Direction(), d.verdict.Place(), whatFails(results), say.Nodes(kubelets...)),
-		Objects:  say.NodeRefs(d.node),
-		Culprits: []detector.Culprit{d.verdict.Culprit(f.Host(d.node))},
-		Evidence: message.Few(append([]evidence.Quote{d.verdict.Quote()}, quotes...)),
-		Fixes:    []detector.Fix{fix},
-	}
+	}, drops...)
+	return found
 }
 
 func kubeletFailing(f *rule.Facts, results []evidence.SweepResult) detector.Finding {

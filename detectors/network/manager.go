@@ -60,7 +60,9 @@ var deviceManaged = rule.Rule{
 			`(?P<overflow>dhcpcd).*route socket overflowed`,
 		),
 	}},
-	When:     func(_ *rule.Facts, c detector.Message) bool { return c.Fields["device"]+c.Fields["overflow"] != "" },
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Fields["device"]+msg.Fields["overflow"] != ""
+	},
 	Now:      untilPassing(forwardedChecks...),
 	Passed:   []rule.Ending{rule.RanOn(settling, evidence.Sign{ID: "host-booted", Phrases: []string{"Linux version "}})},
 	Severity: detector.Warning,
@@ -107,13 +109,13 @@ var (
 	}
 )
 
-func takenOver(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
-	tried = tried.of(forwardedChecks...)
-	x := fault{node: host.Node, reason: "device-taken", failed: tried.failed(), fixes: []rule.Fix{leavePodDevices}}
+func takenOver(f *rule.Facts, host *evidence.Host, tried rule.Attempts) []fault {
+	tried = tried.Of(forwardedChecks...)
+	x := fault{node: host.Node, reason: "device-taken", failed: tried.Failed(), fixes: []rule.Fix{leavePodDevices}}
 	defaultRoute, cloudRule := defaultRouteOf(host), slices.IndexFunc(host.RoutingRules, isCloudSetupRule)
 	owner, address := borrowedAddress(host)
 	switch {
-	case tried.state() == rule.Gone, f.Reported(host.Node):
+	case tried.State() == rule.Gone, f.Reported(host.Node):
 		return nil
 	case defaultRoute != nil && podDevice.MatchString(defaultRoute.Device):
 		x.message = fmt.Sprintf("the default route of %s leads into %s, a device of the pod network.",

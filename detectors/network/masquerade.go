@@ -15,7 +15,7 @@ import (
 const masqueradeMissing detector.Reason = "masquerade-missing"
 
 // masqueradeFlushed finds a node on which flannel runs without its rules.
-func masqueradeFlushed(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
+func masqueradeFlushed(f *rule.Facts, host *evidence.Host, tried rule.Attempts) []fault {
 	node := f.Node(host.Node)
 	runsFlannel := node != nil && node.Flannel != nil && device(host, podBridge) != nil && !hasChain(host, "cali-")
 	if !runsFlannel || host.Firewall == nil || len(host.Firewall.Chains) == 0 || !captured(host, evidence.CaptureIPTables) {
@@ -27,11 +27,11 @@ func masqueradeFlushed(f *rule.Facts, host *evidence.Host, tried attempts) []fau
 	outside := toOutside(f, host, tried)
 	// Only k3s is sure to masquerade. Elsewhere pods' addresses may be routed.
 	isSure := rule.IfK3s(f.On()) && captured(host, evidence.CaptureIPTablesLegacy) && captured(host, evidence.CaptureNFTables)
-	if outside.anyPassed() || len(outside) == 0 && !isSure {
+	if outside.AnyPassed() || len(outside) == 0 && !isSure {
 		return nil
 	}
 	return []fault{{
-		node: host.Node, reason: masqueradeMissing, failed: outside.failed(),
+		node: host.Node, reason: masqueradeMissing, failed: outside.Failed(),
 		message: fmt.Sprintf("flannel's masquerading rules are gone from %s, so its pods get no answer from hosts outside the cluster.",
 			say.Nodes(host.Node)),
 		details: whatFlushes(host),

@@ -61,41 +61,51 @@ func inRanges(f *rule.Facts, text string, stated, usual []netip.Prefix) bool {
 }
 
 // isExcerpt holds for a message that someone picked out, and so thought telling.
-func isExcerpt(f *rule.Facts, c detector.Message) bool {
+func isExcerpt(f *rule.Facts, msg detector.Message) bool {
 	return !f.Live() && !slices.ContainsFunc(f.Inputs, func(input evidence.Input) bool {
-		return input.Name == c.Quote.Source.Name && input.Lines >= excerptLines
+		return input.Name == msg.Quote.Source.Name && input.Lines >= excerptLines
 	})
 }
 
 // persists tells a message that went on from one that any start or upgrade gives for a moment.
 // A rule that uses it has facts.NodeUp among its Context.
-func persists(f *rule.Facts, c detector.Message) bool {
+func persists(f *rule.Facts, msg detector.Message) bool {
 	const fewest = 3
 	// A long log of a healthy node gathers a few, far apart.
-	isRare := len(c.Recent) >= fewest && c.Last.Sub(c.Recent[len(c.Recent)-fewest]) > fewest*fullSync
-	if c.Count >= fewest && span(c) >= settling && !isRare {
+	isRare := len(msg.Recent) >= fewest && msg.Last.Sub(msg.Recent[len(msg.Recent)-fewest]) > fewest*fullSync
+	if msg.Count >= fewest && span(msg) >= settling && !isRare {
 		return true
 	}
-	return isExcerpt(f, c) && !slices.ContainsFunc(f.Find(facts.NodeUp), func(start detector.Message) bool {
-		return !c.Last.IsZero() && c.Last.Sub(start.Last).Abs() < settling
+	return isExcerpt(f, msg) && !slices.ContainsFunc(f.Find(facts.NodeUp), func(start detector.Message) bool {
+		return !msg.Last.IsZero() && msg.Last.Sub(start.Last).Abs() < settling
 	})
 }
 
-func span(c detector.Message) time.Duration {
-	if e := c.Event; e != nil && e.FirstAge != nil && e.LastAge != nil {
+func span(msg detector.Message) time.Duration {
+	if e := msg.Event; e != nil && e.FirstAge != nil && e.LastAge != nil {
 		return *e.FirstAge - *e.LastAge
 	}
-	if c.First.IsZero() {
+	if msg.First.IsZero() {
 		return 0
 	}
-	return c.Last.Sub(c.First)
+	return msg.Last.Sub(msg.First)
 }
 
 // beside reports whether the same node or input shows one of the signs.
-func beside(f *rule.Facts, c detector.Message, signs ...evidence.Sign) bool {
+func beside(f *rule.Facts, msg detector.Message, signs ...evidence.Sign) bool {
 	return slices.ContainsFunc(f.Find(signs...), func(other detector.Message) bool {
-		return other.Origin() == c.Origin() || other.Quote.Source.Name == c.Quote.Source.Name && (other.Node == "" || c.Node == "")
+		return other.Origin() == msg.Origin() || other.Quote.Source.Name == msg.Quote.Source.Name && (other.Node == "" || msg.Node == "")
 	})
 }
 
 func isOneOf(value string, values ...string) bool { return slices.Contains(values, value) }
+
+// podRangeOf gives the IPv4 pod range, or a word to fill in.
+func podRangeOf(f *rule.Facts) string {
+	for _, pool := range rangesOf(f).Pools {
+		if pool.Range.Addr().Is4() {
+			return pool.Range.String()
+		}
+	}
+	return "POD_NETWORK"
+}

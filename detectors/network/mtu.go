@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
@@ -42,8 +43,8 @@ var tooBig = rule.Rule{
 		Details: rule.Details(`\(mtu (?:= )?(?P<mtu>\d+)\)`, `over-mtu packet: \d+ > (?P<mtu>\d+)`),
 	}},
 	// A node that names its pods' own MTU to an outside sender is working as it should.
-	When: func(_ *rule.Facts, c detector.Message) bool {
-		limit, err := strconv.Atoi(c.Fields["mtu"])
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		limit, err := strconv.Atoi(msg.Fields["mtu"])
 		return err == nil && limit < usualPodMTU
 	},
 	Now:      untilPassing(evidence.SweepLargePackets),
@@ -114,17 +115,17 @@ func narrowHosts(f *rule.Facts) []detector.Finding {
 		return nil
 	}
 	slices.SortStableFunc(all, func(a, b sizes) int { return cmp.Compare(b.pod, a.pod) })
-	return report(f, faultsOfHosts(f, func(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
-		s, tried := sizesOf(f, host), tried.of(evidence.SweepLargePackets)
-		faults := slices.Concat(s.narrowDevices(), s.narrowRoutes(f, tried.state()))
-		if len(faults) == 0 && len(all) > 0 && tried.state() != rule.Gone {
-			faults = s.narrowerThan(all[0], tried.state())
+	return report(f, faultsOfHosts(f, func(f *rule.Facts, host *evidence.Host, tried rule.Attempts) []fault {
+		s, tried := sizesOf(f, host), tried.Of(evidence.SweepLargePackets)
+		faults := slices.Concat(s.narrowDevices(), s.narrowRoutes(f, tried.State()))
+		if len(faults) == 0 && len(all) > 0 && tried.State() != rule.Gone {
+			faults = s.narrowerThan(all[0], tried.State())
 		}
-		if len(faults) == 0 && tried.state() == rule.Holds {
+		if len(faults) == 0 && tried.State() == rule.Holds {
 			faults = s.ruleOnLength(f)
 		}
 		for i := range faults {
-			faults[i].node, faults[i].failed = host.Node, tried.failed()
+			faults[i].node, faults[i].failed = host.Node, tried.Failed()
 		}
 		return faults[:min(1, len(faults))]
 	}))
@@ -164,7 +165,7 @@ func (s sizes) narrowRoutes(f *rule.Facts, traffic rule.State) []fault {
 	if traffic != rule.Holds {
 		return nil
 	}
-	for _, link := range firewall.Links(f.Evidence, s.host) {
+	for _, link := range hostfirewall.Of(f, s.host).Links {
 		for _, hop := range []struct {
 			to   netip.Addr
 			size int
@@ -209,15 +210,15 @@ func (s sizes) narrowerThan(widest sizes, traffic rule.State) []fault {
 
 // ruleOnLength finds a rule that lets small packets through and drops full ones.
 func (s sizes) ruleOnLength(f *rule.Facts) []fault {
-	rules, pod := firewall.Of(s.host), cmp.Or(s.pod, usualPodMTU)
-	for _, link := range firewall.Links(f.Evidence, s.host) {
+	wall, pod := hostfirewall.Of(f, s.host), cmp.Or(s.pod, usualPodMTU)
+	for _, link := range wall.Links {
 		for _, direction := range []firewall.Direction{firewall.Inbound, firewall.Outbound} {
 			for i, small := range []firewall.Packet{link.Pods(direction), link.VXLAN(direction)} {
 				full := small
 				full.Length = pod + i*s.overhead
-				if v := rules.Evaluate(full); v.Outcome == firewall.Dropped && rules.Evaluate(small).Outcome != firewall.Dropped {
+				if v := wall.Follow(full); v.Outcome == firewall.Dropped && wall.Follow(small).Outcome != firewall.Dropped {
 					return []fault{{
-						reason: "firewall-rule", attributes: v.Attributes(), culprit: v.Culprit(s.host),
+						reason: "firewall-rule", attributes: v.Attributes(), culprit: v.Culprit(),
 						message: fmt.Sprintf("the firewall of %s drops packets of %d bytes, in %s.", say.Nodes(s.host.Node), full.Length, v.Place()),
 						quotes:  []evidence.Quote{v.Quote()},
 						fixes:   []rule.Fix{{Summary: "Remove that rule, and its saved copy."}, lowerPodMTU},
@@ -231,7 +232,7 @@ func (s sizes) ruleOnLength(f *rule.Facts) []fault {
 
 // narrowPath reports large packets that are lost where no host explains it.
 func narrowPath(f *rule.Facts) []detector.Finding {
-	lost := swept(f, evidence.SweepLargePackets).failed().where(func(r evidence.SweepResult) bool {
+	lost := f.Tried(evidence.SweepLargePackets).Failed().Where(func(r evidence.SweepResult) bool {
 		return !hasErrorOn(f, r.From) && !hasErrorOn(f, r.To)
 	})
 	if len(lost) == 0 {
@@ -241,10 +242,10 @@ func narrowPath(f *rule.Facts) []detector.Finding {
 	found := detector.Finding{
 		Severity: detector.Error,
 		Message:  fmt.Sprintf("small packets pass %s and full-size ones are lost, so the path is narrower than the pods' MTU.", where(lost)),
-		Objects:  say.NodeRefs(nodes...), Evidence: lost.quotes(), Fixes: f.On(nodes...).Advise(lowerPodMTU),
+		Objects:  say.NodeRefs(nodes...), Evidence: lost.Quotes(), Fixes: f.On(nodes...).Advise(lowerPodMTU),
 		Details: []string{"The nodes' devices were not all read: k3repro check --hosts compares their MTUs."},
 	}
-	if allCaptured(f, lost.ends(), evidence.CaptureAddresses) {
+	if allCaptured(f, lost.Ends(), evidence.CaptureAddresses) {
 		found.Details = []string{"No host explains it, so look at the network between them: a VPN, a tunnel or a switch with a smaller MTU."}
 	}
 	return []detector.Finding{found}

@@ -35,14 +35,14 @@ const serviceNames detector.Reason = "service-name"
 var (
 	serviceNamesFail = symptom{
 		reason: serviceNames, says: "pods %s cannot resolve a Service's name", causes: causesOfSilentDNS,
-		pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepDNS).part(evidence.SweepServiceName) },
+		pick: func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepDNS).Part(evidence.SweepServiceName) },
 	}
 	outsideNamesOnlyFail = symptom{
 		reason: "outside-name", says: "pods %s cannot resolve the outside name", causes: causesOfUnresolved,
-		pick: func(f *rule.Facts) attempts {
-			inside := serviceNamesFail.pick(f).byNode()
-			return swept(f, evidence.SweepDNS).part(evidence.SweepOutsideName).where(func(r evidence.SweepResult) bool {
-				return inside[r.From].state() != rule.Holds
+		pick: func(f *rule.Facts) rule.Attempts {
+			inside := serviceNamesFail.pick(f).ByNode()
+			return f.Tried(evidence.SweepDNS).Part(evidence.SweepOutsideName).Where(func(r evidence.SweepResult) bool {
+				return inside[r.From].State() != rule.Holds
 			})
 		},
 	}
@@ -93,12 +93,12 @@ func withCoreDNS(check rule.Check) rule.Check {
 func lookupRule(r rule.Rule) rule.Rule {
 	r.From, r.Severity, r.Routine, r.Fallback = needLookups, detector.Warning, true, true
 	r.Context, r.Passed = []evidence.Sign{facts.NodeUp}, []rule.Ending{stopped}
-	r.When = func(f *rule.Facts, c detector.Message) bool {
-		server := c.Fields["server"]
+	r.When = func(f *rule.Facts, msg detector.Message) bool {
+		server := msg.Fields["server"]
 		if server == "" {
-			return !wasTried(f, c, evidence.SweepDNS) && isExcerpt(f, c)
+			return !wasTried(f, msg, evidence.SweepDNS) && isExcerpt(f, msg)
 		}
-		return !wasTried(f, c, evidence.SweepDNS) && (isClusterDNS(f, server) || server == nodeLocalCache) && persists(f, c)
+		return !wasTried(f, msg, evidence.SweepDNS) && (isClusterDNS(f, server) || server == nodeLocalCache) && persists(f, msg)
 	}
 	return r
 }
@@ -155,8 +155,8 @@ var coreDNSWaiting = rule.Rule{
 	}}},
 	// Each probe of its readiness logs the line, and a healthy start has a few.
 	AtLeast: 6,
-	Now: func(f *rule.Facts, c detector.Message) rule.State {
-		if pod := f.Pod(c.Writer); len(swept(f, evidence.SweepDNS)) > 0 || pod != nil && pod.Ready {
+	Now: func(f *rule.Facts, msg detector.Message) rule.State {
+		if pod := f.Pod(msg.Writer); len(f.Tried(evidence.SweepDNS)) > 0 || pod != nil && pod.Ready {
 			return rule.Gone
 		}
 		return rule.Unknown

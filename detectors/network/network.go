@@ -21,6 +21,7 @@ const (
 	noDefaultRoute         detector.ID = "no-default-route"
 	iptablesBroken         detector.ID = "iptables-broken"
 	cniConfigBroken        detector.ID = "cni-config-broken"
+	vpnConflict            detector.ID = "vpn-conflict"
 	dnsLoop                detector.ID = "dns-loop"
 	dnsUpstreamUnreachable detector.ID = "dns-upstream-unreachable"
 	dnsSearchDomain        detector.ID = "dns-search-domain"
@@ -40,7 +41,7 @@ var docs embed.FS
 // Detectors gives the causes, then the symptoms.
 func Detectors() []detector.Detector {
 	return rule.BuildAll(docs,
-		vxlan, forwarding, mtu, checksums, overlay, networkManager, defaultRoute, iptables, cni, loop, upstream, searchDomain, kubelet,
+		vpn, vxlan, forwarding, mtu, checksums, overlay, networkManager, defaultRoute, iptables, cni, loop, upstream, searchDomain, kubelet,
 		podTraffic, services, names,
 	)
 }

@@ -18,7 +18,7 @@ var overlay = rule.Detector{
 	ID:        overlayStateLost,
 	Summary:   "A node lacks the device, route, neighbour or fdb entry for a peer, or nodes run different backends.",
 	Scenarios: []string{"overlay-state-lost"},
-	Causes:    []detector.ID{hostNetworkManager, noDefaultRoute, cidrMismatch, staleCNIBridge},
+	Causes:    []detector.ID{vpnConflict, hostNetworkManager, noDefaultRoute, cidrMismatch, staleCNIBridge},
 	Rules:     []rule.Rule{peerIgnored, entryRefused},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"backends-differ"}, Find: differingBackends},
@@ -57,11 +57,11 @@ var entryRefused = rule.Rule{
 		Details: rule.Details(`(?P<why>network is (?:down|unreachable)|no such device|no buffer space available|no such process)`),
 	}},
 	Require: []string{"why"},
-	Now: func(f *rule.Facts, c detector.Message) rule.State {
-		if host := f.Host(c.Node); host != nil && captured(host, evidence.CaptureRoutes) {
+	Now: func(f *rule.Facts, msg detector.Message) rule.State {
+		if host := f.Host(msg.Node); host != nil && captured(host, evidence.CaptureRoutes) {
 			return rule.Gone
 		}
-		return untilPassing(evidence.SweepPodTraffic)(f, c)
+		return untilPassing(evidence.SweepPodTraffic)(f, msg)
 	},
 	Passed:   []rule.Ending{rule.RanOn(settling, facts.FlannelUp)},
 	Severity: detector.Warning,
@@ -102,12 +102,12 @@ func differingBackends(f *rule.Facts) []detector.Finding {
 	}
 	backends := slices.Sorted(maps.Keys(users))
 	slices.SortStableFunc(backends, func(a, b string) int { return weight[b] - weight[a] })
-	usual, across := users[backends[0]][0], swept(f, evidence.SweepPodTraffic).acrossNodes().byNode()
+	usual, across := users[backends[0]][0], f.Tried(evidence.SweepPodTraffic).AcrossNodes().ByNode()
 	var faults []fault
 	for _, backend := range backends[1:] {
 		for _, node := range users[backend] {
 			faults = append(faults, fault{
-				node: node.Name, reason: "backends-differ", failed: across[node.Name].failed(), fixes: []rule.Fix{matchBackends},
+				node: node.Name, reason: "backends-differ", failed: across[node.Name].Failed(), fixes: []rule.Fix{matchBackends},
 				message: fmt.Sprintf("flannel runs %s on node %s and %s on node %s, so each ignores the other.",
 					backend, node.Name, backends[0], usual.Name),
 				quotes: []evidence.Quote{say.Quote(node.Source, "Node %s has backend-type %s", node.Name, backend)},

@@ -33,7 +33,9 @@ func leaseOf(node *evidence.Node) (lease, bool) {
 	return lease{node, node.PodCIDRs[at]}, true
 }
 
-func lostState(f *rule.Facts) []detector.Finding {
+func lostState(f *rule.Facts) []detector.Finding { return report(f, overlayFaults(f)) }
+
+func overlayFaults(f *rule.Facts) []fault {
 	if len(f.Hosts) == 0 || facts.PluginOf(f.Evidence) == facts.OtherPlugin {
 		return nil
 	}
@@ -43,8 +45,8 @@ func lostState(f *rule.Facts) []detector.Finding {
 			leases = append(leases, l)
 		}
 	}
-	return report(f, faultsOfHosts(f, func(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
-		tried = tried.of(evidence.SweepPodTraffic, evidence.SweepNodeToPod)
+	return faultsOfHosts(f, func(f *rule.Facts, host *evidence.Host, tried rule.Attempts) []fault {
+		tried = tried.Of(evidence.SweepPodTraffic, evidence.SweepNodeToPod)
 		own, leased := leaseOf(f.Node(host.Node))
 		switch {
 		case len(host.Captured) == 0:
@@ -54,7 +56,7 @@ func lostState(f *rule.Facts) []detector.Finding {
 			return nil
 		}
 		return overlayOf(f, host, own).firstFault(leases, tried)
-	}))
+	})
 }
 
 // hostOverlay is one host's entries, indexed.
@@ -86,17 +88,17 @@ func overlayOf(f *rule.Facts, host *evidence.Host, own lease) hostOverlay {
 }
 
 // firstFault prefers one that traffic bears out. Traffic that passes outranks the entries, which may have been read a moment too early.
-func (o hostOverlay) firstFault(leases []lease, tried attempts) []fault {
+func (o hostOverlay) firstFault(leases []lease, tried rule.Attempts) []fault {
 	var suspected []fault
-	withPeer := tried.acrossNodes().byNode()
-	consider := func(x *fault, tried attempts) bool {
-		if x != nil && tried.state() != rule.Gone && (len(suspected) == 0 || tried.state() == rule.Holds) {
-			x.node, x.failed = o.Node, tried.failed()
+	withPeer := tried.AcrossNodes().ByNode()
+	consider := func(x *fault, tried rule.Attempts) bool {
+		if x != nil && tried.State() != rule.Gone && (len(suspected) == 0 || tried.State() == rule.Holds) {
+			x.node, x.failed = o.Node, tried.Failed()
 			suspected = []fault{*x}
 		}
 		return len(suspected) > 0 && len(suspected[0].failed) > 0
 	}
-	if consider(o.tunnelFault(), tried.acrossNodes()) || consider(o.bridgeFault(), tried) {
+	if consider(o.tunnelFault(), tried.AcrossNodes()) || consider(o.bridgeFault(), tried) {
 		return suspected
 	}
 	for _, peer := range leases {
@@ -251,34 +253,23 @@ func (o hostOverlay) isOfOwnAddress(route *evidence.Route) bool {
 		slices.ContainsFunc(link.Addresses, func(address netip.Prefix) bool { return address.Masked() == route.Destination })
 }
 
-// divertedByRule follows the routing rules that come before the main table's.
+// divertedByRule asks the routing rules that come before the main table's.
 func (o hostOverlay) divertedByRule(address netip.Addr, whose string, isRight func(*evidence.Route) bool) *fault {
-	ownPod := o.own.subnet.Addr().Next().Next()
-	for _, r := range o.RoutingRules {
-		applies := !r.OtherMatches && (!r.From.IsValid() || r.From.Contains(ownPod)) && (!r.To.IsValid() || r.To.Contains(address))
-		if !applies || r.Table == "local" {
-			continue
-		}
-		if r.Table == "main" {
-			return nil
-		}
-		table := slices.DeleteFunc(slices.Clone(o.PolicyRoutes), func(route evidence.Route) bool { return route.Table != r.Table })
-		route := routeTo(address, table)
-		if r.Type == "" && (route == nil || route.Type == "throw") {
-			continue
-		}
-		if route != nil && route.Type == "" && isRight(route) {
-			return nil
-		}
-		x := o.fault("route", say.Quote(r.Source, "rule %d: %s", r.Priority, cmp.Or(r.Type, "lookup "+r.Table)),
-			"sends packets for %s astray, by its routing rule %d.", whose, r.Priority)
-		x.fixes = []rule.Fix{{
-			Summary:  "Have the pod range looked up in the main table before that rule, and make the same change in whatever adds it.",
-			Commands: []rule.Command{verbatim("sudo ip rule add to POD_NETWORK lookup main priority " + strconv.Itoa(max(1, r.Priority-1)))},
-		}, restartFlannel}
-		return x
+	r, route := divertingRule(o.Host, o.own.subnet.Addr().Next().Next(), address)
+	if r == nil || route != nil && route.Type == "" && isRight(route) {
+		return nil
 	}
-	return nil
+	x := o.fault("route", say.Quote(r.Source, "rule %d: %s", r.Priority, cmp.Or(r.Type, "lookup "+r.Table)),
+		"sends packets for %s astray, by its routing rule %d.", whose, r.Priority)
+	x.culprit.Route, x.fixes = route, []rule.Fix{lookUpMainFirst(podRangeOf(o.facts), r), restartFlannel}
+	return x
+}
+
+func lookUpMainFirst(network string, before *evidence.RoutingRule) rule.Fix {
+	return rule.Fix{
+		Summary:  "Have " + network + " looked up in the main table before that rule, and make the same change in whatever adds it.",
+		Commands: []rule.Command{sudo("ip", "rule", "add", "to", network, "lookup", "main", "priority", strconv.Itoa(max(1, before.Priority-1)))},
+	}
 }
 
 func deleteRoute(route *evidence.Route) rule.Fix {
@@ -289,11 +280,11 @@ func deleteRoute(route *evidence.Route) rule.Fix {
 }
 
 // lostInPaste reads output that is not known to be whole, so it asks only what an excerpt cannot hide.
-func lostInPaste(f *rule.Facts, host *evidence.Host, tried attempts) []fault {
-	if tried.state() == rule.Gone {
+func lostInPaste(f *rule.Facts, host *evidence.Host, tried rule.Attempts) []fault {
+	if tried.State() == rule.Gone {
 		return nil
 	}
-	x := fault{node: host.Node, reason: "device", failed: tried.failed(), fixes: []rule.Fix{restartFlannel}}
+	x := fault{node: host.Node, reason: "device", failed: tried.Failed(), fixes: []rule.Fix{restartFlannel}}
 	tunnel, backend := device(host, vxlanDevice), facts.Backend(f.Evidence)
 	running := slices.DeleteFunc(slices.Clone(f.Nodes), func(node evidence.Node) bool { return node.Readiness != evidence.Ready })
 	bridge := slices.IndexFunc(host.Routes, func(r evidence.Route) bool { return r.Device == podBridge })

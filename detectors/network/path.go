@@ -21,7 +21,7 @@ func mayUseTunnel(f *rule.Facts, r evidence.SweepResult) bool {
 		servers := addressesOfDNS(f).pods
 		return len(servers) == 0 || slices.ContainsFunc(servers, func(server dnsPod) bool { return server.node != r.From })
 	default:
-		return crossesNodes(r)
+		return rule.CrossesNodes(r)
 	}
 }
 

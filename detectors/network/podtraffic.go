@@ -45,41 +45,41 @@ var podTraffic = rule.Detector{
 		needPodTraffic,
 		symptom{
 			reason: "across-nodes", says: "pods cannot connect %s", causes: causesAcrossNodes, between: filteredBetween,
-			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepPodTraffic).acrossNodes() },
+			pick: func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepPodTraffic).AcrossNodes() },
 		},
 		symptom{
 			reason: "within-node", says: "pods cannot connect to others on the same node, %s", causes: causesOnNode,
-			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepPodTraffic).withinNodes() },
+			pick: func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepPodTraffic).WithinNodes() },
 		},
 		symptom{
 			reason: largePackets, says: "large packets of pods are lost %s",
-			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepLargePackets) },
+			pick: func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepLargePackets) },
 		},
 		symptom{
 			reason: "udp", says: "UDP between pods is lost %s", though: "TCP passes",
 			causes: causesOfLostUDP, between: filteredBetween,
-			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepUDP) },
+			pick: func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepUDP) },
 		},
 		symptom{
 			reason: "source-address", says: "pods see another address than their peer's %s", causes: causesOfMasquerading,
-			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepSourceAddress) },
+			pick: func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepSourceAddress) },
 		},
 		symptom{
 			reason: nodeToPod, says: "a node cannot connect to pods %s", though: "pods can",
 			causes: causesFromNode,
-			pick:   func(f *rule.Facts) attempts { return unlessPodsAreCut(f, evidence.SweepNodeToPod) },
+			pick:   func(f *rule.Facts) rule.Attempts { return unlessPodsAreCut(f, evidence.SweepNodeToPod) },
 		},
 		symptom{
 			reason: egress, says: "pods %s cannot connect to the host outside the cluster", causes: causesOfEgress,
-			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepEgress) },
+			pick: func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepEgress) },
 		},
 	)},
 }
 
 // unlessPodsAreCut leaves out the attempts between ends whose plain traffic fails too.
-func unlessPodsAreCut(f *rule.Facts, check evidence.SweepCheck) attempts {
+func unlessPodsAreCut(f *rule.Facts, check evidence.SweepCheck) rule.Attempts {
 	traffic := podTrafficByEnds(f)
-	return swept(f, check).where(func(r evidence.SweepResult) bool { return traffic[[2]string{r.From, r.To}] != evidence.SweepFailed })
+	return f.Tried(check).Where(func(r evidence.SweepResult) bool { return traffic[[2]string{r.From, r.To}] != evidence.SweepFailed })
 }
 
 const filteredBetween = "a security group, a firewall or VMware NSX may drop the tunnel's UDP, or a cloud may drop packets with pods' addresses"
@@ -142,13 +142,13 @@ var podUnreachable = rule.Rule{
 	Signs:   []evidence.Sign{connectionFailed},
 	Unless:  []string{"other", "refused", "lookup", "api"},
 	Context: []evidence.Sign{facts.NodeUp},
-	When: func(f *rule.Facts, c detector.Message) bool {
+	When: func(f *rule.Facts, msg detector.Message) bool {
 		// A pod fails its probes as it starts or ends, and a busy one lets them time out.
-		if c.Fields["probe"] != "" && (c.Fields["rejected"] == "" || span(c) < settling) {
+		if msg.Fields["probe"] != "" && (msg.Fields["rejected"] == "" || span(msg) < settling) {
 			return false
 		}
-		return !isHostDaemonPort(c.Fields["port"]) && isPodAddress(f, c.Fields["address"]) &&
-			!wasTried(f, c, evidence.SweepPodTraffic) && persists(f, c)
+		return !isHostDaemonPort(msg.Fields["port"]) && isPodAddress(f, msg.Fields["address"]) &&
+			!wasTried(f, msg, evidence.SweepPodTraffic) && persists(f, msg)
 	},
 	Passed:   []rule.Ending{stopped},
 	Severity: detector.Warning,
@@ -173,13 +173,13 @@ var pingLost = rule.Rule{
 		ID: "ping-ended", Phrases: []string{"ping statistics ---"}, Details: rule.Details(`--- (?P<address>[\d.]+) ping statistics`),
 	}, addressPinged},
 	Context: []evidence.Sign{pingSummary, pingUnrouted, pingAnswered},
-	When: func(f *rule.Facts, c detector.Message) bool {
-		if c.Sign == addressPinged.ID {
-			return isPodAddress(f, c.Fields["address"]) && endsIn(f, c, []evidence.Sign{pingSummary, pingUnrouted}, addressPinged, pingAnswered)
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		if msg.Sign == addressPinged.ID {
+			return isPodAddress(f, msg.Fields["address"]) && endsIn(f, msg, []evidence.Sign{pingSummary, pingUnrouted}, addressPinged, pingAnswered)
 		}
-		return isPodAddress(f, c.Fields["address"]) && slices.ContainsFunc(f.Find(pingSummary), func(lost detector.Message) bool {
-			after := lost.Quote.Source.Line - c.Quote.Source.Line
-			return lost.Quote.Source.Name == c.Quote.Source.Name && (after == 0 || after == 1)
+		return isPodAddress(f, msg.Fields["address"]) && slices.ContainsFunc(f.Find(pingSummary), func(lost detector.Message) bool {
+			after := lost.Quote.Source.Line - msg.Quote.Source.Line
+			return lost.Quote.Source.Name == msg.Quote.Source.Name && (after == 0 || after == 1)
 		})
 	},
 	Now:      untilPassing(evidence.SweepPodTraffic),

@@ -54,8 +54,8 @@ var suffixAnswered = rule.Rule{
 	}},
 	Require: []string{"domain"},
 	Context: []evidence.Sign{aliasShown},
-	When: func(f *rule.Facts, c detector.Message) bool {
-		return !usualSuffix.MatchString(c.Fields["domain"]) && !beside(f, c, aliasShown)
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		return !usualSuffix.MatchString(msg.Fields["domain"]) && !beside(f, msg, aliasShown)
 	},
 	Now:      untilPassing(evidence.SweepDNS),
 	Passed:   []rule.Ending{stopped},
@@ -88,7 +88,7 @@ var capturingDomain = regexp.MustCompile(`search domain (\S+) captures`)
 func isCaptured(r evidence.SweepResult) bool { return capturingDomain.MatchString(r.Detail) }
 
 func capturedNames(f *rule.Facts) []detector.Finding {
-	failed := swept(f, evidence.SweepDNS).failed().where(isCaptured)
+	failed := f.Tried(evidence.SweepDNS).Failed().Where(isCaptured)
 	if len(failed) == 0 {
 		return nil
 	}
@@ -96,12 +96,12 @@ func capturedNames(f *rule.Facts) []detector.Finding {
 	for _, result := range failed {
 		domains = append(domains, capturingDomain.FindStringSubmatch(result.Detail)[1])
 	}
-	nodes := failed.senders()
+	nodes := failed.Senders()
 	return []detector.Finding{{
 		Severity: detector.Error,
 		Message: fmt.Sprintf("pods on %s inherit the search domain %s, which captures outside names before they are asked for.",
 			say.Nodes(nodes...), say.List(say.Names(domains))),
-		Objects: say.NodeRefs(nodes...), Evidence: failed.quotes(), Fixes: f.On(nodes...).Advise(dropSearchDomain...),
+		Objects: say.NodeRefs(nodes...), Evidence: failed.Quotes(), Fixes: f.On(nodes...).Advise(dropSearchDomain...),
 	}}
 }
 
@@ -118,15 +118,15 @@ var (
 
 // namesWithOneAddress reads pings, which show only the name that was typed.
 func namesWithOneAddress(f *rule.Facts) []detector.Finding {
-	lists := slices.DeleteFunc(message.With("domain", f.Find(podSearchList)), func(c detector.Message) bool {
-		return strings.HasSuffix(c.Fields["domain"], "cluster.local") || isOneOf(c.Fields["domain"], "nameserver", "options")
+	lists := slices.DeleteFunc(message.With("domain", f.Find(podSearchList)), func(msg detector.Message) bool {
+		return strings.HasSuffix(msg.Fields["domain"], "cluster.local") || isOneOf(msg.Fields["domain"], "nameserver", "options")
 	})
 	if len(lists) == 0 || f.Alarmed() {
 		return nil
 	}
 	pings := f.Find(pingStarted)
 	for _, address := range message.Values("address", pings) {
-		same, _ := message.Split(pings, func(c detector.Message) bool { return c.Fields["address"] == address })
+		same, _ := message.Split(pings, func(msg detector.Message) bool { return msg.Fields["address"] == address })
 		if sites := message.Values("site", same); len(sites) > 1 {
 			return []detector.Finding{{
 				Severity: detector.Warning,

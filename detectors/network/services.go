@@ -31,15 +31,15 @@ var services = rule.Detector{
 		symptom{
 			reason: "new-service", says: "a new Service does not answer %s", though: "its pods do",
 			causes: causesOfUntranslated,
-			pick:   func(f *rule.Facts) attempts { return swept(f, evidence.SweepNewService) },
+			pick:   func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepNewService) },
 		},
 		symptom{
 			reason: "node-port", says: "a NodePort does not answer %s", causes: causesOfNodePort,
-			pick: func(f *rule.Facts) attempts { return unlessPodsAreCut(f, evidence.SweepNodePort) },
+			pick: func(f *rule.Facts) rule.Attempts { return unlessPodsAreCut(f, evidence.SweepNodePort) },
 		},
 		symptom{
 			reason: "api", says: "pods %s cannot connect to the API's Service", causes: causesOfSilentService,
-			pick: func(f *rule.Facts) attempts { return swept(f, evidence.SweepPodToAPI) },
+			pick: func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepPodToAPI) },
 		},
 	)},
 }
@@ -109,13 +109,13 @@ func toService(reason detector.Reason, fail string, causes []rule.Cause) rule.Ru
 		Signs:   []evidence.Sign{connectionFailed},
 		Unless:  []string{"other", "probe"},
 		Context: []evidence.Sign{facts.NodeUp},
-		When: func(f *rule.Facts, c detector.Message) bool {
-			address, port := c.Fields["address"], c.Fields["port"]
-			isNamed := c.Fields["api"] != "" || address == "" && c.Fields["service"] != ""
+		When: func(f *rule.Facts, msg detector.Message) bool {
+			address, port := msg.Fields["address"], msg.Fields["port"]
+			isNamed := msg.Fields["api"] != "" || address == "" && msg.Fields["service"] != ""
 			isService := isNamed || isServiceAddress(f, address) && !isHostDaemonPort(port)
 			// A silent resolver may only be waiting for its upstream.
-			isOnlyDNS := (port == "53" || c.Fields["lookup"] != "") && c.Fields["rejected"] == ""
-			return isService && !isOnlyDNS && !wasTried(f, c, evidence.SweepNewService) && persists(f, c)
+			isOnlyDNS := (port == "53" || msg.Fields["lookup"] != "") && msg.Fields["rejected"] == ""
+			return isService && !isOnlyDNS && !wasTried(f, msg, evidence.SweepNewService) && persists(f, msg)
 		},
 		Passed:   []rule.Ending{stopped},
 		Severity: detector.Warning,

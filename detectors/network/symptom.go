@@ -13,7 +13,7 @@ import (
 // causesOfTraffic can each stop pods' packets, likeliest first.
 var causesOfTraffic = []detector.ID{
 	vxlanBlocked, forwardDropped, hostNetworkManager, overlayStateLost, staleNodeAddress, cidrMismatch, staleCNIBridge, cniConfigBroken,
-	cidrOverlap, checksumOffload, noDefaultRoute,
+	cidrOverlap, vpnConflict, checksumOffload, noDefaultRoute,
 }
 
 var checkHosts = rule.Run("k3repro check --hosts")
@@ -52,7 +52,7 @@ type symptom struct {
 	says string
 	// though is said too if plain traffic passed between the pods at the ends of every failure.
 	though string
-	pick   func(*rule.Facts) attempts
+	pick   func(*rule.Facts) rule.Attempts
 	causes []rule.Cause
 	// between is what the network between the nodes does to cause it, if it can.
 	between string
@@ -76,7 +76,7 @@ func sweepCheck(from detector.Need, symptoms ...symptom) rule.Check {
 	return check
 }
 
-func (s symptom) finding(f *rule.Facts, failed attempts, tried int) detector.Finding {
+func (s symptom) finding(f *rule.Facts, failed rule.Attempts, tried int) detector.Finding {
 	nodes := commonEnds(failed)
 	// Several nodes that have no route fail towards the same pods, whose node is not at fault.
 	if s.reason == nodeToPod {
@@ -92,13 +92,13 @@ func (s symptom) finding(f *rule.Facts, failed attempts, tried int) detector.Fin
 	found := detector.Finding{
 		Reason: s.reason, Severity: detector.Error, Message: message + ".",
 		Details: []string{fmt.Sprintf("%d of %s failed so.", len(failed), say.Count(tried, "attempt"))},
-		Objects: say.NodeRefs(nodes...), Evidence: failed.quotes(),
+		Objects: say.NodeRefs(nodes...), Evidence: failed.Quotes(),
 	}
 	if !slices.ContainsFunc(failed, func(r evidence.SweepResult) bool { return mayUseTunnel(f, r) }) {
 		found.Attributes = map[string]string{tunnelAttribute: tunnelUnused}
 	}
 	m := f.On(nodes...)
-	hostsWereRead := allCaptured(f, failed.ends(), evidence.CaptureIPTables, evidence.CaptureRoutes, evidence.CaptureSysctls)
+	hostsWereRead := allCaptured(f, failed.Ends(), evidence.CaptureIPTables, evidence.CaptureRoutes, evidence.CaptureSysctls)
 	if s.between == "" || !hostsWereRead {
 		found.PossibleCauses = m.Rank(s.causes...)
 		for i := range found.PossibleCauses {
@@ -118,7 +118,7 @@ func (s symptom) finding(f *rule.Facts, failed attempts, tried int) detector.Fin
 }
 
 // podsConnect reports whether pods' plain traffic was tried, and passed, between the ends of each attempt.
-func podsConnect(f *rule.Facts, others attempts) bool {
+func podsConnect(f *rule.Facts, others rule.Attempts) bool {
 	traffic := podTrafficByEnds(f)
 	return !slices.ContainsFunc(others, func(r evidence.SweepResult) bool {
 		return traffic[[2]string{r.From, r.To}] != evidence.SweepPassed
@@ -127,7 +127,7 @@ func podsConnect(f *rule.Facts, others attempts) bool {
 
 var podTrafficByEnds = rule.Once(func(f *rule.Facts) map[[2]string]evidence.SweepStatus {
 	statuses := map[[2]string]evidence.SweepStatus{}
-	for _, r := range swept(f, evidence.SweepPodTraffic) {
+	for _, r := range f.Tried(evidence.SweepPodTraffic) {
 		statuses[[2]string{r.From, r.To}] = r.Status
 	}
 	return statuses
@@ -141,21 +141,21 @@ func allCaptured(f *rule.Facts, nodes []string, captures ...evidence.Capture) bo
 }
 
 // byCulprit groups failures around the nodes that have most of them, so that the cause of one group does not hide another.
-func byCulprit(all attempts) []attempts {
+func byCulprit(all rule.Attempts) []rule.Attempts {
 	const mostGroups = 5
-	failed := all.failed()
+	failed := all.Failed()
 	if len(failed) == 0 {
 		return nil
 	}
-	if !all.anyPassed() || len(failed.acrossNodes()) == 0 {
-		return []attempts{failed}
+	if !all.AnyPassed() || len(failed.AcrossNodes()) == 0 {
+		return []rule.Attempts{failed}
 	}
-	var groups []attempts
+	var groups []rule.Attempts
 	for len(failed) > 0 && len(groups) < mostGroups-1 {
-		byNode := failed.byNode()
-		worst := slices.MaxFunc(failed.ends(), func(a, b string) int { return len(byNode[a]) - len(byNode[b]) })
+		byNode := failed.ByNode()
+		worst := slices.MaxFunc(failed.Ends(), func(a, b string) int { return len(byNode[a]) - len(byNode[b]) })
 		groups = append(groups, byNode[worst])
-		failed = failed.where(func(r evidence.SweepResult) bool { return r.From != worst && r.To != worst })
+		failed = failed.Where(func(r evidence.SweepResult) bool { return r.From != worst && r.To != worst })
 	}
 	if len(failed) > 0 {
 		groups = append(groups, failed)
@@ -164,20 +164,20 @@ func byCulprit(all attempts) []attempts {
 }
 
 // commonEnds gives the nodes that every attempt has at an end or, if there are none, all the ends.
-func commonEnds(failed attempts) []string {
-	byNode := failed.byNode()
-	common := slices.DeleteFunc(failed.ends(), func(node string) bool { return len(byNode[node]) < len(failed) })
+func commonEnds(failed rule.Attempts) []string {
+	byNode := failed.ByNode()
+	common := slices.DeleteFunc(failed.Ends(), func(node string) bool { return len(byNode[node]) < len(failed) })
 	if len(common) == 0 {
-		return failed.ends()
+		return failed.Ends()
 	}
 	return common
 }
 
-// where words the place of some failures: "on node a", or "between node a and 2 nodes (b and c)".
-func where(failed attempts) string {
-	common, all := commonEnds(failed), failed.ends()
+// Where words the place of some failures: "on node a", or "between node a and 2 nodes (b and c)".
+func where(failed rule.Attempts) string {
+	common, all := commonEnds(failed), failed.Ends()
 	switch {
-	case len(failed.acrossNodes()) == 0:
+	case len(failed.AcrossNodes()) == 0:
 		return "on " + say.Nodes(all...)
 	case len(common) == len(all):
 		return "between " + say.Nodes(all...)

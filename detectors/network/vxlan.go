@@ -35,3 +35,16 @@ func usesVXLAN(ev *evidence.Evidence) bool {
 	isAlone := facts.Complete(ev, evidence.NodeList) && len(ev.Nodes) == 1
 	return facts.PluginOf(ev) != facts.OtherPlugin && (backend == "" || backend == "vxlan") && !isAlone
 }
+
+func crossesTunnel(r evidence.SweepResult) bool {
+	return r.Check == evidence.SweepPodTraffic && r.From != r.To
+}
+
+// vxlanRuledOut reports whether the fault cannot be there, whatever the rules say, and names the nodes of which that is not known.
+func vxlanRuledOut(ev *evidence.Evidence) (bool, []string) {
+	if !usesVXLAN(ev) {
+		return true, nil
+	}
+	_, untried := need.SweepCoverage(ev, crossesTunnel)
+	return rule.NewFacts(ev).Tried(evidence.SweepPodTraffic).AcrossNodes().State() == rule.Gone, untried
+}

@@ -101,9 +101,9 @@ func vxlanInLog(ev *evidence.Evidence) []detector.Finding {
 
 func vxlanInRefusals(ev *evidence.Evidence) []detector.Finding {
 	targets := message.Values("to", detector.Messages(ev, vxlanCaptured))
-	refusals, _ := message.Split(detector.Messages(ev, refusalInCapture), func(c detector.Message) bool {
+	refusals, _ := message.Split(detector.Messages(ev, refusalInCapture), func(msg detector.Message) bool {
 		// A refusal on behalf of a pod's address is the FORWARD chain's, which is another fault.
-		return c.Fields["port"] != "" || slices.Contains(targets, c.Fields["host"])
+		return msg.Fields["port"] != "" || slices.Contains(targets, msg.Fields["host"])
 	})
 	if len(refusals) == 0 {
 		return nil
@@ -153,21 +153,21 @@ func loggedDrops(ev *evidence.Evidence) []detector.Message {
 		}
 	}
 	timeline := message.NewTimeline(ev, nil)
-	drops, _ := message.Split(message.With("udp", message.With("dropped", detector.Messages(ev, loggedDrop))), func(c detector.Message) bool {
+	drops, _ := message.Split(message.With("udp", message.With("dropped", detector.Messages(ev, loggedDrop))), func(msg detector.Message) bool {
 		// Dropping a stranger's packet is what a firewall is for.
-		from, err := netip.ParseAddr(c.Fields["from"])
-		return err == nil && (len(peers) < 2 || peers[from]) && !timeline.Quiet(c)
+		from, err := netip.ParseAddr(msg.Fields["from"])
+		return err == nil && (len(peers) < 2 || peers[from]) && !timeline.Quiet(msg)
 	})
 	return drops
 }
 
-func reportVXLAN(reason detector.Reason, clues []detector.Message, nodes []string, format string, args ...any) []detector.Finding {
+func reportVXLAN(reason detector.Reason, messages []detector.Message, nodes []string, format string, args ...any) []detector.Finding {
 	return []detector.Finding{{
 		Reason:   reason,
 		Severity: detector.Warning,
 		Message:  fmt.Sprintf(format, args...),
 		Objects:  say.NodeRefs(nodes...),
-		Evidence: message.Quotes(clues),
+		Evidence: message.Quotes(messages),
 		Fixes: []detector.Fix{{
 			Summary: "Let UDP 8472 through between the nodes, with whichever firewall they run.",
 			Commands: []string{

@@ -3,10 +3,10 @@ package network
 import (
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
@@ -18,12 +18,7 @@ import (
 
 // blockage is what drops, or may drop, one node's VXLAN packets in one direction.
 type blockage struct {
-	firewall.Verdict
-	host   *evidence.Host
-	node   string
-	packet firewall.Packet
-	// network is the one that the node shares with all its peers, if that is known.
-	network netip.Prefix
+	hostfirewall.Drop
 	// failed counts the attempts between the node and the blocked peers that fail.
 	failed int
 	// lonePeer is set where the rules stop one peer and let others through.
@@ -50,22 +45,21 @@ var blockages = rule.Once(func(f *rule.Facts) []blockage {
 	if !usesVXLAN(f.Evidence) {
 		return nil
 	}
-	tried, runsFlannel := trafficOf(f.Evidence), facts.PluginOf(f.Evidence) == facts.Flannel
-	backend := facts.Backend(f.Evidence)
+	runsFlannel, backend := facts.PluginOf(f.Evidence) == facts.Flannel, facts.Backend(f.Evidence)
 	var all []blockage
 	for i := range f.Hosts {
 		host := &f.Hosts[i]
-		hasLeft := host.Node != "" && f.Node(host.Node) == nil && len(f.Nodes) > 0 && facts.Complete(f.Evidence, evidence.NodeList)
-		if host.Firewall == nil || hasLeft {
+		if host.Firewall == nil || hasLeft(f, host) {
 			continue
 		}
-		rules, links := firewall.Of(host), firewall.Links(f.Evidence, host)
+		wall, tried := hostfirewall.Of(f, host), triedByNode(f)[host.Node].Of(evidence.SweepPodTraffic).AcrossNodes().ByNode()
 		for _, direction := range []firewall.Direction{firewall.Inbound, firewall.Outbound} {
-			if b := blockageOf(host.Node, rules, links, direction, tried); b.Chain != nil {
+			if b := blockageOf(wall, direction, tried); b.Chain != nil {
 				// Where the backend is unknown, an opening for WireGuard suggests that flannel uses it.
-				mayUseWireGuard := backend == "" && letsWireGuardThrough(rules, b.packet)
+				wireGuard := b.Packet
+				wireGuard.Port = firewall.WireGuardPort
+				mayUseWireGuard := backend == "" && wall.Follow(wireGuard).Outcome == firewall.Accepted
 				b.mayBeUnused = !b.NamesPort() && (!runsFlannel || mayUseWireGuard)
-				b.host = host
 				all = append(all, b)
 			}
 		}
@@ -73,24 +67,17 @@ var blockages = rule.Once(func(f *rule.Facts) []blockage {
 	return all
 })
 
-func letsWireGuardThrough(rules *firewall.Rules, packet firewall.Packet) bool {
-	const wireGuardPort = 51820
-	packet.Port = wireGuardPort
-	return rules.Evaluate(packet).Outcome == firewall.Accepted
-}
-
-func blockageOf(node string, rules *firewall.Rules, links []firewall.Link, direction firewall.Direction, tried traffic) blockage {
+// blockageOf is given the host's attempts with each peer. Replies cross the other way, so each tests both directions.
+func blockageOf(wall *hostfirewall.Firewall, direction firewall.Direction, tried map[string]rule.Attempts) blockage {
 	var found blockage
 	var stopped []string
 	failed := 0
-	for _, link := range links {
+	for _, link := range wall.Links {
 		// Traffic that gets through outranks any reading of the rules.
-		withPeer := tried[pairOf(node, link.Peer)]
-		if withPeer.allPass() {
+		if tried[link.Peer].State() == rule.Gone {
 			continue
 		}
-		b := blockage{node: node, packet: link.VXLAN(direction), network: link.Network, failed: withPeer.failed}
-		b.Verdict = rules.Evaluate(b.packet)
+		b := blockage{Drop: wall.Follow(link.VXLAN(direction)), failed: len(tried[link.Peer].Failed())}
 		if b.isShown() {
 			failed, stopped = failed+b.failed, append(stopped, link.Peer)
 		}
@@ -98,10 +85,7 @@ func blockageOf(node string, rules *firewall.Rules, links []firewall.Link, direc
 			found = b
 		}
 	}
-	if slices.ContainsFunc(links, func(link firewall.Link) bool { return link.Network != found.network }) {
-		found.network = netip.Prefix{}
-	}
-	if found.failed = failed; len(stopped) == 1 && len(links) > 1 {
+	if found.failed = failed; len(stopped) == 1 && len(wall.Links) > 1 {
 		found.lonePeer = stopped[0]
 	}
 	return found
@@ -123,25 +107,18 @@ func vxlanInRules(f *rule.Facts) []detector.Finding {
 func vxlanFinding(f *rule.Facts, alike []blockage) detector.Finding {
 	first := alike[0]
 	found := detector.Finding{Severity: detector.Warning, Attributes: first.Attributes()}
-	var nodes, commands []string
-	nodesByCommand := map[string][]string{}
+	var nodes []string
+	var drops []hostfirewall.Drop
 	failed := 0
 	for _, b := range alike {
 		if b.failed > 0 || b.NamesPort() && b.Counted() {
 			found.Severity = detector.Error
 		}
-		failed, nodes, found.Evidence = max(failed, b.failed), append(nodes, b.node), append(found.Evidence, b.Quote())
-		found.Culprits = append(found.Culprits, b.Culprit(b.host))
-		command := b.Opening(b.packet, b.network)
-		if nodesByCommand[command] == nil {
-			commands = append(commands, command)
-		}
-		nodesByCommand[command] = append(nodesByCommand[command], b.node)
+		failed, nodes, found.Evidence = max(failed, b.failed), append(nodes, b.Host.Node), append(found.Evidence, b.Quote())
+		drops = append(drops, b.Drop)
 	}
-	for i, command := range commands {
-		commands[i] = f.Distro().On(command, nodesByCommand[command]...)
-	}
-	port := first.packet.Port
+
+	port := first.Packet.Port
 	peers, named := "other nodes", nodes
 	if first.lonePeer != "" && !slices.ContainsFunc(alike, func(b blockage) bool { return b.lonePeer != first.lonePeer }) {
 		// Where several allow-lists miss one node, the failures have only that node in common.
@@ -158,12 +135,12 @@ func vxlanFinding(f *rule.Facts, alike []blockage) detector.Finding {
 		found.Details = append(found.Details, "This is read from the rules alone: no traffic was sent.")
 	}
 	found.Objects, found.Evidence = say.NodeRefs(named...), message.Few(found.Evidence)
-	found.Fixes = []detector.Fix{{
+	hostfirewall.Blame(&found, detector.Fix{
 		Summary:     fmt.Sprintf("Let UDP %d through between the nodes, and make the same change in whatever loads the rules at boot.", port),
-		Commands:    append(commands, watchPort(port, nodes)),
+		Commands:    []string{watchPort(port, nodes)},
 		Caution:     "VXLAN has no authentication: open the port to the other nodes only. Opening the TCP port does nothing.",
 		RehearsedBy: "vxlan-blocked/open-port",
-	}}
+	}, drops...)
 	return found
 }
 
@@ -172,11 +149,11 @@ func doubtOfRules(f *rule.Facts) error {
 	for _, b := range blockages(f) {
 		if b.mayBeUnused && b.isShown() {
 			return fmt.Errorf("%s on %s drops UDP %d, but the evidence does not show whether flannel's VXLAN is in use",
-				b.Place(), say.Nodes(b.node), b.packet.Port)
+				b.Place(), say.Nodes(b.Host.Node), b.Packet.Port)
 		}
 		if b.NamesPort() || b.AllowList {
 			return fmt.Errorf("whether %s on %s drops UDP %d from other nodes depends on addresses, sets or matches that were not read",
-				b.Place(), say.Nodes(b.node), b.packet.Port)
+				b.Place(), say.Nodes(b.Host.Node), b.Packet.Port)
 		}
 	}
 	return nil

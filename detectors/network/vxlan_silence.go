@@ -94,7 +94,7 @@ func unanswered(ev *evidence.Evidence, runs []detector.Message) []detector.Messa
 	packets, pings, empty := message.With("from", detector.Messages(ev, vxlanCaptured)), detector.Messages(ev, echoRequest), message.With("empty", runs)
 	senders := message.Values("from", packets)
 	switch {
-	case slices.ContainsFunc(packets, func(c detector.Message) bool { return slices.Contains(senders, c.Fields["to"]) }):
+	case slices.ContainsFunc(packets, func(msg detector.Message) bool { return slices.Contains(senders, msg.Fields["to"]) }):
 		return nil
 	// Packets on flannel.1 may be the receiver's, which have got through.
 	case len(empty) == 0 && len(message.With("tunnel", runs)) > 0:
@@ -109,7 +109,7 @@ func unanswered(ev *evidence.Evidence, runs []detector.Message) []detector.Messa
 }
 
 func failedAcrossNodes(ev *evidence.Evidence) []detector.Message {
-	within, across := message.Split(message.With("to", detector.Messages(ev, overlayTestFailed)), func(c detector.Message) bool { return c.Fields["from"] == c.Fields["to"] })
+	within, across := message.Split(message.With("to", detector.Messages(ev, overlayTestFailed)), func(msg detector.Message) bool { return msg.Fields["from"] == msg.Fields["to"] })
 	// A ping within one node uses no VXLAN.
 	if len(within) > 0 || !message.Seen(ev, overlayTest) {
 		return nil

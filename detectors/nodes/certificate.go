@@ -62,8 +62,8 @@ var (
 // The client of a bad certificate tries again within moments.
 var certificateMended = []rule.Ending{rule.RanOn(time.Minute, logs.Started), rule.WriterRecovered, logs.StoppedFor(5 * time.Minute)}
 
-func belongsElsewhere(c detector.Message) bool {
-	return c.Fields["webhook"]+c.Fields["service"] != "" && c.Fields["cluster"]+c.Fields["kubelet"] == ""
+func belongsElsewhere(msg detector.Message) bool {
+	return msg.Fields["webhook"]+msg.Fields["service"] != "" && msg.Fields["cluster"]+msg.Fields["kubelet"] == ""
 }
 
 var notYetValid = rule.Rule{
@@ -88,9 +88,9 @@ var ofAnotherService = rule.Rule{
 	Reason: "other-service",
 	From:   need.NodeLog,
 	Signs:  []evidence.Sign{outOfDate, lacksName},
-	When: func(_ *rule.Facts, c detector.Message) bool {
+	When: func(_ *rule.Facts, msg detector.Message) bool {
 		// An outside service that shows another's name is a request gone astray, not a fault of its certificate.
-		return belongsElsewhere(c) && (c.Sign == outOfDate.ID || c.Fields["webhook"] != "")
+		return belongsElsewhere(msg) && (msg.Sign == outOfDate.ID || msg.Fields["webhook"] != "")
 	},
 	Passed:   certificateMended,
 	Severity: detector.Warning,
@@ -125,8 +125,8 @@ var expired = rule.Rule{
 	Reason: "expired",
 	From:   need.NodeLog,
 	Signs:  []evidence.Sign{outOfDate, certificateListed},
-	When: func(_ *rule.Facts, c detector.Message) bool {
-		return c.Sign == outOfDate.ID || c.Fields["expired"]+c.Fields["date"] != ""
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Sign == outOfDate.ID || msg.Fields["expired"]+msg.Fields["date"] != ""
 	},
 	Passed:   certificateMended,
 	Severity: detector.Error,

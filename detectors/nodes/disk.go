@@ -74,30 +74,30 @@ func taintedNodes(f *rule.Facts) []detector.Message {
 
 var anyPressure = rule.Once(func(f *rule.Facts) bool { return slices.ContainsFunc(f.Nodes, hasPressure) })
 
-func stillTainted(f *rule.Facts, c detector.Message) rule.State {
+func stillTainted(f *rule.Facts, msg detector.Message) rule.State {
 	// A table of nodes shows no taints, and a paste may have lost them.
 	if !facts.Complete(f.Evidence, evidence.NodeList) {
 		return rule.Unknown
 	}
-	if node := f.Node(c.Node); node != nil {
+	if node := f.Node(msg.Node); node != nil {
 		return rule.HoldsIf(hasPressure(*node))
 	}
 	return rule.HoldsIf(anyPressure(f))
 }
 
-func foundRoom(f *rule.Facts, c detector.Message) bool {
-	return c.Event != nil && c.Event.Reason == "FailedScheduling" && wasScheduled(f, c)
+func foundRoom(f *rule.Facts, msg detector.Message) bool {
+	return msg.Event != nil && msg.Event.Reason == "FailedScheduling" && wasScheduled(f, msg)
 }
 
-func wasRelieved(f *rule.Facts, c detector.Message) bool {
+func wasRelieved(f *rule.Facts, msg detector.Message) bool {
 	return slices.ContainsFunc(f.Find(relieved), func(relief detector.Message) bool {
-		if relief.Origin() != c.Origin() {
+		if relief.Origin() != msg.Origin() {
 			return false
 		}
-		if relief.Event != nil && c.Event != nil && relief.Event.LastAge != nil && c.Event.LastAge != nil {
-			return *relief.Event.LastAge < *c.Event.LastAge
+		if relief.Event != nil && msg.Event != nil && relief.Event.LastAge != nil && msg.Event.LastAge != nil {
+			return *relief.Event.LastAge < *msg.Event.LastAge
 		}
-		return relief.Follows(c)
+		return relief.Follows(msg)
 	})
 }
 

@@ -33,8 +33,8 @@ var (
 )
 
 // k3s checks before it starts the kubelet, whereas a kubelet may register and then fail.
-var pastOwnCheck = rule.EndsBy(func(t message.Timeline, c detector.Message) bool {
-	return c.Fields["beforeKubelet"] != "" && t.Recovered(c)
+var pastOwnCheck = rule.EndsBy(func(t message.Timeline, msg detector.Message) bool {
+	return msg.Fields["beforeKubelet"] != "" && t.Recovered(msg)
 }, facts.NodeUp)
 
 var noController = rule.Rule{
@@ -56,8 +56,8 @@ var noController = rule.Rule{
 		),
 	}},
 	Context: []evidence.Sign{controllerTable},
-	When: func(f *rule.Facts, c detector.Message) bool {
-		return c.Sign != controllerRow.ID || c.Fields["enabled"] == "0" && logs.Beside(f, c, controllerTable)
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		return msg.Sign != controllerRow.ID || msg.Fields["enabled"] == "0" && logs.Beside(f, msg, controllerTable)
 	},
 	Passed:   append([]rule.Ending{pastOwnCheck}, startsNow...),
 	Severity: detector.Error,
@@ -106,8 +106,8 @@ var noSnapshotter = rule.Rule{
 		},
 		Details: rule.Details(`"(?P<snapshotter>[\w-]+)" snapshotter`, `snapshotter "(?P<snapshotter>[\w-]+)"`),
 	}, overlayMountFailed},
-	When: func(_ *rule.Facts, c detector.Message) bool {
-		return c.Sign != overlayMountFailed.ID || c.Fields["invalid"] != ""
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Sign != overlayMountFailed.ID || msg.Fields["invalid"] != ""
 	},
 	Passed:   append([]rule.Ending{rule.After(facts.NodeUp)}, startsNow...),
 	Severity: detector.Error,
@@ -162,7 +162,7 @@ var accessDenied = rule.Rule{
 
 func isAbout(part string) func(rule.Match) bool {
 	return func(m rule.Match) bool {
-		return slices.ContainsFunc(message.Values("path", m.Clues), func(path string) bool { return strings.Contains(path, part) })
+		return slices.ContainsFunc(message.Values("path", m.Messages), func(path string) bool { return strings.Contains(path, part) })
 	}
 }
 
@@ -192,8 +192,8 @@ var noInotify = rule.Rule{
 	}}, {
 		ID: "inotify-watches-used-up", Phrases: []string{"inotify_add_watch"}, Details: rule.Details(`(?P<full>no space left on device)`),
 	}},
-	When: func(_ *rule.Facts, c detector.Message) bool {
-		return c.Sign == "inotify-used-up" || c.Fields["full"] != ""
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Sign == "inotify-used-up" || msg.Fields["full"] != ""
 	},
 	Passed:   []rule.Ending{rule.RanOn(time.Minute, logs.Started), rule.WriterRecovered, logs.StoppedFor(backOff)},
 	Severity: detector.Warning,

@@ -53,11 +53,11 @@ var noModule = rule.Rule{
 }
 
 // Before 1.26, kube-proxy goes on with iptables when it cannot have IPVS.
-var fellBack = rule.EndsBy(func(t message.Timeline, c detector.Message) bool { return c.Sign == noIPVS.ID && t.Recovered(c) },
+var fellBack = rule.EndsBy(func(t message.Timeline, msg detector.Message) bool { return msg.Sign == noIPVS.ID && t.Recovered(msg) },
 	evidence.Sign{ID: "iptables-proxier-used", Phrases: []string{"Using iptables Proxier"}})
 
-func moduleLoaded(f *rule.Facts, c detector.Message) rule.State {
-	if host := f.Host(c.Node); host != nil && slices.Contains(host.Modules, moduleOf[c.Sign]) {
+func moduleLoaded(f *rule.Facts, msg detector.Message) rule.State {
+	if host := f.Host(msg.Node); host != nil && slices.Contains(host.Modules, moduleOf[msg.Sign]) {
 		return rule.Gone
 	}
 	return rule.Unknown
@@ -65,8 +65,8 @@ func moduleLoaded(f *rule.Facts, c detector.Message) rule.State {
 
 func nameModules(m rule.Match, found *detector.Finding) {
 	var modules []string
-	for _, c := range m.Clues {
-		modules = append(modules, moduleOf[c.Sign])
+	for _, msg := range m.Messages {
+		modules = append(modules, moduleOf[msg.Sign])
 	}
 	modules = say.Names(modules)
 	names := strings.Join(modules, " ")

@@ -45,8 +45,8 @@ var passwordDiffers = rule.Rule{
 	Reason: "password-differs",
 	From:   need.Any(need.ServerLog, need.NodeLog),
 	Signs:  []evidence.Sign{passwordRefused, passwordUnverified},
-	When: func(_ *rule.Facts, c detector.Message) bool {
-		return c.Sign == passwordRefused.ID || c.Fields["mismatch"] != ""
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Sign == passwordRefused.ID || msg.Fields["mismatch"] != ""
 	},
 	Passed:   []rule.Ending{rule.EndsWhen(admittedSince, passwordAccepted, facts.NodeUp)},
 	Severity: detector.Error,
@@ -83,14 +83,14 @@ var admissionsOf = rule.Once(func(f *rule.Facts) admissions {
 	return admissions{message.NewTimeline(f.Evidence, message.With("node", all)), message.NewTimeline(f.Evidence, message.Without("node", all))}
 })
 
-func admittedSince(f *rule.Facts, c detector.Message) bool {
+func admittedSince(f *rule.Facts, msg detector.Message) bool {
 	seen := admissionsOf(f)
 	switch {
-	case c.Fields["node"] != "" && seen.byServer.Recovered(c):
+	case msg.Fields["node"] != "" && seen.byServer.Recovered(msg):
 		return true
-	case c.Sign == passwordUnverified.ID:
+	case msg.Sign == passwordUnverified.ID:
 		// A server lets its own kubelet start first, and checks the password afterwards.
-		return c.Event == nil && seen.byAgent.Outlived(c)
+		return msg.Event == nil && seen.byAgent.Outlived(msg)
 	}
-	return seen.byAgent.Recovered(c) || seen.byAgent.Outlived(c)
+	return seen.byAgent.Recovered(msg) || seen.byAgent.Outlived(msg)
 }

@@ -31,8 +31,8 @@ var pauseMissing = rule.Rule{
 	Signs: []evidence.Sign{sandboxImage, {ID: "image-missing", Details: pauseDetails, Phrases: []string{
 		"failed pulling image", "failed to get image from containerd", "failed to pull and unpack image", "initializing source docker://",
 	}}},
-	When: func(_ *rule.Facts, c detector.Message) bool {
-		return c.Sign == sandboxImage.ID || c.Fields["image"] != ""
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Sign == sandboxImage.ID || msg.Fields["image"] != ""
 	},
 	Passed:   []rule.Ending{rule.PodStarted},
 	Severity: detector.Error,

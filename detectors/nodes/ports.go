@@ -88,20 +88,20 @@ var hostPortTaken = rule.Rule{
 	}},
 }
 
-func stillUnscheduled(f *rule.Facts, c detector.Message) rule.State {
-	if pod := f.Pod(c.Object); pod != nil {
+func stillUnscheduled(f *rule.Facts, msg detector.Message) rule.State {
+	if pod := f.Pod(msg.Object); pod != nil {
 		return rule.HoldsIf(pod.Status == "Pending" && pod.Node == "")
 	}
-	if c.Object.Kind == "Pod" && facts.Complete(f.Evidence, evidence.PodList) {
+	if msg.Object.Kind == "Pod" && facts.Complete(f.Evidence, evidence.PodList) {
 		return rule.Gone
 	}
 	return rule.Unknown
 }
 
 // wasScheduled needs no order of events, since a pod is scheduled only once.
-func wasScheduled(f *rule.Facts, c detector.Message) bool {
+func wasScheduled(f *rule.Facts, msg detector.Message) bool {
 	return slices.ContainsFunc(f.Find(scheduled), func(placed detector.Message) bool {
-		below := placed.Quote.Source.Name == c.Quote.Source.Name && placed.Quote.Source.Line > c.Quote.Source.Line
-		return placed.Object == c.Object && (c.Object.Name != "" || below)
+		below := placed.Quote.Source.Name == msg.Quote.Source.Name && placed.Quote.Source.Line > msg.Quote.Source.Line
+		return placed.Object == msg.Object && (msg.Object.Name != "" || below)
 	})
 }

@@ -4,14 +4,15 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
 	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
-	"github.com/k3repro/k3repro/pkg/message"
 )
 
 var serverUnreachable = rule.Detector{
@@ -54,8 +55,8 @@ var wrongURL = rule.Rule{
 		"only https:// URLs are supported", "Only https:// URLs are supported", "Initial server URL host is not defined",
 		"Invalid server url, failed to parse", `msg="--server is required`, "] --server is required",
 	}}},
-	When: func(_ *rule.Facts, c detector.Message) bool {
-		return c.Sign != joinFails.ID || c.Fields["answer"] != ""
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Sign != joinFails.ID || msg.Fields["answer"] != ""
 	},
 	Passed:   joined,
 	Severity: detector.Error,
@@ -92,8 +93,8 @@ var cannotJoin = rule.Rule{
 	Signs:  []evidence.Sign{joinFails},
 	Unless: []string{"certificate", "own", "busy"},
 	// A pager often cuts the error off. The first request checks no certificate, so it can only have gone unanswered.
-	When: func(_ *rule.Facts, c detector.Message) bool {
-		return c.Fields["validating"] == "" || c.Fields["noConnection"] != ""
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Fields["validating"] == "" || msg.Fields["noConnection"] != ""
 	},
 	Passed:   append([]rule.Ending{rule.After(tunnelUp, answered)}, joined...),
 	Severity: detector.Error,
@@ -132,10 +133,10 @@ var tunnelDown = rule.Rule{
 	}},
 }
 
-func tunnelRestored(f *rule.Facts, c detector.Message) bool {
+func tunnelRestored(f *rule.Facts, msg detector.Message) bool {
 	for _, up := range f.Find(tunnelUp) {
-		sameServer := up.Fields["address"] == "" || up.Fields["address"] == c.Fields["address"]
-		if sameServer && up.Origin() == c.Origin() && up.Follows(c) {
+		sameServer := up.Fields["address"] == "" || up.Fields["address"] == msg.Fields["address"]
+		if sameServer && up.Origin() == msg.Origin() && up.Follows(msg) {
 			return true
 		}
 	}
@@ -154,7 +155,7 @@ var kubeletCutOff = rule.Rule{
 		Details: rule.Details(dialled, `dial tcp.*(?P<silent>no route to host|i/o timeout|network is unreachable|no such host)`),
 	}},
 	Require:  []string{"silent"},
-	When:     func(_ *rule.Facts, c detector.Message) bool { return c.Fields["address"] != "127.0.0.1" },
+	When:     func(_ *rule.Facts, msg detector.Message) bool { return msg.Fields["address"] != "127.0.0.1" },
 	Passed:   []rule.Ending{rule.After(facts.NodeUp), rule.NodeReady, logs.StoppedFor(time.Minute)},
 	Fallback: true,
 	Severity: detector.Warning,
@@ -180,30 +181,30 @@ var callFails = rule.Rule{
 }
 
 func apiInSweep(f *rule.Facts) []detector.Finding {
-	var nodes, servers []string
-	var quotes []evidence.Quote
-	for _, result := range f.Sweep {
+	failed := f.Tried(evidence.SweepNodeToAPI).Failed().Where(func(r evidence.SweepResult) bool {
 		// A server that is down is its own fault, not that of every node.
-		server := f.Node(result.To)
-		serverDown := server != nil && server.Readiness == evidence.Unreachable
-		if result.Check == evidence.SweepNodeToAPI && result.Status == evidence.SweepFailed && !serverDown && !f.Reported(result.From) {
-			nodes, servers = append(nodes, result.From), append(servers, result.To)
-			quotes = append(quotes, say.Quote(evidence.Source{Name: "sweep"}, "node-to-api from %s to %s: %s", result.From, result.To, result.Detail))
-		}
-	}
-	if len(nodes) == 0 {
+		server := f.Node(r.To)
+		return (server == nil || server.Readiness != evidence.Unreachable) && !f.Reported(r.From)
+	})
+	if len(failed) == 0 {
 		return nil
 	}
-	m := f.On(nodes...)
-	return []detector.Finding{{
+	var servers []string
+	for _, r := range failed {
+		servers = append(servers, r.To)
+	}
+	m := f.On(failed.Senders()...)
+	found := detector.Finding{
 		Severity: detector.Error,
 		Message:  fmt.Sprintf("%s cannot open a new connection to the API on %s.", m.Say("{{nodes}}"), say.List(say.Names(servers))),
 		Details:  []string{"Connections that are open go on working, so the node stays Ready until it or the server restarts."},
 		Objects:  say.NodeRefs(m.Nodes...),
-		Evidence: message.Few(quotes),
+		Evidence: failed.Quotes(),
 		Fixes: m.Advise(rule.Fix{
 			Summary:  "Let every node reach TCP 6443 on every server, in the firewalls of both hosts and in any between them.",
 			Commands: []rule.Command{rule.OnNodes("curl -kv --max-time 10 https://SERVER:6443/ping")},
 		}),
-	}}
+	}
+	hostfirewall.BlameForFailures(f, &found, failed, firewall.APIPort)
+	return []detector.Finding{found}
 }

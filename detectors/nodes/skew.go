@@ -40,8 +40,8 @@ func unlessVersionsTell() []rule.Rule {
 	rules := []rule.Rule{csiNode}
 	for _, r := range skewRules {
 		own := r.When
-		r.When = func(f *rule.Facts, c detector.Message) bool {
-			return len(skewOf(f).newer)+len(skewOf(f).older) == 0 && (own == nil || own(f, c))
+		r.When = func(f *rule.Facts, msg detector.Message) bool {
+			return len(skewOf(f).newer)+len(skewOf(f).older) == 0 && (own == nil || own(f, msg))
 		}
 		rules = append(rules, r)
 	}
@@ -106,13 +106,13 @@ const csiMigrationGone = "The `CSIMigration: false` workaround no longer exists:
 
 // needCSINode gives the kubelets that need CSINode, if the server was seen not to serve it.
 func needCSINode(f *rule.Facts) []detector.Message {
-	var clues []detector.Message
+	var messages []detector.Message
 	for _, kubelet := range versionsOf(f).kubelets {
 		if kubelet.minor >= csiNodeSince && lacksCSINode(f.Evidence) {
-			clues = append(clues, rule.Observation(kubelet.node, say.Quote(evidence.Source{Name: "API discovery"}, "storage.k8s.io/v1 has no csinodes")))
+			messages = append(messages, rule.Observation(kubelet.node, say.Quote(evidence.Source{Name: "API discovery"}, "storage.k8s.io/v1 has no csinodes")))
 		}
 	}
-	return clues
+	return messages
 }
 
 func adviseOnCSINode(m rule.Match, found *detector.Finding) {

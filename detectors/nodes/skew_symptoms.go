@@ -109,13 +109,13 @@ func unknownAPI() rule.Rule {
 }
 
 // stillSkewed trusts only a running cluster's versions to be later than the messages.
-func stillSkewed(f *rule.Facts, c detector.Message) rule.State {
+func stillSkewed(f *rule.Facts, msg detector.Message) rule.State {
 	if !f.Live() {
 		return rule.Unknown
 	}
-	v, node := versionsOf(f), f.Node(c.Node)
+	v, node := versionsOf(f), f.Node(msg.Node)
 	left := node != nil && node.Readiness == evidence.Unreachable
-	matches := func(kubelet program) bool { return kubelet.node == c.Node && kubelet.minor <= v.server.minor }
+	matches := func(kubelet program) bool { return kubelet.node == msg.Node && kubelet.minor <= v.server.minor }
 	if left || v.comparable() && slices.ContainsFunc(v.kubelets, matches) {
 		return rule.Gone
 	}
@@ -123,5 +123,5 @@ func stillSkewed(f *rule.Facts, c detector.Message) rule.State {
 }
 
 func showsEnvFailure(f *rule.Facts, nodes []string) bool {
-	return slices.ContainsFunc(f.Find(servicesUnread), func(c detector.Message) bool { return c.Node == "" || slices.Contains(nodes, c.Node) })
+	return slices.ContainsFunc(f.Find(servicesUnread), func(msg detector.Message) bool { return msg.Node == "" || slices.Contains(nodes, msg.Node) })
 }

@@ -53,7 +53,7 @@ var tokenRefused = rule.Rule{
 	}}},
 	Context: []evidence.Sign{outOfDate},
 	// A node that has joined shows its certificate too, and gets the same answer when that has expired.
-	When:     func(f *rule.Facts, c detector.Message) bool { return !logs.Beside(f, c, outOfDate) },
+	When:     func(f *rule.Facts, msg detector.Message) bool { return !logs.Beside(f, msg, outOfDate) },
 	Passed:   joined,
 	Severity: detector.Error,
 	Says:     "the server refuses the token of {{nodes}}.",

@@ -79,16 +79,16 @@ type trace struct {
 }
 
 // ofTraces gives a finding for each workload that the watch did not report.
-func ofTraces(given *rule.Facts, watched []detector.Finding) []detector.Finding {
+func ofTraces(f *rule.Facts, watched []detector.Finding) []detector.Finding {
 	var findings []detector.Finding
 	reported := map[string][]evidence.Ref{}
-	for _, f := range watched {
-		reported[f.Objects[0].Name] = append(reported[f.Objects[0].Name], f.Objects[0])
+	for _, found := range watched {
+		reported[found.Objects[0].Name] = append(reported[found.Objects[0].Name], found.Objects[0])
 	}
 	index := map[string][]int{}
 	var traces []trace
 	for _, read := range traceReaders {
-		traces = append(traces, read(given)...)
+		traces = append(traces, read(f)...)
 	}
 	for _, t := range traces {
 		same := func(other evidence.Ref) bool {
@@ -99,12 +99,12 @@ func ofTraces(given *rule.Facts, watched []detector.Finding) []detector.Finding 
 		}
 		known := index[t.workload.Name]
 		if at := slices.IndexFunc(known, func(i int) bool { return same(findings[i].Objects[0]) }); at >= 0 {
-			f := &findings[known[at]]
-			if t.severity != detector.Info || f.Severity == detector.Info {
-				f.Details, f.Evidence = append(f.Details, "It also "+t.what+"."), append(f.Evidence, t.quotes...)
+			found := &findings[known[at]]
+			if t.severity != detector.Info || found.Severity == detector.Info {
+				found.Details, found.Evidence = append(found.Details, "It also "+t.what+"."), append(found.Evidence, t.quotes...)
 			}
-			if f.Severity == detector.Info && t.severity != detector.Info {
-				f.Severity, f.Message = t.severity, fmt.Sprintf("%s %s.", t.workload, t.what)
+			if found.Severity == detector.Info && t.severity != detector.Info {
+				found.Severity, found.Message = t.severity, fmt.Sprintf("%s %s.", t.workload, t.what)
 			}
 			continue
 		}
@@ -115,10 +115,10 @@ func ofTraces(given *rule.Facts, watched []detector.Finding) []detector.Finding 
 		})
 	}
 	for i := range findings {
-		if f := &findings[i]; f.Severity == detector.Info {
-			f.Message = strings.TrimSuffix(f.Message, ".") + ", but that has stopped."
+		if found := &findings[i]; found.Severity == detector.Info {
+			found.Message = strings.TrimSuffix(found.Message, ".") + ", but that has stopped."
 		} else {
-			f.PossibleCauses = possibleCauses(f.Reason, f.Objects[0])
+			found.PossibleCauses = possibleCauses(found.Reason, found.Objects[0])
 		}
 	}
 	return findings

@@ -48,12 +48,12 @@ func eventTimes(e *evidence.Event) (first, last time.Time) {
 	return first, last
 }
 
-func inEvents(ev *rule.Facts) []trace {
+func inEvents(f *rule.Facts) []trace {
 	var deployments []evidence.Ref
 	histories := map[evidence.Ref]*history{}
 	seen := map[string]bool{}
-	for i := range ev.Events {
-		e := &ev.Events[i]
+	for i := range f.Events {
+		e := &f.Events[i]
 		if !strings.Contains(e.Message, "replica set") {
 			continue
 		}
@@ -92,7 +92,7 @@ func inEvents(ev *rule.Facts) []trace {
 	}
 	var traces []trace
 	for _, deployment := range deployments {
-		if t, found := histories[deployment].trace(deployment, ev.CollectedAt); found {
+		if t, found := histories[deployment].trace(deployment, f.CollectedAt); found {
 			traces = append(traces, t)
 		}
 	}

@@ -40,25 +40,25 @@ var redeployments = []struct {
 func repeated(fewest int, says string, sign evidence.Sign) rule.Rule {
 	return rule.Rule{
 		Signs: []evidence.Sign{sign}, Require: []string{"subject"}, Says: says + " {{count}}",
-		When: func(_ *rule.Facts, c detector.Message) bool {
-			separate := len(separateTimes(c)) >= min(fewest, len(c.Recent))
-			return c.Count >= fewest && separate && paceOf(c) <= longestPeriod
+		When: func(_ *rule.Facts, msg detector.Message) bool {
+			separate := len(separateTimes(msg)) >= min(fewest, len(msg.Recent))
+			return msg.Count >= fewest && separate && paceOf(msg) <= longestPeriod
 		},
-		Now: func(f *rule.Facts, c detector.Message) rule.State {
-			return rule.HoldsIf(paceOf(c) == 0 || timelineOf(f).Silence(c) <= max(quietPeriods*paceOf(c), young))
+		Now: func(f *rule.Facts, msg detector.Message) rule.State {
+			return rule.HoldsIf(paceOf(msg) == 0 || timelineOf(f).Silence(msg) <= max(quietPeriods*paceOf(msg), young))
 		},
 	}
 }
 
 var timelineOf = rule.Once(func(f *rule.Facts) message.Timeline { return f.Timeline() })
 
-func separateTimes(c detector.Message) []time.Time {
-	return slices.CompactFunc(slices.Clone(c.Recent), func(a, b time.Time) bool { return b.Sub(a).Abs() < oneTurn })
+func separateTimes(msg detector.Message) []time.Time {
+	return slices.CompactFunc(slices.Clone(msg.Recent), func(a, b time.Time) bool { return b.Sub(a).Abs() < oneTurn })
 }
 
 // paceOf counts only the last turns: a long log also holds every ordinary upgrade.
-func paceOf(c detector.Message) time.Duration {
-	turns := separateTimes(c)
+func paceOf(msg detector.Message) time.Duration {
+	turns := separateTimes(msg)
 	return period(turns[max(0, len(turns)-fewestFlips):])
 }
 
@@ -80,28 +80,28 @@ var registered = evidence.Sign{
 	},
 }
 
-func inRegistrations(ev *rule.Facts) []trace {
+func inRegistrations(f *rule.Facts) []trace {
 	byCluster := map[string][]detector.Message{}
-	for _, c := range message.With("request", ev.Find(registered)) {
-		if name := c.Fields["cluster"]; name != "" {
-			byCluster[name] = append(byCluster[name], c)
-		} else if c.Fields["namespace"] == "fleet-local" {
-			byCluster["fleet-local/local"] = append(byCluster["fleet-local/local"], c)
+	for _, msg := range message.With("request", f.Find(registered)) {
+		if name := msg.Fields["cluster"]; name != "" {
+			byCluster[name] = append(byCluster[name], msg)
+		} else if msg.Fields["namespace"] == "fleet-local" {
+			byCluster["fleet-local/local"] = append(byCluster["fleet-local/local"], msg)
 		}
 	}
 	var traces []trace
-	timeline := ev.Timeline()
+	timeline := f.Timeline()
 	for _, name := range slices.Sorted(maps.Keys(byCluster)) {
-		clues := byCluster[name]
-		slices.SortStableFunc(clues, func(a, b detector.Message) int { return a.First.Compare(b.First) })
+		messages := byCluster[name]
+		slices.SortStableFunc(messages, func(a, b detector.Message) int { return a.First.Compare(b.First) })
 		var times []time.Time
-		for _, c := range clues[max(0, len(clues)-fewestFlips):] {
-			times = append(times, c.First)
+		for _, msg := range messages[max(0, len(messages)-fewestFlips):] {
+			times = append(times, msg.First)
 		}
-		requests := len(message.Values("request", clues))
-		if requests >= fewestRecreations && period(times) <= longestPeriod && !timeline.Quiet(clues[len(clues)-1]) {
+		requests := len(message.Values("request", messages))
+		if requests >= fewestRecreations && period(times) <= longestPeriod && !timeline.Quiet(messages[len(messages)-1]) {
 			traces = append(traces, trace{
-				workload: evidence.Ref{Kind: "Deployment", Name: "fleet-agent"}, severity: detector.Warning, quotes: message.Quotes(clues),
+				workload: evidence.Ref{Kind: "Deployment", Name: "fleet-agent"}, severity: detector.Warning, quotes: message.Quotes(messages),
 				what: fmt.Sprintf("registered the cluster %s afresh %d times%s", name, requests, every(period(times))),
 			})
 		}
@@ -113,13 +113,13 @@ func inLogs(f *rule.Facts) []trace {
 	var traces []trace
 	for _, r := range redeployments {
 		current, past := r.Messages(f)
-		for i, c := range slices.Concat(current, past) {
+		for i, msg := range slices.Concat(current, past) {
 			t := trace{
-				workload: evidence.Ref{Kind: "Deployment", Name: r.workload}, severity: detector.Warning, quotes: []evidence.Quote{c.Quote},
-				what: r.Match(f, c).Say(r.Says) + every(paceOf(c)),
+				workload: evidence.Ref{Kind: "Deployment", Name: r.workload}, severity: detector.Warning, quotes: []evidence.Quote{msg.Quote},
+				what: r.Match(f, msg).Say(r.Says) + every(paceOf(msg)),
 			}
 			if r.workload == "" {
-				t.workload = evidence.Ref{Kind: "HelmRelease", Name: c.Fields["subject"]}
+				t.workload = evidence.Ref{Kind: "HelmRelease", Name: msg.Fields["subject"]}
 			}
 			if i >= len(current) {
 				t.severity = detector.Info

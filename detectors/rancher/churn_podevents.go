@@ -24,12 +24,12 @@ type lifespan struct {
 }
 
 // inPodEvents finds loops in the events of pods, for DaemonSets and for excerpts that lack the Deployment's.
-func inPodEvents(ev *rule.Facts) []trace {
+func inPodEvents(f *rule.Facts) []trace {
 	var workloads []evidence.Ref
 	lives := map[evidence.Ref]map[string]*lifespan{}
 	scaledBy := map[evidence.Ref]bool{}
-	for i := range ev.Events {
-		e := &ev.Events[i]
+	for i := range f.Events {
+		e := &f.Events[i]
 		if e.Reason == "ScalingReplicaSet" || e.Reason == "SuccessfulRescale" {
 			scaledBy[evidence.Ref{Kind: "Deployment", Namespace: e.Object.Namespace, Name: e.Object.Name}] = true
 		}
@@ -56,7 +56,7 @@ func inPodEvents(ev *rule.Facts) []trace {
 	for _, workload := range workloads {
 		generations := successive(lives[workload])
 		count, fewest := len(generations), fewestFlips
-		if replicas, isAgent := agentReplicas(ev, workload.Name); isAgent {
+		if replicas, isAgent := agentReplicas(f, workload.Name); isAgent {
 			generations = byBirth(lives[workload])
 			count, fewest = len(generations), fewestRecreations*replicas+1
 		}
@@ -73,7 +73,7 @@ func inPodEvents(ev *rule.Facts) []trace {
 		for _, l := range generations {
 			t.quotes = append(t.quotes, l.quote)
 		}
-		if t.quotes = message.Few(t.quotes); loopStopped(ev.CollectedAt, last, interval) {
+		if t.quotes = message.Few(t.quotes); loopStopped(f.CollectedAt, last, interval) {
 			t.severity = detector.Info
 		}
 		traces = append(traces, t)

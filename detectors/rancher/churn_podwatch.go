@@ -38,8 +38,8 @@ func firstRows(ev *evidence.Evidence, sign evidence.Sign) map[string]evidence.So
 
 // inPodWatch finds a Deployment's pods of which each was made after the one before was deleted.
 // A rollout of any size and its rollback make two such generations.
-func inPodWatch(ev *rule.Facts) []trace {
-	births, ends := firstRows(ev.Evidence, podBorn), firstRows(ev.Evidence, podEnding)
+func inPodWatch(f *rule.Facts) []trace {
+	births, ends := firstRows(f.Evidence, podBorn), firstRows(f.Evidence, podEnding)
 	pods := slices.SortedFunc(maps.Keys(births), func(a, b string) int { return cmp.Or(births[a].Line-births[b].Line, cmp.Compare(a, b)) })
 	generations := map[string][]string{}
 	for _, pod := range pods {
@@ -73,11 +73,11 @@ func inPodWatch(ev *rule.Facts) []trace {
 var statefulPod = regexp.MustCompile(`^(.+)-\d{1,3}$`)
 
 // inReusedNames finds a StatefulSet's pod that is listed several times, which readers do only where its age started again.
-func inReusedNames(ev *rule.Facts) []trace {
+func inReusedNames(f *rule.Facts) []trace {
 	var reused []evidence.Ref
 	known, successors := map[evidence.Ref]bool{}, map[evidence.Ref][]evidence.Quote{}
-	for i := range ev.Pods {
-		pod := &ev.Pods[i]
+	for i := range f.Pods {
+		pod := &f.Pods[i]
 		if pod.UID != "" || !pod.Created.IsZero() {
 			continue
 		}

@@ -19,15 +19,15 @@ import (
 const young = 15 * time.Minute
 
 // inTables reads the output of kubectl get --watch, in which a recreated workload's age starts again.
-func inTables(ev *rule.Facts) []trace {
+func inTables(f *rule.Facts) []trace {
 	type row struct {
 		object evidence.Ref
 		input  string
 	}
 	var rows []row
 	ages, resets := map[row]time.Duration{}, map[row][]evidence.Quote{}
-	for i := range ev.Workloads {
-		w := &ev.Workloads[i]
+	for i := range f.Workloads {
+		w := &f.Workloads[i]
 		if w.Age == nil || w.Object.Kind == "ReplicaSet" {
 			continue
 		}
@@ -69,22 +69,22 @@ func ageOf(ev *evidence.Evidence, w *evidence.Workload) (time.Duration, bool) {
 const manyRevisions = 20
 
 // inRevisions reads the rollouts that Deployments and ReplicaSets have counted.
-func inRevisions(ev *rule.Facts) []trace {
+func inRevisions(f *rule.Facts) []trace {
 	var traces []trace
 	var owners []evidence.Ref
 	fresh := map[evidence.Ref]map[string]evidence.Quote{}
-	for i := range ev.Workloads {
-		w := &ev.Workloads[i]
-		age, aged := ageOf(ev.Evidence, w)
+	for i := range f.Workloads {
+		w := &f.Workloads[i]
+		age, aged := ageOf(f.Evidence, w)
 		rolledOutOften := aged && w.Revision >= manyRevisions && age/time.Duration(w.Revision) < young
-		if w.Object.Kind == "Deployment" && rolledOutOften && !facts.Complete(ev.Evidence, evidence.EventList) {
+		if w.Object.Kind == "Deployment" && rolledOutOften && !facts.Complete(f.Evidence, evidence.EventList) {
 			traces = append(traces, trace{
 				workload: w.Object, severity: detector.Warning, what: fmt.Sprintf("has been rolled out %d times in %s", w.Revision, say.Duration(age)),
 				quotes: []evidence.Quote{say.Quote(w.Source, "%s is at revision %d", w.Object.Name, w.Revision)},
 			})
 		}
 		// Where there are events, they tell more, and also whether the loop has ended.
-		if w.Object.Kind != "ReplicaSet" || facts.Complete(ev.Evidence, evidence.EventList) {
+		if w.Object.Kind != "ReplicaSet" || facts.Complete(f.Evidence, evidence.EventList) {
 			continue
 		}
 		owner := evidence.Ref{Kind: "Deployment", Namespace: w.Object.Namespace, Name: w.Object.Name[:max(0, strings.LastIndex(w.Object.Name, "-"))]}
@@ -162,18 +162,18 @@ func agentReplicas(f *rule.Facts, name string) (replicas int, isAgent bool) {
 }
 
 // inPods reads tables of pods, in which a loop shows as new names. A crash loop keeps its name.
-func inPods(ev *rule.Facts) []trace {
+func inPods(f *rule.Facts) []trace {
 	var deployments []evidence.Ref
 	pods, hashes := map[evidence.Ref]map[string]evidence.Quote{}, map[evidence.Ref]map[string]bool{}
 	// A list is sorted, and a watched rollout shows its old pods first. Only a loop goes back and forth.
 	lastHash, switches := map[evidence.Ref]string{}, map[evidence.Ref]int{}
-	births, watched := firstRows(ev.Evidence, podBorn), map[string]bool{}
+	births, watched := firstRows(f.Evidence, podBorn), map[string]bool{}
 	for pod := range births {
 		name, _, _ := deploymentOf(pod)
 		watched[name] = true
 	}
-	for i := range ev.Pods {
-		pod := &ev.Pods[i]
+	for i := range f.Pods {
+		pod := &f.Pods[i]
 		failed := pod.Restarts > 0 || !slices.Contains([]string{"Running", "Terminating", "Pending", "ContainerCreating"}, pod.Status)
 		if !pod.Created.IsZero() || pod.Age >= young || failed {
 			continue
@@ -198,7 +198,7 @@ func inPods(ev *rule.Facts) []trace {
 	}
 	var traces []trace
 	for _, d := range deployments {
-		replicas, isAgent := agentReplicas(ev, d.Name)
+		replicas, isAgent := agentReplicas(f, d.Name)
 		tooMany := isAgent && len(pods[d]) > fewestRecreations*replicas
 		if len(hashes[d]) >= fewestFlips || switches[d] >= fewestFlips || tooMany {
 			traces = append(traces, trace{

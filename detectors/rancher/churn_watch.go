@@ -202,7 +202,7 @@ func (l loop) finding(watch *evidence.Watch, driver []evidence.Change) detector.
 	if 2*l.recreations() > len(l.turns) {
 		verb = "deleted and recreated"
 	}
-	f := detector.Finding{
+	found := detector.Finding{
 		Severity: detector.Error,
 		Message:  fmt.Sprintf("%s was %s %d times by %s%s", l.workload, verb, len(l.turns), managersOf(l.turns), every(l.period)),
 		Objects:  []evidence.Ref{l.workload},
@@ -210,31 +210,31 @@ func (l loop) finding(watch *evidence.Watch, driver []evidence.Change) detector.
 	source, changed := l.turns, commonestField(l.turns)
 	if driver != nil {
 		source, changed = driver, commonestField(driver)
-		f.Objects = append(f.Objects, driver[0].Object)
-		f.Message += fmt.Sprintf(", after %s changed %s of %s", managersOf(driver), changed.latest.Path, driver[0].Object)
+		found.Objects = append(found.Objects, driver[0].Object)
+		found.Message += fmt.Sprintf(", after %s changed %s of %s", managersOf(driver), changed.latest.Path, driver[0].Object)
 	} else if changed.changes > 1 {
-		f.Message += ", with changes to " + changed.latest.Path
+		found.Message += ", with changes to " + changed.latest.Path
 	}
 	if changed.onlyOrder() {
-		f.Message += "; only the order differs"
+		found.Message += "; only the order differs"
 	}
 	if changed.changes > 1 {
-		f.Details = []string{"Before: " + cmp.Or(changed.latest.Before, "unset"), "After:  " + cmp.Or(changed.latest.After, "unset")}
+		found.Details = []string{"Before: " + cmp.Or(changed.latest.Before, "unset"), "After:  " + cmp.Or(changed.latest.After, "unset")}
 	}
 	for _, change := range slices.Backward(slices.Concat(l.turns[len(l.turns)-2:], driver[max(0, len(driver)-1):])) {
-		f.Evidence = append(f.Evidence, say.Quote(evidence.Source{Name: "watch"}, "%s %s %s by %s",
+		found.Evidence = append(found.Evidence, say.Quote(evidence.Source{Name: "watch"}, "%s %s %s by %s",
 			change.Time.UTC().Format(time.RFC3339), change.Object, change.Type, managersOf([]evidence.Change{change})))
 	}
-	f.Evidence = message.Few(f.Evidence)
+	found.Evidence = message.Few(found.Evidence)
 
 	if quiet := watch.End.Sub(l.turns[len(l.turns)-1].Time); quiet >= quietPeriods*l.period {
-		f.Severity = detector.Info
-		f.Message += fmt.Sprintf("; it has now been left alone for %s.", say.Duration(quiet))
-		return f
+		found.Severity = detector.Info
+		found.Message += fmt.Sprintf("; it has now been left alone for %s.", say.Duration(quiet))
+		return found
 	}
-	f.Message += "."
-	f.Fixes = churnFixes(source[0].Object, managersOf(source), changed)
-	return f
+	found.Message += "."
+	found.Fixes = churnFixes(source[0].Object, managersOf(source), changed)
+	return found
 }
 
 func churnFixes(object evidence.Ref, managers string, changed field) []detector.Fix {

@@ -85,16 +85,16 @@ var exits = rule.Rule{
 }
 
 // byAnAgent goes by the pod that wrote a message, else by the program in its header, else by the rest of its input.
-func byAnAgent(f *rule.Facts, c detector.Message) bool {
+func byAnAgent(f *rule.Facts, msg detector.Message) bool {
 	switch {
-	case c.Writer.Name != "":
-		return isAgent(evidence.Pod{Name: c.Writer.Name})
-	case c.Object.Name != "":
-		return isAgent(evidence.Pod{Name: c.Object.Name})
-	case c.Fields["program"] != "":
-		return strings.HasSuffix(c.Fields["program"], "system-agent")
+	case msg.Writer.Name != "":
+		return isAgent(evidence.Pod{Name: msg.Writer.Name})
+	case msg.Object.Name != "":
+		return isAgent(evidence.Pod{Name: msg.Object.Name})
+	case msg.Fields["program"] != "":
+		return strings.HasSuffix(msg.Fields["program"], "system-agent")
 	}
-	input := c.Quote.Source.Name
+	input := msg.Quote.Source.Name
 	marked := slices.ContainsFunc(f.Find(agentMark), func(mark detector.Message) bool { return mark.Quote.Source.Name == input })
 	return marked || onlyAgentsFail(f)[input]
 }
@@ -117,7 +117,7 @@ var outOfMemory = rule.Rule{
 	Signs:    []evidence.Sign{{ID: "killed-for-memory", Phrases: []string{"Reason: OOMKilled", "reason: OOMKilled"}}},
 	Observed: killedForMemory,
 	Context:  []evidence.Sign{agentMark},
-	When:     func(f *rule.Facts, c detector.Message) bool { return rule.IsObservation(c) || byAnAgent(f, c) },
+	When:     func(f *rule.Facts, msg detector.Message) bool { return rule.IsObservation(msg) || byAnAgent(f, msg) },
 	Passed:   restarted,
 	Severity: detector.Error,
 	Says:     "Rancher's or Fleet's agent is killed for lack of memory.",
@@ -134,9 +134,9 @@ func killedForMemory(f *rule.Facts) []detector.Message {
 	var killed []detector.Message
 	for i := range f.Pods {
 		if pod := &f.Pods[i]; isAgent(*pod) && strings.HasSuffix(pod.Status, "OOMKilled") {
-			c := rule.Observation(pod.Node, say.Quote(pod.Source, "%s is OOMKilled", pod.Name))
-			c.Object = pod.Ref()
-			killed = append(killed, c)
+			msg := rule.Observation(pod.Node, say.Quote(pod.Source, "%s is OOMKilled", pod.Name))
+			msg.Object = pod.Ref()
+			killed = append(killed, msg)
 		}
 	}
 	return killed

@@ -17,8 +17,8 @@ var agentRejected = rule.Detector{
 var letIn = []rule.Ending{rule.After(working), rule.EndsWhen(podGone), stopped}
 
 // podGone stands in for WriterRecovered, since a refused agent is ready all the same.
-func podGone(f *rule.Facts, c detector.Message) bool {
-	return f.Live() && c.Writer.Name != "" && f.Pod(c.Writer) == nil
+func podGone(f *rule.Facts, msg detector.Message) bool {
+	return f.Live() && msg.Writer.Name != "" && f.Pod(msg.Writer) == nil
 }
 
 var tunnelRefused = rule.Rule{
@@ -33,8 +33,10 @@ var tunnelRefused = rule.Rule{
 			`(?P<k3s>\b(?:k3s|rke2)\[|/v1-(?:k3s|rke2)/|"kind":"Status")`,
 		),
 	}},
-	Unless:   []string{"k3s"},
-	When:     func(_ *rule.Facts, c detector.Message) bool { return c.Fields["unknown"]+c.Fields["denied"] != "" },
+	Unless: []string{"k3s"},
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Fields["unknown"]+msg.Fields["denied"] != ""
+	},
 	Passed:   letIn,
 	Severity: detector.Error,
 	Says: `Rancher is reached, but {{if .unknown}}knows no cluster or node for an agent's token` +
@@ -106,8 +108,8 @@ var machineRefused = rule.Rule{
 	Signs: []evidence.Sign{installerRefused, {
 		ID: "system-agent-refused", Phrases: []string{"error while connecting to Kubernetes cluster"}, Details: rule.Details(refusal),
 	}},
-	When: func(_ *rule.Facts, c detector.Message) bool {
-		return c.Sign == installerRefused.ID || c.Fields["refused"] != ""
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Sign == installerRefused.ID || msg.Fields["refused"] != ""
 	},
 	Passed:   letIn,
 	Severity: detector.Error,

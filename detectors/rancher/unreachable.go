@@ -86,22 +86,22 @@ func currentFailures(ev *evidence.Evidence, agents []agent.Agent) (current, past
 	}
 	connections, pongs := detector.Messages(ev, connected), detector.Messages(ev, pingPassed)
 	timeline := message.NewTimeline(ev, nil)
-	answered := func(c detector.Message, by []detector.Message) bool {
+	answered := func(msg detector.Message, by []detector.Message) bool {
 		return slices.ContainsFunc(by, func(r detector.Message) bool {
 			// A node's agent may get through where the cluster's, on the pod network, does not.
-			sameAgent := r.Writer == c.Writer && (c.Writer.Name != "" || r.Quote.Source.Name == c.Quote.Source.Name)
-			return sameAgent && r.Follows(c) && (r.Fields["url"] == "" || c.Writer.Name != "" || !stillFailing(agents))
+			sameAgent := r.Writer == msg.Writer && (msg.Writer.Name != "" || r.Quote.Source.Name == msg.Quote.Source.Name)
+			return sameAgent && r.Follows(msg) && (r.Fields["url"] == "" || msg.Writer.Name != "" || !stillFailing(agents))
 		})
 	}
-	return message.Split(failuresIn(ev), func(c detector.Message) bool {
-		if a, known := byRef[c.Writer]; known {
-			ranOn := a.Ready && a.RunningSince.After(c.Last) && !c.Last.IsZero() && ev.CollectedAt.Sub(a.RunningSince) > agent.Settled
-			reachable := agent.Passed(a.OwnPath) && failedToConnect(c)
+	return message.Split(failuresIn(ev), func(msg detector.Message) bool {
+		if a, known := byRef[msg.Writer]; known {
+			ranOn := a.Ready && a.RunningSince.After(msg.Last) && !msg.Last.IsZero() && ev.CollectedAt.Sub(a.RunningSince) > agent.Settled
+			reachable := agent.Passed(a.OwnPath) && failedToConnect(msg)
 			if ranOn || reachable {
 				return false
 			}
 		}
-		return !timeline.Quiet(c) && !answered(c, connections) && (c.Sign != pingFailed.ID || !answered(c, pongs))
+		return !timeline.Quiet(msg) && !answered(msg, connections) && (msg.Sign != pingFailed.ID || !answered(msg, pongs))
 	})
 }
 
@@ -110,29 +110,29 @@ func stillFailing(agents []agent.Agent) bool {
 }
 
 func unreachableFinding(d distro.Distribution, agents, cutOff []agent.Agent, failures []detector.Message) detector.Finding {
-	f := detector.Finding{Severity: detector.Error, Evidence: message.Quotes(failures)}
+	found := detector.Finding{Severity: detector.Error, Evidence: message.Quotes(failures)}
 	var pods []evidence.Ref
 	var server string
 	kind, nodes := noAnswer, message.Nodes(failures)
-	for _, c := range failures {
-		if c.Writer.Name != "" && !slices.Contains(pods, c.Writer) {
-			pods = append(pods, c.Writer)
+	for _, msg := range failures {
+		if msg.Writer.Name != "" && !slices.Contains(pods, msg.Writer) {
+			pods = append(pods, msg.Writer)
 		}
-		server = cmp.Or(server, c.Fields["url"])
+		server = cmp.Or(server, msg.Fields["url"])
 	}
 	if len(failures) > 0 {
 		kind = kindOf(failures[0])
 		// These messages are retried in place, and one alone may be a passing outage.
 		if !slices.ContainsFunc(failures, isFatal) {
-			f.Severity = detector.Warning
+			found.Severity = detector.Warning
 		}
 	}
 	for _, a := range cutOff {
 		if ref := a.Pod.Ref(); !slices.Contains(pods, ref) {
 			pods = append(pods, ref)
 		}
-		f.Severity, server, nodes = detector.Error, cmp.Or(server, a.ManagementURL), append(nodes, a.Node)
-		f.Evidence = append(f.Evidence, say.Quote(evidence.Source{Name: "sweep"}, "a pod on %s cannot connect to %s", a.Node, a.OwnPath.Server))
+		found.Severity, server, nodes = detector.Error, cmp.Or(server, a.ManagementURL), append(nodes, a.Node)
+		found.Evidence = append(found.Evidence, say.Quote(evidence.Source{Name: "sweep"}, "a pod on %s cannot connect to %s", a.Node, a.OwnPath.Server))
 	}
 	for _, a := range agents {
 		server = cmp.Or(server, a.ManagementURL)
@@ -142,18 +142,18 @@ func unreachableFinding(d distro.Distribution, agents, cutOff []agent.Agent, fai
 	if len(pods) > 0 {
 		who = "the agent " + pods[0].Namespace + "/" + pods[0].Name
 	}
-	f.Message = fmt.Sprintf("%s cannot connect to %s: %s.", who, cmp.Or(server, "its server"), kind.words)
+	found.Message = fmt.Sprintf("%s cannot connect to %s: %s.", who, cmp.Or(server, "its server"), kind.words)
 	if len(cutOff) > 0 && len(failures) == 0 {
-		f.Message = fmt.Sprintf("%s is not ready, and %s does not answer pods on %s.", who, server, say.Nodes(nodes...))
+		found.Message = fmt.Sprintf("%s is not ready, and %s does not answer pods on %s.", who, server, say.Nodes(nodes...))
 	}
 	if len(cutOff) > 0 && agent.Passed(cutOff[0].FromHost) {
-		f.Message = strings.TrimSuffix(f.Message, ".") + ", though it answers the node itself."
+		found.Message = strings.TrimSuffix(found.Message, ".") + ", though it answers the node itself."
 	}
 	if len(pods) > 1 {
-		f.Details = append(f.Details, fmt.Sprintf("%d agent pods are affected.", len(pods)))
+		found.Details = append(found.Details, fmt.Sprintf("%d agent pods are affected.", len(pods)))
 	}
-	f.Objects, f.Evidence = append(pods, say.NodeRefs(nodes...)...), message.Few(f.Evidence)
-	f.Reason = kind.reason
-	f.PossibleCauses, f.Fixes = kind.advise(d, server, nodes)
-	return f
+	found.Objects, found.Evidence = append(pods, say.NodeRefs(nodes...)...), message.Few(found.Evidence)
+	found.Reason = kind.reason
+	found.PossibleCauses, found.Fixes = kind.advise(d, server, nodes)
+	return found
 }

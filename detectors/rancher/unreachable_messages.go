@@ -78,20 +78,20 @@ var (
 func failuresIn(ev *evidence.Evidence) []detector.Message {
 	failures := detector.Messages(ev, pingFailed, untrusted)
 	agentLogs := map[string]bool{}
-	for _, c := range detector.Messages(ev, dialling) {
-		agentLogs[c.Quote.Source.Name] = true
+	for _, msg := range detector.Messages(ev, dialling) {
+		agentLogs[msg.Quote.Source.Name] = true
 	}
-	for _, c := range detector.Messages(ev, k3sTunnel) {
-		delete(agentLogs, c.Quote.Source.Name)
+	for _, msg := range detector.Messages(ev, k3sTunnel) {
+		delete(agentLogs, msg.Quote.Source.Name)
 	}
-	for _, c := range append(message.With("certificate", detector.Messages(ev, requestFatal)), detector.Messages(ev, tunnelFailed)...) {
-		if c.Fields["k3s"]+c.Fields["unknown"]+c.Fields["denied"] == "" && (agentLogs[c.Quote.Source.Name] || strings.HasPrefix(c.Writer.Name, "cattle-")) {
-			failures = append(failures, c)
+	for _, msg := range append(message.With("certificate", detector.Messages(ev, requestFatal)), detector.Messages(ev, tunnelFailed)...) {
+		if msg.Fields["k3s"]+msg.Fields["unknown"]+msg.Fields["denied"] == "" && (agentLogs[msg.Quote.Source.Name] || strings.HasPrefix(msg.Writer.Name, "cattle-")) {
+			failures = append(failures, msg)
 		}
 	}
-	for _, c := range detector.Messages(ev, fleetFailed) {
-		if kindOf(c) != requestFails && c.Fields["url"] != "" && !isOwnAPI(c.Fields["url"]) {
-			failures = append(failures, c)
+	for _, msg := range detector.Messages(ev, fleetFailed) {
+		if kindOf(msg) != requestFails && msg.Fields["url"] != "" && !isOwnAPI(msg.Fields["url"]) {
+			failures = append(failures, msg)
 		}
 	}
 	return append(failures, detector.Messages(ev, installFailed)...)
@@ -104,8 +104,8 @@ func isOwnAPI(server string) bool {
 	return err == nil && address.Port() == 443 || strings.HasSuffix(server, ":6443") || strings.Contains(server, "//kubernetes.default")
 }
 
-func isFatal(c detector.Message) bool {
-	return c.Sign == pingFailed.ID || c.Sign == untrusted.ID || c.Sign == requestFatal.ID
+func isFatal(msg detector.Message) bool {
+	return msg.Sign == pingFailed.ID || msg.Sign == untrusted.ID || msg.Sign == requestFatal.ID
 }
 
 // failureKind is a way to fail, with what to do about it.
@@ -123,18 +123,18 @@ var (
 	requestFails         = &failureKind{"request-fails", "the request fails", adviseOnPath}
 )
 
-func kindOf(c detector.Message) *failureKind {
+func kindOf(msg detector.Message) *failureKind {
 	switch {
-	case c.Fields["certificate"] != "":
+	case msg.Fields["certificate"] != "":
 		return certificateUntrusted
-	case c.Fields["dns"] != "":
+	case msg.Fields["dns"] != "":
 		return nameUnresolved
-	case c.Fields["refused"] != "":
+	case msg.Fields["refused"] != "":
 		return connectionRefused
-	case c.Fields["timeout"] != "":
+	case msg.Fields["timeout"] != "":
 		return noAnswer
 	// The agent has the same words for any failure of its first request.
-	case c.Sign == untrusted.ID:
+	case msg.Sign == untrusted.ID:
 		return certificateUntrusted
 	}
 	return requestFails
@@ -144,9 +144,9 @@ func kindOf(c detector.Message) *failureKind {
 var stalled = regexp.MustCompile(`(?i)TLS handshake timeout|SSL connection timeout|bytes received`)
 
 // failedToConnect is true of the failures that a TCP connection to the server shows to be over.
-func failedToConnect(c detector.Message) bool {
-	kind := kindOf(c)
-	return kind != certificateUntrusted && kind != requestFails && !stalled.MatchString(c.Quote.Text)
+func failedToConnect(msg detector.Message) bool {
+	kind := kindOf(msg)
+	return kind != certificateUntrusted && kind != requestFails && !stalled.MatchString(msg.Quote.Text)
 }
 
 func ping(server string) string {

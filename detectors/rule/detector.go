@@ -129,11 +129,11 @@ type messageID struct {
 	observedOn string
 }
 
-func idOf(c detector.Message) messageID {
-	if IsObservation(c) {
-		return messageID{quote: c.Quote, observedOn: c.Node}
+func idOf(msg detector.Message) messageID {
+	if IsObservation(msg) {
+		return messageID{quote: msg.Quote, observedOn: msg.Node}
 	}
-	return messageID{quote: c.Quote, object: c.Object}
+	return messageID{quote: msg.Quote, object: msg.Object}
 }
 
 func (d Detector) decide(f *Facts) ([]detector.Finding, error) {
@@ -151,11 +151,11 @@ func (d Detector) detect(f *Facts) []detector.Finding {
 		if r.Fallback && f.Alarmed() {
 			continue
 		}
-		clues := slices.DeleteFunc(r.messages(f), func(c detector.Message) bool { return taken[idOf(c)] })
-		for _, c := range clues {
-			taken[idOf(c)] = true
+		msgs := slices.DeleteFunc(r.messages(f), func(msg detector.Message) bool { return taken[idOf(msg)] })
+		for _, msg := range msgs {
+			taken[idOf(msg)] = true
 		}
-		switch current, passed := r.sort(f, clues); {
+		switch current, passed := r.sort(f, msgs); {
 		case len(current) > 0:
 			f.Found = append(f.Found, r.finding(r.Match(f, current...)))
 		case len(passed) > 0 && !r.Routine:
@@ -181,10 +181,10 @@ func (d Detector) detect(f *Facts) []detector.Finding {
 }
 
 // Match gathers some of the rule's messages, so that templates can be filled in from them.
-func (r Rule) Match(f *Facts, clues ...detector.Message) Match {
-	m := Match{Facts: f, Clues: clues, Nodes: message.Nodes(clues), signs: r.Signs}
+func (r Rule) Match(f *Facts, messages ...detector.Message) Match {
+	m := Match{Facts: f, Messages: messages, Nodes: message.Nodes(messages), signs: r.Signs}
 	if r.NamedNodes {
-		m.Nodes = message.Values("node", clues)
+		m.Nodes = message.Values("node", messages)
 	}
 	return m
 }

@@ -38,7 +38,7 @@ type Ending struct {
 // EndsWhen makes an Ending of a function. The signs are those that it reads.
 func EndsWhen(ended func(*Facts, detector.Message) bool, signs ...evidence.Sign) Ending {
 	return Ending{signs, func(f *Facts, _ []detector.Message) func(detector.Message) bool {
-		return func(c detector.Message) bool { return ended(f, c) }
+		return func(msg detector.Message) bool { return ended(f, msg) }
 	}}
 }
 
@@ -46,7 +46,7 @@ func EndsWhen(ended func(*Facts, detector.Message) bool, signs ...evidence.Sign)
 func EndsBy(ended func(message.Timeline, detector.Message) bool, signs ...evidence.Sign) Ending {
 	return Ending{signs, func(f *Facts, _ []detector.Message) func(detector.Message) bool {
 		timeline := f.Timeline(signs...)
-		return func(c detector.Message) bool { return ended(timeline, c) }
+		return func(msg detector.Message) bool { return ended(timeline, msg) }
 	}}
 }
 
@@ -57,12 +57,12 @@ func After(recoveries ...evidence.Sign) Ending {
 
 // RanOn ends a fault that shows soon after every start, when a later start's log goes on for a while without it.
 func RanOn(while time.Duration, starts ...evidence.Sign) Ending {
-	return EndsBy(func(t message.Timeline, c detector.Message) bool { return t.RanOnAfterStart(c, while) }, starts...)
+	return EndsBy(func(t message.Timeline, msg detector.Message) bool { return t.RanOnAfterStart(msg, while) }, starts...)
 }
 
 // SilentFor ends a fault whose message repeats more often than that, when its log goes on so long without it.
 func SilentFor(while time.Duration) Ending {
-	return EndsBy(func(t message.Timeline, c detector.Message) bool { return t.Silence(c) > while })
+	return EndsBy(func(t message.Timeline, msg detector.Message) bool { return t.Silence(msg) > while })
 }
 
 // The endings that need no argument.
@@ -72,23 +72,23 @@ var (
 
 	// PodStarted ends a failure to start a pod, when that pod or a newer one on its node has started, or it is gone.
 	// Give the sign sandbox.PodDetail, so that a log's message names its pod.
-	PodStarted = Ending{prepare: func(f *Facts, clues []detector.Message) func(detector.Message) bool {
-		pods := sandbox.Read(f.Evidence, clues)
-		return func(c detector.Message) bool { return !pods.StillFails(c) }
+	PodStarted = Ending{prepare: func(f *Facts, messages []detector.Message) func(detector.Message) bool {
+		pods := sandbox.Read(f.Evidence, messages)
+		return func(msg detector.Message) bool { return !pods.StillFails(msg) }
 	}}
 
 	// OnlyAtBoot ends a failure to start a pod that was brief, when the pods that were seen all run.
-	OnlyAtBoot = Ending{prepare: func(f *Facts, clues []detector.Message) func(detector.Message) bool {
-		return sandbox.Read(f.Evidence, clues).OnlyAtBoot
+	OnlyAtBoot = Ending{prepare: func(f *Facts, messages []detector.Message) func(detector.Message) bool {
+		return sandbox.Read(f.Evidence, messages).OnlyAtBoot
 	}}
 
 	// WriterRecovered ends a fault that keeps a pod from running, when the pod that logged it is gone,
 	// or is ready in a container that started later.
-	WriterRecovered = EndsWhen(func(f *Facts, c detector.Message) bool {
-		pod := f.Pod(c.Writer)
+	WriterRecovered = EndsWhen(func(f *Facts, msg detector.Message) bool {
+		pod := f.Pod(msg.Writer)
 		if pod == nil {
-			return c.Writer.Name != "" && facts.Complete(f.Evidence, evidence.PodList)
+			return msg.Writer.Name != "" && facts.Complete(f.Evidence, evidence.PodList)
 		}
-		return pod.Ready && !c.Last.IsZero() && pod.RunningSince.After(c.Last)
+		return pod.Ready && !msg.Last.IsZero() && pod.RunningSince.After(msg.Last)
 	})
 )

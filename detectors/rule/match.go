@@ -15,8 +15,8 @@ import (
 
 // Match is the messages that make one finding.
 type Match struct {
-	Facts *Facts
-	Clues []detector.Message
+	Facts    *Facts
+	Messages []detector.Message
 	// Nodes are those that the finding is about.
 	Nodes []string
 	// signs declare the fields that a template may use.
@@ -39,9 +39,9 @@ func (m Match) Say(text string) string {
 	return m.fill(text, say.List[string], template.FuncMap{
 		"nodes": func() string { return say.Nodes(m.Nodes...) },
 		"have":  func() string { return say.Have(m.Nodes...) },
-		"count": func() string { return say.Count(message.Total(m.Clues), "time") },
+		"count": func() string { return say.Count(message.Total(m.Messages), "time") },
 		"blocked": func() string {
-			return sandbox.CannotStart(sandbox.Read(m.Facts.Evidence, m.Clues).Blocked(m.Nodes, m.Clues))
+			return sandbox.CannotStart(sandbox.Read(m.Facts.Evidence, m.Messages).Blocked(m.Nodes, m.Messages))
 		},
 	})
 }
@@ -62,7 +62,7 @@ func (m Match) fill(text string, word func(values []string) string, funcs templa
 	}
 	fields := map[string]string{}
 	for _, name := range fieldsOf(m.signs) {
-		fields[name] = word(message.Values(name, m.Clues))
+		fields[name] = word(message.Values(name, m.Messages))
 	}
 	funcs["distro"] = m.Facts.Distro
 	var filled strings.Builder
@@ -90,8 +90,8 @@ func (m Match) objects() []evidence.Ref {
 	}
 	const most = 10
 	var refs []evidence.Ref
-	for _, c := range m.Clues {
-		if ref := cmp.Or(c.Object, c.Writer); ref.Name != "" && len(refs) < most && !slices.Contains(refs, ref) {
+	for _, msg := range m.Messages {
+		if ref := cmp.Or(msg.Object, msg.Writer); ref.Name != "" && len(refs) < most && !slices.Contains(refs, ref) {
 			refs = append(refs, ref)
 		}
 	}

@@ -70,22 +70,22 @@ func Details(patterns ...string) []*regexp.Regexp {
 
 // messages gives those that the rule matches, whether or not they have passed.
 func (r Rule) messages(f *Facts) []detector.Message {
-	clues := slices.DeleteFunc(f.Find(r.Signs...), func(c detector.Message) bool { return !r.matches(f, c) })
+	msgs := slices.DeleteFunc(f.Find(r.Signs...), func(msg detector.Message) bool { return !r.matches(f, msg) })
 	if r.AtLeast > 0 {
 		counts := map[detector.Origin]int{}
-		for _, c := range clues {
-			counts[c.Origin()] += c.Count
+		for _, msg := range msgs {
+			counts[msg.Origin()] += msg.Count
 		}
-		clues = slices.DeleteFunc(clues, func(c detector.Message) bool { return counts[c.Origin()] < r.AtLeast })
+		msgs = slices.DeleteFunc(msgs, func(msg detector.Message) bool { return counts[msg.Origin()] < r.AtLeast })
 	}
 	if r.Observed != nil {
-		for _, c := range r.Observed(f) {
-			if r.When == nil || r.When(f, c) {
-				clues = append(clues, c)
+		for _, msg := range r.Observed(f) {
+			if r.When == nil || r.When(f, msg) {
+				msgs = append(msgs, msg)
 			}
 		}
 	}
-	return clues
+	return msgs
 }
 
 // Observation is a clue for Observed.
@@ -94,20 +94,20 @@ func Observation(node string, quote evidence.Quote) detector.Message {
 }
 
 // IsObservation tells a clue of Observed from a message.
-func IsObservation(c detector.Message) bool { return c.Sign == "" }
+func IsObservation(msg detector.Message) bool { return msg.Sign == "" }
 
-func (r Rule) matches(f *Facts, c detector.Message) bool {
-	has := func(field string) bool { return c.Fields[field] != "" }
+func (r Rule) matches(f *Facts, msg detector.Message) bool {
+	has := func(field string) bool { return msg.Fields[field] != "" }
 	lacks := func(field string) bool { return !has(field) }
 	if slices.ContainsFunc(r.Require, lacks) || slices.ContainsFunc(r.Unless, has) {
 		return false
 	}
-	return r.When == nil || r.When(f, c)
+	return r.When == nil || r.When(f, msg)
 }
 
 // sort parts the messages whose fault lasts from those whose fault has passed.
-func (r Rule) sort(f *Facts, clues []detector.Message) (current, past []detector.Message) {
-	if len(clues) == 0 {
+func (r Rule) sort(f *Facts, messages []detector.Message) (current, past []detector.Message) {
+	if len(messages) == 0 {
 		return nil, nil
 	}
 	var endings []func(detector.Message) bool
@@ -115,18 +115,18 @@ func (r Rule) sort(f *Facts, clues []detector.Message) (current, past []detector
 		endings = append(endings, f.Timeline().Quiet)
 	}
 	for _, ending := range r.Passed {
-		endings = append(endings, ending.prepare(f, clues))
+		endings = append(endings, ending.prepare(f, messages))
 	}
-	return message.Split(clues, func(c detector.Message) bool {
-		if IsObservation(c) {
+	return message.Split(messages, func(msg detector.Message) bool {
+		if IsObservation(msg) {
 			return true
 		}
 		if r.Now != nil {
-			if state := r.Now(f, c); state != Unknown {
+			if state := r.Now(f, msg); state != Unknown {
 				return state == Holds
 			}
 		}
-		return !slices.ContainsFunc(endings, func(ended func(detector.Message) bool) bool { return ended(c) })
+		return !slices.ContainsFunc(endings, func(ended func(detector.Message) bool) bool { return ended(msg) })
 	})
 }
 
@@ -142,7 +142,7 @@ func (r Rule) Current(f *Facts) []detector.Message {
 func (r Rule) finding(m Match) detector.Finding {
 	f := detector.Finding{
 		Reason: r.Reason, Severity: r.Severity, Message: m.Say(r.Says),
-		Objects: m.objects(), Evidence: message.Quotes(m.Clues), PossibleCauses: m.Rank(r.Causes...), Fixes: m.Advise(r.Fixes...),
+		Objects: m.objects(), Evidence: message.Quotes(m.Messages), PossibleCauses: m.Rank(r.Causes...), Fixes: m.Advise(r.Fixes...),
 	}
 	for _, detail := range r.Details {
 		if text := m.Say(detail); text != "" {
@@ -157,6 +157,6 @@ func (r Rule) finding(m Match) detector.Finding {
 
 func (r Rule) pastFinding(m Match) detector.Finding {
 	return detector.Finding{
-		Reason: r.Reason, Severity: detector.Info, Message: m.Say(r.Said), Objects: m.objects(), Evidence: message.Quotes(m.Clues),
+		Reason: r.Reason, Severity: detector.Info, Message: m.Say(r.Said), Objects: m.objects(), Evidence: message.Quotes(m.Messages),
 	}
 }

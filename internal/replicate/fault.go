@@ -26,7 +26,9 @@ const (
 func rootCauses(diagnosis detector.Diagnosis) []detector.Finding {
 	roots := slices.DeleteFunc(diagnosis.Findings, func(f detector.Finding) bool {
 		copied := f.Detector == headroom || f.Detector == "cidr-overlap" && f.Reason == "service-range"
-		return f.CausedBy != "" || f.Severity == detector.Info || copied
+		// A replica has a VPN's rule and not the VPN, so it shows only the findings beneath this one.
+		isVPNsRule := f.Detector == "vpn-conflict" && f.Attributes["table"] != ""
+		return !f.IsCause() || f.Severity == detector.Info || copied || isVPNsRule
 	})
 	hasCause := slices.ContainsFunc(roots, func(f detector.Finding) bool { return isError(f) && !f.Symptom })
 	return slices.DeleteFunc(roots, func(f detector.Finding) bool { return hasCause && f.Symptom && !isError(f) })

@@ -24,7 +24,7 @@ func Diagnose(ev *evidence.Evidence, detectors []Detector) (Diagnosis, error) {
 			diagnosis.Checked = append(diagnosis.Checked, d.ID)
 		}
 		for i, f := range found {
-			f.Detector, f.ID, f.CausedBy, f.Symptom = d.ID, string(d.ID), "", d.Symptom
+			f.Detector, f.ID, f.CausedBy, f.SameCulprit, f.Symptom = d.ID, string(d.ID), "", false, d.Symptom
 			if i > 0 {
 				f.ID = fmt.Sprintf("%s#%d", d.ID, i+1)
 			}
@@ -32,6 +32,7 @@ func Diagnose(ev *evidence.Evidence, detectors []Detector) (Diagnosis, error) {
 		}
 	}
 	link(findings, detectors)
+	linkByCulprit(findings)
 	diagnosis.Findings = causesFirst(findings)
 	return diagnosis, nil
 }

@@ -41,10 +41,15 @@ type Finding struct {
 	Symptom bool `json:"symptom,omitempty"`
 	// CausedBy is the ID of the finding that explains this one.
 	CausedBy string `json:"causedBy,omitempty"`
+	// SameCulprit means that CausedBy names a finding which blames the same rule. This one tells of more harm that the rule does.
+	SameCulprit bool `json:"sameCulprit,omitempty"`
 	// PossibleCauses are given, likeliest first, when the evidence leaves the cause open.
 	PossibleCauses []PossibleCause `json:"possibleCauses,omitempty"`
 	Fixes          []Fix           `json:"fixes,omitempty"`
 }
+
+// IsCause reports whether no other fault explains the finding.
+func (f Finding) IsCause() bool { return f.CausedBy == "" || f.SameCulprit }
 
 // PossibleCause is a cause that the evidence neither shows nor rules out.
 type PossibleCause struct {
@@ -68,7 +73,7 @@ type Fix struct {
 	Scripts []Script `json:"scripts,omitempty"`
 }
 
-// Script is shell commands that are run in order on one node, exactly as the fix prints them. They begin with sudo.
+// Script is shell commands that are run in order on one node, exactly as the fix prints them.  They use sudo.
 type Script struct {
 	Node     string   `json:"node"`
 	Commands []string `json:"commands"`

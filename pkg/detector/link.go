@@ -55,6 +55,31 @@ func link(findings []Finding, detectors []Detector) {
 	}
 }
 
+// linkByCulprit makes one cause of the findings that blame one firewall rule. The first of the most severe stays at the root.
+func linkByCulprit(findings []Finding) {
+	for i := range findings {
+		later := &findings[i]
+		for j, first := range findings {
+			comesFirst := urgency[first.Severity] > urgency[later.Severity] || first.Severity == later.Severity && j < i
+			if later.CausedBy == "" && first.CausedBy == "" && comesFirst && blamesAll(first, later.Culprits) {
+				later.CausedBy, later.SameCulprit = first.ID, true
+			}
+		}
+	}
+}
+
+// blamesAll reports whether the culprits are firewall rules, which the finding blames too.
+func blamesAll(f Finding, culprits []Culprit) bool {
+	for _, culprit := range culprits {
+		if culprit.Rule == nil || !slices.ContainsFunc(f.Culprits, func(own Culprit) bool {
+			return own.Node == culprit.Node && own.Input == culprit.Input && own.Rule != nil && *own.Rule == *culprit.Rule
+		}) {
+			return false
+		}
+	}
+	return len(culprits) > 0
+}
+
 // accepts leaves a symptom unlinked if Explains panics. Both findings are still reported.
 func (d Detector) accepts(cause, symptom Finding) (accepted bool) {
 	defer func() { _ = recover() }()

@@ -47,11 +47,11 @@ func NewMessageIndex(ev *evidence.Evidence) MessageIndex {
 // Find gives every message that shows one of the signs.
 func (index MessageIndex) Find(signs ...evidence.Sign) []Message {
 	ev := index.ev
-	var clues []Message
+	var messages []Message
 	for _, sign := range signs {
 		for i := range ev.Sightings {
 			if s := &ev.Sightings[i]; s.Sign == sign.ID {
-				clues = append(clues, Message{
+				messages = append(messages, Message{
 					Sign: s.Sign, Fields: s.Fields, Node: s.Node, Writer: s.Pod, Quote: s.Quote,
 					Count: s.Count, First: s.First, Last: s.Last, Recent: s.Recent,
 				})
@@ -59,21 +59,21 @@ func (index MessageIndex) Find(signs ...evidence.Sign) []Message {
 		}
 		for i := range index.ofObjects {
 			if text := index.ofObjects[i].Quote.Text; shows(sign, text) {
-				c := index.ofObjects[i]
-				c.Sign, c.Fields = sign.ID, fields(sign, text)
-				clues = append(clues, c)
+				msg := index.ofObjects[i]
+				msg.Sign, msg.Fields = sign.ID, fields(sign, text)
+				messages = append(messages, msg)
 			}
 		}
 	}
-	placeOnNodes(ev, clues)
-	return clues
+	placeOnNodes(ev, messages)
+	return messages
 }
 
 func messagesOfObjects(ev *evidence.Evidence) []Message {
-	clues := make([]Message, 0, len(ev.Events))
-	add := func(message string, source evidence.Source, c Message) {
-		c.Quote = evidence.Quote{Source: source, Text: plain(message)}
-		clues = append(clues, c)
+	messages := make([]Message, 0, len(ev.Events))
+	add := func(message string, source evidence.Source, msg Message) {
+		msg.Quote = evidence.Quote{Source: source, Text: plain(message)}
+		messages = append(messages, msg)
 	}
 	for i := range ev.Events {
 		e := &ev.Events[i]
@@ -93,7 +93,7 @@ func messagesOfObjects(ev *evidence.Evidence) []Message {
 			add(p.Message, p.Source, Message{Node: p.Node, Object: p.Ref(), Count: 1, Status: true})
 		}
 	}
-	return clues
+	return messages
 }
 
 var escapedQuote = regexp.MustCompile(`\\+(["'])`)
@@ -125,18 +125,18 @@ func fields(sign evidence.Sign, message string) map[string]string {
 	return found
 }
 
-func placeOnNodes(ev *evidence.Evidence, clues []Message) {
+func placeOnNodes(ev *evidence.Evidence, messages []Message) {
 	var nodeOf map[evidence.Ref]string
-	for i := range clues {
-		c := &clues[i]
-		if named := c.Fields["node"]; named != "" {
-			c.Node = named
+	for i := range messages {
+		msg := &messages[i]
+		if named := msg.Fields["node"]; named != "" {
+			msg.Node = named
 		}
-		pod := c.Writer
-		if c.Object.Kind == "Pod" {
-			pod = c.Object
+		pod := msg.Writer
+		if msg.Object.Kind == "Pod" {
+			pod = msg.Object
 		}
-		if c.Node != "" || pod.Name == "" {
+		if msg.Node != "" || pod.Name == "" {
 			continue
 		}
 		if nodeOf == nil {
@@ -145,7 +145,7 @@ func placeOnNodes(ev *evidence.Evidence, clues []Message) {
 				nodeOf[ev.Pods[i].Ref()] = ev.Pods[i].Node
 			}
 		}
-		c.Node = nodeOf[pod]
+		msg.Node = nodeOf[pod]
 	}
 }
 
@@ -158,23 +158,23 @@ type Origin struct {
 }
 
 // Origin says whose message it is.
-func (c Message) Origin() Origin {
-	if c.Node != "" {
-		return Origin{Node: c.Node}
+func (msg Message) Origin() Origin {
+	if msg.Node != "" {
+		return Origin{Node: msg.Node}
 	}
-	return Origin{Input: c.Quote.Source.Name}
+	return Origin{Input: msg.Quote.Source.Name}
 }
 
 // Follows reports whether c is known to have come after the last of earlier.
-func (c Message) Follows(earlier Message) bool {
-	laterLine := c.Quote.Source.Name == earlier.Quote.Source.Name && c.Quote.Source.Line > earlier.Quote.Source.Line
+func (msg Message) Follows(earlier Message) bool {
+	laterLine := msg.Quote.Source.Name == earlier.Quote.Source.Name && msg.Quote.Source.Line > earlier.Quote.Source.Line
 	switch {
-	case c.Last.IsZero() && earlier.Last.IsZero():
-		return laterLine && c.Event == nil && earlier.Event == nil
-	case c.Last.IsZero() || earlier.Last.IsZero():
+	case msg.Last.IsZero() && earlier.Last.IsZero():
+		return laterLine && msg.Event == nil && earlier.Event == nil
+	case msg.Last.IsZero() || earlier.Last.IsZero():
 		return false
-	case c.Last.Sub(earlier.Last).Abs() < ClockSlack && c.Quote.Source.Name == earlier.Quote.Source.Name:
+	case msg.Last.Sub(earlier.Last).Abs() < ClockSlack && msg.Quote.Source.Name == earlier.Quote.Source.Name:
 		return laterLine
 	}
-	return c.Last.After(earlier.Last)
+	return msg.Last.After(earlier.Last)
 }

@@ -18,43 +18,43 @@ func Seen(ev *evidence.Evidence, sign evidence.Sign) bool {
 }
 
 // With keeps the clues that have a field.
-func With(field string, clues []detector.Message) []detector.Message {
-	with, _ := Split(clues, func(c detector.Message) bool { return c.Fields[field] != "" })
+func With(field string, messages []detector.Message) []detector.Message {
+	with, _ := Split(messages, func(msg detector.Message) bool { return msg.Fields[field] != "" })
 	return with
 }
 
 // Without keeps the clues that lack a field.
-func Without(field string, clues []detector.Message) []detector.Message {
-	without, _ := Split(clues, func(c detector.Message) bool { return c.Fields[field] == "" })
+func Without(field string, messages []detector.Message) []detector.Message {
+	without, _ := Split(messages, func(msg detector.Message) bool { return msg.Fields[field] == "" })
 	return without
 }
 
 // Split parts the clues that pass a test from those that do not.
-func Split(clues []detector.Message, test func(detector.Message) bool) (pass, fail []detector.Message) {
-	for _, c := range clues {
-		if test(c) {
-			pass = append(pass, c)
+func Split(messages []detector.Message, test func(detector.Message) bool) (pass, fail []detector.Message) {
+	for _, msg := range messages {
+		if test(msg) {
+			pass = append(pass, msg)
 		} else {
-			fail = append(fail, c)
+			fail = append(fail, msg)
 		}
 	}
 	return pass, fail
 }
 
 // Nodes gives the nodes of the clues, sorted and once each.
-func Nodes(clues []detector.Message) []string {
-	return distinct(clues, func(c detector.Message) string { return c.Node })
+func Nodes(messages []detector.Message) []string {
+	return distinct(messages, func(msg detector.Message) string { return msg.Node })
 }
 
 // Values gives the values of a field, sorted and once each.
-func Values(field string, clues []detector.Message) []string {
-	return distinct(clues, func(c detector.Message) string { return c.Fields[field] })
+func Values(field string, messages []detector.Message) []string {
+	return distinct(messages, func(msg detector.Message) string { return msg.Fields[field] })
 }
 
-func distinct(clues []detector.Message, valueOf func(detector.Message) string) []string {
+func distinct(messages []detector.Message, valueOf func(detector.Message) string) []string {
 	var values []string
-	for _, c := range clues {
-		if value := valueOf(c); value != "" {
+	for _, msg := range messages {
+		if value := valueOf(msg); value != "" {
 			values = append(values, value)
 		}
 	}
@@ -63,23 +63,23 @@ func distinct(clues []detector.Message, valueOf func(detector.Message) string) [
 }
 
 // Total counts the messages.
-func Total(clues []detector.Message) int {
+func Total(messages []detector.Message) int {
 	total := 0
-	for _, c := range clues {
-		total += c.Count
+	for _, msg := range messages {
+		total += msg.Count
 	}
 	return total
 }
 
 // Quotes gives the first few quotes.
-func Quotes(clues []detector.Message) []evidence.Quote {
+func Quotes(messages []detector.Message) []evidence.Quote {
 	var quotes []evidence.Quote
-	for _, c := range clues {
+	for _, msg := range messages {
 		if len(quotes) == maxQuotes {
 			break
 		}
-		if !slices.Contains(quotes, c.Quote) {
-			quotes = append(quotes, c.Quote)
+		if !slices.Contains(quotes, msg.Quote) {
+			quotes = append(quotes, msg.Quote)
 		}
 	}
 	return quotes

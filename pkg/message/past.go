@@ -52,17 +52,17 @@ func NewTimeline(ev *evidence.Evidence, recoveries []detector.Message) Timeline 
 }
 
 // Over reports whether a recovery followed the clue, or its message stopped long ago.
-func (t Timeline) Over(c detector.Message) bool {
-	return t.Recovered(c) || t.Quiet(c)
+func (t Timeline) Over(msg detector.Message) bool {
+	return t.Recovered(msg) || t.Quiet(msg)
 }
 
 // Recovered reports whether a recovery from the same place followed the clue.
-func (t Timeline) Recovered(c detector.Message) bool {
-	if c.Status {
+func (t Timeline) Recovered(msg detector.Message) bool {
+	if msg.Status {
 		return false
 	}
-	for _, r := range t.recoveries[c.Origin()] {
-		if r.Follows(c) {
+	for _, r := range t.recoveries[msg.Origin()] {
+		if r.Follows(msg) {
 			return true
 		}
 	}
@@ -71,52 +71,52 @@ func (t Timeline) Recovered(c detector.Message) bool {
 
 // RanOnAfterStart reports whether a recovery followed the clue, and its log
 // then went on for a while. It suits faults that show soon after every start.
-func (t Timeline) RanOnAfterStart(c detector.Message, while time.Duration) bool {
-	return slices.ContainsFunc(t.recoveries[c.Origin()], func(r detector.Message) bool {
-		return !r.Last.IsZero() && r.Follows(c) && t.inputs[r.Quote.Source.Name].Last.Sub(r.Last) >= while
+func (t Timeline) RanOnAfterStart(msg detector.Message, while time.Duration) bool {
+	return slices.ContainsFunc(t.recoveries[msg.Origin()], func(r detector.Message) bool {
+		return !r.Last.IsZero() && r.Follows(msg) && t.inputs[r.Quote.Source.Name].Last.Sub(r.Last) >= while
 	})
 }
 
 // InFlight reports whether the clue ended within a moment of a recovery, as
 // does the failure of a request that began before it.
-func (t Timeline) InFlight(c detector.Message) bool {
-	return !c.Last.IsZero() && slices.ContainsFunc(t.recoveries[c.Origin()], func(r detector.Message) bool { return c.Last.Sub(r.Last).Abs() < detector.ClockSlack })
+func (t Timeline) InFlight(msg detector.Message) bool {
+	return !msg.Last.IsZero() && slices.ContainsFunc(t.recoveries[msg.Origin()], func(r detector.Message) bool { return msg.Last.Sub(r.Last).Abs() < detector.ClockSlack })
 }
 
 // Quiet reports whether the cluster, or the clue's own log, ran on for long without it.
-func (t Timeline) Quiet(c detector.Message) bool {
-	if c.Last.IsZero() {
+func (t Timeline) Quiet(msg detector.Message) bool {
+	if msg.Last.IsZero() {
 		return false
 	}
-	if c.Event != nil || c.Writer.Name != "" {
+	if msg.Event != nil || msg.Writer.Name != "" {
 		if !t.now.IsZero() {
-			return t.now.Sub(c.Last) > quietPeriod
+			return t.now.Sub(msg.Last) > quietPeriod
 		}
 	}
-	input := t.inputs[c.Quote.Source.Name]
-	return c.Event == nil && input.Lines >= wholeLogLines && input.Last.Sub(c.Last) > quietPeriod
+	input := t.inputs[msg.Quote.Source.Name]
+	return msg.Event == nil && input.Lines >= wholeLogLines && input.Last.Sub(msg.Last) > quietPeriod
 }
 
 // Silence gives how long the clue's log, or for an event or a pod's log the
 // running cluster, went on after it. It is 0 where that is unknown.
-func (t Timeline) Silence(c detector.Message) time.Duration {
+func (t Timeline) Silence(msg detector.Message) time.Duration {
 	switch {
-	case c.Last.IsZero():
+	case msg.Last.IsZero():
 		return 0
-	case !t.now.IsZero() && (c.Event != nil || c.Writer.Name != ""):
-		return t.now.Sub(c.Last)
-	case c.Event != nil:
+	case !t.now.IsZero() && (msg.Event != nil || msg.Writer.Name != ""):
+		return t.now.Sub(msg.Last)
+	case msg.Event != nil:
 		return 0
 	}
-	return max(0, t.inputs[c.Quote.Source.Name].Last.Sub(c.Last))
+	return max(0, t.inputs[msg.Quote.Source.Name].Last.Sub(msg.Last))
 }
 
 // Outlived reports whether the clue's node is known to have been Ready after it.
 // It suits faults that keep a node from running at all.
-func (t Timeline) Outlived(c detector.Message) bool {
-	node := t.nodes[c.Node]
-	if node == nil || node.Readiness != evidence.Ready || c.Last.IsZero() {
+func (t Timeline) Outlived(msg detector.Message) bool {
+	node := t.nodes[msg.Node]
+	if node == nil || node.Readiness != evidence.Ready || msg.Last.IsZero() {
 		return false
 	}
-	return node.ReadinessSince.After(c.Last) || node.LastHeartbeat.Sub(c.Last) > outlived || t.now.Sub(c.Last) > outlived
+	return node.ReadinessSince.After(msg.Last) || node.LastHeartbeat.Sub(msg.Last) > outlived || t.now.Sub(msg.Last) > outlived
 }

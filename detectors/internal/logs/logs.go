@@ -33,24 +33,24 @@ const (
 var timeline = rule.Once(func(f *rule.Facts) message.Timeline { return f.Timeline() })
 
 // Silence gives how long the message's log went on without it.
-func Silence(f *rule.Facts, c detector.Message) time.Duration { return timeline(f).Silence(c) }
+func Silence(f *rule.Facts, msg detector.Message) time.Duration { return timeline(f).Silence(msg) }
 
 // IsExcerpt reports whether the message is from a short paste, where neither silence nor rarity means anything.
-func IsExcerpt(f *rule.Facts, c detector.Message) bool {
+func IsExcerpt(f *rule.Facts, msg detector.Message) bool {
 	return !f.Live() && !slices.ContainsFunc(f.Inputs, func(input evidence.Input) bool {
-		return input.Name == c.Quote.Source.Name && input.Lines >= wholeLogLines
+		return input.Name == msg.Quote.Source.Name && input.Lines >= wholeLogLines
 	})
 }
 
 // Share gives how much of an excerpt's lines show the message's sign, and 0 for a whole log. What fills a paste is what its author asks about.
-func Share(f *rule.Facts, c detector.Message) float64 {
-	at := slices.IndexFunc(f.Inputs, func(input evidence.Input) bool { return input.Name == c.Quote.Source.Name })
-	if at < 0 || !IsExcerpt(f, c) {
+func Share(f *rule.Facts, msg detector.Message) float64 {
+	at := slices.IndexFunc(f.Inputs, func(input evidence.Input) bool { return input.Name == msg.Quote.Source.Name })
+	if at < 0 || !IsExcerpt(f, msg) {
 		return 0
 	}
 	shown := 0
 	for _, s := range f.Sightings {
-		if s.Sign == c.Sign && s.Quote.Source.Name == c.Quote.Source.Name {
+		if s.Sign == msg.Sign && s.Quote.Source.Name == msg.Quote.Source.Name {
 			shown += s.Count
 		}
 	}
@@ -61,51 +61,51 @@ func Share(f *rule.Facts, c detector.Message) float64 {
 const Most = 0.5
 
 // Beside reports whether the same node or input showed one of the signs at about the time of the message.
-func Beside(f *rule.Facts, c detector.Message, signs ...evidence.Sign) bool {
+func Beside(f *rule.Facts, msg detector.Message, signs ...evidence.Sign) bool {
 	return slices.ContainsFunc(f.Find(signs...), func(other detector.Message) bool {
-		samePlace := other.Origin() == c.Origin() || other.Quote.Source.Name == c.Quote.Source.Name
-		return samePlace && atTheTime(other, c)
+		samePlace := other.Origin() == msg.Origin() || other.Quote.Source.Name == msg.Quote.Source.Name
+		return samePlace && atTheTime(other, msg)
 	})
 }
 
 // AtStart reports whether the message came just after Started, or one of the other starts, in the same input.
 // A rule that asks has them among its Context.
-func AtStart(f *rule.Facts, c detector.Message, others ...evidence.Sign) bool {
+func AtStart(f *rule.Facts, msg detector.Message, others ...evidence.Sign) bool {
 	return slices.ContainsFunc(append(f.Find(Started), f.Find(others...)...), func(start detector.Message) bool {
-		return start.Quote.Source.Name == c.Quote.Source.Name && start.Quote.Source.Line < c.Quote.Source.Line && atTheTime(start, c)
+		return start.Quote.Source.Name == msg.Quote.Source.Name && start.Quote.Source.Line < msg.Quote.Source.Line && atTheTime(start, msg)
 	})
 }
 
 // Meanwhile is Beside for any node.
-func Meanwhile(f *rule.Facts, c detector.Message, signs ...evidence.Sign) bool {
-	return slices.ContainsFunc(f.Find(signs...), func(other detector.Message) bool { return atTheTime(other, c) })
+func Meanwhile(f *rule.Facts, msg detector.Message, signs ...evidence.Sign) bool {
+	return slices.ContainsFunc(f.Find(signs...), func(other detector.Message) bool { return atTheTime(other, msg) })
 }
 
-func atTheTime(other, c detector.Message) bool {
-	if c.Last.IsZero() || other.Last.IsZero() {
+func atTheTime(other, msg detector.Message) bool {
+	if msg.Last.IsZero() || other.Last.IsZero() {
 		return true
 	}
-	near := func(t time.Time) bool { return t.Sub(c.Last).Abs() <= oneIncident }
+	near := func(t time.Time) bool { return t.Sub(msg.Last).Abs() <= oneIncident }
 	// Only the times of the last few repeats are kept.
-	amongForgotten := len(other.Recent) > 0 && c.Last.After(other.First) && c.Last.Before(other.Recent[0])
+	amongForgotten := len(other.Recent) > 0 && msg.Last.After(other.First) && msg.Last.Before(other.Recent[0])
 	return amongForgotten || near(other.First) || near(other.Last) || slices.ContainsFunc(other.Recent, near)
 }
 
 // StoppedFor is rule.SilentFor for whole logs only: a paste may join lines from hours apart.
 func StoppedFor(while time.Duration) rule.Ending {
-	return rule.EndsWhen(func(f *rule.Facts, c detector.Message) bool { return !IsExcerpt(f, c) && Silence(f, c) > while })
+	return rule.EndsWhen(func(f *rule.Facts, msg detector.Message) bool { return !IsExcerpt(f, msg) && Silence(f, msg) > while })
 }
 
 // AfterAnywhere is rule.After for a fault of the whole cluster, which any node may see mended.
 func AfterAnywhere(lag time.Duration, recoveries ...evidence.Sign) rule.Ending {
-	return rule.EndsWhen(func(f *rule.Facts, c detector.Message) bool {
-		return slices.ContainsFunc(f.Find(recoveries...), func(recovery detector.Message) bool { return Answers(recovery, c, lag) })
+	return rule.EndsWhen(func(f *rule.Facts, msg detector.Message) bool {
+		return slices.ContainsFunc(f.Find(recoveries...), func(recovery detector.Message) bool { return Answers(recovery, msg, lag) })
 	}, recoveries...)
 }
 
 // Answers reports whether a recovery ends a message, which may go on for lag after it.
-func Answers(recovery, c detector.Message, lag time.Duration) bool {
+func Answers(recovery, msg detector.Message, lag time.Duration) bool {
 	// A message that began after the recovery is a new fault.
-	lingers := !recovery.Last.IsZero() && c.First.Before(recovery.Last) && !c.Last.IsZero() && c.Last.Sub(recovery.Last) < lag
-	return lingers || recovery.Follows(c)
+	lingers := !recovery.Last.IsZero() && msg.First.Before(recovery.Last) && !msg.Last.IsZero() && msg.Last.Sub(recovery.Last) < lag
+	return lingers || recovery.Follows(msg)
 }

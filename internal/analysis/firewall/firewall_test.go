@@ -92,18 +92,11 @@ func TestAnInboundVXLANPacket(t *testing.T) {
 }
 
 func TestAVerdictSaysWhereAndHowToOpen(t *testing.T) {
-	peers := netip.MustParsePrefix("192.0.2.0/24")
-	packet := firewall.Packet{Protocol: "udp", Port: 8472}
-
 	const outbound = "*mangle\n:MINE - [0:0]\n-A POSTROUTING -j MINE\n[5:50] -A MINE -p udp -j DROP\nCOMMIT"
 	assert.Equal(t, firewall.Accepted, evaluate(t, outbound, firewall.Inbound).Outcome)
 	v := evaluate(t, outbound, firewall.Outbound)
 	assert.Equal(t, map[string]string{"table": "mangle", "direction": "outbound"}, v.Attributes())
 	assert.True(t, v.Counted())
-	assert.Equal(t, "sudo iptables -t mangle -I POSTROUTING -p udp --dport 8472 -d 192.0.2.0/24 -j ACCEPT", v.Opening(packet, peers))
-
-	v = evaluate(t, nft("drop", "", "tcp dport 22 accept"), firewall.Inbound)
-	assert.Equal(t, "sudo nft insert rule inet mine in ip saddr 192.0.2.0/24 udp dport 8472 accept", v.Opening(packet, peers))
 
 	assert.True(t, evaluate(t, filter(acceptSet, dropPort), firewall.Inbound).AllowList)
 }

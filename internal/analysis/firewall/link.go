@@ -14,6 +14,7 @@ import (
 // The ports of a cluster's own traffic.
 const (
 	DefaultVXLANPort = 8472
+	WireGuardPort    = 51820
 	KubeletPort      = 10250
 	APIPort          = 6443
 	dnsPort          = 53
@@ -176,6 +177,13 @@ func (l Link) PodToKubelet() Packet {
 	return packet
 }
 
+// PodToPeer opens a connection from one of the host's pods to a port of the peer itself.
+func (l Link) PodToPeer(port int) Packet {
+	packet := l.Pods(Outbound)
+	packet.Out, packet.To, packet.Port = l.Device, l.PeerAddress, port
+	return packet
+}
+
 // Pods opens a connection, to any port, between a pod of the host and one of the peer.
 func (l Link) Pods(direction Direction) Packet {
 	packet := Packet{In: l.tunnel, Out: podBridge, From: l.peerPod, To: l.ownPod}
@@ -192,3 +200,6 @@ func (l Link) DNS(direction Direction) Packet {
 	packet.Protocol, packet.Port = "udp", dnsPort
 	return packet
 }
+
+// EtcdPorts are those of etcd's clients and of its peers.
+var EtcdPorts = []int{2379, 2380}

@@ -220,3 +220,9 @@ func isAddressType(name string, isLocal bool) certainty {
 	}
 	return known(name == "UNICAST")
 }
+
+// Applies reports whether a rule is sure to match a packet that no other rule has marked.
+func (r *Rules) Applies(chain *evidence.Chain, rule *evidence.Rule, packet Packet) bool {
+	match, _ := (&walk{Rules: r, packet: packet}).matches(chain, rule, state{})
+	return match == always
+}

@@ -2,15 +2,10 @@ package firewall
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
-	"al.essio.dev/pkg/shellescape"
-
 	"github.com/k3repro/k3repro/internal/text/say"
-	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -113,9 +108,14 @@ func (v Verdict) Quote() evidence.Quote {
 	return evidence.Quote{}
 }
 
-// Culprit blames the rule or the policy, which must be known, on its host.
-func (v Verdict) Culprit(host *evidence.Host) detector.Culprit {
-	return detector.Culprit{Node: host.Node, Input: host.Input, Rule: detector.RuleIn(v.Chain, v.Rule)}
+// ExplainsFailure is asked of traffic that is known to fail. A rule whose counter is 0 did not stop it. A rule that only
+// may match will do, if it has counted packets and is neither a network policy's nor the end of a list of exceptions.
+func (v Verdict) ExplainsFailure() bool {
+	if v.Outcome == Dropped {
+		return !v.Idle()
+	}
+	mayMatch := v.Outcome == Unknown && v.Chain != nil && !v.AllowList && !strings.HasPrefix(v.Chain.Name, "KUBE-")
+	return mayMatch && v.Counted()
 }
 
 // Place words where the packet is dropped: "chain INPUT of the filter table".
@@ -131,53 +131,4 @@ func (v Verdict) Place() string {
 		place += " (iptables-legacy)"
 	}
 	return place
-}
-
-// Opening gives the command that lets such packets through the base chain, from or to a network of peers.
-// A forwarded packet is let through between two addresses of that network, whatever its port.
-func (v Verdict) Opening(packet Packet, peers netip.Prefix) string {
-	if v.Base == nil {
-		return ""
-	}
-	network, port := "NODE_NETWORK", strconv.Itoa(packet.Port)
-	if peers.IsValid() {
-		network = peers.String()
-	} else if v.Path == Forward {
-		network = "POD_NETWORK"
-	}
-	byPort := v.Path != Forward && packet.Port > 0
-	var words []string
-	add := func(when bool, more ...string) {
-		if when {
-			words = append(words, more...)
-		}
-	}
-	if v.Base.Backend == evidence.NFTables {
-		words = slices.Concat([]string{"sudo", "nft", "insert", "rule"}, strings.Fields(v.Table()), []string{v.Base.Name})
-		add(v.Path != Output, "ip", "saddr", network)
-		add(v.Path != Input, "ip", "daddr", network)
-		add(byPort, packet.Protocol, "dport", port)
-		return shellescape.QuoteCommand(append(words, "accept"))
-	}
-	words = []string{"sudo", "iptables", "-t", v.Table(), "-I", v.Base.Name}
-	if v.Base.Backend == evidence.IPTablesLegacy {
-		words[1] = "iptables-legacy"
-	}
-	add(byPort, "-p", packet.Protocol, "--dport", port)
-	add(v.Path != Output, "-s", network)
-	add(v.Path != Input, "-d", network)
-	return shellescape.QuoteCommand(append(words, "-j", "ACCEPT"))
-}
-
-// OpeningForPods gives the commands that let all of the pod range's packets through the base chain.
-func (v Verdict) OpeningForPods(pods netip.Prefix) []string {
-	var commands []string
-	// Opening matches the source on the way in, and the destination on the way out. Forwarding needs both.
-	for _, side := range []Path{Input, Output} {
-		if oneSided := v; v.Path == side || v.Path == Forward {
-			oneSided.Path = side
-			commands = append(commands, strings.Replace(oneSided.Opening(Packet{}, pods), "NODE_NETWORK", "POD_NETWORK", 1))
-		}
-	}
-	return commands
 }

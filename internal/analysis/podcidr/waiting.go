@@ -91,29 +91,29 @@ func Read(ev *evidence.Evidence) Waiting {
 	assignments := detector.Messages(ev, assigned)
 	timeline := message.NewTimeline(ev, append(detector.Messages(ev, facts.FlannelUp), assignments...))
 	assignedAt := map[string]time.Time{}
-	for _, c := range message.With("node", assignments) {
-		assignedAt[c.Node] = c.Last
+	for _, msg := range message.With("node", assignments) {
+		assignedAt[msg.Node] = msg.Last
 	}
-	stillWaits := func(c detector.Message) bool {
-		isRefusal := c.Sign == noneLeft.ID
+	stillWaits := func(msg detector.Message) bool {
+		isRefusal := msg.Sign == noneLeft.ID
 		// A controller manager's log comes from a server, but is about whichever node waits.
-		aboutAnyNode := isRefusal && Subject(c) == ""
-		switch node := nodes[c.Node]; {
+		aboutAnyNode := isRefusal && Subject(msg) == ""
+		switch node := nodes[msg.Node]; {
 		case node != nil && len(node.PodCIDRs) > 0:
-			unseenMayWait := !w.Whole && !timeline.Quiet(c)
-			return aboutAnyNode && c.Event == nil && (len(w.Bare) > 0 || unseenMayWait)
+			unseenMayWait := !w.Whole && !timeline.Quiet(msg)
+			return aboutAnyNode && msg.Event == nil && (len(w.Bare) > 0 || unseenMayWait)
 		case node != nil && node.PodCIDRsSeen:
 			return true
 		case w.Whole:
-			fromUnknownNode := c.Node == "" && Subject(c) == ""
+			fromUnknownNode := msg.Node == "" && Subject(msg) == ""
 			return len(w.Bare) > 0 && (aboutAnyNode || fromUnknownNode)
 		case aboutAnyNode:
-			return !timeline.Quiet(c)
-		case isRefusal && !c.Last.IsZero() && c.Last.Sub(assignedAt[c.Node]) < joinGrace:
+			return !timeline.Quiet(msg)
+		case isRefusal && !msg.Last.IsZero() && msg.Last.Sub(assignedAt[msg.Node]) < joinGrace:
 			// The node that takes the last subnet can be refused a second one a moment later.
 			return false
 		}
-		return !timeline.Over(c)
+		return !timeline.Over(msg)
 	}
 	complaints := detector.Messages(ev, notAssigned)
 	// An agent that may not list nodes cannot see a podCIDR that it has.

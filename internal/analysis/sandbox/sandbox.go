@@ -54,10 +54,10 @@ func subjectOf(e *evidence.Event) eventSubject {
 }
 
 // Read indexes the pods and their events, as far as the clues need them.
-func Read(ev *evidence.Evidence, clues []detector.Message) *Pods {
+func Read(ev *evidence.Evidence, messages []detector.Message) *Pods {
 	named := map[string]bool{}
-	for _, c := range clues {
-		named[podNamedBy(c).Name] = true
+	for _, msg := range messages {
+		named[podNamedBy(msg).Name] = true
 	}
 	p := &Pods{
 		complete: facts.Complete(ev, evidence.PodList), byRef: map[evidence.Ref]*evidence.Pod{},
@@ -124,25 +124,25 @@ func compareLast(a, b *evidence.Event) int {
 }
 
 // StillFails reports whether the pods give no reason to think that a failure is over.
-func (p *Pods) StillFails(c detector.Message) bool {
-	if p.supersededByEvent(c) || !c.Last.IsZero() && p.newestServed[c.Node].After(c.Last) {
+func (p *Pods) StillFails(msg detector.Message) bool {
+	if p.supersededByEvent(msg) || !msg.Last.IsZero() && p.newestServed[msg.Node].After(msg.Last) {
 		return false
 	}
-	if name, pod := p.podOf(c); pod != nil {
-		sameUID := c.Event == nil || c.Event.UID == "" || pod.UID == "" || c.Event.UID == pod.UID
+	if name, pod := p.podOf(msg); pod != nil {
+		sameUID := msg.Event == nil || msg.Event.UID == "" || pod.UID == "" || msg.Event.UID == pod.UID
 		notSeenRunning := !p.complete && !pod.Ready && pod.Status != "Running"
 		return sameUID && (waitsForNetwork(pod) || notSeenRunning)
 	} else if name != "" && p.complete {
 		return false
 	}
-	return !p.complete || p.anyStuck(c.Node)
+	return !p.complete || p.anyStuck(msg.Node)
 }
 
 // OnlyAtBoot reports whether a failure that healthy nodes have at boot looks
 // like no more than that: it was brief, and the pods that were seen all run.
-func (p *Pods) OnlyAtBoot(c detector.Message) bool {
-	_, pod := p.podOf(c)
-	return pod == nil && brief(c) && p.served && !p.flannelDown && !p.anyStuck(c.Node)
+func (p *Pods) OnlyAtBoot(msg detector.Message) bool {
+	_, pod := p.podOf(msg)
+	return pod == nil && brief(msg) && p.served && !p.flannelDown && !p.anyStuck(msg.Node)
 }
 
 func (p *Pods) anyStuck(node string) bool {
@@ -155,25 +155,25 @@ func (p *Pods) anyStuck(node string) bool {
 
 // supersededByEvent holds when the pod has since started, or, as a whole list
 // shows, now fails in another way.
-func (p *Pods) supersededByEvent(c detector.Message) bool {
-	if c.Event == nil {
+func (p *Pods) supersededByEvent(msg detector.Message) bool {
+	if msg.Event == nil {
 		return false
 	}
-	events := p.outcomes[subjectOf(c.Event)]
+	events := p.outcomes[subjectOf(msg.Event)]
 	if len(events) == 0 {
 		return false
 	}
 	last := events[len(events)-1]
-	order := compareLast(last, c.Event)
+	order := compareLast(last, msg.Event)
 	if last.Reason != failedReason {
-		linesLater := last.Source.Line - c.Event.Source.Line
+		linesLater := last.Source.Line - msg.Event.Source.Line
 		// Without a name, only an event that follows closely can be taken for the same pod's.
-		if c.Event.Object.Name == "" {
+		if msg.Event.Object.Name == "" {
 			return order >= 0 && linesLater >= 0 && linesLater <= linesPerEvent*len(events)
 		}
 		return order > 0 || order == 0 && linesLater > 0
 	}
-	return p.complete && order > 0 && cause(last.Message) != cause(c.Event.Message)
+	return p.complete && order > 0 && cause(last.Message) != cause(msg.Event.Message)
 }
 
 // cause drops the wrappers of an error, which name the sandbox.
@@ -181,16 +181,16 @@ func cause(message string) string {
 	return message[strings.LastIndex(message, ": ")+1:]
 }
 
-func podNamedBy(c detector.Message) evidence.Ref {
-	if c.Object.Kind == "Pod" {
-		return evidence.Ref{Namespace: c.Object.Namespace, Name: c.Object.Name}
+func podNamedBy(msg detector.Message) evidence.Ref {
+	if msg.Object.Kind == "Pod" {
+		return evidence.Ref{Namespace: msg.Object.Namespace, Name: msg.Object.Name}
 	}
-	namespace, name, _ := strings.Cut(c.Fields["pod"], "/")
+	namespace, name, _ := strings.Cut(msg.Fields["pod"], "/")
 	return evidence.Ref{Namespace: namespace, Name: name}
 }
 
-func (p *Pods) podOf(c detector.Message) (name string, found *evidence.Pod) {
-	ref := podNamedBy(c)
+func (p *Pods) podOf(msg detector.Message) (name string, found *evidence.Pod) {
+	ref := podNamedBy(msg)
 	if ref.Name == "" {
 		return "", nil
 	}
@@ -202,23 +202,23 @@ func (p *Pods) podOf(c detector.Message) (name string, found *evidence.Pod) {
 }
 
 // brief reports whether a failure was repeated only a few times and for a moment, as at a boot.
-func brief(c detector.Message) bool {
-	span, most := c.Last.Sub(c.First), briefLogLines
-	if c.First.IsZero() {
+func brief(msg detector.Message) bool {
+	span, most := msg.Last.Sub(msg.First), briefLogLines
+	if msg.First.IsZero() {
 		span = 0
 	}
-	if e := c.Event; e != nil {
+	if e := msg.Event; e != nil {
 		most = briefEvents
 		if e.FirstAge != nil && e.LastAge != nil {
 			span = *e.FirstAge - *e.LastAge
 		}
 	}
-	return c.Count <= most && span <= briefSpan
+	return msg.Count <= most && span <= briefSpan
 }
 
 // Blocked counts the pods that cannot start: those seen to wait on the nodes,
 // or else those that the clues name.
-func (p *Pods) Blocked(nodes []string, clues []detector.Message) int {
+func (p *Pods) Blocked(nodes []string, messages []detector.Message) int {
 	waiting := 0
 	for _, node := range nodes {
 		waiting += len(p.stuck[node])
@@ -227,8 +227,8 @@ func (p *Pods) Blocked(nodes []string, clues []detector.Message) int {
 		return waiting
 	}
 	named := map[string]bool{}
-	for _, c := range clues {
-		if name, _ := p.podOf(c); name != "" {
+	for _, msg := range messages {
+		if name, _ := p.podOf(msg); name != "" {
 			named[name] = true
 		}
 	}

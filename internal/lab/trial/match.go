@@ -23,7 +23,7 @@ func matchDiagnosis(d detector.Diagnosis, expect scenario.Expect) error {
 		byID[f.ID] = f
 	}
 	isCause := func(f detector.Finding) bool {
-		return slices.Contains(causes, scenario.DetectorID(f.Detector)) && f.Severity == detector.Error && f.CausedBy == ""
+		return slices.Contains(causes, scenario.DetectorID(f.Detector)) && f.Severity == detector.Error && f.IsCause()
 	}
 	rootOf := func(f detector.Finding) detector.Finding {
 		for f.CausedBy != "" {

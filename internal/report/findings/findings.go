@@ -27,7 +27,7 @@ const (
 func Write(w io.Writer, d detector.Diagnosis) { printer{w: w}.findings(d.Findings) }
 
 func (p printer) findings(all []detector.Finding) {
-	p.symptoms = map[string][]detector.Finding{}
+	p.symptoms, p.advised = map[string][]detector.Finding{}, map[string]detector.ID{}
 	for _, f := range all {
 		p.symptoms[f.CausedBy] = append(p.symptoms[f.CausedBy], f)
 	}
@@ -44,6 +44,8 @@ type printer struct {
 	palette colour.Palette
 	// symptoms are keyed by the ID of their cause.
 	symptoms map[string][]detector.Finding
+	// advised gives the detector under which some commands were printed.
+	advised map[string]detector.ID
 }
 
 func (p printer) cause(f detector.Finding) {
@@ -76,6 +78,12 @@ func (p printer) cause(f detector.Finding) {
 		}
 	}
 	for _, fix := range f.Fixes {
+		commands := strings.Join(fix.Commands, "\n")
+		if earlier := p.advised[commands]; earlier != "" && len(fix.Scripts) > 0 {
+			p.line(1, "Fix: the commands under %s mend this too.", earlier)
+			continue
+		}
+		p.advised[commands] = f.Detector
 		p.fix(fix)
 	}
 }
@@ -87,7 +95,11 @@ func (p printer) symptomsOf(cause detector.Finding, depth int) []evidence.Quote 
 	}
 	var quotes []evidence.Quote
 	for _, f := range p.symptoms[cause.ID] {
-		p.line(depth, "so: %s: %s", f.Detector, f.Message)
+		link := "so"
+		if f.SameCulprit {
+			link = "by the same rule"
+		}
+		p.line(depth, "%s: %s: %s", link, f.Detector, f.Message)
 		quotes = append(quotes, first(f.Evidence, quotesOfSymptom)...)
 		quotes = append(quotes, p.symptomsOf(f, depth+1)...)
 	}

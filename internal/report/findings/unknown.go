@@ -30,8 +30,8 @@ func harmlessMessages(ev *evidence.Evidence) []Harmless {
 	var seen []Harmless
 	finder := detector.NewMessageIndex(ev)
 	for _, known := range harmless.Messages {
-		if clues := finder.Find(known.Sign); len(clues) > 0 {
-			seen = append(seen, Harmless{Quote: clues[0].Quote, Why: known.Why})
+		if messages := finder.Find(known.Sign); len(messages) > 0 {
+			seen = append(seen, Harmless{Quote: messages[0].Quote, Why: known.Why})
 		}
 	}
 	return seen
@@ -68,10 +68,10 @@ func loggedErrors(ev *evidence.Evidence) []loggedError {
 		if level == logline.Routine {
 			return
 		}
-		c := detector.Message{Node: line.Node, Writer: line.Pod, Quote: line.Quote, Last: line.Last}
+		msg := detector.Message{Node: line.Node, Writer: line.Pod, Quote: line.Quote, Last: line.Last}
 		// A node stays Ready while its pods crash.
-		outlived := level > logline.Error && line.Pod.Name == "" && timeline.Outlived(c)
-		all = append(all, loggedError{line, level, shape, outlived || timeline.Quiet(c)})
+		outlived := level > logline.Error && line.Pod.Name == "" && timeline.Outlived(msg)
+		all = append(all, loggedError{line, level, shape, outlived || timeline.Quiet(msg)})
 	}
 	for _, line := range ev.ErrorLines {
 		add(line, logline.Error)

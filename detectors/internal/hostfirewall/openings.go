@@ -1,0 +1,176 @@
+package hostfirewall
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+)
+
+// mostPeers is how many nodes a fix names one by one, where they share no private network.
+const mostPeers = 16
+
+// opening is a kind of packet that a fix lets through.
+type opening struct {
+	Drop
+	// peers is the other side: nodes, or the pod range. It is zero if it is not known.
+	peers  netip.Prefix
+	ofPods bool
+	// port is 0 if every packet is let through.
+	port int
+}
+
+// network gives the peers, or a word to fill in.
+func (o opening) network() string {
+	switch {
+	case o.peers.IsValid():
+		return o.peers.String()
+	case o.ofPods:
+		return "POD_NETWORK"
+	}
+	return "NODE_NETWORK"
+}
+
+// sides gives Input if the peers are matched as the source, and Output if as the destination. Forwarding needs both.
+func (o opening) sides() []firewall.Path {
+	if o.Path == firewall.Forward {
+		return []firewall.Path{firewall.Input, firewall.Output}
+	}
+	return []firewall.Path{o.Path}
+}
+
+func (o opening) String() string {
+	if o.port == 0 {
+		return "pods' traffic"
+	}
+	return fmt.Sprintf("%s %d", strings.ToUpper(o.Packet.Protocol), o.port)
+}
+
+// openings gives the blamed packet, and every other packet of the cluster that is dropped by a rule which is alike.
+func (d Drop) openings(isAlike func(Drop) bool) []opening {
+	all := d.openingsOf(d)
+	for _, link := range d.Links {
+		for _, packet := range d.neededPackets(link) {
+			if other := d.Follow(packet); other.Outcome == firewall.Dropped && isAlike(other) {
+				all = append(all, d.openingsOf(other)...)
+			}
+		}
+	}
+	return all
+}
+
+// neededPackets are those without which a cluster does not work.
+func (w *Firewall) neededPackets(link firewall.Link) []firewall.Packet {
+	f := w.facts
+	isServer := func(name string) bool { return f.Node(name) != nil && f.Node(name).Server }
+	apiPorts := []int{firewall.APIPort, f.Distro().JoinPort}
+	var packets []firewall.Packet
+	for _, direction := range []firewall.Direction{firewall.Inbound, firewall.Outbound} {
+		if clusterOf(f).usesVXLAN {
+			packets = append(packets, link.VXLAN(direction))
+		}
+		ports := []int{firewall.KubeletPort}
+		if direction == firewall.Inbound && isServer(w.Host.Node) || direction == firewall.Outbound && isServer(link.Peer) {
+			ports = append(ports, apiPorts...)
+		}
+		if isServer(w.Host.Node) && isServer(link.Peer) {
+			ports = append(ports, firewall.EtcdPorts...)
+		}
+		for _, port := range ports {
+			packets = append(packets, link.TCP(direction, port))
+		}
+		if clusterOf(f).runsFlannel {
+			packets = append(packets, link.Pods(direction))
+		}
+	}
+	if toAPI := link.PodToKubelet(); clusterOf(f).runsFlannel {
+		packets = append(packets, toAPI)
+		if toAPI.Port = firewall.APIPort; isServer(w.Host.Node) {
+			packets = append(packets, toAPI)
+		}
+	}
+	return packets
+}
+
+func (w *Firewall) openingsOf(drop Drop) []opening {
+	packet := drop.Packet
+	if packet.Path == firewall.Forward || facts.IsPodDevice(packet.In) || facts.IsPodDevice(packet.Out) {
+		o := opening{Drop: drop, ofPods: true, peers: w.podRange()}
+		if packet.Path == firewall.Input && !packet.Established {
+			o.port = packet.Port
+		}
+		return []opening{o}
+	}
+	var all []opening
+	for _, peers := range w.peerNetworks() {
+		all = append(all, opening{Drop: drop, peers: peers, port: packet.Port})
+	}
+	return all
+}
+
+// peerNetworks gives the network that all the nodes share, or else their addresses. A public network also holds strangers.
+func (w *Firewall) peerNetworks() []netip.Prefix {
+	shared := w.Links[0].Network
+	var addresses []netip.Prefix
+	for _, address := range clusterOf(w.facts).addresses {
+		if !shared.Contains(address) {
+			shared = netip.Prefix{}
+		}
+		if address != w.Links[0].Address {
+			addresses = append(addresses, netip.PrefixFrom(address, address.BitLen()))
+		}
+	}
+	switch {
+	case shared.Addr().IsPrivate():
+		return []netip.Prefix{shared}
+	case len(addresses) > 0 && len(addresses) <= mostPeers && w.Host.Node != "":
+		return addresses
+	}
+	return []netip.Prefix{{}}
+}
+
+// podRange falls back on the node's own subnet, and is zero if that is not known either.
+func (w *Firewall) podRange() netip.Prefix {
+	ranges := slices.Clone(clusterOf(w.facts).pods)
+	if env := w.Host.SubnetEnv; env != nil {
+		ranges = append(ranges, env.Networks...)
+	}
+	if node := w.facts.Node(w.Host.Node); node != nil {
+		ranges = append(ranges, node.PodCIDRs...)
+	}
+	return firstIPv4(ranges)
+}
+
+func firstIPv4(ranges []netip.Prefix) netip.Prefix {
+	if at := slices.IndexFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() }); at >= 0 {
+		return ranges[at]
+	}
+	return netip.Prefix{}
+}
+
+// cluster is what the advice for every host depends on.
+type cluster struct {
+	runsFlannel, usesVXLAN bool
+	pods, services         []netip.Prefix
+	addresses              []netip.Addr
+}
+
+var clusterOf = rule.Once(func(f *rule.Facts) cluster {
+	ranges, backend := capacity.RangesOf(f.Evidence), facts.Backend(f.Evidence)
+	c := cluster{runsFlannel: facts.PluginOf(f.Evidence) == facts.Flannel, services: ranges.Services}
+	c.usesVXLAN = c.runsFlannel && (backend == "" || backend == "vxlan")
+	for _, pool := range ranges.Pools {
+		c.pods = append(c.pods, pool.Range)
+	}
+	for i := range f.Nodes {
+		if address := firewall.UnderlayAddress(&f.Nodes[i]); address.IsValid() && !capacity.Dead(&f.Nodes[i]) {
+			c.addresses = append(c.addresses, address)
+		}
+	}
+	return c
+})

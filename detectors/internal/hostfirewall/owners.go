@@ -1,0 +1,294 @@
+package hostfirewall
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// owner is a tool that loads rules. It would remove a rule that was added behind its back.
+type owner struct {
+	owns     func(Drop) bool
+	commands func([]opening) []string
+	// summary takes the kinds of packet that are let through.
+	summary, caution string
+}
+
+const nodesOnly = "The ports are opened only to the cluster's own addresses. Keep them closed to others."
+
+// owners are asked in order, since fail2ban and Tailscale add their rules beside any other firewall.
+var owners = []*owner{{
+	owns: func(d Drop) bool { return fail2banJail(d) != "" }, commands: fail2banCommands,
+	summary: "fail2ban has banned a node, which stops %s. Lift the ban, and list the nodes under ignoreip.",
+	caution: "The node is banned again unless ignoreip has it. `sudo grep Ban /var/log/fail2ban.log` shows when it was banned.",
+}, {
+	owns: IsTailscales, commands: func([]opening) []string { return []string{"sudo tailscale set --netfilter-mode=nodivert"} },
+	summary: "Tailscale's rule drops %s. Tell Tailscale not to send packets through its own rules. The setting lasts.",
+	caution: "Those rules also stop packets that pretend to come from the tailnet, and serve subnet routers and exit nodes. " +
+		"Do not run it on such a node, or where your own firewall would then close tailscale0.",
+}, {
+	owns: isFirewallds, commands: firewalldCommands,
+	summary: "Let %s through firewalld, for good and at once.",
+	caution: "Do not run `firewall-cmd --reload`: it can flush the cluster's own rules. A trusted source reaches every port of the host.",
+}, {
+	owns: isUFWs, commands: func(all []opening) []string { return forEach(all, ufwCommands) },
+	summary: "Let %s through ufw. It keeps the rules after a reboot.", caution: nodesOnly,
+}, {
+	owns: func(d Drop) bool { return nftablesFile(d) != "" }, commands: func(all []opening) []string { return forEach(all, nftablesCommands) },
+	summary: "Let %s through, at once and in the file that nftables.service loads at boot.",
+	caution: "Do not restart or reload nftables.service: `flush ruleset` in its file also deletes the cluster's own rules.",
+}, {
+	owns: func(d Drop) bool { return savedRulesFile(d) != "" }, commands: func(all []opening) []string { return forEach(all, savedRulesCommands) },
+	summary: "Let %s through, at once and in the file of rules that is loaded at boot.",
+	caution: "Do not save all the loaded rules: the file would then hold a stale copy of the cluster's own.",
+}}
+
+// ownerOf gives nil for a rule that no known tool has loaded.
+func ownerOf(d Drop) *owner {
+	if at := slices.IndexFunc(owners, func(tool *owner) bool { return tool.owns(d) }); at >= 0 {
+		return owners[at]
+	}
+	return nil
+}
+
+func (w *Firewall) hasChain(names ...string) bool {
+	return slices.ContainsFunc(w.Host.Firewall.Chains, func(chain evidence.Chain) bool { return slices.Contains(names, chain.Name) })
+}
+
+// IsTailscales reports whether the packet meets Tailscale's rule against addresses in 100.64.0.0/10 that come from another device.
+func IsTailscales(d Drop) bool { return d.Chain.Name == "ts-input" }
+
+// isUFWs leaves out before.rules and after.rules, which the command ufw does not change. A disabled ufw has no chains for the user.
+func isUFWs(d Drop) bool {
+	if d.Chain.Backend == evidence.NFTables || d.Table() != "filter" || !d.hasChain("ufw-user-input") {
+		return false
+	}
+	return d.Rule == nil || strings.HasPrefix(d.Chain.Name, "ufw-user-") || strings.HasPrefix(d.Chain.Name, "ufw-reject-")
+}
+
+func ufwCommands(o opening) []string {
+	var commands []string
+	for _, side := range o.sides() {
+		words := []string{"ufw"}
+		if o.Path == firewall.Forward {
+			words = append(words, "route")
+		}
+		// ufw takes the first rule that matches, and appends new ones.
+		if strings.HasPrefix(o.Chain.Name, "ufw-user-") {
+			words = append(words, "prepend")
+		}
+		if words = append(words, "allow"); o.Path == firewall.Output {
+			words = append(words, "out")
+		}
+		if side == firewall.Input {
+			words = append(words, "from", o.network(), "to", "any")
+		} else {
+			words = append(words, "to", o.network())
+		}
+		if o.port > 0 {
+			words = append(words, "port", strconv.Itoa(o.port), "proto", o.Packet.Protocol)
+		}
+		commands = append(commands, sudo(words...))
+	}
+	return commands
+}
+
+// isFirewallds knows both its backends. A zone has no say over what the host sends.
+func isFirewallds(d Drop) bool {
+	if d.Path == firewall.Output {
+		return false
+	}
+	if d.Chain.Backend == evidence.NFTables {
+		return d.Table() == "inet firewalld"
+	}
+	isFinalReject := d.Chain == d.Base && d.Rule != nil && d.Rule.Target == "REJECT" && len(firewall.Conditions(d.Rule)) == 0
+	return d.hasChain("INPUT_ZONES", "INPUT_POLICIES") && (isFinalReject || zoneChain.MatchString(d.Chain.Name))
+}
+
+var zoneChain = regexp.MustCompile(`^(?:filter_)?(?:IN|FWD[IO]?)_([\w-]+)$`)
+
+// firewalldCommands makes each change twice, in place of a reload.
+func firewalldCommands(all []opening) []string {
+	var commands []string
+	for _, o := range all {
+		var change []string
+		if o.ofPods {
+			change = []string{"--zone=trusted", "--add-source=" + o.network()}
+			if services := firstIPv4(clusterOf(o.facts).services); services.IsValid() {
+				change = append(change, "--add-source="+services.String())
+			}
+		} else {
+			change = append(zoneOf(o.Drop), "--add-rich-rule", richRule(o))
+		}
+		commands = appendNew(commands,
+			sudo(append([]string{"firewall-cmd", "--permanent"}, change...)...), sudo(append([]string{"firewall-cmd"}, change...)...))
+	}
+	return commands
+}
+
+func richRule(o opening) string {
+	priority := ""
+	// A zone's own denials come before its plain exceptions.
+	if strings.HasSuffix(o.Chain.Name, "_deny") || strings.HasSuffix(o.Chain.Name, "_pre") {
+		priority = " priority=-32768"
+	}
+	return fmt.Sprintf("rule%s family=ipv4 source address=%s port port=%d protocol=%s accept", priority, o.network(), o.port, o.Packet.Protocol)
+}
+
+// zoneOf gives the flag for the zone that the packet is sent to, or none for the default zone.
+func zoneOf(d Drop) []string {
+	for _, name := range []string{"INPUT_ZONES_SOURCE", "INPUT_ZONES", "INPUT_POLICIES"} {
+		for i := range d.Host.Firewall.Chains {
+			chain := &d.Host.Firewall.Chains[i]
+			if strings.TrimPrefix(chain.Name, "filter_") != name || !strings.HasSuffix(chain.Table, d.Table()) {
+				continue
+			}
+			for j := range chain.Rules {
+				zone := zoneChain.FindStringSubmatch(chain.Rules[j].Target)
+				if zone != nil && !strings.HasPrefix(zone[1], "policy_") && d.Rules.Applies(chain, &chain.Rules[j], d.Packet) {
+					return []string{"--zone=" + zone[1]}
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// usualNFTablesFile is assumed for the table that it comes with, where the host's managers were not read.
+const usualNFTablesFile = "/etc/nftables.conf"
+
+// nftablesFile gives the file that nftables.service loads, if that makes the rule's table.
+func nftablesFile(d Drop) string {
+	if d.Chain.Backend != evidence.NFTables {
+		return ""
+	}
+	if !slices.Contains(d.Host.Captured, evidence.CaptureManagers) && d.Table() == "inet filter" {
+		return usualNFTablesFile
+	}
+	manager := d.Host.Manager(evidence.NFTablesService)
+	// The family ip need not be written.
+	makesTable := regexp.MustCompile(`\btable\s+(?:ip\s+)?` + strings.Join(strings.Fields(regexp.QuoteMeta(strings.TrimPrefix(d.Table(), "ip "))), `\s+`) + `\b`)
+	if manager == nil || !slices.ContainsFunc(manager.Files, func(file evidence.ConfigFile) bool {
+		return slices.ContainsFunc(file.Lines, makesTable.MatchString)
+	}) {
+		return ""
+	}
+	return manager.Files[0].Path
+}
+
+// nftablesCommands change the file only once nft has taken the rule, since one bad line would keep the whole firewall from loading.
+func nftablesCommands(o opening) []string {
+	commands, file := plainCommands(o), shellescape.Quote(nftablesFile(o.Drop))
+	for i, side := range o.sides() {
+		if o.Host.Manager(evidence.NFTablesService) == nil {
+			commands[i] += " && " + sudo("grep", "-q", "table "+o.Table()) + " " + file
+		}
+		commands[i] += ` && printf '\n%s\n' ` + shellescape.Quote(strings.Join(nftRule(o, side), " ")) + " | sudo tee -a " + file
+	}
+	return commands
+}
+
+// savedRulesFile gives the output of iptables-save that a service loads at boot, if that holds the rule.
+func savedRulesFile(d Drop) string {
+	isTheRule := func(line string) bool {
+		if d.Rule == nil {
+			return strings.HasPrefix(line, ":"+d.Chain.Name+" DROP")
+		}
+		return strings.Contains(line, "-A "+d.Chain.Name+" ") && strings.Contains(line, "-j "+d.Rule.Target)
+	}
+	for _, name := range []evidence.ManagerName{evidence.NetfilterPersistent, evidence.IPTablesService} {
+		manager := d.Host.Manager(name)
+		if manager == nil || d.Chain.Backend == evidence.NFTables {
+			continue
+		}
+		for _, file := range manager.Files {
+			isIPv6 := strings.Contains(path.Base(file.Path), "6")
+			if !isIPv6 && slices.Contains(file.Lines, "*"+d.Table()) && slices.ContainsFunc(file.Lines, isTheRule) {
+				return file.Path
+			}
+		}
+	}
+	return ""
+}
+
+// savedRulesCommands put the loaded rule just before the blamed one, and so after the rules of network policies.
+// At boot it may go first, since the cluster's rules are added above it later.
+func savedRulesCommands(o opening) []string {
+	place := []string{"-I", o.Base.Name}
+	switch {
+	case o.Rule == nil:
+		place[0] = "-A"
+	case o.Path == firewall.Forward && o.Chain == o.Base:
+		place = append(place, strconv.Itoa(o.Culprit().Rule.Position))
+	}
+	var commands []string
+	for _, side := range o.sides() {
+		accept := iptablesRule(o, side)
+		edit := fmt.Sprintf(`/^\*%s/,/^COMMIT/ s|^COMMIT|-I %s %s\nCOMMIT|`, o.Table(), o.Base.Name, strings.Join(accept, " "))
+		commands = append(commands, sudo(slices.Concat(iptablesFor(o), place, accept)...)+" && "+sudo("sed", "-i", edit, savedRulesFile(o.Drop)))
+	}
+	return commands
+}
+
+// banList matches the chain or the set that holds a jail's bans.
+var banList = regexp.MustCompile(`(?:^|--match-set )f2b-([\w-]+)|@addr-set-([\w-]+)`)
+
+// fail2banJail gives the jail whose ban drops the packet, or "".
+func fail2banJail(d Drop) string {
+	if d.Rule == nil {
+		return ""
+	}
+	for _, text := range []string{d.Rule.Quote.Text, d.Chain.Name} {
+		if match := banList.FindStringSubmatch(text); match != nil {
+			return match[1] + match[2]
+		}
+	}
+	return ""
+}
+
+// fail2banCommands write ignoreip only where its present value was read, since a new one takes its place.
+func fail2banCommands(all []opening) []string {
+	first := all[0]
+	commands := forEach(all, func(o opening) []string {
+		if !o.Packet.From.IsValid() {
+			return []string{"sudo fail2ban-client unban NODE_ADDRESS"}
+		}
+		return []string{sudo("fail2ban-client", "unban", o.Packet.From.String())}
+	})
+	manager, jail := first.Host.Manager(evidence.Fail2ban), fail2banJail(first.Drop)
+	if manager == nil {
+		return commands
+	}
+	ignored := appendNew(ignoredBy(manager, jail), forEach(all, func(o opening) []string { return []string{o.network()} })...)
+	file := "/etc/fail2ban/jail.d/zz-cluster-" + jail + ".local"
+	write := shellescape.QuoteCommand([]string{"printf", `%s\n`, "[" + jail + "]", "ignoreip = " + strings.Join(ignored, " ")})
+	return append(commands, write+" | "+sudo("tee", file), "sudo fail2ban-client reload")
+}
+
+// ignoredBy gives a jail's own ignoreip, or else the default one. A file that ends in .local outranks the others.
+func ignoredBy(manager *evidence.FirewallManager, jail string) []string {
+	bySection := map[string]string{}
+	for _, isLocal := range []bool{false, true} {
+		for _, file := range manager.Files {
+			section := ""
+			for _, line := range file.Lines {
+				key, value, _ := strings.Cut(line, "=")
+				if strings.HasPrefix(line, "[") {
+					section = strings.Trim(line, "[] ")
+				} else if strings.TrimSpace(key) == "ignoreip" && strings.HasSuffix(file.Path, ".local") == isLocal {
+					bySection[section] = value
+				}
+			}
+		}
+	}
+	return strings.Fields(cmp.Or(bySection[jail], bySection["DEFAULT"]))
+}
