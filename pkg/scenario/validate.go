@@ -21,6 +21,7 @@ const (
 
 var (
 	namePattern    = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+	keyPattern     = regexp.MustCompile(`^\w[\w-]*\+?$`)
 	versionPattern = regexp.MustCompile(`^v?1\.\d+(\.\d+([+-]k3s\d+)?)?$`)
 )
 
@@ -212,6 +213,8 @@ func (c *checker) checkConfig(at path, config Config) {
 	for _, key := range slices.Sorted(maps.Keys(config)) {
 		if advice, reserved := reservedKeys[strings.TrimSuffix(key, "+")]; reserved {
 			c.report(at.field(key), fmt.Sprintf("%s cannot be set here: %s", key, advice))
+		} else if !keyPattern.MatchString(key) {
+			c.report(at.field(key), fmt.Sprintf("%q is not a key of config.yaml, such as node-ip or tls-san+", key))
 		}
 	}
 }

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/k3repro/k3repro/internal/lab/images"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -57,15 +55,6 @@ func (n nodeConfig) last(key string) string {
 	return ""
 }
 
-// render gives a new machine's config.yaml.
-func render(keys scenario.Config) ([]byte, error) {
-	file := configFile{&yaml.Node{Kind: yaml.MappingNode}}
-	for _, key := range sortedKeys(keys) {
-		file.set(key, keys[key])
-	}
-	return yaml.Marshal(file.Node)
-}
-
 func networkKeys(network scenario.Network) scenario.Config {
 	return scenario.Config{
 		"cluster-cidr":    {string(network.ClusterCIDR)},
@@ -83,7 +72,7 @@ func (n nodeConfig) allKeys(name scenario.Target, role Role, addons []string) sc
 			keys["disable-network-policy"] = scenario.List{"true"}
 		}
 		maps.Copy(keys, networkKeys(n.network))
-		keys[managerArguments] = maskArguments(n.network)
+		keys[managerArguments] = MaskArguments(n.network)
 	}
 	// k3s's own limits evict pods when the engine's disk, shared with all else, is 95% full.
 	keys["kubelet-arg"] = scenario.List{"eviction-hard=imagefs.available<100Mi,nodefs.available<100Mi", "image-gc-high-threshold=100"}
@@ -109,8 +98,8 @@ func takeArguments(keys scenario.Config, names []string) (arguments []string) {
 	return arguments
 }
 
-// maskArguments uses the flags of each family on a dual-stack cluster, which refuses the plain one.
-func maskArguments(network scenario.Network) scenario.List {
+// MaskArguments uses the flags of each family on a dual-stack cluster, which refuses the plain one.
+func MaskArguments(network scenario.Network) scenario.List {
 	var arguments scenario.List
 	for suffix, mask := range map[string]int{"-ipv4": network.NodeMask, "-ipv6": network.NodeMaskIPv6} {
 		if !strings.Contains(string(network.ClusterCIDR), ":") && suffix == "-ipv4" {

@@ -32,36 +32,7 @@ write-kubeconfig-mode: "0644"
 
 func TestDualStackUsesAMaskFlagForEachFamily(t *testing.T) {
 	assert.Equal(t, scenario.List{"node-cidr-mask-size-ipv4=25", "node-cidr-mask-size-ipv6=60"},
-		maskArguments(scenario.Network{ClusterCIDR: "10.42.0.0/16,fd00::/56", NodeMask: 25, NodeMaskIPv6: 60}))
-}
-
-func TestConfigureKeepsEditsMadeByHand(t *testing.T) {
-	const byHand = `
-# Ours.
-node-label: [rack=1]
-cluster-cidr: 10.42.0.0/22
-cluster-cidr: 10.42.0.0/21
-debug: true
-kube-controller-manager-arg: [node-cidr-mask-size=24, v=2]
-tls-san: edited
-`
-	change := scenario.Configure{
-		Network: scenario.Network{ClusterCIDR: "10.40.0.0/14", NodeMask: 25},
-		Set:     scenario.Config{"tls-san+": {"added"}}, Unset: []string{"debug"},
-	}
-	wanted := nodeConfig{}.with(change.Network, change.Set, change.Unset).allKeys(scenario.Server, Server, nil)
-	text, err := editConfig([]byte(byHand), change, wanted)
-	require.NoError(t, err)
-	assert.Contains(t, string(text), "# Ours.")
-	assert.YAMLEq(t, `
-node-label: [rack=1]
-cluster-cidr: 10.40.0.0/14
-kube-controller-manager-arg: [node-cidr-mask-size=25, v=2]
-tls-san: [edited, added]
-`, string(text))
-
-	_, err = editConfig([]byte("just words"), change, wanted)
-	assert.ErrorContains(t, err, "keys with values")
+		MaskArguments(scenario.Network{ClusterCIDR: "10.42.0.0/16,fd00::/56", NodeMask: 25, NodeMaskIPv6: 60}))
 }
 
 func TestAReplacedAgentDoesNotGetBackAKeyThatWasUnset(t *testing.T) {

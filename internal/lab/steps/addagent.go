@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -23,13 +24,15 @@ var addAgentVerb = verb{
 
 func (p *plan) addAgent(added scenario.AddAgent) result.Step {
 	name := scenario.Target(added.Name)
-	p.add(name, agent)
+	joined := p.add(name, agent)
+	joined.version = cmp.Or(added.Version, joined.version)
+	joined.settings.note(scenario.Network{}, added.Config)
 	var config string
 	for _, key := range slices.Sorted(maps.Keys(added.Config)) {
-		config += writeDropIn(key, key, added.Config[key])
+		config += flowYAML(key) + ": " + flowYAML(added.Config[key]) + "\n"
 	}
 	if config != "" {
-		config = makeDropIns + config
+		config = "mkdir -p " + configFile + ".d\n" + feed("cat >"+configFile+".d/zz-node.yaml", config)
 	}
 	return result.Step{
 		Summary: fmt.Sprintf("Join the agent %s%s.", name, atVersion(added.Version)),

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -63,4 +65,14 @@ func feed(command, text string) string {
 		end += "_"
 	}
 	return fmt.Sprintf("%s <<'%s'\n%s\n%[2]s\n", command, end, strings.TrimRight(text, "\n"))
+}
+
+func flowYAML(value any) string {
+	var node yaml.Node
+	_ = node.Encode(value) // Strings, nodes and a scenario's own types always encode.
+	if node.Kind != yaml.ScalarNode {
+		node.Style = yaml.FlowStyle
+	}
+	text, _ := yaml.Marshal(&node)
+	return strings.TrimSpace(string(text))
 }

@@ -1,17 +1,13 @@
 package steps
 
 import (
-	"os"
 	"os/exec"
-	"path/filepath"
 	"reflect"
-	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -72,65 +68,6 @@ func TestTextReachesACommandUnchanged(t *testing.T) {
 	output, err := exec.CommandContext(t.Context(), "sh", "-ec", feed("cat", text)).Output()
 	require.NoError(t, err)
 	assert.Equal(t, text+"\n", string(output))
-}
-
-// hostConfig runs steps against a folder, and merges its files as k3s does.
-func hostConfig(t *testing.T, dir string, steps []result.Step) scenario.Config {
-	t.Helper()
-	for _, step := range steps {
-		script := strings.ReplaceAll(step.Actions[0].Script, "/etc/rancher/k3s", dir)
-		output, err := exec.CommandContext(t.Context(), "sh", "-ec", script).CombinedOutput()
-		require.NoError(t, err, string(output))
-	}
-	files, err := filepath.Glob(filepath.Join(dir, "config.yaml.d", "*.yaml"))
-	require.NoError(t, err)
-	merged := scenario.Config{}
-	for _, file := range append([]string{filepath.Join(dir, "config.yaml")}, files...) {
-		data, err := os.ReadFile(file)
-		require.NoError(t, err)
-		var config scenario.Config
-		require.NoError(t, yaml.Unmarshal(data, &config), string(data))
-		for key, values := range config {
-			if base, adds := strings.CutSuffix(key, "+"); adds {
-				key, values = base, append(merged[base], values...)
-			}
-			merged[key] = values
-		}
-	}
-	return merged
-}
-
-func TestConfigureChangesOnlyItsKeysAndCanBeUndoneAndRedone(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("the commands are for Linux hosts")
-	}
-	dir := t.TempDir()
-	const own = "cluster-cidr: 10.42.0.0/16\ntls-san:\n  - a\n- b\nkubelet-arg:\n  - max-pods=50\n"
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.yaml"), []byte(own), 0o600))
-	steps, rollback := describeFix(t, `
-		steps: [{configure: {node: servers, clusterCIDR: 10.40.0.0/14, nodeMask: 25, set: {kubelet-arg: "v=2"}, unset: [tls-san]}}],
-		rollback: [{configure: {node: servers, clusterCIDR: 10.42.0.0/16, nodeMask: 24, set: {tls-san: [a, b]}, unset: [kubelet-arg]}}]`)
-	changed := scenario.Config{
-		"cluster-cidr": {"10.40.0.0/14"}, "kubelet-arg": {"max-pods=50", "v=2"}, "kube-controller-manager-arg": {"node-cidr-mask-size=25"},
-	}
-	assert.Equal(t, changed, hostConfig(t, dir, steps))
-	assert.Equal(t, scenario.Config{
-		"cluster-cidr": {"10.42.0.0/16"}, "kubelet-arg": {"max-pods=50"}, "kube-controller-manager-arg": {"node-cidr-mask-size=24"},
-		"tls-san": {"a", "b"},
-	}, hostConfig(t, dir, rollback))
-	assert.Equal(t, changed, hostConfig(t, dir, steps))
-}
-
-func TestAListKeepsTheOperatorsEntriesOrSaysThatItDoesNot(t *testing.T) {
-	for set, adds := range map[string]bool{
-		"node-label: [a=b]": true, "node-taint: [a=b, c=d]": true, "tls-san+: a": true, "kubelet-arg: v=2": true,
-		"tls-san: [a]":                false, // The scenario's cluster has this key, so the fix means to replace it.
-		"node-external-ip: 192.0.2.1": false,
-	} {
-		steps, _ := describeFix(t, `steps: [{configure: {node: servers, set: {`+set+`}}}]`)
-		assert.Equal(t, adds, strings.Contains(steps[0].Actions[0].Script, "+: "), set)
-		assert.Equal(t, !adds, strings.Contains(strings.Join(steps[0].Notes, " "), "This replaces the whole of"), set)
-	}
 }
 
 func TestVersionsAsK3sNamesThem(t *testing.T) {

@@ -18,44 +18,69 @@ const (
 	sideHost
 )
 
-type machine struct {
-	name    scenario.Target
-	role    role
-	stopped bool
+// unit is the name that k3s's installer gives the service.
+func (r role) unit() string {
+	if r == server {
+		return "k3s"
+	}
+	return "k3s-agent"
 }
 
-// plan is what a scenario's steps have made so far.
+type machine struct {
+	name     scenario.Target
+	role     role
+	stopped  bool
+	version  scenario.Version
+	settings settings
+}
+
+// plan is what a scenario's steps have made so far. A step's shell text depends on nothing else.
 type plan struct {
-	machines []machine
+	spec     scenario.Cluster
+	machines []*machine
 	// standIns are the prefixes of the Nodes that have no kubelet.
 	standIns []string
-	// keysBefore are the keys of config.yaml that the cluster had before the fix.
-	keysBefore map[string]bool
-	// keysChanged are those that the fix has set or added to.
-	keysChanged map[string]bool
-	dualStack   bool
 }
 
-func newPlan(s *scenario.Scenario) *plan {
-	p := &plan{keysChanged: map[string]bool{}, dualStack: strings.Contains(string(s.Cluster.ClusterCIDR), ":")}
-	for i := range s.Cluster.ServerCount() {
+// History holds the steps that a cluster has been through, so that each next step gets the text that the runbook prints.
+type History struct{ plan *plan }
+
+// NewHistory is that of a cluster that has just booted.
+func NewHistory(spec scenario.Cluster) History {
+	p := &plan{spec: spec}
+	for i := range spec.ServerCount() {
 		p.add(scenario.NthServer(i), server)
 	}
-	for i := range s.Cluster.Agents {
+	for i := range spec.Agents {
 		p.add(scenario.Agent(i), agent)
 	}
-	for _, config := range []scenario.Config{s.Cluster.ServerConfig, s.Cluster.AgentConfig} {
-		for key := range config {
-			p.keysChanged[strings.TrimSuffix(key, "+")] = true
-		}
-	}
+	return History{p}
+}
+
+// newPlan is the lab just before a fix.
+func newPlan(s *scenario.Scenario) *plan {
+	p := NewHistory(s.Cluster).plan
 	p.describeAll(slices.Concat(s.Setup, s.Break))
-	p.keysBefore, p.keysChanged = p.keysChanged, map[string]bool{}
 	return p
 }
 
-func (p *plan) add(name scenario.Target, r role) {
-	p.machines = append(slices.DeleteFunc(p.machines, func(m machine) bool { return m.name == name }), machine{name: name, role: r})
+// add gives a new node the first server's version, and the cluster's settings for its role.
+func (p *plan) add(name scenario.Target, r role) *machine {
+	added := &machine{name: name, role: r, version: p.spec.Version}
+	if len(p.machines) > 0 {
+		added.version = p.machines[0].version
+	}
+	if r == server {
+		added.settings.note(p.spec.Network, p.spec.ServerConfig)
+	} else {
+		added.settings.note(scenario.Network{}, p.spec.AgentConfig)
+	}
+	p.machines = append(p.machines, added)
+	return added
+}
+
+func (p *plan) machinesOf(targets scenario.Targets) []*machine {
+	return slices.DeleteFunc(slices.Clone(p.machines), func(m *machine) bool { return !slices.ContainsFunc(byRole(targets), m.isAmong) })
 }
 
 var groups = map[scenario.Target][]scenario.Target{
@@ -65,7 +90,7 @@ var groups = map[scenario.Target][]scenario.Target{
 }
 
 // isAmong reports whether a target is the machine's name, or one of the two groups while it runs.
-func (m machine) isAmong(target scenario.Target) bool {
+func (m *machine) isAmong(target scenario.Target) bool {
 	inGroup := target == scenario.Servers && m.role == server || target == scenario.Agents && m.role == agent
 	return m.name == target || inGroup && !m.stopped
 }
@@ -104,10 +129,8 @@ func (p *plan) onEach(targets scenario.Targets, script func(role) string) []resu
 func always(script string) func(role) string { return func(role) string { return script } }
 
 func (p *plan) setStopped(targets scenario.Targets, stopped bool) {
-	for i, m := range p.machines {
-		if slices.ContainsFunc(byRole(targets), m.isAmong) {
-			p.machines[i].stopped = stopped
-		}
+	for _, m := range p.machinesOf(targets) {
+		m.stopped = stopped
 	}
 }
 
@@ -162,5 +185,5 @@ func (p *plan) madeUp(script string) (notes []string) {
 func (p *plan) isNodeName(word string) bool {
 	numbered := standInPattern.FindStringSubmatch(word)
 	isStandIn := numbered != nil && slices.Contains(p.standIns, numbered[1])
-	return isStandIn || slices.ContainsFunc(p.machines, func(m machine) bool { return string(m.name) == word })
+	return isStandIn || slices.ContainsFunc(p.machines, func(m *machine) bool { return string(m.name) == word })
 }

@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/k3repro/k3repro/pkg/result"
@@ -9,7 +10,10 @@ import (
 
 var rebuildVerb = verb{
 	startsK3s: true,
-	describe: func(_ *plan, step scenario.Step) result.Step {
+	describe: func(p *plan, step scenario.Step) result.Step {
+		for _, server := range p.machinesOf(scenario.Targets{scenario.Servers}) {
+			server.settings.note(*step.Rebuild, nil)
+		}
 		return rebuild(*step.Rebuild)
 	},
 	run: func(ctx context.Context, r Runner, step scenario.Step) error {
@@ -22,7 +26,7 @@ var rebuildVerb = verb{
 
 func rebuild(network scenario.Network) result.Step {
 	return result.Step{
-		Summary: "Build a new cluster with " + describeSettings(settingsOf(network, false)) + ", and move the live nodes and workloads to it.",
+		Summary: "Build a new cluster with " + cmp.Or(describeSettings(network, nil), "the same settings") + ", and move the live nodes and workloads to it.",
 		Notes: []string{"No command does this: use your own provisioning. The lab deleted the old cluster first, " +
 			"applied its manifests again, and moved no data."},
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/poll"
 	"github.com/k3repro/k3repro/internal/lab/symptom"
+	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -20,6 +21,7 @@ const (
 // Runner runs steps on one cluster.
 type Runner struct {
 	symptom.Sources
+	History History
 	// DeclaresDead lets stopNode excuse a node from the probes. A fix may not.
 	DeclaresDead bool
 	// Rebuilt puts back on a new cluster what its users would.
@@ -31,6 +33,8 @@ type Runner struct {
 
 	// step names the step that is running, as in "step 2 (exec)".
 	step string
+	// actions are those that the runbook prints for that step.
+	actions []result.Action
 }
 
 // Run stops at the first step that fails.
@@ -51,7 +55,9 @@ func (r Runner) runLimited(ctx context.Context, step scenario.Step) error {
 	if r.Lingers != nil && !StartsK3s(step) {
 		defer time.AfterFunc(lingering, r.Lingers).Stop()
 	}
-	return verbs[verbOf(step)].run(ctx, r, step)
+	verb := verbs[verbOf(step)]
+	r.actions = verb.describe(r.History.plan, step).Actions
+	return verb.run(ctx, r, step)
 }
 
 func (r Runner) each(ctx context.Context, targets scenario.Targets, do func(context.Context, *cluster.Machine) error) error {
@@ -61,6 +67,21 @@ func (r Runner) each(ctx context.Context, targets scenario.Targets, do func(cont
 	}
 	for _, m := range machines {
 		if err := do(ctx, m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// eachAction gives each machine of the step the script that the runbook prints for it, with the lab's addresses.
+func (r Runner) eachAction(ctx context.Context, do func(ctx context.Context, m *cluster.Machine, script string) error) error {
+	for _, action := range r.actions {
+		script, err := r.Cluster.Expand(action.Script)
+		if err != nil {
+			return err
+		}
+		err = r.each(ctx, scenario.Targets{action.On}, func(ctx context.Context, m *cluster.Machine) error { return do(ctx, m, script) })
+		if err != nil {
 			return err
 		}
 	}
