@@ -16,9 +16,12 @@ expect:
   cause: dns-upstream-unreachable
 fixes:
   - name: name-a-resolver
-    summary: Name a resolver that answers, and make CoreDNS's pod again.
+    summary: Give the kubelet a file with a resolver that answers, and make CoreDNS's pod again.
     steps:
-      - exec: {node: server-0, script: "echo 'nameserver {{address outside}}' >/etc/resolv.conf"}
+      # Under systemd-resolved, /etc/resolv.conf is generated, and the kubelet reads another file.
+      - exec: {node: all, script: "echo 'nameserver {{address outside}}' >/etc/k3s-resolv.conf"}
+      - configure: {node: all, set: {resolv-conf: /etc/k3s-resolv.conf}}
+      - restartK3s: all
       - kubectl: [delete, pod, --namespace=kube-system, --selector=k8s-app=kube-dns]
   - name: mend-the-host-only
     summary: Name a resolver that answers. The running pod keeps its copy of the old file.

@@ -18,10 +18,7 @@ fixes:
   - name: cluster-reset
     summary: Make the survivor a cluster of its own, and delete the lost servers' Nodes.
     steps:
-      - configure: {node: server-0, set: {cluster-reset: "true"}}
-      - restartK3s: server-0
-      - configure: {node: server-0, unset: [cluster-reset]}
-      - restartK3s: server-0
+      - clusterReset: server-0
       - kubectl: [delete, node, server-1, server-2]
   - name: restart-survivor
     summary: Restart k3s on the survivor, which is still one of three.

@@ -30,8 +30,11 @@ func writeRunbook(w io.Writer, run *runView, s scenarioView, f fixView) error {
 	b.facts(f.Notes())
 	b.checkFirst()
 	b.heading(2, "Steps")
-	b.paragraph("Run each block as root, and stop at the first command that fails, as sh -e does. Keep the order: it is the lab's. " +
-		"The lab makes the same changes by its own means, since its nodes have no systemd and no installer.")
+	b.paragraph("Save each block as a file, and run it as root with sh -e. Keep the order: it is the lab's.")
+	if b.s.NodeKind != scenario.HostNode {
+		b.paragraph("The lab's nodes had no systemd, so the lab did by its own means what a block asks of systemd or of k3s's installer. " +
+			"To rehearse those lines too, run again with --node-kind host.")
+	}
 	b.steps("Step", f.Steps)
 	b.heading(2, "Measured cost")
 	b.cost(f.Cost, f.Costs())
@@ -73,7 +76,13 @@ func (b *runbook) checkFirst() {
 		servers = fmt.Sprint(b.s.Servers)
 	}
 	b.facts(known([]fact{{"Kubernetes", b.s.KubernetesVersion}, {"Servers", servers}}))
-	b.script("See that production is in the same state:", "kubectl get nodes\n"+string(b.finder()))
+	apiIsDown := slices.ContainsFunc(b.s.Causes(), func(f detector.Finding) bool { return slices.Contains(stopTheAPI, f.Detector) })
+	if apiIsDown {
+		b.script("See that production is in the same state. Its API is down, so do this for each server that runs:",
+			"k3repro collect --script | ssh SERVER sudo sh >server.tar.gz\nk3repro diagnose server.tar.gz")
+	} else {
+		b.script("See that production is in the same state:", "kubectl get nodes\n"+string(b.finder()))
+	}
 	var causes []fact
 	for _, cause := range b.s.Causes() {
 		causes = append(causes, fact{string(cause.Detector), cause.Message})
@@ -88,13 +97,17 @@ func (b *runbook) checkFirst() {
 		b.paragraph("No detector named this fault's cause in the lab, so compare its symptoms with yours:")
 		b.block("", describeSymptoms(b.s.Symptoms))
 	}
-	b.script("Note what works, to compare with afterwards. It asks before it starts its pods:", "k3repro check")
-	if b.s.Servers > 1 {
-		b.script("Save the datastore, on one server:", "k3s etcd-snapshot save")
-	} else {
-		b.paragraph("Back up the datastore and the token, which are in /var/lib/rancher/k3s/server.")
+	if !apiIsDown {
+		b.script("Note what works, to compare with afterwards. It asks before it starts its pods:", "k3repro check")
+	}
+	b.paragraph("Back up the datastore and the token, which are in /var/lib/rancher/k3s/server. Back up an external database with its own tools.")
+	if b.s.Servers > 1 && !apiIsDown {
+		b.script("If the servers run k3s's own etcd, do this on one of them:", "PATH=$PATH:/usr/local/bin:/opt/bin k3s etcd-snapshot save")
 	}
 }
+
+// stopTheAPI are the causes under which nothing that needs the API or a working server can be run.
+var stopTheAPI = []detector.ID{"etcd-quorum-lost", "datastore-unreachable"}
 
 func (b *runbook) steps(noun string, steps []result.Step) {
 	for i, step := range steps {

@@ -131,3 +131,11 @@ func TestARunbookNamesTheCommandThatCanSeeTheFault(t *testing.T) {
 		assert.Equal(t, want, b.finder(), cause)
 	}
 }
+
+func TestARunbookAsksNothingOfAnAPIThatIsDown(t *testing.T) {
+	var b runbook
+	b.s.Servers, b.s.Diagnosis = 3, &detector.Diagnosis{Findings: []detector.Finding{{Detector: "etcd-quorum-lost", Severity: detector.Error}}}
+	b.checkFirst()
+	assert.Contains(t, b.String(), "k3repro collect")
+	assert.NotRegexp(t, "kubectl|k3repro check|etcd-snapshot", b.String())
+}

@@ -81,6 +81,8 @@ type Scenario struct {
 	KubernetesVersion string    `json:"kubernetesVersion,omitempty"`
 	Deadlines         Deadlines `json:"deadlines"`
 	Servers           int       `json:"servers,omitempty"`
+	// NodeKind is empty for plain nodes that the scenario did not ask for by name.
+	NodeKind scenario.NodeKind `json:"nodeKind,omitempty"`
 	// OwnChecks are the commands that the scenario's file adds to the probes.
 	OwnChecks []Step `json:"ownChecks,omitempty"`
 	// Caveats are the differences from production that bear on every fix.

@@ -60,7 +60,7 @@ func (t *task) record(ran trial.Result) {
 	spec, s := t.plan.Scenario, ran.Scenario
 	s.Name, s.Summary, s.Deadlines = string(spec.Name), spec.Summary, trial.Deadlines(spec)
 	s.Servers, s.OwnChecks = spec.Cluster.ServerCount(), steps.DescribeChecks(spec)
-	s.NoFault = !spec.Expect.HasFault()
+	s.NodeKind, s.NoFault = spec.Cluster.NodeKind, !spec.Expect.HasFault()
 	if asked, fix := t.plan.Fix, ran.Fix; asked != nil {
 		fix.Name, fix.Summary, fix.Expected, fix.Unsupported = string(asked.Name), asked.Summary, asked.Expected(), asked.Unsupported
 		fix.Steps, fix.RollbackSteps = steps.Describe(spec, asked)

@@ -22,6 +22,7 @@ type Step struct {
 	AddAgent      *AddAgent      `yaml:"addAgent,omitempty" help:"Join a real agent."`
 	ReplaceNode   *ReplaceNode   `yaml:"replaceNode,omitempty" help:"Delete a node's machine and Node, and join a new machine under the same name. A server needs peers to join."`
 	Upgrade       *Upgrade       `yaml:"upgrade,omitempty" help:"Install another version on these nodes and restart k3s, one by one. Their state and pods stay."`
+	ClusterReset  Target         `yaml:"clusterReset,omitempty" help:"Make this server the only member of etcd, with k3s server --cluster-reset, and start k3s again."`
 	RegisterNodes *RegisterNodes `yaml:"registerNodes,omitempty" help:"Create Node objects with no kubelet, to fill a range cheaply."`
 	AddHost       *AddHost       `yaml:"addHost,omitempty" help:"Start a side service on the cluster's network."`
 	Rebuild       *Network       `yaml:"rebuild,omitempty" help:"Replace the whole cluster with these ranges changed. Live nodes and workloads come back; dead nodes do not."`

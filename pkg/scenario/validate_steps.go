@@ -156,6 +156,8 @@ func (c *checker) checkStep(at path, step *Step, lab labState) {
 		at = at.field("upgrade")
 		c.checkTargets(at.field("node"), step.Upgrade.Node, lab, realNode)
 		c.checkVersion(at.field("version"), step.Upgrade.Version)
+	case step.ClusterReset != "":
+		c.checkTarget(at.field("clusterReset"), step.ClusterReset, lab, serverMachine)
 	case step.RegisterNodes != nil:
 		c.checkRegisterNodes(at.field("registerNodes"), step.RegisterNodes, lab)
 	case step.AddHost != nil:

@@ -61,6 +61,8 @@ type Cluster struct {
 	options Options
 	token   string
 	subnet  netip.Prefix
+	// membersReset is set once etcd has been reset, after which the stopped servers no longer count for its majority.
+	membersReset bool
 	// life bounds the goroutines that follow logs, watch servers and renew leases.
 	life    context.Context //nolint:containedctx // They outlast the calls that start them.
 	end     context.CancelFunc

@@ -34,6 +34,8 @@ var hostCopies = map[string]string{
 
 const (
 	hostScripts = "/usr/local/lib/k3repro/"
+	// firstBootFile makes a host node install k3s at its first boot, with the variables in it.
+	firstBootFile = hostScripts + "first-boot.env"
 	// hostReleases holds each release of k3s that a host node can download.
 	hostReleases = "/opt/k3s/"
 )
@@ -48,7 +50,7 @@ func (hostNode) image(ctx context.Context, options Options, version scenario.Ver
 
 // create gives the variables to the installer alone. In the container's environment a fix would inherit them, as it does not on production.
 func (hostNode) create(ctx context.Context, node *k3d.Node, variables []string) (map[string][]byte, error) {
-	files := map[string][]byte{hostScripts + "first-boot.env": []byte(strings.Join(variables, "\n"))}
+	files := map[string][]byte{firstBootFile: []byte(strings.Join(variables, "\n"))}
 	err := fs.WalkDir(hostFiles, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			files[strings.TrimPrefix(path, "hostfiles")], err = hostFiles.ReadFile(path)
@@ -74,15 +76,6 @@ func (hostNode) packaged(path string) string { return hostScripts + "packaged" +
 // enter puts a command behind the same fence as systemd. Docker would give it every capability.
 func (hostNode) enter(command []string) []string {
 	return slices.Concat([]string{"nsenter", "--target=1", "--cgroup", hostScripts + "confine"}, command)
-}
-
-func (hostNode) restartK3s(ctx context.Context, m *Machine) error {
-	unit := "k3s"
-	if m.Role == Agent {
-		unit = "k3s-agent"
-	}
-	_, err := m.Exec(ctx, nil, "systemctl", "restart", "--no-block", unit)
-	return err
 }
 
 // serveRelease answers a host node's download of a release, with a link to it or with the reason why it cannot be had.

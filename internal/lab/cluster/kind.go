@@ -13,7 +13,7 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-// nodeKind is all that differs between a plain node and a host node.
+// nodeKind is how a plain node and a host node are made and entered.
 type nodeKind interface {
 	image(ctx context.Context, options Options, version scenario.Version) (string, error)
 	// create makes the container, and returns the files that it needs to boot k3s with these variables.
@@ -22,8 +22,6 @@ type nodeKind interface {
 	packaged(path string) string
 	// enter gives the command line that runs a command in the node.
 	enter(command []string) []string
-	// restartK3s asks for a restart, and does not wait for it.
-	restartK3s(ctx context.Context, m *Machine) error
 }
 
 func kindOf(kind scenario.NodeKind) nodeKind {
@@ -70,9 +68,5 @@ func (plainNode) packaged(path string) string { return path }
 
 func (plainNode) enter(command []string) []string { return command }
 
-func (plainNode) restartK3s(ctx context.Context, m *Machine) error {
-	if err := m.docker.ContainerKill(ctx, m.Container, "USR1"); err != nil {
-		return m.execError(ctx, err)
-	}
-	return nil
-}
+// HasSystemd reports whether a machine is a host node, and so can run all the commands of a runbook.
+func (m *Machine) HasSystemd() bool { return m.kind == hostNode{} }

@@ -35,6 +35,8 @@ type Machine struct {
 	kind    nodeKind
 	version scenario.Version
 	config  atomic.Pointer[nodeConfig]
+	// joinsByScript marks a host node that boots without k3s, since a step installs it.
+	joinsByScript bool
 	// published is where the engine publishes a server's API.
 	published atomic.Pointer[string]
 	// bootLogSize is how much of the log came before the cluster's first boot had ended.

@@ -63,6 +63,9 @@ func (c *Cluster) createNode(ctx context.Context, m, server *Machine) error {
 	for path, content := range filesOfKind {
 		files[path] = readerOf(content)
 	}
+	if m.joinsByScript {
+		delete(files, firstBootFile)
+	}
 	if err := m.copyFiles(ctx, files); err != nil {
 		return machineError("cannot write the files of %s: %w", m.Name, err)
 	}

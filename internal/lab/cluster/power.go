@@ -17,8 +17,10 @@ import (
 // come back is a result, which the probes will show, and no failure of the step.
 const comebackLimit = 90 * time.Second
 
-// minorityLimit takes its place while most servers are off, when a node comes back only if etcd's members were reset.
+// minorityLimit takes its place while most servers are off, when a node is unlikely to come back.
 const minorityLimit = 30 * time.Second
+
+const shutdownLimit = 30 * time.Second
 
 func (c *Cluster) powerOn(ctx context.Context, m *Machine) error {
 	before := m.Log.process().asked
@@ -87,14 +89,20 @@ func (c *Cluster) Stop(ctx context.Context, m *Machine, dead bool) error {
 	return m.powerOff(ctx, 0)
 }
 
-// Reboot restarts a machine's container, or starts a stopped one.
-func (c *Cluster) Reboot(ctx context.Context, m *Machine) error {
+// Retire powers a node off on purpose. A host node shuts down by the script.
+func (c *Cluster) Retire(ctx context.Context, m *Machine, script string) error {
+	m.stopped.Store(true)
+	m.dead.Store(true)
+	return c.shutDown(ctx, m, script, 0)
+}
+
+// Reboot restarts a machine's container, or starts a stopped one. A host node shuts down by the script.
+func (c *Cluster) Reboot(ctx context.Context, m *Machine, script string) error {
 	grace := 10 * time.Second
 	if m.Role == Host {
 		grace = 0 // A shell as the first process ignores the request to stop.
 	}
-	c.leave(ctx, m)
-	if err := m.powerOff(ctx, grace); err != nil {
+	if err := c.shutDown(ctx, m, script, grace); err != nil {
 		return err
 	}
 	if err := c.powerOn(ctx, m); err != nil || m.Role == Host {
@@ -103,49 +111,57 @@ func (c *Cluster) Reboot(ctx context.Context, m *Machine) error {
 	return c.awaitComeback(ctx, m)
 }
 
-// RestartK3s restarts only the k3s process, as systemctl does.
-func (c *Cluster) RestartK3s(ctx context.Context, m *Machine) error {
-	if !m.Up() {
-		return fmt.Errorf("%s is not running", m.Name)
-	}
+// shutDown runs the script on a host node, and gives any other machine the grace to stop. One that hangs loses its power.
+func (c *Cluster) shutDown(ctx context.Context, m *Machine, script string, grace time.Duration) error {
 	c.leave(ctx, m)
-	before := m.Log.process().asked
-	if err := m.kind.restartK3s(ctx, m); err != nil {
-		return err
+	if !m.HasSystemd() || !m.up.Swap(false) {
+		return m.powerOff(ctx, grace)
 	}
-	if err := m.awaitStart(ctx, before); err != nil {
-		return err
+	waiting, cancel := context.WithTimeout(ctx, shutdownLimit)
+	defer cancel()
+	_, err := m.Exec(waiting, nil, Script(script)...)
+	ended, failed := m.docker.ContainerWait(waiting, m.Container, container.WaitConditionNotRunning)
+	select {
+	case <-ended: // The shutdown may have killed the script, which is no failure.
+	case <-failed:
+		if _, refused := errors.AsType[*ExitError](err); refused {
+			m.up.Store(true)
+			return err
+		}
 	}
-	return c.awaitComeback(ctx, m)
+	return m.powerOff(ctx, 0)
 }
 
 func (c *Cluster) awaitComeback(ctx context.Context, m *Machine) error {
-	return c.awaitResult(ctx, m, func(ctx context.Context) error {
-		if m.Role == Server {
-			if err := c.API().awaitReady(ctx, m, comebackLimit); err != nil || !m.RunsKubelet() {
-				return err
-			}
+	return c.awaitResult(ctx, m, c.awaitServing)
+}
+
+// awaitServing waits for a node's API server and its kubelet.
+func (c *Cluster) awaitServing(ctx context.Context, m *Machine) error {
+	if m.Role == Server {
+		if err := c.API().awaitReady(ctx, m, comebackLimit); err != nil || !m.RunsKubelet() {
+			return err
 		}
-		_, err := m.Exec(ctx, nil, Script("until wget -qO- http://127.0.0.1:10248/healthz 2>/dev/null; do sleep 0.2; done")...)
-		return err
-	})
+	}
+	_, err := m.Exec(ctx, nil, Script("until wget -qO- http://127.0.0.1:10248/healthz 2>/dev/null; do sleep 0.2; done")...)
+	return err
 }
 
 // awaitResult waits for a node until it dies, the only server dies, or time is up.
-func (c *Cluster) awaitResult(ctx context.Context, m *Machine, wait func(context.Context) error) error {
+func (c *Cluster) awaitResult(ctx context.Context, m *Machine, wait func(context.Context, *Machine) error) error {
 	watched, limit := []*Machine{m}, comebackLimit
 	servers := c.Servers()
 	if len(servers) == 1 {
 		watched = append(watched, servers[0])
 	}
-	if all := len(servers); 2*len(slices.DeleteFunc(servers, (*Machine).Stopped)) <= all {
+	if all := len(servers); 2*len(slices.DeleteFunc(servers, (*Machine).Stopped)) <= all && !c.membersReset {
 		limit = minorityLimit
 	}
 	waiting, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	waiting, cancel = untilDeath(waiting, (*Machine).crashed, watched...)
 	defer cancel()
-	if failure, ok := errors.AsType[MachineError](wait(waiting)); ok {
+	if failure, ok := errors.AsType[MachineError](wait(waiting, m)); ok {
 		return failure
 	}
 	return cmp.Or(context.Cause(ctx), refusedSettings(m))

@@ -18,8 +18,22 @@ done
 cd / && rm -r "$1"`
 )
 
-// Upgrade does what k3s's installer does: it replaces the programs and restarts k3s. The node's state and pods stay.
-func (c *Cluster) Upgrade(ctx context.Context, m *Machine, version scenario.Version) error {
+// Upgrade replaces a node's programs and restarts k3s. Its state stays, and so do its pods unless endsPods is set.
+// A host node does all that by the script.
+func (c *Cluster) Upgrade(ctx context.Context, m *Machine, version scenario.Version, endsPods bool, script string) error {
+	if !m.HasSystemd() {
+		if err := c.copyPrograms(ctx, m, version); err != nil {
+			return err
+		}
+	}
+	m.version = version
+	if endsPods && !m.HasSystemd() {
+		return c.Reboot(ctx, m, "")
+	}
+	return c.RestartK3s(ctx, m, script)
+}
+
+func (c *Cluster) copyPrograms(ctx context.Context, m *Machine, version scenario.Version) error {
 	image, err := c.options.Images.Node(ctx, version, true)
 	if err != nil {
 		return MachineError{err}
@@ -31,9 +45,6 @@ func (c *Cluster) Upgrade(ctx context.Context, m *Machine, version scenario.Vers
 	if err := c.copyFromImage(ctx, image, "/bin", m, stagingDir); err != nil {
 		return machineError("cannot copy the programs of %s to %s: %w", image, m.Name, err)
 	}
-	if _, err := m.Exec(ctx, nil, Script(installStaged, stagingDir)...); err != nil {
-		return err
-	}
-	m.version = version
-	return c.RestartK3s(ctx, m)
+	_, err = m.Exec(ctx, nil, Script(installStaged, stagingDir)...)
+	return err
 }

@@ -222,3 +222,10 @@ func (s *Set) CoreDNS(ctx context.Context) (string, error) {
 	}
 	return ref, s.ensure(ctx, ref)
 }
+
+// Release is k3s's name for a version. A minor version stands for the release that the lab runs. Where none is pinned, it is empty.
+func Release(version scenario.Version) string {
+	ref, _ := new(Set).nodeRef(cmp.Or(version, defaultVersion), true) // It is empty after an error.
+	_, tag, _ := strings.Cut(ref, ":")
+	return strings.Replace(tag, "-", "+", 1)
+}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -18,7 +16,11 @@ var addAgentVerb = verb{
 		return p.addAgent(*step.AddAgent)
 	},
 	run: func(ctx context.Context, r Runner, step scenario.Step) error {
-		return r.Cluster.AddAgent(ctx, *step.AddAgent)
+		script, err := r.Cluster.Expand(r.actions[0].Script)
+		if err != nil {
+			return err
+		}
+		return r.Cluster.AddAgent(ctx, *step.AddAgent, script)
 	},
 }
 
@@ -26,17 +28,14 @@ func (p *plan) addAgent(added scenario.AddAgent) result.Step {
 	name := scenario.Target(added.Name)
 	joined := p.add(name, agent)
 	joined.version = cmp.Or(added.Version, joined.version)
+	script := installScript(added.Version, agent)
+	if edits := editsOf(scenario.Configure{Set: added.Config}, []*machine{joined}); len(edits) > 0 {
+		script += configureScript(edits, agent)
+	}
 	joined.settings.note(scenario.Network{}, added.Config)
-	var config string
-	for _, key := range slices.Sorted(maps.Keys(added.Config)) {
-		config += flowYAML(key) + ": " + flowYAML(added.Config[key]) + "\n"
-	}
-	if config != "" {
-		config = "mkdir -p " + configFile + ".d\n" + feed("cat >"+configFile+".d/zz-node.yaml", config)
-	}
 	return result.Step{
 		Summary: fmt.Sprintf("Join the agent %s%s.", name, atVersion(added.Version)),
-		Actions: p.onEach(scenario.Targets{name}, always(config+install(added.Version, agent))),
-		Notes:   []string{installNote},
+		Actions: p.onEach(scenario.Targets{name}, always(script+restartScript(agent))),
+		Notes:   installNotes(added.Version),
 	}
 }

@@ -2,6 +2,7 @@ package steps
 
 import (
 	"context"
+	"strings"
 
 	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/pkg/result"
@@ -11,7 +12,7 @@ import (
 var applyVerb = verb{
 	leavesPodsAlone: true,
 	describe: func(_ *plan, step scenario.Step) result.Step {
-		return result.Step{Summary: "Apply a manifest.", Input: step.Apply, Actions: withKubectl(feed("kubectl apply -f -", step.Apply))}
+		return result.Step{Summary: "Apply a manifest.", Input: step.Apply, Actions: withKubectl(feed("kubectl "+strings.Join(workload.ApplyArguments, " "), step.Apply))}
 	},
 	run: func(ctx context.Context, r Runner, step scenario.Step) error {
 		_, err := workload.Apply(ctx, r.Cluster, step.Apply)

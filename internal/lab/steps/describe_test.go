@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -45,8 +46,8 @@ func TestGroupsRunInTheLabsOrderWithTheirOwnUnit(t *testing.T) {
 	steps, _ := describeFix(t, `steps: [{restartK3s: all}]`)
 	assert.Equal(t, "Restart k3s on each server, then each agent.", steps[0].Summary)
 	assert.Equal(t, []result.Action{
-		{On: scenario.Servers, Machines: []scenario.Target{"server-0"}, Script: "systemctl restart k3s\n" + awaitServer},
-		{On: scenario.Agents, Machines: []scenario.Target{"agent-0", "late"}, Script: "systemctl restart k3s-agent"},
+		{On: scenario.Servers, Machines: []scenario.Target{"server-0"}, Script: restartScript(server)},
+		{On: scenario.Agents, Machines: []scenario.Target{"agent-0", "late"}, Script: restartScript(agent)},
 	}, steps[0].Actions)
 }
 
@@ -58,7 +59,7 @@ func TestWhatOnlyTheLabHasIsMarked(t *testing.T) {
 		{kubectl: [get, nodes]}]`)
 	assert.Equal(t, []string{"Made-up names, to replace with your own: dead-1 and late."}, steps[0].Notes)
 	assert.Equal(t, "ping ADDRESS-OF-late; rm /etc/boot.d/x", steps[1].Actions[0].Script)
-	assert.Regexp(t, `^Put real addresses in place of ADDRESS-OF-late. /etc/boot.d is`, strings.Join(steps[1].Notes, " "))
+	assert.Regexp(t, `^Put real addresses in place of ADDRESS-OF-late. The unit boot.d.service`, strings.Join(steps[1].Notes, " "))
 	assert.True(t, steps[2].LabOnly)
 	assert.Empty(t, steps[3].Notes)
 }
@@ -72,8 +73,30 @@ func TestTextReachesACommandUnchanged(t *testing.T) {
 
 func TestVersionsAsK3sNamesThem(t *testing.T) {
 	for version, want := range map[scenario.Version]string{
-		"1.32": "v1.32.PATCH+k3s1", "v1.32.8": "v1.32.8+k3s1", "1.32.8-k3s2": "v1.32.8+k3s2", "": "THE-SERVERS-VERSION",
+		"1.32": "v1.32.8+k3s1", "1.99": "v1.99.PATCH+k3s1", "v1.32.8": "v1.32.8+k3s1", "1.32.8-k3s2": "v1.32.8+k3s2",
 	} {
 		assert.Equal(t, want, release(version))
+	}
+}
+
+func TestOnlyADowngradeEndsThePods(t *testing.T) {
+	steps, rollback := describeFix(t, `
+		steps: [{upgrade: {node: agents, version: "1.33"}}, {upgrade: {node: all, version: "1.33"}}],
+		rollback: [{upgrade: {node: agents, version: v1.33.1}}]`)
+	assert.NotContains(t, steps[0].Actions[0].Script+steps[1].Actions[1].Script, killAll)
+	assert.Contains(t, rollback[0].Actions[0].Script, killAll+restartScript(agent)[:20])
+}
+
+func TestEveryScriptIsShellThatMaskingLeavesWhole(t *testing.T) {
+	steps, _ := describeFix(t, `steps: [
+		{configure: {node: all, unset: [debug]}}, {restartK3s: all}, {upgrade: {node: all, version: "1.30"}}, {clusterReset: server-0},
+		{exec: {node: all, script: "echo 'a'", background: true, atBoot: a}}, {addAgent: {name: new, config: {node-label: a=b}}},
+		{replaceNode: {node: late, version: "1.31"}}, {reboot: all}, {retire: late}]`)
+	for _, step := range steps {
+		for _, action := range step.Actions {
+			output, err := exec.CommandContext(t.Context(), "sh", "-nc", action.Script).CombinedOutput()
+			assert.NoError(t, err, "%s %s", step.Summary, output)
+			assert.Equal(t, action.Script, safetext.Clean(action.Script))
+		}
 	}
 }

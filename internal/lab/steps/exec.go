@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -14,62 +15,95 @@ import (
 
 var execVerb = verb{
 	describe: func(p *plan, step scenario.Step) result.Step {
-		return p.exec(*step.Exec)
+		exec := *step.Exec
+		var manner string
+		if exec.Background {
+			manner = " in the background"
+		}
+		if exec.AtBoot != "" {
+			manner += " now and at every boot"
+		}
+		return result.Step{
+			Summary: fmt.Sprintf("Run%s on %s:", manner, inTurn(exec.Node)),
+			Input:   inputOf(exec),
+			Actions: p.onEach(exec.Node, always(execScript(exec, withSystemd))),
+		}
 	},
 	run: func(ctx context.Context, r Runner, step scenario.Step) error {
-		return r.each(ctx, step.Exec.Node, func(ctx context.Context, m *cluster.Machine) error {
-			return r.exec(ctx, m, step.Exec)
+		return r.eachAction(ctx, func(ctx context.Context, m *cluster.Machine, script string) error {
+			return r.exec(ctx, m, *step.Exec, script)
 		})
 	},
 }
 
-func (p *plan) exec(exec scenario.Exec) result.Step {
-	script, manner := exec.Script, ""
-	if script == "" {
-		script = shellescape.QuoteCommand(exec.Command)
-	}
-	step := result.Step{Input: script}
-	if exec.Background {
-		script, manner = "nohup sh -ec "+shellescape.Quote(script)+" &", " in the background"
-	}
-	if exec.AtBoot != "" {
-		manner += " now and at every boot"
-		step.Notes = []string{"Also have this run at every boot, before k3s: from a systemd unit, or your firewall's saved rules."}
-	}
-	step.Summary = fmt.Sprintf("Run%s on %s:", manner, inTurn(exec.Node))
-	step.Actions = p.onEach(exec.Node, always(script))
-	return step
+func inputOf(exec scenario.Exec) string {
+	return cmp.Or(exec.Script, shellescape.QuoteCommand(exec.Command))
 }
 
-// inBackground sends at most 16 MiB to the node's log. dd passes each write on at once, where head would buffer.
-const inBackground = `{ "$@" 2>&1 | { dd bs=256 count=65536 2>/dev/null; cat >/dev/null; }; } >/proc/1/fd/1 2>&1 </dev/null &`
+// initSystem is what an exec step needs from a machine's first process.
+type initSystem struct {
+	// background is a format for a quoted script. It sends the script's output to the machine's log.
+	background string
+	// runBootFolder makes sure that the scripts in bootFolder run at each boot.
+	runBootFolder string
+}
 
-func (r Runner) exec(ctx context.Context, m *cluster.Machine, exec *scenario.Exec) error {
-	script, err := r.Cluster.Expand(exec.Script)
+const bootFolder = "/etc/boot.d/"
+
+var (
+	withSystemd = initSystem{
+		background: "nohup sh -ec %s </dev/null 2>&1 | nohup systemd-cat -t k3repro >/dev/null 2>&1 &",
+		runBootFolder: feed("cat >/etc/systemd/system/boot.d.service", `[Unit]
+Description=Run the scripts in /etc/boot.d, after the firewall and before k3s
+Wants=network-online.target
+After=network-online.target firewalld.service nftables.service ufw.service
+Before=k3s.service k3s-agent.service
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+SyslogIdentifier=k3repro
+ExecStart=/bin/sh -c 'for file in /etc/boot.d/*; do [ ! -f "$$file" ] || sh -e "$$file" || echo "$$file failed"; done'
+[Install]
+WantedBy=multi-user.target`) + "systemctl enable --quiet boot.d.service\n",
+	}
+	// The log takes at most 16 MiB. dd passes each write on at once, where head would buffer.
+	withoutSystemd = initSystem{
+		background: "{ sh -ec %s 2>&1 | { dd bs=256 count=65536 2>/dev/null; cat >/dev/null; }; } >/proc/1/fd/1 2>&1 </dev/null &",
+	}
+)
+
+func execScript(exec scenario.Exec, system initSystem) string {
+	script := inputOf(exec)
+	if exec.Background {
+		script = fmt.Sprintf(system.background, shellescape.Quote(script))
+	}
+	if exec.AtBoot == "" {
+		return script
+	}
+	file := bootFolder + string(exec.AtBoot)
+	return "mkdir -p " + bootFolder + "\n" + feed("cat >"+file, script) + system.runBootFolder + "sh -e " + file
+}
+
+func (r Runner) exec(ctx context.Context, m *cluster.Machine, exec scenario.Exec, script string) (err error) {
+	command := cluster.Script(script)
+	switch {
+	case exec.Script == "" && !exec.Background:
+		command, err = r.Cluster.ExpandAll(exec.Command) // These are the same words, and need no shell.
+	case !m.HasSystemd():
+		command, err = r.Cluster.ExpandAll(cluster.Script(execScript(exec, withoutSystemd)))
+	}
 	if err != nil {
 		return err
-	}
-	command := cluster.Script(script)
-	if exec.Script == "" {
-		if command, err = r.Cluster.ExpandAll(exec.Command); err != nil {
-			return err
-		}
-	}
-	if exec.Background {
-		command = cluster.Script(inBackground, command...)
-		script = shellescape.QuoteCommand(command)
 	}
 	job := m.NewJob()
 	if r.Jobs != nil {
 		r.Jobs.all = append(r.Jobs.all, namedJob{job, fmt.Sprintf("%s on %s", r.step, m.Name)})
 	}
-	if exec.AtBoot != "" {
-		// With the mark, what it leaves running is awaited after a reboot too.
-		if err := m.WriteFile(ctx, "/etc/boot.d/"+string(exec.AtBoot), "export "+job.Mark+"\n"+script); err != nil {
-			return err
-		}
+	if _, err := job.Exec(ctx, nil, command...); err != nil || exec.AtBoot == "" {
+		return err
 	}
-	_, err = job.Exec(ctx, nil, command...)
+	// With the mark, what the script leaves running is awaited after a reboot too.
+	_, err = m.Exec(ctx, nil, cluster.Script(`[ ! -f "$1" ] || sed -i "1i export $2" "$1"`, bootFolder+string(exec.AtBoot), job.Mark)...)
 	return err
 }
 

@@ -1,39 +1,50 @@
 package steps
 
 import (
+	"cmp"
 	"strings"
 
-	"al.essio.dev/pkg/shellescape"
-
+	"github.com/k3repro/k3repro/internal/lab/images"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-const installNote = "Fill in the words in capitals, and give the machine the config.yaml of its peers."
-
-func install(version scenario.Version, r role) string {
-	command := "curl -sfL https://get.k3s.io | INSTALL_K3S_VERSION=" + shellescape.Quote(release(version)) +
-		" K3S_URL=https://SERVER-ADDRESS:6443 K3S_TOKEN_FILE=TOKEN-FILE sh -s - "
-	if r == server {
-		return command + "server"
+// installNotes say what the operator must give to installScript.
+func installNotes(version scenario.Version) []string {
+	variables := "K3S_URL and K3S_TOKEN"
+	if version == "" {
+		variables = "K3S_URL, K3S_TOKEN, and the servers' release as INSTALL_K3S_VERSION"
 	}
-	return command + "agent"
+	return append(releaseNotes(version),
+		"On the new machine, first copy the config.yaml of its peers, and export "+variables+".",
+		`Put the flags that its peers have in their unit in place of "$@".`)
+}
+
+// installScript leaves the start to restartScript, since the installer would wait for it without a limit.
+func installScript(version scenario.Version, r role) string {
+	script := `: "${K3S_URL:?}" "${K3S_TOKEN:?}" "${INSTALL_K3S_VERSION:?}"` + "\n"
+	if version != "" {
+		script = "export INSTALL_K3S_VERSION=" + release(version) + "\n" + script
+	}
+	command := "agent"
+	if r == server {
+		command = "server"
+	}
+	return script + `installer=$(curl -fsSL https://get.k3s.io)
+printf '%s\n' "$installer" | INSTALL_K3S_SKIP_START=true sh -s - ` + command + ` "$@"` + "\n"
 }
 
 const anyPatch = "PATCH"
 
-// release is k3s's name for a version. The operator fills in what the version leaves open.
+// release is k3s's name for a version. The operator fills in the patch of a minor version that the lab has no release for.
 func release(version scenario.Version) string {
-	if version == "" {
-		return "THE-SERVERS-VERSION"
+	return cmp.Or(images.Release(version), "v"+images.Minor(string(version))+"."+anyPatch+"+k3s1")
+}
+
+func releaseNotes(version scenario.Version) []string {
+	if strings.Contains(release(version), anyPatch) {
+		return []string{"Put the release that you want in place of " + anyPatch + "."}
 	}
-	name := "v" + strings.Replace(strings.TrimPrefix(string(version), "v"), "-k3s", "+k3s", 1)
-	if strings.Count(name, ".") == 1 {
-		name += "." + anyPatch
-	}
-	if !strings.Contains(name, "+") {
-		name += "+k3s1"
-	}
-	return name
+	return nil
 }
 
 func atVersion(version scenario.Version) string {

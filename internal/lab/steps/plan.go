@@ -155,7 +155,8 @@ var (
 	labThings = []struct{ text, note string }{
 		{"k3repro.io/stand-in", "Only the lab has the label k3repro.io/stand-in. Name your own Nodes, or label them first. " +
 			"NotReady does not mean disposable: make sure that each dead machine is gone for good."},
-		{"/etc/boot.d", "/etc/boot.d is the lab's stand-in for whatever runs at boot. Change your own unit or saved rules."},
+		{"/etc/boot.d", "The unit boot.d.service runs /etc/boot.d in the lab, and a step with atBoot installs it. " +
+			"What your hosts already run at boot is in your own units or saved rules."},
 		{"k3repro/probe", "The image k3repro/probe is the lab's busybox."},
 	}
 )

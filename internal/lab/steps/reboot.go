@@ -10,18 +10,14 @@ import (
 var rebootVerb = verb{
 	startsK3s: true,
 	describe: func(p *plan, step scenario.Step) result.Step {
-		return p.reboot(step.Reboot)
+		p.setStopped(step.Reboot, false)
+		return result.Step{
+			Summary: "Reboot " + inTurn(step.Reboot) + ".",
+			Actions: p.onEach(step.Reboot, always("systemctl reboot")),
+			Notes:   []string{"Wait until k3s is up on a machine before you take the next. The lab did not drain them."},
+		}
 	},
-	run: func(ctx context.Context, r Runner, step scenario.Step) error {
-		return r.each(ctx, step.Reboot, r.Cluster.Reboot)
+	run: func(ctx context.Context, r Runner, _ scenario.Step) error {
+		return r.eachAction(ctx, r.Cluster.Reboot)
 	},
-}
-
-func (p *plan) reboot(targets scenario.Targets) result.Step {
-	p.setStopped(targets, false)
-	return result.Step{
-		Summary: "Reboot " + inTurn(targets) + ".",
-		Actions: p.onEach(targets, always("systemctl reboot")),
-		Notes:   []string{"Wait until k3s is up on a machine before you take the next. The lab did not drain them."},
-	}
 }

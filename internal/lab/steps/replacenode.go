@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,24 +20,25 @@ var replaceNodeVerb = verb{
 	},
 	run: func(ctx context.Context, r Runner, step scenario.Step) error {
 		return r.each(ctx, scenario.Targets{step.ReplaceNode.Node}, func(ctx context.Context, m *cluster.Machine) error {
-			return r.Cluster.Replace(ctx, m, step.ReplaceNode.Version)
+			first, last := r.actions[0], r.actions[len(r.actions)-1]
+			return r.Cluster.Replace(ctx, m, step.ReplaceNode.Version, first.Script, last.Script)
 		})
 	},
 }
 
 func (p *plan) replace(replaced scenario.ReplaceNode) result.Step {
 	node := scenario.Targets{replaced.Node}
-	p.setStopped(node, false)
+	for _, m := range p.machinesOf(node) {
+		m.stopped, m.version = false, cmp.Or(replaced.Version, p.machines[0].version)
+	}
 	return result.Step{
 		Summary: fmt.Sprintf("Replace the machine of %s, under the same name%s.", replaced.Node, atVersion(replaced.Version)),
 		Actions: slices.Concat(
-			p.onEach(node, always("systemctl poweroff")),
-			withKubectl("kubectl delete node "+shellescape.Quote(string(replaced.Node))),
-			p.onEach(node, func(r role) string { return install(replaced.Version, r) }),
+			p.onEach(node, always(powerOffScript)),
+			withKubectl("kubectl delete node "+shellescape.Quote(string(replaced.Node))+" --ignore-not-found"),
+			p.onEach(node, func(r role) string { return installScript(replaced.Version, r) + restartScript(r) }),
 		),
-		Notes: []string{
-			"The last command runs on the new machine. All that the old one held is lost, and the lab did not drain it.",
-			installNote,
-		},
+		Notes: slices.Insert(installNotes(replaced.Version), 0,
+			"The last block runs on the new machine. All that the old one held is lost, and the lab did not drain it."),
 	}
 }

@@ -2,6 +2,7 @@ package steps
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -12,16 +13,23 @@ var restartK3sVerb = verb{
 	describe: func(p *plan, step scenario.Step) result.Step {
 		return result.Step{Summary: "Restart k3s on " + inTurn(step.RestartK3s) + ".", Actions: p.onEach(step.RestartK3s, restartScript)}
 	},
-	run: func(ctx context.Context, r Runner, step scenario.Step) error {
-		return r.each(ctx, step.RestartK3s, r.Cluster.RestartK3s)
+	run: func(ctx context.Context, r Runner, _ scenario.Step) error {
+		return r.eachAction(ctx, r.Cluster.RestartK3s)
 	},
 }
 
-const awaitServer = "until kubectl get --raw /readyz; do sleep 2; done"
+// findK3s adds the folders in which the installer puts k3s. sudo's PATH may lack them.
+const findK3s = "export PATH=\"$PATH:/usr/local/bin:/opt/bin\"\n"
 
+// restartScript waits for a limited time. It asks k3s's own kubectl, since the installer makes no link where another was there first.
 func restartScript(r role) string {
+	script := fmt.Sprintf(`# If the first start fails, systemd tries again.
+timeout 300 systemctl restart %[1]s || [ "$(systemctl is-active %[1]s)" = activating ]
+`, r.unit())
+	isUp := "systemctl is-active --quiet k3s-agent"
 	if r == server {
-		return "systemctl restart k3s\n" + awaitServer
+		script += findK3s
+		isUp = "k3s kubectl --kubeconfig /etc/rancher/k3s/k3s.yaml get --raw /readyz"
 	}
-	return "systemctl restart k3s-agent"
+	return script + "timeout 300 sh -c 'until " + isUp + "; do sleep 1; done'"
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"al.essio.dev/pkg/shellescape"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/pkg/result"
@@ -14,28 +14,48 @@ import (
 
 var upgradeVerb = verb{
 	startsK3s: true,
-	describe: func(p *plan, step scenario.Step) result.Step {
-		return p.upgrade(*step.Upgrade)
-	},
+	describe:  func(p *plan, step scenario.Step) result.Step { return p.upgrade(*step.Upgrade) },
 	run: func(ctx context.Context, r Runner, step scenario.Step) error {
-		return r.each(ctx, step.Upgrade.Node, func(ctx context.Context, m *cluster.Machine) error {
-			return r.Cluster.Upgrade(ctx, m, step.Upgrade.Version)
+		return r.eachAction(ctx, func(ctx context.Context, m *cluster.Machine, script string) error {
+			return r.Cluster.Upgrade(ctx, m, step.Upgrade.Version, strings.Contains(script, killAll), script)
 		})
 	},
 }
 
-// upgrade replaces the binary, since k3s's installer would also rewrite the unit and drop its flags.
+// downloadScript follows the URL of a release. k3s's installer would also rewrite the unit, and drop its flags.
+const downloadScript = findK3s + `case $(uname -m) in
+x86_64) file=k3s sums=sha256sum-amd64.txt ;;
+aarch64) file=k3s-arm64 sums=sha256sum-arm64.txt ;;
+*) file=k3s-armhf sums=sha256sum-arm.txt ;;
+esac
+k3s=$(readlink -f "$(command -v k3s)")
+# The copy gives the new file the owner, the mode and the SELinux label of the old one.
+cp -a "$k3s" "$k3s.new"
+curl -fsSLo "$k3s.new" "$release/$file"
+curl -fsSL "$release/$sums" | sed -n "s| $file\$| $k3s.new|p" | sha256sum --check
+mv "$k3s.new" "$k3s"
+`
+
+const killAll = "k3s-killall.sh\n"
+
 func (p *plan) upgrade(upgrade scenario.Upgrade) result.Step {
-	url := "https://github.com/k3s-io/k3s/releases/download/" + strings.ReplaceAll(release(upgrade.Version), "+", "%2B") + "/k3s"
-	download := "curl -fLo /usr/local/bin/k3s.new " + shellescape.Quote(url) +
-		"\nchmod +x /usr/local/bin/k3s.new\nmv /usr/local/bin/k3s.new /usr/local/bin/k3s\n"
-	step := result.Step{
-		Summary: fmt.Sprintf("Upgrade %s to %s.", inTurn(upgrade.Node), upgrade.Version),
-		Actions: p.onEach(upgrade.Node, func(r role) string { return download + restartScript(r) }),
-		Notes:   []string{"On arm64 the file to download is k3s-arm64."},
+	step := result.Step{Summary: fmt.Sprintf("Upgrade %s to %s.", inTurn(upgrade.Node), upgrade.Version), Notes: releaseNotes(upgrade.Version)}
+	script := "release=https://github.com/k3s-io/k3s/releases/download/" + strings.ReplaceAll(release(upgrade.Version), "+", "%2B") + "\n" + downloadScript
+	var goesBack bool
+	for _, m := range p.machinesOf(upgrade.Node) {
+		goesBack = goesBack || isOlder(upgrade.Version, m.version)
+		m.version = upgrade.Version
 	}
-	if strings.Contains(url, anyPatch) {
-		step.Notes = append(step.Notes, "Put the release that you want in place of "+anyPatch+".")
+	if goesBack {
+		script += killAll
+		step.Summary = fmt.Sprintf("Downgrade %s to %s.", inTurn(upgrade.Node), upgrade.Version)
+		step.Notes = append(step.Notes, "This ends every pod on the node, since an older containerd may be unable to manage those that a newer one started.",
+			"To take a server back to an earlier minor version, k3s also asks you to restore a backup of the datastore from that version. The lab did not.")
 	}
+	step.Actions = p.onEach(upgrade.Node, func(r role) string { return script + restartScript(r) })
 	return step
+}
+
+func isOlder(a, b scenario.Version) bool {
+	return version.MustParseGeneric(release(a)).LessThan(version.MustParseGeneric(release(b)))
 }

@@ -26,6 +26,7 @@ var verbs = map[string]verb{
 	"addAgent":      addAgentVerb,
 	"addHost":       addHostVerb,
 	"apply":         applyVerb,
+	"clusterReset":  clusterResetVerb,
 	"configure":     configureVerb,
 	"exec":          execVerb,
 	"kubectl":       kubectlVerb,

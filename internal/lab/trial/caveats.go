@@ -48,8 +48,12 @@ func (t *trial) fixCaveats() (caveats []string) {
 		caveats = append(caveats, "The rebuild did not repeat the scenario's scripts and kubectl steps. A cause that your provisioning would bring back is not covered.")
 	}
 	upgrades := func(step scenario.Step) bool { return step.Upgrade != nil }
-	if t.Plan.Fix != nil && slices.ContainsFunc(t.Plan.Fix.Steps, upgrades) && t.Cluster.Images.Offline() {
-		caveats = append(caveats, "The upgrade changed only Kubernetes. A release of k3s also brings its own containerd, etcd, flannel and add-ons.")
+	if t.Plan.Fix != nil && slices.ContainsFunc(t.Plan.Fix.Steps, upgrades) {
+		unseen := "A release of k3s also upgrades its add-ons, such as Traefik from 2 to 3 in 1.32. Those that the scenario does not list were off."
+		if t.Cluster.Images.Offline() {
+			unseen = "The upgrade changed only Kubernetes. A release of k3s also brings its own containerd, etcd, flannel and add-ons."
+		}
+		caveats = append(caveats, unseen)
 	}
 	return caveats
 }

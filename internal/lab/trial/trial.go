@@ -87,7 +87,8 @@ type trial struct {
 	prober    prober
 	workloads []workload.Workload
 	// jobs are the commands of the fix and its rollback.
-	jobs steps.Jobs
+	jobs    steps.Jobs
+	history steps.History
 	// taints are those that the sweep tolerates, by node. healthyTaints are those from before the break.
 	taints, healthyTaints map[string][]corev1.Taint
 	// healthy and healthySweep are empty if the fault was there from the first boot.
@@ -102,6 +103,7 @@ type trial struct {
 func Run(ctx context.Context, plan Plan) Result {
 	life, end := context.WithCancel(ctx)
 	t := &trial{Plan: plan, cluster: cluster.New(plan.Cluster), life: life, prober: prober{life: life}, taints: map[string][]corev1.Taint{}}
+	t.history = steps.NewHistory(plan.Scenario.Cluster)
 	err := t.guard(func() error { return t.stages(ctx) })
 	t.conclude(ctx, err)
 	if err := t.guard(func() error { return t.finish(ctx) }); err != nil {
@@ -247,6 +249,7 @@ func (t *trial) runSteps(ctx context.Context, runner steps.Runner, list []scenar
 	}
 	ready()
 	runner.Sources, runner.Rebuilt = t.sources(), t.refill
+	runner.History = t.history
 	return runner.Run(ctx, list)
 }
 

@@ -107,6 +107,9 @@ func Images(manifest string) ([]string, error) {
 	return refs, nil
 }
 
+// ApplyArguments are kubectl's. The apply is server-side, since a client-side one downloads and parses the whole API schema.
+var ApplyArguments = []string{"apply", "--server-side", "--force-conflicts", "--filename=-"}
+
 // Apply applies a manifest, and returns the workloads in it.
 func Apply(ctx context.Context, c *cluster.Cluster, manifest string) ([]Workload, error) {
 	manifest, err := c.Expand(manifest)
@@ -140,7 +143,6 @@ func Apply(ctx context.Context, c *cluster.Cluster, manifest string) ([]Workload
 	}); err != nil {
 		return nil, fmt.Errorf("the default service account is missing %w", err)
 	}
-	// Server-side, since a client-side apply downloads and parses the whole API schema.
-	_, err = c.Kubectl(ctx, &documents, "apply", "--server-side", "--force-conflicts", "--filename=-")
+	_, err = c.Kubectl(ctx, &documents, ApplyArguments...)
 	return workloads, err
 }

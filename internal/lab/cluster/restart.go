@@ -1,0 +1,103 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/k3repro/k3repro/internal/lab/poll"
+)
+
+// RestartK3s restarts only the k3s process. A host node does so by the script.
+func (c *Cluster) RestartK3s(ctx context.Context, m *Machine, script string) error {
+	if !m.Up() {
+		return fmt.Errorf("%s is not running", m.Name)
+	}
+	c.leave(ctx, m)
+	if m.HasSystemd() {
+		_, err := c.startByCommand(ctx, m, Script(script), c.awaitServing)
+		return err
+	}
+	before := m.Log.process().asked
+	if err := m.docker.ContainerKill(ctx, m.Container, "USR1"); err != nil {
+		return m.execError(ctx, err)
+	}
+	if err := m.awaitStart(ctx, before); err != nil {
+		return err
+	}
+	return c.awaitComeback(ctx, m)
+}
+
+// startByCommand runs a command that starts k3s and waits for it, and returns what the command printed.
+// A failure before the start is the step's. From the start on, what becomes of k3s is a result, as on a plain node.
+func (c *Cluster) startByCommand(
+	ctx context.Context, m *Machine, command []string, wait func(context.Context, *Machine) error,
+) (output string, err error) {
+	// logDelay is how long a start may take to reach the node's log, and lastCheck how long a command may take to see that k3s is up.
+	const logDelay, lastCheck = 10 * time.Second, 10 * time.Second
+	before := m.Log.process().asked
+	running, stop := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	var printed string
+	var failure error
+	go func() {
+		defer close(ended)
+		printed, failure = m.Exec(running, nil, command...)
+	}()
+	defer func() {
+		stop()
+		<-ended
+		output = printed
+	}()
+
+	var giveUp <-chan time.Time
+	for ending := ended; m.Log.process().asked == before; {
+		select {
+		case <-ending:
+			ending, giveUp = nil, time.After(logDelay)
+		case <-giveUp:
+			return "", cmp.Or(failure, fmt.Errorf("the script ended on %s, and k3s was not started", m.Name))
+		case <-ctx.Done():
+			return "", context.Cause(ctx)
+		case <-time.After(poll.Interval):
+		}
+	}
+	return "", c.awaitResult(ctx, m, func(ctx context.Context, m *Machine) error {
+		if err := wait(ctx, m); err != nil {
+			return err
+		}
+		select {
+		case <-ended:
+		case <-ctx.Done():
+		case <-time.After(lastCheck):
+		}
+		return nil
+	})
+}
+
+// ResetEtcd makes a server the only member of its etcd cluster. A host node does so by the script.
+// A plain node cannot stop k3s, so it is restarted once with the flags of the reset.
+func (c *Cluster) ResetEtcd(ctx context.Context, m *Machine, script string) error {
+	c.membersReset = true
+	if m.HasSystemd() {
+		output, err := c.startByCommand(ctx, m, Script(script), c.awaitServing)
+		_, _ = io.WriteString(&stream{log: m.Log}, output) // The reset ran outside the unit, whose journal is the node's log.
+		return err
+	}
+	const flags = configPath + ".d/zzz-cluster-reset.yaml"
+	if err := m.WriteFile(ctx, flags, "cluster-reset: true\nserver: ''\n"); err != nil {
+		return err
+	}
+	if err := c.RestartK3s(ctx, m, ""); err != nil {
+		return err
+	}
+	if death := m.Death(); death != nil && death.Status != 0 {
+		return fmt.Errorf("the reset failed: %w", death)
+	}
+	if _, err := m.Exec(ctx, nil, "rm", flags); err != nil {
+		return err
+	}
+	return c.RestartK3s(ctx, m, "")
+}
