@@ -14,14 +14,14 @@ type Step struct {
 	Apply         string         `yaml:"apply,omitempty" help:"Apply this manifest."`
 	Script        *Script        `yaml:"script,omitempty" help:"Run a script file as root on these nodes, one by one, by its #! line or else with bash. It needs host nodes."`
 	Playbook      *Playbook      `yaml:"playbook,omitempty" help:"Run an Ansible playbook over SSH, on the groups server, agent and k3s_cluster. It needs host nodes."`
-	Configure     *Configure     `yaml:"configure,omitempty" help:"Change k3s's config.yaml. It takes effect when k3s restarts."`
+	Configure     *Configure     `yaml:"configure,omitempty" help:"Change k3s's settings, in its config files or its unit. It takes effect when k3s restarts."`
 	RestartK3s    Targets        `yaml:"restartK3s,omitempty" help:"Restart the k3s process on these nodes, one by one. Pods and iptables rules stay."`
 	Reboot        Targets        `yaml:"reboot,omitempty" help:"Restart these machines, one by one. Pods, iptables rules and /run are lost."`
 	StopNode      Targets        `yaml:"stopNode,omitempty" help:"Cut the power of these nodes. Their Nodes stay. In setup and break this declares them dead; in a fix it does not."`
 	Retire        Targets        `yaml:"retire,omitempty" help:"Power these nodes off on purpose, so that their loss is no harm. Draining them and deleting their Nodes are kubectl steps of their own."`
 	AddAgent      *AddAgent      `yaml:"addAgent,omitempty" help:"Join a real agent."`
 	ReplaceNode   *ReplaceNode   `yaml:"replaceNode,omitempty" help:"Delete a node's machine and Node, and join a new machine under the same name. A server needs peers to join."`
-	Upgrade       *Upgrade       `yaml:"upgrade,omitempty" help:"Install another version on these nodes and restart k3s, one by one. Their state and pods stay."`
+	Upgrade       *Upgrade       `yaml:"upgrade,omitempty" help:"Install another version on these nodes and restart k3s, one by one. Their state stays, and so do their pods unless the version is older."`
 	ClusterReset  Target         `yaml:"clusterReset,omitempty" help:"Make this server the only member of etcd, with k3s server --cluster-reset, and start k3s again."`
 	RegisterNodes *RegisterNodes `yaml:"registerNodes,omitempty" help:"Create Node objects with no kubelet, to fill a range cheaply."`
 	AddHost       *AddHost       `yaml:"addHost,omitempty" help:"Start a side service on the cluster's network."`
@@ -38,12 +38,12 @@ type Exec struct {
 	AtBoot     Name     `yaml:"atBoot,omitempty" help:"Also save the script as /etc/boot.d/NAME, to run at every boot until that file is removed."`
 }
 
-// Configure changes k3s's config.yaml.
+// Configure changes k3s's settings.
 type Configure struct {
 	Node    Targets `yaml:"node" required:"true" help:"The nodes to change. Ranges belong to servers."`
 	Network `yaml:",inline"`
-	Set     Config   `yaml:"set,omitempty" help:"Other keys to set."`
-	Unset   []string `yaml:"unset,omitempty" help:"Keys to remove."`
+	Set     Config   `yaml:"set,omitempty" help:"Other keys to set. In a list such as tls-san or kubelet-arg, the values replace the entries that the scenario gave it, and KEY+ adds to them."`
+	Unset   []string `yaml:"unset,omitempty" help:"Keys to remove. Such a list loses only the entries that the scenario or the fix gave it, if there are any."`
 }
 
 // AddAgent joins a real agent.

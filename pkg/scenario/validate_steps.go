@@ -132,12 +132,8 @@ func (c *checker) checkStep(at path, step *Step, lab labState) {
 		c.checkManifest(at.field("apply"), step.Apply, lab)
 	case step.Configure != nil:
 		c.checkConfigure(at.field("configure"), step.Configure, lab)
-	case step.RestartK3s != nil:
-		c.checkTargets(at.field("restartK3s"), step.RestartK3s, lab, realNode)
 	case step.Reboot != nil:
 		c.checkTargets(at.field("reboot"), step.Reboot, lab, anyMachine)
-	case step.StopNode != nil:
-		c.checkTargets(at.field("stopNode"), step.StopNode, lab, realNode)
 	case step.Retire != nil:
 		c.checkRetire(at.field("retire"), step.Retire, lab)
 	case step.AddAgent != nil:
@@ -172,6 +168,18 @@ func (c *checker) checkStep(at path, step *Step, lab labState) {
 		maps.DeleteFunc(lab, func(_ Target, kind machineKind) bool { return kind == standIn })
 	case step.WaitFor != nil:
 		c.checkSymptom(at.field("waitFor"), step.WaitFor, lab)
+	default:
+		c.checkNodeList(at, step, lab)
+	}
+}
+
+// checkNodeList checks a verb whose whole value is a list of real nodes.
+func (c *checker) checkNodeList(at path, step *Step, lab labState) {
+	for field, value := range reflect.ValueOf(*step).Fields() {
+		if targets, _ := reflect.TypeAssert[Targets](value); targets != nil {
+			name, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+			c.checkTargets(at.field(name), targets, lab, realNode)
+		}
 	}
 }
 

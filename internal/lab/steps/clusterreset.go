@@ -34,11 +34,11 @@ command=$(systemctl cat k3s | awk '/^[ \t]*[#;]/ { next }
   more { more = sub(/\\$/, ""); line = line " " $0 }
   END { print line }')
 case $command in "" | *'$'*) echo "Set command above to the unit's command, with its variables filled in." >&2; exit 1 ;; esac
-systemctl stop k3s
-cp -a "$db" "$db.before-reset-$(date +%s)"
 (
   set -a
   for file in /etc/default/k3s /etc/sysconfig/k3s /etc/systemd/system/k3s.service.env; do [ ! -f $file ] || . $file; done
+  systemctl stop k3s
+  cp -a "$db" "$db.before-reset-$(date +%s)"
   # k3s refuses a reset while it names a server to join. It exits when the reset is done.
   printf '%s\n' "$command --cluster-reset --server=" | xargs timeout 300 env 2>&1
 )
