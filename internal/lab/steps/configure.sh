@@ -95,6 +95,7 @@ BEGIN {
     file = ARGV[++files]; name[files] = file
     while ((getline line < file) > 0) old[file] = old[file] line "\n"
     close(file)
+    if (old[file] ~ /\r[^\r\n]/) refuse("has lines that end in CR alone. Save it with LF.")
   }
   while ((getline line < "/dev/stdin") > 0) {
     rest = line; verb = take("[a-z]+"); take(" "); key = take("[^:]+"); take(": "); value = rest

@@ -214,6 +214,7 @@ func TestConfigureChangesNothingWhereItCannotChangeAll(t *testing.T) {
 	for _, test := range []struct{ path, text, want string }{
 		{dropInPath, `{"token": "x", "cluster-cidr": "10.42.0.0/16"}`, "50-rancher.yaml sets cluster-cidr in a form"},
 		{dropInPath, "tls-san: &names [a]\n", "sets tls-san in a form"},
+		{dropInPath, "token: x\rdebug: true\r", "lines that end in CR alone"},
 		{dropInPath, "tls-san: >-\n  a\n", "sets tls-san in a form"},
 		{unitPath + ".env", `ARGS="--cluster-cidr 10.42.0.0/16"`, "k3s.service.env sets cluster-cidr in a form"},
 		{unitPath, "ExecStart=/bin/sh -c 'k3s server --node-ip=$(ip) --cluster-cidr=10.42.0.0/16'", "k3s.service sets cluster-cidr in a form"},
