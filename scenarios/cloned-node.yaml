@@ -49,7 +49,7 @@ break:
       atBoot: cloned-nat
       script: |
         # Replaces flannel's masquerade for pod traffic that leaves for Rancher.
-        iptables -w -t nat -I POSTROUTING -s 10.42.0.0/16 -d {{address rancher}} -j SNAT --to-source {{address original}}
+        iptables -w -t nat -I POSTROUTING -s {{address pod-network}} -d {{address rancher}} -j SNAT --to-source {{address original}}
   - kubectl: [delete, pod, --namespace=cattle-system, --all, --wait=false]
 expect:
   symptoms:
@@ -65,7 +65,7 @@ fixes:
       - exec:
           node: agent-0
           script: |
-            iptables -w -t nat -D POSTROUTING -s 10.42.0.0/16 -d {{address rancher}} -j SNAT --to-source {{address original}}
+            iptables -w -t nat -D POSTROUTING -s {{address pod-network}} -d {{address rancher}} -j SNAT --to-source {{address original}}
             rm /etc/boot.d/cloned-nat
       - kubectl: [delete, pod, --namespace=cattle-system, --all, --wait=false]
   - name: add-tls-san

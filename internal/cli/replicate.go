@@ -23,11 +23,12 @@ what was assumed and what was not copied.
 Exit status: 0 written, 1 written, but it may not have the source's fault,
 2 bad input, 3 the cluster, or the whole list of its nodes, cannot be read.`,
 		Example: `  k3repro replicate --kubeconfig prod.yaml > prod-replica.yaml
-  k3repro check --hosts --save prod.json; k3repro replicate prod.json > replica.yaml
+  k3repro check --hosts --save prod.json; k3repro replicate prod.json --map prod.map > replica.yaml
   k3repro replicate --nodes 400 > growth.yaml
   k3repro replicate nodes.json agent.log > replica.yaml`,
 	}
 	cmd.Flags().IntVar(&options.Nodes, "nodes", 0, "rehearse growth to this many nodes")
+	mapFile := cmd.Flags().String("map", "", "also write the private map between the cluster's names and the replica's, for run --map")
 	source := addSourceFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if given := cmd.Flags().Changed("nodes"); given && (options.Nodes < 1 || options.Nodes > replicate.MostNodes) {
@@ -44,6 +45,11 @@ Exit status: 0 written, 1 written, but it may not have the source's fault,
 		replica, err := replicate.Build(ev, all, options)
 		if err != nil {
 			return err
+		}
+		if *mapFile != "" {
+			if err := replica.Names.Write(*mapFile); err != nil {
+				return fmt.Errorf("--map: %w", err)
+			}
 		}
 		return writeReplica(cmd, replica)
 	}
@@ -63,6 +69,9 @@ func writeReplica(cmd *cobra.Command, replica *replicate.Replica) error {
 	}
 	for _, note := range replica.Differences {
 		fmt.Fprintln(cmd.ErrOrStderr(), "  differs:", note)
+	}
+	for _, rule := range replica.LeftOut {
+		fmt.Fprintln(cmd.ErrOrStderr(), "  left out on", rule)
 	}
 	if replica.Warning != "" {
 		return exitError{status: exitUnmet}

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -117,11 +116,6 @@ func (b *builder) buildFrom(t template, f detector.Finding) (err error) {
 	c, err := b.copyAround(t.runsOn)
 	if c == nil {
 		return err
-	}
-	for _, step := range b.scenario.AllSteps() {
-		if step.Exec != nil {
-			step.Exec.Script = strings.ReplaceAll(step.Exec.Script, k3sPods.String(), c.pools[0].Range.String())
-		}
 	}
 	if t.adapt != nil {
 		t.adapt(b.scenario, c)

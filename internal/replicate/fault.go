@@ -19,12 +19,14 @@ const (
 	vxlanBlocked  = "vxlan-blocked"
 	mtuMismatch   = "mtu-mismatch"
 	kubeletCutOff = "kubelet-unreachable"
+
+	masqueradeMissing = "masquerade-missing"
 )
 
 // rootCauses come errors first. A range that is nearly full, or that overlaps the service range, comes with
 // the copy and is no fault to add. Traffic that is only suspected to fail does not count beside an error.
 func rootCauses(diagnosis detector.Diagnosis) []detector.Finding {
-	roots := slices.DeleteFunc(diagnosis.Findings, func(f detector.Finding) bool {
+	roots := slices.DeleteFunc(slices.Clone(diagnosis.Findings), func(f detector.Finding) bool {
 		copied := f.Detector == headroom || f.Detector == "cidr-overlap" && f.Reason == "service-range"
 		// A replica has a VPN's rule and not the VPN, so it shows only the findings beneath this one.
 		isVPNsRule := f.Detector == "vpn-conflict" && f.Attributes["table"] != ""
@@ -101,6 +103,19 @@ func (b *builder) require(f detector.Finding) {
 	}
 	if f.Reason != "" && !slices.Contains(expect.Findings, wanted) {
 		expect.Findings = append(expect.Findings, wanted)
+	}
+}
+
+// tolerate lets the replica show the source's other faults, since the state that it is given may cause them too.
+func (b *builder) tolerate(diagnosis detector.Diagnosis) {
+	expect := &b.scenario.Expect
+	if !slices.ContainsFunc(b.made, func(f detector.Finding) bool { return len(hostFaults(b.ev, f)) > 0 }) {
+		return
+	}
+	for _, f := range diagnosis.Findings {
+		if id := scenario.DetectorID(f.Detector); f.Severity != detector.Info && !f.Symptom && !slices.Contains(expect.AllCauses(), id) {
+			expect.Tolerate = appendNew(expect.Tolerate, id)
+		}
 	}
 }
 

@@ -70,7 +70,7 @@ func (h *hostCopier) doubtHidden(carried []hostFault) error {
 	}
 	for _, f := range rootCauses(diagnosis) {
 		for _, hidden := range hostFaults(&rest, f) {
-			if isError(f) && slices.ContainsFunc(carried, func(x hostFault) bool { return x.host.Node == hidden.host.Node }) {
+			if isError(f) && !isLostState(f) && slices.ContainsFunc(carried, func(x hostFault) bool { return x.host.Node == hidden.host.Node }) {
 				h.doubt("The replica lacks part of the source's fault: without the state that %s is given, the source still has %s.",
 					h.lab.seats[hidden.host.Node], nameOf(f))
 			}
@@ -84,26 +84,26 @@ func (x hostFault) takeFrom(host *evidence.Host) {
 	switch {
 	case x.chain != nil:
 		chains := edited(host.Firewall.Chains, func(chain *evidence.Chain) {
-			if hook, _ := firewall.Hook(chain); hook != "" && chain.Backend == x.chain.Backend {
+			if hook, _ := firewall.Hook(chain); hook != "" {
 				chain.Policy, chain.Rules = "ACCEPT", nil
 			}
 		})
 		host.Firewall = &evidence.Firewall{Chains: chains, Sets: host.Firewall.Sets}
-	case x.device != nil:
+	case x.Device != nil:
 		host.Interfaces = edited(host.Interfaces, func(device *evidence.Interface) {
-			if device.Name == x.device.Name {
+			if device.Name == x.Device.Name {
 				device.MTU = 0
 			}
 		})
-	case x.route != nil:
+	case x.Route != nil:
 		host.Routes = edited(host.Routes, func(route *evidence.Route) {
-			if route.Destination == x.route.Destination {
+			if route.Destination == x.Route.Destination {
 				route.MTU = 0
 			}
 		})
-	default:
+	case x.Sysctl != nil:
 		host.Sysctls = edited(host.Sysctls, func(value *evidence.HostValue) {
-			if value.Name == x.sysctl.Name || x.sysctl.Name == "net.ipv4.ip_forward" && strings.HasSuffix(value.Name, ".forwarding") {
+			if value.Name == x.Sysctl.Name || x.Sysctl.Name == "net.ipv4.ip_forward" && strings.HasSuffix(value.Name, ".forwarding") {
 				value.Value = "1"
 			}
 		})

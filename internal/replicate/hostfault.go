@@ -12,48 +12,42 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-// hostFault is state of one host that a finding blames. Exactly one of its pointers is set.
+// hostFault is state of one host that a finding blames. It has no culprit where the host has lost state.
 type hostFault struct {
+	detector.Culprit
 	finding detector.Finding
 	host    *evidence.Host
-	// chain holds the rule, or the policy, at source.
-	chain  *evidence.Chain
-	source evidence.Source
-	device *evidence.Interface
-	route  *evidence.Route
-	sysctl *evidence.HostValue
+	// chain holds the culprit's rule or policy.
+	chain *evidence.Chain
 }
 
-// hostFaults gives the rules, MTUs and sysctls that a finding quotes.
+func (x hostFault) order() int {
+	if x.chain != nil {
+		return 0
+	}
+	return 1
+}
+
+// hostFaults gives the rules, MTUs, sysctls and lost state that a finding blames.
 func hostFaults(ev *evidence.Evidence, f detector.Finding) []hostFault {
 	var faults []hostFault
-	for i := range ev.Hosts {
-		host := &ev.Hosts[i]
-		if host.Node != "" && !slices.Contains(f.Objects, evidence.Ref{Kind: "Node", Name: host.Node}) {
-			continue
+	for _, culprit := range f.Culprits {
+		x := hostFault{Culprit: culprit, finding: f, host: culprit.Host(ev)}
+		// A rule that drops packets has a table. One that rewrites them is made as in a built-in scenario.
+		if culprit.Rule != nil && f.Attributes["table"] != "" {
+			x.chain = culprit.Rule.ChainOn(x.host)
 		}
-		for _, quote := range f.Evidence {
-			if fault, found := quotedState(host, f, quote.Source); found {
-				faults = append(faults, fault)
-			}
+		isMTU := f.Detector == mtuMismatch && (x.Device != nil || x.Route != nil)
+		if x.host != nil && (x.chain != nil || isMTU || x.Sysctl != nil) {
+			faults = append(faults, x)
+		}
+	}
+	for i := range ev.Hosts {
+		if host := &ev.Hosts[i]; isLostState(f) && slices.Contains(nodesOf(f), host.Node) {
+			faults = append(faults, hostFault{finding: f, host: host})
 		}
 	}
 	return faults
-}
-
-func quotedState(host *evidence.Host, f detector.Finding, source evidence.Source) (hostFault, bool) {
-	x := hostFault{finding: f, host: host, source: source}
-	x.sysctl = find(host.Sysctls, func(value evidence.HostValue) bool { return value.Source == source })
-	switch {
-	case f.Attributes["table"] != "" && host.Firewall != nil:
-		x.chain = find(host.Firewall.Chains, func(chain evidence.Chain) bool {
-			return chain.Source == source || slices.ContainsFunc(chain.Rules, func(r evidence.Rule) bool { return r.Quote.Source == source })
-		})
-	case f.Detector == mtuMismatch:
-		x.device = find(host.Interfaces, func(device evidence.Interface) bool { return device.Source == source })
-		x.route = find(host.Routes, func(route evidence.Route) bool { return route.Source == source })
-	}
-	return x, x.chain != nil || x.device != nil || x.route != nil || x.sysctl != nil
 }
 
 func find[T any](items []T, matches func(T) bool) *T {
@@ -80,24 +74,23 @@ func (b *builder) buildHostFaults(causes []detector.Finding) error {
 	for _, f := range causes {
 		faults = append(faults, hostFaults(b.ev, f)...)
 	}
-	lab := seatNodes(b.ev, faults)
+	// A firewall comes first, since its manager may restart k3s, which brings lost state back.
+	slices.SortStableFunc(faults, func(a, b hostFault) int { return cmp.Compare(a.order(), b.order()) })
+	lab := seatNodes(b.ev, faults, labServers(b.ev), mostRealAgents)
 	s := &scenario.Scenario{Cluster: scenario.Cluster{Agents: lab.agents}}
-	b.scenario = s
+	b.scenario, b.lab = s, lab
 	b.copyCluster()
 	if showsCluster(b.ev) {
-		c, err := b.copyAround(nil)
-		if err != nil {
+		if _, err := b.copyAround(nil); err != nil {
 			return err
 		}
-		if c != nil {
-			lab.sourceRanges, lab.ranges = c.unmoved, c.ranges()
-		}
 	}
+	lab.useRanges(b.copied)
 	if lab.servers > 1 {
 		s.Cluster.Servers = lab.servers
 	}
 
-	copier := hostCopier{builder: b, lab: lab, firewalls: map[*evidence.Host]*firewallCopy{}}
+	copier := hostCopier{builder: b}
 	var carried, left []hostFault
 	for _, x := range faults {
 		if copier.carry(x) {
@@ -114,7 +107,7 @@ func (b *builder) buildHostFaults(causes []detector.Finding) error {
 	}
 	s.Break = copier.apply
 	b.expectHostFaults(carried, lab)
-	s.Fixes = []scenario.Fix{copier.candidateFix(carried)}
+	s.Fixes = copier.candidateFixes(carried)
 	return nil
 }
 
@@ -122,8 +115,6 @@ func (b *builder) buildHostFaults(causes []detector.Finding) error {
 type hostCopier struct {
 	*builder
 	change
-	lab       *labMap
-	firewalls map[*evidence.Host]*firewallCopy
 }
 
 // carry reports whether the lab can be given the state.
@@ -134,16 +125,42 @@ func (h *hostCopier) carry(x hostFault) bool {
 	case !isSeated:
 		return false
 	case x.chain != nil:
-		return h.carryFirewall(x, node)
-	case x.device != nil:
+		return h.carryFirewall(x)
+	case x.Device != nil:
 		made = h.copyMTU(x, node)
-	case x.route != nil:
+	case x.Route != nil:
 		made = h.copyRouteMTU(x, node)
-	default:
+	case x.Sysctl != nil:
 		made = h.copySysctl(x, node)
+	default:
+		if commands := h.lose(x); commands != nil {
+			made = change{[]scenario.Step{script(node, "", commands...)}, []scenario.Step{restart(node)}}
+			h.differ("The state is removed once, and a restart of k3s brings it back. Whatever removed it on the source may do so again.")
+		}
 	}
 	h.add(made)
 	return len(made.apply) > 0
+}
+
+// carryFirewall copies a host's firewall once, and reports whether the blamed rule is in it.
+func (h *hostCopier) carryFirewall(x hostFault) bool {
+	if x.finding.Detector == vxlanBlocked && !hasUsualTunnel(h.ev, x.host) {
+		return false
+	}
+	if done := h.firewalls[x.host]; done != nil {
+		return done.reaches(x.chain, x.Rule.Position)
+	}
+	c := h.newFirewallCopy(x.host)
+	if c == nil || !c.reaches(x.chain, x.Rule.Position) {
+		return false
+	}
+	h.firewalls[x.host] = c
+	h.add(change{apply: c.steps()})
+	// ufw appends its chains. At a boot they come before flannel's, as on the source.
+	if ufw := x.host.Manager(evidence.UFW); ufw != nil && ufw.Enabled && isUFWs(x.chain.Name) && x.finding.Attributes["direction"] == "forwarded" {
+		h.add(change{apply: []scenario.Step{{Reboot: scenario.Targets{c.node}}}})
+	}
+	return true
 }
 
 func (h *hostCopier) add(made change) {
@@ -183,6 +200,9 @@ var usualChecks = map[detector.ID]evidence.SweepCheck{mtuMismatch: evidence.Swee
 
 func failingCheck(ev *evidence.Evidence, x hostFault) evidence.SweepCheck {
 	usual := cmp.Or(usualChecks[x.finding.Detector], evidence.SweepPodTraffic)
+	if x.finding.Reason == masqueradeMissing {
+		usual = evidence.SweepEgress
+	}
 	for _, check := range append([]evidence.SweepCheck{usual}, evidence.SweepChecks()...) {
 		if slices.ContainsFunc(ev.Sweep, func(r evidence.SweepResult) bool {
 			// A lookup does not name its other end, which is CoreDNS's node.

@@ -67,6 +67,10 @@ func nftChain(table, name, rule string) string {
 		table, name, strings.ToLower(name), rule)
 }
 
+func restore(rules string) string {
+	return "iptables-restore --wait --noflush <<'END'\n" + rules + "\nCOMMIT\nEND"
+}
+
 func blocked(table, direction string) scenario.ExpectedFinding {
 	return scenario.ExpectedFinding{Cause: vxlanBlocked, Reason: "firewall-rule", Table: table, Direction: direction}
 }
@@ -80,53 +84,66 @@ func TestAReplicaHasTheSourcesOwnState(t *testing.T) {
 		"an outbound drop": {
 			cutOffBy("*filter\n-A OUTPUT -o hunter2eth -p udp -m udp --dport 8472 -m comment --comment \"hunter2 $(reboot)\" -j DROP\nCOMMIT"),
 			blocked("filter", "outbound"),
-			"iptables -w -I OUTPUT -p udp -o eth0 --dport 8472 -j DROP",
+			restore("*filter\n-I OUTPUT 1 -o eth0 -p udp -m udp --dport 8472 -j DROP"),
 		},
 		"one peer, in a chain of the raw table": {
 			cutOffBy("*raw\n:hunter2 - [0:0]\n-A PREROUTING -s 203.0.113.11/32 -j hunter2\n-A PREROUTING -s 198.51.100.0/24 -j DROP\n" +
 				"-A hunter2 -p udp -m multiport --dports 4789,8000:9000 -j DROP\nCOMMIT"),
 			blocked("raw", "inbound"),
-			"iptables -w -t raw -N copied_1\niptables -w -t raw -I PREROUTING -s {{address agent-0}} -j copied_1\n" +
-				"iptables -w -t raw -A copied_1 -p udp -m multiport --dports 4789,8000:9000 -j DROP",
+			restore("*raw\n:copied_1 - [0:0]\n-A copied_1 -p udp -m multiport --dports 4789,8000:9000 -j DROP\n" +
+				"-I PREROUTING 1 -s {{address agent-0}} -j copied_1\n-I PREROUTING 2 -s 241.0.1.0/24 -j DROP"),
 		},
 		"a set": {
 			cutOffBy("*filter\n-A INPUT -m set --match-set hunter2 src,dst -j REJECT\nCOMMIT\n" +
 				"create hunter2 hash:net,port\nadd hunter2 203.0.113.0/24,udp:8472"),
 			blocked("filter", "inbound"),
-			"iptables -w -I INPUT -p udp -s {{address server-0}}/24 --dport 8472 -j REJECT",
+			"ipset -exist restore <<'END'\ncreate copied_1 hash:net,port\nadd copied_1 {{address node-network}},udp:8472\nEND\n" +
+				restore("*filter\n-I INPUT 1 -m set --match-set copied_1 src,dst -j REJECT"),
 		},
 		"a set of peers that misses one": {
 			cutOffBy("*filter\n-A INPUT -p udp -m udp --dport 8472 -m set ! --match-set hunter2 src -j DROP\nCOMMIT\n" +
 				"create hunter2 hash:ip\nadd hunter2 203.0.113.10\nadd hunter2 203.0.113.12"),
 			blocked("filter", "inbound"),
-			"iptables -w -N copied_1\niptables -w -I INPUT -p udp --dport 8472 -j copied_1\n" +
-				"iptables -w -A copied_1 -s {{address agent-1}} -j RETURN\niptables -w -A copied_1 -s {{address server-0}} -j RETURN\n" +
-				"iptables -w -A copied_1 -j DROP",
+			"ipset -exist restore <<'END'\ncreate copied_1 hash:net\nadd copied_1 {{address server-0}}\nadd copied_1 {{address agent-1}}\nEND\n" +
+				restore("*filter\n-I INPUT 1 -p udp -m udp --dport 8472 -m set ! --match-set copied_1 src -j DROP"),
 		},
 		"nft beside its view of iptables": {
 			cutOffBy("*filter\n:OUTPUT ACCEPT [0:0]\nCOMMIT\n" + nftChain("ip filter", "OUTPUT", "tcp dport 25 drop") +
 				nftChain("inet hunter2", "output", "udp dport 8472 drop")),
 			blocked("nft", "outbound"),
-			"nft -f - <<END\nadd table inet copied_0\nadd chain inet copied_0 output { type filter hook output priority 0; policy accept; }\n" +
-				"add rule inet copied_0 output meta l4proto udp th dport 8472 counter drop\nEND",
+			"nft -f - <<'END'\n" + nftChain("inet copied_1", "output", "udp dport 8472 drop") + "END",
 		},
 		"nft's policy": {
 			cutOffBy("table ip hunter2 {\n\tchain hunter2 {\n\t\ttype filter hook input priority 5; policy drop;\n" +
 				"\t\tct state established,related accept\n\t\tiif lo accept\n\t\ttcp dport { 22, 10250 } accept\n\t}\n}"),
 			blocked("nft", "inbound"),
-			`nft -f - <<END
-add table inet copied_0
-add chain inet copied_0 copied_0 { type filter hook input priority 5; policy drop; }
-add rule inet copied_0 copied_0 ct state { established, related } counter accept
-add rule inet copied_0 copied_0 iifname "lo" counter accept
-add rule inet copied_0 copied_0 meta l4proto tcp th dport { 22, 10250 } counter accept
+			`nft -f - <<'END'
+table ip copied_1 {
+	chain copied_1 {
+		type filter hook input priority 5; policy drop;
+		ct state established, related accept
+		iifname "lo" accept
+		tcp dport { 22, 10250 } accept
+	}
+}
 END`,
 		},
 		"a drop before Kubernetes' own rules": {
 			cutOffBy("*filter\n:FLANNEL-FWD - [0:0]\n-A FORWARD -d 10.42.0.0/16 -i flannel.1 -j DROP\n-A FORWARD -j FLANNEL-FWD\n" +
 				"-A FORWARD -j REJECT\n-A FLANNEL-FWD -s 10.42.0.0/16 -j ACCEPT\nCOMMIT"),
 			scenario.ExpectedFinding{Cause: "forward-dropped", Reason: "firewall-rule", Table: "filter", Direction: "forwarded"},
-			"iptables -w -I FORWARD -d 10.42.0.0/16 -i flannel.1 -j DROP\niptables -w -A FORWARD -j REJECT",
+			restore("*filter\n-I FORWARD 1 -d 10.42.0.0/16 -i flannel.1 -j DROP\n-A FORWARD -j REJECT"),
+		},
+		"a listing": {
+			cutOffBy("Chain INPUT (policy ACCEPT)\ntarget prot opt source destination\nDROP udp -- 203.0.113.0/24 0.0.0.0/0 udp dpt:8472"),
+			blocked("filter", "inbound"),
+			restore("*filter\n-I INPUT 1 -s {{address node-network}} -p udp -m multiport --dports 8472 -j DROP"),
+		},
+		"both backends": {
+			cutOffBy(dropVXLAN + nftChain("inet filter", "forward", "ct status dnat counter packets 9 bytes 90 accept")),
+			blocked("filter", "inbound"),
+			restore("*filter\n-I INPUT 1 -p udp -m udp --dport 8472 -j DROP") + "\nnft -f - <<'END'\n" +
+				nftChain("inet filter", "forward", "ct status dnat counter accept") + "END",
 		},
 		"a sysctl": {
 			cutOffBy("net.ipv4.ip_forward = 0"),
@@ -177,7 +194,6 @@ const dropVXLAN = "*filter\n-A INPUT -p udp -m udp --dport 8472 -j DROP\nCOMMIT\
 
 func TestACopyOfPartOfTheFaultIsAWarning(t *testing.T) {
 	for state, warning := range map[string]string{
-		dropVXLAN + nftChain("inet filter", "input", "udp dport 8472 drop"):             "still has",
 		"net.ipv4.conf.cni0.forwarding = 0\nnet.ipv4.conf.flannel/1.forwarding = 0":     "still has",
 		"*filter\n:KUBE-FIREWALL - [0:0]\nCOMMIT\n$ iptables-legacy-save\n" + dropVXLAN: "another iptables backend",
 	} {
@@ -240,7 +256,7 @@ func TestDroppedDNSIsNamedAndExpectedToFailLookups(t *testing.T) {
 		"*filter\n-A FORWARD -p udp -m udp --sport 53 -j DROP":                 {host: 1, asker: 1},
 		"*filter\n-A FORWARD -p udp -m udp --dport 53 -j DROP":                 {host: 1, coreDNS: 1, warning: "runs CoreDNS on server-0"},
 		"*filter\n-A FORWARD -d 10.42.0.3/32 -j DROP":                          {host: 1, asker: 1, warning: "this forward-dropped fault"},
-		"*raw\n-A PREROUTING -d 10.43.0.10/32 -j DROP":                         {host: 1, asker: 1, warning: "this forward-dropped fault"},
+		"*raw\n-A PREROUTING -d 10.43.0.10/32 -j DROP":                         {host: 1, asker: 1},
 		"*filter\n-A FORWARD -d 10.43.0.10/32 -j DROP":                         {host: 1, asker: 1, warning: "this dns-failing fault"},
 	} {
 		states := slices.Repeat([]string{"net.ipv4.ip_forward = 1"}, 2)

@@ -47,12 +47,12 @@ func (h *hostCopier) sizeInLab(mtu int) int {
 }
 
 func (h *hostCopier) copyMTU(x hostFault, node scenario.Target) change {
-	name := h.lab.device(x.host, x.device.Name)
+	name := h.lab.wordsOf(x.host).realDevice(x.Device.Name)
 	if name == "" || name == "lo" {
 		return change{}
 	}
 	set := func(size int) string { return fmt.Sprintf("ip link set dev %s mtu %d", name, size) }
-	lower := set(h.sizeInLab(x.device.MTU))
+	lower := set(h.sizeInLab(x.Device.MTU))
 	if name != labUplink {
 		h.differ("A reboot makes %s anew, with the right MTU. Whatever lowered it on the source may do so again.", name)
 		restore := fmt.Sprintf(`. /run/flannel/subnet.env; ip link set dev %s mtu "$FLANNEL_MTU"`, name)
@@ -81,12 +81,12 @@ func (h *hostCopier) spareOldConnections() {
 // copyRouteMTU copies a route to other nodes. Those to pods depend on which subnets the lab's nodes get.
 func (h *hostCopier) copyRouteMTU(x hostFault, node scenario.Target) change {
 	var apply, undo []string
-	covered := netipx.RangeOfPrefix(x.route.Destination)
+	covered := netipx.RangeOfPrefix(x.Route.Destination)
 	for _, name := range slices.Sorted(maps.Keys(h.lab.seats)) {
 		peer := find(h.ev.Nodes, func(n evidence.Node) bool { return n.Name == name && name != x.host.Node })
 		if peer != nil && slices.ContainsFunc(peer.InternalIPs, covered.Contains) {
 			route := fmt.Sprintf("%s dev %s", addressOf(h.lab.seats[name]), labUplink)
-			apply, undo = append(apply, fmt.Sprintf("ip route replace %s mtu lock %d", route, h.sizeInLab(x.route.MTU))), append(undo, "ip route del "+route)
+			apply, undo = append(apply, fmt.Sprintf("ip route replace %s mtu lock %d", route, h.sizeInLab(x.Route.MTU))), append(undo, "ip route del "+route)
 		}
 	}
 	if len(apply) == 0 {
@@ -103,13 +103,13 @@ func (h *hostCopier) copyRouteMTU(x hostFault, node scenario.Target) change {
 var copiedSysctl = regexp.MustCompile(`^net\.(?:ipv4\.ip_forward|bridge\.bridge-nf-call-iptables|ipv4\.conf\.([^.]+)\.forwarding)$`)
 
 func (h *hostCopier) copySysctl(x hostFault, node scenario.Target) change {
-	match := copiedSysctl.FindStringSubmatch(x.sysctl.Name)
-	if match == nil || x.sysctl.Value != "0" {
+	match := copiedSysctl.FindStringSubmatch(x.Sysctl.Name)
+	if match == nil || x.Sysctl.Value != "0" {
 		return change{}
 	}
-	path := strings.ReplaceAll(x.sysctl.Name, ".", "/")
+	path := strings.ReplaceAll(x.Sysctl.Name, ".", "/")
 	if match[1] != "" {
-		device := h.lab.device(x.host, strings.ReplaceAll(match[1], "/", "."))
+		device := h.lab.wordsOf(x.host).realDevice(strings.ReplaceAll(match[1], "/", "."))
 		if device == "" {
 			return change{}
 		}

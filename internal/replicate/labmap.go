@@ -5,12 +5,10 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
-
-	"go4.org/netipx"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -21,11 +19,6 @@ const (
 	labUplink      = "eth0"
 )
 
-// labNetwork is the /24 of the lab's machines. iptables and nft drop its host bits.
-var labNetwork = addressOf(scenario.Server) + "/24"
-
-func addressOf(node scenario.Target) string { return fmt.Sprintf("{{address %s}}", node) }
-
 // labMap turns the source's nodes, addresses and devices into the lab's.
 type labMap struct {
 	ev              *evidence.Evidence
@@ -34,13 +27,24 @@ type labMap struct {
 	seats map[string]scenario.Target
 	// sourceRanges are the pod and service ranges, and ranges what they have become.
 	sourceRanges, ranges []netip.Prefix
+	// podRanges counts the first of those, which are for pods.
+	podRanges int
+	nodeRange netip.Prefix
+
+	names   *namemap.Map
+	aliases map[namemap.Kind]map[string]string
+	// namesSingleNodes means that a rule holds some nodes and not others.
+	namesSingleNodes bool
 }
 
 // seatNodes chooses the nodes that get a real machine: faulty ones, each with a peer that it fails, then any.
 // They keep the order of their names, so that a small cluster's agent-1 is the replica's too.
-func seatNodes(ev *evidence.Evidence, faults []hostFault) *labMap {
+func seatNodes(ev *evidence.Evidence, faults []hostFault, serverSeats, agentSeats int) *labMap {
 	defaults := []netip.Prefix{k3sPods, k3sServices}
-	m := &labMap{ev: ev, servers: labServers(ev), seats: map[string]scenario.Target{}, sourceRanges: defaults, ranges: defaults}
+	m := &labMap{
+		ev: ev, servers: serverSeats, seats: map[string]scenario.Target{}, sourceRanges: defaults, ranges: defaults, podRanges: 1,
+		names: &namemap.Map{}, aliases: map[namemap.Kind]map[string]string{},
+	}
 	var wanted, faulty, victims []string
 	for _, x := range faults {
 		faulty = append(faulty, x.host.Node)
@@ -54,9 +58,11 @@ func seatNodes(ev *evidence.Evidence, faults []hostFault) *labMap {
 		wanted = slices.Concat(wanted, []string{x.host.Node}, victims)
 	}
 	wanted = append(wanted, faulty...)
-	for _, link := range firewall.Links(ev, faults[0].host) {
-		if link.Peer != "" {
-			wanted = append(wanted, link.Peer)
+	if len(faults) > 0 {
+		for _, link := range firewall.Links(ev, faults[0].host) {
+			if link.Peer != "" {
+				wanted = append(wanted, link.Peer)
+			}
 		}
 	}
 	isServer := map[string]bool{}
@@ -74,7 +80,7 @@ func seatNodes(ev *evidence.Evidence, faults []hostFault) *labMap {
 		case slices.Contains(serverNames, name) || slices.Contains(agentNames, name):
 		case isServer[name] && len(serverNames) < m.servers:
 			serverNames = append(serverNames, name)
-		case (!isServer[name] || isPeer) && len(agentNames) < mostRealAgents:
+		case (!isServer[name] || isPeer) && len(agentNames) < agentSeats:
 			agentNames = append(agentNames, name)
 		}
 	}
@@ -100,69 +106,55 @@ func failingPeers(ev *evidence.Evidence, host *evidence.Host) []string {
 
 func (m *labMap) isSeated(node string) bool { return m.seats[node] != "" }
 
-// addresses gives what in the lab stands for ranges of the source: nothing for strangers, and false if that cannot be told.
-func (m *labMap) addresses(values []evidence.Value) (mapped []string, ok bool) {
-	var builder netipx.IPSetBuilder
-	for _, value := range values {
-		if value.First.Is4() {
-			builder.AddRange(netipx.IPRangeFrom(value.First, value.Last))
-		}
+// useRanges takes the ranges that were copied, if any were, and enters the names that any script may use.
+func (m *labMap) useRanges(copied *network) {
+	if copied != nil {
+		m.sourceRanges, m.ranges, m.podRanges = copied.unmoved, copied.ranges(), len(copied.pools)
 	}
-	set, err := builder.IPSet()
-	if err != nil {
-		return nil, false
-	}
-	if everything := netip.PrefixFrom(netip.IPv4Unspecified(), 0); set.ContainsPrefix(everything) {
-		return []string{everything.String()}, true
-	}
-	if loopback := netip.MustParsePrefix("127.0.0.0/8"); set.OverlapsPrefix(loopback) {
-		mapped = append(mapped, loopback.String())
-	}
-	for i, source := range m.sourceRanges {
-		// Which of the lab's nodes gets which part of the pod range is not known beforehand.
-		if set.ContainsPrefix(source) {
-			mapped = append(mapped, m.ranges[i].String())
-		} else if set.OverlapsPrefix(source) {
-			return nil, false
-		}
-	}
-	return append(mapped, m.nodesIn(set)...), true
-}
-
-func (m *labMap) nodesIn(set *netipx.IPSet) []string {
-	var seated []string
-	holdsAll := len(m.ev.Nodes) > 1
+	m.chooseNodeRange()
 	for i := range m.ev.Nodes {
 		node := &m.ev.Nodes[i]
-		holds := set.Contains(firewall.UnderlayAddress(node))
-		if seat, isSeated := m.seats[node.Name]; holds && isSeated {
-			seated = append(seated, addressOf(seat))
+		if seat, isSeated := m.seats[node.Name]; isSeated {
+			m.names.Add(namemap.Node, node.Name, string(seat))
+			if address := firewall.UnderlayAddress(node); address.IsValid() {
+				m.names.Add(namemap.Address, address.String(), addressOf(seat))
+			}
 		}
-		holdsAll = holdsAll && (holds || capacity.Dead(node))
 	}
-	if holdsAll {
-		return []string{labNetwork}
+	for i := range m.ev.Hosts {
+		if host := &m.ev.Hosts[i]; m.isSeated(host.Node) {
+			m.names.Add(namemap.Device, m.uplinkOf(host), labUplink)
+			if network := firewall.Links(m.ev, host)[0].Network; network.IsValid() {
+				m.names.Add(namemap.Network, network.String(), labNetwork)
+			}
+		}
 	}
-	slices.Sort(seated)
-	return seated
+	for i, source := range m.sourceRanges {
+		m.names.Add(namemap.Network, source.String(), m.ranges[i].String())
+	}
 }
 
-// sharedDevices have the same name on any node.
-var sharedDevices = []string{"lo", "cni0", "cni+", "flannel.1", "flannel-wg", "flannel+", "flannel.+", "veth+"}
-
-// device gives the lab's name for a host's device or pattern of devices, or "" if it has none like it.
-func (m *labMap) device(host *evidence.Host, name string) string {
-	if slices.Contains(sharedDevices, name) {
-		return name
+// alias gives a name the same stand-in each time. spell is given a new number.
+func (m *labMap) alias(kind namemap.Kind, name string, spell func(int) string) string {
+	if m.aliases[kind] == nil {
+		m.aliases[kind] = map[string]string{}
 	}
-	uplink := m.uplink(host)
-	if prefix, isPattern := strings.CutSuffix(name, "+"); name == uplink || isPattern && strings.HasPrefix(uplink, prefix) {
-		return labUplink
+	if m.aliases[kind][name] == "" {
+		m.aliases[kind][name] = spell(len(m.aliases[kind]) + 1)
+		m.names.Add(kind, name, m.aliases[kind][name])
 	}
-	return ""
+	return m.aliases[kind][name]
 }
 
-func (m *labMap) uplink(host *evidence.Host) string {
+// name keeps the name of a chain, a table, a set or a zone only if it is made of the vocabulary.
+func (m *labMap) name(source string) string {
+	if namePattern.MatchString(source) && isPlain(source) {
+		return source
+	}
+	return m.alias(namemap.Firewall, source, func(n int) string { return fmt.Sprint("copied_", n) })
+}
+
+func (m *labMap) uplinkOf(host *evidence.Host) string {
 	underTunnel, byDefault := "", ""
 	for _, device := range host.Interfaces {
 		underTunnel = cmp.Or(underTunnel, device.VXLANDevice)

@@ -1,7 +1,7 @@
 // Package replicate writes a scenario that stands for a real cluster.
 //
 // No text of the source reaches the scenario. Only numbers, parsed ranges and
-// words that match a narrow pattern do, so there is no secret or name to scrub.
+// words from fixed lists do, so there is no secret or name to scrub.
 package replicate
 
 import (
@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -33,6 +34,10 @@ type Replica struct {
 	Differences []string
 	// Warning says why the scenario may not hold the source's fault. It is empty if it does, or if the source has none.
 	Warning string
+	// LeftOut are the rules that the scenario lacks, and Names leads from the source's names to its own.
+	// Both are in the source's words, and so are private.
+	LeftOut []string
+	Names   *namemap.Map
 }
 
 // builder gathers a scenario and the notes on it.
@@ -46,6 +51,13 @@ type builder struct {
 	assumesCause bool
 	// doubts say how the fault that is made falls short of the source's.
 	doubts []string
+
+	// copied is nil unless the scenario has the source's ranges.
+	copied *network
+	lab    *labMap
+	// firewalls are those that hold the fault.
+	firewalls map[*evidence.Host]*firewallCopy
+	leftOut   []string
 
 	scenario    *scenario.Scenario
 	assumed     []string
@@ -82,7 +94,9 @@ func Build(ev *evidence.Evidence, detectors []detector.Detector, options Options
 	if err != nil {
 		return nil, err
 	}
-	b := &builder{ev: ev, detectors: detectors, options: options, comments: map[scenario.Name]string{}}
+	b := &builder{
+		ev: ev, detectors: detectors, options: options, comments: map[scenario.Name]string{}, firewalls: map[*evidence.Host]*firewallCopy{},
+	}
 	causes := rootCauses(diagnosis)
 	build := b.chooseFault(causes)
 	if build == nil && !showsCluster(ev) {
@@ -97,6 +111,8 @@ func Build(ev *evidence.Evidence, detectors []detector.Detector, options Options
 	if err := build(); err != nil {
 		return nil, err
 	}
+	b.copyHosts(causes)
+	b.tolerate(diagnosis)
 	b.noteUnread()
 	warning := b.warning(causes)
 
@@ -113,7 +129,9 @@ func Build(ev *evidence.Evidence, detectors []detector.Detector, options Options
 	if err != nil {
 		return nil, fmt.Errorf("this cluster cannot be written as a scenario:\n%w", err)
 	}
-	return &Replica{YAML: data, Summary: s.Summary, Assumed: b.assumed, Differences: b.differences, Warning: warning}, nil
+	return &Replica{
+		YAML: data, Summary: s.Summary, Assumed: b.assumed, Differences: b.differences, Warning: warning, LeftOut: b.leftOut, Names: b.lab.names,
+	}, nil
 }
 
 func (b *builder) detectorIDs() []scenario.DetectorID {
@@ -154,5 +172,5 @@ func (b *builder) noteUnread() {
 	}
 	b.omit("Workloads and volumes. Add manifests with k3repro run --workload.")
 	b.omit("Node names, addresses, labels and taints; tokens and certificates; the datastore.")
-	b.omit("Kernels, the network between the machines, and hosts' rules and settings that are not part of the fault.")
+	b.omit("Kernels, the network between the machines, IPv6 rules of iptables, and hosts' settings that are not part of the fault.")
 }

@@ -89,6 +89,7 @@ func (b *builder) copyNodes(c *census) error {
 		return fmt.Errorf("the replica would need %d nodes, and the most is %d", c.total(), MostNodes)
 	}
 	s := b.scenario
+	b.copied = c.network
 	s.Cluster.ClusterCIDR, s.Cluster.ServiceCIDR = joinCIDRs(poolRanges(c.pools)), joinCIDRs(c.services)
 	s.Cluster.Network = withMasks(s.Cluster.Network, c.bootPools)
 	if s.Cluster.Agents = c.real - c.servers; c.servers > 1 {

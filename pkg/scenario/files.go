@@ -13,6 +13,8 @@ type Script struct {
 	File string  `yaml:"file" required:"true" help:"Its path, from the folder of this file. At most 1 MiB. Nothing in it is replaced."`
 	// Text is the file's content. A Loader fills it in.
 	Text string `yaml:"-"`
+	// InLabWords is set by run --map. The lab runs the text that it gives, with each {{address NAME}} filled in.
+	InLabWords func(string) string `yaml:"-"`
 }
 
 // Playbook runs an Ansible playbook.
@@ -22,6 +24,8 @@ type Playbook struct {
 	// Files are the playbook and all that it needs, by path. Main is the playbook's own path. A Loader fills both in.
 	Files map[string][]byte `yaml:"-"`
 	Main  string            `yaml:"-"`
+	// InLabWords is as in Script, for each file and variable.
+	InLabWords func(string) string `yaml:"-"`
 }
 
 // Loader reads the files that a script or playbook step names into the step.

@@ -69,6 +69,8 @@ type Replica struct {
 	Warning     string   `yaml:"warning,omitempty" help:"Why this scenario may not have that cluster's fault. Each verdict leads with it."`
 	Servers     int      `yaml:"servers,omitempty" help:"How many servers it has."`
 	Differences []string `yaml:"differences,omitempty" help:"Ways in which it differs that bear on a fix. Each verdict repeats them."`
+	// InSourceWords is set by run --map. It puts that cluster's names and addresses in a text for the runbook.
+	InSourceWords func(string) string `yaml:"-"`
 }
 
 // Network is the part of k3s's configuration that sets the address ranges.

@@ -25,6 +25,7 @@ func Blame(found *detector.Finding, plain detector.Fix, drops ...Drop) {
 		if !slices.ContainsFunc(drops[:i], drop.hasSameRule) {
 			found.Culprits = append(found.Culprits, drop.Culprit())
 		}
+		found.Stopgap = addCommands(found.Stopgap, drop.Host.Node, forEach(drop.openings(drop.hasSameRule), plainCommands))
 		byOwner[ownerOf(drop)] = append(byOwner[ownerOf(drop)], drop)
 	}
 	for _, tool := range owners {

@@ -1,0 +1,72 @@
+package replicate
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/k3repro/k3repro/internal/namemap"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+func carrierOf(t *testing.T) (*Carrier, *scenario.Scenario, string) {
+	ev := ufwHost.evidence(t)
+	s, replica := build(t, ev, Options{})
+	replica.Names.Add(namemap.Node, "k3s", "server-0")
+	carrier, err := NewCarrier(replica.Names, s)
+	require.NoError(t, err)
+	return carrier, s, ev.Nodes[2].Name
+}
+
+func scriptFix(text string) *scenario.Fix {
+	return &scenario.Fix{Steps: []scenario.Step{{Script: &scenario.Script{Text: text}}}}
+}
+
+func TestAScriptRunsInTheLabsWordsAndKeepsItsOwn(t *testing.T) {
+	carrier, _, node := carrierOf(t)
+	text := "kubectl drain " + node + "; systemctl restart k3s\n# was 192.0.2.1\n" +
+		"ufw allow in on hunter2eth from 203.0.113.0/24 to 203.0.113.12/32\nufw allow from 203.0.0.0/16 to 10.42.0.0/16\n" +
+		"iptables -D f2b-hunter2 -s 198.51.100.9 -d 192.0.2.7 -j REJECT\n"
+	fix := scriptFix(text)
+	carrier.Files(fix)
+	script := fix.Steps[0].Script
+	assert.Equal(t, text, script.Text)
+	assert.Equal(t, "kubectl drain agent-1; systemctl restart k3s\n# was 192.0.2.1\n"+
+		"ufw allow in on eth0 from {{address node-network}} to {{address agent-1}}/32\nufw allow from {{address node-network}} to 10.42.0.0/16\n"+
+		"iptables -D copied_1 -s 240.0.0.1 -d 192.0.2.7 -j REJECT\n", script.InLabWords(text))
+	assert.Equal(t, "The fix mine names 192.0.2.7, which the lab's machines do not have.", carrier.TakeWarning("mine"))
+	assert.Empty(t, carrier.TakeWarning("next"))
+	assert.Equal(t, "server-0", carrier.Node("k3s"))
+}
+
+func TestAFixFileGoesIntoTheLabAndComesBack(t *testing.T) {
+	carrier, s, node := carrierOf(t)
+	const script = "ufw allow from 203.0.0.0/16; ip link set eth0 up"
+	fix, err := scenario.ParseFix("fix.yaml", carrier.FixFile([]byte("{apiVersion: k3repro/v1, kind: Fix, name: mine, steps: ["+
+		"{exec: {node: "+node+", command: [ping, 203.0.113.10]}}, {exec: {node: k3s, script: "+script+"}}]}")), s)
+	require.NoError(t, err)
+	assert.Equal(t, scenario.Exec{Node: scenario.Targets{"agent-1"}, Command: []string{"ping", "{{address server-0}}"}}, *fix.Steps[0].Exec)
+	assert.Contains(t, fix.Steps[1].Exec.Script, "{{address node-network}}")
+	assert.Equal(t, script, s.Replica.InSourceWords(fix.Steps[1].Exec.Script))
+	assert.Equal(t, "on "+node+": ping 203.0.113.10", s.Replica.InSourceWords("on agent-1: ping {{address server-0}}"))
+}
+
+func TestWithoutAMapAnAddressOfTheSourceIsNamed(t *testing.T) {
+	_, s, _ := carrierOf(t)
+	carrier, err := NewCarrier(nil, s)
+	require.NoError(t, err)
+	fix := scriptFix("ufw allow from 203.0.113.0/24 to 10.43.0.10; curl 127.0.0.1; ufw allow from 172.16.0.0/12")
+	carrier.Files(fix)
+	assert.Nil(t, fix.Steps[0].Script.InLabWords)
+	assert.Regexp(t, `^The fix mine names 203.0.113.0/24, which .* give --map`, carrier.TakeWarning("mine"))
+}
+
+func TestAMapOfAnotherScenarioIsRefused(t *testing.T) {
+	names := &namemap.Map{}
+	names.Add(namemap.Node, "w9", "agent-1")
+	_, err := NewCarrier(names, &scenario.Scenario{Name: "small", Replica: &scenario.Replica{}, Cluster: scenario.Cluster{Agents: 1}})
+	assert.ErrorContains(t, err, `a node "agent-1" that small lacks`)
+	_, err = NewCarrier(names, &scenario.Scenario{Name: "built-in"})
+	assert.ErrorContains(t, err, "not a replica")
+}

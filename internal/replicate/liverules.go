@@ -1,0 +1,310 @@
+package replicate
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// liveRules are the rules that a host has in its kernel, less those of Kubernetes, in the lab's words.
+type liveRules struct {
+	*hostWords
+	index  *firewall.Rules
+	chains []*evidence.Chain
+	copies map[*evidence.Rule]ruleCopy
+	// ipsets are lines for ipset restore, and nftSets the lines that declare each table's sets.
+	ipsets  []string
+	nftSets map[string][]string
+}
+
+// ruleCopy is the text of a rule without its chain, or why it has none.
+type ruleCopy struct {
+	lines []string
+	why   loss
+}
+
+// selection picks chains, and the rules that jump to a chain. A nil rule asks about the chain itself.
+type selection func(*evidence.Chain, *evidence.Rule) bool
+
+func (w *hostWords) liveRules() *liveRules {
+	l := &liveRules{hostWords: w, index: firewall.Of(w.host), copies: map[*evidence.Rule]ruleCopy{}, nftSets: map[string][]string{}}
+	if w.host.Firewall == nil {
+		return l
+	}
+	// The names are kept by table, and ipsets under none.
+	names := map[string]map[string]bool{"": {}}
+	for i := range w.host.Firewall.Chains {
+		chain := &w.host.Firewall.Chains[i]
+		if isClusters(chain.Table) || isClusters(chain.Name) || l.index.MirrorsIPTables(chain) {
+			continue
+		}
+		if names[tableOf(chain)] == nil {
+			names[tableOf(chain)] = map[string]bool{}
+		}
+		l.chains, names[tableOf(chain)][chain.Name] = append(l.chains, chain), true
+	}
+	l.copySets(names)
+	for _, chain := range l.chains {
+		for i := range chain.Rules {
+			if rule := &chain.Rules[i]; !isClusters(rule.Target) && !clusterComment.MatchString(rule.Quote.Text) {
+				l.copies[rule] = l.copyRule(chain, rule, names[tableOf(chain)], names[""])
+			}
+		}
+	}
+	return l
+}
+
+func tableOf(chain *evidence.Chain) string { return cmp.Or(chain.Table, "filter") }
+
+// copySets copies the sets that rules use, and adds their names.
+func (l *liveRules) copySets(names map[string]map[string]bool) {
+	uses := map[[2]string][]evidence.PacketField{}
+	for _, chain := range l.chains {
+		table := ""
+		if chain.Backend == evidence.NFTables {
+			table = chain.Table
+		}
+		for _, rule := range chain.Rules {
+			for _, match := range rule.Matches {
+				uses[[2]string{table, match.Set}] = match.Fields
+			}
+		}
+	}
+	for i := range l.host.Firewall.Sets {
+		set := &l.host.Firewall.Sets[i]
+		switch fields := uses[[2]string{set.Table, set.Name}]; {
+		case fields == nil || set.Unread || isClusters(set.Name):
+		case set.Table == "":
+			l.ipsets, names[""][set.Name] = append(l.ipsets, iptablesText{hostWords: l.hostWords}.ipset(set, len(fields))...), true
+		default:
+			lines := nftText{hostWords: l.hostWords}.set(set, fields)
+			l.nftSets[set.Table], names[set.Table][set.Name] = append(l.nftSets[set.Table], lines...), lines != nil
+		}
+	}
+}
+
+func (l *liveRules) copyRule(chain *evidence.Chain, rule *evidence.Rule, names, ipsets map[string]bool) ruleCopy {
+	if chain.Backend != evidence.NFTables {
+		words, isKnown := wordsOf(rule)
+		if !isKnown || !iptablesTable.MatchString("*"+tableOf(chain)) {
+			return ruleCopy{why: unknownWord}
+		}
+		lines, why := iptablesText{l.hostWords, names, ipsets}.options(words)
+		return ruleCopy{lines, why}
+	}
+	if _, canHook := l.nftHook(chain); !canHook {
+		return ruleCopy{why: unknownHook}
+	}
+	tokens := nftTokens(rule.Quote.Text)
+	// A counter's figures are the source's, and would let a rule that has dropped nothing look guilty.
+	if at := slices.Index(tokens, "counter"); at >= 0 && at+4 < len(tokens) && tokens[at+1] == "packets" {
+		tokens = slices.Delete(tokens, at+1, at+5)
+	}
+	line, why := nftText{l.hostWords, names}.statement(tokens)
+	if why != "" || !isBalanced(tokens) {
+		return ruleCopy{why: cmp.Or(why, unknownWord)}
+	}
+	return ruleCopy{lines: []string{line}}
+}
+
+// isBalanced is true of a rule that cannot leave its chain.
+func isBalanced(tokens []string) bool {
+	depth := 0
+	for _, token := range tokens {
+		if depth += strings.Count(token, "{") - strings.Count(token, "}"); depth < 0 || token == ";" {
+			return false
+		}
+	}
+	return depth == 0
+}
+
+var nftHooks = setOf("prerouting input forward output postrouting")
+
+// nftHook gives the line that attaches a chain, if it is a base chain. The evidence does not hold the hook of one for NAT.
+func (l *liveRules) nftHook(chain *evidence.Chain) (line string, canHook bool) {
+	hook, policy := chain.Hook, "accept"
+	if chain.Policy == "DROP" {
+		policy = "drop"
+	}
+	onUplink := len(chain.Rules) > 0 && l.realDevice(cmp.Or(chain.Rules[0].In, chain.Rules[0].Out)) == labUplink
+	switch {
+	case hook == "":
+		return "", chain.Policy == ""
+	case (hook == "ingress" || hook == "egress") && onUplink:
+		hook += ` device "` + labUplink + `"`
+	case !nftHooks[hook]:
+		return "", false
+	}
+	return fmt.Sprintf("type filter hook %s priority %d; policy %s;", hook, chain.Priority, policy), true
+}
+
+// nftTable gives a table's family and name. One that iptables also uses gets another name, since iptables may not read nft's rules.
+func (l *liveRules) nftTable(source string) string {
+	family, name, _ := strings.Cut(source, " ")
+	if !nftFamilies[family] {
+		family = "inet"
+	}
+	isShared := slices.ContainsFunc(l.chains, func(c *evidence.Chain) bool { return c.Table == source && slices.Contains(builtInChains, c.Name) })
+	if family == "ip" && iptablesTable.MatchString("*"+name) && isShared {
+		name += "_rule"
+	}
+	return family + " " + l.name(name)
+}
+
+// report notes the selected rules that are left out.
+func (l *liveRules) report(selected selection) {
+	for _, chain := range l.chains {
+		for i := range chain.Rules {
+			if rule := &chain.Rules[i]; selected(chain, rule) {
+				l.leaveOut(rule.Quote.Text, l.copies[rule].why)
+			}
+		}
+	}
+}
+
+// load gives the commands that add the selected rules to those that a node has.
+func (l *liveRules) load(selected selection) (commands []string) {
+	if lines := l.forIPTables(selected); len(lines) > 0 {
+		commands = feed("iptables-restore --wait --noflush", lines)
+	}
+	if lines := l.forNFT(selected); len(lines) > 0 {
+		commands = append(commands, feed("nft -f -", lines)...)
+	}
+	return commands
+}
+
+// feed gives a command lines that the shell does not read. No line can end them, since END is not in the vocabulary.
+func feed(command string, lines []string) []string {
+	return slices.Concat([]string{command + " <<'END'"}, lines, []string{"END"})
+}
+
+func (l *liveRules) forIPTables(selected selection) (lines []string) {
+	for _, table := range []string{"raw", "mangle", "nat", "filter", "security"} {
+		var declared, rules []string
+		for _, chain := range l.chains {
+			if chain.Backend == evidence.NFTables || tableOf(chain) != table {
+				continue
+			}
+			switch isBuiltIn := slices.Contains(builtInChains, chain.Name); {
+			case !selected(chain, nil):
+			case !isBuiltIn:
+				declared = appendNew(declared, ":"+l.name(chain.Name)+" - [0:0]")
+			case chain.Policy == "DROP":
+				declared = appendNew(declared, ":"+chain.Name+" DROP [0:0]")
+			}
+			rules = append(rules, l.iptablesRules(chain, selected)...)
+		}
+		if len(declared)+len(rules) > 0 {
+			lines = slices.Concat(lines, []string{"*" + table}, declared, rules, []string{"COMMIT"})
+		}
+	}
+	return lines
+}
+
+// iptablesRules inserts the rules that come before Kubernetes' own, and appends the rest.
+func (l *liveRules) iptablesRules(chain *evidence.Chain, selected selection) (lines []string) {
+	ahead := l.aheadOfCluster(chain)
+	for i := range chain.Rules {
+		if rule := &chain.Rules[i]; selected(chain, rule) {
+			for _, options := range l.copies[rule].lines {
+				command := "-A " + l.name(chain.Name)
+				if i < ahead {
+					command = fmt.Sprintf("-I %s %d", chain.Name, len(lines)+1)
+				}
+				lines = append(lines, command+" "+options)
+			}
+		}
+	}
+	return lines
+}
+
+// aheadOfCluster counts the first rules of a built-in chain of iptables that come before the last of Kubernetes' own.
+// Where it has none of those, as in an excerpt, all come first.
+func (l *liveRules) aheadOfCluster(chain *evidence.Chain) int {
+	if !slices.Contains(builtInChains, chain.Name) {
+		return 0
+	}
+	for i, rule := range slices.Backward(chain.Rules) {
+		if isClusters(rule.Target) {
+			return i
+		}
+	}
+	return len(chain.Rules)
+}
+
+func (l *liveRules) forNFT(selected selection) (lines []string) {
+	var tables []string
+	blocks := map[string][]string{}
+	for _, chain := range l.chains {
+		if chain.Backend != evidence.NFTables || !selected(chain, nil) {
+			continue
+		}
+		block := []string{"\tchain " + l.name(chain.Name) + " {"}
+		if hook, _ := l.nftHook(chain); hook != "" {
+			block = append(block, "\t\t"+hook)
+		}
+		for i := range chain.Rules {
+			// Each element of a verdict map is a Rule with the whole map's text.
+			if rule := &chain.Rules[i]; i == 0 || rule.Quote != chain.Rules[i-1].Quote {
+				for _, line := range l.copies[rule].lines {
+					block = append(block, "\t\t"+line)
+				}
+			}
+		}
+		tables, blocks[chain.Table] = appendNew(tables, chain.Table), append(append(blocks[chain.Table], block...), "\t}")
+	}
+	for _, table := range tables {
+		lines = slices.Concat(lines, []string{"table " + l.nftTable(table) + " {"}, l.nftSets[table], blocks[table], []string{"}"})
+	}
+	return lines
+}
+
+// reaches reports whether packets in the lab can come to a blamed rule or policy, and match it.
+func (l *liveRules) reaches(blamed *evidence.Chain, position int) bool {
+	seen := map[*evidence.Chain]bool{}
+	var visit func(*evidence.Chain) bool
+	visit = func(chain *evidence.Chain) bool {
+		if chain == nil || seen[chain] {
+			return false
+		}
+		seen[chain] = true
+		rules := chain.Rules
+		if chain.Backend != evidence.NFTables && tableOf(chain) == "filter" && chain.Name == "FORWARD" {
+			// The lab's flannel accepts its pods' packets here, and puts that rule back if it is removed.
+			rules = rules[:l.aheadOfCluster(chain)]
+		} else if chain == blamed && position == 0 {
+			return true
+		}
+		for i := range rules {
+			isBlamed := chain == blamed && i+1 == position
+			if l.canMatch(&rules[i]) && (isBlamed || visit(l.index.Called(chain, &rules[i]))) {
+				return true
+			}
+		}
+		return false
+	}
+	return slices.ContainsFunc(l.chains, func(chain *evidence.Chain) bool {
+		hook, _ := firewall.Hook(chain)
+		return hook != "" && visit(chain)
+	})
+}
+
+// canMatch is false of a rule that is left out, or that is only about addresses or devices that the lab lacks.
+func (l *liveRules) canMatch(rule *evidence.Rule) bool {
+	neverHolds := func(match evidence.Match) bool {
+		isLacking := func(value evidence.Value) bool {
+			return l.isStranger(value) || isOfDevice(match) && l.realDevice(value.Name) == ""
+		}
+		isInLab := func(element evidence.Element) bool { return !slices.ContainsFunc(element, isLacking) }
+		return !match.Negated && len(match.Elements) > 0 && !slices.ContainsFunc(match.Elements, isInLab)
+	}
+	return len(l.copies[rule].lines) > 0 && !slices.ContainsFunc(firewall.Conditions(rule), neverHolds)
+}
+
+func isOfDevice(match evidence.Match) bool {
+	return len(match.Fields) == 1 && (match.Fields[0] == evidence.FieldIn || match.Fields[0] == evidence.FieldOut)
+}

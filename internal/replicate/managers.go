@@ -1,0 +1,250 @@
+package replicate
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/namemap"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// managerCopy is a firewall manager with its configuration in the lab's words.
+type managerCopy struct {
+	// commands write the configuration and start the manager.
+	commands []string
+	// owns picks the live rules that the configuration stands for.
+	owns selection
+	// loadsLive means that those rules are also loaded as they were seen. The files then count from the first reload or boot.
+	loadsLive bool
+	// flushes means that its start removes the rules of Kubernetes.
+	flushes bool
+}
+
+// managerCopiers give nil for a configuration that cannot be copied.
+var managerCopiers = map[evidence.ManagerName]func(*firewallCopy, *evidence.FirewallManager) *managerCopy{
+	evidence.UFW:                 (*firewallCopy).copyUFW,
+	evidence.Firewalld:           (*firewallCopy).copyFirewalld,
+	evidence.NFTablesService:     (*firewallCopy).copyNFTablesService,
+	evidence.NetfilterPersistent: (*firewallCopy).copySavedRules,
+	evidence.IPTablesService:     (*firewallCopy).copySavedRules,
+}
+
+func writeFile(path string, lines []string) []string { return feed("cat >"+path, lines) }
+
+// atBoot enables or disables a unit, as the source's manager is.
+func atBoot(unit string, manager *evidence.FirewallManager) string {
+	if manager.Enabled {
+		return "systemctl enable --quiet " + unit
+	}
+	return "systemctl disable --quiet " + unit
+}
+
+// ownsChains picks iptables' chains by name, and the jumps to them. A built-in chain keeps its jumps to other chains.
+func (c *firewallCopy) ownsChains(isOwn func(name string) bool) selection {
+	return func(chain *evidence.Chain, rule *evidence.Rule) bool {
+		if chain.Backend == evidence.NFTables {
+			return false
+		}
+		if rule != nil && slices.Contains(builtInChains, chain.Name) && c.index.Called(chain, rule) != nil {
+			return isOwn(rule.Target)
+		}
+		return isOwn(chain.Name)
+	}
+}
+
+// canRestore is false of a file that is cut short, or that needs sets at a time of the boot when the lab has none.
+func canRestore(file evidence.ConfigFile) bool {
+	return !file.Partial && !slices.ContainsFunc(file.Lines, func(line string) bool {
+		return strings.Contains(line, "--match-set") && !isClustersRule(line)
+	})
+}
+
+const savedRules = "/etc/iptables/rules.v4"
+
+func (c *firewallCopy) copySavedRules(manager *evidence.FirewallManager) *managerCopy {
+	if len(manager.Files) == 0 {
+		return &managerCopy{owns: func(*evidence.Chain, *evidence.Rule) bool { return false }}
+	}
+	file := manager.Files[0]
+	if !canRestore(file) {
+		return nil
+	}
+	if file.Path != savedRules {
+		c.names.Add(namemap.Other, file.Path, savedRules)
+		c.differ("netfilter-persistent and %s stand for the source's iptables.service and its file.", savedRules)
+	}
+	chains := declaredChains(file)
+	lines := iptablesText{hostWords: c.hostWords, chains: chains}.file(file)
+	return &managerCopy{
+		commands:  append(writeFile(savedRules, lines), atBoot("netfilter-persistent", manager)),
+		owns:      c.ownsChains(func(name string) bool { return chains[name] }),
+		loadsLive: true,
+	}
+}
+
+func (c *firewallCopy) copyNFTablesService(manager *evidence.FirewallManager) *managerCopy {
+	if len(manager.Files) == 0 {
+		return nil
+	}
+	declared, tables := nftNames(manager.Files)
+	text := nftText{c.hostWords, declared}
+	// The unit starts on an empty file, since the real one may flush the rules of Kubernetes.
+	commands := []string{"mkdir -p /etc/nftables /etc/nftables.d", ": >" + nftablesConf, atBoot("nftables", manager)}
+	if manager.Active {
+		commands = append(commands, "systemctl start nftables")
+	}
+	for i, file := range manager.Files {
+		lines, isWhole := text.file(file, manager.Files)
+		inLab := text.includedPath(file.Path)
+		if i == 0 {
+			inLab, lines = nftablesConf, slices.Concat([]string{"#!/usr/sbin/nft -f"}, lines, c.openingsInNFT(tables))
+			c.names.Add(namemap.Other, file.Path, inLab)
+		}
+		if !isWhole || inLab == "" || strings.Contains(inLab, "*") {
+			return nil
+		}
+		commands = append(commands, writeFile(inLab, lines)...)
+	}
+	return &managerCopy{
+		commands: append(commands, "nft --check -f "+nftablesConf), loadsLive: true,
+		owns: func(chain *evidence.Chain, _ *evidence.Rule) bool { return isInTables(chain, tables) },
+	}
+}
+
+func isInTables(chain *evidence.Chain, tables map[string]bool) bool {
+	_, name, _ := strings.Cut(chain.Table, " ")
+	return chain.Backend == evidence.NFTables && tables[name]
+}
+
+// setting matches KEY=VALUE, with or without quotes.
+var setting = regexp.MustCompile(`^\s*(\w+)\s*=\s*["']?([^"'\s]*)["']?\s*$`)
+
+// settingsOf gives the last value of each key.
+func settingsOf(file evidence.ConfigFile) map[string]string {
+	values := map[string]string{}
+	for _, line := range file.Lines {
+		if match := setting.FindStringSubmatch(line); match != nil {
+			values[match[1]] = match[2]
+		}
+	}
+	return values
+}
+
+// copySettings edits the lab's own file, which a shell may read. It sets only known keys, to one of their known values.
+func (c *firewallCopy) copySettings(file evidence.ConfigFile, inLab string, known map[string]string) []string {
+	var edits []string
+	values := settingsOf(file)
+	for _, key := range slices.Sorted(maps.Keys(known)) {
+		if value := values[key]; setOf(known[key])[value] {
+			edits = append(edits, fmt.Sprintf(`-e 's/^(%s="?)[^"]*/\1%s/'`, key, value))
+		} else if value != "" {
+			c.leaveOut(key+"="+value, unknownWord)
+		}
+	}
+	if len(edits) == 0 {
+		return nil
+	}
+	return []string{"sed -Ei " + strings.Join(edits, " \\\n  ") + " " + inLab}
+}
+
+const (
+	tupleMark   = "### tuple ###"
+	ufwPolicies = "ACCEPT DROP REJECT"
+	// keepStock leaves a file that has the same rules as it is, since fixes find their place in it by its comments.
+	keepStock = `grep -v '^#\|^$' %[1]s | cmp -s - %[1]s.new || cat %[1]s.new >%[1]s; rm %[1]s.new`
+)
+
+func isUFWs(chain string) bool { return strings.HasPrefix(chain, "ufw-") }
+
+func (c *firewallCopy) copyUFW(manager *evidence.FirewallManager) *managerCopy {
+	if len(manager.Files) == 0 {
+		return nil
+	}
+	chains := declaredChains(manager.Files...)
+	for _, chain := range c.chains {
+		chains[chain.Name] = chains[chain.Name] || isUFWs(chain.Name)
+	}
+	var commands []string
+	for _, file := range manager.Files {
+		switch name := path.Base(file.Path); name {
+		case "ufw":
+			commands = append(commands, c.copySettings(file, "/etc/default/ufw", map[string]string{
+				"DEFAULT_INPUT_POLICY": ufwPolicies, "DEFAULT_OUTPUT_POLICY": ufwPolicies, "DEFAULT_FORWARD_POLICY": ufwPolicies,
+				"IPV6": "yes no", "MANAGE_BUILTINS": "yes no",
+			})...)
+		case "ufw.conf":
+			commands = append(commands, c.copySettings(file, "/etc/ufw/ufw.conf", map[string]string{"LOGLEVEL": "off low medium high full"})...)
+		case "sysctl.conf":
+			commands = append(commands, c.copyUFWSysctls(file)...)
+		case "before.rules", "user.rules", "after.rules":
+			if !canRestore(file) {
+				return nil
+			}
+			lines := iptablesText{hostWords: c.hostWords, chains: chains}.file(file)
+			commands = append(append(commands, writeFile("/etc/ufw/"+name+".new", lines)...), fmt.Sprintf(keepStock, "/etc/ufw/"+name))
+		}
+	}
+	for _, hook := range manager.Hooks {
+		c.leaveOut(hook, "a hook script, which is never run")
+	}
+	declared := declaredChains(manager.Files...)
+	ownsChain := c.ownsChains(func(name string) bool { return isUFWs(name) || declared[name] })
+	return &managerCopy{
+		commands: append(commands, "ufw --force enable", atBoot("ufw", manager)),
+		flushes:  slices.ContainsFunc(manager.Files, func(f evidence.ConfigFile) bool { return settingsOf(f)["MANAGE_BUILTINS"] == "yes" }),
+		owns: func(chain *evidence.Chain, rule *evidence.Rule) bool {
+			isPolicy := rule == nil && chain.Backend != evidence.NFTables && tableOf(chain) == "filter" && slices.Contains(builtInChains, chain.Name)
+			return isPolicy || ownsChain(chain, rule)
+		},
+	}
+}
+
+// copyUFWSysctls copies the switches for forwarding and for the reverse path. The others do not bear on a cluster's traffic.
+func (c *firewallCopy) copyUFWSysctls(file evidence.ConfigFile) (commands []string) {
+	for _, line := range file.Lines {
+		line = strings.NewReplacer(".", "/", " ", "").Replace(line)
+		switch {
+		case !strings.Contains(line, "forward") && !strings.Contains(line, "rp_filter"):
+		case strings.HasPrefix(line, "net/") && isPlain(line):
+			commands = append(commands, "echo "+line+" >>/etc/ufw/sysctl.conf")
+		default:
+			c.leaveOut(line, unknownWord)
+		}
+	}
+	return commands
+}
+
+// tuple gives ufw's own record of a rule: ACTION PROTOCOL PORT TO PORT FROM [APPLICATION APPLICATION] DEVICES.
+func (t iptablesText) tuple(text string) []string {
+	fields := strings.Fields(strings.TrimPrefix(text, tupleMark))
+	// Without the names of applications, the rule still has their ports.
+	if len(fields) == 9 && !isPlain(fields[6]+fields[7]) {
+		fields = slices.Delete(fields, 6, 8)
+	}
+	line := choices{{tupleMark}}
+	for i, field := range fields {
+		switch {
+		case i == 3 || i == 5:
+			line = append(line, t.addresses(field))
+		case i > 5 && i == len(fields)-1 && strings.Contains(field, "_"):
+			sides := strings.Split(field, "!")
+			for j, side := range sides {
+				direction, device, _ := strings.Cut(side, "_")
+				if sides[j] = direction + "_" + t.device(device); direction != "in" && direction != "out" {
+					return nil
+				}
+			}
+			line = append(line, []string{strings.Join(sides, "!")})
+		case isPlain(field):
+			line = append(line, []string{field})
+		default:
+			return nil
+		}
+	}
+	lines, _ := line.lines()
+	return lines
+}
