@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -23,6 +25,73 @@ cluster: {agents: 1}
 setup:
   - exec: {node: all, script: echo 1 >/proc/sys/net/ipv4/tcp_mtu_probing}
 `
+
+// Each node has a real firewall manager. The server's lets the cluster through, and the agents' do not.
+const firewalledProduction = `
+apiVersion: k3repro/v1
+kind: Scenario
+name: firewalled
+cluster: {nodeKind: host, agents: 2, clusterCIDR: 10.52.0.0/16, inUnit: [cluster-cidr]}
+setup:
+  - exec: {node: server-0, script: "ufw allow from {{address node-network}}; ufw allow from 10.52.0.0/16; ufw --force enable"}
+`
+
+func TestTheAdviceOfAFirewallManagerLastsOnAReplica(t *testing.T) {
+	onlyInTestAll(t)
+	t.Parallel()
+	u := newUser(t)
+	u.reserve(engine.Size{Servers: 1, Agents: 2})
+	u.write("production.yaml", firewalledProduction)
+	made := u.startRun(u.command("run", "production.yaml", "--no-fix", "--keep", "--out", "production")).wait()
+	require.Zero(t, made.status, made.all())
+	for node, script := range map[string]string{
+		"agent-0": "ufw allow 22,10250/tcp comment hunter2; ufw deny from 203.0.113.9; ufw allow from 10.52.0.0/16; ufw --force enable",
+		"agent-1": "firewall-offline-cmd --add-port=10250/tcp; systemctl enable --now firewalld; systemctl restart k3s-agent",
+	} {
+		u.succeed("shell", "firewalled", "--node", node, "--", "sh", "-ec", script)
+	}
+	kubeconfig := filepath.Join("production", "firewalled", "kubeconfig")
+	checked := u.finish(u.command("check", "--hosts", "--yes", "--kubeconfig", kubeconfig, "--save", "evidence.json", "-o", "json"))
+	var diagnosis detector.Diagnosis
+	require.NoError(t, json.Unmarshal([]byte(checked.stdout.String()), &diagnosis), checked.all())
+	u.succeed("clean", "--kept")
+
+	// A finding for several nodes has a fix for each manager, and each command names its nodes.
+	var advice []string
+	for _, f := range diagnosis.Findings {
+		for _, fix := range f.Fixes {
+			for _, command := range fix.Commands {
+				command, node, _ := strings.Cut(command, "  # on ")
+				line := fmt.Sprintf(`[ "$(hostname)" != %s ] || %s`, node, command)
+				if len(f.Culprits) > 0 && node != "" && !slices.Contains(advice, line) {
+					advice = append(advice, line)
+				}
+			}
+		}
+	}
+	script := "#!/bin/sh -e\n" + strings.Join(advice, "\n")
+	require.Contains(t, script, "sudo ufw allow", checked.all())
+	require.Contains(t, script, "sudo firewall-cmd --permanent", checked.all())
+	u.write("advice.sh", script+"\n")
+
+	replica := u.succeed("replicate", "evidence.json", "--map", "production.map")
+	t.Log(replica)
+	assert.NotRegexp(t, `hunter2|203\.0\.113|172\.28\.`, replica)
+	u.write("replica.yaml", replica)
+	s := load(t, filepath.Join(u.dir, "replica.yaml"))
+	assert.Equal(t, []string{"cluster-cidr"}, s.Cluster.InUnit)
+
+	run := u.command("run", "replica.yaml", "--map", "production.map", "--fix", "advice.sh", "--on", "agents", "--out", "rehearsal")
+	rehearsed := u.startRun(run).wait()
+	t.Log(rehearsed.all())
+	require.Zero(t, rehearsed.status)
+	assert.NotContains(t, rehearsed.all(), "WARNING")
+	fix := u.report("rehearsal").Scenarios[0].Fixes[0]
+	assert.Equal(t, scenario.Fixed, fix.Verdict)
+	assert.Contains(t, readFile(t, u.dir, "rehearsal", fix.Folder, "runbook.md"), script)
+	require.Len(t, s.Fixes, 1)
+	assert.EqualValues(t, "as-advised", s.Fixes[0].Name)
+}
 
 // The check that finds each fault also shows that the fix before it worked, since no other cause may be left.
 func TestAHostFaultFromCheckToItsFixOnProduction(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/catalog"
 	"github.com/k3repro/k3repro/internal/lab/workload"
+	"github.com/k3repro/k3repro/internal/replicate"
 	"github.com/k3repro/k3repro/internal/report"
 	"github.com/k3repro/k3repro/internal/report/outdir"
 	"github.com/k3repro/k3repro/internal/report/progress"
@@ -36,6 +37,8 @@ type runFlags struct {
 	durable   bool
 	fixes     []string
 	own       ownFixFlags
+	mapFile   string
+	warnings  []string
 	workloads []string
 	timeout   time.Duration
 	shard     string
@@ -60,6 +63,7 @@ func newRunCommand() *cobra.Command {
 	set.BoolVar(&flags.all, "all", false, "run every built-in scenario")
 	set.StringArrayVar(&flags.fixes, "fix", nil, "try only this fix: a name, a shell script, an Ansible playbook or a fix file; may be repeated")
 	flags.own.addTo(command)
+	set.StringVar(&flags.mapFile, "map", "", "the map from replicate --map, so that a fix and its runbook can use production's names and addresses")
 	set.StringVar((*string)(&flags.NodeKind), "node-kind", "", "plain, or host for Debian with systemd (default: host for a script or a playbook)")
 	set.StringArrayVar(&flags.workloads, "workload", nil, "add the manifests in this file as bystanders; may be repeated")
 	set.StringVar(&flags.Image, "image", "", imageHelp)
@@ -105,6 +109,9 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	scenarios, err := f.load(args)
 	if err != nil {
 		return err
+	}
+	for _, warning := range f.warnings {
+		fmt.Fprintln(command.ErrOrStderr(), "WARNING:", warning)
 	}
 	ctx := command.Context()
 	if f.timeout > 0 {
@@ -196,8 +203,9 @@ func (f *runFlags) load(args []string) ([]*scenario.Scenario, error) {
 			scenarios = append(scenarios, s)
 		}
 	}
-	if len(f.fixes) > 0 || f.noFix {
-		errs = append(errs, f.chooseFixes(files, scenarios))
+	carriers, err := f.carriers(scenarios)
+	if errs = append(errs, err); err == nil && (len(f.fixes) > 0 || f.noFix) {
+		errs = append(errs, f.chooseFixes(files, scenarios, carriers))
 	}
 	if errors.Join(errs...) == nil {
 		errs = append(errs, f.own.checkUsed())
@@ -207,19 +215,18 @@ func (f *runFlags) load(args []string) ([]*scenario.Scenario, error) {
 }
 
 // chooseFixes replaces each scenario's fixes with those asked for. A name need be in only one scenario.
-func (f *runFlags) chooseFixes(files catalog.Files, scenarios []*scenario.Scenario) error {
+func (f *runFlags) chooseFixes(files catalog.Files, scenarios []*scenario.Scenario, carriers []*replicate.Carrier) error {
 	var errs []error
 	chosen := make([][]scenario.Fix, len(scenarios))
 	for _, nameOrFile := range f.fixes {
 		var misses []error
 		for i, s := range scenarios {
-			switch fix, err := files.Fix(nameOrFile, s); {
+			switch fix, err := f.readFix(files, nameOrFile, s, carriers[i]); {
 			case errors.Is(err, catalog.ErrNoSuchFix):
 				misses = append(misses, err)
 			case err != nil:
 				errs = append(errs, err)
 			default:
-				errs = append(errs, f.own.complete(files, nameOrFile, fix, s))
 				chosen[i] = append(chosen[i], *fix)
 			}
 		}

@@ -31,10 +31,6 @@ func (o *ownFixFlags) addTo(command *cobra.Command) {
 
 // complete applies the flags to a fix that is a script or a playbook, and leaves other fixes alone.
 func (o *ownFixFlags) complete(files catalog.Files, file string, fix *scenario.Fix, s *scenario.Scenario) error {
-	isNamed := slices.ContainsFunc(s.Fixes, func(own scenario.Fix) bool { return string(own.Name) == file })
-	if isNamed {
-		return nil
-	}
 	if data, err := files.Read(file); err != nil || catalog.KindOf(file, data) == catalog.FixFile {
 		return err
 	}

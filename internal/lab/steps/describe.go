@@ -14,6 +14,9 @@ import (
 // Describe gives the steps of a fix, and those of its rollback.
 func Describe(s *scenario.Scenario, fix *scenario.Fix) (steps, rollback []result.Step) {
 	p := newPlan(s)
+	if s.Replica != nil {
+		p.inSourceWords = s.Replica.InSourceWords
+	}
 	steps = p.describeAll(fix.Steps)
 	return steps, p.describeAll(fix.Rollback)
 }
@@ -41,6 +44,9 @@ func (p *plan) describeAll(steps []scenario.Step) []result.Step {
 // describe also notes what the step changes in the lab.
 func (p *plan) describe(step scenario.Step) result.Step {
 	described := verbs[verbOf(step)].describe(p, step)
+	if p.inSourceWords != nil {
+		inSourceWords(&described, p.inSourceWords, step.NeedsHost())
+	}
 	if step.NeedsHost() {
 		return described // A user's own file is printed as it is.
 	}

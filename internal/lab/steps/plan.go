@@ -38,6 +38,8 @@ type machine struct {
 type plan struct {
 	spec     scenario.Cluster
 	machines []*machine
+	// inSourceWords is nil without a map.
+	inSourceWords func(string) string
 	// standIns are the prefixes of the Nodes that have no kubelet.
 	standIns []string
 }

@@ -31,13 +31,17 @@ var scriptVerb = verb{
 
 func (r Runner) script(ctx context.Context, m *cluster.Machine, script scenario.Script) error {
 	file := path.Join("/var/tmp/k3repro", filepath.Base(script.File))
-	if err := m.WriteFile(ctx, file, script.Text); err != nil {
+	text, err := r.inLab(script.Text, script.InLabWords)
+	if err != nil {
+		return err
+	}
+	if err := m.WriteFile(ctx, file, text); err != nil {
 		return err
 	}
 	start := `chmod +x "$1"; exec "$1"`
 	if !strings.HasPrefix(script.Text, "#!") {
 		start = `exec bash "$1"`
 	}
-	_, err := m.Exec(ctx, nil, cluster.Script(start, file)...)
+	_, err = m.Exec(ctx, nil, cluster.Script(start, file)...)
 	return err
 }
