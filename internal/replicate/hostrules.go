@@ -28,25 +28,37 @@ type firewallCopy struct {
 
 // newFirewallCopy changes nothing in the scenario. It gives nil for a firewall that is too large.
 func (b *builder) newFirewallCopy(host *evidence.Host) *firewallCopy {
-	size := 0
-	for _, manager := range host.Managers {
-		for _, file := range manager.Files {
-			size += countFunc(file.Lines, func(line string) bool { return !isClustersRule(strings.TrimPrefix(line, ":")) })
-		}
-	}
-	if host.Firewall != nil {
-		for _, chain := range host.Firewall.Chains {
-			if !isClusters(chain.Name) && !isClusters(chain.Table) {
-				size += 1 + len(chain.Rules)
-			}
-		}
-	}
 	node := b.lab.seats[host.Node]
-	if size > mostRules {
+	if ownRules(host) > mostRules {
 		b.differ("The firewall of %s is not copied: it has more than %d rules and lines of configuration.", node, mostRules)
 		return nil
 	}
 	return &firewallCopy{builder: b, liveRules: b.lab.wordsOf(host).liveRules(), node: node}
+}
+
+// ownRules counts the rules, policies and lines of configuration of a host that are not those of Kubernetes.
+func ownRules(host *evidence.Host) (count int) {
+	for _, manager := range host.Managers {
+		for _, file := range manager.Files {
+			count += countFunc(file.Lines, func(line string) bool { return !isClustersRule(strings.TrimPrefix(line, ":")) })
+		}
+	}
+	if host.Firewall == nil {
+		return count
+	}
+	for _, chain := range host.Firewall.Chains {
+		if !isClusters(chain.Name) && !isClusters(chain.Table) {
+			count += countFunc(chain.Rules, isHostsOwn)
+			if chain.Policy == "DROP" {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+func isHostsOwn(rule evidence.Rule) bool {
+	return !isClusters(rule.Target) && !clusterComment.MatchString(rule.Quote.Text)
 }
 
 // isManaged picks the rules that a manager of the replica loads.

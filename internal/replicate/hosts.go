@@ -34,18 +34,19 @@ func (b *builder) copyHosts(causes []detector.Finding) {
 		host := find(b.ev.Hosts, func(h evidence.Host) bool { return h.Node == name && isCaptured(h) })
 		if host == nil {
 			b.differ("The host that %s stands for was not read, so it has no firewall here.", b.lab.seats[name])
-		} else if b.firewalls[host] == nil {
+		} else if b.firewalls[host] == nil && ownRules(host) > 0 {
 			s.Setup = append(s.Setup, b.copyHealthyFirewall(host, causes)...)
 		}
+	}
+	if unseated := slices.DeleteFunc(byFirewallSize(b.ev), b.lab.isSeated); len(unseated) > 0 {
+		b.differ("The firewalls of %s without a machine in the replica are not copied.", say.Count(len(unseated), "node"))
 	}
 }
 
 // copyHealthyFirewall copies nothing where the replica could then fail in a way that it does not expect.
 func (b *builder) copyHealthyFirewall(host *evidence.Host, causes []detector.Finding) []scenario.Step {
 	c := b.newFirewallCopy(host)
-	everything := func(*evidence.Chain, *evidence.Rule) bool { return true }
-	hasFiles := slices.ContainsFunc(host.Managers, func(m evidence.FirewallManager) bool { return len(m.Files) > 0 })
-	if c == nil || !hasFiles && len(c.load(everything)) == 0 && !c.hasLosses() {
+	if c == nil {
 		return nil
 	}
 	adds := func(is func(*scenario.Step) bool) bool { return slices.ContainsFunc(b.scenario.AllSteps(), is) }
@@ -76,10 +77,6 @@ func (b *builder) copyHealthyFirewall(host *evidence.Host, causes []detector.Fin
 // hasUsualTunnel matters because k3s has no setting that would move the lab's tunnel to another port.
 func hasUsualTunnel(ev *evidence.Evidence, host *evidence.Host) bool {
 	return firewall.Links(ev, host)[0].VXLAN(firewall.Inbound).Port == firewall.DefaultVXLANPort
-}
-
-func (l *liveRules) hasLosses() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(l.copies)), func(c ruleCopy) bool { return c.why != "" })
 }
 
 var (

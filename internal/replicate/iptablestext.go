@@ -61,11 +61,14 @@ func (t iptablesText) options(words []string) ([]string, loss) {
 			if isNegated := i > 0 && words[i-1] == "!"; isRepeat || isNegated && len(values) > 1 {
 				return nil, unknownAddress
 			}
-		case "--to-source", "--to-destination", "--to", "--ctorigsrc", "--ctorigdst":
+		case "--to-source", "--to", "--ctorigsrc", "--ctorigdst":
 			values = t.endpoint(value)
 		case "-i", "-o":
 			values = []string{t.device(value)}
 		case "-j", "-g", "--match-set", "--name", "--hashlimit-name":
+			if value == "DNAT" || value == "REDIRECT" {
+				return nil, unknownListener
+			}
 			if values = t.reference(option, value); values == nil {
 				return nil, unknownWord
 			}
@@ -89,7 +92,7 @@ func (t iptablesText) options(words []string) ([]string, loss) {
 	return line.lines()
 }
 
-var iptablesTargets = setOf("ACCEPT DROP REJECT RETURN LOG MARK CONNMARK TCPMSS NOTRACK CT MASQUERADE SNAT DNAT REDIRECT")
+var iptablesTargets = setOf("ACCEPT DROP REJECT RETURN LOG MARK CONNMARK TCPMSS NOTRACK CT MASQUERADE SNAT")
 
 // reference gives nil for a chain or a set that the lab will not have.
 func (t iptablesText) reference(option, name string) []string {
@@ -141,7 +144,7 @@ func wordsOf(rule *evidence.Rule) (words []string, isKnown bool) {
 	add(len(rule.States) > 0, "-m", "conntrack", "--ctstate", strings.Join(rule.States, ","))
 	add(rule.Goto, "-g", rule.Target)
 	add(!rule.Goto && rule.Target != "", "-j", rule.Target)
-	needsOptions := slices.Contains([]string{"MARK", "CONNMARK", "TCPMSS", "CT", "SNAT", "DNAT", "REDIRECT"}, rule.Target)
+	needsOptions := slices.Contains([]string{"MARK", "CONNMARK", "TCPMSS", "CT", "SNAT"}, rule.Target)
 	return words, !rule.OtherMatches && !needsOptions
 }
 

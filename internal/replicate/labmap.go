@@ -37,7 +37,7 @@ type labMap struct {
 	namesSingleNodes bool
 }
 
-// seatNodes chooses the nodes that get a real machine: faulty ones, each with a peer that it fails, then any.
+// seatNodes chooses the nodes that get a real machine: faulty ones, each with a peer that it fails, then those with a firewall.
 // They keep the order of their names, so that a small cluster's agent-1 is the replica's too.
 func seatNodes(ev *evidence.Evidence, faults []hostFault, serverSeats, agentSeats int) *labMap {
 	defaults := []netip.Prefix{k3sPods, k3sServices}
@@ -65,6 +65,7 @@ func seatNodes(ev *evidence.Evidence, faults []hostFault, serverSeats, agentSeat
 			}
 		}
 	}
+	wanted = append(wanted, byFirewallSize(ev)...)
 	isServer := map[string]bool{}
 	for i := range ev.Nodes {
 		if node := &ev.Nodes[i]; node.Name != "" && !capacity.Dead(node) {
@@ -92,6 +93,24 @@ func seatNodes(ev *evidence.Evidence, faults []hostFault, serverSeats, agentSeat
 	}
 	m.agents = len(agentNames)
 	return m
+}
+
+// byFirewallSize names the live nodes that have rules of their own, those with most first.
+func byFirewallSize(ev *evidence.Evidence) []string {
+	sizes := map[string]int{}
+	for i := range ev.Hosts {
+		if size := ownRules(&ev.Hosts[i]); size > 0 {
+			sizes[ev.Hosts[i].Node] = size
+		}
+	}
+	var names []string
+	for i := range ev.Nodes {
+		if node := &ev.Nodes[i]; sizes[node.Name] > 0 && node.Name != "" && !capacity.Dead(node) {
+			names = append(names, node.Name)
+		}
+	}
+	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(sizes[b], sizes[a]) })
+	return names
 }
 
 func failingPeers(ev *evidence.Evidence, host *evidence.Host) []string {

@@ -50,7 +50,7 @@ func (w *hostWords) liveRules() *liveRules {
 	l.copySets(names)
 	for _, chain := range l.chains {
 		for i := range chain.Rules {
-			if rule := &chain.Rules[i]; !isClusters(rule.Target) && !clusterComment.MatchString(rule.Quote.Text) {
+			if rule := &chain.Rules[i]; isHostsOwn(*rule) {
 				l.copies[rule] = l.copyRule(chain, rule, names[tableOf(chain)], names[""])
 			}
 		}

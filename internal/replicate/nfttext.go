@@ -78,6 +78,8 @@ func (t nftText) word(token, before string, inList bool) (string, loss) {
 	switch {
 	case nftSymbols[token]:
 		return token, ""
+	case token == "redirect" && before != "type", token == "dnat" && before != "status":
+		return "", unknownListener
 	case isSpan:
 		words := t.addresses(token)
 		switch {

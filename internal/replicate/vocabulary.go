@@ -63,9 +63,10 @@ func isPlain(word string) bool {
 type loss string
 
 const (
-	unknownWord    loss = "a match, a target or a name that replicate does not know"
-	unknownAddress loss = "addresses that have no counterpart in the lab"
-	unknownHook    loss = "an nft chain for NAT, or for a device that the lab lacks"
+	unknownWord     loss = "a match, a target or a name that replicate does not know"
+	unknownAddress  loss = "addresses that have no counterpart in the lab"
+	unknownListener loss = "it sends packets on to a program that the lab lacks"
+	unknownHook     loss = "an nft chain for NAT, or for a device that the lab lacks"
 )
 
 // choices are the words of a line. Where a word has several choices, the line is written once for each.
