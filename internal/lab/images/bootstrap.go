@@ -77,8 +77,13 @@ func bootstrap(ctx context.Context, role debianRole, provision []byte, path stri
 	// It must be let to undo its mounts.
 	command.Cancel = func() error { return command.Process.Signal(syscall.SIGINT) }
 	if output, err := command.CombinedOutput(); err != nil {
-		const shown = 1500
-		return fmt.Errorf("mmdebstrap: %w; its output ends:\n%s", err, output[max(0, len(output)-shown):])
+		return fmt.Errorf("mmdebstrap: %w; its output ends:\n%s", err, lastOf(output))
 	}
 	return os.Rename(unfinished, path)
+}
+
+// lastOf is as much of a build's output as an error can show.
+func lastOf(output []byte) []byte {
+	const shown = 800
+	return output[max(0, len(output)-shown):]
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/docker/docker/api/types/build"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/pkg/jsonmessage"
 
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -100,7 +101,14 @@ func (s *Set) build(ctx context.Context, r recipe) (string, error) {
 		if err != nil {
 			return err
 		}
-		return drain(response.Body)
+		defer response.Body.Close()
+		// The engine's error only repeats the command that failed. The cause is in that command's output.
+		var output bytes.Buffer
+		err = jsonmessage.DisplayJSONMessagesStream(response.Body, &output, 0, false, nil)
+		if failed, ok := errors.AsType[*jsonmessage.JSONError](err); ok && failed.Code != 0 {
+			return fmt.Errorf("a step ended with status %d; its output ends:\n%s", failed.Code, lastOf(output.Bytes()))
+		}
+		return err
 	})
 }
 
