@@ -19,7 +19,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - apiGroups: ["", apps, batch, scheduling.k8s.io]
+      - apiGroups: ["", apps, batch, networking.k8s.io, scheduling.k8s.io]
         apiVersions: ["*"]
         resources: ["*/*"]
         operations: ["*"]
@@ -112,6 +112,14 @@ rules:
     resources: [endpointslices]
     resourceNames: [kubernetes]
     verbs: [get]
+  # The ports that Services use between pods.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  # A policy on the check's own pods shows whether policies are enforced.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [create, deletecollection]
   # To tell a policy from a fault.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]

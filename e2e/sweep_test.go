@@ -25,9 +25,9 @@ var breaks = map[evidence.SweepCheck]change{
 	evidence.SweepLargePackets:  uplinkMTU("agent-0", 1400),
 	evidence.SweepUDP:           firewallRule("agent-0", "filter", "FORWARD -i flannel.1 -p udp ! --sport 53 -j REJECT"),
 	evidence.SweepSourceAddress: firewallRule("agent-0", "nat", "POSTROUTING -o flannel.1 -j MASQUERADE"),
-	evidence.SweepNewService:    firewallRule("agent-0", "raw", "PREROUTING -d 10.43.0.0/16 -p tcp --dport 8080 -j DROP"),
+	evidence.SweepNewService:    firewallRule("agent-0", "raw", "PREROUTING -d 10.43.0.0/16 -p tcp --dport 8080:8081 -j DROP"),
 	evidence.SweepNodePort:      firewallRule("agent-0", "raw", "PREROUTING -i eth0 -p tcp --syn --dport 30000:32767 -j DROP"),
-	evidence.SweepDNS:           firewallRule("agent-0", "filter", "FORWARD -p udp --dport 53 -j DROP"),
+	evidence.SweepDNS:           firewallRule("agent-0", "filter", "FORWARD -p udp -m conntrack --ctorigdst 10.43.0.10 -j DROP"),
 	evidence.SweepPodToAPI:      firewallRule("agent-0", "filter", "FORWARD -p tcp --dport 6443"+reset),
 	evidence.SweepNodeToAPI:     firewallRule("agent-0", "filter", "OUTPUT -o eth0 -p tcp --syn --dport 6443"+reset),
 	evidence.SweepNodeToPod:     firewallRule("agent-0", "filter", "OUTPUT -d 10.42.0.0/16 -p tcp --dport 8080"+reset),
@@ -38,6 +38,23 @@ var breaks = map[evidence.SweepCheck]change{
 		"server-0", `mkdir /tmp/held; mv "$(ls -tr /var/lib/cni/networks/cbr0/10.* | head -n 1)" /tmp/held`,
 		"mv /tmp/held/* /var/lib/cni/networks/cbr0",
 	},
+	// Two nodes that claim to run etcd, and do not.
+	evidence.SweepEtcdPeers: {
+		"server-0", "kubectl label node server-0 agent-0 node-role.kubernetes.io/etcd=true",
+		"kubectl label node server-0 agent-0 node-role.kubernetes.io/etcd-",
+	},
+	evidence.SweepNodeToService: firewallRule("agent-0", "raw", "OUTPUT -d 10.43.0.0/16 -p tcp --dport 8080 -j DROP"),
+	evidence.SweepHairpin:       {"agent-0", hairpinMode("off"), hairpinMode("on")},
+	evidence.SweepHostPort:      firewallRule("agent-0", "nat", "CNI-HOSTPORT-DNAT -j RETURN"),
+	evidence.SweepClientAddress: firewallRule("agent-0", "nat", "POSTROUTING ! -s 10.42.0.0/16 -o cni0 -j MASQUERADE"),
+	evidence.SweepPorts:         firewallRule("agent-0", "filter", "FORWARD -i flannel.1 -p udp --dport 53 -j REJECT"),
+	evidence.SweepPacketLoss: firewallRule("agent-0", "raw",
+		"PREROUTING -i flannel.1 -p icmp -m length --length 84 -m statistic --mode nth --every 50 --packet 0 -j DROP"),
+	evidence.SweepNetworkPolicy: firewallRule("agent-0", "mangle", "FORWARD -j MARK --set-xmark 0x10000/0x10000"),
+}
+
+func hairpinMode(mode string) string {
+	return "for port in /sys/class/net/cni0/brif/*; do ip link set ${port##*/} type bridge_slave hairpin " + mode + "; done"
 }
 
 func failedChecks(t *testing.T, results []evidence.SweepResult) (checks []evidence.SweepCheck) {
@@ -50,18 +67,22 @@ func failedChecks(t *testing.T, results []evidence.SweepResult) (checks []eviden
 	return slices.Compact(checks)
 }
 
-// eachCheckFailsAlone keeps one sweep's pods for all breaks but the one that is about new pods.
+// eachCheckFailsAlone keeps one sweep's pods for all breaks but those that a sweep meets at its start.
+// anonymous-access needs a restart of k3s, and has a fix of its own in the harness's tests.
 func (c checked) eachCheckFailsAlone(t *testing.T) {
+	atTheStart := []evidence.SweepCheck{evidence.SweepNewWorkload, evidence.SweepEtcdPeers}
 	options := sweep.Options{
 		Image: images.ProbeRef, Nodes: []string{"agent-0", "server-0"}, Strict: true, Hosts: true,
 		Egress: c.egress, OutsideName: cluster.OutsideName, Patience: 2 * time.Second,
 	}
-	t.Run(string(evidence.SweepNewWorkload), func(t *testing.T) {
-		c.plant(t, breaks[evidence.SweepNewWorkload])
-		results, err := sweep.Run(t.Context(), c.config, options)
-		require.NoError(t, err)
-		assert.Equal(t, []evidence.SweepCheck{evidence.SweepNewWorkload}, failedChecks(t, results))
-	})
+	for _, check := range atTheStart {
+		t.Run(string(check), func(t *testing.T) {
+			c.plant(t, breaks[check])
+			results, err := sweep.Run(t.Context(), c.config, options)
+			require.NoError(t, err)
+			assert.Equal(t, []evidence.SweepCheck{check}, failedChecks(t, results))
+		})
+	}
 
 	s, err := sweep.New(t.Context(), c.config, options)
 	require.NoError(t, err)
@@ -74,7 +95,10 @@ func (c checked) eachCheckFailsAlone(t *testing.T) {
 	require.Empty(t, try(t))
 	// The killed check's time runs out meanwhile. This sweep began before it, and so will not remove what it leaves.
 	c.startUntilPodsRun(t).signal(syscall.SIGKILL)
-	for _, check := range evidence.SweepChecks()[1:] {
+	for _, check := range evidence.SweepChecks() {
+		if slices.Contains(atTheStart, check) || check == evidence.SweepAnonymousAccess {
+			continue
+		}
 		t.Run(string(check), func(t *testing.T) {
 			c.plant(t, breaks[check])
 			assert.Equal(t, []evidence.SweepCheck{check}, try(t))

@@ -6,8 +6,13 @@ summary: A host firewall rejects what a node forwards for its pods.
 description: |
   Some cloud images end their FORWARD chain with a reject, and load it at every
   boot. flannel appends its own rules behind that, so they are never reached.
+
+  This cluster has network policy turned off. Where k3s's controller runs, as it
+  does by default, it accepts pods' packets ahead of a reject that was loaded at
+  boot, and the same rule does no harm.
 cluster:
   agents: 1
+  serverConfig: {disable-network-policy: true}
 break:
   - exec:
       node: agent-0

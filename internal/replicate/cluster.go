@@ -153,6 +153,9 @@ func (b *builder) copyFlags() {
 	}
 	cluster.ServerConfig = copyConfig(cluster.ServerConfig, server, left)
 	cluster.AgentConfig = copyConfig(cluster.AgentConfig, agent, left)
+	if server.On("disable-network-policy") || lacksPolicyChains(b.ev) {
+		cluster.ServerConfig = addConfig(cluster.ServerConfig, "disable-network-policy", "true")
+	}
 
 	var onPath, others []string
 	for _, name := range slices.Sorted(maps.Keys(left)) {
@@ -172,6 +175,20 @@ func (b *builder) copyFlags() {
 	if server != nil {
 		b.noteAddons(server)
 	}
+}
+
+// lacksPolicyChains reports whether the hosts show kube-proxy's chains, and none of k3s's network policy controller.
+// In the replica, that controller would accept pods' packets ahead of the copied rules.
+func lacksPolicyChains(ev *evidence.Evidence) bool {
+	seen := map[string]bool{}
+	for i := range ev.Hosts {
+		if firewall := ev.Hosts[i].Firewall; firewall != nil {
+			for _, chain := range firewall.Chains {
+				seen[chain.Name] = true
+			}
+		}
+	}
+	return seen["KUBE-FORWARD"] && !seen["KUBE-ROUTER-FORWARD"]
 }
 
 // flagNames writes a flag that is passed on as kubelet-arg=max-pods.
@@ -215,9 +232,6 @@ func addConfig(config scenario.Config, key string, values ...string) scenario.Co
 func (b *builder) noteAddons(server objects.Flags) {
 	disabled := strings.Split(strings.Join(server["disable"], ","), ",")
 	running := slices.DeleteFunc(scenario.PackagedAddons(), func(addon string) bool { return slices.Contains(disabled, addon) })
-	if !server.On("disable-network-policy") {
-		running = append(running, "network-policy")
-	}
 	if len(running) > 0 {
 		b.omit("These add-ons, which cluster.addons turns on: %s.", strings.Join(running, ", "))
 	}

@@ -17,6 +17,7 @@ type addressBook struct {
 	clashes map[string]outcome
 	// agentServers are, by node, those of the Rancher agents there.
 	agentServers map[string][]agentServer
+	hasHostPorts bool
 }
 
 type heldAddress struct{ address, pod string }
@@ -34,6 +35,7 @@ func (s *Sweep) readAddresses(ctx context.Context) (*addressBook, error) {
 	running := metav1.ListOptions{FieldSelector: "status.phase=Running"}
 	err := eachListed(ctx, running, s.client.CoreV1().Pods(metav1.NamespaceAll).List, func(pod *corev1.Pod) {
 		book.noteAgent(pod)
+		book.hasHostPorts = book.hasHostPorts || hasHostPort(pod)
 		if pod.Spec.HostNetwork || pod.DeletionTimestamp != nil || !reports[pod.Spec.NodeName] || !runsContainer(pod) {
 			return
 		}

@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,8 +21,7 @@ import (
 const (
 	roundPause = 500 * time.Millisecond
 	// scriptLimit is well over the longest that a function of attempts.sh can wait.
-	scriptLimit   = 30 * time.Second
-	longestDetail = 600
+	scriptLimit = 30 * time.Second
 )
 
 type attempt struct {
@@ -34,6 +34,8 @@ type attempt struct {
 	// began is when its patience began: at its first try, and again when a pod could first send it.
 	began time.Time
 	sent  bool
+	// patience is set where that of the options is too short.
+	patience time.Duration
 }
 
 // round is one try at all that has not passed.
@@ -62,6 +64,7 @@ func (r *round) attempts() []*attempt {
 		}
 		for _, from := range r.nodes {
 			switch {
+			case c.on != nil && !c.on(from):
 			case c.id == evidence.SweepAgentServer:
 				book, _ := r.addresses() // The check of addresses says so if pods cannot be listed.
 				for _, server := range book.agentServers[from.name] {
@@ -79,34 +82,47 @@ func (r *round) attempts() []*attempt {
 	return attempts
 }
 
-func (s *Sweep) tryUntilSettled(ctx context.Context) (attempts []*attempt, err error) {
-	var pending []*attempt
-	for number := 1; ; number++ {
-		r, err := s.nextRound(ctx, number)
-		if err != nil {
-			return nil, err
+func (s *Sweep) tryAll(ctx context.Context) ([]*attempt, error) {
+	r, err := s.nextRound(ctx, 1)
+	if err != nil {
+		return nil, err
+	}
+	attempts := r.attempts()
+	if err := s.settleAll(ctx, r, slices.DeleteFunc(slices.Clone(attempts), func(a *attempt) bool { return a.check.late })); err != nil {
+		return nil, err
+	}
+	for _, a := range attempts {
+		if a.check.part == evidence.SweepExec {
+			a.from.exec = a.outcome
 		}
-		if number == 1 {
-			attempts = r.attempts()
-			pending = slices.Clone(attempts)
-		}
+	}
+	return attempts, s.tryLate(ctx, r, attempts)
+}
+
+// settleAll begins with the round given, and goes on until each attempt has passed or has had its patience.
+func (s *Sweep) settleAll(ctx context.Context, r *round, pending []*attempt) (err error) {
+	for len(pending) > 0 {
 		s.waitsFor("the sweep's " + say.Count(len(pending), "attempt"))
 		began := time.Now()
 		if err := r.try(ctx, pending); err != nil {
-			return nil, err
+			return err
 		}
 		if pending = slices.DeleteFunc(pending, func(a *attempt) bool { return !a.outcome.retry }); len(pending) == 0 {
-			return attempts, nil
+			break
 		}
 		left, seenOnce := s.patienceLeft(pending)
 		if left <= 0 && !seenOnce {
 			// Execs also hang when it is the API that has gone, and that says nothing about a node.
-			return attempts, s.confirmAPI(ctx)
+			return s.confirmAPI(ctx)
 		}
-		if err := pause(ctx, pauseAfter(number, time.Since(began), left)); err != nil {
-			return nil, err
+		if err := pause(ctx, pauseAfter(r.number, time.Since(began), left)); err != nil {
+			return err
+		}
+		if r, err = s.nextRound(ctx, r.number+1); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 // pauseAfter grows with the rounds. The last round is timed to end with the patience, if it takes nearly as long as the one before.
@@ -121,7 +137,7 @@ func pauseAfter(number int, took, patienceLeft time.Duration) time.Duration {
 // patienceLeft is the longest that any attempt has left. seenOnce is set if some failure has had no second try.
 func (s *Sweep) patienceLeft(pending []*attempt) (left time.Duration, seenOnce bool) {
 	for _, a := range pending {
-		left = max(left, s.options.Patience-time.Since(a.began))
+		left = max(left, cmp.Or(a.patience, s.options.Patience)-time.Since(a.began))
 		seenOnce = seenOnce || a.outcome.failed() && a.failures == 1
 	}
 	return left, seenOnce
@@ -138,19 +154,25 @@ func (s *Sweep) confirmAPI(ctx context.Context) error {
 // try makes one exec in each pod that has something to send.
 func (r *round) try(ctx context.Context, attempts []*attempt) error {
 	byPod := map[string][]*attempt{}
+	var group errgroup.Group
+	group.SetLimit(parallelism)
 	for _, a := range attempts {
 		sender, planned := r.plan(a)
 		if sends := !planned.outcome.known(); a.began.IsZero() || sends && !a.sent {
 			a.began, a.sent, a.failures = time.Now(), sends, 0
 		}
-		if a.command = planned.command; planned.outcome.known() {
+		switch a.command = planned.command; {
+		case planned.outcome.known():
 			a.end(planned.outcome)
-		} else {
+		case planned.call != nil:
+			group.Go(func() error {
+				a.end(planned.call(ctx))
+				return context.Cause(ctx)
+			})
+		default:
 			byPod[sender.Name] = append(byPod[sender.Name], a)
 		}
 	}
-	var group errgroup.Group
-	group.SetLimit(parallelism)
 	for pod, attempts := range byPod {
 		group.Go(func() error {
 			r.send(ctx, pod, attempts)
@@ -177,7 +199,7 @@ func (r *round) plan(a *attempt) (*corev1.Pod, plan) {
 	}
 	if a.check.toPod {
 		receiver := a.to.fresh
-		if a.from == a.to && a.check.from == inPod {
+		if a.check.toStanding || a.from == a.to && a.check.from == inPod {
 			receiver = a.to.standing
 		}
 		if e.receiver, missing = r.podOf(receiver); missing.known() {
@@ -194,7 +216,11 @@ func (s *Sweep) podAt(n *node, where place) (*corev1.Pod, outcome) {
 		return nil, outcome{}
 	case where == onHost && n.notRoot.known():
 		return nil, n.notRoot.because("%s", n.notRoot.detail)
-	case where == onHost, where == inAnyPod && n.fresh.obstacle().known() && !n.host.obstacle().known():
+	case where == inHostNetwork && n.hostRefused && !s.options.Hosts:
+		return nil, optional("%s", n.host.barred.detail)
+	case where == inStandingPod:
+		return s.podOf(n.standing)
+	case where == onHost, where == inHostNetwork, where == inAnyPod && n.fresh.obstacle().known() && !n.host.obstacle().known():
 		return s.podOf(n.host)
 	}
 	return s.podOf(n.fresh)
@@ -233,12 +259,14 @@ func (r *round) send(ctx context.Context, pod string, attempts []*attempt) {
 		case a.check.part == evidence.SweepExec:
 			a.end(execOutcome(err))
 		case execOutcome(err).failed():
-			a.end(notChecked("no command can be run in a pod on %s", a.from.name).forNow())
+			a.end(noExec(a.from).forNow())
 		default:
 			a.end(execOutcome(err))
 		}
 	}
 }
+
+func noExec(n *node) outcome { return notChecked("no command can be run in a pod on %s", n.name) }
 
 // readOutcomes gives the outcomes by the attempts' numbers.
 func readOutcomes(output string) map[int]outcome {
@@ -256,6 +284,8 @@ func readOutcomes(output string) map[int]outcome {
 			outcomes[number] = failed("%s", line.Detail).forNow()
 		case LineNotChecked:
 			outcomes[number] = notChecked("%s", line.Detail)
+		case LineUndecided:
+			outcomes[number] = notChecked("%s", line.Detail).forNow()
 		case LineOptional:
 			outcomes[number] = optional("%s", line.Detail)
 		default:
@@ -263,39 +293,4 @@ func readOutcomes(output string) map[int]outcome {
 		}
 	}
 	return outcomes
-}
-
-func (s *Sweep) results(attempts []*attempt) []evidence.SweepResult {
-	noTraffic := map[[2]*node]bool{}
-	// hindered nodes fail something simpler that a forwarded NodePort needs.
-	hindered := map[*node]bool{}
-	for _, a := range attempts {
-		switch {
-		case !a.outcome.failed():
-		case a.check.id == evidence.SweepPodTraffic:
-			noTraffic[[2]*node{a.from, a.to}], hindered[a.from], hindered[a.to] = true, true, true
-		case a.check.id == evidence.SweepNodePort && a.check.part == "", a.check.id == evidence.SweepNodeToPod:
-			hindered[a.from], hindered[a.to] = true, true
-		}
-	}
-	all := make([]evidence.SweepResult, len(attempts))
-	for i, a := range attempts {
-		o := a.outcome
-		if o.failed() && a.check.overTraffic && noTraffic[[2]*node{a.from, a.to}] {
-			o = notChecked("no pod traffic passes between them")
-		}
-		if o.failed() && a.check.part == evidence.SweepForwarded && (hindered[a.to] || hindered[s.backend]) {
-			o = notChecked("simpler traffic on its way fails too")
-		}
-		all[i] = evidence.SweepResult{
-			SweepAttempt: evidence.SweepAttempt{Check: a.check.id, From: a.from.name, To: a.to.name, Part: a.check.part, Server: a.server.String()},
-			Status:       o.status,
-			Optional:     o.optional,
-			Detail:       strings.ToValidUTF8(o.detail[:min(len(o.detail), longestDetail)], ""),
-		}
-		if o.status == evidence.SweepPassed {
-			all[i].Retries = a.failures
-		}
-	}
-	return all
 }

@@ -1,5 +1,5 @@
-# What a pod can try. Each function prints why it failed, and returns 0 (passed), 1 (failed), 2 (not checked)
-# or 3 (does not apply). Every result is reported as a line "ID STATUS DETAIL".
+# What a pod can try. Each function prints why it failed, and returns 0 (passed), 1 (failed), 2 (not checked),
+# 3 (does not apply) or 4 (cannot tell yet). Every result is reported as a line "ID STATUS DETAIL".
 # It uses only what both Debian's busybox and the one in k3s's airgap set have. The first has no UDP server.
 
 attempt() {
@@ -32,6 +32,14 @@ fetch() { ask timeout 2 wget -q -Y off -O - "$@"; }
 
 connect() { ask timeout 2 nc "$1" "$2" -e true; }
 
+# connect_all ADDRESS PORT...
+connect_all() {
+  address=$1
+  shift
+  closed=$(for port; do { why=$(connect "$address" "$port") || echo "port $port: $why"; } & done | sort | tr '\n' ,)
+  [ -z "$closed" ] || { echo "${closed%,}" | sed 's/,/, /g'; return 1; }
+}
+
 # reach URL POD
 reach() {
   fetch "$1/name" || return
@@ -61,12 +69,16 @@ large_packets() {
   timeout 3 wget -q -Y off -O /dev/null "$1/large" 2>/dev/null || { echo "a small reply arrives, and one of 128 kB stalls"; return 1; }
 }
 
-# udp URL POD ADDRESS: a pod answers a datagram to a closed port, and traceroute shows who answered.
-# Each attempt has a port of its own, or it could take the answer to another for its own.
+# datagram ADDRESS PORT: a pod answers a datagram to a closed port, and traceroute shows who answered. It adds 1 to the port.
+datagram() {
+  hops=$(traceroute -n -f 30 -m 30 -q 1 -w 2 -p $(($2 - 1)) "$1" 2>&1)
+  answerer=$(echo "$hops" | awk '$1 == 30 {print $2}')
+}
+
+# udp URL POD ADDRESS: each attempt has a port of its own, or it could take the answer to another for its own.
 udp() {
   reach "$1" "$2" || return
-  hops=$(traceroute -n -f 30 -m 30 -q 1 -w 2 -p $((33434 + 3 * number)) "$3" 2>&1)
-  answerer=$(echo "$hops" | awk '$1 == 30 {print $2}')
+  datagram "$3" $((33434 + 3 * number))
   case $answerer in
     "$3") return 0 ;;
     "") echo "traceroute cannot run: $hops"; return 2 ;;
@@ -81,23 +93,119 @@ udp() {
   return 1
 }
 
-# source_address URL OWN-ADDRESS
-source_address() {
+# ports URL ADDRESS UDP-PORT...: the pod says on which TCP ports it listens.
+ports() {
+  url=$1 address=$2
+  shift 2
+  fetch "$url/ports" || return
+  blocked=$(for port in $reply; do { fetch "${url%:*}:$port/name" >/dev/null || echo "$port/tcp"; } & done | sort -n)
+  # Linux answers few datagrams in a second, so they are spared while TCP fails. Without ICMP no answer comes.
+  if [ -z "$blocked" ]; then
+    blocked=$(for port; do { datagram "$address" "$port"; [ "${answerer:-$address}" = "$address" ] || echo "$port/udp"; } & done | sort -n)
+    [ -n "$blocked" ] && echoes "$address" 100 || return 0
+  fi
+  echo "these ports are blocked: $(echo $blocked | sed 's/ /, /g')"
+  return 1
+}
+
+# count_echoes sets $sent and $answered from the kernel's counters, since a ping that lacks CPU misses replies.
+count_echoes() {
+  set -- $(cat /proc/net/snmp /proc/net/snmp6 | awk '
+    $1 == "Icmp:" && !columns { columns = split($0, names); next }
+    $1 == "Icmp:" { for (i = 2; i <= NF; i++) count[names[i]] = $i }
+    /^Icmp6/ { count[$1] = $2 }
+    END { printf "%d %d", count["OutEchos"] + count["Icmp6OutEchos"], count["InEchoReps"] + count["Icmp6InEchoReplies"] }')
+  sent=$(($1 - sent_before)) answered=$(($2 - answered_before))
+}
+
+# burst URL POD ADDRESS: it is longer than the usual limits against floods allow. Under 1 loss in 200 passes.
+burst() {
+  sent_before=0 answered_before=0
+  count_echoes
+  sent_before=$sent answered_before=$answered
+  complaint=$(ping -q -A -i 0.002 -c 2000 -w 3 "$3" 2>&1 >/dev/null)
+  count_echoes
+  case $sent:$complaint in 0:*invalid* | 0:*Usage* | 0:*permi*) echo "ping cannot send a burst: $complaint"; return 3 ;; esac
+  [ $sent -ge 200 ] || { echo "only $sent packets could be sent $complaint"; return 4; }
+  # The last replies may be on their way.
+  [ $((sent - answered)) -lt 10 ] || { usleep 500000; count_echoes; }
+  [ $((sent - answered)) -ge 10 ] || return 0
+  if [ $answered -eq 0 ] && reach "$1" "$2" >/dev/null; then
+    echo "ICMP is filtered, so lost packets cannot be counted"
+    return 3
+  fi
+  echo "$((sent - answered)) of $sent packets are lost"
+  return 1
+}
+
+centiseconds() {
+  read -r uptime _ </proc/uptime
+  echo "${uptime%.*}${uptime#*.}"
+}
+
+# transfer URL SECONDS OWN-URL: it fails only if the pod's own loop is ten times as fast.
+transfer() {
+  timeout "$2" wget -q -Y off -O /dev/null "$1/bulk" && return
+  began=$(centiseconds)
+  if ! timeout "$2" wget -q -Y off -O /dev/null "$3/bulk" || [ $(($(centiseconds) - began)) -gt $(($2 * 10)) ]; then
+    echo "the pod has too little CPU to time a download"
+    return 4
+  fi
+  echo "3 MB do not arrive within $2 s"
+  return 1
+}
+
+# policy FORBIDDEN-URL ALLOWED-URL POD: the controller takes a moment.
+policy() {
+  for _ in $(seq 20); do
+    if ! fetch "$1/name" >/dev/null; then
+      why=$(reach "$2" "$3") || { echo "a connection that a policy allows fails: $why"; return 1; }
+      return 0
+    fi
+    usleep 100000
+  done
+  echo "a connection that a policy forbids passes"
+  return 1
+}
+
+# stays_closed URL CONTROL-HOST CONTROL-PORT
+stays_closed() {
+  why=$(connect "$2" "$3") || { echo "the kubelet cannot be reached from its own host: $why"; return 4; }
+  ! timeout 2 wget -q -Y off -O /dev/null "$1" || { echo "$1 is served to anyone, without credentials"; return 1; }
+}
+
+# ask_sender URL leaves in $seen the address that a pod sees.
+ask_sender() {
   fetch "$1/cgi-bin/sender" || return
   seen=${reply#[}
   seen=${seen%]}
   seen=${seen#::ffff:}
+}
+
+# source_address URL OWN-ADDRESS
+source_address() {
+  ask_sender "$1" || return
   [ "$seen" = "$2" ] || { echo "seen as $seen, not as $2"; return 1; }
 }
 
-# service URL POD [URL POD]: until kube-proxy has a new Service's endpoints, it refuses connections.
+# client_address URL POD ADDRESS-OF-ITS-NODE...
+client_address() {
+  service "$1" "$2" && ask_sender "$1" || return
+  ! ip -o addr | grep -qF -e " $seen/" -e " $seen peer " || return 0
+  shift 2
+  case " $* " in *" $seen "*) echo "the client is seen as $seen, an address of the pod's node"; return 1 ;; esac
+  echo "the client is seen as $seen, so something between the nodes rewrites it"
+  return 3
+}
+
+# service URL POD: until kube-proxy has a new Service's endpoints, it refuses connections.
 service() {
   for _ in $(seq 14); do
     fetch "$1/name" >/dev/null && break
     case $reply in *refused*) usleep 100000 ;; *) break ;; esac
   done
   case $reply in
-    "$2") shift 2; [ $# -eq 0 ] || service "$@"; return ;;
+    "$2") return 0 ;;
     *refused*) echo refused ;;
     *"No route"*) echo "no route to host" ;;
     *wget* | "") echo "no answer" ;;

@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"cmp"
+	"context"
 	"net"
 	"net/netip"
 	"slices"
@@ -20,7 +21,10 @@ const (
 	// inAPI attempts need no pod.
 	inAPI place = iota
 	inPod
+	inStandingPod
+	// onHost needs the privileged pod. inHostNetwork takes the host's pod as it is.
 	onHost
+	inHostNetwork
 	// inAnyPod takes the host's pod on a node that can start no other.
 	inAnyPod
 )
@@ -30,22 +34,36 @@ type check struct {
 	id   evidence.SweepCheck
 	part evidence.SweepPart
 	from place
+	// on picks the nodes that it is tried from, if not all.
+	on func(*node) bool
 	// to gives the other ends, if the check has any.
 	to func(*Sweep, *node) []*node
-	// toPod needs a pod at the other end.
-	toPod bool
-	// overTraffic cannot be judged between two nodes that carry no pod traffic.
-	overTraffic bool
-	plan        func(ends) plan
+	// toPod needs a pod at the other end: the new one, unless toStanding is set or the sender is that pod.
+	toPod, toStanding bool
+	// over are simpler checks. It cannot be judged between two nodes that fail one of them.
+	over []evidence.SweepCheck
+	// late is set on a check that would spoil the others.
+	late bool
+	plan func(ends) plan
 }
+
+// What the checks rest on.
+var (
+	traffic      = []evidence.SweepCheck{evidence.SweepPodTraffic}
+	services     = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepNewService}
+	nodePorts    = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepNodePort}
+	hostToPods   = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepNodeToPod, evidence.SweepNewService, evidence.SweepNodePort}
+	datagrams    = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepUDP}
+	largeTraffic = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepLargePackets}
+)
 
 var checks = []check{
 	{id: evidence.SweepNewWorkload, from: inAPI, plan: newWorkload},
 	{id: evidence.SweepPodTraffic, from: inPod, to: (*Sweep).trafficEnds, toPod: true, plan: toPeer("reach")},
-	{id: evidence.SweepLargePackets, from: inPod, to: (*Sweep).peers, toPod: true, overTraffic: true, plan: toPeer("large_packets")},
-	{id: evidence.SweepUDP, from: inPod, to: (*Sweep).peers, toPod: true, overTraffic: true, plan: toPeer("udp")},
-	{id: evidence.SweepSourceAddress, from: inPod, to: (*Sweep).itselfAndPeers, toPod: true, overTraffic: true, plan: sourceAddress},
-	{id: evidence.SweepNewService, from: inPod, to: (*Sweep).itselfAndPeers, toPod: true, overTraffic: true, plan: newService},
+	{id: evidence.SweepLargePackets, from: inPod, to: (*Sweep).peers, toPod: true, over: traffic, plan: toPeer("large_packets")},
+	{id: evidence.SweepUDP, from: inPod, to: (*Sweep).peers, toPod: true, over: traffic, plan: toPeer("udp")},
+	{id: evidence.SweepSourceAddress, from: inPod, to: (*Sweep).itselfAndPeers, toPod: true, over: traffic, plan: sourceAddress},
+	{id: evidence.SweepNewService, from: inPod, to: (*Sweep).itselfAndPeers, toPod: true, over: traffic, plan: newService},
 	{id: evidence.SweepNodePort, from: inPod, to: (*Sweep).peers, toPod: true, plan: nodePort},
 	{id: evidence.SweepNodePort, part: evidence.SweepForwarded, from: inPod, to: (*Sweep).forwardingPeers, toPod: true, plan: forwardedPort},
 	{id: evidence.SweepDNS, part: evidence.SweepServiceName, from: inPod, plan: serviceName},
@@ -61,10 +79,32 @@ var checks = []check{
 	{id: evidence.SweepUniqueAddresses, part: evidence.SweepReservations, from: onHost, plan: reservations},
 	{id: evidence.SweepAgentServer, part: evidence.SweepFromPod, from: inPod, plan: toAgentServer},
 	{id: evidence.SweepAgentServer, part: evidence.SweepFromHost, from: onHost, plan: toAgentServer},
+	{id: evidence.SweepEtcdPeers, from: inHostNetwork, to: (*Sweep).otherEtcdMembers, plan: etcdPeers},
+	{id: evidence.SweepNodeToService, from: inHostNetwork, to: (*Sweep).next, toPod: true, over: hostToPods, plan: newPodsService},
+	{id: evidence.SweepHairpin, from: inPod, to: (*Sweep).itself, over: services, plan: hairpin},
+	{id: evidence.SweepHostPort, from: inHostNetwork, to: (*Sweep).hostPortEnds, toPod: true, over: hostToPods, plan: hostPort},
+	{id: evidence.SweepClientAddress, from: inHostNetwork, to: (*Sweep).nextOther, toPod: true, over: nodePorts, plan: clientAddress},
+	{id: evidence.SweepPorts, from: inPod, to: (*Sweep).nextOther, toPod: true, over: datagrams, plan: servicePorts},
+	{
+		id: evidence.SweepPacketLoss, part: evidence.SweepBurst, late: true,
+		from: inStandingPod, to: (*Sweep).nextOther, toPod: true, toStanding: true, over: traffic, plan: toPeer("burst"),
+	},
+	{
+		id: evidence.SweepPacketLoss, part: evidence.SweepTransfer, late: true,
+		from: inStandingPod, to: (*Sweep).nextOther, toPod: true, toStanding: true, over: largeTraffic, plan: transfer,
+	},
+	{id: evidence.SweepNetworkPolicy, late: true, from: inStandingPod, to: (*Sweep).policyEnds, toPod: true, over: traffic, plan: networkPolicy},
+	{id: evidence.SweepAnonymousAccess, part: evidence.SweepAPIServer, from: inHostNetwork, on: (*node).runsAPI, plan: strangerAtAPI},
+	{id: evidence.SweepAnonymousAccess, part: evidence.SweepKubeletAPI, from: inHostNetwork, plan: strangerAtKubelet},
+	{id: evidence.SweepAnonymousAccess, part: evidence.SweepEtcd, from: inHostNetwork, on: (*node).runsEtcd, plan: strangerAtEtcd},
+	{id: evidence.SweepAnonymousAccess, part: evidence.SweepPlainHTTP, from: inHostNetwork, plan: strangerWithoutTLS},
 }
 
-func (s *Sweep) wants(id evidence.SweepCheck) bool {
-	return len(s.options.Checks) == 0 || slices.Contains(s.options.Checks, id)
+// wants reports whether any of the checks is tried.
+func (s *Sweep) wants(ids ...evidence.SweepCheck) bool {
+	return slices.ContainsFunc(ids, func(id evidence.SweepCheck) bool {
+		return len(s.options.Checks) == 0 && id != evidence.SweepAnonymousAccess || slices.Contains(s.options.Checks, id)
+	})
 }
 
 // ends are what one attempt is planned from.
@@ -79,6 +119,8 @@ type ends struct {
 type plan struct {
 	command []string
 	outcome outcome
+	// call stands in for the command where a shell cannot do the work.
+	call func(context.Context) outcome
 }
 
 func run(command ...string) plan { return plan{command: command} }
@@ -108,15 +150,21 @@ func sourceAddress(e ends) plan {
 }
 
 func newService(e ends) plan {
+	if e.from == e.to {
+		return e.throughService(standingPort, e.receiver)
+	}
+	return newPodsService(e)
+}
+
+func newPodsService(e ends) plan { return e.throughService(PodPort, e.receiver) }
+
+func hairpin(e ends) plan { return e.throughService(PodPort, e.sender) }
+
+func (e ends) throughService(port int32, server *corev1.Pod) plan {
 	if e.to.service.missing.known() {
 		return decide(e.to.service.missing)
 	}
-	address := e.to.service.object.Spec.ClusterIP
-	if e.from == e.to {
-		// To itself and to its neighbour are different paths, and both must work.
-		return run("service", urlOf(address, PodPort), e.sender.Name, urlOf(address, standingPort), e.receiver.Name)
-	}
-	return run("service", urlOf(address, PodPort), e.receiver.Name)
+	return run("service", urlOf(e.to.service.object.Spec.ClusterIP, port), server.Name)
 }
 
 func nodePort(e ends) plan {

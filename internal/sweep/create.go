@@ -43,6 +43,9 @@ func (s *Sweep) create(ctx context.Context) error {
 	if err := s.spareForwarding(ctx); err != nil {
 		return err
 	}
+	if err := s.rehearseHostPort(ctx); err != nil {
+		return err
+	}
 	return s.eachNode(ctx, s.createPods)
 }
 
@@ -106,7 +109,7 @@ func (s *Sweep) createServices(ctx context.Context) error {
 		return s.noteRefusal(&made.missing, what, err)
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	if s.wants(evidence.SweepNodePort) {
+	if s.wants(evidence.SweepNodePort, evidence.SweepClientAddress) {
 		group.Go(func() error { return create(ctx, &s.nodePort, "a NodePort Service", s.nodePortService()) })
 	}
 	if s.wants(evidence.SweepNodePort) && s.backend != nil {

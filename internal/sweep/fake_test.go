@@ -46,6 +46,7 @@ type fakeAPI struct {
 	answer func(node, command string) string
 	// policies are those of kube-system (true), and of any other namespace.
 	policies map[bool][]networkingv1.NetworkPolicy
+	slices   []discoveryv1.EndpointSlice
 	// timers gives the generations of other sweeps' Jobs.
 	timers map[string]func() int64
 	// discoveryFails keeps a deleted namespace until it is finalized.
@@ -140,7 +141,7 @@ func (f *fakeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if refusal := f.refuse(c); refusal != nil {
 		answer = &refusal.ErrStatus
 	} else if c.verb != "watch" && c.resource != "pods/exec" {
-		answer = f.handle(c, body)
+		answer = f.handle(c, body, r.URL.Query().Has("dryRun"))
 	}
 	var data []byte
 	if answer != nil {
@@ -168,7 +169,7 @@ func (f *fakeAPI) serveDiscovery(w http.ResponseWriter) {
 	fmt.Fprintf(w, `{"items": [{"metadata": {"name": "metrics.k8s.io"}, "versions": [{"version": "v1beta1", "freshness": %q}]}]}`, freshness)
 }
 
-func (f *fakeAPI) handle(c call, body []byte) runtime.Object {
+func (f *fakeAPI) handle(c call, body []byte, dryRun bool) runtime.Object {
 	success := &metav1.Status{Status: metav1.StatusSuccess, Code: http.StatusOK}
 	switch c.verb + " " + c.resource {
 	case "list nodes":
@@ -182,6 +183,8 @@ func (f *fakeAPI) handle(c call, body []byte) runtime.Object {
 		return success
 	case "list networkpolicies":
 		return &networkingv1.NetworkPolicyList{Items: f.policies[c.namespace == metav1.NamespaceSystem]}
+	case "list endpointslices":
+		return &discoveryv1.EndpointSliceList{Items: f.slices}
 	case "get endpointslices":
 		return &discoveryv1.EndpointSlice{
 			Ports: []discoveryv1.EndpointPort{{Port: new(int32(6443))}}, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"198.18.0.0"}}},
@@ -198,7 +201,7 @@ func (f *fakeAPI) handle(c call, body []byte) runtime.Object {
 	}
 	switch {
 	case c.verb == "create":
-		return f.create(body)
+		return f.create(body, dryRun)
 	case c.verb == "deletecollection":
 		return success
 	case strings.HasPrefix(c.resource, "namespaces"):
@@ -242,13 +245,16 @@ func (f *fakeAPI) handleNamespace(c call) runtime.Object {
 	return namespace
 }
 
-func (f *fakeAPI) create(body []byte) runtime.Object {
+func (f *fakeAPI) create(body []byte, dryRun bool) runtime.Object {
 	object, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
 	if err != nil {
 		return &apierrors.NewBadRequest(err.Error()).ErrStatus
 	}
 	if words := f.admit(object); words != "" {
 		return &apierrors.NewForbidden(schema.GroupResource{}, "", errors.New(words)).ErrStatus
+	}
+	if dryRun {
+		return object
 	}
 	f.created = append(f.created, object)
 	switch object := object.(type) {

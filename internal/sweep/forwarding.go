@@ -2,9 +2,12 @@ package sweep
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
+
+	"al.essio.dev/pkg/shellescape"
 
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -46,6 +49,7 @@ func (s *Sweep) spareForwarding(ctx context.Context) error {
 }
 
 // readForwarding gives the reason to start no pod on the node, if there is one.
+// It also looks whether the hostPort is free, since the new pod would take the traffic of whatever has it.
 func (s *Sweep) readForwarding(ctx context.Context, n *node) outcome {
 	if obstacle := n.host.obstacle(); obstacle.known() {
 		return obstacle
@@ -54,6 +58,10 @@ func (s *Sweep) readForwarding(ctx context.Context, n *node) outcome {
 	for _, setting := range switches {
 		script += " " + setting.path
 	}
+	const taken = "taken"
+	if !s.noHostPort(n).known() {
+		script += fmt.Sprintf("\n! timeout 1 nc %s %d -e true 2>/dev/null || echo %s", shellescape.Quote(n.ownAddress()), s.hostPort, taken)
+	}
 	var why outcome
 	for try := range 2 {
 		pod, missing := s.podOf(n.host)
@@ -61,7 +69,9 @@ func (s *Sweep) readForwarding(ctx context.Context, n *node) outcome {
 			break
 		}
 		output, err := s.exec(ctx, execution{pod: pod.Name, command: shell, script: script + "\n", startLimit: startLimit(try + 1), limit: scriptLimit})
-		if values := strings.Fields(string(output)); len(values) == len(switches) {
+		var settings string
+		settings, n.hostPortTaken = strings.CutSuffix(string(output), taken+"\n")
+		if values := strings.Fields(settings); len(values) == len(switches) {
 			if off := slices.Index(values, "0"); off >= 0 {
 				// Only the first family's traffic is tried, so only that can be said to fail.
 				if off == 0 {

@@ -37,6 +37,8 @@ type node struct {
 	// notRoot says why the host pod has no privileges. hostRefused is set if the cluster's rules allow no host pod at all.
 	notRoot     outcome
 	hostRefused bool
+	// hostPortTaken is set if something there answers on the sweep's hostPort already.
+	hostPortTaken bool
 	// exec is how the last Try fared at running a command there.
 	exec    outcome
 	service service
@@ -87,7 +89,7 @@ func (s *Sweep) findNodes(ctx context.Context) error {
 		}
 		s.nodes = append(s.nodes, n)
 	}
-	if s.options.Hosts && s.wants(evidence.SweepNodeToAPI) {
+	if s.options.Hosts && s.wants(evidence.SweepNodeToAPI, evidence.SweepAnonymousAccess) {
 		return s.findServers(ctx)
 	}
 	return nil
@@ -219,6 +221,16 @@ func (s *Sweep) peers(n *node) []*node {
 	}
 	slices.SortFunc(peers, func(a, b *node) int { return a.index - b.index })
 	return peers
+}
+
+func (*Sweep) itself(n *node) []*node { return []*node{n} }
+
+// next is the peer that follows in the ring, for a check that each node needs to send and to receive only once.
+func (s *Sweep) next(n *node) []*node { return []*node{s.nodes[(n.index+1)%len(s.nodes)]} }
+
+// nextOther has none for a lone node.
+func (s *Sweep) nextOther(n *node) []*node {
+	return slices.DeleteFunc(s.next(n), func(peer *node) bool { return peer == n })
 }
 
 func (s *Sweep) itselfAndPeers(n *node) []*node {

@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"maps"
 	"math"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -49,11 +50,14 @@ const (
 // Objects are all that a sweep with a namespace of its own creates, if nothing is refused.
 func (s *Sweep) Objects() []runtime.Object {
 	objects := []runtime.Object{s.namespaceObject(privileged), s.priorityClass(), s.account(), s.timer()}
-	if s.wants(evidence.SweepNodePort) {
+	if s.wants(evidence.SweepNodePort, evidence.SweepClientAddress) {
 		objects = append(objects, s.nodePortService())
-		if s.backend != nil {
-			objects = append(objects, s.forwardedPortService())
-		}
+	}
+	if s.wants(evidence.SweepNodePort) && s.backend != nil {
+		objects = append(objects, s.forwardedPortService())
+	}
+	if s.wants(evidence.SweepNetworkPolicy) && s.controller != controllerAbsent {
+		objects = append(objects, s.policy())
 	}
 	for _, n := range s.nodes {
 		if !n.host.barred.known() {
@@ -70,7 +74,7 @@ func (s *Sweep) Objects() []runtime.Object {
 }
 
 func (s *Sweep) wantsServices() bool {
-	return s.wants(evidence.SweepNewService) || s.wants(evidence.SweepDNS)
+	return s.wants(evidence.SweepNewService, evidence.SweepDNS, evidence.SweepNodeToService, evidence.SweepHairpin)
 }
 
 func (s *Sweep) meta(name string) metav1.ObjectMeta {
@@ -161,6 +165,10 @@ func (s *Sweep) servingPod(g *group) *corev1.Pod {
 	port := corev1.ContainerPort{Name: standingPortName, ContainerPort: PodPort}
 	if g == g.node.fresh {
 		pod.Labels[serverLabel], port.Name = s.id, s.id
+		pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "PORTS", Value: strings.Join(s.ports[corev1.ProtocolTCP], " ")}}
+		if !s.noHostPort(g.node).known() {
+			port.HostIP, port.HostPort = g.node.ownAddress(), s.hostPort
+		}
 	}
 	pod.Spec.Containers[0].Ports = []corev1.ContainerPort{port}
 	pod.Spec.Tolerations = s.tolerations(g.node)

@@ -23,6 +23,9 @@ var clusterPolicies = []struct{ kind, path string }{
 	{"CiliumClusterwideNetworkPolicy", "/apis/cilium.io/v2/ciliumclusterwidenetworkpolicies"},
 }
 
+// beyondPolicy fail for a policy only where all traffic does. It does not go by size, change a source, or lose a part.
+var beyondPolicy = []evidence.SweepCheck{evidence.SweepLargePackets, evidence.SweepSourceAddress, evidence.SweepPacketLoss}
+
 // excusePolicies takes back the failures that a network policy could have caused.
 func (s *Sweep) excusePolicies(ctx context.Context, attempts []*attempt) {
 	suspects := slices.DeleteFunc(slices.Clone(attempts), func(a *attempt) bool { return !a.outcome.failed() || !a.subjectToPolicy() })
@@ -30,7 +33,6 @@ func (s *Sweep) excusePolicies(ctx context.Context, attempts []*attempt) {
 		return
 	}
 	onPods, onDNS := s.policyOnOwnPods(ctx), s.policyOnDNS(ctx)
-	// A policy does not go by a packet's size, nor change its source. These fail for it only where all traffic does.
 	carried := map[[2]*node]bool{}
 	for _, a := range attempts {
 		if a.check.id == evidence.SweepPodTraffic && a.outcome.status == evidence.SweepPassed {
@@ -42,7 +44,7 @@ func (s *Sweep) excusePolicies(ctx context.Context, attempts []*attempt) {
 		switch id := a.check.id; {
 		case id == evidence.SweepDNS && policy == "":
 			policy = onDNS
-		case (id == evidence.SweepLargePackets || id == evidence.SweepSourceAddress) && carried[[2]*node{a.from, a.to}]:
+		case slices.Contains(beyondPolicy, id) && carried[[2]*node{a.from, a.to}]:
 			continue
 		}
 		if policy != "" {
@@ -89,7 +91,9 @@ func (s *Sweep) policyOnDNS(ctx context.Context) string {
 func (s *Sweep) policiesOn(ctx context.Context, namespace string, pod labels.Set) []networkingv1.NetworkPolicy {
 	var all []networkingv1.NetworkPolicy
 	_ = eachListed(ctx, metav1.ListOptions{}, s.client.NetworkingV1().NetworkPolicies(namespace).List, func(policy *networkingv1.NetworkPolicy) {
-		all = append(all, *policy)
+		if policy.Name != s.id {
+			all = append(all, *policy)
+		}
 	})
 	return netpolicy.Selecting(all, pod)
 }

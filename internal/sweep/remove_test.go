@@ -45,7 +45,7 @@ func TestOthersLeftoversGoAndTheRoleGrantsExactlyWhatIsUsed(t *testing.T) {
 	f.namespaces = map[string]bool{running: false, killed: false, expired: false, "labelled-by-a-user": false}
 	var beats int64
 	f.timers = map[string]func() int64{running: func() int64 { beats++; return beats }, killed: func() int64 { return 7 }}
-	f.discoveryFails, f.answer = true, func(_, _ string) string { return "1 no answer" }
+	f.discoveryFails, f.answer = true, failing("udp", "no answer")
 	f.sweep(t, everything())
 	assert.Equal(t, map[string]bool{running: false, "labelled-by-a-user": false}, f.namespaces)
 

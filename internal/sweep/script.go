@@ -19,6 +19,8 @@ const (
 	LineFailed     LineStatus = "1"
 	LineNotChecked LineStatus = "2"
 	LineOptional   LineStatus = "3"
+	// LineUndecided is not checked, and is worth another try.
+	LineUndecided LineStatus = "4"
 )
 
 // Line is how the script reports an attempt or a probe: "ID STATUS DETAIL".

@@ -60,7 +60,11 @@ type Options struct {
 	KnownToForward []string
 	// Egress is a HOST:PORT outside the cluster, and OutsideName a name there.
 	Egress, OutsideName string
-	// Checks are all of them, if none is named.
+	// Ports are tried between pods, ahead of those of the cluster's Services.
+	Ports []Port
+	// EnforcedPolicies says that the cluster has enforced network policies before, and so must now whatever its flags say.
+	EnforcedPolicies bool
+	// Checks are all but anonymous-access, if none is named.
 	Checks []evidence.SweepCheck
 	// Patience is how long a failure is tried again. Each is tried at least twice.
 	Patience time.Duration
@@ -86,6 +90,13 @@ type Sweep struct {
 	// forwardedPort is served by the pods of one node, its backend, and so the others must pass it on.
 	forwardedPort service
 	backend       *node
+	// hostPort is that of each node's new pod, unless the cluster refuses one.
+	hostPort        int32
+	hostPortRefused outcome
+	// ports are those of the check of that name. The new pods listen on those for TCP.
+	ports        map[corev1.Protocol][]string
+	portsUnknown outcome
+	controller   controller
 	// groups are by name.
 	groups map[string]*group
 	pods   *mirror.Mirror[*corev1.Pod]
@@ -119,7 +130,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) ([]evidence.
 	return results, errors.Join(err, s.Close(ctx))
 }
 
-// New reads the cluster's nodes, and writes nothing.
+// New reads the cluster's nodes and its Services' ports, and writes nothing.
 func New(ctx context.Context, config *rest.Config, options Options) (*Sweep, error) {
 	s := &Sweep{options: options, config: rest.CopyConfig(config), id: "sweep-" + rand.String(5), groups: map[string]*group{}}
 	if s.namespace = StandingNamespace; !options.Standing {
@@ -140,9 +151,16 @@ func New(ctx context.Context, config *rest.Config, options Options) (*Sweep, err
 	if s.client, err = kubernetes.NewForConfigAndClient(s.config, s.http); err != nil {
 		return nil, err
 	}
-	if err := s.findNodes(ctx); err != nil {
+	if err = s.findNodes(ctx); err == nil {
+		err = s.findPorts(ctx)
+	}
+	if err != nil {
 		utilnet.CloseIdleConnectionsFor(s.http.Transport)
 		return nil, err
+	}
+	s.hostPort = int32(rand.IntnRange(firstHostPort, lastHostPort))
+	if s.controller = s.findController(); options.EnforcedPolicies {
+		s.controller = controllerExpected
 	}
 	if i := slices.IndexFunc(s.nodes, func(n *node) bool { return !n.fresh.barred.known() }); i >= 0 && len(s.nodes) > 1 {
 		s.backend = s.nodes[i]
@@ -186,16 +204,12 @@ func (s *Sweep) Try(ctx context.Context) ([]evidence.SweepResult, error) {
 	if err := s.Start(ctx); err != nil {
 		return nil, err
 	}
-	attempts, err := s.tryUntilSettled(ctx)
+	attempts, err := s.tryAll(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for _, a := range attempts {
-		if a.check.part == evidence.SweepExec {
-			a.from.exec = a.outcome
-		}
-	}
 	excuseOtherPaths(attempts)
+	s.excuseHostPorts(ctx, attempts)
 	s.excusePolicies(ctx, attempts)
 	results := s.results(attempts)
 	s.flawless = !slices.ContainsFunc(results, evidence.SweepResult.FallsShort)

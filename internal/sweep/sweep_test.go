@@ -75,8 +75,13 @@ func TestAHealthyClusterPassesEveryCheckWithOneExecPerSender(t *testing.T) {
 		for _, r := range results {
 			checked = append(checked, r.Check)
 		}
-		assert.Equal(t, evidence.SweepChecks()[:14], slices.Compact(checked))
-		assert.Equal(t, 3*nodes, f.count(func(c call) bool { return c.verb == "create" && c.resource == "pods/exec" }), "with one to read ip_forward")
+		leftOut := []evidence.SweepCheck{evidence.SweepAgentServer, evidence.SweepEtcdPeers, evidence.SweepAnonymousAccess}
+		if nodes == 1 {
+			leftOut = append(leftOut, evidence.SweepClientAddress, evidence.SweepPorts, evidence.SweepPacketLoss)
+		}
+		assert.ElementsMatch(t, evidence.SweepChecks(), append(slices.Compact(checked), leftOut...))
+		assert.Equal(t, 5*nodes, f.count(func(c call) bool { return c.verb == "create" && c.resource == "pods/exec" }),
+			"with one to read ip_forward, and one to see the policy gone")
 		assert.Empty(t, f.namespaces)
 	}
 }
@@ -96,9 +101,9 @@ func TestWorkGrowsLinearly(t *testing.T) {
 		assert.Len(t, having(evidence.SweepPassed, results), len(results))
 		requests := f.count(isOfTheWork)
 		t.Logf("%d nodes: %d objects, %d requests, %d attempts", nodes, len(f.created), requests, len(results))
-		assert.Equal(t, 4*nodes+6, len(f.created)) //nolint:testifylint // Len would print them all.
-		assert.Equal(t, 7*nodes+16, requests)
-		assert.Equal(t, 50*nodes-4, len(results)) //nolint:testifylint // As above.
+		assert.Equal(t, 4*nodes+7, len(f.created)) //nolint:testifylint // Len would print them all.
+		assert.Equal(t, 9*nodes+20, requests)
+		assert.Equal(t, 59*nodes-4, len(results)) //nolint:testifylint // As above.
 		limited := f.count(func(c call) bool { return c.verb != "watch" && c.resource+c.verb != "pods/execget" })
 		assert.GreaterOrEqual(t, int(config.RateLimiter.(*turnstile).passed.Load()), limited, "a request went round the rate limit")
 	}

@@ -89,7 +89,7 @@ type Cluster struct {
 	Agents       int      `yaml:"agents,omitempty" help:"How many real agents to start."`
 	NodeKind     NodeKind `yaml:"nodeKind,omitempty" oneOf:"plain,host" help:"plain is the k3s image as k3d runs it. host is Debian with systemd, as k3s's installer leaves a machine. The default is plain, or host for a script or a playbook."`
 	Network      `yaml:",inline"`
-	Addons       []string `yaml:"addons,omitempty" oneOf:"coredns,servicelb,traefik,local-storage,metrics-server,network-policy" help:"The k3s add-ons to turn back on. Nodes pull their images."`
+	Addons       []string `yaml:"addons,omitempty" oneOf:"coredns,servicelb,traefik,local-storage,metrics-server,network-policy" help:"The k3s add-ons to turn back on. Nodes pull their images. network-policy changes nothing, since it is on unless serverConfig sets disable-network-policy."`
 	DisableDNS   bool     `yaml:"disableDNS,omitempty" help:"Run no CoreDNS."`
 	ServerConfig Config   `yaml:"serverConfig,omitempty" help:"Further keys of every server's config.yaml."`
 	AgentConfig  Config   `yaml:"agentConfig,omitempty" help:"Keys of every agent's config.yaml."`

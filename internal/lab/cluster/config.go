@@ -68,9 +68,6 @@ func (n nodeConfig) allKeys(name scenario.Target, role Role, addons []string) sc
 	keys := scenario.Config{"node-name": {string(name)}, "pause-image": {images.PauseRef}}
 	if role == Server {
 		keys["disable"] = slices.DeleteFunc(scenario.PackagedAddons(), func(addon string) bool { return slices.Contains(addons, addon) })
-		if !slices.Contains(addons, "network-policy") {
-			keys["disable-network-policy"] = scenario.List{"true"}
-		}
 		maps.Copy(keys, networkKeys(n.network))
 		keys[managerArguments] = MaskArguments(n.network)
 	}

@@ -22,7 +22,6 @@ node-name: server-0
 pause-image: k3repro/pause:1
 cluster-cidr: 10.40.0.0/14
 disable: [servicelb, traefik, local-storage, metrics-server]
-disable-network-policy: true
 kube-controller-manager-arg: [node-cidr-mask-size=25, a=1]
 kubelet-arg: ["eviction-hard=imagefs.available<100Mi,nodefs.available<100Mi", image-gc-high-threshold=100]
 tls-san: [one, two]

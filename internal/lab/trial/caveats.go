@@ -29,7 +29,7 @@ func (t *trial) caveats() []string {
 	}
 	if t.Cluster.Images.Offline() {
 		caveats = append(caveats, "The nodes ran the offline image: upstream Kubernetes and flannel, not k3s.")
-		if missing := slices.DeleteFunc(slices.Clone(s.Cluster.Addons), func(name string) bool { return name == "coredns" }); len(missing) > 0 {
+		if missing := slices.DeleteFunc(slices.Clone(s.Cluster.Addons), func(name string) bool { return name == "coredns" || name == "network-policy" }); len(missing) > 0 {
 			caveats = append(caveats, "The offline image lacks these add-ons, so they did not run: "+strings.Join(missing, ", ")+".")
 		}
 	}

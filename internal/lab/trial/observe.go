@@ -27,7 +27,7 @@ func (t *trial) starvedSince(since time.Time) bool { return t.monitor.StarvedSin
 func (t *trial) pin(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, workloadsLimit)
 	defer cancel()
-	t.pinTaints(ctx)
+	t.pinSweep(ctx)
 	for i := range t.workloads {
 		t.workloads[i].Pin(ctx, t.cluster, t.monitor.View())
 	}

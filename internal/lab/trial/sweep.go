@@ -51,6 +51,12 @@ func (t *trial) beginSweep(ctx context.Context, knownToForward []string) (begun 
 	if len(options.Nodes) == 0 {
 		return false, nil
 	}
+	options.EnforcedPolicies = slices.ContainsFunc(t.healthySweep, func(r evidence.SweepResult) bool {
+		return r.Check == evidence.SweepNetworkPolicy && r.Status == evidence.SweepPassed
+	})
+	if t.rulesBeforeFix != nil {
+		options.Ports = newPorts(t.rulesBeforeFix, t.portRules(ctx))
+	}
 	if !t.cluster.RunsDNS() {
 		options.Checks = slices.DeleteFunc(options.Checks, func(check evidence.SweepCheck) bool { return check == evidence.SweepDNS })
 	}
@@ -97,8 +103,9 @@ func (t *trial) acceptTaints() {
 	}
 }
 
-// pinTaints comes before a fix, whose own taints must not be taken for the cluster's.
-func (t *trial) pinTaints(ctx context.Context) {
+// pinSweep comes before a fix, whose own taints and firewall rules must not be taken for the cluster's.
+func (t *trial) pinSweep(ctx context.Context) {
+	t.rulesBeforeFix = append([]string{}, t.portRules(ctx)...)
 	for _, node := range t.cluster.LiveNodes() {
 		name := string(node.Name)
 		if t.monitor.Results()[probe.API].Passing {

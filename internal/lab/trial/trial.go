@@ -89,6 +89,8 @@ type trial struct {
 	// jobs are the commands of the fix and its rollback.
 	jobs    steps.Jobs
 	history steps.History
+	// rulesBeforeFix are the firewall rules that name a port. It is nil until a fix begins.
+	rulesBeforeFix []string
 	// taints are those that the sweep tolerates, by node. healthyTaints are those from before the break.
 	taints, healthyTaints map[string][]corev1.Taint
 	// healthy and healthySweep are empty if the fault was there from the first boot.

@@ -1,0 +1,76 @@
+package trial
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/sweep"
+)
+
+// nft also lists the tables of iptables, in other words. A port that both name is tried once.
+const listRules = "iptables-save; nft --stateless list ruleset 2>/dev/null || true"
+
+var (
+	// destinationPorts matches a list as iptables or nft prints it. Of a range, both ends are tried.
+	destinationPorts = regexp.MustCompile(`(?:--(?:d?ports?)|\bdport) (\{[^}]*\}|[\d,:-]+)`)
+	portNumber       = regexp.MustCompile(`\d+`)
+	// stopsNothing matches the rules that let a port through, and those of the cluster itself.
+	stopsNothing = regexp.MustCompile(`(?i)\b(accept|return|notrack)\b|\b(KUBE|CNI|FLANNEL)-`)
+)
+
+// portRules are the firewall rules on the nodes that may stop a port.
+func (t *trial) portRules(ctx context.Context) []string {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	nodes := t.cluster.LiveNodes()
+	printed := make([]string, len(nodes))
+	var reads sync.WaitGroup
+	for i, node := range nodes {
+		if node.Up() {
+			reads.Go(func() { printed[i], _ = node.Exec(ctx, nil, cluster.Script(listRules)...) }) // A node that cannot be read fails the sweep.
+		}
+	}
+	reads.Wait()
+	return rulesOnPorts(strings.Join(printed, "\n"))
+}
+
+func rulesOnPorts(printed string) (rules []string) {
+	inOwnChain := false
+	for line := range strings.Lines(printed) {
+		line = strings.TrimSpace(line)
+		if strings.HasPrefix(line, "chain ") || line == "}" {
+			inOwnChain = stopsNothing.MatchString(line)
+		}
+		if !inOwnChain && destinationPorts.MatchString(line) && !stopsNothing.MatchString(line) {
+			rules = append(rules, line)
+		}
+	}
+	return rules
+}
+
+// newPorts gives the ports of the rules that were not there before.
+func newPorts(before, now []string) (ports []sweep.Port) {
+	for _, rule := range now {
+		if slices.Contains(before, rule) {
+			continue
+		}
+		for _, protocol := range []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP} {
+			if !strings.Contains(rule, strings.ToLower(string(protocol))) {
+				continue
+			}
+			for _, text := range portNumber.FindAllString(destinationPorts.FindStringSubmatch(rule)[1], -1) {
+				number, _ := strconv.ParseUint(text, 10, 16) // The kernel holds no other.
+				ports = append(ports, sweep.Port{Protocol: protocol, Number: int32(number)})
+			}
+		}
+	}
+	return ports
+}

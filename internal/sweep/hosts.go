@@ -1,0 +1,146 @@
+package sweep
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// These checks start in a host's network, and need no privileges there.
+
+const (
+	etcdLabel             = "node-role.kubernetes.io/etcd"
+	etcdAddressAnnotation = "etcd.k3s.cattle.io/node-address"
+	flannelAnnotation     = "flannel.alpha.coreos.com/backend-type"
+	etcdPort              = 2379
+	// The sweep's hostPort lies above the NodePorts and Linux's ephemeral ports.
+	firstHostPort, lastHostPort = 61000, 65535
+)
+
+func (n *node) runsEtcd() bool { return n.object != nil && n.object.Labels[etcdLabel] == "true" }
+
+// ownAddress is the node's first internal address. It is empty if there is none.
+func (n *node) ownAddress() string {
+	if n.object != nil {
+		for _, address := range n.object.Status.Addresses {
+			if address.Type == corev1.NodeInternalIP {
+				return address.Address
+			}
+		}
+	}
+	return ""
+}
+
+func (n *node) etcdAddress() string {
+	if address, err := netip.ParseAddr(n.object.Annotations[etcdAddressAnnotation]); err == nil {
+		return address.String()
+	}
+	return n.ownAddress()
+}
+
+func (s *Sweep) otherEtcdMembers(n *node) []*node {
+	if !n.runsEtcd() {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(s.nodes), func(other *node) bool { return other == n || !other.runsEtcd() })
+}
+
+func etcdPeers(e ends) plan {
+	if !isReady(e.to.object) {
+		return decide(notChecked("%s", e.to.fresh.barred.detail))
+	}
+	return run("connect_all", e.to.etcdAddress(), strconv.Itoa(etcdPort), strconv.Itoa(etcdPort+1))
+}
+
+// clientAddress names the addresses that a node puts in the place of a client's: its own, flannel's and its bridge's.
+func clientAddress(e ends) plan {
+	if e.nodePort.missing.known() {
+		return decide(e.nodePort.missing)
+	}
+	return e.atNodeAddress(func(address string) plan {
+		command := []string{"client_address", urlOf(address, e.nodePort.object.Spec.Ports[0].NodePort), e.receiver.Name, address}
+		for _, text := range e.to.object.Spec.PodCIDRs {
+			if subnet, err := netip.ParsePrefix(text); err == nil {
+				command = append(command, subnet.Addr().String(), subnet.Addr().Next().String())
+			}
+		}
+		return run(command...)
+	})
+}
+
+// hostPortEnds has another node only in the lab. Elsewhere, the network between the nodes need not pass this port.
+func (s *Sweep) hostPortEnds(n *node) []*node {
+	if !s.options.Strict {
+		return []*node{n}
+	}
+	return slices.Compact(append([]*node{n}, s.next(n)...))
+}
+
+func hostPort(e ends) plan {
+	if missing := e.noHostPort(e.to); missing.known() {
+		return decide(missing)
+	}
+	return run("reach", urlOf(e.to.ownAddress(), e.hostPort), e.receiver.Name)
+}
+
+// noHostPort says why a node's new pod has none.
+func (s *Sweep) noHostPort(n *node) outcome {
+	switch {
+	case !s.wants(evidence.SweepHostPort):
+		return optional("it was not asked for")
+	case n.hostRefused:
+		return optional("%s", n.host.barred.detail)
+	case n.ownAddress() == "":
+		return optional("%s has no internal address", n.name)
+	case n.hostPortTaken:
+		return notChecked("the port %d, which was picked at random, is in use on %s", s.hostPort, n.name)
+	}
+	return s.hostPortRefused
+}
+
+// rehearseHostPort asks whether the cluster admits a hostPort, since a refusal of the new pods would cost every other check.
+func (s *Sweep) rehearseHostPort(ctx context.Context) error {
+	i := slices.IndexFunc(s.nodes, func(n *node) bool { return !n.fresh.barred.known() && !s.noHostPort(n).known() })
+	if i < 0 || s.options.Standing {
+		return nil
+	}
+	_, err := request(ctx, func(ctx context.Context) (*corev1.Pod, error) {
+		return s.client.CoreV1().Pods(s.namespace).Create(ctx, s.placedPod(s.nodes[i].fresh), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	})
+	if isRefusal(err) {
+		s.hostPortRefused = optional("%s", describeRefusal("a pod with a hostPort", err.Error()))
+		return nil
+	}
+	if answered(err) {
+		return nil // The pods themselves will meet that.
+	}
+	return err
+}
+
+// excuseHostPorts takes back a failure where hostPorts may be left out on purpose: no pod has one, and the network is not flannel.
+func (s *Sweep) excuseHostPorts(ctx context.Context, attempts []*attempt) {
+	var book *addressBook
+	for _, a := range attempts {
+		if a.check.id != evidence.SweepHostPort || !a.outcome.failed() || s.options.Strict || a.to.object.Annotations[flannelAnnotation] != "" {
+			continue
+		}
+		if book == nil {
+			book, _ = s.readAddresses(ctx) // The check of addresses says so if pods cannot be listed.
+		}
+		if !book.hasHostPorts {
+			a.outcome = optional("hostPorts are not served, and no pod has one")
+		}
+	}
+}
+
+func hasHostPort(pod *corev1.Pod) bool {
+	return !pod.Spec.HostNetwork && pod.Labels[sweepLabel] == "" && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 })
+	})
+}

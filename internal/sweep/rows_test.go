@@ -1,0 +1,182 @@
+package sweep
+
+import (
+	"crypto/tls"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// failing answers the commands that begin with a function's name.
+func failing(function, detail string) func(_, command string) string {
+	return func(_, command string) string {
+		if strings.HasPrefix(command, function+" ") {
+			return "1 " + detail
+		}
+		return "0 "
+	}
+}
+
+func only(check evidence.SweepCheck, results []evidence.SweepResult) []evidence.SweepResult {
+	return slices.DeleteFunc(slices.Clone(results), func(r evidence.SweepResult) bool { return r.Check != check })
+}
+
+func TestEtcdIsTriedBetweenItsMembersOnlyAndWithoutPrivileges(t *testing.T) {
+	t.Parallel()
+	for members, want := range map[int][]string{1: nil, 2: {"etcd-peers n0>n1", "etcd-peers n1>n0"}} {
+		f := newFakeAPI(t, 3)
+		for i := range members {
+			f.nodes[i].Labels[etcdLabel] = "true"
+		}
+		f.answer = failing("connect_all", "port 2380: no answer")
+		results := f.sweep(t, Options{Patience: 1})
+		assert.Equal(t, want, keys(having(evidence.SweepFailed, results)))
+		assert.Empty(t, untried(results))
+	}
+}
+
+func nodesWithAHostPort(f *fakeAPI) (count int) {
+	for _, deployment := range createdOf[*appsv1.Deployment](f) {
+		if deployment.Spec.Template.Spec.Containers[0].Ports[0].HostPort != 0 {
+			count++
+		}
+	}
+	return count
+}
+
+func TestAHostPortIsTakenOnlyWhereItIsFreeAndAllowed(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 2)
+	f.forwarding["n1"] = "1\ntaken"
+	assert.Equal(t, []string{"host-port n1>n1"}, keys(having(evidence.SweepNotChecked, f.sweep(t, everything()))))
+	assert.Equal(t, 1, nodesWithAHostPort(f))
+
+	f = newFakeAPI(t, 2)
+	f.admit = refusePods(func(pod *corev1.Pod) bool {
+		return !pod.Spec.HostNetwork && pod.Spec.Containers[0].Ports[0].HostPort != 0
+	})
+	results := f.sweep(t, everything())
+	assert.Equal(t, []string{"host-port n0>n0", "host-port n1>n1"}, keys(having(evidence.SweepNotChecked, results)))
+	assert.Empty(t, untried(results))
+	assert.Zero(t, nodesWithAHostPort(f))
+}
+
+func TestAHostPortMustWorkOnFlannelOrWhereAPodHasOne(t *testing.T) {
+	t.Parallel()
+	for name, prepare := range map[string]func(*fakeAPI){
+		"":        func(*fakeAPI) {},
+		"flannel": func(f *fakeAPI) { f.nodes[0].Annotations = map[string]string{flannelAnnotation: "vxlan"} },
+		"in use": func(f *fakeAPI) {
+			f.pods = []corev1.Pod{{Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{HostPort: 80}}}}}}}
+		},
+	} {
+		f := newFakeAPI(t, 1)
+		prepare(f)
+		f.answer = failing("reach", "refused")
+		results, err := Run(t.Context(), f.config(), Options{Patience: 1, Checks: []evidence.SweepCheck{evidence.SweepHostPort}})
+		require.NoError(t, err)
+		assert.Equal(t, name != "", results[0].FallsShort(), name)
+	}
+}
+
+func TestThePortsAreThoseThatPodsServe(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 2)
+	serve := func(kind string, protocol corev1.Protocol, port int32) {
+		f.slices = append(f.slices, discoveryv1.EndpointSlice{
+			Ports:     []discoveryv1.EndpointPort{{Protocol: &protocol, Port: &port}},
+			Endpoints: []discoveryv1.Endpoint{{TargetRef: &corev1.ObjectReference{Kind: kind}}},
+		})
+	}
+	serve("Node", corev1.ProtocolTCP, 22)
+	serve("Pod", corev1.ProtocolUDP, 53)
+	serve("Pod", corev1.ProtocolTCP, 9000)
+	for port := range int32(100) {
+		serve("Pod", corev1.ProtocolTCP, 8901+port)
+	}
+	s, err := New(t.Context(), f.config(), Options{Ports: []Port{{corev1.ProtocolTCP, 5432}, {corev1.ProtocolTCP, PodPort}}})
+	require.NoError(t, err)
+	assert.Equal(t, []string{"53"}, s.ports[corev1.ProtocolUDP])
+	require.Len(t, s.ports[corev1.ProtocolTCP], 32)
+	assert.Equal(t, []string{"8082", "5432", "9000", "8901"}, s.ports[corev1.ProtocolTCP][:4])
+}
+
+func TestPoliciesMustBeEnforcedWhereAControllerRuns(t *testing.T) {
+	t.Parallel()
+	const on, off = `["server"]`, `["server","--disable-network-policy","true"]`
+	for name, test := range map[string]struct {
+		args             string
+		enforcedBefore   bool
+		policies, failed int
+	}{
+		"default k3s":         {args: on, policies: 1, failed: 1},
+		"turned off":          {args: off},
+		"turned off by a fix": {args: off, enforcedBefore: true, policies: 1, failed: 1},
+		"another plugin":      {args: `["server","--disable-network-policy","--flannel-backend","none"]`, policies: 1},
+		"not k3s":             {policies: 1},
+	} {
+		f := newFakeAPI(t, 1)
+		f.nodes[0].Annotations, f.answer = map[string]string{"k3s.io/node-args": test.args}, failing("policy", unenforced)
+		results := f.sweep(t, Options{Patience: 1, EnforcedPolicies: test.enforcedBefore})
+		assert.Len(t, having(evidence.SweepFailed, results), test.failed, name)
+		assert.Empty(t, untried(results), name)
+		assert.Len(t, createdOf[*networkingv1.NetworkPolicy](f), test.policies, name)
+		assert.Equal(t, test.policies, f.count(func(c call) bool { return c.verb+c.resource == "deletecollectionnetworkpolicies" }), name)
+	}
+	assert.Contains(t, Script, `echo "`+unenforced+`"`)
+}
+
+func TestTheLateChecksAreNotSentWhereTrafficIsDead(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 2)
+	f.answer = func(_, command string) string {
+		assert.NotRegexp(t, "^(burst|transfer|policy) ", command)
+		return "1 no answer"
+	}
+	results := f.sweep(t, everything())
+	assert.Len(t, untried(only(evidence.SweepPacketLoss, results)), 4)
+	assert.Len(t, untried(only(evidence.SweepNetworkPolicy, results)), 4)
+}
+
+func TestOnlyARefusalPassesAStranger(t *testing.T) {
+	t.Parallel()
+	answering := func(status int, open string) *httptest.Server {
+		server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path != open {
+				w.WriteHeader(status)
+			}
+		}))
+		server.Config.ErrorLog = log.New(io.Discard, "", 0)
+		t.Cleanup(server.Close)
+		return server
+	}
+	unknown, forbidden, partlyOpen := answering(401, ""), answering(403, ""), answering(403, "/pods")
+	failing, certified, plain, gone := answering(503, ""), answering(200, ""), answering(401, ""), answering(401, "")
+	certified.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert, MinVersion: tls.VersionTLS13}
+	for _, server := range []*httptest.Server{unknown, forbidden, partlyOpen, failing, certified, gone} {
+		server.StartTLS()
+	}
+	plain.Start()
+	gone.Close()
+	for server, want := range map[*httptest.Server]evidence.SweepStatus{
+		unknown: evidence.SweepPassed, forbidden: evidence.SweepPassed, certified: evidence.SweepPassed,
+		partlyOpen: evidence.SweepFailed, plain: evidence.SweepFailed, failing: evidence.SweepNotChecked, gone: evidence.SweepNotChecked,
+	} {
+		got := askAsStranger(t.Context(), new(net.Dialer).DialContext, server.Listener.Addr().String(), []string{"/secrets", "/pods"})
+		assert.Equal(t, want, got.status, got.detail)
+	}
+}
