@@ -36,7 +36,13 @@ func (t *trial) sweep(ctx context.Context) (sweepResults, error) {
 	if begun, err := t.beginSweep(ctx, t.cluster.Forwarding(ctx)); !begun {
 		return nil, err
 	}
-	return t.prober.latest.Try(ctx)
+	swept, err := t.prober.latest.Try(ctx)
+	for i, r := range swept {
+		if r.Check == evidence.SweepNetworkPolicy && r.Status == evidence.SweepFailed && t.Cluster.Images.Offline() {
+			swept[i].Detail += "; the offline launcher only models k3s's controller"
+		}
+	}
+	return swept, err
 }
 
 // beginSweep creates a sweep's objects, if the cluster has a node to run them.
