@@ -205,7 +205,18 @@ func TestFlagsThatMatterAreCopiedAndTheRestListed(t *testing.T) {
 	assert.Equal(t, scenario.Config{"kubelet-arg": {"max-pods=100"}, "kube-proxy-arg": {"proxy-mode=ipvs"}}, s.Cluster.AgentConfig)
 	assert.Equal(t, []string{"The source sets flags that bear on pod traffic and are not copied: flannel-iface."}, s.Replica.Differences)
 	assert.Contains(t, string(replica.YAML), "These k3s flags: kubelet-arg=v, tls-san.")
-	assert.Contains(t, string(replica.YAML), "turns on: coredns, local-storage, metrics-server,")
+	assert.Contains(t, string(replica.YAML), "turns on: coredns, local-storage, metrics-server.")
+}
+
+func TestAReplicaHasAPolicyControllerOnlyIfItsSourceHas(t *testing.T) {
+	for has, chains := range map[bool][]evidence.Chain{
+		true: {{Name: "KUBE-FORWARD"}, {Name: "KUBE-ROUTER-FORWARD"}}, false: {{Name: "KUBE-FORWARD"}},
+	} {
+		ev := smallCluster(t).evidence()
+		ev.Hosts = []evidence.Host{{Node: ev.Nodes[0].Name, Firewall: &evidence.Firewall{Chains: chains}}}
+		s, _ := build(t, ev, Options{})
+		assert.Equal(t, has, s.Cluster.ServerConfig["disable-network-policy"] == nil)
+	}
 }
 
 func TestASourceThatIsNotK3sIsAcceptedAndSaidToBe(t *testing.T) {
