@@ -6,7 +6,19 @@ inputs:
     description: Names of built-in scenarios or paths of scenario files, one on each line.
     required: true
   fixes:
-    description: Names of fixes or paths of fix files, one on each line. The default is each scenario's own fixes.
+    description: Names of fixes, or paths of shell scripts, Ansible playbooks or fix files, one on each line. The default is each scenario's own fixes.
+    default: ""
+  nodes:
+    description: Where a script runs, such as agents or server-0,agent-1. The default is all nodes, servers first.
+    default: ""
+  rollback:
+    description: The path of a script or playbook that undoes each script or playbook in fixes.
+    default: ""
+  extra-vars:
+    description: A playbook's variables as KEY=VALUE, one on each line.
+    default: ""
+  node-kind:
+    description: The kind of node, plain or host. The default is each scenario's own, or host for a script or a playbook.
     default: ""
   workloads:
     description: Paths of manifests to run as bystanders, one on each line.
@@ -64,6 +76,10 @@ runs:
         BINARY: ${{ inputs.binary }}
         SCENARIOS: ${{ inputs.scenarios }}
         FIXES: ${{ inputs.fixes }}
+        NODES: ${{ inputs.nodes }}
+        ROLLBACK: ${{ inputs.rollback }}
+        EXTRA_VARS: ${{ inputs.extra-vars }}
+        NODE_KIND: ${{ inputs.node-kind }}
         WORKLOADS: ${{ inputs.workloads }}
         IMAGE: ${{ inputs.image }}
         DURABLE: ${{ inputs.durable }}

@@ -25,6 +25,10 @@ echo "reports=$reports" >>"$GITHUB_OUTPUT"
 arguments=(run "--image=$IMAGE" "--out=$reports" "--durable=$DURABLE" "--repeat=$REPEAT")
 add_lines --shard= "$SHARD"
 add_lines --fix= "$FIXES"
+add_lines --on= "${NODES:-}"
+add_lines --rollback= "${ROLLBACK:-}"
+add_lines --extra-vars= "${EXTRA_VARS:-}"
+add_lines --node-kind= "${NODE_KIND:-}"
 add_lines --workload= "$WORKLOADS"
 arguments+=(--)
 add_lines "" "$SCENARIOS"

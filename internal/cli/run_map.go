@@ -58,8 +58,8 @@ func (f *runFlags) readFix(files catalog.Files, nameOrFile string, s *scenario.S
 		return nil, err
 	}
 	carrier.Files(fix)
-	if warning := carrier.TakeWarning(fix.Name); warning != "" {
-		f.warnings = append(f.warnings, warning)
+	if fix.Warning = carrier.TakeWarning(fix.Name); fix.Warning != "" {
+		f.warnings = append(f.warnings, fix.Warning)
 	}
 	return fix, nil
 }

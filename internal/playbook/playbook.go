@@ -2,6 +2,7 @@
 package playbook
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -117,9 +118,13 @@ type Command struct {
 	Text string
 }
 
-// Commands gives the commands of the tasks in one of a playbook's files.
+// Commands gives the commands of the tasks in one of a playbook's files. A stat task is given as test -e.
 func Commands(file string, data []byte) (commands []Command) {
 	eachValue(file, data, func(key string, value *yaml.Node) {
+		if key == "stat" {
+			asked := strings.TrimPrefix(cmp.Or(valueOf(value, "path"), value).Value, "path=")
+			commands = append(commands, Command{value.Line, "test -e " + jinja.ReplaceAllLiteralString(asked, "${x}")})
+		}
 		if key != "shell" && key != "command" && key != "raw" {
 			return
 		}

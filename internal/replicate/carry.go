@@ -91,7 +91,7 @@ func (c *Carrier) FixFile(data []byte) []byte {
 	var visit func(node *yaml.Node)
 	visit = func(node *yaml.Node) {
 		if node.Kind == yaml.ScalarNode {
-			c.noteAddresses(node.Value)
+			c.noteAddresses("", node.Value)
 			carried := c.Node(node.Value)
 			if carried == node.Value {
 				carried = c.toLab().Replace(node.Value)
@@ -121,10 +121,10 @@ func (c *Carrier) Files(fix *scenario.Fix) {
 			step := &steps[i]
 			sources := step.Sources()
 			for _, name := range slices.Sorted(maps.Keys(sources)) {
-				c.noteAddresses(string(sources[name]))
+				c.noteAddresses(name, string(sources[name]))
 			}
 			if step.Playbook != nil {
-				c.noteAddresses(strings.Join(slices.Sorted(maps.Values(step.Playbook.ExtraVars)), " "))
+				c.noteAddresses("", strings.Join(slices.Sorted(maps.Values(step.Playbook.ExtraVars)), " "))
 			}
 			switch {
 			case c.toReal == nil:
@@ -142,7 +142,8 @@ func (c *Carrier) toLab() *namemap.Replacer {
 }
 
 // noteAddresses adds to the map any network that holds all the nodes, and notes the addresses that the lab lacks.
-func (c *Carrier) noteAddresses(text string) {
+// If the text is a whole file, they are noted with their lines.
+func (c *Carrier) noteAddresses(file, text string) {
 	cluster := c.scenario.Cluster
 	nodeRange, _ := netip.ParsePrefix(cmp.Or(string(cluster.NodeRange), defaultNodeRange.String()))
 	ranges := slices.Clone(sameEverywhere)
@@ -151,7 +152,7 @@ func (c *Carrier) noteAddresses(text string) {
 			ranges = append(ranges, prefix)
 		}
 	}
-	for line := range strings.Lines(text) {
+	for i, line := range strings.Split(text, "\n") {
 		if strings.HasPrefix(strings.TrimSpace(line), "#") {
 			continue
 		}
@@ -159,6 +160,10 @@ func (c *Carrier) noteAddresses(text string) {
 			span, isSpan := parseSpan(word)
 			prefix, _ := span.Prefix()
 			entry := find(c.names.Entries, func(e namemap.Entry) bool { return e.Real == word || e.Real == spell(span) })
+			// A network such as 10.0.0.0/8 is meant for the nodes too, unless it is the cluster's new range.
+			isClusters := func(own netip.Prefix) bool {
+				return capacity.Contains(own, prefix) || own.Overlaps(prefix) && strings.Contains(strings.ToLower(line), "cidr")
+			}
 			switch {
 			case !isSpan || strings.HasPrefix(word, "255."):
 			case entry != nil:
@@ -168,7 +173,10 @@ func (c *Carrier) noteAddresses(text string) {
 			case c.holdsAllNodes(prefix) && !capacity.Contains(prefix, nodeRange) && !slices.ContainsFunc(ranges, prefix.Overlaps):
 				c.names.Add(namemap.Network, word, labNetwork)
 			case c.holdsAllNodes(prefix) && !capacity.Contains(prefix, nodeRange),
-				!capacity.Contains(prefix, nodeRange) && !slices.ContainsFunc(ranges, prefix.Overlaps):
+				!capacity.Contains(prefix, nodeRange) && !slices.ContainsFunc(ranges, isClusters):
+				if file != "" {
+					word += fmt.Sprintf(" (%s, line %d)", file, i+1)
+				}
 				c.lacking = appendNew(c.lacking, word)
 			}
 		}

@@ -62,6 +62,15 @@ func TestWithoutAMapAnAddressOfTheSourceIsNamed(t *testing.T) {
 	assert.Regexp(t, `^The fix mine names 203.0.113.0/24, which .* give --map`, carrier.TakeWarning("mine"))
 }
 
+func TestANetworkThatHoldsThePodsButNotTheLabsNodesIsNamedWithItsLine(t *testing.T) {
+	carrier, err := NewCarrier(nil, &scenario.Scenario{})
+	require.NoError(t, err)
+	fix := scriptFix("echo 'cluster-cidr: 10.40.0.0/14' >>config.yaml\nufw allow from 10.0.0.0/8 to 0.0.0.0/0\n")
+	fix.Steps[0].Script.File = "fix.sh"
+	carrier.Files(fix)
+	assert.Equal(t, "The fix mine names 10.0.0.0/8 (fix.sh, line 2), which the lab's machines do not have.", carrier.TakeWarning("mine"))
+}
+
 func TestAMapOfAnotherScenarioIsRefused(t *testing.T) {
 	names := &namemap.Map{}
 	names.Add(namemap.Node, "w9", "agent-1")

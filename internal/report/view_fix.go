@@ -200,8 +200,20 @@ func reasonFacts(label string, reasons []string) (facts []fact) {
 func stepFacts(label string, steps []result.Step) (facts []fact) {
 	for i, step := range steps {
 		facts = append(facts, fact{fmt.Sprintf("%s %d", label, i+1), oneLine(step.Summary) + "\n" + step.Input})
+		for _, output := range step.Output {
+			facts = append(facts, outputFact(output))
+		}
 	}
 	return facts
+}
+
+func outputFact(output result.Output) fact {
+	const shownLines = 20
+	lines, extent := strings.Split(strings.Trim(output.Text, "\n"), "\n"), ""
+	if len(lines) > shownLines {
+		lines, extent = lines[len(lines)-shownLines:], fmt.Sprintf(", last %d lines (more in report.json)", shownLines)
+	}
+	return fact{"Output", fmt.Sprintf("On %s%s:\n%s", output.On, extent, strings.Join(lines, "\n"))}
 }
 
 // Leftovers are the errors and warnings that were found after the fix.

@@ -14,6 +14,16 @@ type Step struct {
 	Notes []string `json:"notes,omitempty"`
 	// LabOnly marks a step that has no counterpart on production.
 	LabOnly bool `json:"labOnly,omitempty"`
+	// Output is what the step printed in the lab, for each machine on which it printed something.
+	Output []Output `json:"output,omitempty"`
+}
+
+// Output is both streams of a step on one machine, with secrets masked.
+type Output struct {
+	On   scenario.Target `json:"on"`
+	Text string          `json:"text"`
+	// Cut means that Text is only the last 16 KiB.
+	Cut bool `json:"cut,omitempty"`
 }
 
 // Controller is the machine on which an operator runs Ansible. No node can have this name.

@@ -19,6 +19,7 @@ type needs struct {
 	nodeKind  scenario.NodeKind
 	versions  []scenario.Version
 	hosts     []scenario.HostImage
+	ansible   bool
 	podImages []string
 	ranges    []netip.Prefix
 	// configKeys and backends are the settings that its nodes must know.
@@ -39,6 +40,8 @@ func needsOf(s *scenario.Scenario) (needs, error) {
 			n.versions = append(n.versions, step.Upgrade.Version)
 		case step.ReplaceNode != nil && step.ReplaceNode.Version != "":
 			n.versions = append(n.versions, step.ReplaceNode.Version)
+		case step.Playbook != nil:
+			n.ansible = true
 		case step.AddHost != nil:
 			n.hosts = append(n.hosts, step.AddHost.Image)
 		case step.Apply != "":
@@ -85,6 +88,11 @@ func (n needs) fetch(ctx context.Context, set *images.Set) (*images.Archive, err
 	}
 	for _, role := range n.hosts {
 		if _, err := set.Host(ctx, role); err != nil {
+			return nil, err
+		}
+	}
+	if n.ansible {
+		if _, err := set.Ansible(ctx); err != nil {
 			return nil, err
 		}
 	}

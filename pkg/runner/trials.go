@@ -64,6 +64,15 @@ func (t *task) record(ran trial.Result) {
 	if asked, fix := t.plan.Fix, ran.Fix; asked != nil {
 		fix.Name, fix.Summary, fix.Expected, fix.Unsupported = string(asked.Name), asked.Summary, asked.Expected(), asked.Unsupported
 		fix.Steps, fix.RollbackSteps = steps.Describe(spec, asked)
+		for i, output := range ran.Output {
+			fix.Steps[i].Output = output
+		}
+		for i, output := range ran.RollbackOutput {
+			fix.RollbackSteps[i].Output = output
+		}
+		if asked.Warning != "" {
+			fix.Caveats = slices.Insert(fix.Caveats, 0, asked.Warning)
+		}
 		s.Fixes = []result.Fix{fix}
 	}
 	t.result = s

@@ -194,6 +194,8 @@ type Fix struct {
 	Durable         bool                  `yaml:"durable,omitempty" help:"It must outlast restarts and reboots even with --durable=false."`
 	Rollback        []Step                `yaml:"rollback,omitempty" help:"Steps that undo it. They run after the verdict, whatever that is, and are judged too."`
 	RollbackVerdict RollbackVerdict       `yaml:"rollbackVerdict,omitempty" oneOf:"restored,not-restored" help:"The expected verdict of the rollback. The default is restored."`
+	// Warning is what was noticed when the fix was read. It stands first beside the verdict.
+	Warning string `yaml:"-"`
 }
 
 // Expected is the verdict that the fix should get.

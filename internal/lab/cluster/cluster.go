@@ -73,6 +73,7 @@ type Cluster struct {
 	// retired keeps the logs of machines that were replaced.
 	retired     []*Machine
 	lastAddress netip.Addr
+	controller  *Controller
 	api         *API
 	standIns    []standIn
 	images      []result.Image

@@ -65,7 +65,8 @@ func (m *Machine) Exec(ctx context.Context, stdin io.Reader, command ...string) 
 // Exec is Machine.Exec, as part of the job.
 func (j Job) Exec(ctx context.Context, stdin io.Reader, command ...string) (string, error) {
 	var stdout, stderr tailBuffer
-	err := j.stream(ctx, stdin, &stdout, &stderr, command)
+	shown := outputOf(ctx, j.Machine)
+	err := j.stream(ctx, stdin, io.MultiWriter(&stdout, shown), io.MultiWriter(&stderr, shown), command)
 	if err != nil && ctx.Err() != nil {
 		j.kill(ctx)
 	}

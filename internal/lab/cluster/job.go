@@ -18,15 +18,24 @@ type Job struct {
 // listJob prints the ids of the processes whose environment holds $1.
 const listJob = `list() { grep -l "$1" /proc/[0-9]*/environ 2>/dev/null | cut -d/ -f3; }; `
 
-// NewJob has no process yet.
-func (m *Machine) NewJob() Job { return Job{Machine: m, Mark: "K3REPRO_JOB=" + rand.Text()} }
+// NewJob has no process yet. Its mark starts with LC_, since sudo and sshd pass such variables on.
+func (m *Machine) NewJob() Job { return Job{Machine: m, Mark: "LC_K3REPRO_JOB=" + rand.Text()} }
 
-// Await returns once no process of the job is left, or with the cause of ctx.
+// leftToSystemd succeeds while a shutdown is scheduled, or a unit of systemd-run is active. Those carry no mark.
+const leftToSystemd = `pending() {
+  [ ! -e /run/systemd/shutdown/scheduled ] || return 0
+  for unit in /run/systemd/transient/*.timer /run/systemd/transient/*.service; do
+    [ ! -e "$unit" ] || ! systemctl is-active --quiet "${unit##*/}" || return 0
+  done
+  return 1
+}; `
+
+// Await returns once no process or timer of the job is left, or with the cause of ctx.
 func (j Job) Await(ctx context.Context) error {
 	if !j.Machine.Up() {
 		return nil
 	}
-	_, err := j.Machine.Exec(ctx, nil, Script(listJob+`while [ -n "$(list "$1")" ]; do /bin/sleep 0.5; done`, j.Mark)...)
+	_, err := j.Machine.Exec(ctx, nil, Script(listJob+leftToSystemd+`while [ -n "$(list "$1")" ] || pending; do /bin/sleep 0.5; done`, j.Mark)...)
 	return err
 }
 

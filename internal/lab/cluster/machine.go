@@ -65,6 +65,9 @@ func (m *Machine) RunsKubelet() bool {
 	return m.Role != Host && m.config.Load().last("disable-agent") != "true"
 }
 
+// Boots counts how often the machine has booted.
+func (m *Machine) Boots() int { return int(m.boots.Load()) }
+
 // Starts counts the starts of k3s on a node, or the boots of a host.
 func (m *Machine) Starts() int {
 	if m.Role == Host {

@@ -119,7 +119,7 @@ func (c *Cluster) shutDown(ctx context.Context, m *Machine, script string, grace
 	}
 	waiting, cancel := context.WithTimeout(ctx, shutdownLimit)
 	defer cancel()
-	_, err := m.Exec(waiting, nil, Script(script)...)
+	_, err := m.Exec(Shown(waiting), nil, Script(script)...)
 	ended, failed := m.docker.ContainerWait(waiting, m.Container, container.WaitConditionNotRunning)
 	select {
 	case <-ended: // The shutdown may have killed the script, which is no failure.

@@ -44,7 +44,7 @@ func (c *Cluster) startByCommand(
 	var failure error
 	go func() {
 		defer close(ended)
-		printed, failure = m.Exec(running, nil, command...)
+		printed, failure = m.Exec(Shown(running), nil, command...)
 	}()
 	defer func() {
 		stop()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -15,7 +16,7 @@ var applyVerb = verb{
 		return result.Step{Summary: "Apply a manifest.", Input: step.Apply, Actions: withKubectl(feed("kubectl "+strings.Join(workload.ApplyArguments, " "), step.Apply))}
 	},
 	run: func(ctx context.Context, r Runner, step scenario.Step) error {
-		_, err := workload.Apply(ctx, r.Cluster, step.Apply)
+		_, err := workload.Apply(cluster.Shown(ctx), r.Cluster, step.Apply)
 		return err
 	},
 }

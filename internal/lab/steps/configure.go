@@ -19,7 +19,7 @@ var configureVerb = verb{
 	describe: func(p *plan, step scenario.Step) result.Step { return p.configure(*step.Configure) },
 	run: func(ctx context.Context, r Runner, step scenario.Step) error {
 		return r.eachAction(ctx, func(ctx context.Context, m *cluster.Machine, script string) error {
-			if _, err := m.Exec(ctx, nil, cluster.Script(script)...); err != nil {
+			if _, err := m.Exec(cluster.Shown(ctx), nil, cluster.Script(script)...); err != nil {
 				return err
 			}
 			m.NoteSettings(*step.Configure)

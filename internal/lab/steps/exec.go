@@ -96,10 +96,8 @@ func (r Runner) exec(ctx context.Context, m *cluster.Machine, exec scenario.Exec
 		return err
 	}
 	job := m.NewJob()
-	if r.Jobs != nil {
-		r.Jobs.all = append(r.Jobs.all, namedJob{job, fmt.Sprintf("%s on %s", r.step, m.Name)})
-	}
-	if _, err := job.Exec(ctx, nil, command...); err != nil || exec.AtBoot == "" {
+	text := shellSource("the text of "+r.step, 0, inputOf(exec))
+	if err := r.runWatched(ctx, job, text, command); err != nil || exec.AtBoot == "" {
 		return err
 	}
 	// With the mark, what the script leaves running is awaited after a reboot too.
@@ -107,12 +105,19 @@ func (r Runner) exec(ctx context.Context, m *cluster.Machine, exec scenario.Exec
 	return err
 }
 
-// Jobs are the exec steps that have run. Any of them may have left a process behind, by background or by a plain &.
+// Jobs are the commands, scripts and playbooks that have run. Any of them may have left a process behind, by background or by a plain &.
 type Jobs struct{ all []namedJob }
 
 type namedJob struct {
 	cluster.Job
 	name string
+}
+
+// add does nothing for a nil Jobs.
+func (j *Jobs) add(job cluster.Job, step string) {
+	if j != nil {
+		j.all = append(j.all, namedJob{job, fmt.Sprintf("%s on %s", step, job.Machine.Name)})
+	}
 }
 
 // Follow watches the jobs until ctx ends. Its result names those that still have a process.

@@ -5,6 +5,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -18,7 +19,7 @@ var kubectlVerb = verb{
 	run: func(ctx context.Context, r Runner, step scenario.Step) error {
 		arguments, err := r.Cluster.ExpandAll(step.Kubectl)
 		if err == nil {
-			_, err = r.Cluster.Kubectl(ctx, nil, arguments...)
+			_, err = r.Cluster.Kubectl(cluster.Shown(ctx), nil, arguments...)
 		}
 		return err
 	},

@@ -1,15 +1,23 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
+	"path"
 	"regexp"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/playbook"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -25,8 +33,12 @@ var playbookVerb = verb{
 			Notes:   []string{"Put your own inventory in place of INVENTORY. The lab's had the groups server, agent and k3s_cluster, and logged in as root."},
 		}
 	},
-	run: func(context.Context, Runner, scenario.Step) error {
-		return errors.New("this lab has no image with Ansible")
+	run: func(ctx context.Context, r Runner, step scenario.Step) error {
+		book, err := r.playbookInLab(*step.Playbook)
+		if err != nil {
+			return err
+		}
+		return r.playbook(ctx, book)
 	},
 }
 
@@ -42,4 +54,143 @@ func extraVars(book scenario.Playbook) (arguments []string) {
 		arguments = append(arguments, "--extra-vars", string(pair))
 	}
 	return arguments
+}
+
+// playbookInLab gives a copy whose text files and variables are as the lab runs them.
+func (r Runner) playbookInLab(book scenario.Playbook) (_ scenario.Playbook, err error) {
+	book.Files, book.ExtraVars = maps.Clone(book.Files), maps.Clone(book.ExtraVars)
+	for name, data := range book.Files {
+		if utf8.Valid(data) {
+			text, textErr := r.inLab(string(data), book.InLabWords)
+			book.Files[name], err = []byte(text), cmp.Or(err, textErr)
+		}
+	}
+	for name, value := range book.ExtraVars {
+		text, textErr := r.inLab(value, book.InLabWords)
+		book.ExtraVars[name], err = text, cmp.Or(err, textErr)
+	}
+	return book, err
+}
+
+func (r Runner) playbook(ctx context.Context, book scenario.Playbook) error {
+	controller, err := r.Cluster.Controller(ctx)
+	if err != nil {
+		return err
+	}
+	nodes, err := r.Cluster.Select(scenario.Targets{scenario.AllNodes})
+	if err != nil {
+		return err
+	}
+	if err := controller.Enlist(ctx, nodes); err != nil {
+		return err
+	}
+	reachable, err := controller.Reachable(ctx, nodes)
+	if err != nil {
+		return err
+	}
+	job, sources := controller.NewJob(), sourcesOf(book)
+	// The scenario's own playbooks are watched too, and nothing is kept of them.
+	record := cmp.Or(r.Record, &Record{})
+	var watches []watched
+	for _, m := range append(slices.Clone(nodes), controller.Machine) {
+		w := watched{cluster.Job{Machine: m, Mark: job.Mark}, sources}
+		if err := w.begin(ctx); err != nil {
+			return err
+		}
+		r.Jobs.add(w.job, r.step)
+		watches = append(watches, w)
+	}
+	results, playErr := controller.Play(ctx, job, book, extraVars(book))
+
+	record.watched = append(record.watched, watches...)
+	reasons := untriedTasks(book, results)
+	for _, w := range watches {
+		if err := r.Cluster.AwaitReboot(ctx, w.job.Machine); err != nil {
+			return cmp.Or(playErr, err)
+		}
+		untried, err := w.take(ctx)
+		reasons, playErr = append(reasons, record.weigh(w, untried)...), cmp.Or(playErr, err)
+	}
+	if err := cmp.Or(notTried(reasons), nameAs(book.File, playErr)); err != nil {
+		return err
+	}
+	return checkLogins(ctx, controller, slices.DeleteFunc(reachable, (*cluster.Machine).Stopped))
+}
+
+// checkLogins fails a playbook that has locked Ansible out. Its own open connection hid that.
+func checkLogins(ctx context.Context, controller *cluster.Controller, nodes []*cluster.Machine) error {
+	reachable, err := controller.Reachable(ctx, nodes)
+	var locked []scenario.Target
+	for _, m := range nodes {
+		if !slices.Contains(reachable, m) {
+			locked = append(locked, m.Name)
+		}
+	}
+	if err != nil || locked == nil {
+		return err
+	}
+	return errors.New("after the playbook, Ansible can no longer log in over SSH to " + say.List(locked))
+}
+
+// shownName is the path of one of a playbook's files, as the user would type it.
+func shownName(book scenario.Playbook, file string) string {
+	if file == book.Main {
+		return book.File
+	}
+	if beside, isBeside := strings.CutPrefix(file, path.Dir(book.Main)+"/"); isBeside {
+		return path.Join(path.Dir(book.File), beside)
+	}
+	return path.Join(path.Dir(book.File), "..", file)
+}
+
+// sourcesOf gives the playbook, its other files, and the commands of their tasks.
+func sourcesOf(book scenario.Playbook) []source {
+	sources := []source{textSource(book.File, string(book.Files[book.Main]))}
+	for _, file := range slices.Sorted(maps.Keys(book.Files)) {
+		name, text := shownName(book, file), string(book.Files[file])
+		for _, command := range playbook.Commands(file, book.Files[file]) {
+			sources = append(sources, shellSource(name, command.Line-1, command.Text))
+		}
+		switch {
+		case path.Ext(file) == ".sh":
+			sources = append(sources, shellSource(name, 0, text))
+		case file != book.Main:
+			sources = append(sources, textSource(name, text))
+		}
+	}
+	return sources
+}
+
+// taskResult is a line that cluster/ansible/results.py wrote.
+type taskResult struct {
+	// Place is FILE:LINE.
+	Place, Host, Module, Message string
+}
+
+// These are the messages of Ansible's modules, which call programs and download without a shell.
+var (
+	moduleLacks = regexp.MustCompile(`Failed to find required executable "?([^"\s]+)|Failed to import the required Python library \((.+?)\)|` +
+		`\[Errno 2\] No such file or directory: b'([^']+)'|Unable to find any of (.+?) to use`)
+	moduleCannotFetch = regexp.MustCompile(`No package matching .*|Failed to update apt cache|` +
+		`Name or service not known|Temporary failure in name resolution|Could not resolve host|Network is unreachable`)
+	fetchingModules = []string{"apt", "apt_key", "apt_repository", "package", "pip", "git", "get_url", "uri", "unarchive"}
+)
+
+// untriedTasks gives the reasons for which there can be no verdict, whether or not the playbook ignored the task's failure.
+func untriedTasks(book scenario.Playbook, results string) (reasons []string) {
+	for line := range strings.Lines(results) {
+		var task taskResult
+		if json.Unmarshal([]byte(line), &task) != nil {
+			continue // Only the end of a long file is read, so its first line may be cut.
+		}
+		file, number, _ := strings.Cut(task.Place, ":")
+		place := fmt.Sprintf("%s, line %s", shownName(book, file), number)
+		for _, match := range slices.Concat(moduleLacks.FindAllStringSubmatch(task.Message, 1), notFound.FindAllStringSubmatch(task.Message, 1)) {
+			reasons = append(reasons, fmt.Sprintf("%s: %s has no program %s", place, task.Host, cmp.Or(match[1:]...)))
+		}
+		if failure := moduleCannotFetch.FindString(task.Message); failure != "" && slices.Contains(fetchingModules, task.Module) {
+			reasons = append(reasons, fmt.Sprintf("%s: the lab cannot download anything but k3s (%s: %s)", place, task.Module, failure))
+		}
+	}
+	return reasons
 }

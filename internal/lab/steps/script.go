@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -29,19 +30,26 @@ var scriptVerb = verb{
 	},
 }
 
+// startScript merges the streams. The second cat keeps a background process from dying of a closed pipe once the step has ended.
+const startScript = `cd /root; exec "$@" > >(cat; cat >/dev/null) 2>&1`
+
 func (r Runner) script(ctx context.Context, m *cluster.Machine, script scenario.Script) error {
 	file := path.Join("/var/tmp/k3repro", filepath.Base(script.File))
 	text, err := r.inLab(script.Text, script.InLabWords)
 	if err != nil {
 		return err
 	}
-	if err := m.WriteFile(ctx, file, text); err != nil {
+	const write = `mkdir -p "${1%/*}"; rm -f "$1"; cat >"$1"; chmod 755 "$1"`
+	if _, err := m.Exec(ctx, strings.NewReader(text), cluster.Script(write, file)...); err != nil {
 		return err
 	}
-	start := `chmod +x "$1"; exec "$1"`
+	command := []string{"env", cluster.BashTrap, "USER=root", "LOGNAME=root", "bash", "-c", startScript, "bash"}
 	if !strings.HasPrefix(script.Text, "#!") {
-		start = `exec bash "$1"`
+		command = append(command, "bash")
 	}
-	_, err = m.Exec(ctx, nil, cluster.Script(start, file)...)
-	return err
+	source := textSource(script.File, text)
+	if shell.IsShell(text) {
+		source = shellSource(script.File, 0, text)
+	}
+	return nameAs(file, r.runWatched(ctx, m.NewJob(), source, append(command, file)))
 }

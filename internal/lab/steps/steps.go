@@ -30,9 +30,12 @@ type Runner struct {
 	Lingers func()
 	// Jobs, if set, notes the commands that ran, so that what they leave running can be awaited.
 	Jobs *Jobs
+	// Record, if set, keeps the steps' output, and has them watched for what the lab cannot try.
+	Record *Record
 
 	// step names the step that is running, as in "step 2 (exec)".
-	step string
+	step    string
+	current *scenario.Step
 	// actions are those that the runbook prints for that step.
 	actions []result.Action
 }
@@ -41,6 +44,7 @@ type Runner struct {
 func (r Runner) Run(ctx context.Context, steps []scenario.Step) error {
 	for i := range steps {
 		r.step = fmt.Sprintf("step %d (%s)", i+1, verbOf(steps[i]))
+		r.current = &steps[i]
 		poll.Announce(ctx, r.step)
 		if err := r.runLimited(ctx, steps[i]); err != nil {
 			return fmt.Errorf("%s: %w", r.step, err)
@@ -57,7 +61,7 @@ func (r Runner) runLimited(ctx context.Context, step scenario.Step) error {
 	}
 	verb := verbs[verbOf(step)]
 	r.actions = verb.describe(r.History.plan, step).Actions
-	return verb.run(ctx, r, step)
+	return verb.run(r.recorded(ctx), r, step)
 }
 
 func (r Runner) each(ctx context.Context, targets scenario.Targets, do func(context.Context, *cluster.Machine) error) error {

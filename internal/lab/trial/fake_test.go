@@ -41,6 +41,7 @@ type world struct {
 	starved    bool
 	running    bool
 	labErr     error
+	untried    error
 	midSweep   bool
 }
 
@@ -94,6 +95,8 @@ func (f *fakeCluster) apply(ctx context.Context, steps []scenario.Step, ready fu
 	f.chapter, f.began = f.chapter+1, time.Now()
 	return f.stepErrs[len(f.applied)]
 }
+
+func (f *fakeCluster) checkTried(context.Context) error { return f.now().untried }
 
 func (f *fakeCluster) followJobs(context.Context) func() []string {
 	return func() []string {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/lab/steps"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/result"
@@ -27,7 +28,7 @@ func (j *judge) try(ctx context.Context, soak time.Duration) error {
 
 func endsTheTrial(ctx context.Context, err error) bool {
 	_, isMachine := errors.AsType[cluster.MachineError](err)
-	return isMachine || ctx.Err() != nil
+	return isMachine || errors.Is(err, steps.ErrNotTried) || ctx.Err() != nil
 }
 
 func (j *judge) judgeFix(ctx context.Context, soak time.Duration) error {

@@ -64,6 +64,9 @@ func (j *judge) judgePhase(ctx context.Context, p phase) (judgement, error) {
 	j.subject.look(ctx) // The symptoms that the steps themselves stirred up are their cost, not a recurrence.
 	w := &watch{judge: j, phase: p, recovery: newRecovery(time.Now(), j.scenario.QuietWindow()), lapses: map[string]lapse{}}
 	w.awaitBackground(ctx)
+	if err := j.subject.checkTried(ctx); err != nil {
+		return judgement{}, err
+	}
 	w.deadline = w.began.Add(j.scenario.RecoveryDeadline())
 	giveUp := later(w.deadline, w.soakEnds()).Add(starvationLimit)
 	for ; time.Now().Before(giveUp); w.deadline = time.Now().Add(calmNeeded) {

@@ -17,8 +17,10 @@ import (
 const workloadsLimit = 10 * time.Second
 
 func (t *trial) apply(ctx context.Context, list []scenario.Step, ready func()) error {
-	return t.runSteps(ctx, steps.Runner{Jobs: &t.jobs}, list, ready)
+	return t.runSteps(ctx, steps.Runner{Jobs: &t.jobs, Record: &t.record}, list, ready)
 }
+
+func (t *trial) checkTried(ctx context.Context) error { return t.record.Recheck(ctx) }
 
 func (t *trial) followJobs(ctx context.Context) func() []string { return t.jobs.Follow(ctx) }
 

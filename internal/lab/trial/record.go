@@ -82,7 +82,10 @@ func (t *trial) finish(ctx context.Context) error {
 	}
 	t.Result.Scenario.Images = t.cluster.Images()
 	t.Result.Scenario.Caveats = t.caveats()
-	t.Result.Fix.Caveats = slices.Concat(t.caveats(), t.fixCaveats(), t.Result.Fix.Caveats)
+	t.Result.Fix.Caveats = slices.Concat(t.caveats(), t.record.Caveats, t.fixCaveats(), t.Result.Fix.Caveats)
+	if fix := t.Plan.Fix; fix != nil {
+		t.Output, t.RollbackOutput = t.record.Output(fix.Steps), t.record.Output(fix.Rollback)
+	}
 	t.Result.Fix.Folder = t.Label
 
 	logErr := t.saveLogs()

@@ -16,6 +16,8 @@ type subject interface {
 	apply(ctx context.Context, steps []scenario.Step, ready func()) error
 	// followJobs gives a function that names the steps which still have a process running.
 	followJobs(ctx context.Context) (running func() []string)
+	// checkTried returns an error if what the steps left running has asked for something that the lab lacks.
+	checkTried(ctx context.Context) error
 	// pin keeps the workloads from being scaled down to what works, and new taints from being tolerated.
 	pin(ctx context.Context)
 	look(ctx context.Context) observation

@@ -67,6 +67,8 @@ type Plan struct {
 type Result struct {
 	Scenario result.Scenario
 	Fix      result.Fix
+	// Output has an entry for each step of the fix, and RollbackOutput for each of its rollback.
+	Output, RollbackOutput [][]result.Output
 }
 
 // unmet is an expectation that the cluster did not meet.
@@ -89,6 +91,7 @@ type trial struct {
 	// jobs are the commands of the fix and its rollback.
 	jobs    steps.Jobs
 	history steps.History
+	record  steps.Record
 	// rulesBeforeFix are the firewall rules that name a port. It is nil until a fix begins.
 	rulesBeforeFix []string
 	// taints are those that the sweep tolerates, by node. healthyTaints are those from before the break.

@@ -49,6 +49,17 @@ func Parse(text string) (*Script, error) {
 	return s, s.read(text, 1)
 }
 
+// Join makes one script of several that run together, so that one may ask for a program and another call it.
+func Join(scripts []*Script) *Script {
+	all := &Script{}
+	for _, s := range scripts {
+		all.Calls, all.statements = append(all.Calls, s.Calls...), all.statements+s.statements
+		all.functions, all.sought = append(all.functions, s.functions...), append(all.sought, s.sought...)
+		all.mentioned = append(all.mentioned, s.mentioned...)
+	}
+	return all
+}
+
 // IsEmpty reports whether the script has only comments and blank lines.
 func (s *Script) IsEmpty() bool { return s.statements == 0 }
 

@@ -1,0 +1,64 @@
+package cluster
+
+import (
+	"context"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// UntriedProgram is a call of a program that the machine lacks. It failed.
+const UntriedProgram UntriedKind = "program"
+
+// trapFolder holds the list of traps, and the calls that they caught.
+const trapFolder = "/var/tmp/k3repro-traps"
+
+// A shell tells nobody of a command that it cannot find. So a trap takes the place of each such program,
+// in /bin, which comes last on every PATH. It records the call, and fails as the shell would.
+const setTraps = `folder=$1; shift
+mkdir -p "$folder"; : >>"$folder/caught"; chmod 666 "$folder/caught"
+for program; do
+  ! command -v "$program" >/dev/null || continue
+  case $program in /*) file=$program ;; *) file=/bin/$program ;; esac
+  [ ! -e "$file" ] || continue
+  if printf '#!/bin/sh\n# k3repro trap\necho %s >>%s/caught\necho %s: command not found >&2\nexit 127\n' \
+    "$program" "$folder" "$program" 2>/dev/null >"$file"; then
+    chmod 755 "$file"; echo "$file" >>"$folder/set"
+  else
+    echo "$file" >>"$folder/unset"
+  fi
+done`
+
+// A path that could hold no trap counts as caught if it is still absent. The traps stay while the job has a process.
+const takeCaught = listJob + `cd "$1" 2>/dev/null || exit 0
+cat caught; : >caught
+for file in $(cat unset 2>/dev/null); do [ -e "$file" ] || echo "$file"; done; rm -f unset
+[ -e set ] && [ -z "$(list "$2")" ] || exit 0
+for file in $(cat set); do ! grep -qs '^# k3repro trap$' "$file" || rm "$file"; done; rm set`
+
+// BashTrap is a variable for a script's environment. It has bash record the missing programs that the script's text does not name.
+const BashTrap = `BASH_FUNC_command_not_found_handle%%=() { echo "$1" >>` + trapFolder + `/caught; echo "$1: command not found" >&2; return 127; }`
+
+// SetTraps has the machine record each call of those programs that it lacks. Their names need no quoting.
+func (m *Machine) SetTraps(ctx context.Context, programs []string) error {
+	// k3s's installer would take a trap for one of these, and so not link it.
+	programs = slices.DeleteFunc(slices.Clone(programs), func(program string) bool {
+		return m.HasSystemd() && slices.Contains([]string{"kubectl", "crictl", "ctr"}, program)
+	})
+	_, err := m.Exec(ctx, nil, Script(setTraps, append([]string{trapFolder}, programs...)...)...)
+	return err
+}
+
+// TakeLacking gives the missing programs that were called since it was last asked.
+func (j Job) TakeLacking(ctx context.Context) ([]string, error) {
+	caught, err := j.Machine.Exec(ctx, nil, Script(takeCaught, trapFolder, j.Mark)...)
+	return strings.Fields(caught), err
+}
+
+var uninstaller = regexp.MustCompile(`^k3s(-agent)?-uninstall\.sh$`)
+
+// LacksAsProductionDoes reports whether a real host of this role lacks a program too. Each role has its own uninstaller.
+func (m *Machine) LacksAsProductionDoes(program string) bool {
+	return m.HasSystemd() && uninstaller.MatchString(path.Base(program))
+}

@@ -1,0 +1,240 @@
+package steps
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/text/shell"
+)
+
+// ErrNotTried is wrapped when a fix asked for something that the lab does not have. What followed says nothing about production.
+var ErrNotTried = errors.New("no verdict, since the lab could not run the fix as it is written")
+
+// source is a text of the user's: a file, the script of an exec step, or a task's command.
+type source struct {
+	name string
+	// linesBefore is how many lines of the file come before the text.
+	linesBefore int
+	text        string
+	// parsed is empty for a text that is not a shell's.
+	parsed *shell.Script
+}
+
+func shellSource(name string, linesBefore int, text string) source {
+	parsed, _ := shell.Parse(text) // The node's own shell reports a mistake, and what comes before it is read.
+	return source{name, linesBefore, text, parsed}
+}
+
+func textSource(name, text string) source { return source{name, 0, text, &shell.Script{}} }
+
+// watched is a job of the user's, and the texts that it runs.
+type watched struct {
+	job     cluster.Job
+	sources []source
+}
+
+// begin forgets what the machine recorded before, and sets traps for the programs that the texts take for granted.
+func (w watched) begin(ctx context.Context) error {
+	m := w.job.Machine
+	var scripts []*shell.Script
+	for _, s := range w.sources {
+		scripts = append(scripts, s.parsed)
+	}
+	_, err := m.TakeUntried(ctx)
+	return errors.Join(err, m.SetTraps(ctx, shell.Join(scripts).Assumed()))
+}
+
+// take gives what the machine has recorded since. One that is off has nothing to tell.
+func (w watched) take(ctx context.Context) ([]cluster.Untried, error) {
+	m := w.job.Machine
+	if !m.Up() {
+		return nil, nil
+	}
+	untried, err := m.TakeUntried(ctx)
+	lacking, lackErr := w.job.TakeLacking(ctx)
+	return append(untried, asPrograms(lacking)...), errors.Join(err, lackErr)
+}
+
+func asPrograms(names []string) (programs []cluster.Untried) {
+	for _, name := range names {
+		programs = append(programs, cluster.Untried{Kind: cluster.UntriedProgram, What: name})
+	}
+	return programs
+}
+
+var (
+	// These are the words of sh, bash and sudo.
+	notFound   = regexp.MustCompile(`(?m)^(?:\S+: (?:line )?\d+|(?:\S*/)?(?:sh|bash|sudo)): ([^\s:]+): (?:command )?not found$`)
+	noSuchFile = regexp.MustCompile(`(?m)^\S+: line \d+: (\S+): No such file or directory$`)
+)
+
+// lackingIn finds the missing programs that no trap can catch, such as one that a variable names in sh, or ./helper.sh.
+func (w watched) lackingIn(output string) (programs []string) {
+	for _, match := range notFound.FindAllStringSubmatch(output, -1) {
+		programs = append(programs, match[1])
+	}
+	for _, match := range noSuchFile.FindAllStringSubmatch(output, -1) {
+		isCalled := func(call shell.Call) bool { return call.Words[0] == match[1] }
+		if slices.ContainsFunc(w.sources, func(s source) bool { return slices.ContainsFunc(s.parsed.Calls, isCalled) }) {
+			programs = append(programs, match[1])
+		}
+	}
+	return programs
+}
+
+// place names the line that asked for something, or is empty. A line that names it outranks a command that is only like it.
+func (w watched) place(untried cluster.Untried) string {
+	name, command := untried.What, untried.What
+	switch untried.Kind {
+	case cluster.UntriedSysctl:
+		name, _, _ = strings.Cut(name, "=")
+	case cluster.UntriedModule:
+		name = name[strings.LastIndex(name, " ")+1:]
+	case cluster.UntriedDownload:
+		if strings.Contains(name, "://") {
+			command = "curl " + name // Only the URL is recorded, and the script may build it from variables.
+		}
+	default:
+	}
+	named := regexp.MustCompile(`(?m)^[^#\n]*(^|[^\w.#\n-])` + strings.ReplaceAll(regexp.QuoteMeta(name), `\.`, `[./]`) + `($|[^\w-])`)
+	byCall := func(s source) int { return s.parsed.Find(command) }
+	byName := func(s source) int {
+		if at := named.FindStringIndex(s.text); at != nil {
+			return strings.Count(s.text[:at[0]], "\n") + 1
+		}
+		return 0
+	}
+	ways := []func(source) int{byName, byCall}
+	if untried.Kind == cluster.UntriedProgram {
+		slices.Reverse(ways)
+	}
+	for _, lineIn := range ways {
+		for _, s := range w.sources {
+			if line := lineIn(s); line > 0 {
+				return fmt.Sprintf("%s, line %d", s.name, s.linesBefore+line)
+			}
+		}
+	}
+	return ""
+}
+
+// Debian's own files set these, so `sysctl --system` writes them whatever the fix wants.
+var debianSysctl = regexp.MustCompile(`^(kernel\.pid_max|fs\.protected_\w+)=`)
+
+// weigh turns what could not be tried into caveats, and returns the reasons for which there can be no verdict.
+func (r *Record) weigh(w watched, all []cluster.Untried) (reasons []string) {
+	m := w.job.Machine
+	for _, untried := range all {
+		found := w.place(untried)
+		place := cmp.Or(found, w.sources[0].name)
+		switch untried.Kind {
+		case cluster.UntriedProgram:
+			if !m.LacksAsProductionDoes(untried.What) {
+				reasons = append(reasons, fmt.Sprintf("%s: %s has no program %s", place, m.Name, untried.What))
+			}
+		case cluster.UntriedDownload:
+			reasons = append(reasons, fmt.Sprintf("%s: the lab cannot download anything but k3s (%s)", place, untried.What))
+		case cluster.UntriedFeature:
+			reasons = append(reasons, fmt.Sprintf("%s: the offline launcher lacks %s; try it with --image k3s", place, untried.What))
+		case cluster.UntriedRelease:
+			r.caveat("Not tried: the release channel %s (%s). The nodes kept their release, and production would get the channel's.", untried.What, place)
+		case cluster.UntriedModule, cluster.UntriedSysctl:
+			if found != "" || !debianSysctl.MatchString(untried.What) {
+				r.caveat("Not tried: %s (%s). It succeeded and changed nothing, since the nodes share one kernel.", untried.What, place)
+			}
+		}
+	}
+	return reasons
+}
+
+func (r *Record) caveat(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(r.Caveats, text) {
+		r.Caveats = append(r.Caveats, text)
+	}
+}
+
+func notTried(reasons []string) error {
+	if len(reasons) == 0 {
+		return nil
+	}
+	const most = 5
+	reasons = say.Names(reasons)
+	if len(reasons) > most {
+		reasons = append(reasons[:most], fmt.Sprintf("and %d more", len(reasons)-most))
+	}
+	return fmt.Errorf("%w: %s", ErrNotTried, strings.Join(reasons, "; "))
+}
+
+// Recheck looks again, for what the steps' background processes and boot scripts have asked for since.
+func (r *Record) Recheck(ctx context.Context) error {
+	var reasons []string
+	taken := map[*cluster.Machine][]cluster.Untried{}
+	for _, w := range r.watched {
+		m := w.job.Machine
+		fresh, _ := w.take(ctx) // A machine that cannot be asked fails its probes.
+		// The scenario's own processes may have asked too, so only what a step's text names counts.
+		var named, others []cluster.Untried
+		for _, untried := range append(taken[m], fresh...) {
+			if w.place(untried) != "" {
+				named = append(named, untried)
+			} else {
+				others = append(others, untried)
+			}
+		}
+		taken[m], reasons = others, append(reasons, r.weigh(w, named)...)
+	}
+	return notTried(reasons)
+}
+
+// runWatched runs a command of the user's on a machine. It waits out a reboot that the command begins.
+func (r Runner) runWatched(ctx context.Context, job cluster.Job, text source, command []string) error {
+	m, w := job.Machine, watched{job, []source{text}}
+	r.Jobs.add(job, r.step)
+	isWatched := r.Record != nil
+	if isWatched {
+		// A side host may have no shell, and then runs no script either.
+		if err := w.begin(ctx); err != nil && m.Role != cluster.Host {
+			return err
+		} else if err != nil {
+			isWatched = false
+		}
+	}
+	boots := m.Boots()
+	_, runErr := job.Exec(cluster.Shown(ctx), nil, command...)
+	if err := r.Cluster.AwaitReboot(ctx, m); err != nil {
+		return cmp.Or(runErr, err)
+	}
+	if wentDown := m.Boots() > boots || m.Stopped(); wentDown && endedByShutdown(runErr) {
+		runErr = nil
+	}
+	if !isWatched {
+		return runErr
+	}
+	r.Record.watched = append(r.Record.watched, w)
+	untried, err := w.take(ctx)
+	printed := w.lackingIn(string(r.Record.outputOf(r.current, m.Name).end))
+	return cmp.Or(notTried(r.Record.weigh(w, append(untried, asPrograms(printed)...))), runErr, err)
+}
+
+// endedByShutdown reports whether a command was ended by a signal. One that could not start, or that failed by itself, was not.
+func endedByShutdown(err error) bool {
+	const signalled = 128
+	failed, ran := errors.AsType[*cluster.ExitError](err)
+	return ran && failed.Status > signalled
+}
+
+// nameAs has a failed command's message name the user's file, not the shell that started it.
+func nameAs(file string, err error) error {
+	if failed, ran := errors.AsType[*cluster.ExitError](err); ran {
+		failed.Command = []string{path.Base(file)}
+	}
+	return err
+}
