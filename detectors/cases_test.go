@@ -121,6 +121,17 @@ func (c *testCase) wanted() []string {
 	return wanted
 }
 
+// tolerates is true of what a paste about another fault shows in passing: nodes, pods and programs that are down.
+// Where the case's fault has passed, its program must not be said to be exiting.
+func (c *testCase) tolerates(f detector.Finding) bool {
+	isAboutPassedFault := c.outcome == "passed" && f.Detector == "k3s-exiting"
+	return isOfWhatIsDown(f) && f.Detector != c.detector && !isAboutPassedFault
+}
+
+func isOfWhatIsDown(f detector.Finding) bool {
+	return slices.Contains([]detector.ID{"k3s-exiting", "node-not-ready", "system-pod-failing"}, f.Detector)
+}
+
 func (c *testCase) fires() bool {
 	return c.outcome != "" && c.outcome != "passed" && c.outcome != "lookalike"
 }
@@ -153,7 +164,7 @@ func TestCases(t *testing.T) {
 			var got []string
 			for _, f := range diagnosis.Findings {
 				ownPast := c.outcome == "passed" && f.Detector == c.detector && f.Reason == c.reason && f.Severity == detector.Info
-				if !ownPast {
+				if !ownPast && !c.tolerates(f) {
 					got = append(got, describe(f, c.wanted()))
 				}
 			}

@@ -80,7 +80,11 @@ func reference(t *testing.T) string {
 			needs = append(needs, need.String())
 		}
 		for _, cause := range causesOf(d, all) {
-			causes = append(causes, fmt.Sprintf("[%s](#%s)", cause, cause))
+			if cause == detector.AnyCause {
+				causes = append(causes, "any fault that fits it")
+			} else {
+				causes = append(causes, fmt.Sprintf("[%s](#%s)", cause, cause))
+			}
 		}
 		fmt.Fprintf(&page, "| | |\n|-|-|\n")
 		for _, row := range [][2]string{
@@ -125,7 +129,7 @@ func TestEveryNameThatADetectorGivesExists(t *testing.T) {
 	}
 	for _, d := range detectors.All() {
 		for _, cause := range d.Causes {
-			assert.Contains(t, ids, scenario.DetectorID(cause), "a cause of %s", d.ID)
+			assert.True(t, cause == detector.AnyCause || slices.Contains(ids, scenario.DetectorID(cause)), "%s, a cause of %s", cause, d.ID)
 		}
 		for _, name := range d.Scenarios {
 			_, err := fs.Stat(scenarios.Files, name+".yaml")

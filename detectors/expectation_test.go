@@ -1,6 +1,7 @@
 package detectors_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,7 +22,7 @@ func readText(t testing.TB, origin files.Origin, text string) *evidence.Evidence
 	return reader.Evidence()
 }
 
-// expectation is every finding of a diagnosis, and some of its words.
+// expectation is every finding of a diagnosis but those of what is down, and some of its words.
 type expectation struct {
 	findings, says []string
 }
@@ -34,7 +35,7 @@ func (e expectation) check(t *testing.T, ev *evidence.Evidence) detector.Diagnos
 	findings.Write(&printed, diagnosis)
 
 	var got []string
-	for _, f := range diagnosis.Findings {
+	for _, f := range slices.DeleteFunc(slices.Clone(diagnosis.Findings), isOfWhatIsDown) {
 		line := string(f.Severity) + " " + string(f.Detector)
 		if cause, _, _ := strings.Cut(f.CausedBy, "#"); cause != "" {
 			line += " < " + cause

@@ -35,6 +35,9 @@ var warningsOfRuns = map[string][]detector.ID{
 	"cidr-exhaustion-ha/after-widen-one-server": {"cidr-mismatch"},
 	// The server's pods now send 1500 bytes, and its old routes still lead into the tunnel.
 	"switch-to-host-gw/after-servers-only": {"mtu-mismatch"},
+	// The machines of its dead nodes are gone.
+	"node-churn/broken":                  {"node-not-ready"},
+	"node-churn/after-add-another-agent": {"node-not-ready"},
 	// Its peers are still gone.
 	"etcd-quorum-lost/after-restart-survivor": {"etcd-peer-unreachable"},
 }
@@ -140,7 +143,9 @@ func TestTheAPIAloneAgreesWithTheRunOrSaysWhatItLacks(t *testing.T) {
 			require.NoError(t, err)
 
 			found := append(reporters(d, detector.Error), reporters(d, detector.Warning)...)
-			assert.Subset(t, append(faultOf(s), warningsOfRuns[string(s.Name)+"/broken"]...), found, "no false alarm")
+			// A pod that crashes is seen through the API, even where its cause is not.
+			allowed := slices.Concat(faultOf(s), warningsOfRuns[string(s.Name)+"/broken"], []detector.ID{"system-pod-failing"})
+			assert.Subset(t, allowed, found, "no false alarm")
 			if cause := detector.ID(s.Expect.Cause); cause != "" {
 				lacking := slices.ContainsFunc(d.NotChecked, func(n detector.NotChecked) bool { return n.Detector == cause })
 				assert.True(t, lacking || slices.Contains(found, cause), "%s is neither found nor said to be unchecked", cause)

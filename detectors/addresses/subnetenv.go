@@ -57,7 +57,7 @@ var lacksFile = rule.Rule{
 // withoutPodCIDR gives no advice, since its cause is another detector's finding.
 func withoutPodCIDR() rule.Rule {
 	r := lacksFile
-	r.Reason, r.Routine = "no-podcidr", true
+	r.Reason = "no-podcidr"
 	r.When = func(f *rule.Facts, msg detector.Message) bool {
 		node := f.Node(msg.Node)
 		return node != nil && node.PodCIDRsSeen && len(node.PodCIDRs) == 0

@@ -14,6 +14,6 @@ var docs embed.FS
 // Detectors gives them all.
 func Detectors() []detector.Detector {
 	return rule.BuildAll(docs,
-		quorumLost, peerUnreachable, spaceExceeded, datastoreSlow,
+		quorumLost, peerUnreachable, spaceExceeded, datastoreSlow, databaseUnreachable,
 	)
 }

@@ -5,9 +5,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
 	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -18,7 +21,10 @@ var peerUnreachable = rule.Detector{
 	ID:      "etcd-peer-unreachable",
 	Summary: "An etcd member is down, cannot be reached or cannot join.",
 	Rules:   []rule.Rule{otherCluster, peerRejected, joinStalls, peerDoesNotAnswer},
-	Checks:  []rule.Check{{Reasons: []detector.Reason{"server-down"}, Find: serversDown}},
+	Checks: []rule.Check{
+		{Reasons: []detector.Reason{"check-failed"}, Find: peersInSweep},
+		{Reasons: []detector.Reason{"server-down"}, Find: serversDown},
+	},
 }
 
 const (
@@ -46,7 +52,6 @@ var peerDoesNotAnswer = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     `etcd on {{nodes}} cannot reach {{if .address}}its peer at {{.address}}{{else}}{{or .peer "a peer"}}{{end}} on TCP 2380.`,
-	Routine:  true,
 	Details:  []string{"The API works only while a majority of the members can reach each other."},
 	Causes:   peerCauses,
 	Fixes:    []rule.Fix{removeDeadServer},
@@ -129,7 +134,6 @@ var joinStalls = rule.Rule{
 	},
 	Severity: detector.Warning,
 	Says:     `the log of {{nodes}} shows a server that cannot join etcd, since not all members can reach each other.`,
-	Routine:  true,
 	Causes: []rule.Cause{peerCauses[1], peerCauses[2], {
 		Summary: "A member is down. etcd takes no new one until that is back or removed.",
 		Command: rule.OnServers(etcdctl + " endpoint health --cluster"),
@@ -169,6 +173,28 @@ var otherCluster = rule.Rule{
 		Commands: []rule.Command{rule.OnServers(etcdctl + " endpoint status -w fields | grep -e ClusterID -e Revision")},
 		Caution:  "What was written only to the other cluster is lost. Take a snapshot on both sides first.",
 	}},
+}
+
+// peersInSweep leaves out servers that are down, which serversDown reports.
+func peersInSweep(f *rule.Facts) []detector.Finding {
+	failed := f.Tried(evidence.SweepEtcdPeers).Failed().Where(func(r evidence.SweepResult) bool {
+		return f.Node(r.To) == nil || !capacity.Dead(f.Node(r.To))
+	})
+	if len(failed) == 0 {
+		return nil
+	}
+	found := detector.Finding{
+		Severity: detector.Error,
+		Message:  fmt.Sprintf("new connections to etcd fail between %s.", say.Nodes(failed.Ends()...)),
+		Details:  []string{"Connections that are open go on working, so etcd keeps its members only until one of them restarts."},
+		Objects:  say.NodeRefs(failed.Ends()...), Evidence: failed.Quotes(),
+		Fixes: []detector.Fix{{
+			Summary: "Open TCP 2379 and 2380 between all servers, in their own firewalls and in any between them.",
+			Caution: "Restart no server until then. Keep the ports closed to all other hosts.",
+		}},
+	}
+	hostfirewall.BlameForFailures(f, &found, failed, firewall.EtcdPorts...)
+	return []detector.Finding{found}
 }
 
 // serversDown needs no log, so it serves a diagnosis through the API alone.

@@ -33,13 +33,12 @@ var noLeader = rule.Rule{
 	Reason:   "no-leader",
 	From:     etcdLog,
 	Signs:    []evidence.Sign{leaderless, campaigning, readStalled},
-	Context:  []evidence.Sign{peerSilent, peerLost, peerSettled, notAMember, slowWrite, logs.Started, etcdStarted},
+	Context:  []evidence.Sign{peerSilent, peerLost, peerSettled, notAMember, slowWrite, facts.Started, etcdStarted},
 	When:     showsLostQuorum,
 	Now:      apiAnswers,
 	Passed:   []rule.Ending{rule.EndsWhen(hasLeaderAgain, elected, serving, facts.NodeUp, temporaryStarted, temporaryDone)},
 	Severity: detector.Error,
 	Says:     "etcd on {{nodes}} has no leader, since it does not hear from a majority of the members, so the API there is down.",
-	Routine:  true,
 	Details:  []string{"Pods that run keep running. Two members need both, three need two, and five need three."},
 	Fixes: []rule.Fix{{
 		Summary: "Bring the other servers back at their old addresses, with TCP 2379 and 2380 open between all servers. " +

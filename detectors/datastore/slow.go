@@ -5,6 +5,7 @@ import (
 
 	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -61,7 +62,7 @@ var slowDisk = rule.Rule{
 	Reason:  "slow-disk",
 	From:    etcdLog,
 	Signs:   []evidence.Sign{slowWrite},
-	Context: []evidence.Sign{logs.Started},
+	Context: []evidence.Sign{facts.Started},
 	When: func(f *rule.Facts, msg detector.Message) bool {
 		return persists(f, msg) && (msg.Fields["slightly"] == "" || logs.Share(f, msg) >= telling)
 	},
@@ -124,7 +125,6 @@ var slowRequests = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "etcd on {{nodes}} took too long over a request {{count}}.",
-	Routine:  true,
 	Details:  []string{lostLeases},
 	Fixes:    []rule.Fix{fasterDisk},
 }
@@ -168,7 +168,6 @@ var timeouts = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "requests to the datastore stall or time out on {{nodes}}.",
-	Routine:  true,
 	Details:  []string{lostLeases},
 	Causes: []rule.Cause{{
 		Summary: "The datastore's disk is too slow, or the server is short of CPU or memory.",

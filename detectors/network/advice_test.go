@@ -135,16 +135,8 @@ func TestAdviceIsInTheLanguageOfTheRulesOwner(t *testing.T) {
 	}
 }
 
-func alsoFailing(attempts ...evidence.SweepAttempt) func(*evidence.Evidence) {
-	return func(ev *evidence.Evidence) {
-		for _, attempt := range attempts {
-			ev.Sweep = append(ev.Sweep, evidence.SweepResult{SweepAttempt: attempt, Status: evidence.SweepFailed})
-		}
-	}
-}
-
 func TestOneRuleIsOneCause(t *testing.T) {
-	kubeletFails := alsoFailing(evidence.SweepAttempt{Check: evidence.SweepKubelet, Part: evidence.SweepKubeletPort, From: "s0", To: "w1"})
+	kubeletFails := failing("", evidence.SweepAttempt{Check: evidence.SweepKubelet, Part: evidence.SweepKubeletPort, From: "s0", To: "w1"})
 	cutOff := between(evidence.SweepPodTraffic, "s0", "w2")
 	run(t, map[string]planted{
 		"one policy": {

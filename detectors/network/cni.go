@@ -165,7 +165,6 @@ var daemonAbsent = sandboxRule(rule.Rule{
 	}},
 	Says: `the CNI configuration on {{nodes}} calls {{or .plugin "a plugin"}}, whose daemon does not run there, so {{blocked}}.`,
 	// Pods that start before the daemon fail so at every boot.
-	Routine: true,
 	Fixes: []rule.Fix{removeLeftover, {
 		Summary:  "If it is the cluster's plugin, find why its pod does not run.",
 		Commands: []rule.Command{rule.Run("kubectl get pods -A -o wide --field-selector spec.nodeName={{node}}")},
@@ -187,7 +186,7 @@ var noConfig = rule.Rule{
 	Signs: []evidence.Sign{{ID: "cni-config-absent", Phrases: []string{
 		"cni plugin not initialized", "cni config uninitialized", "o networks found in", "No CNI configuration file in",
 	}, Details: rule.Details(`(?P<starting>during init)`)}},
-	Context: []evidence.Sign{pluginFailed, logs.Started},
+	Context: []evidence.Sign{pluginFailed, facts.Started},
 	When: func(f *rule.Facts, msg detector.Message) bool {
 		isNew := f.Live() && f.Node(msg.Node) != nil && f.CollectedAt.Sub(f.Node(msg.Node).ReadinessSince) < settling
 		pickedOut := msg.Fields["starting"] == "" && logs.Share(f, msg) >= logs.Most && !logs.AtStart(f, msg)
@@ -204,7 +203,6 @@ var noConfig = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "the runtime on {{nodes}} finds no CNI configuration, so the node stays NotReady.",
-	Routine:  true,
 	Causes: []rule.Cause{
 		{Summary: "No network plugin is installed, or its pod on the node does not run.", Command: rule.Run("kubectl get pods -A -o wide")},
 		{

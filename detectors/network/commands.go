@@ -53,7 +53,6 @@ func callUnanswered(from detector.Need, isOfKind func(*rule.Facts, string) bool,
 		Fallback: true,
 		Severity: detector.Warning,
 		Says:     says,
-		Routine:  true,
 		Causes:   causes,
 	}
 }

@@ -102,7 +102,6 @@ var forwardsToService = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "CoreDNS on {{nodes}} forwards queries to {{.upstream}}, the cluster's own DNS Service, so outside names fail.",
-	Routine:  true,
 	Details:  []string{"The node's resolv.conf names that address, or CoreDNS's pod does not have dnsPolicy: Default."},
 	Fixes:    giveResolvers("Give pods a resolv.conf that names a real resolver."),
 }
@@ -207,7 +206,6 @@ var upstreamSilent = rule.Rule{
 	Passed:   []rule.Ending{stopped},
 	Severity: detector.Warning,
 	Says:     `CoreDNS on {{nodes}} gets no answer from its upstream{{with .upstream}}, {{.}}{{end}} ({{.how}}), so outside names fail.`,
-	Routine:  true,
 	Causes:   upstreamCauses,
 	Fixes:    workingUpstream,
 	Amend: func(m rule.Match, found *detector.Finding) {

@@ -3,7 +3,9 @@ package network
 import (
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
@@ -61,6 +63,9 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried rule.
 		add("DNS queries to pods on other nodes", link.DNS(firewall.Outbound), udp, false)
 		toOwnPorts := withPeer.Of(evidence.SweepNodePort).Where(func(r evidence.SweepResult) bool { return r.To == host.Node })
 		add("connections to its NodePorts", nodePort, toOwnPorts, false)
+		fromOutside := withPeer.Of(evidence.SweepHostPort, evidence.SweepClientAddress).Where(func(r evidence.SweepResult) bool { return r.To == host.Node })
+		add("connections from other hosts to its pods", nodePort, fromOutside, false)
+		flows = append(flows, flowsOfClosedPorts(link, withPeer.Of(evidence.SweepPorts).Failed())...)
 		toPeersPods := withPeer.Of(evidence.SweepNodeToPod).Where(func(r evidence.SweepResult) bool { return r.From == host.Node })
 		add("its own packets to pods on other nodes", hostToPeer, toPeersPods, false)
 		add("the replies that pods on other nodes send to it", reply(hostToPeer), toPeersPods, false)
@@ -80,6 +85,25 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried rule.
 	for _, outward.To = range []netip.Addr{{}, netip.MustParseAddr("203.0.113.1")} {
 		add("its pods' packets to hosts outside the cluster", outward, tried.Of(evidence.SweepEgress), false)
 		add("replies to its pods from outside the cluster", reply(outward), tried.Of(evidence.SweepEgress), false)
+	}
+	return flows
+}
+
+// closedPort matches each port in the detail of the check "ports".
+var closedPort = regexp.MustCompile(`(\d+)/(tcp|udp)`)
+
+func flowsOfClosedPorts(link firewall.Link, failed rule.Attempts) []flow {
+	var flows []flow
+	for _, attempt := range failed {
+		packet := link.Pods(firewall.Inbound)
+		if attempt.To == link.Peer {
+			packet = link.Pods(firewall.Outbound)
+		}
+		for _, port := range closedPort.FindAllStringSubmatch(attempt.Detail, -1) {
+			packet.Port, _ = strconv.Atoi(port[1])
+			packet.Protocol = port[2]
+			flows = append(flows, flow{name: "pods' packets for port " + port[0], packet: packet, tried: rule.Attempts{attempt}})
+		}
 	}
 	return flows
 }

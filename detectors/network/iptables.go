@@ -115,7 +115,6 @@ var policySyncFailed = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "the network policy controller on {{nodes}} cannot load its rules, so new pods may be cut off or left unguarded.",
-	Routine:  true,
 	Fixes: []rule.Fix{preferBundled, {
 		Summary:  "If the cluster has no network policies, or another plugin enforces them, set `disable-network-policy: true` on the servers.",
 		Commands: []rule.Command{rule.Run("kubectl get networkpolicies -A"), rule.EditOnServers("{{distro.Config}}"), rule.RestartServers},
@@ -153,7 +152,6 @@ var loadFailed = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "iptables on {{nodes}} refuses the cluster's rules, so changes to Services, and masquerading, may not take effect there.",
-	Routine:  true,
 	Causes: []rule.Cause{
 		{
 			Summary: "The host's iptables is of a faulty version, or does not match the kernel.",

@@ -19,7 +19,7 @@ const (
 
 // unsoundRules explains Services that fail by the state of a host's rules.
 func unsoundRules(f *rule.Facts, host *evidence.Host, tried rule.Attempts) []fault {
-	failed := slices.Concat(tried.Of(evidence.SweepNewService, evidence.SweepPodToAPI), tried.Part(evidence.SweepServiceName)).
+	failed := slices.Concat(tried.Of(evidence.SweepNewService, evidence.SweepPodToAPI, evidence.SweepHairpin), tried.Part(evidence.SweepServiceName)).
 		Failed().Where(func(r evidence.SweepResult) bool { return r.From == host.Node })
 	if len(failed) == 0 || f.Reported(host.Node) {
 		return duplicateRules(host)

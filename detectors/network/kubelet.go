@@ -15,7 +15,7 @@ var kubelet = rule.Detector{
 	ID:      "kubelet-unreachable",
 	Summary: "Logs, exec or metrics fail, at the kubelet's port or at k3s's tunnel.",
 	Causes:  []detector.ID{"stale-node-address"},
-	Rules:   []rule.Rule{noTunnel, kubeletSilent, turnedAway, noMetrics},
+	Rules:   []rule.Rule{throughProxy, noTunnel, kubeletSilent, turnedAway, noMetrics},
 	Checks:  []rule.Check{{Reasons: []detector.Reason{"port-blocked", "check-failed"}, Find: kubeletInSweep}},
 }
 
@@ -48,6 +48,31 @@ var (
 	}}
 )
 
+// Go's HTTP client gives only the words of the status when a proxy refuses to connect.
+var throughProxy = rule.Rule{
+	Reason: "through-proxy",
+	From:   needKubelet,
+	Signs: []evidence.Sign{{
+		ID: "kubelet-call-proxied", Phrases: []string{":10250/containerLogs", ":10250/exec"},
+		Details: rule.Details(`//`+logs.Host+`:10250`,
+			`": (?P<answer>Not Found|Service Unavailable|Bad Gateway|Gateway Time-?out|Proxy Authentication Required|proxyconnect)`),
+	}},
+	Require:    []string{"answer"},
+	Now:        kubeletState(evidence.SweepExec),
+	Passed:     []rule.Ending{logs.StoppedFor(5 * time.Minute)},
+	NamedNodes: true,
+	Severity:   detector.Error,
+	Says:       `the API server calls the kubelet at {{or .address "a node"}} through an HTTP proxy, so logs and exec fail there.`,
+	Said:       "the API server once called a kubelet through an HTTP proxy.",
+	Fixes: []rule.Fix{{
+		Summary: "On every server, add the nodes' names and addresses to NO_PROXY, and restart it. " +
+			"If only images need the proxy, k3s and RKE2 take CONTAINERD_HTTPS_PROXY in place of HTTPS_PROXY.",
+		Commands: []rule.Command{
+			rule.OnServers("sudo grep -rlsi _proxy /etc/systemd/system /etc/default /etc/sysconfig /etc/environment"), rule.RestartServers,
+		},
+	}},
+}
+
 var noTunnel = rule.Rule{
 	Reason:  "no-tunnel",
 	From:    needKubelet,
@@ -62,7 +87,6 @@ var noTunnel = rule.Rule{
 	NamedNodes: true,
 	Severity:   detector.Error,
 	Says:       `the server cannot reach the kubelet ` + whichKubelet + ` through the node's tunnel, so logs and exec fail there.`,
-	Routine:    true,
 	Causes: []rule.Cause{{
 		Detector: "server-unreachable",
 		Summary:  "The node has no tunnel to this server. It needs one to each, at the address that the server advertises.",
@@ -126,7 +150,6 @@ var turnedAway = rule.Rule{
 	NamedNodes: true,
 	Severity:   detector.Warning,
 	Says:       `requests for the kubelet ` + whichKubelet + ` are turned away, by it or on the way, so logs, exec or metrics fail there.`,
-	Routine:    true,
 	Causes: []rule.Cause{{
 		Detector: "stale-node-address",
 		Summary:  `Another machine answers at the Node's address. The error is then "not found" or "does not exist".`,
@@ -163,7 +186,6 @@ var noMetrics = rule.Rule{
 	NamedNodes: true,
 	Severity:   detector.Warning,
 	Says:       `metrics-server cannot reach the kubelet ` + whichKubelet + `, so kubectl top and autoscalers lack its pods.`,
-	Routine:    true,
 	Causes:     portCauses,
 }
 

@@ -19,7 +19,7 @@ var names = rule.Detector{
 	Symptom: true,
 	Causes: slices.Concat(
 		[]detector.ID{dnsLoop, dnsSearchDomain, dnsUpstreamUnreachable}, causesOfTraffic,
-		[]detector.ID{iptablesBroken, missingSubnetEnv, podTrafficFailing, serviceUnreachable},
+		[]detector.ID{iptablesBroken, missingSubnetEnv, podTrafficFailing, serviceUnreachable, packetLoss},
 	),
 	Explains: func(cause, symptom detector.Finding) bool {
 		// CoreDNS answers for Services whatever its upstream does, as long as it runs.
@@ -91,7 +91,7 @@ func withCoreDNS(check rule.Check) rule.Check {
 
 // lookupRule fills in what the messages of resolvers have in common. One that names its server must name the cluster's.
 func lookupRule(r rule.Rule) rule.Rule {
-	r.From, r.Severity, r.Routine, r.Fallback = needLookups, detector.Warning, true, true
+	r.From, r.Severity, r.Fallback = needLookups, detector.Warning, true
 	r.Context, r.Passed = []evidence.Sign{facts.NodeUp}, []rule.Ending{stopped}
 	r.When = func(f *rule.Facts, msg detector.Message) bool {
 		server := msg.Fields["server"]
@@ -154,7 +154,7 @@ var coreDNSWaiting = rule.Rule{
 		`Still waiting on: "kubernetes"`, `Plugins not ready: "kubernetes"`,
 	}}},
 	// Each probe of its readiness logs the line, and a healthy start has a few.
-	AtLeast: 6,
+	When: func(_ *rule.Facts, msg detector.Message) bool { return msg.Count > 5 },
 	Now: func(f *rule.Facts, msg detector.Message) rule.State {
 		if pod := f.Pod(msg.Writer); len(f.Tried(evidence.SweepDNS)) > 0 || pod != nil && pod.Ready {
 			return rule.Gone
@@ -165,6 +165,5 @@ var coreDNSWaiting = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "CoreDNS on {{nodes}} does not become ready, because it cannot read Services from the API.",
-	Routine:  true,
 	Causes:   causesOfSilentService,
 }

@@ -22,6 +22,8 @@ const (
 	iptablesBroken         detector.ID = "iptables-broken"
 	cniConfigBroken        detector.ID = "cni-config-broken"
 	vpnConflict            detector.ID = "vpn-conflict"
+	packetLoss             detector.ID = "packet-loss"
+	apiAddressWrong        detector.ID = "api-address-wrong"
 	dnsLoop                detector.ID = "dns-loop"
 	dnsUpstreamUnreachable detector.ID = "dns-upstream-unreachable"
 	dnsSearchDomain        detector.ID = "dns-search-domain"
@@ -42,6 +44,6 @@ var docs embed.FS
 func Detectors() []detector.Detector {
 	return rule.BuildAll(docs,
 		vpn, vxlan, forwarding, mtu, checksums, overlay, networkManager, defaultRoute, iptables, cni, loop, upstream, searchDomain, kubelet,
-		podTraffic, services, names,
+		apiAddress, policies, loss, podTraffic, services, names,
 	)
 }

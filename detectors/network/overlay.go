@@ -66,7 +66,6 @@ var entryRefused = rule.Rule{
 	Passed:   []rule.Ending{rule.RanOn(settling, facts.FlannelUp)},
 	Severity: detector.Warning,
 	Says:     "flannel on {{nodes}} could not add its entries for a peer: {{.why}}.",
-	Routine:  true,
 	Details:  []string{"With host-gw, all nodes must share one layer 2 network. Otherwise the device was down or gone when flannel wrote to it."},
 	Fixes:    []rule.Fix{restartFlannel},
 }

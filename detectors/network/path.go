@@ -13,7 +13,7 @@ const tunnelAttribute, tunnelUnused = "tunnel", "unused"
 
 func mayUseTunnel(f *rule.Facts, r evidence.SweepResult) bool {
 	switch r.Check {
-	case evidence.SweepEgress, evidence.SweepPodToAPI:
+	case evidence.SweepEgress, evidence.SweepPodToAPI, evidence.SweepHostPort, evidence.SweepClientAddress:
 		return false
 	case evidence.SweepNodePort:
 		return r.Part == evidence.SweepForwarded
@@ -33,6 +33,8 @@ func isOnPath(cause, symptom detector.Finding) bool {
 	case cause.Detector == forwardDropped && cause.Reason == firewallRule:
 		// A rule that stopped the sweep's packets is an error.
 		return cause.Severity == detector.Error || symptom.Severity != detector.Error
+	case cause.Detector == apiAddressWrong:
+		return symptom.Reason == "api" || symptom.Severity != detector.Error
 	case cause.Reason == masqueradeMissing:
 		return symptom.Reason == egress || symptom.Reason == outsideNamesOnlyFail.reason || symptom.Severity != detector.Error
 	}

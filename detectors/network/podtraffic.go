@@ -25,7 +25,7 @@ var podTraffic = rule.Detector{
 	ID:      podTrafficFailing,
 	Summary: "Packets to or from pods are lost. A symptom.",
 	Symptom: true,
-	Causes:  slices.Concat([]detector.ID{mtuMismatch}, causesOfTraffic, []detector.ID{iptablesBroken, missingSubnetEnv, podCIDRUnassigned}),
+	Causes:  slices.Concat([]detector.ID{mtuMismatch}, causesOfTraffic, []detector.ID{iptablesBroken, missingSubnetEnv, podCIDRUnassigned, packetLoss}),
 	Explains: func(cause, symptom detector.Finding) bool {
 		// A node whose flannel has not started has no route to any pod.
 		if cause.Detector == missingSubnetEnv || cause.Detector == podCIDRUnassigned {
@@ -65,6 +65,10 @@ var podTraffic = rule.Detector{
 			pick: func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepSourceAddress) },
 		},
 		symptom{
+			reason: "ports", says: "some ports of the cluster's Services are closed %s", though: "other ports are open", causes: causesOfClosedPorts,
+			pick: func(f *rule.Facts) rule.Attempts { return unlessPodsAreCut(f, evidence.SweepPorts) },
+		},
+		symptom{
 			reason: nodeToPod, says: "a node cannot connect to pods %s", though: "pods can",
 			causes: causesFromNode,
 			pick:   func(f *rule.Facts) rule.Attempts { return unlessPodsAreCut(f, evidence.SweepNodeToPod) },
@@ -93,7 +97,7 @@ var (
 		Detector: checksumOffload, Summary: "Tunnel packets have bad checksums. Then ping works, and TCP and DNS do not.",
 		Command: rule.OnNodes("nstat -az UdpInCsumErrors"),
 	}
-	networkPolicy = rule.Cause{Summary: "A network policy forbids it.", Command: rule.Run("kubectl get networkpolicies -A")}
+	networkPolicy = rule.Cause{Detector: "network-policy-blocks", Summary: "A network policy forbids it.", Command: rule.Run("kubectl get networkpolicies -A")}
 
 	causesAcrossNodes = []rule.Cause{
 		{
@@ -118,9 +122,15 @@ var (
 	causesOfLostUDP = []rule.Cause{
 		{Detector: forwardDropped, Summary: "A node's firewall drops pods' UDP.", Command: checkHosts}, badChecksums,
 	}
+	causesOfClosedPorts = []rule.Cause{
+		{Detector: forwardDropped, Summary: "A node's firewall drops those ports between pods.", Command: checkHosts}, networkPolicy,
+	}
 	causesOfMasquerading = []rule.Cause{
 		{Detector: cidrMismatch, Summary: "A node's flannel has another pod range, and masquerades the rest.", Command: checkHosts},
-		{Summary: "A rule of the host's own masquerades every packet.", Command: rule.OnNodes("sudo iptables -t nat -S POSTROUTING")},
+		masqueradesAll,
+	}
+	masqueradesAll = rule.Cause{
+		Summary: "A rule of the host's own masquerades every packet.", Command: rule.OnNodes("sudo iptables -t nat -S POSTROUTING"),
 	}
 	causesFromNode = []rule.Cause{
 		{Detector: forwardDropped, Summary: "The node's firewall drops its own packets to pods, or their replies.", Command: checkHosts},
@@ -153,7 +163,6 @@ var podUnreachable = rule.Rule{
 	Passed:   []rule.Ending{stopped},
 	Severity: detector.Warning,
 	Says:     "connections to {{.address}} in the pod network get no answer.",
-	Routine:  true,
 	Causes:   append(slices.Clone(causesAcrossNodes), networkPolicy),
 }
 
@@ -185,7 +194,6 @@ var pingLost = rule.Rule{
 	Now:      untilPassing(evidence.SweepPodTraffic),
 	Severity: detector.Warning,
 	Says:     "pings to {{.address}} in the pod network get no answer.",
-	Routine:  true,
 	Causes:   slices.DeleteFunc(slices.Clone(causesAcrossNodes), func(cause rule.Cause) bool { return cause.Detector == checksumOffload }),
 }
 
@@ -198,7 +206,6 @@ var wireGuardSilent = rule.Rule{
 	Now:      untilPassing(evidence.SweepPodTraffic),
 	Severity: detector.Warning,
 	Says:     "WireGuard on {{nodes}} sends to a peer's pods and has never received anything back.",
-	Routine:  true,
 	Causes: []rule.Cause{
 		{Summary: "UDP 51820 is filtered on a node or between them.", Command: rule.OnNodes("sudo tcpdump -ni any udp port 51820")},
 		{

@@ -16,7 +16,7 @@ var services = rule.Detector{
 	ID:       serviceUnreachable,
 	Summary:  "A Service's address or NodePort does not answer. A symptom.",
 	Symptom:  true,
-	Causes:   slices.Concat([]detector.ID{iptablesBroken}, causesOfTraffic, []detector.ID{mtuMismatch, podTrafficFailing}),
+	Causes:   slices.Concat([]detector.ID{apiAddressWrong, iptablesBroken}, causesOfTraffic, []detector.ID{mtuMismatch, podTrafficFailing, packetLoss}),
 	Explains: explainsSmallPackets,
 	Rules: []rule.Rule{
 		toService("rejected", "are rejected with \"no route to host\"", causesOfRejection),
@@ -36,6 +36,23 @@ var services = rule.Detector{
 		symptom{
 			reason: "node-port", says: "a NodePort does not answer %s", causes: causesOfNodePort,
 			pick: func(f *rule.Facts) rule.Attempts { return unlessPodsAreCut(f, evidence.SweepNodePort) },
+		},
+		symptom{
+			reason: "from-node", says: "a node cannot connect to a Service %s", causes: causesFromNode,
+			pick: func(f *rule.Facts) rule.Attempts { return unlessPodsAreCut(f, evidence.SweepNodeToService) },
+		},
+		symptom{
+			reason: "hairpin", says: "pods %s cannot reach themselves through their own Service", causes: causesOfHairpin,
+			pick: func(f *rule.Facts) rule.Attempts { return unlessPodsAreCut(f, evidence.SweepHairpin) },
+		},
+		symptom{
+			reason: "host-port", says: "a pod's host port does not answer %s", causes: causesOfHostPort,
+			pick: func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepHostPort) },
+		},
+		symptom{
+			reason: "client-address", says: "a Service with externalTrafficPolicy: Local fails, or hides its client's address, %s",
+			causes: []rule.Cause{masqueradesAll, causesOfNodePort[0]},
+			pick:   func(f *rule.Facts) rule.Attempts { return f.Tried(evidence.SweepClientAddress) },
 		},
 		symptom{
 			reason: "api", says: "pods %s cannot connect to the API's Service", causes: causesOfSilentService,
@@ -94,6 +111,14 @@ var (
 		},
 		badChecksums,
 	}
+	causesOfHairpin = []rule.Cause{
+		{Summary: "The bridge's ports have hairpin mode off, as the CNI configuration says.", Command: rule.OnNodes("bridge -d link | grep hairpin")},
+		{Detector: iptablesBroken, Summary: "iptables does not see the bridge's packets, or does not masquerade them.", Command: checkHosts},
+	}
+	causesOfHostPort = []rule.Cause{
+		{Detector: forwardDropped, Summary: "A firewall on the node, or between the nodes, closes the port.", Command: checkHosts},
+		{Detector: cniConfigBroken, Summary: "The CNI configuration lacks the portmap plugin.", Command: listConfigs},
+	}
 	causesOfNodePort = []rule.Cause{
 		{Summary: "A firewall on the node, or between the nodes, closes ports 30000 to 32767.", Command: checkHosts},
 		{Summary: "kube-proxy's nodeport-addresses leaves the node's address out.", Command: rule.Log("nodeport-addresses")},
@@ -120,7 +145,6 @@ func toService(reason detector.Reason, fail string, causes []rule.Cause) rule.Ru
 		Passed:   []rule.Ending{stopped},
 		Severity: detector.Warning,
 		Says:     "connections to the Service {{or .address .service}} " + fail + ".",
-		Routine:  true,
 		Causes:   causes,
 	}
 	if reason != "timed-out" {

@@ -60,7 +60,7 @@ var (
 )
 
 // The client of a bad certificate tries again within moments.
-var certificateMended = []rule.Ending{rule.RanOn(time.Minute, logs.Started), rule.WriterRecovered, logs.StoppedFor(5 * time.Minute)}
+var certificateMended = []rule.Ending{rule.RanOn(time.Minute, facts.Started), rule.WriterRecovered, logs.StoppedFor(5 * time.Minute)}
 
 func belongsElsewhere(msg detector.Message) bool {
 	return msg.Fields["webhook"]+msg.Fields["service"] != "" && msg.Fields["cluster"]+msg.Fields["kubelet"] == ""
@@ -141,7 +141,7 @@ var expiring = rule.Rule{
 	From:     need.NodeLog,
 	Signs:    []evidence.Sign{certificateListed},
 	Require:  []string{"soon"},
-	Passed:   []rule.Ending{rule.RanOn(time.Minute, logs.Started)},
+	Passed:   []rule.Ending{rule.RanOn(time.Minute, facts.Started)},
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "certificates of {{nodes}} expire on {{.soon}}.",

@@ -116,7 +116,7 @@ var diskFull = rule.Rule{
 	}},
 	Require:  []string{"path"},
 	Unless:   []string{"other"},
-	Passed:   []rule.Ending{rule.RanOn(backOff, logs.Started), logs.StoppedFor(backOff)},
+	Passed:   []rule.Ending{rule.RanOn(backOff, facts.Started), logs.StoppedFor(backOff)},
 	Fallback: true,
 	Severity: detector.Error,
 	Says:     "a disk of {{nodes}} is full.",

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/k3repro/k3repro/detectors"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -41,4 +42,28 @@ func TestACapturedCertificateCountsOnceItHasExpired(t *testing.T) {
 	require.Len(t, findings, 1)
 	assert.Equal(t, "node w1 has 1 expired certificate.", findings[0].Message)
 	assert.Equal(t, "client-kubelet.crt expired on 2025-05-20", findings[0].Evidence[0].Text)
+}
+
+func TestAServersFlagInAnAgentsUnit(t *testing.T) {
+	for _, c := range []struct {
+		unit, flag string
+		readiness  evidence.Readiness
+		want       detector.Severity
+	}{
+		{"k3s-agent", "disable", evidence.Unreachable, detector.Error},
+		{"k3s-agent", "disable", evidence.Ready, detector.Warning},
+		{"k3s-agent", "node-ip", evidence.Unreachable, ""},
+		{"k3s", "disable", evidence.Unreachable, ""},
+	} {
+		findings, err := detectors.Only("config-invalid")[0].Detect(&evidence.Evidence{
+			Nodes: []evidence.Node{{Name: "w1", Readiness: c.readiness}},
+			Hosts: []evidence.Host{{Node: "w1", Units: []evidence.Unit{{Name: c.unit, Args: []evidence.HostValue{{Name: c.flag}}}}}},
+		})
+		require.NoError(t, err)
+		if c.want == "" {
+			assert.Empty(t, findings, c)
+		} else if assert.Len(t, findings, 1, c) {
+			assert.Equal(t, c.want, findings[0].Severity, c)
+		}
+	}
 }

@@ -195,7 +195,7 @@ var noInotify = rule.Rule{
 	When: func(_ *rule.Facts, msg detector.Message) bool {
 		return msg.Sign == "inotify-used-up" || msg.Fields["full"] != ""
 	},
-	Passed:   []rule.Ending{rule.RanOn(time.Minute, logs.Started), rule.WriterRecovered, logs.StoppedFor(backOff)},
+	Passed:   []rule.Ending{rule.RanOn(time.Minute, facts.Started), rule.WriterRecovered, logs.StoppedFor(backOff)},
 	Severity: detector.Warning,
 	Says:     "{{nodes}} has used up the kernel's inotify instances or watches, so programs that watch files fail.",
 	Said:     "{{nodes}} once used up the kernel's inotify instances or watches, but not lately.",

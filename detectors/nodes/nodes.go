@@ -14,7 +14,8 @@ var docs embed.FS
 // Detectors gives them all.
 func Detectors() []detector.Detector {
 	return rule.BuildAll(docs,
-		versionSkew, passwordRejected, kernelFeatureMissing, portInUse, diskPressure, sandboxImagePull,
-		tokenMismatch, serverUnreachable, serverConfigMismatch, certificateInvalid,
+		configInvalid, versionSkew, passwordRejected, kernelFeatureMissing, portInUse, diskPressure, sandboxImagePull,
+		tokenMismatch, serverUnreachable, serverConfigMismatch, certificateInvalid, runtimeFailing, stateStale, deniedByHost,
+		knownBadRelease, k3sExiting, nodeNotReady, systemPodFailing,
 	)
 }

@@ -73,7 +73,6 @@ var hostPortTaken = rule.Rule{
 	Passed:   []rule.Ending{rule.EndsWhen(wasScheduled, scheduled), logs.StoppedFor(backOff)},
 	Severity: detector.Error,
 	Says:     "a pod cannot be scheduled, since another pod has its host port on the nodes that it could run on.",
-	Routine:  true,
 	Fixes: []rule.Fix{{
 		If: rule.IfK3s,
 		Summary: "For an svclb pod: ServiceLB gives each LoadBalancer its ports on every node, and Traefik has 80 and 443. " +

@@ -20,7 +20,7 @@ var serverUnreachable = rule.Detector{
 	Summary: "A node cannot reach its server, or has the wrong URL or port.",
 	Causes:  []detector.ID{"stale-node-address"},
 	Effects: []detector.ID{"kubelet-unreachable"},
-	Rules:   []rule.Rule{wrongURL, cannotJoin, tunnelDown, kubeletCutOff, callFails},
+	Rules:   []rule.Rule{wrongURL, serverNameUnknown, cannotJoin, tunnelDown, kubeletCutOff, callFails},
 	Checks:  []rule.Check{{Reasons: []detector.Reason{"check-failed"}, Find: apiInSweep}},
 }
 
@@ -87,19 +87,39 @@ var answered = evidence.Sign{ID: "server-answered", Phrases: []string{
 	"the token does not include a CA hash", "token CA hash does not match", "Node password rejected", "from server: not authorized",
 }}
 
+// The node's load balancer logs why it cannot reach a server only at level debug.
+var serverLookupFailed = evidence.Sign{
+	ID: "server-lookup-failed", Phrases: []string{"Dial error from load balancer", "Dial error from server", `/cacerts": dial tcp: lookup`},
+	Details: rule.Details(`lookup (?P<name>[\w.-]*\w)(?: on \S+)?: (?:no such host|[Tt]ry again|server misbehaving|Temporary failure)`),
+}
+
+var serverNameUnknown = rule.Rule{
+	Reason:   "name-unresolved",
+	From:     need.NodeLog,
+	Signs:    []evidence.Sign{serverLookupFailed},
+	Require:  []string{"name"},
+	Passed:   append([]rule.Ending{rule.After(tunnelUp, answered)}, joined...),
+	Severity: detector.Error,
+	Says:     "{{nodes}} cannot reach its server, since the name {{.name}} does not resolve there.",
+	Fixes: []rule.Fix{{
+		Summary:  "Put the name in the node's DNS or in its /etc/hosts, or set server: to an address. k3s does not use mDNS for names in .local.",
+		Commands: []rule.Command{rule.OnNodes("getent hosts {{.name}}; cat /etc/resolv.conf")},
+	}},
+}
+
 var cannotJoin = rule.Rule{
 	Reason: "no-answer",
 	From:   need.NodeLog,
 	Signs:  []evidence.Sign{joinFails},
 	Unless: []string{"certificate", "own", "busy"},
 	// A pager often cuts the error off. The first request checks no certificate, so it can only have gone unanswered.
-	When: func(_ *rule.Facts, msg detector.Message) bool {
-		return msg.Fields["validating"] == "" || msg.Fields["noConnection"] != ""
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		isExplained := f.Alarmed(serverNameUnknown.Reason) && logs.Beside(f, msg, serverLookupFailed)
+		return !isExplained && (msg.Fields["validating"] == "" || msg.Fields["noConnection"] != "")
 	},
 	Passed:   append([]rule.Ending{rule.After(tunnelUp, answered)}, joined...),
 	Severity: detector.Error,
 	Says:     "{{nodes}} cannot reach its server{{if .address}} at {{.address}}{{end}}.",
-	Routine:  true,
 	Details: []string{
 		"{{if distro.IsRancher}}127.0.0.1:6444 is the node's own load balancer, which hangs up when no server answers it.{{end}}",
 	},
@@ -125,7 +145,6 @@ var tunnelDown = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "{{nodes}} cannot open its tunnel to the server at {{.address}}, so logs and exec through that server fail.",
-	Routine:  true,
 	Causes: []rule.Cause{unreachableCauses[0], {
 		Detector: "stale-node-address",
 		Summary:  "The server advertises an address that the node cannot reach. Nodes use that, whatever their URL says.",
@@ -160,7 +179,6 @@ var kubeletCutOff = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "the kubelet on {{nodes}} cannot reach the API{{if .address}} at {{.address}}{{end}}.",
-	Routine:  true,
 	Causes:   unreachableCauses[:2],
 }
 
@@ -176,7 +194,6 @@ var callFails = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "curl or nc gets no answer from the server at {{.address}}, on TCP {{.port}}.",
-	Routine:  true,
 	Causes:   unreachableCauses[:1],
 }
 

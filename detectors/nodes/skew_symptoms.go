@@ -102,7 +102,7 @@ func skewRule(reason detector.Reason, severity detector.Severity, says string, s
 func unknownAPI() rule.Rule {
 	r := skewRule("api-unknown", detector.Warning,
 		"{{nodes}} asks for a built-in API that the server does not have, so their versions probably differ.", apiUnknown)
-	r.Passed, r.Routine, r.Said = []rule.Ending{rule.RanOn(2*time.Second, informersStarted)}, true, ""
+	r.Passed, r.Said = []rule.Ending{rule.RanOn(2*time.Second, informersStarted)}, ""
 	// A server's scheduler logs this too, and a running cluster shows its versions and APIs itself.
 	r.When = func(f *rule.Facts, _ detector.Message) bool { return !f.Live() || !versionsOf(f).comparable() }
 	return r

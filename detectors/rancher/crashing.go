@@ -14,7 +14,7 @@ import (
 var agentCrashing = rule.Detector{
 	ID:      "agent-crashing",
 	Summary: "Rancher's or Fleet's agent dies by itself.",
-	Rules:   []rule.Rule{panics, exits, outOfMemory},
+	Rules:   []rule.Rule{lacksVariable, panics, exits, outOfMemory},
 }
 
 var (
@@ -36,6 +36,25 @@ var (
 )
 
 var previousLog = rule.Run("kubectl -n NAMESPACE logs POD --all-containers --previous")
+
+var lacksVariable = rule.Rule{
+	Reason: "variable-missing",
+	From:   agentLog,
+	Signs: []evidence.Sign{{
+		ID: "agent-variable-missing", Phrases: []string{"environment variable CATTLE_"},
+		Details: rule.Details(`variable (?P<variable>CATTLE_\w+) (?:is )?not set`),
+	}},
+	Require:  []string{"variable"},
+	Passed:   restarted,
+	Severity: detector.Error,
+	Says:     "Fleet's agent exits, since its pod lacks the variable {{.variable}}.",
+	Said:     "Fleet's agent once lacked a variable, but runs now.",
+	Details:  []string{"After an upgrade, the new image runs under the old manifest. The agent cannot start, so it cannot update that manifest."},
+	Fixes: []rule.Fix{{
+		Summary:  "Have Fleet deploy the agent afresh, from the cluster that Rancher runs on.",
+		Commands: []rule.Command{rule.Run(`kubectl -n FLEET_NAMESPACE patch clusters.fleet.cattle.io CLUSTER --type merge -p '{"spec":{"redeployAgentGeneration":-1}}'`)},
+	}},
+}
 
 var panics = rule.Rule{
 	Reason: "panic",

@@ -67,7 +67,6 @@ var registrationRefused = rule.Rule{
 	Passed:   letIn,
 	Severity: detector.Error,
 	Says:     "Fleet's agent reaches its management cluster, which refuses its credentials, so nothing is deployed.",
-	Routine:  true,
 	Details:  []string{"The token in fleet-agent-bootstrap lasts only a short while, and both tokens die with a restore or a new CA."},
 	Fixes:    []rule.Fix{redeployFleetAgent},
 }
@@ -92,7 +91,6 @@ var noCredentials = rule.Rule{
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "Fleet's agent must register, and has no usable fleet-agent-bootstrap Secret to do so with, so nothing is deployed.",
-	Routine:  true,
 	Details:  []string{"That Secret is deleted after the first registration, so an agent whose own credentials fail later cannot recover."},
 	Fixes:    []rule.Fix{redeployFleetAgent},
 }

@@ -158,7 +158,7 @@ func (d Detector) detect(f *Facts) []detector.Finding {
 		switch current, passed := r.sort(f, msgs); {
 		case len(current) > 0:
 			f.Found = append(f.Found, r.finding(r.Match(f, current...)))
-		case len(passed) > 0 && !r.Routine:
+		case len(passed) > 0 && r.Said != "":
 			past = append(past, r.pastFinding(r.Match(f, passed...)))
 		}
 	}
@@ -229,8 +229,7 @@ func (r Rule) validate() error {
 	switch {
 	case r.Reason == "", len(r.From) == 0, len(r.Signs) == 0, r.Severity == "", r.Says == "" && r.Amend == nil:
 		return errors.New("it needs a Reason, From, Signs, a Severity and Says")
-	case r.Routine == (r.Said != ""):
-		return errors.New("it needs either Said or Routine")
+
 	case r.Severity == detector.Error && r.Now == nil && len(r.Passed) == 0:
 		return errors.New("an error needs Now or Passed, or no fix could be seen to work")
 	}

@@ -26,8 +26,6 @@ type Rule struct {
 	// A message must have every field in Require and none in Unless, and pass When.
 	Require, Unless []string
 	When            func(*Facts, detector.Message) bool
-	// AtLeast is how many such messages one node, or one input, must have.
-	AtLeast int
 	// Context are further signs that When, Now or Amend read.
 	Context []evidence.Sign
 	// Observed gives present state that shows the same fault with no message. It must pass When, and never counts as past.
@@ -42,9 +40,8 @@ type Rule struct {
 
 	Severity detector.Severity
 	// Says is the finding's message, and Said that of the Info once it has passed.
+	// Leave Said out if a healthy start prints the message. It is then dropped once it has passed.
 	Says, Said string
-	// Routine is set instead of Said if a healthy start prints the message. It is then dropped once it has passed.
-	Routine bool
 	// Fallback keeps the rule silent once an earlier one of its detector has found an error or a warning.
 	Fallback bool
 	Details  []string
@@ -71,13 +68,6 @@ func Details(patterns ...string) []*regexp.Regexp {
 // messages gives those that the rule matches, whether or not they have passed.
 func (r Rule) messages(f *Facts) []detector.Message {
 	msgs := slices.DeleteFunc(f.Find(r.Signs...), func(msg detector.Message) bool { return !r.matches(f, msg) })
-	if r.AtLeast > 0 {
-		counts := map[detector.Origin]int{}
-		for _, msg := range msgs {
-			counts[msg.Origin()] += msg.Count
-		}
-		msgs = slices.DeleteFunc(msgs, func(msg detector.Message) bool { return counts[msg.Origin()] < r.AtLeast })
-	}
 	if r.Observed != nil {
 		for _, msg := range r.Observed(f) {
 			if r.When == nil || r.When(f, msg) {

@@ -81,7 +81,6 @@ func TestAnUnsoundRuleIsRefused(t *testing.T) {
 		"an error that can never pass": func(r *rule.Rule) { r.Passed = nil },
 		"no source":                    func(r *rule.Rule) { r.From = nil },
 		"a field that no sign has":     func(r *rule.Rule) { r.Unless = []string{"port"} },
-		"no words for the past":        func(r *rule.Rule) { r.Said = "" },
 	} {
 		r := sound()
 		spoil(&r)

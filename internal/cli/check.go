@@ -187,7 +187,7 @@ func (o *checkOptions) report(cmd *cobra.Command, ev *evidence.Evidence, all []d
 	if o.save == toStdout {
 		cmd.SetOut(cmd.ErrOrStderr())
 	}
-	o.diagnosis.brief = !o.verbose
+	o.diagnosis.brief, o.diagnosis.verbose = !o.verbose, o.verbose
 	found := o.diagnosis.report(cmd, ev, all)
 	if unsaved != nil {
 		return exitError{exitMachine, unsaved}

@@ -29,7 +29,7 @@ With no arguments it reads the cluster that kubectl would, and changes nothing.
 Files are known by their content. NODE=FILE says which node a file came from.
 Files and a cluster are read together when --kubeconfig or --context is given.
 
-Exit status: 0 no error or warning, 1 an error or a warning, 2 bad input,
+Exit status: 0 no error or warning, 1 an error, a warning or a fatal line, 2 bad input,
 3 the cluster, or the whole list of its nodes, cannot be read.`,
 		Example: `  k3repro diagnose
   journalctl -u k3s-agent | k3repro diagnose -
@@ -41,6 +41,7 @@ Exit status: 0 no error or warning, 1 an error or a warning, 2 bad input,
 	}
 	flags := cmd.Flags()
 	options.diagnosis = addDiagnosisFlags(flags)
+	flags.BoolVarP(&options.diagnosis.verbose, "verbose", "v", false, "list the detectors that could not check, and what they need")
 	flags.DurationVar(&options.watch, "watch", 0, "observe the cluster's workloads for up to this long, to find what redeploys an agent")
 	options.sources = addSourceFlags(flags)
 	return cmd

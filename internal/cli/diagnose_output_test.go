@@ -29,18 +29,23 @@ E0301 12:00:33.000100 77 dns.go:153] "Nameserver limits exceeded" err="some name
   2 times, as at stdin:3: E0301 12:00:32.000100 77 b.go:1] kettle 10.0.0.22 is dry
   1 time, as at stdin:1: E0301 12:00:30.000100 77 a.go:1] the toaster is cold
 
+Next: k3repro diagnose  # reads the cluster that kubectl would use
+
 Known to be harmless:
   stdin:4: `)
 	assert.NotContains(t, runDiagnose(t, log+pastedLeaseFailure, "-").stdout, "kettle", "a cause leaves no room for the rest")
 
 	_, closing, _ := strings.Cut(out, "Could not check")
+	assert.Equal(t, 1, strings.Count(closing, "\n"), closing)
+	_, closing, _ = strings.Cut(runDiagnose(t, log, "-v", "-").stdout, "Could not check")
 	assert.LessOrEqual(t, strings.Count(closing, "\n"), 12, closing)
 	assert.Contains(t, closing, "\n      k3repro diagnose\n")
 }
 
 func TestALiveClusterNamesTheCommandsThatSeeItsHosts(t *testing.T) {
 	pointKubeconfigAt(t, clusterOfTwo(0))
-	_, closing, _ := strings.Cut(runDiagnose(t, "").stdout, "Could not check")
+	assert.Contains(t, runDiagnose(t, "").stdout, "Next: k3repro check  #")
+	_, closing, _ := strings.Cut(runDiagnose(t, "", "-v").stdout, "Could not check")
 	assert.Contains(t, closing, "\n      k3repro check --hosts\n      k3repro collect --script")
 	assert.NotContains(t, closing, "k3repro diagnose\n", "it has just been run")
 }

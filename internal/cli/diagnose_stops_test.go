@@ -16,13 +16,14 @@ const (
 		`msg="flannel exited: failed to acquire lease: node \"w1\" pod cidr not assigned"` + "\n"
 )
 
-// shownStops gives the section that starts the output, or nothing.
+// shownStops gives the section that starts the output, if that is about a stop with no known cause.
 func shownStops(t *testing.T, input string) string {
-	rest, isFirst := strings.CutPrefix(runDiagnose(t, input, "-").stdout, stopsHeading)
-	if !isFirst {
+	run := runDiagnose(t, input, "-")
+	section, _, _ := strings.Cut(run.stdout, "\n\n")
+	if !strings.HasPrefix(section, stopsHeading) && !strings.Contains(section, "No detector knows the cause. Next: ") {
 		return ""
 	}
-	section, _, _ := strings.Cut(rest, "\n\n")
+	assert.Equal(t, exitUnmet, run.status, "a stop must not exit 0")
 	return section
 }
 
@@ -40,7 +41,7 @@ func TestAStopThatNoFindingExplainsIsShownFirst(t *testing.T) {
 		"a panic":                   {"panic: the kettle is dry\n\ngoroutine 1 [running]:\n", "kettle"},
 		"an exit":                   {unitExit, "status=1/FAILURE"},
 		"the reason for an exit":    {unknownFatal + unitExit, "kettle"},
-		"a child's exit":            {"Mar 02 10:00:00 w1 k3s[7]: containerd: exit status 2\n" + unitExit, "containerd"},
+		"a child's exit":            {"Mar 02 10:00:00 w1 k3s[7]: kettle: exit status 2\n" + unitExit, "kettle"},
 		"among many errors":         {unknownFatal + manyErrors.String(), "kettle"},
 		"beside a finding":          {pastedLeaseFailure + "\n" + unknownFatal, "kettle"},
 		"after one that is known":   {strings.ReplaceAll(knownFatal, "10:00:00", "09:59:00") + unknownFatal, "kettle"},
@@ -49,7 +50,7 @@ func TestAStopThatNoFindingExplainsIsShownFirst(t *testing.T) {
 		"a crash loop, with no log": {crashLoop, "logs --previous coredns-56d9998cd6-wfkms"},
 		"a crash loop's last line": {
 			crashLoop + "$ kubectl -n kube-system logs coredns-56d9998cd6-wfkms\nplugin/kettle: it is dry\n\nAny ideas?\n",
-			"is in a crash loop, with 14 restarts.\n    stdin:4: plugin/kettle: it is dry",
+			"is in a crash loop, with 14 restarts.\n  Evidence:\n    stdin:4: plugin/kettle: it is dry",
 		},
 	} {
 		assert.Contains(t, shownStops(t, c.input), c.want, name)

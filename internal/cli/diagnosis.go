@@ -21,7 +21,8 @@ type diagnosisOptions struct {
 	output   string
 	failOn   string
 	required []string
-	brief    bool
+	// brief is for check, which says little when all is well.
+	brief, verbose bool
 }
 
 var diagnosisFormats = map[string]func(*findings.Report, io.Writer) error{
@@ -64,7 +65,7 @@ func (o *diagnosisOptions) report(cmd *cobra.Command, ev *evidence.Evidence, all
 	if err != nil {
 		return err
 	}
-	report.Brief = o.brief
+	report.Brief, report.Verbose = o.brief, o.verbose
 	if err := diagnosisFormats[o.output](report, cmd.OutOrStdout()); err != nil {
 		return exitError{exitMachine, err}
 	}
@@ -86,8 +87,10 @@ func (o *diagnosisOptions) status(report *findings.Report) error {
 			crashes = append(crashes, fmt.Errorf("%s: %s", skipped.Detector, reason))
 		}
 	}
+	// A program that has stopped counts as a warning.
+	hasWarning := report.HasFinding(detector.Warning) || len(report.Stops) > 0
 	switch {
-	case len(unchecked) > 0 || report.HasFinding(detector.Error) || report.HasFinding(detector.Severity(o.failOn)):
+	case len(unchecked) > 0, report.HasFinding(detector.Error), hasWarning && o.failOn == string(detector.Warning):
 		return exitError{exitUnmet, errors.Join(append(unchecked, crashes...)...)}
 	case len(crashes) > 0:
 		return exitError{exitMachine, errors.Join(crashes...)}

@@ -7,6 +7,9 @@ import "github.com/k3repro/k3repro/pkg/evidence"
 // ID names a detector.
 type ID string
 
+// AnyCause stands in a symptom's Causes for every detector that is no symptom. Its Explains then chooses.
+const AnyCause ID = "any-cause"
+
 // Detector finds one kind of fault. It is a pure function of the evidence.
 type Detector struct {
 	ID ID
@@ -31,7 +34,7 @@ type Detector struct {
 	// either names no node, they share another object or quote the same input.
 	// Info is never linked: what is past may have had any cause.
 	Causes []ID
-	// Symptom means that it finds traffic that fails, and not why. A fault at either end can explain
+	// Symptom means that it finds what fails, such as traffic, and not why. A fault at either end can explain
 	// that, even a suspected one, so its cause may be a warning and need share only one of its nodes.
 	Symptom bool
 	// Explains, if set, must also hold for one of this detector's findings to be linked to a cause.

@@ -47,7 +47,9 @@ type Finding struct {
 	SameCulprit bool `json:"sameCulprit,omitempty"`
 	// PossibleCauses are given, likeliest first, when the evidence leaves the cause open.
 	PossibleCauses []PossibleCause `json:"possibleCauses,omitempty"`
-	Fixes          []Fix           `json:"fixes,omitempty"`
+	// Next is the one command to run, for a symptom whose cause could be anything. Diagnose drops it if it finds the cause.
+	Next  string `json:"next,omitempty"`
+	Fixes []Fix  `json:"fixes,omitempty"`
 }
 
 // IsCause reports whether no other fault explains the finding.

@@ -22,7 +22,15 @@ func candidates(detectors []Detector) map[ID][]candidate {
 	causes := map[ID][]candidate{}
 	for _, d := range detectors {
 		for _, id := range d.Causes {
-			causes[d.ID] = append(causes[d.ID], candidate{detector: id})
+			if id != AnyCause {
+				causes[d.ID] = append(causes[d.ID], candidate{detector: id})
+				continue
+			}
+			for _, other := range detectors {
+				if !other.Symptom {
+					causes[d.ID] = append(causes[d.ID], candidate{detector: other.ID})
+				}
+			}
 		}
 	}
 	for _, d := range detectors {
@@ -48,7 +56,7 @@ func link(findings []Finding, detectors []Detector) {
 				return c.gave(cause) && explains(cause, *symptom) && byID[symptom.Detector].accepts(cause, *symptom)
 			})
 			if at >= 0 {
-				symptom.CausedBy, symptom.PossibleCauses = findings[at].ID, nil
+				symptom.CausedBy, symptom.PossibleCauses, symptom.Next = findings[at].ID, nil, ""
 				break
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
@@ -19,9 +20,6 @@ const (
 	// Certificate sets the field "certificate".
 	Certificate = `(?P<certificate>x509[:.]|tls: \w+ certificate)`
 )
-
-// Started is the first line of k3s, RKE2 or a kubelet.
-var Started = evidence.Sign{ID: "node-started", Phrases: []string{"Starting k3s", "Starting rke2", "Started kubelet"}}
 
 const (
 	// Messages this close in time belong to one incident.
@@ -68,10 +66,10 @@ func Beside(f *rule.Facts, msg detector.Message, signs ...evidence.Sign) bool {
 	})
 }
 
-// AtStart reports whether the message came just after Started, or one of the other starts, in the same input.
+// AtStart reports whether the message came just after facts.Started, or one of the other starts, in the same input.
 // A rule that asks has them among its Context.
 func AtStart(f *rule.Facts, msg detector.Message, others ...evidence.Sign) bool {
-	return slices.ContainsFunc(append(f.Find(Started), f.Find(others...)...), func(start detector.Message) bool {
+	return slices.ContainsFunc(append(f.Find(facts.Started), f.Find(others...)...), func(start detector.Message) bool {
 		return start.Quote.Source.Name == msg.Quote.Source.Name && start.Quote.Source.Line < msg.Quote.Source.Line && atTheTime(start, msg)
 	})
 }
@@ -108,4 +106,16 @@ func Answers(recovery, msg detector.Message, lag time.Duration) bool {
 	// A message that began after the recovery is a new fault.
 	lingers := !recovery.Last.IsZero() && msg.First.Before(recovery.Last) && !msg.Last.IsZero() && msg.Last.Sub(recovery.Last) < lag
 	return lingers || recovery.Follows(msg)
+}
+
+// RepeatedFor reports whether the message's last repeats came without a pause, for at least so long.
+func RepeatedFor(msg detector.Message, while time.Duration) bool {
+	start := msg.Last
+	for _, at := range slices.Backward(msg.Recent) {
+		if start.Sub(at) >= while {
+			break
+		}
+		start = at
+	}
+	return msg.Last.Sub(start) >= while
 }

@@ -145,11 +145,22 @@ func (d Distribution) Log(pattern string, nodes ...string) string {
 		nodes = say.Names(nodes)
 		return "docker logs " + say.Operands("NODE", nodes[:min(1, len(nodes))]...) + " 2>&1" + grep
 	}
-	units := "-u " + d.ServerUnit
-	if d.AgentUnit != d.ServerUnit {
-		units += " -u " + d.AgentUnit
+	return say.On("sudo journalctl -b "+d.unitFlags()+grep, nodes...)
+}
+
+// LastLog shows the end of a node's log.
+func (d Distribution) LastLog(node string) string {
+	if d.Name == K3d {
+		return "docker logs --tail 100 " + say.Operands("NODE", node)
 	}
-	return say.On("sudo journalctl -b "+units+grep, nodes...)
+	return say.On("sudo journalctl --no-pager -n 100 "+d.unitFlags(), node)
+}
+
+func (d Distribution) unitFlags() string {
+	if d.AgentUnit == d.ServerUnit {
+		return "-u " + d.ServerUnit
+	}
+	return "-u " + d.ServerUnit + " -u " + d.AgentUnit
 }
 
 // Edit opens a file on nodes.

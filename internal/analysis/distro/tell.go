@@ -32,8 +32,14 @@ var (
 		"kubeadm init", "kubeadm join", "10-kubeadm.conf", "[preflight]",
 	}}
 
+	// Only RKE2 has these keys, charts and messages. They count where nothing names a distribution.
+	rke2Hinted = evidence.Sign{ID: "settings-of-rke2", Phrases: []string{
+		"cni: canal", "cni: calico", "cni: cilium", "cni: multus", "profile: cis", `profile: "cis`, "- rke2-", "/var/lib/rancher/rke2",
+		"invalid kernel parameter value",
+	}}
+
 	// Signs name a distribution in any text.
-	Signs = []evidence.Sign{k3dNamed, k3sNamed, rke2Named, kubeadmNamed}
+	Signs = []evidence.Sign{k3dNamed, k3sNamed, rke2Named, kubeadmNamed, rke2Hinted}
 )
 
 // marks are in the order in which they are tried: RKE2 and k3d both show k3s's marks too.
@@ -47,6 +53,7 @@ var marks = []struct {
 	{k3d, k3dNamed.ID, []string{"//k3d-", `"k3d-`}},
 	{k3s, k3sNamed.ID, []string{" k3s[", "/rancher/k3s", "/v1-k3s/", "+k3s", ".node-password.k3s", "Running kube"}},
 	{kubeadm, kubeadmNamed.ID, []string{"/etc/kubernetes/manifests", "/etc/kubernetes/pki"}},
+	{rke2, rke2Hinted.ID, nil},
 }
 
 // Of tells the distribution. What the cluster says of itself outranks what a text mentions.

@@ -25,6 +25,9 @@ var (
 		},
 	}
 
+	// Started is the first line of k3s, RKE2 or a kubelet.
+	Started = evidence.Sign{ID: "node-started", Phrases: []string{"Starting k3s", "Starting rke2", "Started kubelet"}}
+
 	// NodeUp is logged only once a node has been let in and its kubelet runs.
 	NodeUp = evidence.Sign{ID: "node-up", Phrases: []string{
 		"Successfully registered node", "Node was previously registered", "was previously registered",

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/gather/files/logline"
 	"github.com/k3repro/k3repro/internal/gather/files/paste"
 	"github.com/k3repro/k3repro/internal/gather/files/sightings"
+	"github.com/k3repro/k3repro/internal/text/logline"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 

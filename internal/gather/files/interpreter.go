@@ -11,10 +11,10 @@ import (
 	"github.com/k3repro/k3repro/internal/gather/files/configtext"
 	"github.com/k3repro/k3repro/internal/gather/files/hosttext"
 	"github.com/k3repro/k3repro/internal/gather/files/kubetext"
-	"github.com/k3repro/k3repro/internal/gather/files/logline"
 	"github.com/k3repro/k3repro/internal/gather/files/paste"
 	"github.com/k3repro/k3repro/internal/gather/files/sightings"
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/internal/text/logline"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 

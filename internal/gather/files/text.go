@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/gather/files/kubedoc"
-	"github.com/k3repro/k3repro/internal/gather/files/logline"
 	"github.com/k3repro/k3repro/internal/gather/files/paste"
+	"github.com/k3repro/k3repro/internal/text/logline"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 

@@ -4,6 +4,7 @@ package findings
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/text/colour"
@@ -64,6 +65,9 @@ func (p printer) cause(f detector.Finding) {
 		p.line(1, "%s", detail)
 	}
 	p.evidence(quotes)
+	if f.Next != "" {
+		p.line(1, "No detector knows the cause. Next: %s", f.Next)
+	}
 	if len(f.PossibleCauses) > 0 {
 		p.line(1, "The evidence does not show the cause. Likeliest first:")
 	}
@@ -78,7 +82,7 @@ func (p printer) cause(f detector.Finding) {
 		}
 	}
 	for _, fix := range f.Fixes {
-		commands := strings.Join(fix.Commands, "\n")
+		commands := strings.Join(slices.Sorted(slices.Values(fix.Commands)), "\n")
 		if earlier := p.advised[commands]; earlier != "" && len(fix.Scripts) > 0 {
 			p.line(1, "Fix: the commands under %s mend this too.", earlier)
 			continue

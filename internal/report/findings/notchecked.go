@@ -14,16 +14,35 @@ var lacks = []struct {
 	what    string
 	// otherwise is the way to the same evidence when the command cannot be run.
 	otherwise string
+	// does is what the command does.
+	does string
 }{
-	{detector.ReadAPI, "the cluster's objects and pod logs", ""},
-	{detector.Sweep, "a trial of its traffic", ""},
-	{detector.ReadHosts, "logs and network state from", "k3repro collect --script | ssh NODE sudo sh > NODE.tar.gz  # if the API is down"},
+	{detector.ReadAPI, "the cluster's objects and pod logs", "", "reads the cluster that kubectl would use"},
+	{detector.Sweep, "a trial of its traffic", "", "tries the cluster's traffic, with pods of its own"},
+	{
+		detector.ReadHosts, "logs and network state from", "k3repro collect --script | ssh NODE sudo sh > NODE.tar.gz  # if the API is down",
+		"also reads each node's log, rules and routes",
+	},
 }
 
 const namedDetectors, mostOtherReasons = 4, 4
 
-// notChecked takes a few lines, however many detectors there are.
-func (p printer) notChecked(d detector.Diagnosis) {
+// nextCommand says how to get more evidence, where no finding says what to do.
+func (p printer) nextCommand(r *Report) {
+	if slices.ContainsFunc(r.Findings, isAlarm) {
+		return
+	}
+	for _, lack := range lacks {
+		if slices.ContainsFunc(r.NotChecked, func(skipped detector.NotChecked) bool { return skipped.Command == lack.command }) {
+			p.line(0, "")
+			p.line(0, "Next: %s  # %s", lack.command, lack.does)
+			return
+		}
+	}
+}
+
+// notChecked takes one line, or a few if it is verbose, however many detectors there are.
+func (p printer) notChecked(d detector.Diagnosis, isVerbose bool) {
 	if len(d.NotChecked) == 0 {
 		p.line(0, "")
 		p.line(0, "All %d detectors checked. They know only their own faults.", len(d.Checked))
@@ -32,6 +51,11 @@ func (p printer) notChecked(d detector.Diagnosis) {
 	title := fmt.Sprintf("Could not check (%d of %d detectors", len(d.NotChecked), len(d.NotChecked)+len(d.Checked))
 	if partly := len(slices.DeleteFunc(slices.Clone(d.NotChecked), func(n detector.NotChecked) bool { return !n.Partly })); partly > 0 {
 		title += fmt.Sprintf(", %d of them only in part", partly)
+	}
+	if !isVerbose {
+		p.line(0, "")
+		p.line(0, "%s). Add -v to see which, and what they need.", title)
+		return
 	}
 	p.heading(title + ")")
 	byCommand := map[detector.Command][]detector.NotChecked{}

@@ -8,6 +8,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/k3repro/k3repro/internal/analysis/errorlog"
 	"github.com/k3repro/k3repro/internal/text/colour"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -27,6 +28,8 @@ type Report struct {
 
 	// Brief leaves out of the text what only a close look needs.
 	Brief bool `json:"-"`
+	// Verbose lists the detectors that could not check.
+	Verbose bool `json:"-"`
 
 	ev *evidence.Evidence
 }
@@ -41,14 +44,15 @@ func NewReport(ev *evidence.Evidence, detectors []detector.Detector) (*Report, e
 		Diagnosis: diagnosis, Read: append([]evidence.Input{}, ev.Inputs...), NotRead: append([]evidence.Gap{}, ev.Gaps...),
 		Sweep: ev.Sweep, ev: ev,
 	}
-	logged, explained := loggedErrors(ev), explanationsOf(r.Findings, detectors)
+	explaining := slices.DeleteFunc(slices.Clone(r.Findings), isOpenQuestion)
+	logged, explained := errorlog.Read(ev), explanationsOf(explaining, detectors)
 	r.Stops = unexplainedStops(logged, explained)
 	// A broken network or node crashes many pods that its finding does not name.
-	if !r.HasFinding(detector.Error) {
-		r.Stops = withCrashLoops(r.Stops, ev, r.Findings)
+	if !r.namesACause(detector.Error) {
+		r.Stops = withCrashLoops(r.Stops, ev, explaining)
 	}
 	r.UnknownErrors = unknownErrors(logged, explained, r.Stops)
-	if !r.HasFinding(detector.Error) && !r.HasFinding(detector.Warning) {
+	if !r.namesACause(detector.Error) && !r.namesACause(detector.Warning) {
 		r.Harmless = harmlessMessages(ev)
 	}
 	return r, nil
@@ -57,6 +61,12 @@ func NewReport(ev *evidence.Evidence, detectors []detector.Detector) (*Report, e
 // HasFinding reports whether any finding has that severity.
 func (r *Report) HasFinding(severity detector.Severity) bool {
 	return slices.ContainsFunc(r.Findings, func(f detector.Finding) bool { return f.Severity == severity })
+}
+
+func (r *Report) namesACause(severity detector.Severity) bool {
+	return slices.ContainsFunc(r.Findings, func(f detector.Finding) bool {
+		return f.Severity == severity && f.CausedBy == "" && !isOpenQuestion(f)
+	})
 }
 
 // WriteText writes for people, in colour on a terminal.
@@ -71,18 +81,29 @@ func (r *Report) WriteText(w io.Writer) error {
 	if r.Brief {
 		p.briefEnding(r)
 	} else {
+		p.nextCommand(r)
 		p.harmless(r.Harmless)
 		p.inputs(r.ev)
-		p.notChecked(r.Diagnosis)
+		// Whoever has asked for a watch wants to know whether it was long enough.
+		p.notChecked(r.Diagnosis, r.Verbose || r.ev.Watch != nil)
 	}
 	_, err := out.WriteTo(w)
 	return err
 }
 
 func (p printer) diagnosis(r *Report) {
-	p.stops(r.Stops)
+	p.stops(notInFindings(r.Stops, r.Findings))
 	WriteSweep(p.w, p.palette, r.Sweep)
-	p.findings(r.Findings)
+	// A stop that nothing explains is shown first, since it may undo all the rest.
+	var stops, others []detector.Finding
+	for _, f := range r.Findings {
+		if isOpenQuestion(f) && f.Detector == "k3s-exiting" {
+			stops = append(stops, f)
+		} else {
+			others = append(others, f)
+		}
+	}
+	p.findings(append(stops, others...))
 	switch {
 	case len(r.Findings) > 0:
 	case len(r.Stops) > 0:
@@ -92,7 +113,7 @@ func (p printer) diagnosis(r *Report) {
 	default:
 		p.line(0, "Nothing found in this evidence. That does not show that the cluster is healthy.")
 	}
-	if !r.HasFinding(detector.Error) {
+	if !r.namesACause(detector.Error) {
 		p.unknownErrors(r.UnknownErrors)
 	} else if len(r.UnknownErrors) > 0 {
 		p.line(0, "")

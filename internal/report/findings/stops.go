@@ -1,23 +1,17 @@
 package findings
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/k3repro/k3repro/internal/gather/files/logline"
+	"github.com/k3repro/k3repro/internal/analysis/errorlog"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-const (
-	shownStops = 3
-	// Messages this close to each other are taken to be about one stop.
-	nearbyLines, nearbyTime = 50, time.Minute
-)
+const shownStops = 3
 
 // Stop is a program that has stopped, for a reason that no finding explains.
 type Stop struct {
@@ -29,67 +23,15 @@ type Stop struct {
 	Quote evidence.Quote `json:"quote,omitzero"`
 }
 
-// writer is a pod, a node, or an input that names neither.
-type writer struct {
-	pod         evidence.Ref
-	node, input string
-}
-
-func writerOf(line loggedError) writer {
-	switch {
-	case line.Pod.Name != "":
-		return writer{pod: line.Pod}
-	case line.Node != "":
-		return writer{node: line.Node}
-	}
-	return writer{input: line.Quote.Source.Name}
-}
-
-// lastStops gives each writer's last fatal, panic or exit line, the latest first.
-func lastStops(all []loggedError) []loggedError {
-	all = slices.DeleteFunc(slices.Clone(all), func(line loggedError) bool { return line.level <= logline.Error })
-	slices.SortStableFunc(all, func(a, b loggedError) int {
-		return cmp.Or(b.Last.Compare(a.Last), b.Quote.Source.Line-a.Quote.Source.Line)
-	})
-	var last []loggedError
-	positions := map[writer]int{}
-	for _, line := range all {
-		i, seen := positions[writerOf(line)]
-		switch {
-		case !seen:
-			positions[writerOf(line)], last = len(last), append(last, line)
-		// systemd only says that a program has exited. The fatal line before that says why.
-		case last[i].level == logline.Exit && line.level == logline.Fatal && sameStop(last[i], line):
-			last[i] = line
-		}
-	}
-	return last
-}
-
-func sameStop(a, b loggedError) bool {
-	if a.Last.IsZero() || b.Last.IsZero() {
-		return nearby(a.Quote, b.Quote)
-	}
-	return a.Last.Sub(b.Last).Abs() <= nearbyTime
-}
-
-func nearby(a, b evidence.Quote) bool {
-	return a.Source.Name == b.Source.Name && max(a.Source.Line-b.Source.Line, b.Source.Line-a.Source.Line) <= nearbyLines
-}
-
 // coverStop also counts the error that is logged before an exit, and the stack that follows a panic.
-func (e explanations) coverStop(line loggedError) bool {
-	isPanic := strings.Contains(line.Quote.Text, "panic: ")
-	return e.cover(line) || slices.ContainsFunc(e.quotes, func(quote evidence.Quote) bool {
-		follows := quote.Source.Line > line.Quote.Source.Line
-		return nearby(quote, line.Quote) && (line.level == logline.Exit && !follows || isPanic && follows)
-	})
+func (e explanations) coverStop(line errorlog.Line) bool {
+	return e.cover(line) || slices.ContainsFunc(e.quotes, func(quote evidence.Quote) bool { return errorlog.Explains(quote, line.Quote) })
 }
 
-func unexplainedStops(all []loggedError, explained explanations) []Stop {
+func unexplainedStops(all []errorlog.Line, explained explanations) []Stop {
 	var stops []Stop
-	for _, line := range lastStops(all) {
-		if line.over || explained.coverStop(line) {
+	for _, line := range errorlog.LastStops(all) {
+		if line.Over || explained.coverStop(line) {
 			continue
 		}
 		who := "A program"
@@ -159,4 +101,16 @@ func (p printer) stops(stops []Stop) {
 		p.line(1, "and %d more (-o json lists all)", more)
 	}
 	p.line(0, "")
+}
+
+// isOpenQuestion is true of a symptom that has no cause, and only says what to run next.
+func isOpenQuestion(f detector.Finding) bool { return f.Next != "" }
+
+// notInFindings leaves out the stops that a finding shows.
+func notInFindings(stops []Stop, found []detector.Finding) []Stop {
+	return slices.DeleteFunc(slices.Clone(stops), func(stop Stop) bool {
+		return slices.ContainsFunc(found, func(f detector.Finding) bool {
+			return slices.Contains(f.Evidence, stop.Quote) || stop.Quote.Text == "" && slices.Contains(f.Objects, stop.Pod)
+		})
+	})
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/gather/files/logline"
+	"github.com/k3repro/k3repro/internal/text/logline"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/internal/gather/files/logline"
+	"github.com/k3repro/k3repro/internal/text/logline"
 	"github.com/k3repro/k3repro/internal/text/phrase"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/evidence"

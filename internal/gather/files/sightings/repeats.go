@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3repro/k3repro/internal/gather/files/logline"
+	"github.com/k3repro/k3repro/internal/text/logline"
 )
 
 // mostRemembered bounds each of memory's tables, which start again when full.

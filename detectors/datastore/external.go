@@ -1,0 +1,73 @@
+package datastore
+
+import (
+	"time"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var databaseUnreachable = rule.Detector{
+	ID:      "datastore-unreachable",
+	Summary: "A server cannot reach its external database, or the database refuses it.",
+	Effects: []detector.ID{"server-unreachable", "datastore-slow"},
+	Rules:   []rule.Rule{databaseRefuses, databaseSilent},
+}
+
+var databaseFailed = evidence.Sign{
+	ID: "database-failed",
+	Phrases: []string{
+		"creating storage endpoint", "Failed to ping database connection", "failed to create driver for", "building kine",
+		"error while range on", "fail to list latest changes",
+	},
+	// An endpoint can hold a password, so only the address of the dial is taken.
+	Details: rule.Details(`dial tcp (?P<server>(?:[\w.-]+|\[[\da-f:]+\]):\d+)`, `lookup (?P<server>[\w.-]*\w)`,
+		`(?P<silent>connection refused|no route to host|i/o timeout|timed out|network is unreachable|no such host)`,
+		`(?P<refusal>Access denied for user|password authentication failed|no pg_hba\.conf entry|is not allowed to connect|`+
+			`SSL is not enabled on the server|x509: |[Tt]oo many (?:connections|clients)|permission denied (?:for|to create))`),
+}
+
+var databaseAnswers = []rule.Ending{
+	rule.After(facts.NodeUp, evidence.Sign{ID: "database-up", Phrases: []string{"Database tables and indexes are up to date", "Kine available at"}}),
+	rule.NodeReady, rule.RanOn(time.Minute, facts.Started), logs.StoppedFor(2 * time.Minute),
+}
+
+const keepDatabase = "Do not point the server at an empty database: it would start a new cluster."
+
+var databaseRefuses = rule.Rule{
+	Reason:   "refused",
+	From:     need.ServerLog,
+	Signs:    []evidence.Sign{databaseFailed},
+	Require:  []string{"refusal"},
+	Passed:   databaseAnswers,
+	Severity: detector.Error,
+	Says:     "the database refuses the server on {{nodes}}, so the API there is down.",
+	Said:     "the database once refused the server on {{nodes}}, but not now.",
+	Fixes: []rule.Fix{{
+		Summary: "Correct what the message names: the user, the password or the TLS settings in datastore-endpoint, " +
+			"or the rights that the database gives this host. Special characters in a PostgreSQL password must be URL-encoded.",
+		Commands: []rule.Command{rule.EditConfig, rule.ServerService("restart")},
+		Caution:  keepDatabase,
+	}},
+}
+
+var databaseSilent = rule.Rule{
+	Reason:   "no-answer",
+	From:     need.ServerLog,
+	Signs:    []evidence.Sign{databaseFailed},
+	Require:  []string{"silent"},
+	Passed:   databaseAnswers,
+	Severity: detector.Error,
+	Says:     "the server on {{nodes}} cannot connect to its database{{with .server}} at {{.}}{{end}} ({{.silent}}), so the API there is down.",
+	Said:     "the server on {{nodes}} once could not connect to its database, but not now.",
+	Fixes: []rule.Fix{{
+		Summary: "Start the database, and let it listen on an address that the servers can reach, with its port open to them. " +
+			"The server then connects by itself.",
+		Commands: []rule.Command{rule.OnNodes(`curl -v --max-time 5 telnet://{{or .server "HOST:PORT"}} </dev/null`)},
+		Caution:  keepDatabase,
+	}},
+}

@@ -1,0 +1,111 @@
+package network
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var apiAddress = rule.Detector{
+	ID:      apiAddressWrong,
+	Summary: "The kubernetes Service or a kubeconfig points at an address that does not serve the API.",
+	Rules:   []rule.Rule{externalAddressDialled, noKubeconfig},
+	Checks: []rule.Check{{
+		Reasons: []detector.Reason{"external-ip-unreachable"}, From: need.Swept(evidence.SweepPodToAPI), Find: externalAddressInSweep,
+		Effects: apiEffects,
+	}},
+}
+
+var apiEffects = []detector.ID{"server-unreachable", "kubelet-unreachable", dnsFailing, "agent-unreachable"}
+
+// advertisedExternals gives the node-external-ip of each place that sets no advertise-address, and so makes it the API's address.
+var advertisedExternals = rule.Once(func(f *rule.Facts) []evidence.Setting {
+	return slices.DeleteFunc(slices.Clone(f.Settings), func(s evidence.Setting) bool {
+		node := f.Node(s.Node)
+		isAgent := s.Origin == evidence.FromK3sAgent || node != nil && !node.Server
+		return len(s.NodeExternalIPs) == 0 || isAgent || node != nil && slices.Contains(node.K3sArgs, "--advertise-address")
+	})
+})
+
+var advertiseInternal = []rule.Fix{{
+	Summary:  "On every server, set advertise-address to its internal address, and restart it. Then restart the agents.",
+	Commands: []rule.Command{rule.EditOnServers("{{distro.Config}}"), rule.RestartServers, rule.Run("kubectl get endpoints kubernetes")},
+	Caution:  "Every node must be able to reach that address. If some cannot, open TCP 6443 at the external address instead.",
+}}
+
+const whyExternal = "A server advertises its node-external-ip unless advertise-address is set. Pods and agents then call that address."
+
+var externalAddressDialled = rule.Rule{
+	Reason: "external-ip-dialled",
+	From:   need.Swept(evidence.SweepPodToAPI),
+	Signs: []evidence.Sign{{
+		ID: "api-dial-failed", Phrases: []string{":6443: connect: ", ":6443: i/o timeout", ":9345: connect: ", ":9345: i/o timeout"},
+		Details: rule.Details(`dial tcp (?P<address>[\d.]+):(?:6443|9345): `, `(?P<refused>connection refused)`),
+	}},
+	// A server that is only down refuses connections at any address.
+	Unless:  []string{"refused"},
+	Context: []evidence.Sign{facts.NodeUp},
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		return persists(f, msg) && !wasTried(f, msg, evidence.SweepPodToAPI) && slices.ContainsFunc(advertisedExternals(f), func(s evidence.Setting) bool {
+			return s.NodeExternalIPs[0].String() == msg.Fields["address"]
+		})
+	},
+	Passed:   []rule.Ending{stopped},
+	Severity: detector.Warning,
+	Says:     "{{nodes}} calls the API at {{.address}}, the server's node-external-ip, and gets no answer there.",
+	Details:  []string{whyExternal},
+	Effects:  apiEffects,
+	Fixes:    advertiseInternal,
+}
+
+// externalAddressInSweep needs pods to reach each other and no rule to drop their packets, or the fault would be another.
+func externalAddressInSweep(f *rule.Facts) []detector.Finding {
+	failed := f.Tried(evidence.SweepPodToAPI).Failed()
+	servers := slices.DeleteFunc(slices.Clone(advertisedExternals(f)), func(s evidence.Setting) bool {
+		node := f.Node(s.Node)
+		return node == nil || slices.Contains(node.InternalIPs, s.NodeExternalIPs[0])
+	})
+	othersWork := f.Tried(evidence.SweepPodTraffic, evidence.SweepNewService).WithinNodes().State() == rule.Gone
+	// A fault of one node leaves the other agents' pods their API.
+	ofAgents := f.Tried(evidence.SweepPodToAPI).Where(func(r evidence.SweepResult) bool { return f.Node(r.From) != nil && !f.Node(r.From).Server })
+	if len(failed) == 0 || len(servers) == 0 || !othersWork || ofAgents.AnyPassed() || len(droppedFlows(f)) > 0 {
+		return nil
+	}
+	first, nodes := servers[0], failed.Senders()
+	for _, server := range servers {
+		nodes = append(nodes, server.Node)
+	}
+	return []detector.Finding{{
+		Severity: detector.Error,
+		Message: fmt.Sprintf("the kubernetes Service leads to %s, the node-external-ip of server %s, which pods on %s cannot reach.",
+			first.NodeExternalIPs[0], first.Node, say.Nodes(failed.Senders()...)),
+		Details:  []string{whyExternal},
+		Objects:  say.NodeRefs(nodes...),
+		Evidence: append([]evidence.Quote{say.Quote(first.Source, "%s has node-external-ip %s", first.Node, first.NodeExternalIPs[0])}, failed[:1].Quotes()...),
+		Fixes:    f.On(first.Node).Advise(advertiseInternal...),
+	}}
+}
+
+var noKubeconfig = rule.Rule{
+	Reason: "no-kubeconfig",
+	From:   need.Swept(evidence.SweepPodToAPI),
+	Signs:  []evidence.Sign{{ID: "kubectl-without-config", Phrases: []string{"connection to the server localhost:8080 was refused"}}},
+	When: func(f *rule.Facts, msg detector.Message) bool {
+		return logs.IsExcerpt(f, msg) && len(f.Nodes)+len(f.Pods) == 0
+	},
+	Passed: []rule.Ending{stopped},
+	// It is info, since it says nothing of the cluster.
+	Severity: detector.Info,
+	Says:     "kubectl has no kubeconfig, so it calls localhost:8080, where no cluster listens.",
+	Fixes: []rule.Fix{{
+		Summary:  "Give it the server's kubeconfig. An agent has none.",
+		Commands: []rule.Command{rule.OnServers("sudo kubectl --kubeconfig {{distro.Kubeconfig}} get nodes")},
+	}},
+}

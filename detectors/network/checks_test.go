@@ -1,0 +1,110 @@
+package network_test
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+func failing(detail string, attempts ...evidence.SweepAttempt) func(*evidence.Evidence) {
+	return func(ev *evidence.Evidence) {
+		for _, attempt := range attempts {
+			ev.Sweep = append(ev.Sweep, evidence.SweepResult{SweepAttempt: attempt, Status: evidence.SweepFailed, Detail: detail})
+		}
+	}
+}
+
+func toW1(check evidence.SweepCheck, part evidence.SweepPart) evidence.SweepAttempt {
+	return evidence.SweepAttempt{Check: check, Part: part, From: "w2", To: "w1"}
+}
+
+func TestLostPackets(t *testing.T) {
+	burst := failing("90 of 1000 packets are lost", toW1(evidence.SweepPacketLoss, evidence.SweepBurst))
+	const byChance = "[90:9000] -A INPUT -p udp -m udp --dport 8472 -m statistic --mode random --probability 0.1 -j DROP"
+	run(t, map[string]planted{
+		"no host explains it": {change: burst, want: []string{"error packet-loss/burst"}, says: "ip -s link"},
+		"a rule drops by chance": {
+			edits: firstInForward(byChance), change: burst, fails: between(evidence.SweepUDP, "w2"),
+			want: []string{"error packet-loss/burst", "< pod-traffic-failing/udp"}, says: "A rule of node w1 drops a part of these packets",
+		},
+		"nothing gets through": {
+			edits: firstInForward("[3:180] -A INPUT -p udp -j DROP"), change: burst, fails: allPeers,
+			want: []string{"error vxlan-blocked/firewall-rule", cutOff},
+		},
+	})
+}
+
+func TestTheOtherChecksHangBeneathTheirCauses(t *testing.T) {
+	const forwarding = "error forward-dropped/firewall-rule"
+	closedPort := failing("these ports are blocked: 5432/tcp", toW1(evidence.SweepPorts, ""))
+	run(t, map[string]planted{
+		"a Service's port": {
+			edits: firstInForward("[3:180] -A FORWARD -p tcp -m tcp --dport 5432 -j DROP"), change: closedPort,
+			want: []string{forwarding, "< pod-traffic-failing/ports"}, says: "port 5432/tcp",
+		},
+		"a rule about another port": {
+			edits: firstInForward("[3:180] -A FORWARD -p tcp -m tcp --dport 25 -j DROP"), change: closedPort,
+			want: []string{"error pod-traffic-failing/ports"},
+		},
+		"a host port": {
+			edits: firstInForward("[3:180] -A FORWARD -i eth0 -m conntrack --ctstate NEW -j DROP"), change: failing("", toW1(evidence.SweepHostPort, "")),
+			want: []string{forwarding, "< service-unreachable/host-port"},
+		},
+		"a Service from a node": {
+			edits: firstInForward("[3:180] -A INPUT -p udp -j DROP"), fails: between(evidence.SweepPodTraffic, "s0"),
+			change: failing("", toW1(evidence.SweepNodeToService, "")),
+			want:   []string{"error vxlan-blocked/firewall-rule", cutOff, "< service-unreachable/from-node"},
+		},
+		"hairpin": {
+			edits:  []string{"bridge-nf-call-iptables = 1", "bridge-nf-call-iptables = 0"},
+			change: failing("", evidence.SweepAttempt{Check: evidence.SweepHairpin, From: "w1", To: "w1"}),
+			want:   []string{"error iptables-broken/bridge-bypassed", "< service-unreachable/hairpin"},
+		},
+		"etcd's ports": {
+			edits: firstInForward("[3:180] -A INPUT -p tcp -m tcp --dport 2380 -j DROP"), change: failing("", toW1(evidence.SweepEtcdPeers, "")),
+			want: []string{"error etcd-peer-unreachable/check-failed"}, says: "-I INPUT -p tcp --dport 2380 -s 192.168.5.0/24 -j ACCEPT",
+		},
+	})
+}
+
+func TestPolicies(t *testing.T) {
+	policy := evidence.Ref{Kind: "NetworkPolicy", Namespace: "shop", Name: "deny-all"}
+	withHop := func(status evidence.SweepStatus) func(*evidence.Evidence) {
+		return func(ev *evidence.Evidence) {
+			ev.Connection = &evidence.Connection{To: "db:5432", Hops: []evidence.Hop{
+				{Kind: evidence.HopIngressPolicy, Status: status, Objects: []evidence.Ref{policy}},
+			}}
+		}
+	}
+	trial := toW1(evidence.SweepNetworkPolicy, "")
+	run(t, map[string]planted{
+		"refused": {change: withHop(evidence.SweepFailed), want: []string{"error network-policy-blocks/connection-refused"}, says: "shop/deny-all"},
+		"allowed": {change: withHop(evidence.SweepPassed)},
+		"not enforced": {
+			change: failing("a connection that a policy forbids passes", trial), want: []string{"warning network-policy-blocks/not-enforced"},
+		},
+		"enforced too widely": {
+			change: failing("a connection that a policy allows fails", trial), want: []string{"warning network-policy-blocks/allowed-refused"},
+		},
+	})
+}
+
+func TestAServersExternalAddress(t *testing.T) {
+	external := func(args ...string) func(*evidence.Evidence) {
+		return func(ev *evidence.Evidence) {
+			ev.Settings[0].Node, ev.Settings[0].NodeExternalIPs = "s0", []netip.Addr{netip.MustParseAddr("203.0.113.7")}
+			ev.Nodes[0].K3sArgs = args
+		}
+	}
+	noAPI, unexplained := from(evidence.SweepPodToAPI, nodes...), []string{"error service-unreachable/api"}
+	run(t, map[string]planted{
+		"it does not answer": {
+			change: external(), fails: noAPI, says: "203.0.113.7",
+			want: []string{"error api-address-wrong/external-ip-unreachable", "< service-unreachable/api"},
+		},
+		"it answers":             {change: external()},
+		"it is not advertised":   {change: external("server", "--advertise-address", "192.168.5.10"), fails: noAPI, want: unexplained},
+		"it answers other nodes": {change: external(), fails: from(evidence.SweepPodToAPI, "w1"), want: unexplained},
+	})
+}

@@ -1,0 +1,114 @@
+package network
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/internal/logs"
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var policies = rule.Detector{
+	ID:      "network-policy-blocks",
+	Summary: "A NetworkPolicy refuses the traffic in question, or a node does not apply policies as they are written.",
+	Causes:  []detector.ID{iptablesBroken, forwardDropped},
+	// A host's fault can spoil how policies are applied. It does not change what a policy says.
+	Explains: func(_, symptom detector.Finding) bool {
+		return symptom.Reason == notEnforced || symptom.Reason == allowedRefused
+	},
+	Rules: []rule.Rule{policyDropLogged},
+	Checks: []rule.Check{
+		{Reasons: []detector.Reason{"connection-refused"}, Find: refusedConnection},
+		{Reasons: []detector.Reason{notEnforced, allowedRefused}, From: needPolicyTrial, Find: misappliedPolicies},
+	},
+}
+
+const (
+	notEnforced    detector.Reason = "not-enforced"
+	allowedRefused detector.Reason = "allowed-refused"
+)
+
+var needPolicyTrial = need.Any(
+	need.Swept(evidence.SweepNetworkPolicy),
+	need.Excuse("a connection followed by k3repro check --from", func(ev *evidence.Evidence) bool { return ev.Connection != nil }),
+)
+
+var policyDropLogged = rule.Rule{
+	Reason: "drop-logged",
+	From:   needPolicyTrial,
+	Signs: []evidence.Sign{{
+		ID: "policy-drop-logged", Phrases: []string{"DROP by policy "},
+		Details: rule.Details(`by policy (?P<policy>[\w.-]+/[\w.-]+) .*SRC=(?P<from>\S+) DST=(?P<to>\S+)`),
+	}},
+	Require: []string{"policy"},
+	// Policies are there to drop packets, so such a line counts only if someone has picked it out.
+	When:     logs.IsExcerpt,
+	Passed:   []rule.Ending{stopped},
+	Severity: detector.Warning,
+	Says:     "the NetworkPolicy {{.policy}} drops packets from {{.from}} to {{.to}}.",
+	Fixes:    []rule.Fix{{Summary: allowInPolicy, Commands: []rule.Command{rule.Run("kubectl get networkpolicies -A")}}},
+}
+
+const allowInPolicy = "If this traffic is wanted, allow it in that policy or in another that selects the same pods. Do not delete the policy."
+
+func refusedConnection(f *rule.Facts) []detector.Finding {
+	if f.Connection == nil {
+		return nil
+	}
+	var findings []detector.Finding
+	for _, hop := range f.Connection.Hops {
+		isPolicy := hop.Kind == evidence.HopEgressPolicy || hop.Kind == evidence.HopIngressPolicy
+		if !isPolicy || hop.Status != evidence.SweepFailed || len(hop.Objects) == 0 {
+			continue
+		}
+		first := hop.Objects[0]
+		findings = append(findings, detector.Finding{
+			Severity: detector.Error, Objects: hop.Objects,
+			Message:  fmt.Sprintf("the connection from %s to %s is refused by %s.", f.Connection.From, f.Connection.To, say.List(hop.Objects)),
+			Evidence: []evidence.Quote{say.Quote(evidence.Source{Name: "connection"}, "%s: %s", hop.Kind, hop.Detail)},
+			Fixes: []detector.Fix{{
+				Summary:  allowInPolicy,
+				Commands: []string{"kubectl -n " + say.Operands("NAMESPACE", first.Namespace) + " describe networkpolicy " + say.Operands("POLICY", first.Name)},
+			}},
+		})
+	}
+	return findings
+}
+
+// misappliedPolicies reads the sweep's trial of a policy of its own.
+func misappliedPolicies(f *rule.Facts) []detector.Finding {
+	var findings []detector.Finding
+	for _, kind := range []struct {
+		reason         detector.Reason
+		inDetail, says string
+	}{
+		{notEnforced, "forbids passes", "{{nodes}} lets through a connection that a NetworkPolicy forbids."},
+		{allowedRefused, "allows fails", "{{nodes}} refuses a connection that a NetworkPolicy allows."},
+	} {
+		failed := f.Tried(evidence.SweepNetworkPolicy).Failed().Where(func(r evidence.SweepResult) bool { return strings.Contains(r.Detail, kind.inDetail) })
+		if len(failed) == 0 {
+			continue
+		}
+		var guards []string
+		for _, attempt := range failed {
+			guards = append(guards, attempt.To)
+		}
+		m := f.On(guards...)
+		findings = append(findings, detector.Finding{
+			Reason: kind.reason, Severity: detector.Warning, Message: m.Say(kind.says), Objects: say.NodeRefs(guards...), Evidence: failed.Quotes(),
+			PossibleCauses: m.Rank(
+				rule.Cause{
+					Summary: "A rule of the host accepts or drops pods' packets before the policies' rules.",
+					Command: rule.OnNodes("sudo iptables -S FORWARD | head"),
+				},
+				rule.Cause{Detector: iptablesBroken, Summary: "The policy controller does not run, or cannot load its rules.", Command: rule.Log("network.?policy")},
+				rule.Cause{Summary: "iptables does not see the bridge's packets.", Command: rule.OnNodes("sysctl " + bridgeFilter)},
+			),
+		})
+	}
+	return findings
+}

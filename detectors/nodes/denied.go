@@ -1,0 +1,66 @@
+package nodes
+
+import (
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var deniedByHost = rule.Detector{
+	ID:      "access-denied-by-host",
+	Summary: "SELinux or AppArmor denies something to the cluster's programs or to a pod.",
+	Rules:   []rule.Rule{seLinuxDenies, appArmorDenies},
+}
+
+// clusterPrograms are names as the kernel logs them, which cuts them at 15 letters.
+const clusterPrograms = `k3s[\w-]*|rke2[\w-]*|kube[\w-]*|containerd[\w-]*|runc\S*|etcd|flannel\w*|coredns|calico[\w-]*`
+
+var seLinuxDenies = rule.Rule{
+	Reason: "selinux",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{
+		ID: "selinux-denied", Phrases: []string{"SELinux is preventing ", "avc: denied"},
+		Details: rule.Details(
+			`(?:preventing (?:\S*/)?|comm=")(?P<program>`+clusterPrograms+`)[" ]`, `from (?P<access>\w+) access`, `denied \{ (?P<access>[\w ]+) \}`,
+			`scontext=\w+:\w+:(?P<domain>container_t|container_runtime_t|rke2_\w+|k3s_\w+):`, `(?P<permissive>permissive=1)`,
+		),
+	}},
+	Unless: []string{"permissive"},
+	When: func(_ *rule.Facts, msg detector.Message) bool {
+		return msg.Fields["program"]+msg.Fields["domain"] != ""
+	},
+	Passed:   []rule.Ending{rule.SilentFor(backOff)},
+	Severity: detector.Warning,
+	Says:     `SELinux on {{nodes}} denies {{or .program "a container"}} {{with .access}}the right to {{.}}{{else}}access{{end}}.`,
+	Said:     "SELinux on {{nodes}} once denied something to the cluster, but not lately.",
+	Fixes: []rule.Fix{{
+		Summary: "Install the policy packages, container-selinux and k3s-selinux or rke2-selinux. Set `selinux: true`, and restore the labels. " +
+			"The policy covers only the default data-dir.",
+		Commands: []rule.Command{
+			rule.OnHosts("rpm -qa '*-selinux'"), rule.OnHosts("sudo restorecon -R {{distro.DataDir}}"), rule.OnHosts("sudo ausearch -m avc -ts recent"),
+		},
+		Caution: "If only one pod is denied, label its volume or give it seLinuxOptions. Do not turn SELinux off for that.",
+	}},
+}
+
+var appArmorDenies = rule.Rule{
+	Reason: "apparmor",
+	From:   need.NodeLog,
+	Signs: []evidence.Sign{{
+		ID: "apparmor-denied", Phrases: []string{`apparmor="DENIED"`},
+		Details: rule.Details(`operation="(?P<operation>\w+)"`, `profile="(?P<profile>cri-containerd\.apparmor\.d|runc|k3s\S*?|rke2\S*?)"`),
+	}},
+	Require: []string{"profile", "operation"},
+	// Any pod that lists the host's processes is denied ptrace, and comes to no harm.
+	When:     func(_ *rule.Facts, msg detector.Message) bool { return msg.Fields["operation"] != "ptrace" },
+	Passed:   []rule.Ending{rule.SilentFor(backOff)},
+	Severity: detector.Warning,
+	Says:     "AppArmor's profile {{.profile}} on {{nodes}} denies the operation {{.operation}}.",
+	Said:     "AppArmor on {{nodes}} once denied something to a container, but not lately.",
+	Fixes: []rule.Fix{{
+		Summary: "If a signal is denied, pods cannot be stopped: upgrade the runtime, which brings a newer profile, and reboot. " +
+			"For anything else, give that one pod a profile that allows it, with securityContext.appArmorProfile.",
+		Commands: []rule.Command{rule.OnHosts(`sudo journalctl -k -b | grep 'apparmor="DENIED"'`)},
+	}},
+}

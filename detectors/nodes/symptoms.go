@@ -1,0 +1,163 @@
+package nodes
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/errorlog"
+	"github.com/k3repro/k3repro/internal/text/logline"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
+)
+
+var k3sExiting = rule.Detector{
+	ID:      "k3s-exiting",
+	Summary: "k3s, RKE2 or the kubelet has stopped with an error. A symptom.",
+	Symptom: true,
+	Causes:  []detector.ID{detector.AnyCause},
+	Explains: func(cause, symptom detector.Finding) bool {
+		return slices.ContainsFunc(cause.Evidence, func(quote evidence.Quote) bool { return errorlog.Explains(quote, symptom.Evidence[0]) })
+	},
+	Checks: []rule.Check{{Reasons: []detector.Reason{"stopped"}, From: need.NodeLog, Context: errorlog.Starts, Find: lastStops}},
+}
+
+// nodeProgram matches the header of a journal's line by a node's own program, or by systemd about it.
+var nodeProgram = regexp.MustCompile(`(?:^| )(?P<name>k3s|rke2|kubelet)(?:\[\d+\]: |: |[\w-]*\.service: )`)
+
+// lastStops gives a finding for each node's last fatal or exit line.
+func lastStops(f *rule.Facts) []detector.Finding {
+	var findings []detector.Finding
+	for _, line := range errorlog.LastStops(errorlog.Read(f.Evidence)) {
+		program := writerOfStop(f, line)
+		if line.Over || program == "" {
+			continue
+		}
+		found := detector.Finding{
+			Severity: detector.Error, Objects: say.NodeRefs(line.Node), Evidence: []evidence.Quote{line.Quote},
+			Message: fmt.Sprintf("%s on %s stopped with an error, %s.", program, say.Nodes(line.Node), say.Count(line.Count, "time")),
+			Next:    f.Distro().LastLog(line.Node),
+		}
+		// On a running cluster, one stop may be part of a restart that is under way.
+		if f.Live() && !line.Repeats() {
+			found.Severity = detector.Warning
+		}
+		findings = append(findings, found)
+	}
+	return findings
+}
+
+// writerOfStop gives "" unless the line is known to be from a node's own program.
+func writerOfStop(f *rule.Facts, line errorlog.Line) string {
+	if line.Pod.Name != "" {
+		return ""
+	}
+	var entry logline.Entry
+	entry.Parse([]byte(line.Quote.Text))
+	header := line.Quote.Text[:len(line.Quote.Text)-len(entry.Body)]
+	if line.Level == logline.Exit {
+		header = line.Quote.Text
+	}
+	if match := nodeProgram.FindStringSubmatch(header); match != nil {
+		return match[1]
+	}
+	startsInSameLog := slices.ContainsFunc(f.Find(errorlog.Starts...), func(start detector.Message) bool {
+		return start.Quote.Source.Name == line.Quote.Source.Name && start.Quote.Source.Line < line.Quote.Source.Line
+	})
+	switch {
+	case entry.Host != nil || !startsInSameLog:
+		return ""
+	case f.Distro().IsRancher():
+		return f.Distro().Program
+	}
+	return "kubelet"
+}
+
+// nodeStoppers keep a node's kubelet from running, or from becoming Ready.
+var nodeStoppers = []detector.ID{
+	"config-invalid", "datastore-unreachable", "node-state-stale", "kernel-feature-missing", "disk-pressure", "runtime-failing",
+	"port-in-use", "token-mismatch", "node-password-rejected", "certificate-invalid", "server-config-mismatch", "version-skew",
+	"etcd-quorum-lost", "etcd-space-exceeded", "api-address-wrong", "server-unreachable", "no-default-route", "stale-node-address",
+	"cidr-mismatch", "podcidr-unassigned", "cni-config-broken", "access-denied-by-host",
+}
+
+var nodeNotReady = rule.Detector{
+	ID:      "node-not-ready",
+	Summary: "A node is NotReady, or has stopped reporting. A symptom.",
+	Symptom: true,
+	Causes:  append(slices.Clone(nodeStoppers), "k3s-exiting"),
+	Explains: func(cause, symptom detector.Finding) bool {
+		// These kinds of fault harm only pods.
+		leavesNodeReady := slices.Contains([]detector.Reason{"host-port", "snat-rule", "vtep-mac", "corefile", "other-service", "expiring"}, cause.Reason)
+		return !leavesNodeReady && coversNodes(cause, symptom)
+	},
+	Checks: []rule.Check{{Reasons: []detector.Reason{"not-ready", "not-reporting", "starting"}, From: need.Nodes, Find: unreadyNodes}},
+}
+
+// coversNodes reports whether a cause is about all of a symptom's nodes. One that names no node may be about any.
+func coversNodes(cause, symptom detector.Finding) bool {
+	isNode := func(object evidence.Ref) bool { return object.Kind == "Node" }
+	isLeftOut := func(object evidence.Ref) bool { return isNode(object) && !slices.Contains(cause.Objects, object) }
+	return !slices.ContainsFunc(cause.Objects, isNode) || !slices.ContainsFunc(symptom.Objects, isLeftOut)
+}
+
+// startUp is how long a healthy node or pod may take to become ready.
+const startUp = 3 * time.Minute
+
+// whileStarting are the kubelet's words for what every start goes through.
+var whileStarting = regexp.MustCompile(`cni plugin not initialized|may not have completed yet|yet to be successful|not yet initialized`)
+
+// unreadiness gives "" for a Node that is Ready, and for one that no kubelet has ever reported on.
+func unreadiness(f *rule.Facts, node *evidence.Node) detector.Reason {
+	hasNoMachine := f.Live() && len(node.InternalIPs)+len(node.ExternalIPs) == 0 && node.ReadinessMessage == ""
+	isRecent := f.Live() && f.CollectedAt.Sub(node.ReadinessSince) < startUp
+	switch {
+	case node.Readiness == evidence.Unreachable && !hasNoMachine:
+		return "not-reporting"
+	case node.Readiness != evidence.NotReady:
+		return ""
+	case isRecent && whileStarting.MatchString(node.ReadinessMessage):
+		return "starting"
+	}
+	return "not-ready"
+}
+
+func unreadyNodes(f *rule.Facts) []detector.Finding {
+	var findings []detector.Finding
+	for _, kind := range []struct {
+		reason   detector.Reason
+		severity detector.Severity
+		says     string
+	}{
+		{"not-ready", detector.Warning, "{{have}} the status NotReady."},
+		{"not-reporting", detector.Warning, "{{have}} stopped reporting to the API."},
+		{"starting", detector.Info, "{{have}} only just started, and must still become Ready."},
+	} {
+		var names []string
+		var quotes []evidence.Quote
+		for i := range f.Nodes {
+			if node := &f.Nodes[i]; unreadiness(f, node) == kind.reason {
+				names = append(names, node.Name)
+				quotes = append(quotes, say.Quote(node.Source, "Node %s: %s", node.Name, cmp.Or(node.ReadinessMessage, "NotReady")))
+			}
+		}
+		if len(names) == 0 {
+			continue
+		}
+		found := detector.Finding{
+			Reason: kind.reason, Severity: kind.severity, Message: f.On(names...).Say(kind.says),
+			Objects: say.NodeRefs(names...), Evidence: message.Few(quotes),
+		}
+		if kind.severity != detector.Info {
+			found.Next = f.Distro().LastLog(names[0])
+		}
+		findings = append(findings, found)
+	}
+	return findings
+}
