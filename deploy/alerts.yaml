@@ -1,4 +1,5 @@
-# Prometheus rules for the metrics of `k3repro diagnose -o prometheus`. docs/diagnose.md says how to run it on a timer.
+# Prometheus rules for the metrics of `k3repro diagnose -o prometheus` and `k3repro check -o prometheus`.
+# docs/diagnose.md and docs/check.md say how to run them on a timer.
 groups:
   - name: k3repro
     rules:
@@ -40,3 +41,30 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "k3repro cannot count the free subnets. Give it --cluster-cidr, and the role in deploy/rbac.yaml."
+  # These are silent where check is not run.
+  - name: k3repro-check
+    rules:
+      - alert: K3reproCheckFails
+        expr: k3repro_check_failed > 0
+        for: 20m
+        labels: {severity: critical}
+        annotations:
+          summary: "The check {{ $labels.check }} fails from {{ $labels.node }}. Run k3repro check --hosts."
+      # Each run may pass or fail, so the alert above can miss this.
+      - alert: K3reproCheckFailsNowAndThen
+        expr: changes(k3repro_check_failed[3h]) >= 4 or avg_over_time(clamp_max(k3repro_check_retried, 1)[3h:5m]) > 0.5
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The check {{ $labels.check }} often fails from {{ $labels.node }}. Run k3repro check --hosts --for 10m."
+      - alert: K3reproCheckCannotLook
+        expr: max by (node) (k3repro_check_untried) > 0 unless max by (node) (k3repro_check_failed) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Some checks cannot be tried from {{ $labels.node }}. Run k3repro check to see why."
+      - alert: K3reproCheckNotRunning
+        expr: time() - k3repro_last_check_timestamp_seconds > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "k3repro check has not run for an hour."

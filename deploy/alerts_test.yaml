@@ -71,3 +71,47 @@ tests:
           - exp_labels: {severity: warning, detector: cidr-headroom}
             exp_annotations:
               summary: k3repro cannot count the free subnets. Give it --cluster-cidr, and the role in deploy/rbac.yaml.
+
+  # One run of check, whose file stays. Node a fails a check, and node b could not be tried.
+  - interval: 1m
+    input_series:
+      - {series: k3repro_last_check_timestamp_seconds, values: 0+0x90}
+      - {series: 'k3repro_check_failed{check="dns",node="a"}', values: 1+0x90}
+      - {series: 'k3repro_check_untried{check="udp",node="a"}', values: 1+0x90}
+      - {series: 'k3repro_check_failed{check="dns",node="b"}', values: 0+0x90}
+      - {series: 'k3repro_check_untried{check="dns",node="b"}', values: 1+0x90}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: K3reproCheckFails}
+      - eval_time: 25m
+        alertname: K3reproCheckFails
+        exp_alerts:
+          - exp_labels: {severity: critical, check: dns, node: a}
+            exp_annotations: {summary: The check dns fails from a. Run k3repro check --hosts.}
+      - {eval_time: 50m, alertname: K3reproCheckNotRunning}
+      - {eval_time: 70m, alertname: K3reproCheckFailsNowAndThen}
+      - eval_time: 70m
+        alertname: K3reproCheckCannotLook
+        exp_alerts:
+          - exp_labels: {severity: warning, node: b}
+            exp_annotations: {summary: Some checks cannot be tried from b. Run k3repro check to see why.}
+      - eval_time: 70m
+        alertname: K3reproCheckNotRunning
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: k3repro check has not run for an hour.}
+
+  # Node a fails every other run, node b always needs a second try, and node c needed one once.
+  - interval: 5m
+    input_series:
+      - {series: 'k3repro_check_failed{check="dns",node="a"}', values: 0 0 0 1 1 1 0 0 0 1 1 1 0 0 0 1 1 1 0 0 0 1 1 1 0 0 0 1 1 1}
+      - {series: 'k3repro_check_retried{check="dns",node="b"}', values: 2+0x29}
+      - {series: 'k3repro_check_retried{check="dns",node="c"}', values: 1 1 1 0+0x26}
+    alert_rule_test:
+      - {eval_time: 145m, alertname: K3reproCheckFails}
+      - eval_time: 145m
+        alertname: K3reproCheckFailsNowAndThen
+        exp_alerts:
+          - exp_labels: {severity: warning, check: dns, node: a}
+            exp_annotations: {summary: The check dns often fails from a. Run k3repro check --hosts --for 10m.}
+          - exp_labels: {severity: warning, check: dns, node: b}
+            exp_annotations: {summary: The check dns often fails from b. Run k3repro check --hosts --for 10m.}

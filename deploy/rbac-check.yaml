@@ -112,7 +112,7 @@ rules:
     resources: [endpointslices]
     resourceNames: [kubernetes]
     verbs: [get]
-  # The ports that Services use between pods.
+  # The ports that Services use between pods, and for --from their endpoints.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list]

@@ -71,6 +71,7 @@ func TestTheSweepAndCheckOnOneCluster(t *testing.T) {
 
 	t.Run("no pod is preempted, and no host is changed", c.doesNoHarm)
 	t.Run("host faults are named", c.hostFaultsAreNamed)
+	t.Run("questions are answered", c.questionsAreAnswered)
 	t.Run("no alarm after", c.raisesNoAlarm)
 	t.Run("an interrupt leaves nothing", func(t *testing.T) {
 		interrupted := c.startUntilPodsRun(t)

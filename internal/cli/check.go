@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -18,8 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/k3repro/k3repro/detectors"
+	"github.com/k3repro/k3repro/internal/compare"
 	"github.com/k3repro/k3repro/internal/gather/capture"
 	"github.com/k3repro/k3repro/internal/gather/files"
+	"github.com/k3repro/k3repro/internal/report/findings"
 	"github.com/k3repro/k3repro/internal/sweep"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/internal/text/say"
@@ -33,6 +36,7 @@ type checkOptions struct {
 	sweep                sweep.Options
 	yes, dryRun, verbose bool
 	save                 string
+	questions
 }
 
 func newCheckCommand() *cobra.Command {
@@ -46,6 +50,10 @@ It runs two small pods on each node, shows which nodes fail which checks, adds
 what diagnose reads, and runs the detectors. With --hosts, a privileged pod also
 reads each node's firewall, routes and settings, where most causes are found.
 
+--from and --to follow one pod's connection, hop by hop, and name what stops it.
+--for keeps trying, for a fault that comes and goes. --against says what got
+better and worse since a check that was saved.
+
 This is the only command that writes to your cluster. It says what it will create,
 and asks. Its pods never preempt yours, and all is removed at the end.
 
@@ -54,6 +62,9 @@ error or a warning, 2 bad input, 3 the cluster cannot be read, or something coul
 not be tried on it.`,
 		Example: `  k3repro check --hosts
   k3repro check --dry-run
+  k3repro check --hosts --from default/web-0 --to db.prod:5432
+  k3repro check --for 10m
+  k3repro check --hosts --against before.json
   k3repro check --hosts --yes -l topology.kubernetes.io/zone=a --egress example.com:443
   k3repro check --hosts --save production.json; k3repro replicate production.json`,
 		Args: cobra.NoArgs,
@@ -69,13 +80,14 @@ not be tried on it.`,
 	flags.StringVar(&o.sweep.Egress, "egress", "", "a HOST:PORT outside the cluster that pods should reach")
 	flags.StringVar(&o.sweep.OutsideName, "outside-name", "", "a name outside the cluster that pods should resolve (default: that of --egress)")
 	flags.StringVar(&o.save, "save", "", "write the evidence to this file (- for standard output), for diagnose and replicate")
+	o.addFlags(flags)
 	o.diagnosis = addDiagnosisFlags(flags)
 	o.sources = addSourceFlags(flags)
 	return cmd
 }
 
 func (o *checkOptions) run(cmd *cobra.Command, all []detector.Detector) error {
-	if err := errors.Join(o.diagnosis.validate(all), o.validate()); err != nil {
+	if err := errors.Join(o.diagnosis.validate(all), o.validate(), o.questions.validate(cmd.Flags(), o.save)); err != nil {
 		return err
 	}
 	reader, err := o.sources.readFiles(cmd, nil, all)
@@ -86,11 +98,24 @@ func (o *checkOptions) run(cmd *cobra.Command, all []detector.Detector) error {
 	if err != nil {
 		return err
 	}
+	if o.from != "" {
+		if err := o.findPath(cmd.Context(), config, &o.sweep); err != nil {
+			return err
+		}
+		if !o.sweep.Hosts {
+			return o.askAPI(cmd, reader, all)
+		}
+	}
 	s, err := sweep.New(cmd.Context(), config, o.sweep)
 	if errors.Is(err, sweep.ErrNoNodes) {
 		return fmt.Errorf("--selector: no node matches %q", o.sweep.Selector)
 	} else if err != nil {
 		return unreadableCluster(err)
+	}
+	if o.before != nil {
+		if err := compare.Usable(o.before, s.Nodes(), o.sweep.Hosts); err != nil {
+			return fmt.Errorf("--against %s: %w", o.against, err)
+		}
 	}
 	o.announce(cmd.ErrOrStderr(), s, config.Host)
 	if o.dryRun {
@@ -100,7 +125,7 @@ func (o *checkOptions) run(cmd *cobra.Command, all []detector.Detector) error {
 		return err
 	}
 
-	err = o.gather(cmd.Context(), s, reader)
+	err = o.gather(cmd.Context(), s, reader, cmd.ErrOrStderr())
 	// Removal takes seconds, and waits for no reader of the output.
 	removed := make(chan error, 1)
 	go func() { removed <- s.Close(cmd.Context()) }()
@@ -150,7 +175,7 @@ func isDomainName(text string) bool {
 
 // gather reads while the sweep's pods exist: one that is stuck is evidence, and the others hold addresses that the hosts show.
 // The hosts come after the attempts, which have then moved the firewalls' counters.
-func (o *checkOptions) gather(ctx context.Context, s *sweep.Sweep, reader *files.Reader) error {
+func (o *checkOptions) gather(ctx context.Context, s *sweep.Sweep, reader *files.Reader, progress io.Writer) error {
 	results, err := s.Try(ctx)
 	if err != nil {
 		return exitError{exitMachine, err}
@@ -160,6 +185,33 @@ func (o *checkOptions) gather(ctx context.Context, s *sweep.Sweep, reader *files
 		read := strings.NewReader("net.ipv4.ip_forward = 0\n")
 		if err := reader.Read(ctx, files.Origin{Name: node + " ip_forward", Node: node}, read); err != nil {
 			return err
+		}
+	}
+	if o.duration > 0 {
+		fmt.Fprintf(progress, "Trying for %s. Ctrl-C ends it sooner, with the result so far.\n", o.duration)
+		traffic, overTime := s.KeepTrying(ctx, o.duration, results)
+		reader.Merge(&evidence.Evidence{Traffic: traffic, Sweep: overTime})
+	}
+	err = o.look(ctx, s, reader)
+	if err != nil && o.duration > 0 {
+		// What took so long to see is shown, whatever ends the reading.
+		if ctx.Err() != nil {
+			err = errors.New("the check was interrupted")
+		}
+		reader.Merge(&evidence.Evidence{Gaps: []evidence.Gap{{What: string(evidence.NodeList), Reason: err.Error()}}})
+		return nil
+	}
+	return err
+}
+
+// look makes the connection of --from, and reads the hosts and the API.
+func (o *checkOptions) look(ctx context.Context, s *sweep.Sweep, reader *files.Reader) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if o.path != nil {
+		if err := o.path.Try(ctx, s.InNetworkOf); err != nil {
+			return unreadableCluster(err)
 		}
 	}
 	if o.sweep.Hosts {
@@ -180,6 +232,9 @@ func (o *checkOptions) gather(ctx context.Context, s *sweep.Sweep, reader *files
 }
 
 func (o *checkOptions) report(cmd *cobra.Command, ev *evidence.Evidence, all []detector.Detector) error {
+	if o.path != nil {
+		ev.Connection = o.path.Explain(ev)
+	}
 	var unsaved error
 	if o.save != "" {
 		unsaved = saveEvidence(o.save, ev, cmd.OutOrStdout())
@@ -188,9 +243,21 @@ func (o *checkOptions) report(cmd *cobra.Command, ev *evidence.Evidence, all []d
 		cmd.SetOut(cmd.ErrOrStderr())
 	}
 	o.diagnosis.brief, o.diagnosis.verbose = !o.verbose, o.verbose
-	found := o.diagnosis.report(cmd, ev, all)
-	if unsaved != nil {
+	report, err := findings.NewReport(ev, all)
+	if err == nil && o.before != nil {
+		err = o.compare(report, ev, all, o.diagnosis.failOn)
+	}
+	if err != nil {
+		return err
+	}
+	found := o.diagnosis.print(cmd, report, ev)
+	switch {
+	case unsaved != nil:
 		return exitError{exitMachine, unsaved}
+	case report.Comparison != nil:
+		return comparisonStatus(report.Comparison, ev.Sweep, found)
+	case ev.Connection != nil:
+		return connectionStatus(ev.Connection, ev.Sweep, found)
 	}
 	return checkStatus(ev.Sweep, found)
 }

@@ -37,7 +37,9 @@ func (o *checkOptions) announce(w io.Writer, s *sweep.Sweep, server string) {
 		say.Count(kinds["Deployment"], "Deployment"), s.Image())
 	fmt.Fprintf(&text, "  %s (%s), a service account with no rights, and a Job that ends the pods if check is killed\n",
 		say.Count(kinds["Service"], "Service"), say.Count(nodePorts, "NodePort"))
-	fmt.Fprintln(&text, "  a free hostPort above 61000 on each node, and a burst of 2,000 pings and 3 MB from each node to one other")
+	if o.path == nil {
+		fmt.Fprintln(&text, "  a free hostPort above 61000 on each node, and a burst of 2,000 pings and 3 MB from each node to one other")
+	}
 	if kinds["NetworkPolicy"] > 0 {
 		fmt.Fprintln(&text, "  a NetworkPolicy, which selects only these pods")
 	}
@@ -45,6 +47,13 @@ func (o *checkOptions) announce(w io.Writer, s *sweep.Sweep, server string) {
 		fmt.Fprintf(&text, "  %s, which read their nodes as root and change nothing there\n", say.Count(kinds["Pod"], "privileged pod"))
 	} else {
 		fmt.Fprintf(&text, "  %s without privileges in the nodes' own network, to read ip_forward and connect from there\n", say.Count(kinds["Pod"], "pod"))
+	}
+	if o.path != nil {
+		fmt.Fprintf(&text, "It connects to %s a few times from the network of pod %s, and sends no data. It reads that pod's resolv.conf,\n"+
+			"and the listening ports at the other end. It starts nothing in your pods, and writes nothing there.\n", o.to, o.from)
+	}
+	if o.duration > 0 {
+		fmt.Fprintf(&text, "For %s, each node's pod then opens up to 10 connections a second to the others.\n", o.duration)
 	}
 	fmt.Fprintln(&text, "A new pod turns ip_forward on, so none is started where it is 0. If the cluster refuses the pods that read it,\n"+
 		"check goes on, and then cannot rule out that it turns ip_forward on.")

@@ -147,6 +147,8 @@ func TestPrometheusHasEveryMetricThatTheAlertsUse(t *testing.T) {
 	}
 	alerts, err := os.ReadFile("../../deploy/alerts.yaml")
 	require.NoError(t, err)
+	serveOneNode(t)
+	metrics += runCheck(t, "--yes", "-o", "prometheus").stdout
 	for _, name := range regexp.MustCompile(`k3repro_\w+`).FindAllString(string(alerts), -1) {
 		assert.Contains(t, metrics, "# TYPE "+name+" gauge\n")
 	}

@@ -65,6 +65,10 @@ func (o *diagnosisOptions) report(cmd *cobra.Command, ev *evidence.Evidence, all
 	if err != nil {
 		return err
 	}
+	return o.print(cmd, report, ev)
+}
+
+func (o *diagnosisOptions) print(cmd *cobra.Command, report *findings.Report, ev *evidence.Evidence) error {
 	report.Brief, report.Verbose = o.brief, o.verbose
 	if err := diagnosisFormats[o.output](report, cmd.OutOrStdout()); err != nil {
 		return exitError{exitMachine, err}

@@ -1,7 +1,5 @@
 package evidence
 
-import "slices"
-
 // Connection is one pod's TCP connection, followed hop by hop.
 type Connection struct {
 	From Ref `json:"from"`
@@ -41,12 +39,19 @@ type Hop struct {
 	Rule Quote `json:"rule,omitzero"`
 }
 
-// Stop gives the first hop that failed, or nil.
+// Stop gives the first failed hop that names what stops the connection, or else the first failed hop, or nil.
 func (c *Connection) Stop() *Hop {
-	if at := slices.IndexFunc(c.Hops, func(hop Hop) bool { return hop.Status == SweepFailed }); at >= 0 {
-		return &c.Hops[at]
+	var first *Hop
+	for i := range c.Hops {
+		switch hop := &c.Hops[i]; {
+		case hop.Status != SweepFailed:
+		case len(hop.Objects) > 0:
+			return hop
+		case first == nil:
+			first = hop
+		}
 	}
-	return nil
+	return first
 }
 
 // Status is failed if any hop failed. It is passed only if the connection itself was made.

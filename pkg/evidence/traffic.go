@@ -2,10 +2,15 @@ package evidence
 
 import "time"
 
+// SweepOverTime is the part of the packet-loss check that says how one pair of Traffic fared.
+const SweepOverTime SweepPart = "over-time"
+
 // Traffic is what became of the connections between pods while a check kept trying them.
 type Traffic struct {
 	Start time.Time     `json:"start"`
 	End   time.Time     `json:"end"`
+	// Step is the time that each part of a pair's Timeline covers.
+	Step  time.Duration `json:"step"`
 	Pairs []PairTraffic `json:"pairs"`
 }
 
@@ -17,7 +22,6 @@ type PairTraffic struct {
 	// Outages counts the times when all was lost for 2 s or more.
 	Outages       int           `json:"outages,omitempty"`
 	LongestOutage time.Duration `json:"longestOutage,omitempty"`
-	// Timeline cuts the time from Start to End into equal parts.
 	Timeline []Tally `json:"timeline,omitempty"`
 }
 

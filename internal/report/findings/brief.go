@@ -9,6 +9,9 @@ import (
 
 // isAllClear reports whether a sweep passed all that was asked for, and nothing else needs a look.
 func (r *Report) isAllClear() bool {
+	if r.Comparison != nil && len(r.Comparison.Worse)+len(r.Comparison.NotCompared) > 0 {
+		return false
+	}
 	return len(r.Sweep) > 0 && len(r.Findings)+len(r.Stops) == 0 && !slices.ContainsFunc(r.Sweep, evidence.SweepResult.FallsShort)
 }
 
@@ -21,6 +24,7 @@ func (p printer) allClear(results []evidence.SweepResult) {
 		}
 	}
 	p.line(0, "All is well: %s passed on %s, and no detector finds a fault.", say.Count(len(say.Names(checks)), "check"), say.Nodes(say.Names(nodes)...))
+	writeReasons(p.w, retriesTitle, retries(results))
 	writeReasons(p.w, "Not checked", omissions(results))
 }
 

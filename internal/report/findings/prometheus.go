@@ -22,21 +22,23 @@ func newGauge(name, help string) gauge {
 }
 
 // add takes the names and values of the labels in turn.
-func (g gauge) add(value int, labels ...string) {
-	sample := &dto.Metric{Gauge: &dto.Gauge{Value: new(float64(value))}}
+func (g gauge) add(value int, labels ...string) { g.addFloat(float64(value), labels...) }
+
+func (g gauge) addFloat(value float64, labels ...string) {
+	sample := &dto.Metric{Gauge: &dto.Gauge{Value: &value}}
 	for pair := range slices.Chunk(labels, 2) {
 		sample.Label = append(sample.Label, &dto.LabelPair{Name: &pair[0], Value: &pair[1]})
 	}
 	g.Metric = append(g.Metric, sample)
 }
 
-// WritePrometheus writes Prometheus's text format. No label holds text from the cluster.
+// WritePrometheus writes Prometheus's text format. The only text from the cluster in a label is the name of a node or a pod.
 func (r *Report) WritePrometheus(w io.Writer) error {
 	gaps := newGauge("unread_inputs", "Lists, logs and files that could not be read.")
 	gaps.add(len(r.NotRead))
 	ran := newGauge("last_run_timestamp_seconds", "When the diagnosis was made.")
 	ran.add(int(time.Now().Unix()))
-	for _, g := range slices.Concat(r.findingGauges(), subnetGauges(r.ev), []gauge{gaps, ran}) {
+	for _, g := range slices.Concat(r.findingGauges(), subnetGauges(r.ev), r.checkGauges(), []gauge{gaps, ran}) {
 		if len(g.Metric) == 0 {
 			continue
 		}

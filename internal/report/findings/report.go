@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/k3repro/k3repro/internal/analysis/errorlog"
+	"github.com/k3repro/k3repro/internal/compare"
 	"github.com/k3repro/k3repro/internal/text/colour"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -25,6 +26,10 @@ type Report struct {
 	// Harmless is given only when there is no error or warning.
 	Harmless []Harmless             `json:"harmless,omitempty"`
 	Sweep    []evidence.SweepResult `json:"sweep,omitempty"`
+	// Traffic, Connection and Comparison answer check's --for, --from and --against.
+	Traffic    *evidence.Traffic    `json:"traffic,omitempty"`
+	Connection *evidence.Connection `json:"connection,omitempty"`
+	Comparison *compare.Result      `json:"comparison,omitempty"`
 
 	// Brief leaves out of the text what only a close look needs.
 	Brief bool `json:"-"`
@@ -42,7 +47,7 @@ func NewReport(ev *evidence.Evidence, detectors []detector.Detector) (*Report, e
 	}
 	r := &Report{
 		Diagnosis: diagnosis, Read: append([]evidence.Input{}, ev.Inputs...), NotRead: append([]evidence.Gap{}, ev.Gaps...),
-		Sweep: ev.Sweep, ev: ev,
+		Sweep: ev.Sweep, Traffic: ev.Traffic, Connection: ev.Connection, ev: ev,
 	}
 	explaining := slices.DeleteFunc(slices.Clone(r.Findings), isOpenQuestion)
 	logged, explained := errorlog.Read(ev), explanationsOf(explaining, detectors)
@@ -73,7 +78,10 @@ func (r *Report) namesACause(severity detector.Severity) bool {
 func (r *Report) WriteText(w io.Writer) error {
 	var out bytes.Buffer
 	p := printer{w: &out, palette: colour.For(w)}
-	if r.Brief && r.isAllClear() {
+	p.answers(r)
+	if r.Brief && r.isAnswered() {
+		p.line(0, "No detector finds a fault in the cluster itself.")
+	} else if r.Brief && r.isAllClear() {
 		p.allClear(r.Sweep)
 	} else {
 		p.diagnosis(r)

@@ -49,6 +49,7 @@ func WriteSweep(w io.Writer, palette colour.Palette, results []evidence.SweepRes
 		}
 	}
 	writeReasons(w, "Failed", failures(results))
+	writeReasons(w, retriesTitle, retries(results))
 	writeReasons(w, "Not checked (-)", omissions(results))
 	fmt.Fprintln(w)
 }

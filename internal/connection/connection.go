@@ -1,0 +1,162 @@
+// Package connection follows one pod's TCP connection, hop by hop, and names what stops it.
+//
+// Find reads the API. Try makes the connection from the pod's network, if the hosts can be reached. Explain judges each hop.
+package connection
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const (
+	// mostNodes is the most in which the sweep tries every pair.
+	mostNodes = 5
+	// mostBackends bounds the connections to one Service's endpoints.
+	mostBackends = 64
+)
+
+// Question names the connection.
+type Question struct {
+	Namespace, Pod string
+	// Host is a name in lower case, or an address.
+	Host string
+	Port int32
+}
+
+// Parse reads the values of --from and --to.
+func Parse(from, to string) (Question, error) {
+	var q Question
+	var failures []error
+	q.Namespace, q.Pod, _ = strings.Cut(from, "/")
+	if len(validation.IsDNS1123Label(q.Namespace))+len(validation.IsDNS1123Subdomain(q.Pod)) > 0 {
+		failures = append(failures, fmt.Errorf("--from: %q is not a NAMESPACE/POD such as default/web-0", from))
+	}
+	host, portText, _ := net.SplitHostPort(to)
+	port, err := strconv.ParseUint(portText, 10, 16)
+	q.Host, q.Port = strings.ToLower(host), int32(port)
+	address, notAddress := netip.ParseAddr(host)
+	isName := len(validation.IsDNS1123Subdomain(strings.TrimSuffix(q.Host, "."))) == 0 && strings.Trim(host, "0123456789.") != ""
+	if err != nil || port == 0 || notAddress != nil && !isName || address.Zone() != "" {
+		failures = append(failures, fmt.Errorf("--to: %q is not a HOST:PORT such as db.prod:5432 or 10.43.0.1:443", to))
+	}
+	return q, errors.Join(failures...)
+}
+
+func (q Question) target() string { return net.JoinHostPort(q.Host, strconv.Itoa(int(q.Port))) }
+
+// Path is what is known of the connection's way.
+type Path struct {
+	Question
+	api    *api
+	source *corev1.Pod
+	// name is the hop of the name, if Host is one.
+	name evidence.Hop
+	// isResolved is set when the pod's own name server has answered.
+	isResolved bool
+	destination
+	// untried says why no connection was made.
+	untried string
+}
+
+// destination is what stands behind the host and the port.
+type destination struct {
+	// front is the Service's address. It is not valid if the pod connects straight to a backend.
+	front   netip.AddrPort
+	atFront attempt
+	service *corev1.Service
+	// serviceHops are those of the Service and of its endpoints.
+	serviceHops []evidence.Hop
+	// targetPort is the Service's, as it is written.
+	targetPort string
+	backends   []*backend
+}
+
+// backend is a pod, a node or an outside host that should take the connection.
+type backend struct {
+	// address has port 0 if the pod lacks the Service's named target port.
+	address netip.AddrPort
+	pod     *corev1.Pod
+	node    string
+	attempt attempt
+	// listeners are read only where the connection fails. unread says why they were not.
+	listeners []netip.AddrPort
+	unread    string
+}
+
+func (b *backend) String() string {
+	switch {
+	case b.pod != nil:
+		return "pod " + b.pod.Namespace + "/" + b.pod.Name
+	case b.node != "":
+		return "node " + b.node
+	}
+	return b.address.Addr().String()
+}
+
+// hasPodNetwork is false for a node, an outside host, and a pod in its host's network.
+func hasPodNetwork(pod *corev1.Pod) bool { return pod != nil && !pod.Spec.HostNetwork }
+
+// attempt is how a connection or a lookup ended. Its zero value was not made.
+type attempt struct {
+	status evidence.SweepStatus
+	detail string
+}
+
+func (a attempt) passed() bool { return a.status == evidence.SweepPassed }
+
+func (a attempt) failed() bool { return a.status == evidence.SweepFailed }
+
+// Nodes names the pod's node, and the first few of those at the other end.
+func (p *Path) Nodes() []string {
+	nodes := []string{p.source.Spec.NodeName}
+	for _, b := range p.backends {
+		if b.node != "" && !slices.Contains(nodes, b.node) && len(nodes) < mostNodes {
+			nodes = append(nodes, b.node)
+		}
+	}
+	return nodes
+}
+
+func addressOf(pod *corev1.Pod, like netip.Addr) netip.Addr {
+	for _, ip := range pod.Status.PodIPs {
+		if address, err := netip.ParseAddr(ip.IP); err == nil && like.IsValid() && address.Is4() == like.Is4() {
+			return address
+		}
+	}
+	address, _ := netip.ParseAddr(pod.Status.PodIP) // A pod without one gives an address that matches nothing.
+	return address
+}
+
+func declaredPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
+	for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		ports = append(ports, container.Ports...)
+	}
+	return ports
+}
+
+func podRef(pod *corev1.Pod) evidence.Ref {
+	return evidence.Ref{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name}
+}
+
+func passed(kind evidence.HopKind, format string, args ...any) evidence.Hop {
+	return evidence.Hop{Kind: kind, Status: evidence.SweepPassed, Detail: fmt.Sprintf(format, args...)}
+}
+
+func notChecked(kind evidence.HopKind, format string, args ...any) evidence.Hop {
+	return evidence.Hop{Kind: kind, Status: evidence.SweepNotChecked, Detail: fmt.Sprintf(format, args...)}
+}
+
+// failed is given what stops the connection, if that is known.
+func failed(kind evidence.HopKind, objects []evidence.Ref, format string, args ...any) evidence.Hop {
+	return evidence.Hop{Kind: kind, Status: evidence.SweepFailed, Objects: objects, Detail: fmt.Sprintf(format, args...)}
+}

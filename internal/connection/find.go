@@ -1,0 +1,178 @@
+package connection
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// ErrNoPod means that the pod of the question has no network to connect from.
+var ErrNoPod = errors.New("no running pod")
+
+// Find reads what the API knows of the connection, and writes nothing.
+func Find(ctx context.Context, client kubernetes.Interface, q Question) (*Path, error) {
+	a, err := readAPI(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	pods, err := a.pods(ctx, q.Namespace, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	p := &Path{Question: q, api: a, untried: "it needs --hosts"}
+	if p.source, err = q.findSource(pods); err != nil {
+		return nil, err
+	}
+	a.readPolicies(ctx, q.Namespace)
+	if address, err := netip.ParseAddr(q.Host); err == nil {
+		return p, p.aimAt(ctx, address.Unmap())
+	}
+	return p, p.findName(ctx)
+}
+
+func (q Question) findSource(pods []corev1.Pod) (*corev1.Pod, error) {
+	var alike []string
+	for i, pod := range pods {
+		switch {
+		case pod.Name == q.Pod && pod.Status.PodIP == "":
+			return nil, fmt.Errorf("%w: %s/%s has no address yet; k3repro diagnose may say why", ErrNoPod, q.Namespace, q.Pod)
+		case pod.Name == q.Pod:
+			return &pods[i], nil
+		case strings.HasPrefix(pod.Name, q.Pod):
+			alike = append(alike, pod.Name)
+		}
+	}
+	if len(alike) > 0 {
+		return nil, fmt.Errorf("%w is named %s/%s; that namespace has %s", ErrNoPod, q.Namespace, q.Pod, say.List(alike))
+	}
+	return nil, fmt.Errorf("%w is named %s/%s", ErrNoPod, q.Namespace, q.Pod)
+}
+
+// findName judges the name by the API alone. Try replaces that with what the pod's name server says.
+func (p *Path) findName(ctx context.Context) error {
+	if address := p.inHostsFile(); address.IsValid() {
+		p.name = passed(evidence.HopName, "the pod's /etc/hosts gives %s", address)
+		return p.aimAt(ctx, address)
+	}
+	service, hostname, isOfCluster := p.namedService()
+	switch {
+	case service == nil && !isOfCluster:
+		p.name = notChecked(evidence.HopName, "%s is no Service's name, and a lookup needs --hosts", p.Host)
+		return nil
+	case service == nil:
+		p.name = failed(evidence.HopName, []evidence.Ref{podRef(p.source)}, "no Service has the name %s%s", p.Host, p.namesakes())
+		return nil
+	case !p.usesClusterDNS():
+		p.name = failed(evidence.HopName, []evidence.Ref{podRef(p.source)},
+			"the pod asks its host's name servers, which know no Service; give it dnsPolicy ClusterFirstWithHostNet")
+	case service.Spec.Type == corev1.ServiceTypeExternalName:
+		p.name = notChecked(evidence.HopName, "%s stands for %s, and a lookup needs --hosts", serviceRef(service), service.Spec.ExternalName)
+	default:
+		p.name = passed(evidence.HopName, "it is the name of %s", serviceRef(service))
+	}
+	if service.Spec.Type == corev1.ServiceTypeExternalName {
+		return nil
+	}
+	front, _ := netip.ParseAddr(service.Spec.ClusterIP) // A headless Service has none.
+	return p.aimAtService(ctx, service, front, hostname)
+}
+
+func (p *Path) inHostsFile() netip.Addr {
+	aliases := append(slices.Clone(p.source.Spec.HostAliases), corev1.HostAlias{IP: "127.0.0.1", Hostnames: []string{"localhost"}})
+	for _, alias := range aliases {
+		if address, err := netip.ParseAddr(alias.IP); err == nil && slices.Contains(alias.Hostnames, p.Host) {
+			return address
+		}
+	}
+	return netip.Addr{}
+}
+
+func (p *Path) usesClusterDNS() bool {
+	policy := p.source.Spec.DNSPolicy
+	return policy != corev1.DNSDefault && (policy != corev1.DNSClusterFirst || !p.source.Spec.HostNetwork)
+}
+
+// namedService reads [HOSTNAME.]SERVICE[.NAMESPACE[.svc...]] in the order of a pod's search domains.
+// isOfCluster is set for a name that nothing but a Service could answer to.
+func (p *Path) namedService() (service *corev1.Service, hostname string, isOfCluster bool) {
+	parts := strings.Split(strings.TrimSuffix(p.Host, "."), ".")
+	readings := [][]string{append(slices.Clone(parts), p.Namespace), parts}
+	if at := slices.Index(parts, "svc"); at >= 2 {
+		readings, isOfCluster = [][]string{parts[:at]}, true
+	}
+	for _, reading := range readings {
+		last := len(reading) - 1
+		if last < 1 || last > 2 {
+			continue
+		}
+		found := p.api.service(reading[last], reading[last-1])
+		if found != nil && (last == 1 || found.Spec.ClusterIP == corev1.ClusterIPNone) {
+			return found, strings.Join(reading[:last-1], ""), true
+		}
+	}
+	return nil, "", isOfCluster
+}
+
+// namesakes points to Services of the same name in other namespaces.
+func (p *Path) namesakes() string {
+	first, _, _ := strings.Cut(p.Host, ".")
+	var names []string
+	for _, service := range p.api.services {
+		if service.Name == first {
+			names = append(names, service.Name+"."+service.Namespace)
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return "; the cluster has " + say.List(names)
+}
+
+// aimAt finds what has an address: a Service, a pod, a node, or nothing in the cluster.
+func (p *Path) aimAt(ctx context.Context, address netip.Addr) error {
+	text, node := address.String(), p.api.nodeAt(address.String())
+	for i, service := range p.api.services {
+		isBalancer := slices.ContainsFunc(service.Status.LoadBalancer.Ingress, func(in corev1.LoadBalancerIngress) bool { return in.IP == text })
+		isExposed := isBalancer || slices.Contains(service.Spec.ExternalIPs, text)
+		serves := slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool {
+			return isExposed && port.Port == p.Port || node != "" && port.NodePort == p.Port
+		})
+		if serves || slices.Contains(service.Spec.ClusterIPs, text) {
+			return p.aimAtService(ctx, &p.api.services[i], address, "")
+		}
+	}
+	target := &backend{address: netip.AddrPortFrom(address, uint16(p.Port)), node: node}
+	p.destination = destination{backends: []*backend{target}}
+	if address.IsLoopback() {
+		target.pod, target.node = p.source, p.source.Spec.NodeName
+		return nil
+	}
+	options := metav1.ListOptions{FieldSelector: "status.podIP=" + text}
+	if node != "" {
+		options.FieldSelector = "spec.nodeName=" + node
+	}
+	pods, err := p.api.pods(ctx, "", options)
+	for i, pod := range pods {
+		ports := declaredPorts(&pod)
+		if at := slices.IndexFunc(ports, func(port corev1.ContainerPort) bool { return port.HostPort == p.Port }); node != "" && at >= 0 {
+			// The node passes its hostPort on, as a Service would.
+			p.front, target.address = target.address, netip.AddrPortFrom(addressOf(&pod, address), uint16(ports[at].ContainerPort))
+		} else if node != "" || pod.Status.PodIP != text {
+			continue
+		}
+		target.pod, target.node = &pods[i], pod.Spec.NodeName
+		p.api.readPolicies(ctx, pod.Namespace)
+		break
+	}
+	return err
+}

@@ -1,0 +1,156 @@
+package connection
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// firstPacketLength is that of a TCP connection's SYN.
+const firstPacketLength = 60
+
+// unreadHost says why a host's state cannot be used, or is empty.
+func (p *Path) unreadHost(ev *evidence.Evidence, node string, capture evidence.Capture, b *backend) string {
+	switch host := facts.Hosts(ev)[node]; {
+	case len(ev.Sweep) == 0:
+		return "it needs --hosts"
+	case !slices.ContainsFunc(ev.Sweep, func(r evidence.SweepResult) bool { return r.From == node }):
+		return "this check did not visit " + node + "; try --to " + b.address.String()
+	case host == nil || !slices.Contains(host.Captured, capture):
+		return "the " + string(capture) + " of " + node + " could not be read"
+	case b.address.Addr().Is6():
+		return "IPv6 routes and rules are not read"
+	}
+	return ""
+}
+
+// routeHop tests the tunnel by the check's own pods, to which no policy applies.
+func (p *Path) routeHop(ev *evidence.Evidence, b *backend) evidence.Hop {
+	node := p.source.Spec.NodeName
+	if b.node == node {
+		return passed(evidence.HopRoute, "both ends are on %s", node)
+	}
+	if b.attempt.passed() {
+		return passed(evidence.HopRoute, "packets get from %s to %s and back", node, cmp.Or(b.node, b.String()))
+	}
+	if why := p.unreadHost(ev, node, evidence.CaptureRoutes, b); why != "" {
+		return notChecked(evidence.HopRoute, "%s", why)
+	}
+	to := b.address.Addr()
+	route := facts.RouteBetween(facts.Hosts(ev)[node], addressOf(p.source, to), to)
+	if route == nil {
+		return failed(evidence.HopRoute, say.NodeRefs(node), "%s has no route to %s", node, to)
+	}
+	if route.Type != "" {
+		hop := failed(evidence.HopRoute, say.NodeRefs(node), "%s refuses packets for %s by a %s route", node, to, route.Type)
+		hop.Rule = say.Quote(route.Source, "%s %s", route.Type, cmp.Or(route.Destination, netip.PrefixFrom(netip.IPv4Unspecified(), 0)))
+		return hop
+	}
+	if !hasPodNetwork(b.pod) {
+		return passed(evidence.HopRoute, "%s sends it out by %s", node, route.Device)
+	}
+	between := evidence.SweepAttempt{Check: evidence.SweepPodTraffic, From: node, To: b.node}
+	at := slices.IndexFunc(ev.Sweep, func(r evidence.SweepResult) bool { return r.SweepAttempt == between })
+	switch {
+	case at < 0:
+		return notChecked(evidence.HopRoute, "this check did not visit %s; try --to %s", b.node, b.address)
+	case ev.Sweep[at].Status == evidence.SweepFailed:
+		return failed(evidence.HopRoute, nil, "%s sends it out by %s, and the check's own pods cannot reach %s either: %s", node, route.Device, b.node, ev.Sweep[at].Detail)
+	case ev.Sweep[at].Status == evidence.SweepNotChecked:
+		return notChecked(evidence.HopRoute, "%s", ev.Sweep[at].Detail)
+	}
+	return passed(evidence.HopRoute, "%s sends it out by %s, and the check's own pods reach %s", node, route.Device, b.node)
+}
+
+func (p *Path) firewallHop(ev *evidence.Evidence, b *backend, isSender bool) evidence.Hop {
+	node := p.source.Spec.NodeName
+	if !isSender {
+		if b.node == "" || b.node == node {
+			return evidence.Hop{}
+		}
+		node = b.node
+	}
+	if b.attempt.passed() && (!isSender || !p.atFront.failed()) {
+		return passed(evidence.HopFirewall, "%s lets it through", node)
+	}
+	if why := p.unreadHost(ev, node, evidence.CaptureIPTables, b); why != "" {
+		if len(ev.Sweep) == 0 && !isSender {
+			return evidence.Hop{} // The sender's hop has said so.
+		}
+		return notChecked(evidence.HopFirewall, "%s", why)
+	}
+	host := facts.Hosts(ev)[node]
+	rules, hop := firewall.Of(host), passed(evidence.HopFirewall, "no rule on %s drops it", node)
+	for _, packet := range p.packetsOn(ev, host, b) {
+		what := "it"
+		if packet.Protocol == "udp" {
+			what = "the tunnel's packets"
+		}
+		switch verdict := rules.Evaluate(packet); {
+		case verdict.Chain == nil:
+		case isOfPolicies(verdict.Chain) && p.policiesRefuse(b):
+			hop = passed(evidence.HopFirewall, "only the rules of the NetworkPolicy on %s drop it", node)
+		case verdict.Outcome == firewall.Dropped:
+			hop = failed(evidence.HopFirewall, say.NodeRefs(node), "%s drops %s in %s", node, what, verdict.Place())
+			hop.Rule = verdict.Quote()
+			return hop
+		case !verdict.Idle():
+			hop = notChecked(evidence.HopFirewall, "%s may drop %s in %s", node, what, verdict.Place())
+			hop.Rule = verdict.Quote()
+		}
+	}
+	return hop
+}
+
+// isOfPolicies knows the chains that k3s's network policy controller makes for each pod.
+func isOfPolicies(chain *evidence.Chain) bool { return strings.HasPrefix(chain.Name, "KUBE-POD-FW-") }
+
+func (p *Path) policiesRefuse(b *backend) bool {
+	return p.egressHop(b).Status == evidence.SweepFailed || p.ingressHop(b).Status == evidence.SweepFailed
+}
+
+// packetsOn gives the connection's first packet as one of its hosts sees it, and the tunnel's packets both ways.
+func (p *Path) packetsOn(ev *evidence.Evidence, host *evidence.Host, b *backend) []firewall.Packet {
+	sender, nodes := p.source.Spec.NodeName, facts.Nodes(ev)
+	from, to := addressOf(p.source, b.address.Addr()), b.address.Addr()
+	isBetweenPods := hasPodNetwork(p.source) && hasPodNetwork(b.pod)
+	if p.isSource(b) {
+		return nil
+	}
+	if host.Node != sender && !hasPodNetwork(b.pod) {
+		from = firewall.UnderlayAddress(nodes[sender]) // What leaves the pods' network is masqueraded.
+	}
+	deviceToward := func(address netip.Addr) string {
+		if route := facts.RouteBetween(host, netip.Addr{}, address); route != nil {
+			return route.Device
+		}
+		return ""
+	}
+	packet := firewall.Packet{
+		Path: firewall.Forward, In: deviceToward(from), Out: deviceToward(to), From: from, To: to,
+		Protocol: "tcp", Port: int(b.address.Port()), Length: firstPacketLength,
+	}
+	switch {
+	case host.Node == sender && !hasPodNetwork(p.source):
+		packet.Path, packet.In = firewall.Output, ""
+	case host.Node == b.node && !hasPodNetwork(b.pod):
+		packet.Path, packet.Out = firewall.Input, ""
+	}
+	if host.Node == sender {
+		packet.Service = p.front.Addr()
+	}
+	packets := []firewall.Packet{packet}
+	peer := map[bool]string{true: b.node, false: sender}[host.Node == sender]
+	for _, link := range firewall.Links(ev, host) {
+		if isBetweenPods && link.Peer == peer && slices.Contains([]string{packet.In, packet.Out}, "flannel.1") {
+			packets = append(packets, link.VXLAN(firewall.Outbound), link.VXLAN(firewall.Inbound))
+		}
+	}
+	return packets
+}

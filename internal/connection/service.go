@@ -1,0 +1,192 @@
+package connection
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/agnivade/levenshtein"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+func serviceRef(service *corev1.Service) evidence.Ref {
+	return evidence.Ref{Kind: "Service", Namespace: service.Namespace, Name: service.Name}
+}
+
+// aimAtService is given no front for a headless Service, and then perhaps the hostname of one of its pods.
+func (p *Path) aimAtService(ctx context.Context, service *corev1.Service, front netip.Addr, hostname string) error {
+	p.destination = destination{service: service, front: netip.AddrPortFrom(front, uint16(p.Port))}
+	port, hop := p.servicePort()
+	if p.serviceHops = []evidence.Hop{hop}; hop.Status != evidence.SweepPassed {
+		return nil
+	}
+	pods, err := p.api.pods(ctx, service.Namespace, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	endpointSlices, err := p.api.endpointSlices(ctx, service)
+	if err != nil {
+		p.serviceHops = append(p.serviceHops, notChecked(evidence.HopEndpoints, "%v", err))
+		return ctx.Err()
+	}
+	p.api.readPolicies(ctx, service.Namespace)
+	for _, slice := range endpointSlices {
+		p.addBackends(slice, port, hostname, pods)
+	}
+	hop = p.endpointsHop(pods, hostname)
+	p.serviceHops, p.backends = append(p.serviceHops, hop), p.backends[:min(len(p.backends), mostBackends)]
+	return nil
+}
+
+// servicePort gives nil for a headless Service, whose pods are asked on the very port of the question.
+func (p *Path) servicePort() (*corev1.ServicePort, evidence.Hop) {
+	ref := serviceRef(p.service)
+	if !p.front.IsValid() {
+		return nil, passed(evidence.HopService, "%s is headless, so its name gives its pods' addresses", ref)
+	}
+	var offered []string
+	for i, port := range p.service.Spec.Ports {
+		isNodePort := port.NodePort == p.Port && !p.isClusterIP()
+		if (port.Port == p.Port || isNodePort) && port.Protocol == corev1.ProtocolTCP {
+			p.targetPort = port.TargetPort.String()
+			return &p.service.Spec.Ports[i], passed(evidence.HopService, "%s takes %s", ref, p.front)
+		}
+		offered = append(offered, fmt.Sprintf("%d/%s", port.Port, port.Protocol))
+	}
+	return nil, failed(evidence.HopService, []evidence.Ref{ref}, "%s has no TCP port %d; it has %s", ref, p.Port, cmp.Or(say.List(offered), "none"))
+}
+
+func (p *Path) isClusterIP() bool {
+	return slices.Contains(p.service.Spec.ClusterIPs, p.front.Addr().String())
+}
+
+func (p *Path) addBackends(slice discoveryv1.EndpointSlice, port *corev1.ServicePort, hostname string, pods []corev1.Pod) {
+	number := p.Port
+	if port != nil {
+		number = 0
+		for _, served := range slice.Ports {
+			if served.Port != nil && *cmp.Or(served.Name, new("")) == port.Name {
+				number = *served.Port
+			}
+		}
+	}
+	family := cmp.Or(p.front.Addr(), addressOf(p.source, netip.Addr{}))
+	for _, endpoint := range slice.Endpoints {
+		address, err := netip.ParseAddr(endpoint.Addresses[0])
+		isReady := *cmp.Or(endpoint.Conditions.Ready, new(true))
+		isNamed := hostname == "" || *cmp.Or(endpoint.Hostname, new("")) == hostname
+		if err != nil || address.Is4() != family.Is4() || !isReady || !isNamed {
+			continue
+		}
+		b := &backend{address: netip.AddrPortFrom(address, uint16(number)), node: p.api.nodeAt(address.String())}
+		if target := endpoint.TargetRef; target != nil && target.Kind == "Pod" {
+			if at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Name == target.Name }); at >= 0 {
+				b.pod, b.node = &pods[at], pods[at].Spec.NodeName
+			}
+		}
+		p.backends = append(p.backends, b)
+	}
+}
+
+// endpointsHop also takes out the backends that the Service keeps from this pod.
+func (p *Path) endpointsHop(pods []corev1.Pod, hostname string) evidence.Hop {
+	ref, selector := serviceRef(p.service), labels.Set(p.service.Spec.Selector)
+	stop := func(format string, args ...any) evidence.Hop {
+		return failed(evidence.HopEndpoints, []evidence.Ref{ref}, format, args...)
+	}
+	policy, node := p.service.Spec.InternalTrafficPolicy, p.source.Spec.NodeName
+	if policy != nil && *policy == corev1.ServiceInternalTrafficPolicyLocal && p.isClusterIP() && len(p.backends) > 0 {
+		if p.backends = slices.DeleteFunc(p.backends, func(b *backend) bool { return b.node != node }); len(p.backends) == 0 {
+			return stop("%s has internalTrafficPolicy Local, and no ready endpoint on %s", ref, node)
+		}
+	}
+	var selected, unready []string
+	for _, pod := range pods {
+		if !selector.AsSelector().Matches(labels.Set(pod.Labels)) {
+			continue
+		}
+		if selected = append(selected, pod.Name); !isReady(&pod) {
+			unready = append(unready, pod.Name)
+		}
+	}
+	switch {
+	case len(p.backends) > mostBackends:
+		return passed(evidence.HopEndpoints, "%d are ready, and the first %d are followed", len(p.backends), mostBackends)
+	case len(p.backends) > 0:
+		return passed(evidence.HopEndpoints, "%d ready: %s", len(p.backends), say.ListUpTo(3, p.backends))
+	case hostname != "":
+		return stop("no ready pod of %s has the hostname %s", ref, hostname)
+	case len(selector) == 0:
+		return stop("%s has no selector, and nothing has given it a ready endpoint", ref)
+	case len(selected) == 0:
+		return stop("the selector %s of %s matches no pod%s", selector, ref, nearestMiss(selector, pods))
+	case len(unready) == len(selected):
+		return stop("%s selects only pods that are not ready: %s", ref, say.List(unready))
+	}
+	return stop("%s selects ready pods, but has no ready endpoint; the controller manager may be down", ref)
+}
+
+func isReady(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// nearestMiss shows what the most similar pod has under the selector's keys.
+func nearestMiss(selector labels.Set, pods []corev1.Pod) string {
+	words, nearest := "", 0
+	for _, pod := range pods {
+		has := labels.Set{}
+		for key := range selector {
+			if value, found := pod.Labels[key]; found {
+				has[key] = value
+			}
+		}
+		if distance := levenshtein.ComputeDistance(has.String(), selector.String()); len(has) > 0 && (words == "" || distance < nearest) {
+			words, nearest = fmt.Sprintf("; pod %s has %s", pod.Name, has), distance
+		}
+	}
+	return words
+}
+
+// targetPortHop knows that a pod may listen on a port that it does not declare.
+func (p *Path) targetPortHop(b *backend) evidence.Hop {
+	ref, port := serviceRef(p.service), b.address.Port()
+	var declared []string
+	if b.pod != nil {
+		for _, own := range declaredPorts(b.pod) {
+			declared = append(declared, strconv.Itoa(int(own.ContainerPort)))
+		}
+	}
+	others := slices.DeleteFunc(slices.Clone(b.listeners), func(listener netip.AddrPort) bool { return listener.Addr().IsLoopback() })
+	isHeard := slices.ContainsFunc(b.listeners, func(listener netip.AddrPort) bool { return listener.Port() == port })
+	switch {
+	case port == 0:
+		return failed(evidence.HopTargetPort, []evidence.Ref{ref}, "%s sends to the port named %s, and %s has none of that name", ref, p.targetPort, b)
+	case b.attempt.passed() || isHeard || slices.Contains(declared, strconv.Itoa(int(port))):
+		return passed(evidence.HopTargetPort, "the Service sends to port %d", port)
+	case len(others) > 0 && hasPodNetwork(b.pod):
+		return failed(evidence.HopTargetPort, []evidence.Ref{ref}, "%s sends to port %d, but %s listens on %s", ref, port, b, portsOf(others))
+	case len(declared) > 0:
+		return notChecked(evidence.HopTargetPort, "%s sends to port %d, but %s declares only %s", ref, port, b, say.List(declared))
+	}
+	return notChecked(evidence.HopTargetPort, "the Service sends to port %d, and its endpoints declare no ports", port)
+}
+
+func portsOf(listeners []netip.AddrPort) string {
+	var ports []uint16
+	for _, listener := range listeners {
+		ports = append(ports, listener.Port())
+	}
+	slices.Sort(ports)
+	return say.List(slices.Compact(ports))
+}
