@@ -48,6 +48,12 @@ func (c checked) ask(flags ...string) *process {
 	return c.start(c.command(append([]string{"check", "--yes", "--kubeconfig", c.kubeconfig, "--as", checker}, flags...)...))
 }
 
+func (c checked) keepsTrying(t *testing.T, duration string) *process {
+	p := c.ask("--for", duration)
+	require.Eventually(t, func() bool { return strings.Contains(p.stderr.String(), "Trying for") }, 2*time.Minute, 100*time.Millisecond)
+	return p
+}
+
 func expectAnswer(t *testing.T, p *process, status int, patterns ...string) {
 	t.Helper()
 	assert.Equal(t, status, p.wait().status, p.stderr.String())
@@ -94,8 +100,7 @@ func (c checked) findsARegression(t *testing.T) {
 
 func (c checked) findsLossAndOutages(t *testing.T) {
 	t.Run("a tenth is lost, until an interrupt", func(t *testing.T) {
-		p := c.ask("--for", "1h")
-		p.await("Trying for")
+		p := c.keepsTrying(t, "1h")
 		c.plant(t, firewallRule("agent-0", "raw", "PREROUTING -i flannel.1 -m statistic --mode random --probability 0.1 -j DROP"))
 		// Each connection sends several packets, and only a lost first one counts.
 		require.EventuallyWithT(t, func(collect *assert.CollectT) {
@@ -109,8 +114,7 @@ func (c checked) findsLossAndOutages(t *testing.T) {
 	})
 	t.Run("an outage every 30 s", func(t *testing.T) {
 		const rule = "PREROUTING -i flannel.1 -j DROP"
-		p := c.ask("--for", "45s")
-		p.await("Trying for")
+		p := c.keepsTrying(t, "45s")
 		c.on(t, "agent-1", "for wait in 4 25; do /bin/sleep $wait; iptables -w -t raw -I "+rule+"; /bin/sleep 5; iptables -w -t raw -D "+rule+"; done")
 		expectAnswer(t, p, 1, `^In 45s, 4 of 9 pairs lost connections, all to or from node agent-1`, `agent-0 to agent-1 +[0-9.]+% +[4-7](\.5)?s +.*XXX`)
 	})

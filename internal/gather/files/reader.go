@@ -141,7 +141,9 @@ func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
 	switch {
 	case err != nil:
 		return err
-	case isSavedEvidence(start):
+	case w.visit != nil:
+		return w.visit(origin, buffered)
+	case IsSavedEvidence(start):
 		return w.readSavedEvidence(origin, buffered)
 	case capture.In(start):
 		return w.readCaptures(origin, buffered)

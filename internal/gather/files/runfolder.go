@@ -43,7 +43,8 @@ func newRunFolder() runFolder {
 
 var savedEvidenceStart = regexp.MustCompile(`^\s*\{\s*"kind":\s*"` + regexp.QuoteMeta(saved.Kind) + `"`)
 
-func isSavedEvidence(start []byte) bool {
+// IsSavedEvidence tells by the start of a text.
+func IsSavedEvidence(start []byte) bool {
 	return savedEvidenceStart.Match(start[:min(len(start), 100)])
 }
 

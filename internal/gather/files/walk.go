@@ -26,6 +26,8 @@ type walk struct {
 	merged  *merge.Merger
 	run     runFolder
 	buffers []buffers
+	// visit, if it is set, is given each text in place of the readers of formats.
+	visit func(Origin, io.Reader) error
 
 	// searched means that some text was searched for signs.
 	searched bool
@@ -128,7 +130,7 @@ func (w *walk) readMember(origin Origin, path string, read func(Origin) error) e
 		return limitError(fmt.Sprintf("it holds more than %d files", w.limits.members))
 	}
 	origin, wanted := locate(origin, path)
-	if !wanted || w.run.skips(origin) {
+	if w.visit == nil && (!wanted || w.run.skips(origin)) {
 		return nil
 	}
 	linesBefore := w.lines
