@@ -61,6 +61,7 @@ func newRootCommand() *cobra.Command {
 		newDiagnoseCommand(),
 		newCheckCommand(),
 		newCollectCommand(),
+		newRedactCommand(),
 		newExplainCommand(),
 	)
 	addGroup(root, "Rehearse a fix",

@@ -1,0 +1,64 @@
+package redact
+
+import (
+	"crypto/ed25519"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/base64"
+	"math/big"
+	"net/netip"
+	"regexp"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/namemap"
+	"github.com/k3repro/k3repro/internal/text/safetext"
+)
+
+// encodedDER is how a node's captures hold its certificates. A key starts in the same way.
+var encodedDER = regexp.MustCompile(`^MI[GHI][A-Za-z0-9+/]{100,}=*`)
+
+// certificateAt gives a length without a certificate for other DER data.
+func certificateAt(text string) (*x509.Certificate, int) {
+	if !strings.HasPrefix(text, "MI") {
+		return nil, 0
+	}
+	encoded := encodedDER.FindString(text)
+	der, _ := base64.StdEncoding.DecodeString(encoded) // What does not decode is no certificate below.
+	certificate, _ := x509.ParseCertificate(der)
+	return certificate, len(encoded)
+}
+
+func (r *redactor) learnCertificate(certificate *x509.Certificate) {
+	r.learnText(certificate.Subject.CommonName)
+	for _, name := range certificate.DNSNames {
+		r.names.learn(namemap.Node, name)
+	}
+	for _, address := range certificate.IPAddresses {
+		r.learnText(address.String())
+	}
+}
+
+// reissue makes a certificate with the same dates, for the aliases. Its key is all zeros, so it is good for nothing but a diagnosis.
+func (r *redactor) reissue(certificate *x509.Certificate) string {
+	if certificate == nil {
+		return safetext.Masked
+	}
+	stand := &x509.Certificate{
+		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: r.text(certificate.Subject.CommonName)},
+		NotBefore: certificate.NotBefore, NotAfter: certificate.NotAfter,
+	}
+	for _, name := range certificate.DNSNames {
+		stand.DNSNames = append(stand.DNSNames, r.text(name))
+	}
+	for _, address := range certificate.IPAddresses {
+		if alias, err := netip.ParseAddr(r.text(address.String())); err == nil {
+			stand.IPAddresses = append(stand.IPAddresses, alias.AsSlice())
+		}
+	}
+	key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	der, err := x509.CreateCertificate(nil, stand, stand, key.Public(), key)
+	if err != nil {
+		return safetext.Masked
+	}
+	return base64.StdEncoding.EncodeToString(der)
+}

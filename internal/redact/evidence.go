@@ -1,0 +1,141 @@
+package redact
+
+import (
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"go4.org/netipx"
+
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/namemap"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+// walk visits every value of the evidence by reflection, so that a new field is redacted without a change here.
+// visit gets a pointer and the name of the field, and reports whether it has dealt with all that the value holds.
+func walk(value reflect.Value, field string, visit func(pointer any, field string) bool) {
+	if visit(value.Addr().Interface(), field) {
+		return
+	}
+	switch value.Kind() {
+	case reflect.Pointer:
+		if !value.IsNil() {
+			walk(value.Elem(), field, visit)
+		}
+	case reflect.Struct:
+		for i := range value.NumField() {
+			if inner := value.Type().Field(i); inner.IsExported() {
+				walk(value.Field(i), inner.Name, visit)
+			}
+		}
+	case reflect.Slice:
+		for i := range value.Len() {
+			walk(value.Index(i), field, visit)
+		}
+	case reflect.Map:
+		for _, key := range value.MapKeys() {
+			item := reflect.New(value.Type().Elem()).Elem()
+			item.Set(value.MapIndex(key))
+			walk(item, key.String(), visit)
+			value.SetMapIndex(key, item)
+		}
+	default:
+	}
+}
+
+// The fields that hold a name and nothing else.
+var (
+	hostFields = []string{"Hostname", "Names", "node"}
+	nameFields = []string{"Namespace", "Search", "LocalVolumes", "namespace", "pod"}
+)
+
+func (r *redactor) learnEvidence(ev *evidence.Evidence) {
+	walk(reflect.ValueOf(ev).Elem(), "", func(pointer any, field string) bool {
+		switch value := pointer.(type) {
+		case *string:
+			r.learnField(field, *value)
+		case *netip.Addr:
+			r.addresses.see(netip.PrefixFrom(value.Unmap(), value.Unmap().BitLen()))
+		case *netip.Prefix:
+			r.addresses.see(*value)
+		case *evidence.Value:
+			r.addresses.seeRange(value.First, value.Last)
+		case *evidence.Node:
+			r.names.learnNode(value.Name)
+		case *evidence.SweepAttempt:
+			r.names.learnNode(value.From)
+		case *evidence.Pod:
+			r.names.learn(namemap.Other, value.Name)
+		case *evidence.Service:
+			r.names.learn(namemap.Other, value.Name)
+		case *evidence.LocalVolume:
+			r.names.learn(namemap.Other, value.Name)
+		case *evidence.Ref:
+			r.names.learn(map[bool]namemap.Kind{true: namemap.Node, false: namemap.Other}[value.Kind == "Node"], value.Name)
+		case *evidence.HostValue:
+			r.learnText(value.Name + "=" + value.Value)
+		case *evidence.FlannelStore:
+			r.addresses.seeRange(value.SubnetMin, value.SubnetMax)
+		}
+		return false
+	})
+	r.joinNeighbours(capacity.RangesOf(ev))
+}
+
+func (r *redactor) learnField(field, text string) {
+	switch {
+	case field == "Node":
+		r.names.learnNode(text)
+	case slices.Contains(hostFields, field):
+		r.names.learn(namemap.Node, text)
+	case slices.Contains(nameFields, field):
+		r.names.learn(namemap.Other, text)
+	}
+	r.learnText(text)
+}
+
+// joinNeighbours moves the pod range together with a service range so near that a wider pod range would take it in.
+func (r *redactor) joinNeighbours(ranges capacity.Ranges) {
+	const near = 2
+	for _, pool := range ranges.Pools {
+		for _, services := range ranges.Services {
+			if services.Addr().BitLen() != pool.Range.Addr().BitLen() {
+				continue
+			}
+			if both := enclosing(pool.Range.Addr(), services.Addr()); both.Bits() >= pool.Range.Bits()-near {
+				r.addresses.see(both)
+			}
+		}
+	}
+}
+
+// evidence changes only plain strings. Those of a type of their own, such as a status, are never names.
+func (r *redactor) evidence(ev *evidence.Evidence) {
+	walk(reflect.ValueOf(ev).Elem(), "", func(pointer any, _ string) bool {
+		switch value := pointer.(type) {
+		case *string:
+			*value = r.text(*value)
+		case *netip.Addr:
+			if value.IsValid() {
+				*value = r.addresses.alias(netip.PrefixFrom(value.Unmap(), value.Unmap().BitLen())).Addr()
+			}
+		case *netip.Prefix:
+			if value.IsValid() {
+				*value = r.addresses.alias(*value)
+			}
+		case *evidence.Value:
+			// The ends of a region stay, though a block may start at the same address.
+			if whole, isPrefix := prefixOf(*value); isPrefix && r.addresses.alias(whole) == whole {
+				return true
+			}
+		case *evidence.Sought:
+			return true
+		}
+		return false
+	})
+}
+
+func prefixOf(value evidence.Value) (netip.Prefix, bool) {
+	return netipx.IPRangeFrom(value.First, value.Last).Prefix()
+}
