@@ -80,7 +80,12 @@ func TestAConnectionWithoutHostsWritesNothingAndIsNoAllClear(t *testing.T) {
 	pointKubeconfigAt(t, func(w http.ResponseWriter, r *http.Request) {
 		assert.Equal(t, http.MethodGet, r.Method)
 		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprintf(w, `{"items": [%s]}`, lists[path.Base(r.URL.Path)])
+		resource := path.Base(r.URL.Path)
+		if items, isServed := lists[resource]; isServed {
+			fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "%sList", "items": [%s]}`, strings.ToUpper(resource[:1])+resource[1:len(resource)-1], items)
+		} else {
+			http.Error(w, "RBAC says no", http.StatusForbidden)
+		}
 	})
 	got := runCheck(t, "--from", "shop/web", "--to", "192.0.2.9:443")
 	assert.Equal(t, exitMachine, got.status, got.stderr)

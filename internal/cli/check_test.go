@@ -82,7 +82,7 @@ func TestCheckWritesNothingWithoutConsent(t *testing.T) {
 
 	var list struct{ Items []struct{ Kind string } }
 	require.NoError(t, json.Unmarshal([]byte(runCheck(t, "--dry-run", "--hosts", "-o", "json").stdout), &list))
-	assert.Equal(t, "[{Namespace} {PriorityClass} {ServiceAccount} {Job} {Service} {Pod} {Service} {Deployment} {Deployment}]", fmt.Sprint(list.Items))
+	assert.Equal(t, "[{Namespace} {PriorityClass} {ServiceAccount} {Job} {Service} {NetworkPolicy} {Pod} {Service} {Deployment} {Deployment}]", fmt.Sprint(list.Items))
 
 	got = runCheck(t, "--yes", "-l", "zone=none")
 	assert.Equal(t, exitBadInput, got.status)

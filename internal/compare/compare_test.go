@@ -80,11 +80,11 @@ func TestEachDifferenceHasItsPlace(t *testing.T) {
 		before, now := checked(t), checked(t)
 		test.before(&before)
 		test.now(&now)
-		assert.Equal(t, test.want, describe(Checks(before, now, detector.Warning)))
+		assert.Equal(t, test.want, summary(Checks(before, now, detector.Warning)))
 	}
 }
 
-func describe(r *Result) string {
+func summary(r *Result) string {
 	var lines []string
 	for title, list := range map[string][]string{"worse": r.Worse, "better": r.Better, "still": r.StillFailing, "not compared": r.NotCompared} {
 		for _, line := range list {

@@ -209,7 +209,7 @@ func TestWhatATryShows(t *testing.T) {
 			healthy().replace("dnsPolicy: ClusterFirst", "containers: [{name: istio-proxy}]"), nil, clean, evidence.SweepNotChecked, "", "accepts every connection",
 		},
 
-		"DNS is down":  {healthy(), answers{"resolve": "1 no answer"}, clean, "", "name: web does not resolve: no answer", "passed listener"},
+		"DNS is down":  {healthy(), answers{"resolve": "1 no answer"}, clean, "", "name: the name web does not resolve: no answer", "passed listener"},
 		"a policy":     {healthy().with("shop/networkpolicies", denyIngress), silent, clean, "", "ingress-policy: NetworkPolicy shop/closed", "passed route"},
 		"no listener":  {healthy(), refused(""), clean, "", "listener: nothing on pod shop/web listens on port 9000", ""},
 		"only locally": {healthy(), refused("0100007F:2328"), clean, "", "listener: pod shop/web listens only on 127.0.0.1:9000", ""},

@@ -50,7 +50,6 @@ func TestOthersLeftoversGoAndTheRoleGrantsExactlyWhatIsUsed(t *testing.T) {
 	assert.Equal(t, map[string]bool{running: false, "labelled-by-a-user": false}, f.namespaces)
 
 	used := map[string]bool{"updatepsa management.cattle.io:projects": true} // by Rancher's webhook
-	used["list discovery.k8s.io:endpointslices"] = true                      // by check --from
 	for _, c := range f.calls {
 		used[c.verb+" "+c.group+":"+c.resource] = true
 	}
