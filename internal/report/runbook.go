@@ -68,6 +68,11 @@ func (b *runbook) title() string {
 	}
 }
 
+// apiIsDown means that check cannot run before the fix.
+func (b *runbook) apiIsDown() bool {
+	return slices.ContainsFunc(b.s.Causes(), func(f detector.Finding) bool { return slices.Contains(stopTheAPI, f.Detector) })
+}
+
 func (b *runbook) checkFirst() {
 	b.heading(2, "Check first")
 	b.paragraph("The verdict holds only for a cluster like the one that was rehearsed. Compare the versions and the servers with these:")
@@ -76,7 +81,7 @@ func (b *runbook) checkFirst() {
 		servers = fmt.Sprint(b.s.Servers)
 	}
 	b.facts(known([]fact{{"Kubernetes", b.s.KubernetesVersion}, {"Servers", servers}}))
-	apiIsDown := slices.ContainsFunc(b.s.Causes(), func(f detector.Finding) bool { return slices.Contains(stopTheAPI, f.Detector) })
+	apiIsDown := b.apiIsDown()
 	if apiIsDown {
 		b.script("See that production is in the same state. Its API is down, so do this for each server that runs:",
 			"k3repro collect --script | ssh SERVER sudo sh >server.tar.gz\nk3repro diagnose server.tar.gz")
@@ -98,7 +103,7 @@ func (b *runbook) checkFirst() {
 		b.block("", describeSymptoms(b.s.Symptoms))
 	}
 	if !apiIsDown {
-		b.script("Note what works, to compare with afterwards. It asks before it starts its pods:", "k3repro check")
+		b.script("Save what works, to compare with afterwards. It asks before it starts its pods:", "k3repro check --hosts --save before.json")
 	}
 	b.paragraph("Back up the datastore and the token, which are in /var/lib/rancher/k3s/server. Back up an external database with its own tools.")
 	if b.s.Servers > 1 && !apiIsDown {
@@ -181,7 +186,11 @@ func (b *runbook) verify() {
 		}
 	}
 	b.script("This must exit with 0. If it cannot check something, it names the logs or captures to give it:", shellescape.QuoteCommand(command))
-	b.script("All that passed before must pass again:", "k3repro check")
+	if b.apiIsDown() {
+		b.script("Every check must pass:", "k3repro check")
+	} else {
+		b.script("This must find no regression. It also lists what changed on the nodes:", "k3repro check --hosts --against before.json")
+	}
 	for _, check := range b.s.OwnChecks {
 		b.step(check)
 	}
