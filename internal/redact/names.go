@@ -34,7 +34,9 @@ type names struct {
 	aliases map[string]string
 	// starts holds each name up to the end of each of its words.
 	starts map[string]bool
-	record *namemap.Map
+	// nameColumns counts the columns that hold names, in the table that is being read.
+	nameColumns int
+	record      *namemap.Map
 }
 
 // value is a text that stood where a name of that kind stands.
@@ -111,12 +113,19 @@ func (n *names) learnHost(host string) {
 	}
 }
 
-// learnNode is for what is known to be a node. Its user is told if its name stays.
+// term matches the names of several words that programs use too, such as that of k3s's unit.
+var term = regexp.MustCompile(`^(?:(?:k3s|rke2|kube)-(?:server|agent|proxy|system)|control-plane)$`)
+
+// learnNode is for what is known to be a node. Only a single common word or a term stays, and the user is told of that.
 func (n *names) learnNode(name string) {
 	n.learn(namemap.Node, name)
 	host, _, _ := strings.Cut(strings.ToLower(name), ".")
-	if host != "" && !isDigit(host[0]) && n.learnt[host] == "" && n.aliases[host] == "" {
-		n.kept[host] = true
+	switch {
+	case host == "" || !isLetter(host[0]) || n.learnt[host] != "" || n.aliases[host] != "":
+	case strings.Contains(host, "-") && !term.MatchString(host):
+		n.learnt[strings.Clone(host)] = namemap.Node
+	default:
+		n.kept[strings.Clone(host)] = true
 	}
 }
 

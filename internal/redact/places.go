@@ -40,8 +40,9 @@ func isOfToken(c byte) bool { return isAlphanumeric(c) || c == '-' || c == '_' |
 // learnLine finds names by what stands before them.
 func (n *names) learnLine(line string) {
 	if match := journalHost.FindStringSubmatch(line[:min(len(line), 2*longestName)]); match != nil {
-		n.learn(namemap.Node, match[1])
+		n.learnNode(match[1])
 	}
+	n.learnRow(line)
 	for _, word := range aliasForm.FindAllString(line, -1) {
 		n.taken[strings.Clone(word)] = true
 	}
@@ -69,6 +70,24 @@ func (n *names) learnLine(line string) {
 		n.learnToken(kind, strings.TrimRight(token, "."), strings.HasPrefix(line[at:], "/"))
 		if previous = token; first == "" {
 			first = token
+		}
+	}
+}
+
+// learnRow takes the names from any table that kubectl prints. The table ends at the first line without columns.
+func (n *names) learnRow(line string) {
+	switch row := strings.TrimLeft(line, " "); {
+	case strings.HasPrefix(row, "NAMESPACE "):
+		n.nameColumns = 2
+	case strings.HasPrefix(row, "NAME "):
+		n.nameColumns = 1
+	case n.nameColumns == 0:
+	case !strings.Contains(row, "  "):
+		n.nameColumns = 0
+	default:
+		cells := strings.Fields(row)
+		for _, cell := range cells[:min(len(cells), n.nameColumns)] {
+			n.learnToken(namemap.Other, cell[strings.IndexByte(cell, '/')+1:], false)
 		}
 	}
 }

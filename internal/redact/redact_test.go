@@ -169,6 +169,8 @@ func TestWhatALogSaysOfItsOwnerGoes(t *testing.T) {
 		{"nodeName=zorba \x1b[31mzorba\x1b[0m", "zorba", "\x1b[31mnode1"},
 		{`dial tcp: lookup rancher.zorba.de on 10.43.0.10:53: no such host`, "zorba", "on 10.43.0.10:53"},
 		{`Get "https://fast-storage.com/v1": see github.com/k3s-io/k3s in kubelet.go`, "fast-storage", "github.com/k3s-io/k3s in kubelet.go"},
+		{`2025-05-20T10:00:00+0000 storage-server k3s[812]: k3s-agent.service on storage-server`, "storage", "k3s-agent.service on node1"},
+		{"NAMESPACE   NAME         DATA\nquux        zorba-keys   2", "quux zorba", "-keys   2"},
 		{`jdoe@zorba:~$ ls /home/jdoe`, "jdoe zorba", ":~$ ls /home/"},
 		{`-A KUBE-SERVICES -d 172.21.0.9/32 -m comment --comment "quux/billing:http cluster IP"`, "quux billing 172.21.", ".9/32"},
 		{`IP 83.149.7.5.8472 > [2a01:4f8:1:2::5]:6443 83-149-7-5.nip.io 5.7.149.83.in-addr.arpa`, "83.149 83-149 149.83 2a01", ".5.8472 > ["},
