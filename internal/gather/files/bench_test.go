@@ -101,15 +101,20 @@ var grepPatterns = []string{
 // BenchmarkJournal compares with grep -cF. Growth is linear if the cost of a
 // gigabyte is the same at both sizes.
 func BenchmarkJournal(b *testing.B) {
+	mixed := func(pods int, matching float64) func(io.Writer, int) int {
+		return func(w io.Writer, size int) int { return writeJournal(w, size, pods, matching) }
+	}
 	for _, mix := range []struct {
-		name     string
-		pods     int
-		matching float64
-	}{{"few-match", 110, 0.001}, {"most-match", 110, 0.9}, {"most-match-no-pod-twice", 1 << 30, 0.9}} {
+		name  string
+		write func(w io.Writer, size int) (lines int)
+	}{
+		{"few-match", mixed(110, 0.001)}, {"most-match", mixed(110, 0.9)}, {"most-match-no-pod-twice", mixed(1<<30, 0.9)},
+		{"crash-loop", writeCrashLoop},
+	} {
 		for _, megabytes := range []int{scaled(256), scaled(1024)} {
 			b.Run(fmt.Sprintf("%s/%dMB", mix.name, megabytes), func(b *testing.B) {
 				var lines int
-				path := generate(b, func(w io.Writer) { lines = writeJournal(w, megabytes<<20, mix.pods, mix.matching) })
+				path := generate(b, func(w io.Writer) { lines = mix.write(w, megabytes<<20) })
 				var ours, grep cost
 				for b.Loop() {
 					grep = measure(b, exec.CommandContext(b.Context(), "grep", "-cF", strings.Join(grepPatterns, "\n"), path))

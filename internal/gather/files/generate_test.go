@@ -99,3 +99,37 @@ func writeCluster(w io.Writer, nodes, pods int) {
 	}
 	fmt.Fprint(w, "\n    ],\n    \"kind\": \"List\",\n    \"metadata\": {\n        \"resourceVersion\": \"\"\n    }\n}\n")
 }
+
+// startMessages are what a program in a crash loop logs at each start. Each takes its time first, as logrus or as klog writes it.
+var startMessages = []string{
+	`time="%[1]s" level=info msg="Starting k3s agent v1.32.8+k3s1 (0a1b2c3d)"`,
+	`time="%[1]s" level=info msg="Running load balancer k3s-agent-load-balancer 127.0.0.1:6444 -> [192.0.2.10:6443]"`,
+	`time="%[1]s" level=info msg="Running containerd -c /var/lib/rancher/k3s/agent/etc/containerd/config.toml"`,
+	`time="%[1]s" level=info msg="Connecting to proxy" url="wss://192.0.2.10:6443/v1-k3s/connect"`,
+	`I%[2]s server.go:520] "Kubelet version" kubeletVersion="v1.32.8+k3s1"`,
+	`I%[2]s container_manager_linux.go:304] "Creating device plugin manager"`,
+	`I%[2]s state_mem.go:36] "Initialized new in-memory state store"`,
+	`I%[2]s volume_manager.go:297] "Starting Kubelet Volume Manager"`,
+	`E%[2]s kubelet.go:1555] "Image garbage collection failed once" err="invalid capacity 0 on image filesystem"`,
+	`I%[2]s cpu_manager.go:222] "Reconciling" reconcilePeriod="10s"`,
+	`time="%[1]s" level=info msg="Running kube-proxy --cluster-cidr=10.42.0.0/16 --healthz-bind-address=127.0.0.1 --proxy-mode=iptables"`,
+	`I%[2]s shared_informer.go:313] Waiting for caches to sync for service config`,
+	`I%[2]s shared_informer.go:320] Caches are synced for service config`,
+	`time="%[1]s" level=info msg="Starting flannel with backend vxlan"`,
+	`E%[2]s pod_workers.go:1301] "Error syncing pod" err="open /run/flannel/subnet.env: no such file or directory"`,
+}
+
+// writeCrashLoop writes the journal of an agent that starts again every 6 seconds.
+func writeCrashLoop(w io.Writer, size int) (lines int) {
+	at := time.Date(2025, 3, 1, 0, 0, 0, 0, time.UTC)
+	for pid := 1000; size > 0; pid++ {
+		at = at.Add(5 * time.Second)
+		for _, text := range startMessages {
+			at = at.Add(67 * time.Millisecond)
+			text = fmt.Sprintf(text, at.Format(time.RFC3339), fmt.Sprintf("%s %7d", at.Format("0102 15:04:05.000000"), pid))
+			n, _ := fmt.Fprintf(w, "%s agent-7 k3s[%d]: %s\n", at.Format("Jan 02 15:04:05"), pid, text)
+			size, lines = size-n, lines+1
+		}
+	}
+	return lines
+}

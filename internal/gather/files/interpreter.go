@@ -30,6 +30,7 @@ type interpreter struct {
 	config    *configtext.Parser
 	format    logline.Format
 	program   string
+	deferred  map[uint64]*deferredLine
 }
 
 func newInterpreter(signs *sightings.Signs, origin Origin, clock *logline.Clock) *interpreter {
@@ -38,7 +39,7 @@ func newInterpreter(signs *sightings.Signs, origin Origin, clock *logline.Clock)
 		Command: strings.Fields(origin.command), Whole: origin.command != "", Pod: origin.Pod,
 	}
 	return &interpreter{
-		Signs: signs, t: t, origin: origin, clock: clock,
+		Signs: signs, t: t, origin: origin, clock: clock, deferred: map[uint64]*deferredLine{},
 		collector: sightings.NewCollector(signs, origin.Name, sightings.Writer{Node: origin.Node, Pod: origin.Pod}),
 		hosts:     hosttext.New(t), kube: kubetext.New(t, signs.Plain), config: configtext.New(t),
 	}
@@ -49,6 +50,7 @@ func (in *interpreter) parsers() []transcript.Parser {
 }
 
 func (in *interpreter) finish() *evidence.Evidence {
+	in.readDeferredSettings()
 	for _, parser := range in.parsers() {
 		parser.End()
 	}
@@ -107,7 +109,9 @@ func (in *interpreter) Shape(text string) paste.Shape {
 func (in *interpreter) skim(entry *logline.Entry, number int) {
 	message := sightings.Message{Entry: entry, Time: in.noteEntry(entry), LineNumber: number}
 	in.collector.NoteLine(entry.Line(), number, true)
-	if !in.collector.Skim(&message) {
+	if isDone, settingsKey := in.collector.Skim(&message); settingsKey != 0 {
+		in.deferSettings(settingsKey, entry, number)
+	} else if !isDone {
 		in.interpret(paste.Record{Line: paste.Line{Text: paste.TidyLine(string(entry.Line())), Number: number}})
 	}
 }
@@ -166,8 +170,9 @@ func (in *interpreter) interpret(record paste.Record) {
 
 func (in *interpreter) interpretEntry(message *sightings.Message) {
 	in.collector.NoteLine(message.Line(), message.LineNumber, true)
-	if in.collector.Scan(message); in.Contains(message.Raw()) {
-		in.config.ReadLog(in.line(message.Text(), message.LineNumber), cmp.Or(in.origin.Node, string(message.Host)))
+	if in.collector.Scan(message); in.Contains(message.Raw()) && configtext.IsUsefulLog(message.Text()) {
+		in.readDeferredSettings()
+		in.readSettings(message.Entry, message.LineNumber)
 	}
 }
 
@@ -175,6 +180,7 @@ func (in *interpreter) interpretRow(line transcript.Line, alternative string) {
 	if len(line.Fields) == 0 || in.readDumpMarker(line.Text) || in.kube.ReadEvent(line) {
 		return
 	}
+	in.readDeferredSettings()
 	if prompt, ok := transcript.ParsePrompt(line.Text); ok {
 		in.beginCommand(prompt)
 		in.config.ReadTyped(line)
@@ -250,6 +256,7 @@ func (in *interpreter) readDumpMarker(text string) bool {
 	if marker[1] == "START" {
 		writer.Pod = evidence.Ref{Kind: "Pod", Namespace: marker[2], Name: marker[3]}
 	}
+	in.readDeferredSettings()
 	in.config.End()
 	in.setWriter(writer)
 	in.t.Saw("cluster-info dump")

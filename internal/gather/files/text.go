@@ -137,7 +137,7 @@ func (s *textStream) closeDocument() {
 func (s *textStream) takeLine() {
 	line := s.spare
 	line.number, line.text = s.t.Input.Lines, trimLineEnd(line.text)
-	isEntry := line.entry.Parse(line.text) && !line.entry.Partial && bytes.IndexByte(line.text, 0x1b) < 0
+	isEntry := s.parse(line) && !line.entry.Partial && bytes.IndexByte(line.text, 0x1b) < 0
 	if s.entries++; !isEntry {
 		s.entries = 0
 	}
@@ -154,6 +154,13 @@ func (s *textStream) takeLine() {
 	}
 	s.held, s.spare = line, s.held
 	s.held.full, s.spare.full, s.spare.text = true, false, s.spare.text[:0]
+}
+
+func (s *textStream) parse(line *logLine) bool {
+	if s.held.full {
+		return line.entry.ParseAfter(line.text, &s.held.entry)
+	}
+	return line.entry.Parse(line.text)
 }
 
 func trimLineEnd(line []byte) []byte {

@@ -15,6 +15,11 @@ type Clock struct {
 	// offset is the zone of the times that have none.
 	offset int64
 
+	// One line often has two times, and only one has a year. So the last date of each kind is kept.
+	withYear, withoutYear day
+}
+
+type day struct {
 	date     [3]int
 	midnight int64
 }
@@ -67,10 +72,14 @@ func (c *Clock) learn(e *Entry) {
 
 // wall reads a stamp as if it were UTC.
 func (c *Clock) wall(s *stamp) int64 {
-	if date := [3]int{s.year, s.month, s.day}; date != c.date {
-		c.date, c.midnight = date, c.nearestMidnight(s)
+	last := &c.withYear
+	if s.year == 0 {
+		last = &c.withoutYear
 	}
-	return c.midnight + int64(s.seconds)
+	if date := [3]int{s.year, s.month, s.day}; date != last.date {
+		*last = day{date, c.nearestMidnight(s)}
+	}
+	return last.midnight + int64(s.seconds)
 }
 
 func (c *Clock) nearestMidnight(s *stamp) int64 {

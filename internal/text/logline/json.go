@@ -40,7 +40,7 @@ func (e *Entry) readJSON() bool {
 func (e *Entry) openEnvelope(format Format, at *stamp, message []byte) bool {
 	e.text, e.escaped = message, true
 	e.found(format, at, message)
-	e.readHeaders()
+	e.readHeaders(0)
 	return true
 }
 

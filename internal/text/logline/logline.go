@@ -38,8 +38,10 @@ type Entry struct {
 
 	line []byte
 	// text is the line, or the message in it if that is a JSON string.
-	text    []byte
-	escaped bool
+	text       []byte
+	escaped    bool
+	hasOwnTime bool
+	syslog     syslogHeader
 	// outer is the first time in the line, and exact the first that has a zone.
 	outer, exact stamp
 }
@@ -52,16 +54,37 @@ func (e *Entry) Parse(line []byte) bool {
 		e.Body = line[bytes.IndexByte(line, '{'):]
 	}
 	if !e.readJSON() {
-		e.readHeaders()
+		e.readHeaders(0)
 	}
 	return e.Format != ""
 }
+
+// ParseAfter is Parse for the line that follows another entry. Lines of one second and process share their syslog header,
+// which is then not read again.
+func (e *Entry) ParseAfter(line []byte, before *Entry) bool {
+	header := before.syslog
+	if header.length == 0 || len(line) <= header.length || line[header.length] != ' ' || string(line[:header.length]) != string(before.line[:header.length]) {
+		return e.Parse(line)
+	}
+	*e = Entry{Format: Journal, line: line, text: line, outer: before.outer, syslog: header, Body: skipSpaces(line[header.length:])}
+	e.Host, e.Program = line[header.host:][:len(before.Host)], line[header.program:][:header.programLength]
+	if !e.readZap() {
+		e.readHeaders(1)
+	}
+	return true
+}
+
+// syslogHeader holds the offsets in "Dec 01 23:40:03 host k3s[123]:", for a line that starts so.
+type syslogHeader struct{ length, host, program, programLength int }
 
 // Line is what was parsed.
 func (e *Entry) Line() []byte { return e.line }
 
 // Raw is Text with any JSON escapes left in, and costs nothing.
 func (e *Entry) Raw() []byte { return e.text }
+
+// HasTwoHeaders reports whether the program has put its own time after the journal's header, as klog and logrus do.
+func (e *Entry) HasTwoHeaders() bool { return e.Format == Journal && e.Host != nil && e.hasOwnTime }
 
 // Text is the whole message with its headers, out of any JSON envelope.
 func (e *Entry) Text() string {
@@ -72,9 +95,9 @@ func (e *Entry) Text() string {
 }
 
 // readHeaders reads nested headers, such as klog's inside the journal's.
-func (e *Entry) readHeaders() {
+func (e *Entry) readHeaders(alreadyRead int) {
 	const deepest = 5
-	for range deepest {
+	for range deepest - alreadyRead {
 		found := e.readKlog() || e.readLogrus() || e.readISO() || e.readSyslog() || e.readBracketed() || e.readLevel() ||
 			e.readUnixTime() || e.readPriority()
 		if !found || e.Severity != 0 {
@@ -106,7 +129,7 @@ func (e *Entry) readKlog() bool {
 	if n == 0 {
 		return false
 	}
-	e.Severity = e.Body[0]
+	e.Severity, e.hasOwnTime = e.Body[0], true
 	rest := skipSpaces(e.Body[n:])
 	for len(rest) > 0 && isDigit(rest[0]) {
 		rest = rest[1:]
@@ -129,6 +152,7 @@ func (e *Entry) readLogrus() bool {
 	}
 	var at stamp
 	n := at.readISO(rest)
+	e.hasOwnTime = e.hasOwnTime || n > 0
 	return n > 0 && e.found(Logrus, &at, rest[n:])
 }
 
@@ -167,7 +191,13 @@ func (e *Entry) readSyslog() bool {
 	if n == 0 {
 		return false
 	}
-	body, ok := e.readHostAndProgram(skipSpaces(e.Body[n:]), false)
+	names := skipSpaces(e.Body[n:])
+	body, ok := e.readHostAndProgram(names, false)
+	if ok && e.Format == "" && at.known() {
+		host := len(e.line) - len(names)
+		program := host + len(e.Host) + spaces(names[len(e.Host):])
+		e.syslog = syslogHeader{len(e.line) - len(body), host, program, len(e.Program)}
+	}
 	return (ok || at.known()) && e.found(Journal, &at, body)
 }
 

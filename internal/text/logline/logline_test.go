@@ -43,3 +43,20 @@ func FuzzParse(f *testing.F) {
 		assert.Equal(t, unspaced(line), unspaced(bytes.Join(Split(line), nil)), "Split loses nothing")
 	})
 }
+
+func TestAnEntryIsTheSameAfterAnyOther(t *testing.T) {
+	const header = "Dec 01 23:40:03 w1  k3s[7]:"
+	lines := []string{
+		header + ` time="2025-12-01T23:40:03Z" level=info msg="a"`, header + " E1201 23:40:03.000001       7 a.go:1] b",
+		header + ` {"level":"warn","ts":"2025-12-01T23:40:03Z","msg":"c"}`, header + " d", header + "e", header, "  " + header + " f",
+		"Dec 01 23:40:04 w1 systemd[1]: g", "2025-12-01T23:40:03Z stdout F " + header + " h", "i",
+	}
+	for _, first := range lines {
+		for _, second := range lines {
+			var before, alone, after Entry
+			before.Parse([]byte(first))
+			assert.Equal(t, alone.Parse([]byte(second)), after.ParseAfter([]byte(second), &before))
+			assert.Equal(t, alone, after, "%q after %q", second, first)
+		}
+	}
+}

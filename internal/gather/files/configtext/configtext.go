@@ -78,6 +78,13 @@ func (p *Parser) ReadLog(line transcript.Line, node string) {
 	}
 }
 
+// IsUsefulLog is false of a line that ReadLog would pass over.
+func IsUsefulLog(text string) bool {
+	return slices.ContainsFunc([]string{"Running ", "FLAG: ", "Starting k3s", "kubeletVersion="}, func(word string) bool {
+		return strings.Contains(text, word)
+	})
+}
+
 // End implements transcript.Parser.
 func (p *Parser) End() {
 	p.program, p.openFlag, p.listKey, p.versionOf, p.flannel = "", "", configKey{}, "", flannelState{}

@@ -1,6 +1,7 @@
 package sightings
 
 import (
+	"bytes"
 	"cmp"
 	"maps"
 	"slices"
@@ -57,6 +58,8 @@ type Collector struct {
 	variants []*tally
 	// missesInARow tells a log of repeats from one where looking them up is wasted.
 	missesInARow int
+	// plainHost and plainProgram are those of the last header that held no phrase.
+	plainHost, plainProgram []byte
 }
 
 type identity struct {
@@ -91,35 +94,59 @@ func (c *Collector) SetWriter(writer Writer) {
 	}
 }
 
-// Skim deals with a line that holds no phrase or is like an earlier message, and
-// reports whether it was one.
-func (c *Collector) Skim(m *Message) bool {
+// Skim deals with a line that holds no phrase or is like an earlier message, and reports whether it was one.
+// If the line holds a phrase that belongs to no sign, it also gives a key that is the same for the line's repeats.
+func (c *Collector) Skim(m *Message) (isDone bool, otherKey uint64) {
 	const patience = 4
-	if c.missesInARow >= patience && !c.signs.Contains(m.Raw()) {
+	if c.missesInARow >= patience && !c.signs.Contains(c.searchedPart(m)) {
 		c.countError(m, false)
-		return true
+		return true, 0
 	}
 	c.memory.take(m.Entry)
-	tallies, repeated := c.memory.repeats[c.memory.keyHash]
+	known, repeated := c.memory.repeats[c.memory.keyHash]
 	if !repeated {
 		c.missesInARow++
-		if c.phrases = c.signs.AppendPhrases(c.phrases[:0], m.Raw()); len(c.phrases) == 0 {
+		if c.phrases = c.signs.AppendPhrases(c.phrases[:0], c.searchedPart(m)); len(c.phrases) == 0 {
+			c.memory.rememberPlain()
 			c.countError(m, false)
-			return true
+			return true, 0
 		}
-		tallies = c.talliesOfVariant()
+		if known.tallies = c.talliesOfVariant(); len(known.tallies) == 0 {
+			return false, 0
+		}
 	}
-	if len(tallies) == 0 || len(m.Line()) > longestQuote {
-		return false
+	if len(known.tallies) == 0 && !known.hasOtherPhrase {
+		c.countError(m, false)
+		return true, 0
 	}
-	for _, t := range tallies {
+	if len(m.Line()) > longestQuote {
+		return false, 0
+	}
+	for _, t := range known.tallies {
 		if t.count(m) {
 			t.line, t.text = append(t.line[:0], m.Line()...), ""
 		}
 	}
 	c.missesInARow = 0
-	c.countErrorWithSigns(m, tallies)
-	return true
+	c.countErrorWithSigns(m, known.tallies)
+	if known.hasOtherPhrase {
+		return true, c.memory.keyHash | 1
+	}
+	return true, 0
+}
+
+// searchedPart leaves out a journal's header where times part it from the message, and its names hold no phrase.
+func (c *Collector) searchedPart(m *Message) []byte {
+	if !m.HasTwoHeaders() {
+		return m.Raw()
+	}
+	if !bytes.Equal(m.Host, c.plainHost) || !bytes.Equal(m.Program, c.plainProgram) {
+		if c.signs.Contains(m.Raw()[:len(m.Raw())-len(m.Body)]) {
+			return m.Raw()
+		}
+		c.plainHost, c.plainProgram = append(c.plainHost[:0], m.Host...), append(c.plainProgram[:0], m.Program...)
+	}
+	return m.Body
 }
 
 // countErrorWithSigns counts an error that shows signs too, since one Sighting may stand for many different errors.
@@ -156,8 +183,10 @@ func (c *Collector) Scan(m *Message) bool {
 		c.countError(m, false)
 		return false
 	}
-	if m.Alternative == "" && c.Skim(m) {
-		return true
+	if m.Alternative == "" {
+		if isDone, _ := c.Skim(m); isDone {
+			return true
+		}
 	}
 	text := m.Text()
 	spellings := []string{text}
@@ -167,12 +196,12 @@ func (c *Collector) Scan(m *Message) bool {
 	}
 
 	c.memory.take(m.Entry)
-	repeatable := true
+	repeatable, hasOtherPhrase := m.Alternative == "", false
 	var tallies []*tally
 	var signs []int
 	for _, match := range c.signs.Find(text) {
 		if match.Phrase >= len(c.signs.signOf) {
-			repeatable = false
+			hasOtherPhrase = true
 			continue
 		}
 		sign := c.signs.signOf[match.Phrase]
@@ -187,8 +216,8 @@ func (c *Collector) Scan(m *Message) bool {
 		repeatable = m.Alternative == "" && c.memory.learn(sign, found, t) && repeatable
 		signs, tallies = append(signs, sign), append(tallies, t)
 	}
-	if repeatable && len(tallies) > 0 {
-		remember(c.memory.repeats, c.memory.keyHash, tallies)
+	if repeatable {
+		remember(c.memory.repeats, c.memory.keyHash, repeat{tallies, hasOtherPhrase})
 	}
 	c.countErrorWithSigns(m, tallies)
 	return len(tallies) > 0

@@ -19,7 +19,7 @@ const mostRemembered = 100_000
 type memory struct {
 	seed    maphash.Seed
 	signs   *Signs
-	repeats map[uint64][]*tally
+	repeats map[uint64]repeat
 	// captured marks, for each sign and outline, the variables that were in a field.
 	captured map[signHash][]bool
 	variants map[signHash]*tally
@@ -29,6 +29,12 @@ type memory struct {
 	keyHash      uint64
 	outlineHash  uint64
 	variables    []span
+}
+
+// repeat is what an earlier message showed.
+type repeat struct {
+	tallies        []*tally
+	hasOtherPhrase bool
 }
 
 // span is a part of the key.
@@ -42,7 +48,7 @@ type signHash struct {
 func newMemory(signs *Signs) *memory {
 	return &memory{
 		seed: maphash.MakeSeed(), signs: signs,
-		repeats: map[uint64][]*tally{}, captured: map[signHash][]bool{}, variants: map[signHash]*tally{},
+		repeats: map[uint64]repeat{}, captured: map[signHash][]bool{}, variants: map[signHash]*tally{},
 	}
 }
 
@@ -51,6 +57,14 @@ func remember[K comparable, V any](table map[K]V, key K, value V) {
 		clear(table)
 	}
 	table[key] = value
+}
+
+// rememberPlain notes that the message in hand holds no phrase. It stops early, since most such messages never come again.
+func (m *memory) rememberPlain() {
+	const most = 2000
+	if len(m.repeats) < most {
+		m.repeats[m.keyHash] = repeat{}
+	}
 }
 
 func byteSet(members string) (set [256]bool) {

@@ -31,7 +31,7 @@ type compiledSign struct {
 	numbers []string
 }
 
-// Compile prepares signs. Lines with one of the other phrases show no sign, but Collector.Skim does not dismiss them.
+// Compile prepares signs. Lines with one of the other phrases show no sign, but Collector.Skim points them out.
 func Compile(signs, marks []evidence.Sign, others []string) *Signs {
 	s := &Signs{}
 	for i, sign := range signs {
