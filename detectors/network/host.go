@@ -98,28 +98,10 @@ func sysctl(host *evidence.Host, name string) *evidence.HostValue {
 	return nil
 }
 
-// routeTo gives the route that the kernel would choose among some, or nil.
-func routeTo(address netip.Addr, routes []evidence.Route) *evidence.Route {
-	var best *evidence.Route
-	for i := range routes {
-		if route := &routes[i]; route.Destination.Contains(address) && (best == nil || outranks(route, best)) {
-			best = route
-		}
-	}
-	return best
-}
-
-func outranks(a, b *evidence.Route) bool {
-	if a.Destination.Bits() != b.Destination.Bits() {
-		return a.Destination.Bits() > b.Destination.Bits()
-	}
-	return a.Metric < b.Metric
-}
-
 // defaultRouteOf gives the IPv4 one that is in use, or nil.
 func defaultRouteOf(host *evidence.Host) *evidence.Route {
 	defaults := slices.DeleteFunc(slices.Clone(host.Routes), func(r evidence.Route) bool { return r.Destination.Bits() != 0 })
-	return routeTo(netip.IPv4Unspecified(), defaults)
+	return facts.RouteTo(netip.IPv4Unspecified(), defaults)
 }
 
 // spell words a route as ip does.
@@ -147,23 +129,4 @@ func quoteRoute(route *evidence.Route) evidence.Quote {
 
 func hasPrefix(name string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-}
-
-// divertingRule gives the routing rule that decides a packet before the main table is asked, or nil.
-// The route is the one that it finds, and is nil for a rule that refuses the packet.
-func divertingRule(host *evidence.Host, from, to netip.Addr) (*evidence.RoutingRule, *evidence.Route) {
-	for i, r := range host.RoutingRules {
-		matchesSource, matchesDestination := !r.From.IsValid() || r.From.Contains(from), !r.To.IsValid() || r.To.Contains(to)
-		if r.OtherMatches || !matchesSource || !matchesDestination || r.Table == "local" {
-			continue
-		}
-		if r.Table == "main" {
-			break
-		}
-		table := slices.DeleteFunc(slices.Clone(host.PolicyRoutes), func(route evidence.Route) bool { return route.Table != r.Table })
-		if route := routeTo(to, table); r.Type != "" || route != nil && route.Type != "throw" {
-			return &host.RoutingRules[i], route
-		}
-	}
-	return nil, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -170,7 +171,7 @@ func (s sizes) narrowRoutes(f *rule.Facts, traffic rule.State) []fault {
 			to   netip.Addr
 			size int
 		}{{link.PeerAddress, s.pod + s.overhead}, {link.Pods(firewall.Outbound).To, s.pod}, {link.Pods(firewall.Inbound).To, s.pod}} {
-			if route := routeTo(hop.to, s.host.Routes); route != nil && route.MTU > 0 && route.MTU < hop.size {
+			if route := facts.RouteTo(hop.to, s.host.Routes); route != nil && route.MTU > 0 && route.MTU < hop.size {
 				return []fault{{
 					reason: "route", culprit: detector.Culprit{Route: route},
 					message: fmt.Sprintf("the route to %s on %s has MTU %d, but pods' packets need %d there.",

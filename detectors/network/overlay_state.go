@@ -230,7 +230,7 @@ func (o hostOverlay) routeFault(to lease, whose string, isRight func(*evidence.R
 		if x := o.divertedByRule(address, whose, isRight); x != nil {
 			return x
 		}
-		route := routeTo(address, o.routes)
+		route := facts.RouteTo(address, o.routes)
 		switch {
 		case route != nil && route.Type == "" && isRight(route):
 		case route == nil || route.Destination.Bits() < to.subnet.Bits():
@@ -255,7 +255,7 @@ func (o hostOverlay) isOfOwnAddress(route *evidence.Route) bool {
 
 // divertedByRule asks the routing rules that come before the main table's.
 func (o hostOverlay) divertedByRule(address netip.Addr, whose string, isRight func(*evidence.Route) bool) *fault {
-	r, route := divertingRule(o.Host, o.own.subnet.Addr().Next().Next(), address)
+	r, route := facts.DivertingRule(o.Host, o.own.subnet.Addr().Next().Next(), address)
 	if r == nil || route != nil && route.Type == "" && isRight(route) {
 		return nil
 	}

@@ -111,9 +111,9 @@ func peersRoutedIntoVPN(f *rule.Facts, host *evidence.Host, tried rule.Attempts)
 		return nil
 	}
 	for _, link := range hostfirewall.Of(f, host).Links {
-		diverting, route := divertingRule(host, link.Address, link.PeerAddress)
+		diverting, route := facts.DivertingRule(host, link.Address, link.PeerAddress)
 		if diverting == nil {
-			route = routeTo(link.PeerAddress, host.Routes)
+			route = facts.RouteTo(link.PeerAddress, host.Routes)
 		}
 		isOwnWay := link.Device == "" || isVPNDevice(link.Device)
 		if route == nil || !isVPNDevice(route.Device) || isOwnWay || len(failed.At(link.Peer)) == 0 {

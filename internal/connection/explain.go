@@ -63,7 +63,7 @@ func (p *Path) forBackends(judge func(*backend) evidence.Hop) []evidence.Hop {
 // nameHop names a policy that keeps the pod from its name server, unless a lookup has shown that it gets through.
 func (p *Path) nameHop() evidence.Hop {
 	server := p.api.nameServer
-	isAnswered := p.name.Status == evidence.SweepFailed && !strings.Contains(p.name.Detail, "no answer")
+	isAnswered := p.name.Status == evidence.SweepFailed && !strings.Contains(p.name.Detail, noAnswer)
 	if p.isResolved || isAnswered || server == nil || !p.usesClusterDNS() || p.inHostsFile().IsValid() {
 		return p.name
 	}

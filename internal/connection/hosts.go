@@ -96,11 +96,12 @@ func (p *Path) firewallHop(ev *evidence.Evidence, b *backend, isSender bool) evi
 		case verdict.Chain == nil:
 		case isOfPolicies(verdict.Chain) && p.policiesRefuse(b):
 			hop = passed(evidence.HopFirewall, "only the rules of the NetworkPolicy on %s drop it", node)
-		case verdict.Outcome == firewall.Dropped:
+		// A rule that only may match is not blamed for a connection that was refused, since the other end can do that.
+		case verdict.ExplainsFailure() && (verdict.Outcome == firewall.Dropped || strings.Contains(b.attempt.detail, noAnswer)):
 			hop = failed(evidence.HopFirewall, say.NodeRefs(node), "%s drops %s in %s", node, what, verdict.Place())
 			hop.Rule = verdict.Quote()
 			return hop
-		case !verdict.Idle():
+		case verdict.Outcome == firewall.Dropped || !verdict.Idle():
 			hop = notChecked(evidence.HopFirewall, "%s may drop %s in %s", node, what, verdict.Place())
 			hop.Rule = verdict.Quote()
 		}

@@ -25,6 +25,8 @@ var functions string
 const (
 	// frontTries is how often a Service's address is tried, and mostListened how many failing backends have their sockets read.
 	frontTries, mostListened = 3, 4
+	// noAnswer is how the scripts word a time-out.
+	noAnswer = "no answer"
 )
 
 // Runner runs a script in the network of a pod on a node, or with no pod in the node's own.

@@ -21,24 +21,33 @@ func RouteTo(address netip.Addr, routes []evidence.Route) (best *evidence.Route)
 	return best
 }
 
-// RouteBetween follows a host's routing rules to the route that a packet takes, or to nil. A rule that refuses is given as a route
-// of its type. Rules with selectors that are not modelled are passed over.
-func RouteBetween(host *evidence.Host, from, to netip.Addr) *evidence.Route {
-	main := slices.Concat(host.Routes, host.RejectRoutes)
-	for _, rule := range host.RoutingRules {
-		if rule.OtherMatches || rule.From.IsValid() && !rule.From.Contains(from) || rule.To.IsValid() && !rule.To.Contains(to) {
+// DivertingRule gives the routing rule that decides a packet before the main table is asked, or nil.
+// The route is the one that it finds, and is nil for a rule that refuses the packet.
+func DivertingRule(host *evidence.Host, from, to netip.Addr) (*evidence.RoutingRule, *evidence.Route) {
+	for i, r := range host.RoutingRules {
+		matchesSource, matchesDestination := !r.From.IsValid() || r.From.Contains(from), !r.To.IsValid() || r.To.Contains(to)
+		if r.OtherMatches || !matchesSource || !matchesDestination || r.Table == "local" {
 			continue
 		}
-		if rule.Type != "" {
-			return &evidence.Route{Source: rule.Source, Destination: rule.To, Type: rule.Type}
+		if r.Table == "main" {
+			break
 		}
-		table := main
-		if rule.Table != "main" {
-			table = slices.DeleteFunc(slices.Clone(host.PolicyRoutes), func(route evidence.Route) bool { return route.Table != rule.Table })
-		}
-		if route := RouteTo(to, table); route != nil && route.Type != "throw" {
-			return route
+		table := slices.DeleteFunc(slices.Clone(host.PolicyRoutes), func(route evidence.Route) bool { return route.Table != r.Table })
+		if route := RouteTo(to, table); r.Type != "" || route != nil && route.Type != "throw" {
+			return &host.RoutingRules[i], route
 		}
 	}
-	return RouteTo(to, main)
+	return nil, nil
+}
+
+// RouteBetween gives the route that a packet takes on a host, or nil. A routing rule that refuses it is given as a route of that type.
+func RouteBetween(host *evidence.Host, from, to netip.Addr) *evidence.Route {
+	switch rule, route := DivertingRule(host, from, to); {
+	case rule == nil:
+		return RouteTo(to, slices.Concat(host.Routes, host.RejectRoutes))
+	case rule.Type != "":
+		return &evidence.Route{Source: rule.Source, Destination: rule.To, Type: rule.Type}
+	default:
+		return route
+	}
 }
