@@ -136,7 +136,7 @@ func TestAHostFaultFromCheckToItsFixOnProduction(t *testing.T) {
 		require.Equal(t, []scenario.ExpectedFinding{fault.want}, load(t, filepath.Join(u.dir, "replica.yaml")).Expect.Findings)
 		u.write("fix.yaml", fmt.Sprintf("{apiVersion: k3repro/v1, kind: Fix, name: mine, steps: [{exec: {node: agent-0, script: %q}}]}", fault.fix))
 		out := string(fault.want.Cause)
-		rehearsed := u.startRun(u.command("run", "replica.yaml", "--fix", "fix.yaml", "--out", out)).wait()
+		rehearsed := u.startRun(u.command("run", "replica.yaml", "--fix", "fix.yaml", "--durable=false", "--out", out)).wait()
 		t.Log(rehearsed.all())
 		require.Zero(t, rehearsed.status)
 		assert.Equal(t, scenario.Fixed, u.report(out).Scenarios[0].Fixes[0].Verdict)
