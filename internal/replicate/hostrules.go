@@ -123,12 +123,12 @@ func (c *firewallCopy) copyManagers() {
 			}
 			continue
 		}
-		before := len(c.hostWords.leftOut)
+		before := len(c.leftOut)
 		if made := copier(c, manager); made != nil {
 			c.managers = append(c.managers, made)
 			continue
 		}
-		c.hostWords.leftOut = c.hostWords.leftOut[:before]
+		c.leftOut = c.leftOut[:before]
 		c.doubt("The configuration of %s on %s cannot be copied. The replica has its rules without it, so a fix in its own commands fails here.",
 			manager.Name, c.node)
 	}
@@ -148,11 +148,11 @@ func (c *firewallCopy) copyManagers() {
 func (c *firewallCopy) noteLeftOut() {
 	var reasons []loss
 	counts := map[loss]int{}
-	for _, left := range c.hostWords.leftOut {
+	for _, left := range c.leftOut {
 		line := fmt.Sprintf("%s: %s", c.node, safetext.Clean(left.text))
-		if !slices.Contains(c.builder.leftOut, line) {
+		if !slices.Contains(c.uncopied, line) {
 			reasons, counts[left.why] = appendNew(reasons, left.why), counts[left.why]+1
-			c.builder.leftOut = append(c.builder.leftOut, line)
+			c.uncopied = append(c.uncopied, line)
 		}
 	}
 	for _, why := range reasons {

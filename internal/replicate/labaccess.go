@@ -25,7 +25,7 @@ type opening struct {
 func (c *firewallCopy) findOpenings() {
 	link := firewall.Links(c.labMap.ev, c.host)[0]
 	need := func(packet firewall.Packet, peer, note string) {
-		if verdict := c.index.Evaluate(packet); verdict.Outcome != firewall.Accepted && verdict.Base != nil {
+		if verdict := c.index.Evaluate(packet); verdict.Outcome != firewall.Accepted && slices.Contains(c.chains, verdict.Base) {
 			c.openings = append(c.openings, opening{verdict.Base, peer, packet.Port, packet.Path == firewall.Output})
 			c.differ("On %s, an added rule %s, which the source's rules may forbid.", c.node, note)
 		}

@@ -115,7 +115,7 @@ func (l *liveRules) copyRule(chain *evidence.Chain, rule *evidence.Rule, names, 
 func isBalanced(tokens []string) bool {
 	depth := 0
 	for _, token := range tokens {
-		if depth += strings.Count(token, "{") - strings.Count(token, "}"); depth < 0 || token == ";" {
+		if depth += nftNesting[token]; depth < 0 || token == ";" {
 			return false
 		}
 	}

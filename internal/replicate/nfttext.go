@@ -16,6 +16,7 @@ const nftablesConf = "/etc/nftables.conf"
 var (
 	nftToken    = regexp.MustCompile(`"[^"]*"|#.*|[{};,()]|[^\s{};,()"]+`)
 	nftSymbols  = setOf(`{ } ; , ( ) . : = == != < <= > >= & | ^ + - / ! \`)
+	nftNesting  = map[string]int{"{": 1, "}": -1}
 	nftFamilies = setOf("ip ip6 inet netdev arp bridge")
 	// nftBlocks hold statements. Any other brace opens a list.
 	nftBlocks = setOf("table chain set map")
@@ -53,11 +54,7 @@ func (t nftText) statement(tokens []string) (string, loss) {
 			// These take only a device that exists.
 			token += "name"
 		}
-		if token == "{" {
-			depth++
-		} else if token == "}" {
-			depth--
-		}
+		depth += nftNesting[token]
 		word, why := t.word(token, before, depth > 0)
 		if why != "" {
 			return "", why
@@ -144,7 +141,10 @@ func (t nftText) file(source evidence.ConfigFile, all []evidence.ConfigFile) (li
 	depth := 0
 	for _, text := range source.Lines {
 		tokens = append(tokens, nftTokens(text)...)
-		opened := countFunc(tokens, func(s string) bool { return s == "{" }) - countFunc(tokens, func(s string) bool { return s == "}" })
+		opened := 0
+		for _, token := range tokens {
+			opened += nftNesting[token]
+		}
 		switch last := len(tokens) - 1; {
 		case last < 0:
 			continue

@@ -57,7 +57,8 @@ type builder struct {
 	lab    *labMap
 	// firewalls are those that hold the fault.
 	firewalls map[*evidence.Host]*firewallCopy
-	leftOut   []string
+	// uncopied become Replica.LeftOut.
+	uncopied []string
 
 	scenario    *scenario.Scenario
 	assumed     []string
@@ -130,7 +131,7 @@ func Build(ev *evidence.Evidence, detectors []detector.Detector, options Options
 		return nil, fmt.Errorf("this cluster cannot be written as a scenario:\n%w", err)
 	}
 	return &Replica{
-		YAML: data, Summary: s.Summary, Assumed: b.assumed, Differences: b.differences, Warning: warning, LeftOut: b.leftOut, Names: b.lab.names,
+		YAML: data, Summary: s.Summary, Assumed: b.assumed, Differences: b.differences, Warning: warning, LeftOut: b.uncopied, Names: b.lab.names,
 	}, nil
 }
 
