@@ -17,6 +17,9 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
+// mostLacking bounds the search in a file that holds a block list.
+const mostLacking = 100
+
 // everydayWords may be a node's name, but in a script they more often mean something else.
 var everydayWords = setOf("k3s k3s-agent k3s-server rke2 server agent master worker node host control-plane etcd ubuntu debian localhost")
 
@@ -164,16 +167,19 @@ func (c *Carrier) noteAddresses(file, text string) {
 			isClusters := func(own netip.Prefix) bool {
 				return capacity.Contains(own, prefix) || own.Overlaps(prefix) && strings.Contains(strings.ToLower(line), "cidr")
 			}
-			switch {
+			isNetwork := span.From() != span.To()
+			switch holdsNodes := isNetwork && c.holdsAllNodes(prefix); {
 			case !isSpan || strings.HasPrefix(word, "255."):
 			case entry != nil:
-				if span.From() != span.To() {
+				if isNetwork {
+					// It may be written with host bits.
 					c.names.Add(namemap.Network, word, entry.Alias)
 				}
-			case c.holdsAllNodes(prefix) && !capacity.Contains(prefix, nodeRange) && !slices.ContainsFunc(ranges, prefix.Overlaps):
+			case capacity.Contains(prefix, nodeRange):
+			case holdsNodes && !slices.ContainsFunc(ranges, prefix.Overlaps):
 				c.names.Add(namemap.Network, word, labNetwork)
-			case c.holdsAllNodes(prefix) && !capacity.Contains(prefix, nodeRange),
-				!capacity.Contains(prefix, nodeRange) && !slices.ContainsFunc(ranges, isClusters):
+			case len(c.lacking) >= mostLacking:
+			case holdsNodes, !slices.ContainsFunc(ranges, isClusters):
 				if file != "" {
 					word += fmt.Sprintf(" (%s, line %d)", file, i+1)
 				}

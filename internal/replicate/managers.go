@@ -65,6 +65,18 @@ func canRestore(file evidence.ConfigFile) bool {
 
 const savedRules = "/etc/iptables/rules.v4"
 
+// Debian cannot install netfilter-persistent beside ufw, so a replica models its command and its unit.
+var (
+	persistentCommand = []string{
+		"#!/bin/sh", "case $1 in", "start | restart | reload) iptables-restore --wait <" + savedRules + " ;;",
+		"save) iptables-save >" + savedRules + " ;;", `*) /usr/local/lib/k3repro/untried feature "netfilter-persistent $1"; exit 1 ;;`, "esac",
+	}
+	persistentUnit = []string{
+		"[Unit]", "Before=network.target k3repro-boot.service", "[Service]", "Type=oneshot", "RemainAfterExit=yes",
+		"ExecStart=/usr/sbin/netfilter-persistent start", "[Install]", "WantedBy=multi-user.target",
+	}
+)
+
 func (c *firewallCopy) copySavedRules(manager *evidence.FirewallManager) *managerCopy {
 	if len(manager.Files) == 0 {
 		return &managerCopy{owns: func(*evidence.Chain, *evidence.Rule) bool { return false }}
@@ -73,14 +85,16 @@ func (c *firewallCopy) copySavedRules(manager *evidence.FirewallManager) *manage
 	if !canRestore(file) {
 		return nil
 	}
-	if file.Path != savedRules {
-		c.names.Add(namemap.Other, file.Path, savedRules)
-		c.differ("netfilter-persistent and %s stand for the source's iptables.service and its file.", savedRules)
-	}
+	c.names.Add(namemap.Other, file.Path, savedRules)
+	c.differ("A model of netfilter-persistent stands for the source's %s.service. It loads and saves %s.", manager.Name, savedRules)
 	chains := declaredChains(file)
 	lines := iptablesText{hostWords: c.hostWords, chains: chains}.file(file)
 	return &managerCopy{
-		commands:  append(writeFile(savedRules, lines), atBoot("netfilter-persistent", manager)),
+		commands: slices.Concat(
+			[]string{"mkdir -p " + path.Dir(savedRules)}, writeFile(savedRules, lines),
+			writeFile("/usr/sbin/netfilter-persistent", persistentCommand), []string{"chmod +x /usr/sbin/netfilter-persistent"},
+			writeFile("/etc/systemd/system/netfilter-persistent.service", persistentUnit), []string{atBoot("netfilter-persistent", manager)},
+		),
 		owns:      c.ownsChains(func(name string) bool { return chains[name] }),
 		loadsLive: true,
 	}

@@ -224,7 +224,7 @@ func TestAHealthyHostKeepsItsFirewallAndItsUnit(t *testing.T) {
 
 	s, _ := build(t, ev, Options{})
 	assert.Empty(t, s.Break)
-	assert.Contains(t, scriptsOf(s.Setup), "# server-0 \ncat >/etc/iptables/rules.v4 <<'END'\n"+host.rules, s.Replica.Differences)
+	assert.Contains(t, scriptsOf(s.Setup), "# server-0 \nmkdir -p /etc/iptables\ncat >/etc/iptables/rules.v4 <<'END'\n"+host.rules, s.Replica.Differences)
 	assert.EqualValues(t, "10.213.0.0/16", s.Cluster.NodeRange, "10.0.0.0/8 must hold the lab's nodes, as it holds the source's")
 	assert.Equal(t, []string{"cluster-cidr"}, s.Cluster.InUnit)
 	assert.Contains(t, fmt.Sprint(s.Replica.Differences), "units also set tls-san.")
