@@ -49,7 +49,7 @@ var noLeaseLeft = rule.Rule{
 }
 
 var (
-	holdersOf = rule.Once(func(f *rule.Facts) map[string]bool { return leaseHolders(f.Evidence) })
+	holdersOf = rule.Once(func(f *rule.Facts) map[string]bool { return leaseHolders(f) })
 	leasings  = rule.Once(func(f *rule.Facts) message.Timeline { return f.Timeline(leased, facts.FlannelUp) })
 )
 
@@ -92,19 +92,19 @@ func describeLeaseRange(m rule.Match, found *detector.Finding) {
 			store.Network, say.Count(leases.Capacity, "lease"), say.Agree(leases.Capacity, "it is taken", "all are taken"), hosts)
 	}
 	if store != nil && len(store.Leases) > 0 {
-		found.Details = append(found.Details, "Leases: "+say.List(describeLeases(m.Facts.Evidence))+".")
+		found.Details = append(found.Details, "Leases: "+say.List(describeLeases(m.Facts))+".")
 	}
 }
 
 // addressesOf gives the addresses under which each named host could hold a lease.
-func addressesOf(ev *evidence.Evidence) map[netip.Addr]string {
+func addressesOf(f *rule.Facts) map[netip.Addr]string {
 	owners := map[netip.Addr]string{}
-	for _, msg := range detector.Messages(ev, facts.FlannelAddress) {
+	for _, msg := range f.Find(facts.FlannelAddress) {
 		if address, err := netip.ParseAddr(msg.Fields["address"]); err == nil && msg.Node != "" {
 			owners[address] = msg.Node
 		}
 	}
-	for name, host := range facts.Hosts(ev) {
+	for name, host := range facts.Hosts(f.Evidence) {
 		for _, address := range facts.Addresses(host) {
 			owners[address] = name
 		}
@@ -112,12 +112,12 @@ func addressesOf(ev *evidence.Evidence) map[netip.Addr]string {
 	return owners
 }
 
-func leaseHolders(ev *evidence.Evidence) map[string]bool {
-	if ev.FlannelStore == nil {
+func leaseHolders(f *rule.Facts) map[string]bool {
+	if f.FlannelStore == nil {
 		return nil
 	}
-	owners, holding := addressesOf(ev), map[string]bool{}
-	for _, lease := range ev.FlannelStore.Leases {
+	owners, holding := addressesOf(f), map[string]bool{}
+	for _, lease := range f.FlannelStore.Leases {
 		if owner := owners[lease.PublicIP]; owner != "" {
 			holding[owner] = true
 		}
@@ -125,10 +125,10 @@ func leaseHolders(ev *evidence.Evidence) map[string]bool {
 	return holding
 }
 
-func describeLeases(ev *evidence.Evidence) []string {
-	owners := addressesOf(ev)
+func describeLeases(f *rule.Facts) []string {
+	owners := addressesOf(f)
 	var described []string
-	for _, lease := range ev.FlannelStore.Leases {
+	for _, lease := range f.FlannelStore.Leases {
 		text := lease.Subnet.String()
 		if lease.PublicIP.IsValid() {
 			text += " held by " + lease.PublicIP.String()

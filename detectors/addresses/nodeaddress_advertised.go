@@ -72,7 +72,7 @@ func foreignAddress(f *rule.Facts, node *evidence.Node) (address netip.Addr, whe
 	isOwn := func(a netip.Addr) bool { return slices.Contains(addresses, a) }
 	if flannel := node.Flannel; flannel != nil && flannel.PublicIP.IsValid() && !isOwn(flannel.PublicIP) {
 		// Behind NAT, flannel is told to give out an address that is on no device.
-		overwritten := flannel.PublicIPOverwrite.IsValid() && !ownedByAnother(f.Evidence, node, flannel.PublicIP)
+		overwritten := flannel.PublicIPOverwrite.IsValid() && !ownedByAnother(f, node, flannel.PublicIP)
 		if !overwritten && !slices.Contains(node.ExternalIPs, flannel.PublicIP) {
 			return flannel.PublicIP, "its flannel.alpha.coreos.com/public-ip annotation"
 		}
@@ -83,8 +83,8 @@ func foreignAddress(f *rule.Facts, node *evidence.Node) (address netip.Addr, whe
 	return address, ""
 }
 
-func ownedByAnother(ev *evidence.Evidence, node *evidence.Node, address netip.Addr) bool {
-	owner := ownerOf(ev, address)
+func ownedByAnother(f *rule.Facts, node *evidence.Node, address netip.Addr) bool {
+	owner := ownerOf(f, address)
 	return owner != "" && owner != node.Name
 }
 
@@ -99,23 +99,22 @@ type sharing struct {
 
 // ofShared finds nodes that all give out the address of a device that only they can reach.
 func ofShared(f *rule.Facts) []detector.Finding {
-	ev := f.Evidence
-	s, found := sharedByNodes(ev, "flannel's public IP", func(node *evidence.Node) netip.Addr {
+	s, found := sharedByNodes(f, "flannel's public IP", func(node *evidence.Node) netip.Addr {
 		if node.Flannel == nil {
 			return netip.Addr{}
 		}
 		return node.Flannel.PublicIP
 	})
 	if !found {
-		s, found = sharedByNodes(ev, "their InternalIP", func(node *evidence.Node) netip.Addr {
+		s, found = sharedByNodes(f, "their InternalIP", func(node *evidence.Node) netip.Addr {
 			if len(node.InternalIPs) == 0 {
 				return netip.Addr{}
 			}
 			return node.InternalIPs[0]
 		})
 	}
-	if !found && !facts.Complete(ev, evidence.NodeList) {
-		s, found = sharedInText(ev)
+	if !found && !facts.Complete(f.Evidence, evidence.NodeList) {
+		s, found = sharedInText(f)
 	}
 	if !found {
 		return ofNATDevice(f)
@@ -141,11 +140,11 @@ var nameDevice = rule.Fix{
 	Commands: []rule.Command{rule.OnNodes("ip -brief addr"), rule.Restart, rule.Run("kubectl get nodes -o yaml | grep coreos.com/public-ip")},
 }
 
-func sharedByNodes(ev *evidence.Evidence, what string, addressOf func(*evidence.Node) netip.Addr) (sharing, bool) {
+func sharedByNodes(f *rule.Facts, what string, addressOf func(*evidence.Node) netip.Addr) (sharing, bool) {
 	holders := map[netip.Addr][]*evidence.Node{}
-	for i := range ev.Nodes {
+	for i := range f.Nodes {
 		// Nameless fragments may all be one node's.
-		if node := &ev.Nodes[i]; addressOf(node).IsValid() && !capacity.Dead(node) && node.Name != "" {
+		if node := &f.Nodes[i]; addressOf(node).IsValid() && !capacity.Dead(node) && node.Name != "" {
 			holders[addressOf(node)] = append(holders[addressOf(node)], node)
 		}
 	}
@@ -167,10 +166,10 @@ func sharedByNodes(ev *evidence.Evidence, what string, addressOf func(*evidence.
 	return sharing{}, false
 }
 
-func sharedByDevices(ev *evidence.Evidence) (sharing, bool) {
+func sharedByDevices(f *rule.Facts) (sharing, bool) {
 	// One node's device, shown twice, keeps its subnet.
 	subnets := map[netip.Addr]map[netip.Prefix]evidence.Quote{}
-	for _, host := range ev.Hosts {
+	for _, host := range f.Hosts {
 		for _, device := range host.Interfaces {
 			local := device.VXLANLocal
 			if device.Name != vxlanDevice || !local.IsValid() || len(device.Addresses) == 0 {
@@ -191,31 +190,31 @@ func sharedByDevices(ev *evidence.Evidence) (sharing, bool) {
 
 // sharedInText counts nodes where only lines about them were pasted. One node
 // may be shown twice, so this needs different MACs, different writers, or the address of a hypervisor's NAT.
-func sharedInText(ev *evidence.Evidence) (sharing, bool) {
-	annotations := message.With("address", detector.Messages(ev, publicIPAnnotation))
-	if addresses := message.Values("address", annotations); len(addresses) == 1 && message.Total(annotations) > 1 && len(facts.Nodes(ev)) != 1 {
+func sharedInText(f *rule.Facts) (sharing, bool) {
+	annotations := message.With("address", f.Find(publicIPAnnotation))
+	if addresses := message.Values("address", annotations); len(addresses) == 1 && message.Total(annotations) > 1 && len(facts.Nodes(f.Evidence)) != 1 {
 		address, _ := netip.ParseAddr(addresses[0])
 		// One node's MAC can change too, but seldom twice in one paste.
 		const macsOfOneNode = 2
-		if isNAT(address) || len(message.Values("mac", detector.Messages(ev, vtepAnnotation))) > macsOfOneNode {
+		if isNAT(address) || len(message.Values("mac", f.Find(vtepAnnotation))) > macsOfOneNode {
 			return sharing{address: address, what: "flannel's public IP", count: message.Total(annotations), quotes: message.Quotes(annotations)}, true
 		}
 	}
-	if s, found := sharedByDevices(ev); found {
+	if s, found := sharedByDevices(f); found {
 		return s, true
 	}
-	if s, found := sharedByPods(ev); found {
+	if s, found := sharedByPods(f); found {
 		return s, true
 	}
 	// An entry for a peer at the address that every guest has is enough by itself.
-	if entries, _ := message.Split(detector.Messages(ev, forwardingEntry), onNAT); len(entries) > 0 {
+	if entries, _ := message.Split(f.Find(forwardingEntry), onNAT); len(entries) > 0 {
 		peers := len(message.Values("mac", entries))
 		return sharing{address: addressIn(entries[0]), what: "flannel's public IP", count: peers + 1, quotes: message.Quotes(entries)}, true
 	}
-	messages, elsewhere := message.Split(message.With("address", detector.Messages(ev, facts.FlannelAddress)), onNAT)
+	messages, elsewhere := message.Split(message.With("address", f.Find(facts.FlannelAddress)), onNAT)
 	nodes := message.Nodes(messages)
 	if len(nodes) < 2 && len(elsewhere) == 0 && message.Total(messages) > 1 {
-		nodes = message.Values("node", detector.Messages(ev, flannelNode))
+		nodes = message.Values("node", f.Find(flannelNode))
 	}
 	if len(nodes) > 1 {
 		return sharing{address: addressIn(messages[0]), what: "flannel's public IP", count: len(nodes), nodes: nodes, quotes: message.Quotes(messages)}, true

@@ -170,10 +170,10 @@ func ofNATDevice(f *rule.Facts) []detector.Finding {
 }
 
 // sharedByPods reads a wide table, in which a pod on the host's network shows its node's address.
-func sharedByPods(ev *evidence.Evidence) (sharing, bool) {
+func sharedByPods(f *rule.Facts) (sharing, bool) {
 	s := sharing{what: "their InternalIP"}
-	for i := range ev.Pods {
-		pod := &ev.Pods[i]
+	for i := range f.Pods {
+		pod := &f.Pods[i]
 		onHost := facts.IsFlannelPod(*pod) || strings.HasPrefix(pod.Name, "kube-proxy-")
 		if onHost && len(pod.IPs) > 0 && isNAT(pod.IPs[0]) {
 			s.address, s.nodes = pod.IPs[0], append(s.nodes, pod.Node)

@@ -29,12 +29,12 @@ type leftoverSNAT struct {
 }
 
 func ofSourceNAT(f *rule.Facts) []detector.Finding {
-	ev, d := f.Evidence, f.Distro()
-	nodes, ranges := facts.Nodes(ev), capacity.RangesOf(ev)
+	d := f.Distro()
+	nodes, ranges := facts.Nodes(f.Evidence), capacity.RangesOf(f.Evidence)
 	lost := lostConnections(f)
 	var found []leftoverSNAT
-	for i := range ev.Hosts {
-		host := &ev.Hosts[i]
+	for i := range f.Hosts {
+		host := &f.Hosts[i]
 		// Only the whole of `ip addr` shows that an address is not the node's.
 		if host.Firewall == nil || !host.AllInterfaces {
 			continue
@@ -74,7 +74,7 @@ func ofSourceNAT(f *rule.Facts) []detector.Finding {
 	finding.Message = fmt.Sprintf("an SNAT rule in the nat table's %s chain on %s rewrites pod traffic to come from %s, "+
 		"which is not that node's address, so replies go elsewhere.",
 		l.chain, say.Nodes(l.node), l.rule.NATAddress)
-	if owner := ownerOf(ev, l.rule.NATAddress); owner != "" {
+	if owner := ownerOf(f, l.rule.NATAddress); owner != "" {
 		finding.Details = append(finding.Details, fmt.Sprintf("%s belongs to %s. The node may have been cloned from it.", l.rule.NATAddress, owner))
 	}
 	if len(found) > 1 {
@@ -138,15 +138,15 @@ func podSourceNAT(host *evidence.Host, pods []netip.Prefix) []leftoverSNAT {
 	return found
 }
 
-func ownerOf(ev *evidence.Evidence, address netip.Addr) string {
-	for i := range ev.Hosts {
-		if host := &ev.Hosts[i]; host.Node != "" && slices.Contains(facts.Addresses(host), address) {
+func ownerOf(f *rule.Facts, address netip.Addr) string {
+	for i := range f.Hosts {
+		if host := &f.Hosts[i]; host.Node != "" && slices.Contains(facts.Addresses(host), address) {
 			return host.Node
 		}
 	}
-	for i := range ev.Nodes {
-		if slices.Contains(ev.Nodes[i].InternalIPs, address) {
-			return ev.Nodes[i].Name
+	for i := range f.Nodes {
+		if slices.Contains(f.Nodes[i].InternalIPs, address) {
+			return f.Nodes[i].Name
 		}
 	}
 	return ""

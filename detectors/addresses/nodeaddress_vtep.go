@@ -50,11 +50,10 @@ type vtep struct {
 var staleVTEPs = rule.Once(ofVTEPs)
 
 func ofVTEPs(f *rule.Facts) []detector.Finding {
-	ev := f.Evidence
 	var devices []vtep
 	// A flannel.1 has the first address of its node's subnet, which ties claims to it across inputs.
 	byAddress := map[netip.Addr][]macClaim{}
-	for _, host := range ev.Hosts {
+	for _, host := range f.Hosts {
 		for _, device := range host.Interfaces {
 			if device.Name == vxlanDevice && device.MAC != "" {
 				devices = append(devices, vtep{host.Node, device})
@@ -62,14 +61,14 @@ func ofVTEPs(f *rule.Facts) []detector.Finding {
 		}
 		for _, n := range host.Neighbours {
 			// A captured host's entry that differs from the annotation is that host's fault: overlay-state-lost.
-			if n.Device == vxlanDevice && n.MAC != "" && (len(host.Captured) == 0 || len(ev.Nodes) == 0) {
+			if n.Device == vxlanDevice && n.MAC != "" && (len(host.Captured) == 0 || len(f.Nodes) == 0) {
 				byAddress[n.Address] = append(byAddress[n.Address], macClaim{n.MAC, say.Quote(n.Source, "a peer has %s at %s", n.Address, n.MAC)})
 			}
 		}
 	}
 	byNode := map[string][]macClaim{}
-	for i := range ev.Nodes {
-		if node := &ev.Nodes[i]; node.Flannel != nil && node.Flannel.VtepMAC != "" {
+	for i := range f.Nodes {
+		if node := &f.Nodes[i]; node.Flannel != nil && node.Flannel.VtepMAC != "" {
 			c := macClaim{node.Flannel.VtepMAC, say.Quote(node.Source, "the annotation of Node %s has VtepMAC %s", node.Name, node.Flannel.VtepMAC)}
 			byNode[node.Name] = []macClaim{c}
 			if len(node.PodCIDRs) > 0 {
@@ -79,7 +78,7 @@ func ofVTEPs(f *rule.Facts) []detector.Finding {
 	}
 
 	byUnderlay := map[string][]macClaim{}
-	for _, msg := range message.With("mac", detector.Messages(ev, forwardingEntry, etcdLease)) {
+	for _, msg := range message.With("mac", f.Find(forwardingEntry, etcdLease)) {
 		if address := msg.Fields["address"]; !onNAT(msg) {
 			byUnderlay[address] = append(byUnderlay[address], macClaim{msg.Fields["mac"], msg.Quote})
 		}
@@ -108,7 +107,7 @@ func ofVTEPs(f *rule.Facts) []detector.Finding {
 			claims = sent
 		}
 		if len(claims) == 0 && len(devices) == 1 {
-			claims = loneAnnotation(ev, device)
+			claims = loneAnnotation(f, device)
 		}
 		at := slices.IndexFunc(claims, func(c macClaim) bool { return !strings.EqualFold(c.mac, device.MAC) })
 		if at < 0 {
@@ -153,13 +152,13 @@ var keepMAC = rule.Fix{
 func isIPv6(address netip.Prefix) bool { return address.Addr().Is6() }
 
 // loneAnnotation takes an input's one annotation for its one device's, unless a podCIDR shows otherwise.
-func loneAnnotation(ev *evidence.Evidence, device vtep) []macClaim {
+func loneAnnotation(f *rule.Facts, device vtep) []macClaim {
 	var claims []macClaim
-	for _, msg := range message.With("mac", detector.Messages(ev, vtepAnnotation)) {
+	for _, msg := range message.With("mac", f.Find(vtepAnnotation)) {
 		claims = append(claims, macClaim{msg.Fields["mac"], msg.Quote})
 	}
-	for i := range ev.Nodes {
-		if node := &ev.Nodes[i]; node.Flannel != nil && node.Flannel.VtepMAC != "" {
+	for i := range f.Nodes {
+		if node := &f.Nodes[i]; node.Flannel != nil && node.Flannel.VtepMAC != "" {
 			subnetsDiffer, namesDiffer := len(node.PodCIDRs) > 0 && len(device.Addresses) > 0, device.node != "" && node.Name != ""
 			if subnetsDiffer || namesDiffer {
 				return nil

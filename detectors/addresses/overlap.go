@@ -73,7 +73,7 @@ type clashes struct{ ofPods, ofServices []clash }
 
 var clashesOf = rule.Once(func(f *rule.Facts) (found clashes) {
 	ours := clusterNetworks(f)
-	for _, other := range hostNetworks(f.Evidence, ours) {
+	for _, other := range hostNetworks(f, ours) {
 		switch own, overlaps := ours.overlapping(other.prefix); {
 		case overlaps && own.role == serviceRange:
 			found.ofServices = append(found.ofServices, clash{own, other})

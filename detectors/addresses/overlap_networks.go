@@ -10,7 +10,6 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
-	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -57,7 +56,7 @@ func (o ownNetworks) overlapping(prefix netip.Prefix) (network, bool) {
 }
 
 func clusterNetworks(f *rule.Facts) ownNetworks {
-	ev, ranges := f.Evidence, capacity.RangesOf(f.Evidence)
+	ranges := capacity.RangesOf(f.Evidence)
 	var own ownNetworks
 	seen := map[netip.Prefix]bool{}
 	add := func(r role, prefix netip.Prefix, quote evidence.Quote) {
@@ -67,10 +66,10 @@ func clusterNetworks(f *rule.Facts) ownNetworks {
 		}
 	}
 	// Cloud plugins number pods from the nodes' own network, by design.
-	plugin := facts.PluginOf(ev)
+	plugin := facts.PluginOf(f.Evidence)
 	mayBeFlannel := plugin == facts.UnknownPlugin && ranges.Origin != evidence.FromKubeProxy
 	if plugin == facts.Flannel || mayBeFlannel {
-		addPodNetworks(ev, ranges, add)
+		addPodNetworks(f, ranges, add)
 	}
 	for _, services := range ranges.Services {
 		add(serviceRange, services, say.Quote(ranges.Source, "service range %s", services))
@@ -89,33 +88,33 @@ func clusterNetworks(f *rule.Facts) ownNetworks {
 	return own
 }
 
-func addPodNetworks(ev *evidence.Evidence, ranges capacity.Ranges, add func(role, netip.Prefix, evidence.Quote)) {
+func addPodNetworks(f *rule.Facts, ranges capacity.Ranges, add func(role, netip.Prefix, evidence.Quote)) {
 	for _, pool := range ranges.Pools {
 		add(podRange, pool.Range, say.Quote(ranges.Source, "pod range %s", pool.Range))
 	}
-	if store := ev.FlannelStore; store != nil {
+	if store := f.FlannelStore; store != nil {
 		add(podRange, store.Network, say.Quote(store.Source, "flannel network %s", store.Network))
 	}
-	for i := range ev.Nodes {
-		for _, subnet := range ev.Nodes[i].PodCIDRs {
-			add(nodeSubnet, subnet, say.Quote(ev.Nodes[i].Source, "Node %s has podCIDR %s", ev.Nodes[i].Name, subnet))
+	for i := range f.Nodes {
+		for _, subnet := range f.Nodes[i].PodCIDRs {
+			add(nodeSubnet, subnet, say.Quote(f.Nodes[i].Source, "Node %s has podCIDR %s", f.Nodes[i].Name, subnet))
 		}
 	}
-	for i := 0; i < len(ev.Pods) && len(ranges.Pools) == 0; i++ {
+	for i := 0; i < len(f.Pods) && len(ranges.Pools) == 0; i++ {
 		// Tables do not say which pods use the host's network, but CoreDNS does not.
-		if pod := &ev.Pods[i]; strings.HasPrefix(pod.Name, "coredns-") && len(pod.IPs) > 0 && !pod.HostNetwork {
+		if pod := &f.Pods[i]; strings.HasPrefix(pod.Name, "coredns-") && len(pod.IPs) > 0 && !pod.HostNetwork {
 			address := netip.PrefixFrom(pod.IPs[0], pod.IPs[0].BitLen())
 			assumeDefault(network{prefix: address, quote: say.Quote(pod.Source, "%s has %s", pod.Name, pod.IPs[0])}, add)
 		}
 	}
-	for _, msg := range detector.Messages(ev, flannelNetwork, routeRefused) {
+	for _, msg := range f.Find(flannelNetwork, routeRefused) {
 		if prefix, err := netip.ParsePrefix(msg.Fields["network"]); err == nil {
 			add(podRange, prefix, msg.Quote)
 		} else if prefix, err := netip.ParsePrefix(msg.Fields["subnet"]); err == nil {
 			add(nodeSubnet, prefix, msg.Quote)
 		}
 	}
-	for _, host := range ev.Hosts {
+	for _, host := range f.Hosts {
 		if env := host.SubnetEnv; env != nil {
 			for _, prefix := range env.Networks {
 				add(podRange, prefix, say.Quote(env.Source, "FLANNEL_NETWORK=%s", prefix))
@@ -207,9 +206,9 @@ func networksOf(host evidence.Host) []network {
 }
 
 // hostNetworks gives the networks that are not the cluster's own.
-func hostNetworks(ev *evidence.Evidence, ours ownNetworks) []network {
+func hostNetworks(f *rule.Facts, ours ownNetworks) []network {
 	var networks []network
-	for _, host := range ev.Hosts {
+	for _, host := range f.Hosts {
 		all := networksOf(host)
 		view := viewOf(all)
 		for _, n := range all {
@@ -223,14 +222,14 @@ func hostNetworks(ev *evidence.Evidence, ours ownNetworks) []network {
 		label := fmt.Sprintf("%s, the address of %s", address, say.Nodes(node))
 		networks = append(networks, network{prefix: netip.PrefixFrom(address, address.BitLen()), node: node, label: label, quote: quote})
 	}
-	for i := range ev.Nodes {
-		node := &ev.Nodes[i]
+	for i := range f.Nodes {
+		node := &f.Nodes[i]
 		for _, address := range node.InternalIPs {
 			addAddress(address, node.Name, say.Quote(node.Source, "Node %s has InternalIP %s", node.Name, address))
 		}
 	}
-	for _, msg := range detector.Messages(ev, facts.FlannelAddress, kubeletAddress) {
-		if address, err := netip.ParseAddr(msg.Fields["address"]); err == nil && !facts.Live(ev) {
+	for _, msg := range f.Find(facts.FlannelAddress, kubeletAddress) {
+		if address, err := netip.ParseAddr(msg.Fields["address"]); err == nil && !f.Live() {
 			addAddress(address, msg.Node, msg.Quote)
 		}
 	}

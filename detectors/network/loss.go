@@ -26,7 +26,7 @@ var loss = rule.Detector{
 	Checks: []rule.Check{withRandomDrops(sweepCheck(
 		need.Swept(evidence.SweepPacketLoss),
 		lossIn(evidence.SweepBurst, "burst", "some of pods' packets are lost %s"),
-		lossIn("over-time", "over-time", "pods' connections fail now and then %s"),
+		lossIn(evidence.SweepOverTime, "over-time", "pods' connections fail now and then %s"),
 		lossIn(evidence.SweepTransfer, "slow-transfer", "a download between pods stalls, or is very slow, %s"),
 	))},
 }

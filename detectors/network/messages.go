@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
@@ -15,8 +16,6 @@ import (
 const (
 	// settling is how long a healthy node, or CoreDNS, may log failed connections after it starts.
 	settling = 2 * time.Minute
-	// An input shorter than this is taken for lines that someone chose.
-	excerptLines = 300
 )
 
 var (
@@ -60,13 +59,6 @@ func inRanges(f *rule.Facts, text string, stated, usual []netip.Prefix) bool {
 		!slices.ContainsFunc(f.Nodes, func(node evidence.Node) bool { return slices.Contains(node.InternalIPs, address) })
 }
 
-// isExcerpt holds for a message that someone picked out, and so thought telling.
-func isExcerpt(f *rule.Facts, msg detector.Message) bool {
-	return !f.Live() && !slices.ContainsFunc(f.Inputs, func(input evidence.Input) bool {
-		return input.Name == msg.Quote.Source.Name && input.Lines >= excerptLines
-	})
-}
-
 // persists tells a message that went on from one that any start or upgrade gives for a moment.
 // A rule that uses it has facts.NodeUp among its Context.
 func persists(f *rule.Facts, msg detector.Message) bool {
@@ -76,7 +68,7 @@ func persists(f *rule.Facts, msg detector.Message) bool {
 	if msg.Count >= fewest && span(msg) >= settling && !isRare {
 		return true
 	}
-	return isExcerpt(f, msg) && !slices.ContainsFunc(f.Find(facts.NodeUp), func(start detector.Message) bool {
+	return logs.IsExcerpt(f, msg) && !slices.ContainsFunc(f.Find(facts.NodeUp), func(start detector.Message) bool {
 		return !msg.Last.IsZero() && msg.Last.Sub(start.Last).Abs() < settling
 	})
 }

@@ -3,6 +3,7 @@ package network
 import (
 	"slices"
 
+	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
@@ -96,7 +97,7 @@ func lookupRule(r rule.Rule) rule.Rule {
 	r.When = func(f *rule.Facts, msg detector.Message) bool {
 		server := msg.Fields["server"]
 		if server == "" {
-			return !wasTried(f, msg, evidence.SweepDNS) && isExcerpt(f, msg)
+			return !wasTried(f, msg, evidence.SweepDNS) && logs.IsExcerpt(f, msg)
 		}
 		return !wasTried(f, msg, evidence.SweepDNS) && (isClusterDNS(f, server) || server == nodeLocalCache) && persists(f, msg)
 	}

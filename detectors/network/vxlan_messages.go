@@ -78,16 +78,16 @@ func vxlanInMessages(f *rule.Facts) []detector.Finding {
 	if isRuledOut, untried := vxlanRuledOut(f.Evidence); f.Alarmed() || isRuledOut && len(untried) == 0 {
 		return nil
 	}
-	for _, find := range []func(*evidence.Evidence) []detector.Finding{vxlanInLog, vxlanInRefusals, vxlanInListings, vxlanInSilence} {
-		if findings := find(f.Evidence); len(findings) > 0 {
+	for _, find := range []func(*rule.Facts) []detector.Finding{vxlanInLog, vxlanInRefusals, vxlanInListings, vxlanInSilence} {
+		if findings := find(f); len(findings) > 0 {
 			return findings
 		}
 	}
 	return nil
 }
 
-func vxlanInLog(ev *evidence.Evidence) []detector.Finding {
-	drops := loggedDrops(ev)
+func vxlanInLog(f *rule.Facts) []detector.Finding {
+	drops := loggedDrops(f)
 	if len(drops) == 0 {
 		return nil
 	}
@@ -99,9 +99,9 @@ func vxlanInLog(ev *evidence.Evidence) []detector.Finding {
 		"the firewall logs that it drops flannel's VXLAN packets (UDP 8472) %s on %s.", direction, say.Nodes(nodes...))
 }
 
-func vxlanInRefusals(ev *evidence.Evidence) []detector.Finding {
-	targets := message.Values("to", detector.Messages(ev, vxlanCaptured))
-	refusals, _ := message.Split(detector.Messages(ev, refusalInCapture), func(msg detector.Message) bool {
+func vxlanInRefusals(f *rule.Facts) []detector.Finding {
+	targets := message.Values("to", f.Find(vxlanCaptured))
+	refusals, _ := message.Split(f.Find(refusalInCapture), func(msg detector.Message) bool {
 		// A refusal on behalf of a pod's address is the FORWARD chain's, which is another fault.
 		return msg.Fields["port"] != "" || slices.Contains(targets, msg.Fields["host"])
 	})
@@ -112,10 +112,10 @@ func vxlanInRefusals(ev *evidence.Evidence) []detector.Finding {
 		"a capture shows %s refusing inbound VXLAN packets (UDP 8472).", cmp.Or(say.List(message.Values("host", refusals)), "a node"))
 }
 
-func vxlanInListings(ev *evidence.Evidence) []detector.Finding {
-	listed := detector.Messages(ev, portOpened)
+func vxlanInListings(f *rule.Facts) []detector.Finding {
+	listed := f.Find(portOpened)
 	denied := message.With("denied", listed)
-	if !hasNFTHooks(ev) {
+	if !hasNFTHooks(f) {
 		denied = append(denied, message.With("dropped", listed)...)
 	}
 	// Denying the port to all but the nodes is good practice.
@@ -126,9 +126,9 @@ func vxlanInListings(ev *evidence.Evidence) []detector.Finding {
 		return reportVXLAN(tcpOnly, tcp, message.Nodes(tcp),
 			"the firewall of %s opens port 8472 inbound for TCP only, but flannel's VXLAN is UDP.", say.Nodes(message.Nodes(tcp)...))
 	}
-	zones := message.With("zone", detector.Messages(ev, zonePorts))
-	mayBeOpen := len(listed)+len(message.With("range", zones)) > 0 || message.Seen(ev, zoneTrusts) || message.Seen(ev, droppedOnArrival)
-	if len(zones) == 0 || mayBeOpen || facts.PluginOf(ev) != facts.Flannel {
+	zones := message.With("zone", f.Find(zonePorts))
+	mayBeOpen := len(listed)+len(message.With("range", zones)) > 0 || f.Seen(zoneTrusts) || f.Seen(droppedOnArrival)
+	if len(zones) == 0 || mayBeOpen || facts.PluginOf(f.Evidence) != facts.Flannel {
 		return nil
 	}
 	return reportVXLAN(portNotOpened, zones, message.Nodes(zones),
@@ -136,24 +136,24 @@ func vxlanInListings(ev *evidence.Evidence) []detector.Finding {
 }
 
 // hasNFTHooks means that nft's rules were read in their chains, so that one line of them says nothing by itself.
-func hasNFTHooks(ev *evidence.Evidence) bool {
-	return slices.ContainsFunc(ev.Hosts, func(host evidence.Host) bool {
+func hasNFTHooks(f *rule.Facts) bool {
+	return slices.ContainsFunc(f.Hosts, func(host evidence.Host) bool {
 		return host.Firewall != nil && slices.ContainsFunc(host.Firewall.Chains, func(chain evidence.Chain) bool { return chain.Hook != "" })
 	})
 }
 
-func loggedDrops(ev *evidence.Evidence) []detector.Message {
+func loggedDrops(f *rule.Facts) []detector.Message {
 	peers := map[netip.Addr]bool{}
-	for i := range ev.Nodes {
-		node := &ev.Nodes[i]
+	for i := range f.Nodes {
+		node := &f.Nodes[i]
 		for _, address := range slices.Concat(node.InternalIPs, node.ExternalIPs, []netip.Addr{firewall.UnderlayAddress(node)}) {
 			if address.IsValid() {
 				peers[address] = true
 			}
 		}
 	}
-	timeline := message.NewTimeline(ev, nil)
-	drops, _ := message.Split(message.With("udp", message.With("dropped", detector.Messages(ev, loggedDrop))), func(msg detector.Message) bool {
+	timeline := f.Timeline()
+	drops, _ := message.Split(message.With("udp", message.With("dropped", f.Find(loggedDrop))), func(msg detector.Message) bool {
 		// Dropping a stranger's packet is what a firewall is for.
 		from, err := netip.ParseAddr(msg.Fields["from"])
 		return err == nil && (len(peers) < 2 || peers[from]) && !timeline.Quiet(msg)

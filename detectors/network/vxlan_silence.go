@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -51,18 +52,18 @@ var (
 )
 
 // vxlanInSilence reads traffic that gets no answer. A filter is its commonest cause, but not its only one.
-func vxlanInSilence(ev *evidence.Evidence) []detector.Finding {
-	runs := detector.Messages(ev, captureRun)
+func vxlanInSilence(f *rule.Facts) []detector.Finding {
+	runs := f.Find(captureRun)
 	neverArrived := len(message.With("empty", runs)) > 0 && len(message.With("tunnel", runs)) == 0
-	mayHaveArrived := !neverArrived && (message.Seen(ev, droppedOnArrival) || suspectsMACs(ev))
-	if len(message.With("hint", detector.Messages(ev, lostOtherwise))) > 0 || mayHaveArrived {
+	mayHaveArrived := !neverArrived && (f.Seen(droppedOnArrival) || suspectsMACs(f))
+	if len(message.With("hint", f.Find(lostOtherwise))) > 0 || mayHaveArrived {
 		return nil
 	}
 	var findings []detector.Finding
-	if sent := unanswered(ev, runs); len(sent) > 0 {
+	if sent := unanswered(f, runs); len(sent) > 0 {
 		findings = reportVXLAN(vxlanUnanswered, sent, nil,
 			"a capture shows packets to another node getting no answer, so UDP 8472 is probably filtered on the way.")
-	} else if failed := failedAcrossNodes(ev); len(failed) > 0 {
+	} else if failed := failedAcrossNodes(f); len(failed) > 0 {
 		findings = reportVXLAN(overlayTestFails, failed, nil,
 			"the overlay test cannot ping pods on %s from other nodes, so UDP 8472 is probably filtered on the way.",
 			say.Nodes(message.Values("to", failed)...))
@@ -77,21 +78,21 @@ func vxlanInSilence(ev *evidence.Evidence) []detector.Finding {
 	return findings
 }
 
-func suspectsMACs(ev *evidence.Evidence) bool {
-	tests := slices.Concat(detector.Messages(ev, vxlanCaptured), detector.Messages(ev, echoRequest), detector.Messages(ev, overlayTestFailed))
-	return slices.ContainsFunc(detector.Messages(ev, macsCompared), func(hint detector.Message) bool {
+func suspectsMACs(f *rule.Facts) bool {
+	tests := slices.Concat(f.Find(vxlanCaptured), f.Find(echoRequest), f.Find(overlayTestFailed))
+	return slices.ContainsFunc(f.Find(macsCompared), func(hint detector.Message) bool {
 		isBeside := func(test detector.Message) bool { return test.Quote.Source.Name == hint.Quote.Source.Name }
 		return hint.Last.IsZero() && slices.ContainsFunc(tests, isBeside)
 	})
 }
 
 // unanswered gives the captured packets if all of them go one way.
-func unanswered(ev *evidence.Evidence, runs []detector.Message) []detector.Message {
+func unanswered(f *rule.Facts, runs []detector.Message) []detector.Message {
 	// Whoever captures on the bridge has already seen the packets arrive.
-	if message.Seen(ev, echoReply) || len(message.With("oneway", runs))+len(message.With("bridge", runs)) > 0 {
+	if f.Seen(echoReply) || len(message.With("oneway", runs))+len(message.With("bridge", runs)) > 0 {
 		return nil
 	}
-	packets, pings, empty := message.With("from", detector.Messages(ev, vxlanCaptured)), detector.Messages(ev, echoRequest), message.With("empty", runs)
+	packets, pings, empty := message.With("from", f.Find(vxlanCaptured)), f.Find(echoRequest), message.With("empty", runs)
 	senders := message.Values("from", packets)
 	switch {
 	case slices.ContainsFunc(packets, func(msg detector.Message) bool { return slices.Contains(senders, msg.Fields["to"]) }):
@@ -108,10 +109,10 @@ func unanswered(ev *evidence.Evidence, runs []detector.Message) []detector.Messa
 	return nil
 }
 
-func failedAcrossNodes(ev *evidence.Evidence) []detector.Message {
-	within, across := message.Split(message.With("to", detector.Messages(ev, overlayTestFailed)), func(msg detector.Message) bool { return msg.Fields["from"] == msg.Fields["to"] })
+func failedAcrossNodes(f *rule.Facts) []detector.Message {
+	within, across := message.Split(message.With("to", f.Find(overlayTestFailed)), func(msg detector.Message) bool { return msg.Fields["from"] == msg.Fields["to"] })
 	// A ping within one node uses no VXLAN.
-	if len(within) > 0 || !message.Seen(ev, overlayTest) {
+	if len(within) > 0 || !f.Seen(overlayTest) {
 		return nil
 	}
 	return across

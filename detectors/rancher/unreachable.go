@@ -47,7 +47,7 @@ func fitsFailure(cause, symptom detector.Finding) bool {
 
 func findUnreachable(f *rule.Facts) []detector.Finding {
 	agents := agent.Agents(f.Evidence)
-	failures, past := currentFailures(f.Evidence, agents)
+	failures, past := currentFailures(f, agents)
 	cutOff := slices.DeleteFunc(slices.Clone(agents), func(a agent.Agent) bool { return !a.CutOff() })
 	switch {
 	case len(failures)+len(cutOff) > 0:
@@ -79,13 +79,13 @@ func hostOf(address string) string {
 	return address
 }
 
-func currentFailures(ev *evidence.Evidence, agents []agent.Agent) (current, past []detector.Message) {
+func currentFailures(f *rule.Facts, agents []agent.Agent) (current, past []detector.Message) {
 	byRef := map[evidence.Ref]agent.Agent{}
 	for _, a := range agents {
 		byRef[a.Pod.Ref()] = a
 	}
-	connections, pongs := detector.Messages(ev, connected), detector.Messages(ev, pingPassed)
-	timeline := message.NewTimeline(ev, nil)
+	connections, pongs := f.Find(connected), f.Find(pingPassed)
+	timeline := f.Timeline()
 	answered := func(msg detector.Message, by []detector.Message) bool {
 		return slices.ContainsFunc(by, func(r detector.Message) bool {
 			// A node's agent may get through where the cluster's, on the pod network, does not.
@@ -93,9 +93,9 @@ func currentFailures(ev *evidence.Evidence, agents []agent.Agent) (current, past
 			return sameAgent && r.Follows(msg) && (r.Fields["url"] == "" || msg.Writer.Name != "" || !stillFailing(agents))
 		})
 	}
-	return message.Split(failuresIn(ev), func(msg detector.Message) bool {
+	return message.Split(failuresIn(f), func(msg detector.Message) bool {
 		if a, known := byRef[msg.Writer]; known {
-			ranOn := a.Ready && a.RunningSince.After(msg.Last) && !msg.Last.IsZero() && ev.CollectedAt.Sub(a.RunningSince) > agent.Settled
+			ranOn := a.Ready && a.RunningSince.After(msg.Last) && !msg.Last.IsZero() && f.CollectedAt.Sub(a.RunningSince) > agent.Settled
 			reachable := agent.Passed(a.OwnPath) && failedToConnect(msg)
 			if ranOn || reachable {
 				return false

@@ -9,6 +9,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
@@ -75,26 +76,26 @@ var (
 )
 
 // failuresIn gives the fatal failures first.
-func failuresIn(ev *evidence.Evidence) []detector.Message {
-	failures := detector.Messages(ev, pingFailed, untrusted)
+func failuresIn(f *rule.Facts) []detector.Message {
+	failures := f.Find(pingFailed, untrusted)
 	agentLogs := map[string]bool{}
-	for _, msg := range detector.Messages(ev, dialling) {
+	for _, msg := range f.Find(dialling) {
 		agentLogs[msg.Quote.Source.Name] = true
 	}
-	for _, msg := range detector.Messages(ev, k3sTunnel) {
+	for _, msg := range f.Find(k3sTunnel) {
 		delete(agentLogs, msg.Quote.Source.Name)
 	}
-	for _, msg := range append(message.With("certificate", detector.Messages(ev, requestFatal)), detector.Messages(ev, tunnelFailed)...) {
+	for _, msg := range append(message.With("certificate", f.Find(requestFatal)), f.Find(tunnelFailed)...) {
 		if msg.Fields["k3s"]+msg.Fields["unknown"]+msg.Fields["denied"] == "" && (agentLogs[msg.Quote.Source.Name] || strings.HasPrefix(msg.Writer.Name, "cattle-")) {
 			failures = append(failures, msg)
 		}
 	}
-	for _, msg := range detector.Messages(ev, fleetFailed) {
+	for _, msg := range f.Find(fleetFailed) {
 		if kindOf(msg) != requestFails && msg.Fields["url"] != "" && !isOwnAPI(msg.Fields["url"]) {
 			failures = append(failures, msg)
 		}
 	}
-	return append(failures, detector.Messages(ev, installFailed)...)
+	return append(failures, f.Find(installFailed)...)
 }
 
 // isOwnAPI holds for the agent's own cluster, through which it registers too. A pod's

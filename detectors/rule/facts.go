@@ -71,6 +71,9 @@ func (f *Facts) Find(signs ...evidence.Sign) []detector.Message {
 	return messages
 }
 
+// Seen reports whether any message shows the sign.
+func (f *Facts) Seen(sign evidence.Sign) bool { return len(f.Find(sign)) > 0 }
+
 // Timeline tells whether messages were followed by one of the recoveries.
 func (f *Facts) Timeline(recoveries ...evidence.Sign) message.Timeline {
 	return message.NewTimeline(f.Evidence, f.Find(recoveries...))

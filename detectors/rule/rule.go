@@ -1,6 +1,8 @@
-// Package rule is the one engine for "this message means that fault, unless it
-// has passed". It reads logs, Events and statuses alike. Present state decides
-// first, later messages decide only where it is unknown, and what has passed is Info.
+// Package rule is the engine of the built-in detectors, and of yours. A Rule says
+// "this message means that fault, unless it has passed". A Check is code that compares state. A Detector holds both.
+//
+// Messages come from logs, Events and statuses alike. The present state decides whether a fault has passed.
+// Later messages decide only where that is unknown. What has passed is Info.
 package rule
 
 import (
@@ -78,12 +80,12 @@ func (r Rule) messages(f *Facts) []detector.Message {
 	return msgs
 }
 
-// Observation is a clue for Observed.
+// Observation is a message for Observed.
 func Observation(node string, quote evidence.Quote) detector.Message {
 	return detector.Message{Node: node, Quote: quote, Count: 1, Status: true}
 }
 
-// IsObservation tells a clue of Observed from a message.
+// IsObservation tells a message of Observed from a message.
 func IsObservation(msg detector.Message) bool { return msg.Sign == "" }
 
 func (r Rule) matches(f *Facts, msg detector.Message) bool {

@@ -2,11 +2,10 @@
 package taint
 
 import (
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/k3repro/k3repro/detectors/need"
+	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -15,39 +14,28 @@ import (
 const maintenance = "example.com/maintenance:NoSchedule"
 
 // Detector finds a maintenance taint that was left on every node.
-var Detector = detector.Detector{
+var Detector = rule.Detector{
 	ID:      "leftover-taint",
 	Summary: "Every node still has the maintenance taint, so pods cannot be scheduled.",
 	Doc:     "Running pods ignore a NoSchedule taint, so nothing shows until one is replaced. Remove the taint.",
-	Detect:  detect,
-}
+	Rules:   []rule.Rule{onEveryNode},
+}.Build()
 
-func detect(ev *evidence.Evidence) ([]detector.Finding, error) {
-	// An error makes reports say "not checked", where no finding would say "fine".
-	if !slices.Contains(ev.Complete, evidence.NodeList) || !slices.Contains(ev.Complete, evidence.PodList) {
-		return nil, errors.New("it needs all Nodes and all Pods")
-	}
-	finding := detector.Finding{Severity: detector.Error}
-	for _, node := range ev.Nodes {
-		if !slices.Contains(node.Taints, maintenance) {
-			return nil, nil
-		}
-		quote := evidence.Quote{Source: node.Source, Text: node.Name + " has the taints " + strings.Join(node.Taints, ", ")}
-		finding.Evidence = append(finding.Evidence, quote)
-	}
-	for _, pod := range ev.Pods {
-		if pod.Node == "" && pod.Status == "Pending" {
-			finding.Objects = append(finding.Objects, evidence.Ref{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name})
-		}
-	}
-	if len(ev.Nodes) == 0 || len(finding.Objects) == 0 {
-		return nil, nil
-	}
-	finding.Message = fmt.Sprintf("Every node has the taint %s; pods without a node: %d.", maintenance, len(finding.Objects))
-	finding.Fixes = []detector.Fix{{
+var onEveryNode = rule.Rule{
+	Reason: "on-every-node",
+	// Without this evidence, reports say "not checked" where no finding would say "fine".
+	From:  need.AllEvents,
+	Signs: []evidence.Sign{{ID: "taint-not-tolerated", Phrases: []string{"had untolerated taint"}}},
+	// The scheduler's Event outlives the fault, so the Nodes decide.
+	Now: func(f *rule.Facts, _ detector.Message) rule.State {
+		isOpen := func(node evidence.Node) bool { return !slices.Contains(node.Taints, maintenance) }
+		return rule.HoldsIf(len(f.Nodes) > 0 && !slices.ContainsFunc(f.Nodes, isOpen))
+	},
+	Severity: detector.Error,
+	Says:     "every node has the taint " + maintenance + ", so new pods cannot be scheduled.",
+	Fixes: []rule.Fix{{
 		Summary:     "Remove the taint.",
-		Commands:    []string{"kubectl taint nodes --all " + maintenance + "-"},
+		Commands:    []rule.Command{rule.Run("kubectl taint nodes --all " + maintenance + "-")},
 		RehearsedBy: "leftover-taint/remove-taint",
-	}}
-	return []detector.Finding{finding}, nil
+	}},
 }

@@ -43,9 +43,9 @@ func TestOnARealCluster(t *testing.T) {
 // A detector is a pure function, so its edge cases need no cluster.
 func TestOneOpenNodeIsEnough(t *testing.T) {
 	ev := &evidence.Evidence{
-		Complete: []evidence.List{evidence.NodeList, evidence.PodList},
-		Nodes:    []evidence.Node{{Name: "tainted", Taints: []string{maintenance}}, {Name: "open"}},
-		Pods:     []evidence.Pod{{Name: "shop", Status: "Pending"}},
+
+		Nodes:  []evidence.Node{{Name: "tainted", Taints: []string{maintenance}}, {Name: "open"}},
+		Events: []evidence.Event{{Message: "0/2 nodes are available: 2 node(s) had untolerated taint"}},
 	}
 	findings, err := Detector.Detect(ev)
 	require.NoError(t, err)

@@ -17,19 +17,19 @@ func Seen(ev *evidence.Evidence, sign evidence.Sign) bool {
 		len(detector.Messages(ev, sign)) > 0
 }
 
-// With keeps the clues that have a field.
+// With keeps the messages that have a field.
 func With(field string, messages []detector.Message) []detector.Message {
 	with, _ := Split(messages, func(msg detector.Message) bool { return msg.Fields[field] != "" })
 	return with
 }
 
-// Without keeps the clues that lack a field.
+// Without keeps the messages that lack a field.
 func Without(field string, messages []detector.Message) []detector.Message {
 	without, _ := Split(messages, func(msg detector.Message) bool { return msg.Fields[field] == "" })
 	return without
 }
 
-// Split parts the clues that pass a test from those that do not.
+// Split parts the messages that pass a test from those that do not.
 func Split(messages []detector.Message, test func(detector.Message) bool) (pass, fail []detector.Message) {
 	for _, msg := range messages {
 		if test(msg) {
@@ -41,7 +41,7 @@ func Split(messages []detector.Message, test func(detector.Message) bool) (pass,
 	return pass, fail
 }
 
-// Nodes gives the nodes of the clues, sorted and once each.
+// Nodes gives the nodes of the messages, sorted and once each.
 func Nodes(messages []detector.Message) []string {
 	return distinct(messages, func(msg detector.Message) string { return msg.Node })
 }

@@ -18,7 +18,7 @@ const (
 	outlived = 2 * time.Minute
 )
 
-// Timeline tells whether clues are over.
+// Timeline tells whether messages are over.
 type Timeline struct {
 	now        time.Time
 	inputs     map[string]evidence.Input
@@ -26,7 +26,7 @@ type Timeline struct {
 	recoveries map[detector.Origin][]detector.Message
 }
 
-// NewTimeline takes the clues that show a fault to be mended.
+// NewTimeline takes the messages that show a fault to be mended.
 func NewTimeline(ev *evidence.Evidence, recoveries []detector.Message) Timeline {
 	t := Timeline{
 		now: ev.CollectedAt, inputs: map[string]evidence.Input{},
@@ -51,12 +51,12 @@ func NewTimeline(ev *evidence.Evidence, recoveries []detector.Message) Timeline 
 	return t
 }
 
-// Over reports whether a recovery followed the clue, or its message stopped long ago.
+// Over reports whether a recovery followed the message, or its message stopped long ago.
 func (t Timeline) Over(msg detector.Message) bool {
 	return t.Recovered(msg) || t.Quiet(msg)
 }
 
-// Recovered reports whether a recovery from the same place followed the clue.
+// Recovered reports whether a recovery from the same place followed the message.
 func (t Timeline) Recovered(msg detector.Message) bool {
 	if msg.Status {
 		return false
@@ -69,7 +69,7 @@ func (t Timeline) Recovered(msg detector.Message) bool {
 	return false
 }
 
-// RanOnAfterStart reports whether a recovery followed the clue, and its log
+// RanOnAfterStart reports whether a recovery followed the message, and its log
 // then went on for a while. It suits faults that show soon after every start.
 func (t Timeline) RanOnAfterStart(msg detector.Message, while time.Duration) bool {
 	return slices.ContainsFunc(t.recoveries[msg.Origin()], func(r detector.Message) bool {
@@ -77,13 +77,13 @@ func (t Timeline) RanOnAfterStart(msg detector.Message, while time.Duration) boo
 	})
 }
 
-// InFlight reports whether the clue ended within a moment of a recovery, as
+// InFlight reports whether the message ended within a moment of a recovery, as
 // does the failure of a request that began before it.
 func (t Timeline) InFlight(msg detector.Message) bool {
 	return !msg.Last.IsZero() && slices.ContainsFunc(t.recoveries[msg.Origin()], func(r detector.Message) bool { return msg.Last.Sub(r.Last).Abs() < detector.ClockSlack })
 }
 
-// Quiet reports whether the cluster, or the clue's own log, ran on for long without it.
+// Quiet reports whether the cluster, or the message's own log, ran on for long without it.
 func (t Timeline) Quiet(msg detector.Message) bool {
 	if msg.Last.IsZero() {
 		return false
@@ -97,7 +97,7 @@ func (t Timeline) Quiet(msg detector.Message) bool {
 	return msg.Event == nil && input.Lines >= wholeLogLines && input.Last.Sub(msg.Last) > quietPeriod
 }
 
-// Silence gives how long the clue's log, or for an event or a pod's log the
+// Silence gives how long the message's log, or for an event or a pod's log the
 // running cluster, went on after it. It is 0 where that is unknown.
 func (t Timeline) Silence(msg detector.Message) time.Duration {
 	switch {
@@ -111,7 +111,7 @@ func (t Timeline) Silence(msg detector.Message) time.Duration {
 	return max(0, t.inputs[msg.Quote.Source.Name].Last.Sub(msg.Last))
 }
 
-// Outlived reports whether the clue's node is known to have been Ready after it.
+// Outlived reports whether the message's node is known to have been Ready after it.
 // It suits faults that keep a node from running at all.
 func (t Timeline) Outlived(msg detector.Message) bool {
 	node := t.nodes[msg.Node]

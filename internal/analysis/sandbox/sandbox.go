@@ -53,7 +53,7 @@ func subjectOf(e *evidence.Event) eventSubject {
 	return eventSubject{pod: e.Object}
 }
 
-// Read indexes the pods and their events, as far as the clues need them.
+// Read indexes the pods and their events, as far as the messages need them.
 func Read(ev *evidence.Evidence, messages []detector.Message) *Pods {
 	named := map[string]bool{}
 	for _, msg := range messages {
@@ -217,7 +217,7 @@ func brief(msg detector.Message) bool {
 }
 
 // Blocked counts the pods that cannot start: those seen to wait on the nodes,
-// or else those that the clues name.
+// or else those that the messages name.
 func (p *Pods) Blocked(nodes []string, messages []detector.Message) int {
 	waiting := 0
 	for _, node := range nodes {
