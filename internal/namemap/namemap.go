@@ -12,6 +12,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const (
@@ -183,7 +186,7 @@ func Read(path string) (*Map, error) {
 	}
 	defer opened.Close()
 	var content file
-	err = json.NewDecoder(io.LimitReader(opened, largestFile)).Decode(&content)
+	err = json.NewDecoder(transform.NewReader(io.LimitReader(opened, largestFile), unicode.BOMOverride(transform.Nop))).Decode(&content)
 	switch {
 	case err != nil || content.Names == nil:
 		return nil, fmt.Errorf("%s is not a map that k3repro wrote with --map", path)

@@ -58,8 +58,8 @@ func TestTheFileIsPrivateAndReplacesOnlyAMap(t *testing.T) {
 
 func TestABadFileNamesItsFault(t *testing.T) {
 	for content, want := range map[string]string{
-		"":                                  "is not a map",
-		`{"formatVersion": 2, "names": []}`: "format 2",
+		"": "is not a map",
+		"\ufeff" + `{"formatVersion": 2, "names": []}`:   "format 2",
 		`{"formatVersion": 1, "names": [{"real": "a"}]}`: "name 1 needs both",
 	} {
 		path := filepath.Join(t.TempDir(), "map.json")
