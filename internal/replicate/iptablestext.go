@@ -178,8 +178,9 @@ func (t iptablesText) file(source evidence.ConfigFile) (lines []string) {
 		case chain != nil:
 			lines = append(lines, fmt.Sprintf(":%s %s [0:0]", t.name(chain[1]), chain[2]))
 		case strings.HasPrefix(text, tupleMark):
-			// The rule that follows is reported if it is left out.
-			lines = append(lines, t.tuple(text)...)
+			tuples, why := t.tuple(text)
+			lines = append(lines, tuples...)
+			t.leaveOut(text, why)
 		case len(words) > 1 && slices.Contains([]string{"-A", "-I", "-N", "-F", "-P"}, words[0]):
 			rules, why := t.options(words[2:])
 			for _, rule := range rules {

@@ -2,6 +2,7 @@ package replicate
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -127,13 +128,12 @@ func (m *labMap) counterparts(span netipx.IPRange) (words []string, isKnown bool
 func (m *labMap) nodesIn(span netipx.IPRange) []string {
 	var seated []string
 	holdsAll := span.From() != span.To()
-	for i := range m.ev.Nodes {
-		node := &m.ev.Nodes[i]
-		isIn := span.Contains(firewall.UnderlayAddress(node))
-		if seat, isSeated := m.seats[node.Name]; isIn && isSeated {
+	for name, address := range m.nodeAddresses {
+		isIn := span.Contains(address)
+		if seat, isSeated := m.seats[name]; isIn && isSeated {
 			seated = append(seated, addressOf(seat))
 		}
-		holdsAll = holdsAll && (isIn || capacity.Dead(node))
+		holdsAll = holdsAll && isIn
 	}
 	if holdsAll && len(seated) > 0 {
 		return []string{labNetwork}
@@ -164,14 +164,34 @@ func (m *labMap) isStranger(value evidence.Value) bool {
 	return isKnown && len(words) == 0
 }
 
+// readNodeAddresses reads those of the live nodes. Archives of collect show no Nodes, and then the hosts' uplinks stand for them.
+func (m *labMap) readNodeAddresses() {
+	m.nodeAddresses = map[string]netip.Addr{}
+	for i := range m.ev.Nodes {
+		if node := &m.ev.Nodes[i]; firewall.UnderlayAddress(node).IsValid() && (!capacity.Dead(node) || m.isSeated(node.Name)) {
+			m.nodeAddresses[node.Name] = firewall.UnderlayAddress(node)
+		}
+	}
+	if len(m.ev.Nodes) > 0 {
+		return
+	}
+	for i := range m.ev.Hosts {
+		host := &m.ev.Hosts[i]
+		name := m.uplinkOf(host)
+		if uplink := find(host.Interfaces, func(device evidence.Interface) bool { return device.Name == name }); uplink != nil {
+			if address := find(uplink.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() }); address != nil {
+				m.nodeAddresses[host.Node] = address.Addr()
+			}
+		}
+	}
+}
+
 // chooseNodeRange keeps clear of the source's own nodes, which the machine that runs the lab may need to reach.
 func (m *labMap) chooseNodeRange() {
-	isElsewhere := func(node evidence.Node) bool {
-		address := firewall.UnderlayAddress(&node)
-		return !netTen.Contains(address) || rangeInTen.Contains(address)
-	}
+	isElsewhere := func(address netip.Addr) bool { return !netTen.Contains(address) || rangeInTen.Contains(address) }
+	addresses := slices.Collect(maps.Values(m.nodeAddresses))
 	m.nodeRange = rangeInTen
-	if len(m.ev.Nodes) == 0 || slices.ContainsFunc(m.ev.Nodes, isElsewhere) || slices.ContainsFunc(m.ranges, rangeInTen.Overlaps) {
+	if len(addresses) == 0 || slices.ContainsFunc(addresses, isElsewhere) || slices.ContainsFunc(m.ranges, rangeInTen.Overlaps) {
 		m.nodeRange = defaultNodeRange
 	}
 }

@@ -3,6 +3,7 @@ package replicate
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -24,7 +25,8 @@ type labMap struct {
 	ev              *evidence.Evidence
 	servers, agents int
 	// seats are the real machines, by the name of the node that each stands for.
-	seats map[string]scenario.Target
+	seats         map[string]scenario.Target
+	nodeAddresses map[string]netip.Addr
 	// sourceRanges are the pod and service ranges, and ranges what they have become.
 	sourceRanges, ranges []netip.Prefix
 	// podRanges counts the first of those, which are for pods.
@@ -130,14 +132,12 @@ func (m *labMap) useRanges(copied *network) {
 	if copied != nil {
 		m.sourceRanges, m.ranges, m.podRanges = copied.unmoved, copied.ranges(), len(copied.pools)
 	}
+	m.readNodeAddresses()
 	m.chooseNodeRange()
-	for i := range m.ev.Nodes {
-		node := &m.ev.Nodes[i]
-		if seat, isSeated := m.seats[node.Name]; isSeated {
-			m.names.Add(namemap.Node, node.Name, string(seat))
-			if address := firewall.UnderlayAddress(node); address.IsValid() {
-				m.names.Add(namemap.Address, address.String(), addressOf(seat))
-			}
+	for _, name := range slices.Sorted(maps.Keys(m.seats)) {
+		m.names.Add(namemap.Node, name, string(m.seats[name]))
+		if address, isKnown := m.nodeAddresses[name]; isKnown {
+			m.names.Add(namemap.Address, address.String(), addressOf(m.seats[name]))
 		}
 	}
 	for i := range m.ev.Hosts {

@@ -233,7 +233,7 @@ func (c *firewallCopy) copyUFWSysctls(file evidence.ConfigFile) (commands []stri
 }
 
 // tuple gives ufw's own record of a rule: ACTION PROTOCOL PORT TO PORT FROM [APPLICATION APPLICATION] DEVICES.
-func (t iptablesText) tuple(text string) []string {
+func (t iptablesText) tuple(text string) ([]string, loss) {
 	fields := strings.Fields(strings.TrimPrefix(text, tupleMark))
 	// Without the names of applications, the rule still has their ports.
 	if len(fields) == 9 && !isPlain(fields[6]+fields[7]) {
@@ -249,16 +249,15 @@ func (t iptablesText) tuple(text string) []string {
 			for j, side := range sides {
 				direction, device, _ := strings.Cut(side, "_")
 				if sides[j] = direction + "_" + t.device(device); direction != "in" && direction != "out" {
-					return nil
+					return nil, unknownWord
 				}
 			}
 			line = append(line, []string{strings.Join(sides, "!")})
 		case isPlain(field):
 			line = append(line, []string{field})
 		default:
-			return nil
+			return nil, unknownWord
 		}
 	}
-	lines, _ := line.lines()
-	return lines
+	return line.lines()
 }

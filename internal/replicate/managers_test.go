@@ -123,7 +123,7 @@ func TestAReplicaRunsTheSourcesManager(t *testing.T) {
 				"-A ufw-user-input -i eth0 -p tcp -m multiport --dports 22,10250 -s {{address node-network}} -j ACCEPT\nCOMMIT",
 			"ufw --force enable\n",
 			"# agent-1 firewall\n" + restore("*filter\n:copied_1 - [0:0]\n-I INPUT 1 -p tcp -m tcp --dport 22 -j copied_1\n-A copied_1 -s 240.0.0.1 -j REJECT"),
-		}, []string{"DEFAULT_FORWARD_POLICY", "-s 10.42.7.0/24"}, "sudo ufw allow from {{address server-0}} to any port 8472 proto udp\n"},
+		}, []string{"DEFAULT_FORWARD_POLICY", "any 10.42.7.0/24 in", "-s 10.42.7.0/24"}, "sudo ufw allow from {{address server-0}} to any port 8472 proto udp\n"},
 		{firewalldHost, []string{
 			"<zone target=\"%%REJECT%%\">\n  <service name=\"ssh\" />\n  <service name=\"copied_2\" />\n",
 			`<source address="{{address server-0}}" /> <port port="10250" protocol="tcp" /> <log /> <accept /> </rule>`,
@@ -228,6 +228,13 @@ func TestAHealthyHostKeepsItsFirewallAndItsUnit(t *testing.T) {
 	assert.EqualValues(t, "10.213.0.0/16", s.Cluster.NodeRange, "10.0.0.0/8 must hold the lab's nodes, as it holds the source's")
 	assert.Equal(t, []string{"cluster-cidr"}, s.Cluster.InUnit)
 	assert.Contains(t, fmt.Sprint(s.Replica.Differences), "units also set tls-san.")
+}
+
+func TestWithoutNodesAHostsOwnNetworkIsTheLabs(t *testing.T) {
+	ev := cutOffBy("*filter\n-A INPUT -s 203.0.113.0/24 -p tcp -j ACCEPT\n-A INPUT -p udp -m udp --dport 8472 -j DROP\nCOMMIT").evidence(t)
+	ev = &evidence.Evidence{Hosts: ev.Hosts}
+	s, _ := build(t, ev, Options{})
+	assert.Contains(t, scriptsOf(s.Break), "-I INPUT 1 -s {{address node-network}} -p tcp")
 }
 
 func TestLostStateIsTakenFromTheMachine(t *testing.T) {
