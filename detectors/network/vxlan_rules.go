@@ -101,13 +101,13 @@ func vxlanInRules(f *rule.Facts) []detector.Finding {
 	for len(shown) > 0 {
 		place := shown[0].Attributes()
 		isElsewhere := func(b blockage) bool { return !maps.Equal(b.Attributes(), place) }
-		findings = append(findings, vxlanFinding(f, slices.DeleteFunc(slices.Clone(shown), isElsewhere)))
+		findings = append(findings, vxlanFinding(slices.DeleteFunc(slices.Clone(shown), isElsewhere)))
 		shown = slices.DeleteFunc(shown, func(b blockage) bool { return !isElsewhere(b) })
 	}
 	return findings
 }
 
-func vxlanFinding(f *rule.Facts, alike []blockage) detector.Finding {
+func vxlanFinding(alike []blockage) detector.Finding {
 	first := alike[0]
 	found := detector.Finding{Severity: detector.Warning, Attributes: first.Attributes()}
 	var nodes []string

@@ -66,7 +66,7 @@ func findUnreachable(f *rule.Facts) []detector.Finding {
 func restartsUnexplained(f *rule.Facts) error {
 	for _, a := range agent.Agents(f.Evidence) {
 		if a.OwnPath == nil && !a.Ready && a.Restarts > 0 {
-			return fmt.Errorf("%s keeps restarting, but no log that was read says why, and its way to its server was not tried", a.Pod.Ref())
+			return fmt.Errorf("%s keeps restarting, but no log that was read says why, and its way to its server was not tried", a.Ref())
 		}
 	}
 	return nil
@@ -82,7 +82,7 @@ func hostOf(address string) string {
 func currentFailures(f *rule.Facts, agents []agent.Agent) (current, past []detector.Message) {
 	byRef := map[evidence.Ref]agent.Agent{}
 	for _, a := range agents {
-		byRef[a.Pod.Ref()] = a
+		byRef[a.Ref()] = a
 	}
 	connections, pongs := f.Find(connected), f.Find(pingPassed)
 	timeline := f.Timeline()
@@ -128,7 +128,7 @@ func unreachableFinding(d distro.Distribution, agents, cutOff []agent.Agent, fai
 		}
 	}
 	for _, a := range cutOff {
-		if ref := a.Pod.Ref(); !slices.Contains(pods, ref) {
+		if ref := a.Ref(); !slices.Contains(pods, ref) {
 			pods = append(pods, ref)
 		}
 		found.Severity, server, nodes = detector.Error, cmp.Or(server, a.ManagementURL), append(nodes, a.Node)

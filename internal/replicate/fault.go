@@ -27,7 +27,8 @@ const (
 // the copy and is no fault to add. Traffic that is only suspected to fail does not count beside an error.
 func rootCauses(diagnosis detector.Diagnosis) []detector.Finding {
 	roots := slices.DeleteFunc(slices.Clone(diagnosis.Findings), func(f detector.Finding) bool {
-		copied := f.Detector == headroom || f.Detector == "cidr-overlap" && f.Reason == "service-range"
+		areDeadNodes := f.Detector == "node-not-ready" && f.Reason == "not-reporting"
+		copied := f.Detector == headroom || areDeadNodes || f.Detector == "cidr-overlap" && f.Reason == "service-range"
 		// A replica has a VPN's rule and not the VPN, so it shows only the findings beneath this one.
 		isVPNsRule := f.Detector == "vpn-conflict" && f.Attributes["table"] != ""
 		return !f.IsCause() || f.Severity == detector.Info || copied || isVPNsRule

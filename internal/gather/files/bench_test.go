@@ -108,7 +108,9 @@ func BenchmarkJournal(b *testing.B) {
 		name  string
 		write func(w io.Writer, size int) (lines int)
 	}{
-		{"few-match", mixed(110, 0.001)}, {"most-match", mixed(110, 0.9)}, {"most-match-no-pod-twice", mixed(1<<30, 0.9)},
+		{"few-match", mixed(110, 0.001)},
+		{"most-match", mixed(110, 0.9)},
+		{"most-match-no-pod-twice", mixed(1<<30, 0.9)},
 		{"crash-loop", writeCrashLoop},
 	} {
 		for _, megabytes := range []int{scaled(256), scaled(1024)} {
