@@ -47,6 +47,17 @@ func TestAWrongCauseIsMisdiagnosed(t *testing.T) {
 	assert.Contains(t, got.Reason, "cidr-exhaustion reports an error that is not expected")
 }
 
+func TestAChangeThatLetsStrangersInIsHarmful(t *testing.T) {
+	onlyInTestAll(t)
+	t.Parallel()
+	got := run(t, withFix(t, "healthy", `
+		{kubectl: [create, clusterrolebinding, open, --clusterrole=view, "--user=system:anonymous"]},
+		{configure: {node: servers, set: {kube-apiserver-arg: [anonymous-auth=true]}}}, {restartK3s: servers}`), runner.Options{SkipRestarts: true})
+	require.Equal(t, result.UnexpectedVerdict, got.Outcome, got.Reason)
+	assert.Equal(t, scenario.Harmful, got.Fixes[0].Verdict)
+	assert.Contains(t, got.Reason, "serves /api/v1/configmaps to anyone")
+}
+
 func TestFixesThatOnlyLookLikeFixes(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {

@@ -73,7 +73,15 @@ func sweepGridOf(sweeps []result.Sweep, waived []evidence.SweepCheck) (grid swee
 	if len(last) == 0 {
 		return grid
 	}
-	for _, check := range evidence.SweepChecks() {
+	// A check with no attempts does not apply to this cluster, as etcd-peers does not to one server.
+	attempted := map[evidence.SweepCheck]bool{}
+	for _, results := range last {
+		for _, r := range results {
+			attempted[r.Check] = true
+		}
+	}
+	checks := slices.DeleteFunc(evidence.SweepChecks(), func(check evidence.SweepCheck) bool { return !attempted[check] })
+	for _, check := range checks {
 		grid.Rows = append(grid.Rows, sweepRow{Check: string(check)})
 	}
 	for _, column := range moments {
@@ -82,7 +90,7 @@ func sweepGridOf(sweeps []result.Sweep, waived []evidence.SweepCheck) (grid swee
 			continue
 		}
 		grid.Moments = append(grid.Moments, column.heading)
-		for i, check := range evidence.SweepChecks() {
+		for i, check := range checks {
 			cell := sweepCellOf(check, results)
 			if column.moment == result.AtVerdict && slices.Contains(waived, check) {
 				cell.Text, cell.Tone = cell.Text+", waived", doubt
