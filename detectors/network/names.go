@@ -20,9 +20,12 @@ var names = rule.Detector{
 	Symptom: true,
 	Causes: slices.Concat(
 		[]detector.ID{dnsLoop, dnsSearchDomain, dnsUpstreamUnreachable}, causesOfTraffic,
-		[]detector.ID{iptablesBroken, missingSubnetEnv, podTrafficFailing, serviceUnreachable, packetLoss},
+		[]detector.ID{iptablesBroken, missingSubnetEnv, podTrafficFailing, serviceUnreachable, packetLoss, policyBlocks},
 	),
 	Explains: func(cause, symptom detector.Finding) bool {
+		if cause.Detector == policyBlocks {
+			return cause.Reason == dnsClosed
+		}
 		// CoreDNS answers for Services whatever its upstream does, as long as it runs.
 		onlyOutside := cause.Detector == dnsUpstreamUnreachable && cause.Reason != noUpstream.Reason
 		return explainsSmallPackets(cause, symptom) && (!onlyOutside || symptom.Reason != serviceNames)

@@ -26,6 +26,7 @@ const (
 	apiAddressWrong        detector.ID = "api-address-wrong"
 	dnsLoop                detector.ID = "dns-loop"
 	dnsUpstreamUnreachable detector.ID = "dns-upstream-unreachable"
+	policyBlocks           detector.ID = "network-policy-blocks"
 	dnsSearchDomain        detector.ID = "dns-search-domain"
 
 	vxlanBlocked      detector.ID = "vxlan-blocked"

@@ -97,7 +97,7 @@ var (
 		Detector: checksumOffload, Summary: "Tunnel packets have bad checksums. Then ping works, and TCP and DNS do not.",
 		Command: rule.OnNodes("nstat -az UdpInCsumErrors"),
 	}
-	networkPolicy = rule.Cause{Detector: "network-policy-blocks", Summary: "A network policy forbids it.", Command: rule.Run("kubectl get networkpolicies -A")}
+	networkPolicy = rule.Cause{Detector: policyBlocks, Summary: "A network policy forbids it.", Command: rule.Run("kubectl get networkpolicies -A")}
 
 	causesAcrossNodes = []rule.Cause{
 		{

@@ -13,7 +13,7 @@ import (
 )
 
 var policies = rule.Detector{
-	ID:      "network-policy-blocks",
+	ID:      policyBlocks,
 	Summary: "A NetworkPolicy refuses the traffic in question, or a node does not apply policies as they are written.",
 	Causes:  []detector.ID{iptablesBroken, forwardDropped},
 	// A host's fault can spoil how policies are applied. It does not change what a policy says.
@@ -23,11 +23,13 @@ var policies = rule.Detector{
 	Rules: []rule.Rule{policyDropLogged},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"connection-refused"}, Find: refusedConnection},
+		{Reasons: []detector.Reason{dnsClosed}, From: needPolicyTrial, Find: closedDNS},
 		{Reasons: []detector.Reason{notEnforced, allowedRefused}, From: needPolicyTrial, Find: misappliedPolicies},
 	},
 }
 
 const (
+	dnsClosed      detector.Reason = "dns-closed"
 	notEnforced    detector.Reason = "not-enforced"
 	allowedRefused detector.Reason = "allowed-refused"
 )
@@ -77,6 +79,23 @@ func refusedConnection(f *rule.Facts) []detector.Finding {
 		})
 	}
 	return findings
+}
+
+// closedDNS reads the policy that the sweep has found in the way of its lookups.
+func closedDNS(f *rule.Facts) []detector.Finding {
+	failed := f.Tried(evidence.SweepDNS).Failed().Where(func(r evidence.SweepResult) bool { return r.Policy.Name != "" })
+	if len(failed) == 0 {
+		return nil
+	}
+	policy := failed[0].Policy
+	return []detector.Finding{{
+		Severity: detector.Error, Objects: []evidence.Ref{policy}, Evidence: failed.Quotes(),
+		Message: fmt.Sprintf("%s selects CoreDNS, and no policy lets other namespaces' queries in on UDP 53.", policy),
+		Fixes: []detector.Fix{{
+			Summary:  "Add a policy that opens port 53 of the pods k8s-app=kube-dns to all, for UDP and for TCP. Do not delete the others.",
+			Commands: []string{"kubectl -n kube-system describe networkpolicy"},
+		}},
+	}}
 }
 
 // misappliedPolicies reads the sweep's trial of a policy of its own.

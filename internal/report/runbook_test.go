@@ -66,16 +66,16 @@ func TestEveryFormatShowsTheStepsTheSweepAndTheRollback(t *testing.T) {
 	}
 	assert.Contains(t, out.markdown, "| What the cluster could do | Healthy | Before | Verdict |\n")
 	assert.Contains(t, out.markdown, "| dns | passed | passed | passed |\n", "a moment's last sweep counts")
-	assert.Contains(t, out.markdown, "| egress | not checked | not checked | not checked |\n")
+	assert.NotContains(t, out.markdown, "| egress |", "a check with no attempts does not apply")
 	assert.Contains(t, out.markdown, "- Verdict, node-port: late: no answer\n")
 	assert.Contains(t, out.terminal, `
-  HEALTHY      BEFORE              VERDICT                CHECKS
-  passed       passed              passed                 new-workload, pod-traffic, large-packets, source-address, new-service,
-                                                          dns, pod-to-api, node-to-api, node-to-pod, kubelet,
-                                                          unique-addresses, agent-server, etcd-peers, node-to-service, hairpin,
-                                                          host-port, client-address, ports, packet-loss, network-policy,
-                                                          anonymous-access
-  passed       1 of 2 not checked  passed                 udp
+  HEALTHY  BEFORE              VERDICT                CHECKS
+  passed   passed              passed                 new-workload, pod-traffic, large-packets, source-address, new-service,
+                                                      dns, pod-to-api, node-to-api, node-to-pod, kubelet,
+                                                      unique-addresses, agent-server, etcd-peers, node-to-service, hairpin,
+                                                      host-port, client-address, ports, packet-loss, network-policy,
+                                                      anonymous-access
+  passed   1 of 2 not checked  passed                 udp
 `)
 }
 

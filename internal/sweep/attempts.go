@@ -34,6 +34,8 @@ type attempt struct {
 	// began is when its patience began: at its first try, and again when a pod could first send it.
 	began time.Time
 	sent  bool
+	// policy is the one that forbids it, if that is no excuse.
+	policy evidence.Ref
 	// patience is set where that of the options is too short.
 	patience time.Duration
 }

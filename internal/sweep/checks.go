@@ -54,6 +54,7 @@ var (
 	nodePorts    = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepNodePort}
 	hostToPods   = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepNodeToPod, evidence.SweepNewService, evidence.SweepNodePort}
 	datagrams    = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepUDP}
+	sources      = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepSourceAddress}
 	largeTraffic = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepLargePackets}
 )
 
@@ -93,7 +94,7 @@ var checks = []check{
 		id: evidence.SweepPacketLoss, part: evidence.SweepTransfer, late: true,
 		from: inStandingPod, to: (*Sweep).nextOther, toPod: true, toStanding: true, over: largeTraffic, plan: transfer,
 	},
-	{id: evidence.SweepNetworkPolicy, late: true, from: inStandingPod, to: (*Sweep).policyEnds, toPod: true, over: traffic, plan: networkPolicy},
+	{id: evidence.SweepNetworkPolicy, late: true, from: inStandingPod, to: (*Sweep).policyEnds, toPod: true, over: sources, plan: networkPolicy},
 	{id: evidence.SweepAnonymousAccess, part: evidence.SweepAPIServer, from: inHostNetwork, on: (*node).runsAPI, plan: strangerAtAPI},
 	{id: evidence.SweepAnonymousAccess, part: evidence.SweepKubeletAPI, from: inHostNetwork, plan: strangerAtKubelet},
 	{id: evidence.SweepAnonymousAccess, part: evidence.SweepEtcd, from: inHostNetwork, on: (*node).runsEtcd, plan: strangerAtEtcd},

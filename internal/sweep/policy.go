@@ -27,12 +27,17 @@ var clusterPolicies = []struct{ kind, path string }{
 var beyondPolicy = []evidence.SweepCheck{evidence.SweepLargePackets, evidence.SweepSourceAddress, evidence.SweepPacketLoss}
 
 // excusePolicies takes back the failures that a network policy could have caused.
+// Nobody intends to close CoreDNS to every pod, so that failure stands, and names the policy. In the lab, all stand.
 func (s *Sweep) excusePolicies(ctx context.Context, attempts []*attempt) {
 	suspects := slices.DeleteFunc(slices.Clone(attempts), func(a *attempt) bool { return !a.outcome.failed() || !a.subjectToPolicy() })
-	if s.options.Strict || len(suspects) == 0 {
+	if len(suspects) == 0 {
 		return
 	}
-	onPods, onDNS := s.policyOnOwnPods(ctx), s.policyOnDNS(ctx)
+	onPods := ""
+	if !s.options.Strict {
+		onPods = s.policyOnOwnPods(ctx)
+	}
+	onDNS, admitsOthers := s.policyOnDNS(ctx)
 	carried := map[[2]*node]bool{}
 	for _, a := range attempts {
 		if a.check.id == evidence.SweepPodTraffic && a.outcome.status == evidence.SweepPassed {
@@ -42,8 +47,11 @@ func (s *Sweep) excusePolicies(ctx context.Context, attempts []*attempt) {
 	for _, a := range suspects {
 		policy := onPods
 		switch id := a.check.id; {
-		case id == evidence.SweepDNS && policy == "":
-			policy = onDNS
+		case id == evidence.SweepDNS && policy == "" && onDNS.Name != "":
+			if policy = "NetworkPolicy " + onDNS.Namespace + "/" + onDNS.Name; s.options.Strict || !admitsOthers {
+				a.policy, a.outcome = onDNS, failed("%s closes CoreDNS: %s", policy, a.outcome.detail)
+				continue
+			}
 		case slices.Contains(beyondPolicy, id) && carried[[2]*node{a.from, a.to}]:
 			continue
 		}
@@ -72,8 +80,11 @@ func (s *Sweep) policyOnOwnPods(ctx context.Context) string {
 	return ""
 }
 
-// policyOnDNS finds one that closes CoreDNS to the sweep's pods.
-func (s *Sweep) policyOnDNS(ctx context.Context) string {
+// policyOnDNS finds one that closes CoreDNS to the sweep's pods, and reports whether another pod could be let in.
+func (s *Sweep) policyOnDNS(ctx context.Context) (closing evidence.Ref, admitsOthers bool) {
+	if s.controller == controllerAbsent {
+		return closing, false
+	}
 	query := netpolicy.Flow{
 		From: netpolicy.End{Namespace: s.namespace, NamespaceLabels: labels.Set{corev1.LabelMetadataName: s.namespace}},
 		To: netpolicy.End{
@@ -81,10 +92,11 @@ func (s *Sweep) policyOnDNS(ctx context.Context) string {
 		},
 		Protocol: corev1.ProtocolUDP, Port: 53,
 	}
-	if verdict := netpolicy.Ingress(s.policiesOn(ctx, query.To.Namespace, query.To.Labels), query); !verdict.Allowed {
-		return "NetworkPolicy kube-system/" + verdict.Policies[0]
+	policies := s.policiesOn(ctx, query.To.Namespace, query.To.Labels)
+	if verdict := netpolicy.Ingress(policies, query); !verdict.Allowed {
+		closing = evidence.Ref{Kind: "NetworkPolicy", Namespace: query.To.Namespace, Name: verdict.Policies[0]}
 	}
-	return ""
+	return closing, slices.ContainsFunc(policies, func(policy networkingv1.NetworkPolicy) bool { return len(policy.Spec.Ingress) > 0 })
 }
 
 // policiesOn gives none if they cannot be listed, and the failure then stands.

@@ -67,6 +67,7 @@ func (s *Sweep) results(attempts []*attempt) []evidence.SweepResult {
 			SweepAttempt: evidence.SweepAttempt{Check: a.check.id, From: a.from.name, To: a.to.name, Part: a.check.part, Server: a.server.String()},
 			Status:       o.status,
 			Optional:     o.optional,
+			Policy:       a.policy,
 			Detail:       strings.ToValidUTF8(o.detail[:min(len(o.detail), longestDetail)], ""),
 		}
 		if o.status == evidence.SweepPassed {

@@ -305,19 +305,24 @@ func TestExecsUseTheGivenDialer(t *testing.T) {
 func TestANetworkPolicyIsNotAFault(t *testing.T) {
 	t.Parallel()
 	policy := func(rules ...networkingv1.NetworkPolicyIngressRule) networkingv1.NetworkPolicy {
-		return networkingv1.NetworkPolicy{Spec: networkingv1.NetworkPolicySpec{PolicyTypes: []networkingv1.PolicyType{"Ingress"}, Ingress: rules}}
+		return networkingv1.NetworkPolicy{
+			ObjectMeta: metav1.ObjectMeta{Name: "p"}, Spec: networkingv1.NetworkPolicySpec{PolicyTypes: []networkingv1.PolicyType{"Ingress"}, Ingress: rules},
+		}
 	}
+	forSome := policy(networkingv1.NetworkPolicyIngressRule{From: []networkingv1.NetworkPolicyPeer{{PodSelector: &metav1.LabelSelector{}}}})
 	openDNS := policy(networkingv1.NetworkPolicyIngressRule{Ports: []networkingv1.NetworkPolicyPort{{Protocol: new(corev1.ProtocolUDP)}}})
 	both := []string{"dns/service-name n0", "udp n0>n0"}
 	for name, test := range map[string]struct {
 		policies map[bool][]networkingv1.NetworkPolicy
 		strict   bool
 		failed   []string
+		blamed   string
 	}{
 		"none":                    {failed: both},
 		"on the sweep's pods":     {policies: map[bool][]networkingv1.NetworkPolicy{false: {policy()}}},
 		"left by a fix":           {policies: map[bool][]networkingv1.NetworkPolicy{false: {policy()}}, strict: true, failed: both},
-		"on CoreDNS":              {policies: map[bool][]networkingv1.NetworkPolicy{true: {policy()}}, failed: both[1:]},
+		"on CoreDNS":              {policies: map[bool][]networkingv1.NetworkPolicy{true: {forSome}}, failed: both[1:]},
+		"on CoreDNS, for all":     {policies: map[bool][]networkingv1.NetworkPolicy{true: {policy()}}, failed: both, blamed: "p"},
 		"on CoreDNS, but open it": {policies: map[bool][]networkingv1.NetworkPolicy{true: {policy(), openDNS}}, failed: both},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -328,6 +333,7 @@ func TestANetworkPolicyIsNotAFault(t *testing.T) {
 			results := f.sweep(t, options)
 			assert.Equal(t, test.failed, keys(having(evidence.SweepFailed, results)))
 			assert.Empty(t, having(evidence.SweepPassed, results))
+			assert.Equal(t, test.blamed, only(evidence.SweepDNS, results)[0].Policy.Name)
 		})
 	}
 }

@@ -127,6 +127,8 @@ type SweepResult struct {
 	Detail string `json:"detail,omitempty"`
 	// Optional marks an attempt that is not checked because it was not asked for, or does not apply to this cluster.
 	Optional bool `json:"optional,omitempty"`
+	// Policy is the NetworkPolicy that closes CoreDNS to an attempt that failed.
+	Policy Ref `json:"policy,omitzero"`
 	// Retries counts the failures that came before an attempt passed.
 	Retries int `json:"retries,omitempty"`
 }
