@@ -21,7 +21,7 @@ import (
 )
 
 // BenchmarkRunAgainstBareK3d times, in turn and on one engine, k3d's own
-// command making two nodes, and one whole scenario with one fix.
+// command making two nodes, and one whole scenario with one fix, with restarts and without.
 func BenchmarkRunAgainstBareK3d(b *testing.B) {
 	const pairs = 3
 	u := newUser(b)
@@ -34,7 +34,7 @@ func BenchmarkRunAgainstBareK3d(b *testing.B) {
 	require.NoError(b, err)
 	u.env = append(u.env, "K3D_IMAGE_TOOLS="+toolsImage(b, set))
 
-	var bare, whole time.Duration
+	var bare, quick, whole time.Duration
 	stages := map[string]float64{}
 	name := fmt.Sprintf("k3repro-bench-%d", os.Getpid())
 	b.Cleanup(func() { u.finish(u.program(k3d, "cluster", "delete", name)) })
@@ -42,13 +42,16 @@ func BenchmarkRunAgainstBareK3d(b *testing.B) {
 		bare += u.timed(u.program(k3d, "cluster", "create", name, "--image", node, "--agents", "1", "--no-lb",
 			"--k3s-arg", "--disable=coredns@server:*", "--kubeconfig-update-default=false"))
 		u.timed(u.program(k3d, "cluster", "delete", name))
-		whole += u.timed(u.command("run", "cidr-exhaustion", "--fix", "delete-dead-node", "--durable=false", "--out", "out"))
+		quick += u.timed(u.command("run", "cidr-exhaustion", "--fix", "delete-dead-node", "--durable=false", "--out", "out"))
+		whole += u.timed(u.command("run", "cidr-exhaustion", "--fix", "delete-dead-node", "--out", "out"))
 		for _, stage := range u.report("out").Scenarios[0].Fixes[0].Stages {
 			stages[string(stage.Name)] += float64(stage.Duration)
 		}
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(whole)/float64(bare), "run/k3d")
+	b.ReportMetric(float64(quick)/float64(bare), "run-without-restarts/k3d")
+	b.ReportMetric(quick.Seconds()/pairs, "s-run-without-restarts")
 	b.ReportMetric(bare.Seconds()/pairs, "s-k3d")
 	b.ReportMetric(whole.Seconds()/pairs, "s-run")
 	for stage, seconds := range stages {

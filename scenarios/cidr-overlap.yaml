@@ -6,6 +6,7 @@ summary: A Docker network on one node lies inside another node's pod subnet.
 description: |
   The agent gets a bridge like those that Docker makes, on the first half of the
   server's pod subnet. Its route is the more specific, so it wins over flannel's.
+  A script stands for Docker: at every boot it makes the bridge from daemon.json.
 cluster:
   agents: 1
 break:
@@ -13,8 +14,15 @@ break:
       node: agent-0
       script: |
         subnet=$(ip route show dev flannel.1 | cut -d/ -f1)
+        mkdir -p /etc/docker
+        echo "{\"bip\": \"${subnet%.0}.126/25\"}" >/etc/docker/daemon.json
+  - exec:
+      node: agent-0
+      atBoot: 00-docker
+      script: |
+        bip=$(sed -n 's/.*"bip": *"\([^"]*\)".*/\1/p' /etc/docker/daemon.json)
         ip link add docker0 type bridge
-        ip address add "${subnet%.0}.126/25" dev docker0
+        ip address add "$bip" dev docker0
         ip link set docker0 up
 expect:
   symptoms:
@@ -28,6 +36,7 @@ fixes:
       - exec:
           node: agent-0
           script: |
+            echo '{"bip": "192.168.250.1/24"}' >/etc/docker/daemon.json
             ip address flush dev docker0
             ip address add 192.168.250.1/24 dev docker0
   - name: restart-agent

@@ -14,6 +14,7 @@ break:
   - exec:
       node: server-0
       background: true
+      atBoot: writer
       script: |
         head -c 700000 /dev/urandom >/tmp/bundle
         for n in $(seq 16); do

@@ -67,6 +67,7 @@ func (md *markdown) scenario(s scenarioView) {
 		}
 	}
 	md.table(append([]string{s.Noun(), "Verdict", "Expected"}, s.CostHeadings()...), rows)
+	md.facts(s.Warnings())
 	for _, c := range s.Caveats {
 		fmt.Fprintf(&md.text, "[%d] %s\n\n", c.Number, mdText(c.Text))
 	}
@@ -75,6 +76,7 @@ func (md *markdown) scenario(s scenarioView) {
 		md.paragraph(f.Summary)
 		md.facts(slices.Concat(f.Account(), f.Leftovers(), addressFacts("Subnets afterwards", f.Addresses)))
 		md.sweep(f.Sweep())
+		md.changes(4, f)
 	}
 
 	md.heading(3, "Evidence and conditions")
@@ -88,6 +90,13 @@ func (md *markdown) scenario(s scenarioView) {
 	md.facts(slices.Concat(addressFacts("Subnets when diagnosed", s.Addresses), s.Checks(), s.Facts()))
 	for _, kept := range s.KeptClusters() {
 		md.block(kept.Label+":", kept.Text)
+	}
+}
+
+func (md *markdown) changes(level int, f fixView) {
+	if changes := f.WhatItChanged(); len(changes) > 0 {
+		md.heading(level, changesHeading)
+		md.facts(changes)
 	}
 }
 

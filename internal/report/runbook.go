@@ -36,6 +36,7 @@ func writeRunbook(w io.Writer, run *runView, s scenarioView, f fixView) error {
 			"To rehearse those lines too, run again with --node-kind host.")
 	}
 	b.steps("Step", f.Steps)
+	b.changes(2, f)
 	b.heading(2, "Measured cost")
 	b.cost(f.Cost, f.Costs())
 	b.verify()
@@ -191,7 +192,7 @@ func (b *runbook) verify() {
 	} else {
 		b.script("This must find no regression. It also lists what changed on the nodes:", "k3repro check --hosts --against before.json")
 	}
-	for _, check := range b.s.OwnChecks {
+	for _, check := range slices.Concat(b.s.OwnChecks, b.f.OwnChecks) {
 		b.step(check)
 	}
 	if leftovers := b.f.Leftovers(); len(leftovers) > 0 {

@@ -62,6 +62,10 @@ func writeScenario(w io.Writer, s scenarioView) {
 		if account := f.Account(); len(account)+len(f.Sweeps) > 0 {
 			fmt.Fprintf(w, "%s: %s\n", oneLine(f.Name), paint(w, f.Tone, f.Status))
 			writeFacts(w, "  ", account)
+			if changes := f.WhatItChanged(); len(changes) > 0 {
+				fmt.Fprintf(w, "  %s:\n", changesHeading)
+				writeFacts(w, "    ", changes)
+			}
 			writeSweep(w, f.Sweep())
 			fmt.Fprintln(w)
 		}
@@ -73,6 +77,7 @@ func writeScenario(w io.Writer, s scenarioView) {
 	if len(s.Fixes) > 0 {
 		writeFixTable(w, s)
 	}
+	writeFacts(w, "", s.Warnings())
 	for _, c := range s.Caveats {
 		fmt.Fprintf(w, "[%d] %s\n", c.Number, oneLine(c.Text))
 	}

@@ -35,7 +35,7 @@ func WriteVerdicts(w io.Writer, r *result.Report) {
 		for _, f := range s.Fixes {
 			writeFacts(w, "", f.shortReasons())
 		}
-		writeFacts(w, "", slices.Concat(s.shortCaveats(), s.KeptClusters()))
+		writeFacts(w, "", slices.Concat(s.Warnings(), s.shortCaveats(), s.KeptClusters()))
 		fmt.Fprintln(w)
 	}
 	writeClosing(w, run)
@@ -66,13 +66,14 @@ func writeVerdictTable(w io.Writer, s scenarioView) {
 	writeTable(w, "", rows)
 }
 
-// shortReasons has one line for the verdict, and one for a rollback that did not restore the cluster.
+// shortReasons has one line for the verdict, one for what changed, and one for a rollback that did not restore the cluster.
 // An error that kept a fix from being judged is given whole, since the user must mend it.
 func (f fixView) shortReasons() []fact {
 	reasons := []fact{{f.Name, inOneLine(slices.Concat(f.OverBudget, f.Reasons))}}
 	if !f.Judged() {
 		reasons = reasonFacts(f.Name, f.Reasons)
 	}
+	reasons = append(reasons, fact{"What " + f.Name + " changed", f.changesInOneLine()})
 	if f.Rollback != nil && f.Rollback.Verdict != scenario.Restored {
 		reasons = append(reasons, fact{"Rollback of " + f.Name, inOneLine(f.Rollback.Reasons)})
 	}

@@ -97,10 +97,17 @@ func (f fixView) Marks() []string {
 	if len(f.OverBudget) > 0 {
 		marks = append(marks, "OVER BUDGET")
 	}
-	if f.Durable != nil && *f.Durable {
-		marks = append(marks, "durable")
-	} else if f.Durable != nil {
+	if warnings := f.Warnings(); len(warnings) > 0 {
+		marks = append(marks, strings.ToUpper(say.Count(len(warnings), "warning")))
+	}
+	switch {
+	case f.Durable == nil:
+	case !*f.Durable:
 		marks = append(marks, "not durable")
+	case f.isPartlyUndone():
+		marks = append(marks, "partly undone")
+	default:
+		marks = append(marks, "durable")
 	}
 	if len(f.Waived) > 0 {
 		marks = append(marks, "waives "+say.ListUpTo(2, f.Waived))
@@ -164,6 +171,9 @@ func (f fixView) RollbackRows() []rollbackRow {
 // Notes are the reasons for the verdict, which have no label, and then for the marks.
 func (f fixView) Notes() []fact {
 	notes := reasonFacts("", f.Reasons)
+	for _, warning := range f.Warnings() {
+		notes = append(notes, fact{"Warning", warning})
+	}
 	for _, limit := range f.OverBudget {
 		notes = append(notes, fact{"Over budget", limit})
 	}

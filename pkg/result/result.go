@@ -176,6 +176,12 @@ type Fix struct {
 	Outcome  Outcome          `json:"outcome"`
 	// Reasons are the observations behind the verdict.
 	Reasons []string `json:"reasons,omitempty"`
+	// Warnings are what the fix brought that is no harm, but that its user must know. They are shown before the caveats.
+	Warnings []string `json:"warnings,omitempty"`
+	// Changes is absent if the fix was not watched to its end.
+	Changes *Changes `json:"changes,omitempty"`
+	// OwnChecks are the commands that the fix's file adds to the probes.
+	OwnChecks []Step `json:"ownChecks,omitempty"`
 	// Caveats qualify this verdict, and are shown with it. They include the scenario's.
 	Caveats []string `json:"caveats,omitempty"`
 	// Unsupported says why upstream does not support this fix.
@@ -187,7 +193,7 @@ type Fix struct {
 	Cost    *Cost `json:"cost,omitempty"`
 	// Watched is how long the cluster was watched after the last step had ended.
 	Watched Seconds `json:"watched,omitempty"`
-	// Waived are the checks of the sweep that the fix may break.
+	// Waived are the checks of the sweep that the fix may break, and "state" if it may destroy things.
 	Waived []evidence.SweepCheck `json:"waived,omitempty"`
 	// Sweeps are all those of this fix's own cluster, in order.
 	Sweeps   []Sweep   `json:"sweeps,omitempty"`

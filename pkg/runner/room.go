@@ -17,6 +17,9 @@ func sizeOf(plan trial.Plan) engine.Size {
 	steps := slices.Concat(s.Setup, s.Break)
 	if plan.Fix != nil {
 		steps = slices.Concat(steps, plan.Fix.Steps, plan.Fix.Rollback)
+		if plan.Durable || plan.Fix.Durable {
+			size.Agents++
+		}
 	}
 	for _, step := range steps {
 		if step.AddAgent != nil {

@@ -59,7 +59,7 @@ func tasksOf(s *scenario.Scenario, options Options) []*task {
 func (t *task) record(ran trial.Result) {
 	spec, s := t.plan.Scenario, ran.Scenario
 	s.Name, s.Summary, s.Deadlines = string(spec.Name), spec.Summary, trial.Deadlines(spec)
-	s.Servers, s.OwnChecks = spec.Cluster.ServerCount(), steps.DescribeChecks(spec)
+	s.Servers, s.OwnChecks = spec.Cluster.ServerCount(), steps.DescribeChecks(spec, spec.Checks)
 	s.NodeKind, s.NoFault = spec.Cluster.NodeKind, !spec.Expect.HasFault()
 	if asked, fix := t.plan.Fix, ran.Fix; asked != nil {
 		fix.Name, fix.Summary, fix.Expected, fix.Unsupported = string(asked.Name), asked.Summary, asked.Expected(), asked.Unsupported
@@ -73,6 +73,7 @@ func (t *task) record(ran trial.Result) {
 		if asked.Warning != "" {
 			fix.Caveats = slices.Insert(fix.Caveats, 0, asked.Warning)
 		}
+		fix.OwnChecks = steps.DescribeChecks(spec, asked.Checks)
 		s.Fixes = []result.Fix{fix}
 	}
 	t.result = s

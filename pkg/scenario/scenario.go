@@ -190,13 +190,17 @@ type Fix struct {
 	MakesRoom       bool                  `yaml:"makesRoom,omitempty" help:"It claims to make room for more nodes, so a new agent joins even if the range looks full."`
 	Budget          *Budget               `yaml:"budget,omitempty" help:"Limits on its cost."`
 	Steps           []Step                `yaml:"steps" required:"true" help:"They run in order, inside the lab."`
-	Waive           []evidence.SweepCheck `yaml:"waive,omitempty" oneOf:"new-workload,pod-traffic,large-packets,udp,source-address,new-service,node-port,dns,pod-to-api,node-to-api,node-to-pod,kubelet,egress,unique-addresses,etcd-peers,node-to-service,hairpin,host-port,client-address,ports,packet-loss,network-policy,anonymous-access" help:"Checks of the sweep that it breaks on purpose. The verdict lists them."`
+	Waive           []evidence.SweepCheck `yaml:"waive,omitempty" oneOf:"new-workload,pod-traffic,large-packets,udp,source-address,new-service,node-port,dns,pod-to-api,node-to-api,node-to-pod,kubelet,egress,unique-addresses,etcd-peers,node-to-service,hairpin,host-port,client-address,ports,packet-loss,network-policy,anonymous-access,state" help:"Checks of the sweep that it breaks on purpose, and state if it destroys objects or data on purpose. The verdict lists them."`
+	Checks          []Check               `yaml:"checks,omitempty" help:"Further probes. They must pass after it. One that passed before it and fails after it is harm."`
 	Durable         bool                  `yaml:"durable,omitempty" help:"It must outlast restarts and reboots even with --durable=false."`
 	Rollback        []Step                `yaml:"rollback,omitempty" help:"Steps that undo it. They run after the verdict, whatever that is, and are judged too."`
 	RollbackVerdict RollbackVerdict       `yaml:"rollbackVerdict,omitempty" oneOf:"restored,not-restored" help:"The expected verdict of the rollback. The default is restored."`
 	// Warning is what was noticed when the fix was read. It stands first beside the verdict.
 	Warning string `yaml:"-"`
 }
+
+// WaiveState is the waiver of a fix that destroys objects or data on purpose.
+const WaiveState evidence.SweepCheck = "state"
 
 // Expected is the verdict that the fix should get.
 func (f *Fix) Expected() Verdict {

@@ -38,11 +38,7 @@ func (c *checker) checkScenario(s *Scenario) {
 	if s.Cluster.NodeKind == PlainNode && slices.ContainsFunc(s.AllSteps(), (*Step).NeedsHost) {
 		c.report(".cluster.nodeKind", "a script or a playbook needs host nodes; remove nodeKind, or set it to host")
 	}
-	for i, check := range s.Checks {
-		at := path(".checks").index(i)
-		c.checkTarget(at.field("node"), check.Node, lab, anyMachine)
-		c.checkCommand(at.field("command"), check.Command, lab)
-	}
+	c.checkChecks(".checks", s.Checks, lab)
 	if s.Deadline != 0 && s.Deadline < shortestDeadline {
 		c.report(".deadline", "the deadline must be at least 60s: a kubelet alone can take 15s to try a pod again")
 	}
@@ -54,6 +50,13 @@ func (c *checker) checkScenario(s *Scenario) {
 		}
 		names = append(names, fix.Name)
 		c.checkFix(at, fix, maps.Clone(lab))
+	}
+}
+
+func (c *checker) checkChecks(at path, checks []Check, lab labState) {
+	for i, check := range checks {
+		c.checkTarget(at.index(i).field("node"), check.Node, lab, anyMachine)
+		c.checkCommand(at.index(i).field("command"), check.Command, lab)
 	}
 }
 
@@ -133,6 +136,17 @@ func (c *checker) checkDetector(at path, id DetectorID) {
 func (c *checker) checkFix(at path, fix *Fix, lab labState) {
 	c.checkName(at.field("name"), fix.Name)
 	c.checkSteps(at.field("steps"), fix.Steps, lab)
+	c.checkChecks(at.field("checks"), fix.Checks, lab)
+	var earlier []Check
+	if c.scenario != nil {
+		earlier = slices.Clone(c.scenario.Checks)
+	}
+	for i, check := range fix.Checks {
+		if slices.ContainsFunc(earlier, func(other Check) bool { return other.Name == check.Name }) {
+			c.report(at.field("checks").index(i).field("name"), fmt.Sprintf("the scenario or the fix already has a check named %q", check.Name))
+		}
+		earlier = append(earlier, check)
+	}
 	c.checkSteps(at.field("rollback"), fix.Rollback, lab)
 	if fix.RollbackVerdict != "" && len(fix.Rollback) == 0 {
 		c.report(at.field("rollbackVerdict"), "rollbackVerdict needs rollback steps")

@@ -81,9 +81,11 @@ func (c *Cluster) startOutside(ctx context.Context) error {
 }
 
 // resolverScript runs at each boot, in place of k3d's rewriting of Docker's DNS rules, which a flush of iptables would undo.
-// Docker mounts a fresh file at each boot. The one beneath it keeps a change, as a host's does.
+// Docker mounts a fresh resolv.conf and hosts file at each boot. The file beneath each keeps a change, as a host's does.
 func (c *Cluster) resolverScript() []byte {
 	return fmt.Appendf(nil, `#!/bin/sh
 umount /etc/resolv.conf && [ -s /etc/resolv.conf ] || echo 'nameserver %s' >/etc/resolv.conf
+hosts=$(cat /etc/hosts)
+umount /etc/hosts && [ -s /etc/hosts ] || echo "$hosts" >/etc/hosts
 `, c.OutsideAddress())
 }

@@ -24,7 +24,7 @@ const (
 // Monitor probes one cluster until it is stopped.
 type Monitor struct {
 	cluster      *cluster.Cluster
-	checks       []scenario.Check
+	life         context.Context //nolint:containedctx // Checks that are added later end with the others.
 	stop         context.CancelFunc
 	workers      sync.WaitGroup
 	deployedOnce atomic.Bool
@@ -41,7 +41,7 @@ type Monitor struct {
 	// tracks are by path id.
 	tracks      map[string]*track
 	api         track
-	checkTracks []track
+	checks      []*check
 	lastStarved time.Time
 }
 
@@ -49,17 +49,41 @@ type Monitor struct {
 func Start(c *cluster.Cluster, checks []scenario.Check) *Monitor {
 	ctx, stop := context.WithCancel(context.Background())
 	m := &Monitor{
-		cluster: c, checks: checks, stop: stop,
-		sessions:    map[*cluster.Machine]*session{},
-		tracks:      map[string]*track{},
-		checkTracks: make([]track, len(checks)),
+		cluster: c, life: ctx, stop: stop,
+		sessions: map[*cluster.Machine]*session{},
+		tracks:   map[string]*track{},
 	}
 	m.workers.Go(func() { poll.Every(ctx, askPause, func() { m.askAPI(ctx) }) })
 	m.workers.Go(func() { poll.Every(ctx, lookPause, func() { m.look(ctx) }) })
-	for i := range checks {
-		m.workers.Go(func() { poll.Every(ctx, askPause, func() { m.runCheck(ctx, i) }) })
-	}
+	m.addChecks(checks)
 	return m
+}
+
+// check is a command of a scenario or a fix, with its history.
+type check struct {
+	scenario.Check
+	track
+}
+
+// AddChecks begins to run further commands, and returns when each has run once.
+func (m *Monitor) AddChecks(checks []scenario.Check) { m.addChecks(checks).Wait() }
+
+func (m *Monitor) addChecks(checks []scenario.Check) (firstRuns *sync.WaitGroup) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	firstRuns = &sync.WaitGroup{}
+	for _, asked := range checks {
+		added := &check{Check: asked}
+		m.checks = append(m.checks, added)
+		firstRuns.Add(1)
+		m.workers.Go(func() {
+			m.runCheck(m.life, added)
+			firstRuns.Done()
+			poll.Pause(m.life, askPause)
+			poll.Every(m.life, askPause, func() { m.runCheck(m.life, added) })
+		})
+	}
+	return firstRuns
 }
 
 // Stop ends the probes. The pods stay, idle.
@@ -130,10 +154,9 @@ func (m *Monitor) AwaitDeployed(ctx context.Context) bool {
 	}) == nil
 }
 
-func (m *Monitor) runCheck(ctx context.Context, index int) {
+func (m *Monitor) runCheck(ctx context.Context, check *check) {
 	ctx, cancel := context.WithTimeout(ctx, checkLimit)
 	defer cancel()
-	check := m.checks[index]
 	machine, err := m.cluster.Machine(check.Node)
 	if err == nil && !machine.Up() {
 		// On cgroup v2, a command that runs before k3d's fix does would end the booting container.
@@ -148,5 +171,5 @@ func (m *Monitor) runCheck(ctx context.Context, index int) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.checkTracks[index].record(err == nil, time.Now())
+	check.record(err == nil, time.Now())
 }

@@ -71,9 +71,9 @@ func (m *Monitor) Results() Results {
 	for _, p := range paths(m.cluster.Machines()) {
 		results[p.name()] = ofTrack(m.trackOf(p.id()))
 	}
-	for i, check := range m.checks {
+	for _, check := range m.checks {
 		// A check may take longer than an answer stays fresh, so its last result stands.
-		t := &m.checkTracks[i]
+		t := &check.track
 		results[Name(fmt.Sprintf("check %q", check.Name))] = Result{
 			Passing:    t.passing(now) || !t.lastPass.IsZero() && t.failures == 0,
 			Confirmed:  t.lastPass,
@@ -97,8 +97,8 @@ func (m *Monitor) Fails(from, to scenario.Target) bool {
 func (m *Monitor) CheckFails(name string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	i := slices.IndexFunc(m.checks, func(check scenario.Check) bool { return check.Name == name })
-	return i >= 0 && m.checkTracks[i].failing(time.Now())
+	i := slices.IndexFunc(m.checks, func(check *check) bool { return check.Name == name })
+	return i >= 0 && m.checks[i].failing(time.Now())
 }
 
 // Gaps are the times since a moment in which the API, or traffic that passed before, got no answer.

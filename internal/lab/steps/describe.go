@@ -21,11 +21,11 @@ func Describe(s *scenario.Scenario, fix *scenario.Fix) (steps, rollback []result
 	return steps, p.describeAll(fix.Rollback)
 }
 
-// DescribeChecks gives a scenario's own checks.
-func DescribeChecks(s *scenario.Scenario) []result.Step {
+// DescribeChecks gives the own checks of a scenario or of one of its fixes.
+func DescribeChecks(s *scenario.Scenario, asked []scenario.Check) []result.Step {
 	p := newPlan(s)
 	var checks []result.Step
-	for _, check := range s.Checks {
+	for _, check := range asked {
 		step := p.describe(scenario.Step{Exec: &scenario.Exec{Node: scenario.Targets{check.Node}, Command: check.Command}})
 		step.Summary = fmt.Sprintf("The check %q must exit with 0.", check.Name)
 		checks = append(checks, step)

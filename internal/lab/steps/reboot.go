@@ -7,13 +7,15 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
+const rebootScript = "systemctl reboot"
+
 var rebootVerb = verb{
 	startsK3s: true,
 	describe: func(p *plan, step scenario.Step) result.Step {
 		p.setStopped(step.Reboot, false)
 		return result.Step{
 			Summary: "Reboot " + inTurn(step.Reboot) + ".",
-			Actions: p.onEach(step.Reboot, always("systemctl reboot")),
+			Actions: p.onEach(step.Reboot, always(rebootScript)),
 			Notes:   []string{"Wait until k3s is up on a machine before you take the next. The lab did not drain them."},
 		}
 	},

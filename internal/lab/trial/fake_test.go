@@ -7,10 +7,12 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k3repro/k3repro/internal/lab/poll"
 	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/internal/lab/stock"
 	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -43,6 +45,29 @@ type world struct {
 	labErr     error
 	untried    error
 	midSweep   bool
+	// causes are findings beside that of the fault.
+	causes []detector.Finding
+	// held is the stock. Its sources can be read unless stockErr is set.
+	held     stock.Stock
+	stockErr error
+	pods     []corev1.Pod
+	crashes  map[string]string
+	// restarted had k3s started again by the fix.
+	restarted []scenario.Target
+}
+
+var (
+	ownSecret = stock.Key{Kind: result.ObjectChange, Source: stock.API, Name: "Secret shop/login"}
+	ownConfig = stock.Key{Kind: result.ObjectChange, Source: stock.API, Name: "ConfigMap shop/web"}
+	ownVolume = stock.Key{Kind: result.VolumeChange, Source: "c", Name: "/data"}
+)
+
+func usualStock() stock.Stock {
+	held := stock.New()
+	held.Items[ownSecret] = stock.Item{Text: "a\n", Secret: true, Object: stock.Object{Name: "login"}}
+	held.Items[ownConfig] = stock.Item{Text: "a\n", Object: stock.Object{Name: "web"}}
+	held.Items[ownVolume] = stock.Item{Text: "data\nplanted\n"}
+	return held
 }
 
 func (w *world) fail(names ...probe.Name) { w.failing = append(w.failing, names...) }
@@ -71,6 +96,8 @@ type fakeCluster struct {
 	began       time.Time
 	stepErrs    map[int]error
 	applied     [][]scenario.Step
+	upheavals   []upheaval
+	joined      bool
 	lastStarved time.Time
 	sweepBegan  time.Time
 	// shown is the sweep that the detectors were last given.
@@ -81,6 +108,7 @@ func (f *fakeCluster) now() world {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	w := world{ready: 3, midSweep: time.Since(f.sweepBegan)/time.Second == 1, swept: map[evidence.SweepAttempt]evidence.SweepStatus{}}
+	w.held = usualStock()
 	f.stories[min(f.chapter, len(f.stories)-1)](&w, time.Since(f.began))
 	if w.starved {
 		f.lastStarved = time.Now()
@@ -97,6 +125,24 @@ func (f *fakeCluster) apply(ctx context.Context, steps []scenario.Step, ready fu
 }
 
 func (f *fakeCluster) checkTried(context.Context) error { return f.now().untried }
+func (f *fakeCluster) upheave(ctx context.Context, u upheaval) error {
+	f.upheavals, f.joined = append(f.upheavals, u), f.joined || u.join
+	return f.apply(ctx, nil, func() {})
+}
+
+func (f *fakeCluster) dismissNewcomer(context.Context) error {
+	f.joined = false
+	return nil
+}
+
+func (f *fakeCluster) takeStock(context.Context) (stock.Stock, error) {
+	w := f.now()
+	w.held.Read[stock.API] = w.stockErr == nil
+	for _, node := range f.nodes(w) {
+		w.held.Read[string(node)] = true
+	}
+	return w.held, w.stockErr
+}
 
 func (f *fakeCluster) followJobs(context.Context) func() []string {
 	return func() []string {
@@ -112,14 +158,18 @@ func (f *fakeCluster) endSweep(context.Context) {}
 func (f *fakeCluster) pin(context.Context) {}
 
 func (f *fakeCluster) nodes(w world) []scenario.Target {
-	return slices.DeleteFunc([]scenario.Target{"a", "b", "c"}, func(node scenario.Target) bool {
-		return slices.Contains(w.gone, node) || slices.Contains(w.retired, node)
+	return slices.DeleteFunc([]scenario.Target{"a", "b", "c", newcomer}, func(node scenario.Target) bool {
+		return node == newcomer && !f.joined || slices.Contains(w.gone, node) || slices.Contains(w.retired, node)
 	})
 }
 
 func (f *fakeCluster) look(context.Context) observation {
 	w := f.now()
 	seen := observation{at: time.Now(), probes: probe.Results{}, nodes: f.nodes(w), retired: w.retired, agents: f.nodes(w)[1:]}
+	seen.pods, seen.starts = w.pods, map[scenario.Target]int{}
+	for _, node := range w.restarted {
+		seen.starts[node]++
+	}
 	for _, name := range []probe.Name{probe.API, brokenPath, bystanderPath} {
 		if seen.probes[name] = (probe.Result{}); !slices.Contains(w.failing, name) {
 			seen.probes[name] = probe.Result{Passing: true, Confirmed: seen.at, Shaky: w.shaky}
@@ -163,6 +213,7 @@ func (f *fakeCluster) diagnose(_ context.Context, _ evidenceFile, swept sweepRes
 	if w.finding != "" {
 		d.Findings = []detector.Finding{{Detector: "culprit", Severity: w.finding, Message: "it is there"}}
 	}
+	d.Findings = append(d.Findings, w.causes...)
 	if w.notChecked {
 		d.NotChecked = []detector.NotChecked{{Detector: "culprit", Reason: "no log"}}
 	}
@@ -170,12 +221,12 @@ func (f *fakeCluster) diagnose(_ context.Context, _ evidenceFile, swept sweepRes
 }
 
 func (f *fakeCluster) measure(observation) func() *result.Cost {
-	return func() *result.Cost { return &result.Cost{} }
+	return func() *result.Cost { return &result.Cost{NodesRestarted: len(f.now().restarted)} }
 }
 
 func (f *fakeCluster) starvedSince(since time.Time) bool { return f.lastStarved.After(since) }
 
-func (f *fakeCluster) deaths() []error { return nil }
+func (f *fakeCluster) crashes(context.Context) map[string]string { return f.now().crashes }
 
 func (f *fakeCluster) checkLab(context.Context, observation) error { return f.now().labErr }
 
@@ -189,6 +240,8 @@ type play struct {
 	fix      scenario.Fix
 	soak     time.Duration
 	stepErrs map[int]error
+	// noFault makes the fix a change to a healthy cluster.
+	noFault bool
 }
 
 type played struct {
@@ -204,12 +257,15 @@ func (p play) run(ctx context.Context) (got played) {
 	if p.healthy == nil {
 		p.healthy = works
 	}
-	if p.broken == nil {
+	expect := scenario.Expect{Cause: "culprit"}
+	if p.noFault {
+		p.broken, expect = works, scenario.Expect{}
+	} else if p.broken == nil {
 		p.broken = theFault
 	}
 	f := &fakeCluster{stories: append([]story{p.healthy, p.broken}, p.after...), began: time.Now(), stepErrs: p.stepErrs}
 	j := &judge{
-		subject: f, scenario: &scenario.Scenario{}, fix: &p.fix, durable: p.fix.Durable, outcome: &got.Fix, accusers: []detector.ID{"culprit"},
+		subject: f, scenario: &scenario.Scenario{Expect: expect}, fix: &p.fix, durable: p.fix.Durable, outcome: &got.Fix, accusers: []detector.ID{"culprit"},
 		stage: func(ctx context.Context, name result.StageName, run func(context.Context) (string, error)) error {
 			got.stages = append(got.stages, name)
 			_, err := run(ctx)
@@ -218,7 +274,10 @@ func (p play) run(ctx context.Context) (got played) {
 	}
 	j.healthy = f.look(ctx)
 	j.healthySweep, _ = f.sweep(ctx)
+	j.healthyStock, _ = f.takeStock(ctx)
 	f.chapter++
+	j.stockBefore, _ = f.takeStock(ctx)
+	j.diagnosedBefore, _ = f.diagnose(ctx, brokenEvidence, nil)
 	j.sweepBefore, _ = f.sweep(ctx)
 	began := time.Now()
 	got.err = j.try(ctx, p.soak)

@@ -16,7 +16,7 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-// try takes the fix through its stages: applied, judged, and on request durable and rollback.
+// try takes the fix through its stages: applied, judged, durable and rollback.
 func (j *judge) try(ctx context.Context, soak time.Duration) error {
 	j.outcome.Waived = j.fix.Waive
 	err := j.judgeFix(ctx, soak)
@@ -36,6 +36,7 @@ func (j *judge) judgeFix(ctx context.Context, soak time.Duration) error {
 	stepErr := j.stage(ctx, result.Applied, func(ctx context.Context) (string, error) {
 		return say.Count(len(j.fix.Steps), "step"), j.subject.apply(ctx, j.fix.Steps, func() {
 			j.subject.pin(ctx)
+			j.crashesBefore = j.subject.crashes(ctx)
 			j.before = takeBaseline(ctx, j.subject)
 			costSoFar = j.subject.measure(j.before)
 		})
@@ -55,15 +56,12 @@ func (j *judge) judgeFix(ctx context.Context, soak time.Duration) error {
 		if err != nil {
 			return "", err
 		}
-		if stepErr != nil && len(found.harm) == 0 {
+		j.recordChanges(ctx, found.stock)
+		if stepErr != nil && !found.didHarm() {
 			return "", fmt.Errorf("the fix did no harm, but failed at %w", stepErr)
 		}
-		j.recordVerdict(found)
-		if stepErr != nil {
-			j.outcome.Reasons = append(j.outcome.Reasons, "it also failed at "+stepErr.Error())
-		}
-		if j.outcome.Cost = withRecovery(costSoFar(), j.before, found); found.met() {
-			j.outcome.OverBudget = overBudget(j.outcome.Cost, j.budget())
+		if found, err = j.completeVerdict(ctx, found, costSoFar, stepErr); err != nil {
+			return "", err
 		}
 		if j.subject.starvedSince(j.before.at) {
 			j.caveat("The machine was short of CPU at times, so times and gaps may be too long. Run with --parallel 1 to measure them.")
@@ -79,21 +77,51 @@ func (j *judge) judgeFix(ctx context.Context, soak time.Duration) error {
 	return j.stage(ctx, result.Durable, j.judgeDurability)
 }
 
-func (j *judge) recordVerdict(found judgement) {
+// completeVerdict records the fix's first verdict and its cost.
+func (j *judge) completeVerdict(ctx context.Context, found judgement, costSoFar func() *result.Cost, stepErr error) (_ judgement, err error) {
+	o := j.outcome
+	o.Cost = withRecovery(costSoFar(), j.before, found)
+	var remade string
+	if stepErr == nil {
+		if found, remade, err = j.remakeReaders(ctx, found); err != nil {
+			return found, err
+		}
+	}
+	if found.met() && j.changedNothing(o.Cost) {
+		found.problems = []string{"it changed no object, file, rule, unit or network setting, so there is nothing to call safe"}
+	}
+	j.recordVerdict(ctx, found)
+	if remade != "" && found.met() {
+		o.Reasons = append(o.Reasons, "all worked after "+remade)
+	} else if remade != "" {
+		o.Reasons = append(o.Reasons, "this was after "+remade)
+	}
+	if stepErr != nil {
+		o.Reasons = append(o.Reasons, "it also failed at "+stepErr.Error())
+	}
+	if !found.met() {
+		o.Cost.TimeToRecover = nil
+		return found, nil
+	}
+	if o.Cost.TimeToRecover == nil {
+		o.Cost = withRecovery(costSoFar(), j.before, found)
+	}
+	o.OverBudget = overBudget(o.Cost, j.budget())
+	return found, nil
+}
+
+func (j *judge) recordVerdict(ctx context.Context, found judgement) {
 	o := j.outcome
 	o.Watched += result.SecondsOf(found.watched)
 	recordSweep(&o.Sweeps, result.AtVerdict, found.sweep)
+	j.noteWarnings()
 	switch {
 	case found.met():
 		o.Verdict, o.Reasons = scenario.Fixed, []string{j.whyFixed(found)}
-		return
-	case len(found.harm) > 0:
-		o.Verdict, o.Reasons = scenario.Harmful, []string{"passed before the fix and fails now: " + strings.Join(found.harm, "; ")}
+	case found.didHarm():
+		o.Verdict, o.Reasons = scenario.Harmful, j.whyHarmful(ctx, found)
 	default:
-		o.Verdict, o.Reasons = scenario.Ineffective, found.problems
-	}
-	for _, death := range j.subject.deaths() {
-		o.Reasons = append(o.Reasons, death.Error())
+		o.Verdict, o.Reasons = scenario.Ineffective, j.whyIneffective(ctx, found)
 	}
 }
 
@@ -119,7 +147,7 @@ func (j *judge) noteLimits(ctx context.Context, found judgement) {
 	if len(j.daemons) > 0 {
 		j.caveat("A process of %s was still running after %s. What it does later is not covered.", say.List(j.daemons), say.Duration(backgroundLimit))
 	}
-	if len(j.sweepBefore) == 0 && len(found.sweep) > 0 && !found.met() {
+	if len(j.sweepBefore)+len(j.healthySweep) == 0 && len(found.sweep) > 0 && !found.met() {
 		j.caveat("No sweep could run before the fix, so only the probes and workloads could show harm.")
 	}
 	seen := j.subject.look(ctx)

@@ -61,8 +61,25 @@ func (w *watch) lostConditions(ctx context.Context) (lost []condition) {
 	return lost
 }
 
+// lostInSweep gives the attempts that fail, and passed before the fix. One that could not be tried then is held to the
+// healthy cluster, unless the fault is still there and may be why it fails.
 func (w *watch) lostInSweep(ago int) sweepResults {
-	return w.unmetIn(noHarm, w.sweepAgo(ago).results).with(evidence.SweepFailed)
+	swept := w.sweepAgo(ago).results
+	lost, owed, faultIsGone := w.unmetIn(noHarm, swept), w.unmetIn(allWorks, swept), w.faultIsGone(swept)
+	return swept.with(evidence.SweepFailed).where(func(r evidence.SweepResult) bool {
+		before := w.sweepBefore.statusOf(r.SweepAttempt)
+		wasUntried := before == "" || before == evidence.SweepNotChecked
+		passedWhenHealthy := owed.statusOf(r.SweepAttempt) != "" && w.healthySweep.couldDo(r.SweepAttempt)
+		return lost.statusOf(r.SweepAttempt) != "" || faultIsGone && wasUntried && passedWhenHealthy
+	})
+}
+
+// faultIsGone reports whether its symptoms have stopped, and none of the attempts that it broke still fails.
+func (w *watch) faultIsGone(swept sweepResults) bool {
+	stillFailing := w.unmetIn(allWorks, swept).with(evidence.SweepFailed).where(func(r evidence.SweepResult) bool {
+		return w.sweepBefore.statusOf(r.SweepAttempt) == evidence.SweepFailed
+	})
+	return len(stillFailing) == 0 && time.Since(w.lastSymptom) >= w.window
 }
 
 func (w *watch) lostInBothSweeps() sweepResults {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/lab/stock"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -32,6 +33,14 @@ type judge struct {
 	// healthy and healthySweep are empty if the fault was there from the first boot.
 	healthy, before           observation
 	healthySweep, sweepBefore sweepResults
+	healthyStock, stockBefore stock.Stock
+	// diagnosed is the latest diagnosis since the fix.
+	diagnosedBefore, diagnosed diagnosis
+	crashesBefore              map[string]string
+	// changes are the fix's, as its first verdict found them.
+	changes []stock.Difference
+	// joined is set once the newcomer has been asked to join.
+	joined bool
 	// accusers are the detectors that found an error before the fix. Each must be able to look again.
 	accusers []detector.ID
 	// daemons are the steps that outlasted backgroundLimit.
@@ -51,6 +60,9 @@ type judgement struct {
 	problems []string
 	// harm worked before the fix, and keeps failing.
 	harm []string
+	// lost was destroyed. The first of the problems then says so.
+	lost  []stock.Difference
+	stock stock.Stock
 	// recovered is when all began to work for good. It is set only if the goal is met.
 	recovered time.Time
 	watched   time.Duration
@@ -59,8 +71,19 @@ type judgement struct {
 
 func (j judgement) met() bool { return len(j.problems) == 0 }
 
-// judgePhase follows a phase whose steps have run. It finds nothing against them that a starved machine could explain.
+func (j judgement) didHarm() bool { return len(j.harm)+len(j.lost) > 0 }
+
+// judgePhase judges a phase whose steps have run, by how the cluster behaves and by what it has lost.
 func (j *judge) judgePhase(ctx context.Context, p phase) (judgement, error) {
+	found, err := j.watchPhase(ctx, p)
+	if err == nil {
+		err = j.reviewStock(ctx, p.goal, &found)
+	}
+	return found, err
+}
+
+// watchPhase delays a negative verdict while the machine is short of CPU.
+func (j *judge) watchPhase(ctx context.Context, p phase) (judgement, error) {
 	j.subject.look(ctx) // The symptoms that the steps themselves stirred up are their cost, not a recurrence.
 	w := &watch{judge: j, phase: p, recovery: newRecovery(time.Now(), j.scenario.QuietWindow()), lapses: map[string]lapse{}}
 	w.awaitBackground(ctx)
@@ -75,7 +98,7 @@ func (j *judge) judgePhase(ctx context.Context, p phase) (judgement, error) {
 			return judgement{}, err
 		}
 		if len(problems) == 0 {
-			return judgement{recovered: w.recoveredAt(), watched: time.Since(w.began), sweep: w.lastSweep().results}, nil
+			return judgement{recovered: w.recoveredAt(), watched: time.Since(w.began), sweep: w.lastSweep().results, stock: w.stock}, nil
 		}
 		var harm []string
 		// A confirmation would not count, and its sweeps would add to the load.
@@ -106,14 +129,16 @@ func (j *judge) remainingErrors(ctx context.Context, p phase, swept timedSweep) 
 	if p.goal == allRestored {
 		return nil, nil // The fault may well be back.
 	}
-	j.outcome.Addresses = addressMaps(d.evidence)
+	if j.diagnosed = d; !j.joined {
+		j.outcome.Addresses = addressMaps(d.evidence)
+	}
 	j.outcome.Remaining = slices.DeleteFunc(slices.Clone(d.Findings), func(f detector.Finding) bool { return f.Severity == detector.Info })
 	if p.goal == noHarm {
 		return nil, nil
 	}
 	for _, f := range d.Findings {
 		if f.Severity == detector.Error {
-			problems = append(problems, fmt.Sprintf("%s: %s", f.Detector, f.Message))
+			problems = append(problems, sentenceOf(f))
 		}
 	}
 	for _, id := range j.accusers {

@@ -130,6 +130,15 @@ func TestVerdicts(t *testing.T) {
 		"a check stays broken":            {after: checkFails(evidence.SweepPodTraffic, "b"), want: ineffective, says: "pod-traffic fails on b"},
 		"the fault spreads":               {after: both(theFault, checkFails(evidence.SweepPodTraffic, "c")), want: harmful, says: "pod-traffic fails on c"},
 		"a check cannot be tried":         {after: unchecked(evidence.SweepDNS, "a"), want: ineffective, says: "dns could not be checked on a"},
+		"a check that could not be tried breaks": {
+			broken: both(theFault, unchecked(evidence.SweepDNS, "b")), after: checkFails(evidence.SweepDNS, "b"), want: harmful, says: "dns fails on b",
+		},
+		"it fails while the fault is still there": {
+			broken: both(theFault, unchecked(evidence.SweepDNS, "b")), after: both(theFault, checkFails(evidence.SweepDNS, "b")), want: ineffective,
+		},
+		"the API is back, and a check is broken": {
+			broken: always(func(w *world) { w.sweepErr = errAPIDown }), after: checkFails(evidence.SweepDNS, "b"), want: harmful,
+		},
 		"the sweep cannot run": {
 			after: always(func(w *world) { w.sweepErr = errors.New("refused") }), want: ineffective, says: "the sweep cannot run: refused",
 		},
@@ -272,36 +281,6 @@ func TestDetectorsAreNotShownAWaivedFailure(t *testing.T) {
 	})
 }
 
-func TestDurability(t *testing.T) {
-	for name, test := range map[string]struct {
-		after []story
-		want  scenario.Verdict
-		says  string
-	}{
-		"it holds":                    {[]story{works}, scenario.Fixed, "still held after b alone was rebooted, k3s was restarted"},
-		"it splits when one restarts": {[]story{works, probeFails(bystanderPath), works}, scenario.Harmful, "held only until b alone was rebooted"},
-		"the fault comes back":        {[]story{works, works, theFault}, scenario.Ineffective, "held only until k3s was restarted"},
-	} {
-		onFakeClock(t, name, func(t *testing.T) {
-			got := play{after: test.after, fix: scenario.Fix{Durable: true, MakesRoom: true, Verdict: test.want}}.run(t.Context())
-			require.NoError(t, got.err)
-			assert.Equal(t, []result.StageName{result.Applied, result.Judged, result.Durable}, got.stages)
-			assert.Equal(t, new(test.want == scenario.Fixed), got.Durable)
-			assert.Contains(t, strings.Join(got.Reasons, "\n"), test.says)
-			assert.Empty(t, got.Caveats)
-		})
-	}
-	onFakeClock(t, "servers are rebooted too", func(t *testing.T) {
-		got := play{after: []story{works}, fix: scenario.Fix{Durable: true}}.run(t.Context())
-		assert.Contains(t, got.cluster.applied[2], scenario.Step{Reboot: scenario.Targets{scenario.AllNodes}})
-	})
-	onFakeClock(t, "an upheaval that fails leaves no verdict", func(t *testing.T) {
-		got := play{after: []story{works}, fix: scenario.Fix{Durable: true}, stepErrs: map[int]error{3: errStep}}.run(t.Context())
-		require.ErrorIs(t, got.err, errStep)
-		assert.Empty(t, got.Verdict)
-	})
-}
-
 func TestRollback(t *testing.T) {
 	const restored, notRestored = scenario.Restored, scenario.NotRestored
 	nodePorts := checkFails(evidence.SweepNodePort, "c")
@@ -316,6 +295,7 @@ func TestRollback(t *testing.T) {
 		"it does harm of its own":      {after: []story{works, ready(1)}, want: notRestored},
 		"what was waived stays broken": {after: []story{nodePorts}, want: notRestored},
 		"a retired node stays away":    {after: []story{cRetired}, want: notRestored},
+		"data stays lost":              {after: []story{loses(ownVolume)}, want: notRestored},
 		"a check cannot be tried":      {after: []story{works, unchecked(evidence.SweepDNS, "a")}, want: notRestored},
 		"after a fix that failed":      {after: []story{theFault}, stepErrs: map[int]error{1: errStep}, want: restored},
 		"its step fails, harmlessly":   {after: []story{works}, stepErrs: map[int]error{2: errStep}},

@@ -12,7 +12,7 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-// The methods here, in sweep.go and in cost.go make a trial's real cluster the judge's subject.
+// The methods here and in sweep.go, cost.go, stock.go, crashes.go and upheaval.go make a trial's real cluster the judge's subject.
 
 const workloadsLimit = 10 * time.Second
 
@@ -36,7 +36,7 @@ func (t *trial) pin(ctx context.Context) {
 }
 
 func (t *trial) look(ctx context.Context) observation {
-	var seen observation
+	seen := observation{starts: map[scenario.Target]int{}, pods: t.monitor.View().Pods}
 	var err error
 	if seen.symptoms, err = t.symptoms.Look(ctx); err != nil {
 		seen.symptoms = append(seen.symptoms, "an outage that hides the symptoms: "+err.Error())
@@ -49,7 +49,9 @@ func (t *trial) look(ctx context.Context) observation {
 		}
 	}
 	for _, m := range t.cluster.Machines() {
-		switch {
+		switch seen.starts[m.Name] = m.Starts(); {
+		case m.Role == cluster.Host:
+			seen.hosts = append(seen.hosts, m.Name)
 		case m.Dead():
 			seen.retired = append(seen.retired, m.Name)
 		case m.RunsKubelet() && m.Role == cluster.Agent:

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/poll"
 	"github.com/k3repro/k3repro/internal/lab/probe"
@@ -58,7 +60,7 @@ func (t *trial) examineHealthy(ctx context.Context) (string, error) {
 		t.workloads = append(t.workloads, workload.Addons(s.Cluster.Addons)...)
 	}
 	if s.FaultAtBoot {
-		return "not checked: the fault is there from the first boot", t.collector.Watch(t.life)
+		return "not checked: the fault is there from the first boot", errors.Join(t.noteHealthyStock(ctx), t.collector.Watch(t.life))
 	}
 
 	// The sweep's pods start beside the standing ones, unless a workload may need their room.
@@ -81,8 +83,10 @@ func (t *trial) examineHealthy(ctx context.Context) (string, error) {
 		return "", err
 	}
 	// One look only: a detector that errs here for a moment would err for users too.
+	var beside errgroup.Group
+	beside.Go(func() error { return t.noteHealthyStock(ctx) })
 	diagnosis, err := t.diagnose(ctx, healthyEvidence, t.healthySweep.blaming(nil))
-	if err != nil {
+	if err := errors.Join(err, beside.Wait()); err != nil {
 		return "", err
 	}
 	if err := matchDiagnosis(diagnosis.Diagnosis, scenario.Expect{}); err != nil {
@@ -96,6 +100,9 @@ func (t *trial) boot(ctx context.Context) error {
 	s := t.Plan.Scenario
 	t.Result.Scenario.Clusters = 1
 	if err := t.cluster.Start(ctx); err != nil {
+		return err
+	}
+	if err := t.plantObjects(ctx); err != nil {
 		return err
 	}
 	if !s.FaultAtBoot {
@@ -239,7 +246,7 @@ func (t *trial) tryDiagnosis(ctx context.Context, expect scenario.Expect) (detai
 	if logsMayTell := errors.Is(err, errAPIUnread) && expect.HasFault(); err != nil && !logsMayTell {
 		return "", true, err
 	}
-	t.Result.Scenario.Diagnosis = &diagnosis.Diagnosis
+	t.Result.Scenario.Diagnosis, t.diagnosedBefore = &diagnosis.Diagnosis, diagnosis
 	t.Result.Scenario.Evidence = t.relative(string(brokenEvidence))
 	t.Result.Scenario.Addresses = addressMaps(diagnosis.evidence)
 	if mismatch := matchDiagnosis(diagnosis.Diagnosis, expect); mismatch != nil {

@@ -3,6 +3,8 @@ package trial
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/k3repro/k3repro/pkg/result"
@@ -26,6 +28,10 @@ func (j *judge) judgeRollback(ctx context.Context) (string, error) {
 }
 
 func (j *judge) rollBack(ctx context.Context, outcome *result.Rollback) error {
+	// It has had neither the fix nor the setup, so the rollback's steps could fail on it.
+	if err := j.subject.dismissNewcomer(ctx); err != nil {
+		return err
+	}
 	var start observation
 	var costSoFar func() *result.Cost
 	stepErr := j.subject.apply(ctx, j.fix.Rollback, func() {
@@ -55,8 +61,6 @@ func (j *judge) rollBack(ctx context.Context, outcome *result.Rollback) error {
 	if stepErr != nil {
 		outcome.Reasons = append(outcome.Reasons, "it failed at "+stepErr.Error())
 	}
-	for _, death := range j.subject.deaths() {
-		outcome.Reasons = append(outcome.Reasons, death.Error())
-	}
+	outcome.Reasons = append(outcome.Reasons, slices.Sorted(maps.Values(j.subject.crashes(ctx)))...)
 	return nil
 }

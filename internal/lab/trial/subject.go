@@ -4,7 +4,10 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/k3repro/k3repro/internal/lab/probe"
+	"github.com/k3repro/k3repro/internal/lab/stock"
 	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -14,6 +17,9 @@ import (
 type subject interface {
 	// apply runs steps. It calls ready just before the first, which may have had to wait for the CPU.
 	apply(ctx context.Context, steps []scenario.Step, ready func()) error
+	upheave(ctx context.Context, u upheaval) error
+	// dismissNewcomer powers off the agent that an upheaval has joined, and deletes its Node.
+	dismissNewcomer(ctx context.Context) error
 	// followJobs gives a function that names the steps which still have a process running.
 	followJobs(ctx context.Context) (running func() []string)
 	// checkTried returns an error if what the steps left running has asked for something that the lab lacks.
@@ -25,11 +31,13 @@ type subject interface {
 	sweep(ctx context.Context) (sweepResults, error)
 	endSweep(ctx context.Context)
 	diagnose(ctx context.Context, file evidenceFile, swept sweepResults) (diagnosis, error)
+	// takeStock may run while diagnose does. With an error, it gives what it could read.
+	takeStock(ctx context.Context) (stock.Stock, error)
 	// measure starts a count of what is disrupted. Its result gives the count so far.
 	measure(before observation) func() *result.Cost
 	starvedSince(time.Time) bool
-	// deaths are those of k3s on the nodes, which explain a verdict.
-	deaths() []error
+	// crashes has a sentence for each k3s and each container that exits or cannot start, by a name that lasts.
+	crashes(ctx context.Context) map[string]string
 	// checkLab returns an error if the lab, not the fix, may be what fails.
 	checkLab(ctx context.Context, before observation) error
 }
@@ -44,6 +52,11 @@ type observation struct {
 	nodes, retired []scenario.Target
 	// agents are the nodes that are not servers.
 	agents []scenario.Target
+	// hosts are the side hosts.
+	hosts []scenario.Target
+	// starts counts those of k3s, by node.
+	starts map[scenario.Target]int
+	pods   []corev1.Pod
 	// symptoms have occurred since the last look.
 	symptoms []string
 	// unpullable are the images that some pod cannot pull.

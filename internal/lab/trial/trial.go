@@ -2,6 +2,7 @@
 package trial
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
@@ -17,6 +19,7 @@ import (
 	"github.com/k3repro/k3repro/internal/lab/probe"
 	"github.com/k3repro/k3repro/internal/lab/snapshot"
 	"github.com/k3repro/k3repro/internal/lab/steps"
+	"github.com/k3repro/k3repro/internal/lab/stock"
 	"github.com/k3repro/k3repro/internal/lab/symptom"
 	"github.com/k3repro/k3repro/internal/lab/workload"
 	"github.com/k3repro/k3repro/internal/report/progress"
@@ -101,7 +104,10 @@ type trial struct {
 	healthySweep sweepResults
 	// brokenSweep is the last one before the fix.
 	brokenSweep timedSweep
-	life        context.Context //nolint:containedctx // Watches outlast the step that starts them.
+	// The stocks are taken only for a fix.
+	healthyStock, stockBefore stock.Stock
+	diagnosedBefore           diagnosis
+	life                      context.Context //nolint:containedctx // Watches outlast the step that starts them.
 }
 
 // Run never fails: whatever goes wrong is in the result, and the cluster is gone or kept.
@@ -157,10 +163,25 @@ func (t *trial) stages(ctx context.Context) error {
 		return err
 	}
 	t.Result.Scenario.Reproduced = 1
-	if err := t.stage(ctx, result.Diagnosed, t.proveDiagnosed); err != nil || t.Plan.Fix == nil {
+	if t.Plan.Fix == nil {
+		return t.stage(ctx, result.Diagnosed, t.proveDiagnosed)
+	}
+	if err := t.stage(ctx, result.Diagnosed, t.diagnoseBeforeFix); err != nil {
 		return err
 	}
 	return t.newJudge().try(ctx, t.Soak)
+}
+
+// diagnoseBeforeFix takes stock and starts the fix's own checks meanwhile.
+func (t *trial) diagnoseBeforeFix(ctx context.Context) (string, error) {
+	var beside errgroup.Group
+	beside.Go(func() error { return t.noteStockBefore(ctx) })
+	beside.Go(func() error {
+		t.monitor.AddChecks(t.Plan.Fix.Checks)
+		return nil
+	})
+	detail, err := t.proveDiagnosed(ctx)
+	return detail, cmp.Or(err, beside.Wait())
 }
 
 func (t *trial) newJudge() *judge {
@@ -168,6 +189,7 @@ func (t *trial) newJudge() *judge {
 		subject: t, scenario: t.Plan.Scenario, fix: t.Plan.Fix, durable: t.Durable || t.Plan.Fix.Durable,
 		stage: t.stage, outcome: &t.Result.Fix,
 		healthy: t.healthy, healthySweep: t.healthySweep, sweepBefore: t.brokenSweep.results,
+		healthyStock: t.healthyStock, stockBefore: t.stockBefore, diagnosedBefore: t.diagnosedBefore,
 		accusers: accusersIn(*t.Result.Scenario.Diagnosis),
 	}
 	j.outcome.Sweeps = slices.Clone(t.Result.Scenario.Sweeps)

@@ -4,9 +4,11 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/k3repro/k3repro/internal/lab/poll"
+	"github.com/k3repro/k3repro/internal/lab/stock"
 	"github.com/k3repro/k3repro/internal/text/say"
 )
 
@@ -29,6 +31,10 @@ type watch struct {
 	sweeps   []timedSweep
 	// cleared is when the last diagnosis that found no error began.
 	cleared time.Time
+	// stock was taken beside that diagnosis. It is the zero value if it is not whole.
+	stock stock.Stock
+	// lastSymptom is when one was last seen.
+	lastSymptom time.Time
 	// lapses are by the condition's name.
 	lapses map[string]lapse
 }
@@ -47,6 +53,9 @@ func (w *watch) observe(ctx context.Context) (problems []string) {
 	seen := w.subject.look(ctx)
 	if w.goal == allWorks && len(seen.symptoms) > 0 {
 		w.disturb(seen.at, "still seen: "+strings.Join(seen.symptoms, "; "))
+	}
+	if len(seen.symptoms) > 0 {
+		w.lastSymptom = seen.at
 	}
 	w.noteLapses(seen)
 	conditions := w.conditions(w.goal, seen)
@@ -134,6 +143,9 @@ func (w *watch) examine(ctx context.Context) (problems []string, err error) {
 	}
 	began := time.Now()
 	w.meanwhile(ctx, func() {
+		var beside sync.WaitGroup
+		defer beside.Wait()
+		beside.Go(func() { w.noteStock(ctx) })
 		if problems, err = w.remainingErrors(ctx, w.phase, last); len(problems) > 0 {
 			w.subject.endSweep(ctx)
 			poll.Pause(ctx, diagnosisPause)
@@ -143,6 +155,13 @@ func (w *watch) examine(ctx context.Context) (problems []string, err error) {
 		w.cleared = began
 	}
 	return append(problems, w.observe(ctx)...), err
+}
+
+func (w *watch) noteStock(ctx context.Context) {
+	var err error
+	if w.stock, err = w.subject.takeStock(ctx); err != nil {
+		w.stock = stock.Stock{}
+	}
 }
 
 // isCleared reports whether a diagnosis has found no error since the last sweep.

@@ -1,0 +1,191 @@
+package stock
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/pmezard/go-difflib/difflib"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/pkg/result"
+)
+
+// mostDiffLines keeps one large file from filling a report.
+const mostDiffLines = 60
+
+var kindOrder = []result.ChangeKind{
+	result.VolumeChange, result.FileChange, result.RulesChange, result.UnitChange, result.NetworkChange, result.ObjectChange,
+}
+
+// Difference is one thing that is not the same in two stocks. The item of a thing that is absent is the zero value.
+type Difference struct {
+	Key
+	Action        result.ChangeAction
+	Before, After Item
+	// Lost and Undone are for the judge to set.
+	Lost, Undone bool
+}
+
+// Compare gives the differences, in the order of reports. It passes over what either stock could not read.
+func Compare(before, after Stock) (all []Difference) {
+	add := func(key Key, action result.ChangeAction, present Item) {
+		group := present.Object.Group
+		wasRead := before.Read[key.Source] && after.Read[key.Source] && !before.unreadGroups[group] && !after.unreadGroups[group]
+		if !wasRead || present.Transient && action != result.Changed {
+			return
+		}
+		// A table that has no rules of the host is still there, and so is a unit that has stopped.
+		if key.Kind == result.RulesChange || key.Kind == result.UnitChange {
+			action = result.Changed
+		}
+		all = append(all, Difference{Key: key, Action: action, Before: before.Items[key], After: after.Items[key]})
+	}
+	for key, old := range before.Items {
+		if now, exists := after.Items[key]; !exists {
+			add(key, result.Removed, old)
+		} else if key.Kind == result.VolumeChange {
+			if !linesOf(now).IsSuperset(linesOf(old)) {
+				add(key, result.Removed, old)
+			}
+		} else if now.Text != old.Text {
+			add(key, result.Changed, old)
+		}
+	}
+	for key, now := range after.Items {
+		if _, existed := before.Items[key]; !existed && key.Kind != result.VolumeChange {
+			add(key, result.Added, now)
+		}
+	}
+	Sort(all)
+	return all
+}
+
+// Sort puts differences in the order of reports.
+func Sort(all []Difference) {
+	slices.SortFunc(all, func(a, b Difference) int {
+		byKind := cmp.Compare(slices.Index(kindOrder, a.Kind), slices.Index(kindOrder, b.Kind))
+		return cmp.Or(byKind, cmp.Compare(a.Name, b.Name), cmp.Compare(a.Source, b.Source))
+	})
+}
+
+// VolumesOn gives the data that goes with a node.
+func (s Stock) VolumesOn(node string) (all []Difference) {
+	for key, item := range s.Items {
+		if key.Kind == result.VolumeChange && key.Source == node {
+			all = append(all, Difference{Key: key, Action: result.Removed, Before: item})
+		}
+	}
+	return all
+}
+
+// NotReadByBoth names the sources of the first stock that Compare passes over.
+func NotReadByBoth(before, after Stock) (names []string) {
+	sources := sets.KeySet(before.Read).Insert(API)
+	for _, source := range sets.List(sources) {
+		if !before.Read[source] || !after.Read[source] {
+			names = append(names, source)
+		}
+	}
+	for _, group := range sets.List(sets.KeySet(before.unreadGroups).Union(sets.KeySet(after.unreadGroups))) {
+		if !strings.Contains(group, "metrics") { // Those hold nothing.
+			names = append(names, "the API group "+group)
+		}
+	}
+	return names
+}
+
+func linesOf(item Item) sets.Set[string] {
+	return sets.New(slices.Collect(strings.Lines(item.Text))...)
+}
+
+// IsUndoneIn reports whether a later stock has the old state again, in whole or in part.
+// A value that has moved on to a third one is not undone.
+func (d Difference) IsUndoneIn(later Stock) bool {
+	item, exists := later.Items[d.Key]
+	group := cmp.Or(d.Before.Object.Group, d.After.Object.Group)
+	if !later.Read[d.Source] || later.unreadGroups[group] || d.Kind == result.VolumeChange || !exists && d.After.Transient {
+		return false
+	}
+	before, after, now := linesOf(d.Before), linesOf(d.After), linesOf(item)
+	removedIsBack := before.Difference(after).Intersection(now).Len() > 0
+	addedIsGone := !now.IsSuperset(after.Difference(before)) && after.IsSuperset(now)
+	return item.Text == d.Before.Text || removedIsBack || addedIsGone
+}
+
+// Describe words differences for reports, with their secrets masked. One that is the same on several nodes is given once.
+func Describe(all []Difference) (changes []result.Change) {
+	type sameness struct {
+		key          Key
+		action       result.ChangeAction
+		diff         string
+		lost, undone bool
+	}
+	places := map[sameness]int{}
+	for _, d := range all {
+		change := result.Change{Kind: d.Kind, Action: d.Action, Name: d.Name, Diff: d.diff(), Lost: d.Lost, Undone: d.Undone}
+		if enablingLink.MatchString(d.Name) {
+			change.Kind, change.Action, change.Name = result.UnitChange, result.Changed, path.Base(d.Name)
+			change.Diff = map[result.ChangeAction]string{result.Added: "+enabled", result.Removed: "-enabled"}[d.Action]
+		}
+		same := sameness{Key{Kind: d.Kind, Name: d.Name}, d.Action, change.Diff, d.Lost, d.Undone}
+		place, seen := places[same]
+		if !seen {
+			place, places[same] = len(changes), len(changes)
+			changes = append(changes, change)
+		}
+		if d.Source != API {
+			changes[place].Nodes = append(changes[place].Nodes, d.Source)
+		}
+	}
+	return changes
+}
+
+// diff masks each side whole, since the masking of a line may depend on those around it.
+func (d Difference) diff() string {
+	isWhole := d.Action != result.Changed
+	showsOnlyItsName := d.Kind == result.VolumeChange || d.Kind == result.ObjectChange && isWhole || d.Kind == result.FileChange && d.Action == result.Removed
+	if d.Before.Secret || d.After.Secret || showsOnlyItsName {
+		return ""
+	}
+	before, after := slices.Collect(strings.Lines(safetext.Clean(d.Before.Text))), slices.Collect(strings.Lines(safetext.Clean(d.After.Text)))
+	if isWhole && len(after) > 0 && strings.HasPrefix(after[0], modeLine) {
+		after = after[1:]
+	}
+	var lines []string
+	for _, edit := range difflib.NewMatcher(before, after).GetOpCodes() {
+		if edit.Tag == 'e' {
+			continue
+		}
+		for _, line := range before[edit.I1:edit.I2] {
+			lines = append(lines, "-"+line)
+		}
+		for _, line := range after[edit.J1:edit.J2] {
+			lines = append(lines, "+"+line)
+		}
+	}
+	if more := len(lines) - mostDiffLines; more > 0 {
+		lines = append(lines[:mostDiffLines], fmt.Sprintf("and %d more lines", more))
+	}
+	return strings.TrimSuffix(strings.Join(lines, ""), "\n")
+}
+
+// Rule gives the firewall rule that tells most of a difference, or "". Rules that stop or rewrite packets come first.
+func (d Difference) Rule() string {
+	if d.Kind != result.RulesChange {
+		return ""
+	}
+	before, after := linesOf(d.Before), linesOf(d.After)
+	// If no rule came or went, they have only changed places.
+	for _, candidates := range []sets.Set[string]{after.Difference(before), before.Difference(after), after} {
+		rules := slices.Sorted(maps.Keys(candidates.Delete(flannelsPlace + "\n")))
+		if len(rules) > 0 {
+			return strings.TrimSpace(rules[max(0, slices.IndexFunc(rules, stopsOrRewrites.MatchString))])
+		}
+	}
+	return ""
+}

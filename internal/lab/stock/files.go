@@ -1,0 +1,116 @@
+package stock
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/k3repro/k3repro/pkg/result"
+)
+
+const k3sFolder = "/etc/rancher/k3s/"
+
+var (
+	// selfWritten matches the files that k3s and the system write anew by themselves.
+	selfWritten = regexp.MustCompile(`^/etc/(rancher/k3s/k3s\.yaml|mtab|adjtime|ld\.so\.cache|\.pwd\.lock|\.updated)$` +
+		`|load-balancer\.json$|/agent/images/\.|/snapshots/etcd-snapshot-|/\.ssh/authorized_keys$|_history$`)
+	// secretFile matches the files whose content no masking can be trusted with.
+	secretFile = regexp.MustCompile(`(?i)^/(root|home)/|shadow|passw(or)?d$|token|secret|credential|kubeconfig|encryption|[._-]key$|\.(pem|crt)$|/id_`)
+	// k3sSettings matches the files that k3s reads when it starts.
+	k3sSettings = regexp.MustCompile(`^/etc/(rancher/k3s/|systemd/system/k3s|(default|sysconfig)/k3s)`)
+	// identity matches the files that tell one machine from another.
+	identity = regexp.MustCompile(`^/etc/(hostname|hosts|machine-id|ssh/ssh_host_.*|rancher/node/.*)$`)
+	// enablingLink matches the link by which systemd starts a unit at boot.
+	enablingLink = regexp.MustCompile(`^/etc/systemd/system/[^/]+\.wants/`)
+)
+
+func (n nodeStock) addFiles(archive io.Reader) error {
+	for files := tar.NewReader(archive); ; {
+		header, err := files.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		var data []byte
+		if err == nil {
+			data, err = io.ReadAll(files)
+		}
+		if err != nil {
+			return fmt.Errorf("the archive of its files: %w", err)
+		}
+		if name := path.Join("/", header.Name); !selfWritten.MatchString(name) {
+			n.Items[Key{result.FileChange, n.node, name}] = fileItem(name, header, data)
+		}
+	}
+}
+
+func fileItem(name string, header *tar.Header, data []byte) Item {
+	// The masking knows the keys of k3s's settings, so these are shown even if only root may read them.
+	isPrivate := header.Mode&0o044 == 0 && !strings.HasPrefix(name, k3sFolder+"config.yaml")
+	item := Item{Text: string(data), Secret: isPrivate || secretFile.MatchString(name), Header: header, Data: data}
+	switch {
+	case header.Linkname != "":
+		item.Text = "(a link to " + header.Linkname + ")\n"
+		return item
+	case !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0:
+		item.Text = "(" + fingerprint(data) + ")"
+	}
+	item.Text = fmt.Sprintf("%s%o, owner %d:%d)\n%s\n", modeLine, header.Mode&0o7777, header.Uid, header.Gid, strings.TrimSuffix(item.Text, "\n"))
+	return item
+}
+
+// modeLine begins the first line of a file's text.
+const modeLine = "(mode "
+
+// addLargeFiles reads the lines of ls -ln. Such a file is known by its size and time.
+func (n nodeStock) addLargeFiles(lines []string) {
+	for _, line := range lines {
+		details, name, _ := strings.Cut(line, " /")
+		if words := strings.Fields(details); len(words) > 5 && !selfWritten.MatchString("/"+name) {
+			n.addLine(result.FileChange, "/"+name, fmt.Sprintf("(%s bytes, written %s)", words[4], strings.Join(words[5:], " ")))
+		}
+	}
+}
+
+// IsK3sSetting reports whether a thing is a file that k3s reads when it starts.
+func (k Key) IsK3sSetting() bool {
+	return k.Kind == result.FileChange && k3sSettings.MatchString(k.Name)
+}
+
+// Provisioning is a tar archive of the files that make a new agent like the model, as an operator's provisioning would.
+// It is empty if the two do not differ. The settings of k3s are copied only from an agent.
+func (s Stock) Provisioning(model string, modelIsAgent bool, newcomer string) ([]byte, error) {
+	var archive bytes.Buffer
+	files := tar.NewWriter(&archive)
+	for key, item := range s.Items {
+		isSetup := strings.HasPrefix(key.Name, "/etc/") || strings.HasPrefix(key.Name, "/usr/local/") || strings.HasPrefix(key.Name, "/opt/")
+		isOfRole := key.IsK3sSetting() || enablingLink.MatchString(key.Name) && strings.Contains(key.Name, "k3s")
+		if key.Source != model || item.Header == nil || !isSetup || identity.MatchString(key.Name) || isOfRole && !modelIsAgent {
+			continue
+		}
+		header, data, text := *item.Header, item.Data, item.Text
+		if key.IsK3sSetting() {
+			data, text = bytes.ReplaceAll(data, []byte(model), []byte(newcomer)), strings.ReplaceAll(text, model, newcomer)
+		}
+		if s.Items[Key{key.Kind, newcomer, key.Name}].Text == text {
+			continue
+		}
+		header.Size = int64(len(data))
+		if err := files.WriteHeader(&header); err != nil {
+			return nil, err
+		}
+		if _, err := files.Write(data); err != nil {
+			return nil, err
+		}
+	}
+	if archive.Len() == 0 {
+		return nil, nil
+	}
+	err := files.Close()
+	return archive.Bytes(), err
+}

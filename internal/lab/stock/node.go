@@ -1,0 +1,167 @@
+package stock
+
+import (
+	"bytes"
+	"context"
+	_ "embed"
+	"errors"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/k3repro/k3repro/pkg/result"
+)
+
+//go:embed node.sh
+var nodeScript string
+
+const (
+	// firstNodePort begins the ports that Kubernetes and the kernel hand out by themselves.
+	firstNodePort = 30000
+	wireGuardPort = 51820
+)
+
+var (
+	// selfStarted matches the units that start on demand or for a login.
+	selfStarted = regexp.MustCompile(`^(systemd-|dbus|polkit|user@|user-runtime-dir@|getty|ssh@|run-|k3repro-)`)
+	// selfSet matches the sysctls that are counters or keys, or that follow another setting.
+	selfSet = regexp.MustCompile(`nf_conntrack_count|fastopen_key|stable_secret|rss_key|ipv4\.conf\..*forwarding`)
+	// podLink matches the links that come and go with pods.
+	podLink = regexp.MustCompile(`^(lo$|veth|cali|lxc)`)
+	// overlayLink matches those that flannel and its plugin make when they first need them.
+	overlayLink = regexp.MustCompile(`^(cni0|flannel)`)
+	linkLine    = regexp.MustCompile(`^\d+: ([^:@]+)\S* <([^>]*)> (mtu \d+)`)
+	// loopback matches 127.0.0.0/8 and ::1 as /proc/net writes them on a little-endian machine.
+	loopback = regexp.MustCompile(`^(0{16}FFFF0000)?[0-9A-F]{6}7F$|^0{24}01000000$`)
+)
+
+// sections are the lines that node.sh prints, by the section's name.
+type sections map[string][]string
+
+func sectionsOf(text string) sections {
+	all, name := sections{}, ""
+	for line := range strings.Lines(text) {
+		line = strings.TrimSpace(line)
+		if next, begins := strings.CutPrefix(line, "k3repro section "); begins {
+			name, all[next] = next, nil
+		} else if line != "" {
+			all[name] = append(all[name], line)
+		}
+	}
+	return all
+}
+
+// nodeStock adds the items of one node.
+type nodeStock struct {
+	Stock
+	node string
+}
+
+func (s Stock) readNode(ctx context.Context, node string, shell Shell, volumes []string) error {
+	var archive, text bytes.Buffer
+	if err := shell(ctx, nil, &archive, &text, slices.Concat([]string{"sh", "-c", nodeScript, "sh"}, volumes)...); err != nil {
+		return err
+	}
+	printed := sectionsOf(text.String())
+	if _, ended := printed["end"]; !ended || archive.Len() == 0 {
+		return errors.New("its files could not be listed")
+	}
+	n := nodeStock{s, node}
+	n.addVolumes(printed["volumes"])
+	n.addLargeFiles(printed["large"])
+	n.addRules(printed)
+	n.addUnits(printed["units"])
+	n.addNetwork(printed)
+	n.addPorts("tcp", "0A", printed["tcp"])
+	n.addPorts("udp", "07", printed["udp"])
+	// find runs tar again if the names are too many. Zeros fill the end of each archive.
+	for rest := archive.Bytes(); len(rest) > 0; {
+		unread := bytes.NewBuffer(rest)
+		if err := n.addFiles(unread); err != nil {
+			return err
+		}
+		rest = bytes.TrimLeft(unread.Bytes(), "\x00")
+	}
+	return nil
+}
+
+// addLine adds to an item's text.
+func (n nodeStock) addLine(kind result.ChangeKind, name, line string) {
+	key := Key{kind, n.node, name}
+	n.Items[key] = Item{Text: n.Items[key].Text + line + "\n"}
+}
+
+// addVolumes notes only whether the planted file and any other are there, since a workload changes its own files.
+func (n nodeStock) addVolumes(lines []string) {
+	for _, line := range slices.Compact(slices.Sorted(slices.Values(lines))) {
+		content, folder, _ := strings.Cut(line, " ")
+		n.addLine(result.VolumeChange, folder, content)
+	}
+}
+
+func (n nodeStock) addUnits(lines []string) {
+	for _, line := range lines {
+		if unit := strings.Fields(line)[0]; !selfStarted.MatchString(unit) {
+			n.addLine(result.UnitChange, unit, "active")
+		}
+	}
+}
+
+func (n nodeStock) addNetwork(printed sections) {
+	setTransient := func(name, text string) {
+		n.Items[Key{result.NetworkChange, n.node, name}] = Item{Text: text + "\n", Transient: true}
+	}
+	for _, line := range printed["sysctls"] {
+		file, value, _ := strings.Cut(line, ":")
+		if name := strings.ReplaceAll(file, "/", "."); !selfSet.MatchString(name) {
+			setTransient("sysctl "+name, value)
+		}
+	}
+	for _, link := range []string{"eth0", "flannel.1"} {
+		if features := printed["offloads "+link]; len(features) > 0 {
+			setTransient("the offloads of "+link, strings.Join(features, "\n"))
+		}
+	}
+	for _, line := range printed["links"] {
+		switch link := linkLine.FindStringSubmatch(line); {
+		case link == nil || podLink.MatchString(link[1]):
+		case overlayLink.MatchString(link[1]):
+			setTransient("link "+link[1], link[3])
+		case slices.Contains(strings.Split(link[2], ","), "UP"):
+			n.addLine(result.NetworkChange, "link "+link[1], link[3])
+		default:
+			n.addLine(result.NetworkChange, "link "+link[1], link[3]+", down")
+		}
+	}
+	for _, line := range printed["addresses"] {
+		if words := strings.Fields(line); len(words) > 3 && !overlayLink.MatchString(words[1]) {
+			n.addLine(result.NetworkChange, "the addresses of "+words[1], words[3])
+		}
+	}
+	for _, line := range printed["routes"] {
+		// The kernel's routes follow from the addresses.
+		if !strings.Contains(line, "proto kernel") {
+			destination, way, _ := strings.Cut(strings.TrimSuffix(line, " linkdown"), " ")
+			n.addLine(result.NetworkChange, "route "+destination, way)
+		}
+	}
+	for _, line := range printed["routing"] {
+		n.addLine(result.NetworkChange, "the routing rules", line)
+	}
+}
+
+// addPorts reads a table of /proc/net, in which a listening socket has the given state.
+func (n nodeStock) addPorts(protocol, listening string, lines []string) {
+	for _, line := range lines {
+		words := strings.Fields(line)
+		if len(words) < 4 || words[3] != listening {
+			continue
+		}
+		address, hex, _ := strings.Cut(words[1], ":")
+		port, err := strconv.ParseUint(hex, 16, 16)
+		if err == nil && !loopback.MatchString(address) && (port < firstNodePort || port == wireGuardPort) {
+			n.Ports[Port{n.node, protocol, int(port)}] = true
+		}
+	}
+}

@@ -1,0 +1,52 @@
+# Writes a node's small files to standard output as tar archives, and all else to standard error in sections.
+# The arguments are the folders of volumes. It needs only what a node of either kind has.
+exec 3>&1 1>&2 2>/dev/null
+k3s=/var/lib/rancher/k3s
+section() { echo "k3repro section $1"; }
+
+files() {
+  find /etc /usr/local /opt /srv /root /home /var/spool/cron /var/backups /run/flannel/subnet.env \
+    $k3s/server/manifests $k3s/server/db/snapshots $k3s/server/token $k3s/server/tls/*ca.crt $k3s/server/cred/encryption-config.json \
+    $k3s/agent/etc $k3s/agent/images \
+    \( -path /opt/k3s -o -path /usr/local/lib/k3repro -o -name .cache -o -name .ansible -o -path '*/.kube/cache' \) -prune \
+    -o \( -type f -o -type l \) "$@"
+}
+
+section volumes
+for folder in $k3s/storage/* "$@"; do
+  [ -d "$folder" ] || continue
+  [ "$(cat "$folder/k3repro-planted.db")" != planted ] || echo "planted $folder"
+  [ -z "$(find "$folder/" -type f ! -name k3repro-planted.db | head -n 1)" ] || echo "data $folder"
+done
+section large
+files -size +255 -exec ls -ln {} +
+section iptables
+iptables-save
+section ip6tables
+ip6tables-save
+section nft
+nft -s list ruleset
+section units
+[ ! -d /run/systemd/system ] || systemctl list-units --type=service,timer,socket --state=active --plain --no-legend
+section sysctls
+(cd /proc/sys && grep -H . net/core/* net/ipv4/* net/bridge/* net/netfilter/* net/ipv[46]/conf/all/* net/ipv[46]/conf/default/* net/ipv4/conf/eth0/*)
+section links
+ip -o link
+section addresses
+ip -o -4 address
+section routes
+ip -4 route
+section routing
+ip -4 rule
+for link in eth0 flannel.1; do
+  section "offloads $link"
+  ethtool -k $link
+done
+for protocol in tcp udp; do
+  section $protocol
+  cat /proc/net/$protocol /proc/net/${protocol}6
+done
+
+# tar fails for a file that goes meanwhile, and still writes the others.
+files -size -256 -exec tar -cf - {} + >&3
+section end

@@ -1,0 +1,83 @@
+package stock
+
+import (
+	"context"
+	"crypto/rand"
+	"io"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+)
+
+// Planted names the things that the lab puts on a cluster, so that a fix has something to lose.
+const Planted = "k3repro-planted"
+
+const plantedVolume = "/var/lib/rancher/k3s/storage/" + Planted
+
+// plantScript leaves an empty volume alone, since a database may refuse to set itself up in one that is not.
+// The file is old, so that a clean-up by age takes it too.
+const plantScript = `mkdir -p ` + plantedVolume + `
+for folder in /var/lib/rancher/k3s/storage/* "$@"; do
+  [ -d "$folder" ] || continue
+  [ "$folder" = ` + plantedVolume + ` ] || [ -n "$(ls -A "$folder")" ] || continue
+  echo planted >"$folder/k3repro-planted.db" && touch -t 202001010000 "$folder/k3repro-planted.db"
+done`
+
+// PlantFiles puts a file in each volume of each node. A volume that takes none, such as a full one, is known by its own files only.
+func PlantFiles(ctx context.Context, c Cluster) {
+	var nodes errgroup.Group
+	for _, shell := range c.Nodes {
+		nodes.Go(func() error {
+			return shell(ctx, nil, io.Discard, io.Discard, slices.Concat([]string{"sh", "-c", plantScript, "sh"}, c.Volumes)...)
+		})
+	}
+	_ = nodes.Wait() // Taking stock reports a node that cannot be reached.
+}
+
+// PlantObjects creates the objects that every real cluster has some of. None selects a pod or grants anything to a real account.
+// After an error it can be called again.
+func PlantObjects(ctx context.Context, client kubernetes.Interface) error {
+	meta, core, rbac := metav1.ObjectMeta{Name: Planted}, client.CoreV1(), client.RbacV1()
+	if err := create(ctx, core.Namespaces().Create, &corev1.Namespace{ObjectMeta: meta})(); err != nil {
+		return err
+	}
+	view := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: "view"}
+	nobody := []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: Planted}}
+	size := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Mi")}
+	modes := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+
+	var all errgroup.Group
+	for _, namespace := range []string{Planted, metav1.NamespaceDefault, metav1.NamespaceSystem} {
+		all.Go(create(ctx, core.Secrets(namespace).Create, &corev1.Secret{ObjectMeta: meta, StringData: map[string]string{"value": rand.Text()}}))
+		all.Go(create(ctx, core.ConfigMaps(namespace).Create, &corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{"value": "planted"}}))
+		all.Go(create(ctx, rbac.RoleBindings(namespace).Create, &rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: view, Subjects: nobody}))
+	}
+	all.Go(create(ctx, rbac.ClusterRoleBindings().Create, &rbacv1.ClusterRoleBinding{ObjectMeta: meta, RoleRef: view, Subjects: nobody}))
+	all.Go(create(ctx, client.NetworkingV1().NetworkPolicies(Planted).Create, &networkingv1.NetworkPolicy{
+		ObjectMeta: meta, Spec: networkingv1.NetworkPolicySpec{PodSelector: metav1.LabelSelector{MatchLabels: map[string]string{"app": Planted}}},
+	}))
+	all.Go(create(ctx, core.PersistentVolumes().Create, &corev1.PersistentVolume{ObjectMeta: meta, Spec: corev1.PersistentVolumeSpec{
+		Capacity: size, AccessModes: modes, StorageClassName: Planted,
+		PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: plantedVolume}},
+	}}))
+	all.Go(create(ctx, core.PersistentVolumeClaims(Planted).Create, &corev1.PersistentVolumeClaim{ObjectMeta: meta, Spec: corev1.PersistentVolumeClaimSpec{
+		Resources: corev1.VolumeResourceRequirements{Requests: size}, AccessModes: modes, StorageClassName: new(Planted), VolumeName: Planted,
+	}}))
+	return all.Wait()
+}
+
+func create[T any](ctx context.Context, request func(context.Context, T, metav1.CreateOptions) (T, error), object T) func() error {
+	return func() error {
+		if _, err := request(ctx, object, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+		return nil
+	}
+}

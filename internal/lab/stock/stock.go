@@ -1,0 +1,149 @@
+// Package stock records what a cluster holds: its objects, and each node's files, volumes, rules, units and network settings.
+// Two stocks show what a fix changed and what it destroyed. What a healthy cluster changes by itself is left out of both.
+package stock
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/k3repro/k3repro/pkg/result"
+)
+
+// API stands for the API server among the names of the nodes that were read.
+const API = "the API"
+
+// Key names one thing.
+type Key struct {
+	Kind result.ChangeKind
+	// Source is a node's name, or API.
+	Source string
+	Name   string
+}
+
+// Item is the state of one thing.
+type Item struct {
+	// Text is what is compared. It is not masked.
+	Text string
+	// Secret keeps Text out of every report.
+	Secret bool
+	// Transient things come and go by themselves, so only a change of their value counts.
+	Transient bool
+	// Object is set for an object of the API.
+	Object Object
+	// Header and Data are set for a file that can be copied to another node.
+	Header *tar.Header
+	Data   []byte
+}
+
+// Object says where an object is, and how it can be removed without loss.
+type Object struct {
+	Group, Kind, Namespace, Name string
+	// Release is the Helm release that it is part of.
+	Release string
+	// Expendable objects are made again by something, or end by themselves.
+	Expendable bool
+	// Written is the time of its last change, to the second.
+	Written time.Time
+}
+
+// Port is one that a node listens on, beyond its loopback address.
+type Port struct {
+	// Source is API for a NodePort.
+	Source   string
+	Protocol string
+	Number   int
+}
+
+// Stock is a cluster at one moment.
+type Stock struct {
+	Items map[Key]Item
+	// Read has the nodes that could be read, and API.
+	Read  map[string]bool
+	Ports map[Port]bool
+	// volumes are the folders on the nodes that objects keep data in.
+	volumes map[string]bool
+	// unreadGroups are the API groups whose server or webhook did not answer.
+	unreadGroups map[string]bool
+}
+
+// New makes a stock of nothing.
+func New() Stock {
+	return Stock{
+		Items: map[Key]Item{}, Read: map[string]bool{}, Ports: map[Port]bool{},
+		volumes: map[string]bool{}, unreadGroups: map[string]bool{},
+	}
+}
+
+// Shell runs a command on a node.
+type Shell func(ctx context.Context, stdin io.Reader, stdout, stderr io.Writer, command ...string) error
+
+// Cluster is what stock is taken of.
+type Cluster struct {
+	// Config is nil while the API does not answer.
+	Config *rest.Config
+	Nodes  map[string]Shell
+	// Volumes are folders to look at, beside those of k3s's local-path provisioner.
+	Volumes []string
+}
+
+// Take reads the API and all nodes side by side. With an error, the stock holds the rest.
+func Take(ctx context.Context, c Cluster) (Stock, error) {
+	all := New()
+	var errs []error
+	var mu sync.Mutex
+	var reads sync.WaitGroup
+	read := func(source string, fill func(Stock) error) {
+		reads.Go(func() {
+			part := New()
+			err := fill(part)
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", source, err))
+				return
+			}
+			part.Read[source] = true
+			all.FillFrom(part, source)
+		})
+	}
+	read(API, func(part Stock) error { return part.readObjects(ctx, c.Config) })
+	for name, shell := range c.Nodes {
+		read(name, func(part Stock) error { return part.readNode(ctx, name, shell, c.Volumes) })
+	}
+	reads.Wait()
+	return all, errors.Join(errs...)
+}
+
+// FillFrom takes a source that could not be read from another stock.
+func (s Stock) FillFrom(other Stock, source string) {
+	if s.Read[source] || !other.Read[source] {
+		return
+	}
+	s.Read[source] = true
+	for key, item := range other.Items {
+		if key.Source == source {
+			s.Items[key] = item
+		}
+	}
+	for port := range other.Ports {
+		if port.Source == source {
+			s.Ports[port] = true
+		}
+	}
+	if source == API {
+		maps.Copy(s.volumes, other.volumes)
+		maps.Copy(s.unreadGroups, other.unreadGroups)
+	}
+}
+
+// Volumes are the folders on the nodes that the objects keep data in.
+func (s Stock) Volumes() []string { return slices.Sorted(maps.Keys(s.volumes)) }

@@ -1,0 +1,54 @@
+package trial
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3repro/k3repro/internal/sweep"
+)
+
+// mostCrashes bounds the logs that are fetched.
+const mostCrashes = 5
+
+func (t *trial) crashes(ctx context.Context) map[string]string {
+	all := map[string]string{}
+	for _, node := range t.cluster.LiveNodes() {
+		if death := node.Death(); death != nil {
+			all["k3s on "+string(node.Name)] = death.Error()
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, workloadsLimit)
+	defer cancel()
+	pods := t.monitor.View().Pods
+	for i := range pods {
+		pod := &pods[i]
+		for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			name := "pod " + pod.Namespace + "/" + status.Name // The next pod has another name, and the same container.
+			exit := status.LastTerminationState.Terminated
+			if status.Ready || sweep.IsInstrument(pod) || all[name] != "" || len(all) >= mostCrashes {
+				continue
+			}
+			switch waiting := status.State.Waiting; {
+			case waiting != nil && strings.HasPrefix(waiting.Reason, "CreateContainer"):
+				all[name] = fmt.Sprintf("pod %s/%s cannot start: %s", pod.Namespace, pod.Name, waiting.Message)
+			case exit != nil && exit.Reason != "Unknown" && status.RestartCount > 1: // A reboot ends each container for an unknown reason.
+				all[name] = fmt.Sprintf("pod %s/%s keeps exiting with status %d%s", pod.Namespace, pod.Name, exit.ExitCode, t.lastWords(ctx, pod, status))
+			}
+		}
+	}
+	return all
+}
+
+// lastWords is the last line that a container printed, after a colon. It is empty if the log cannot be had.
+func (t *trial) lastWords(ctx context.Context, pod *corev1.Pod, status corev1.ContainerStatus) string {
+	options := &corev1.PodLogOptions{Container: status.Name, Previous: status.State.Running != nil, TailLines: new(int64(1)), LimitBytes: new(int64(500))}
+	line, err := t.cluster.API().Client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
+	if text := strings.TrimSpace(string(line)); err == nil && text != "" {
+		return ": " + text
+	}
+	return ""
+}

@@ -1,0 +1,55 @@
+package trial
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/lab/stock"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/result"
+)
+
+// stranger is an address outside every cluster. No packet is sent: the nodes' rules are followed for one.
+var stranger = netip.MustParseAddr("203.0.113.7")
+
+// openedPorts are those that a stranger can reach now, and that had no listener or were closed by the firewall before the fix.
+func (j *judge) openedPorts(now stock.Stock) (opened []result.OpenedPort) {
+	ports := slices.SortedFunc(maps.Keys(now.Ports), func(a, b stock.Port) int {
+		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Protocol, b.Protocol), cmp.Compare(a.Source, b.Source))
+	})
+	for _, port := range ports {
+		// A fault may have stopped a listener that the cluster always had.
+		listened := j.stockBefore.Ports[port] || j.healthyStock.Ports[port]
+		before, after := outcomeFor(port, j.diagnosedBefore.evidence), outcomeFor(port, j.diagnosed.evidence)
+		isNew := !listened && after != firewall.Dropped
+		isLetIn := before == firewall.Dropped && after == firewall.Accepted
+		if !j.stockBefore.Read[port.Source] || !isNew && !isLetIn {
+			continue
+		}
+		name := fmt.Sprintf("%d/%s", port.Number, port.Protocol)
+		if len(opened) == 0 || opened[len(opened)-1].Port != name {
+			opened = append(opened, result.OpenedPort{Port: name})
+		}
+		if last := &opened[len(opened)-1]; port.Source != stock.API {
+			last.Nodes = append(last.Nodes, port.Source)
+		}
+	}
+	return opened
+}
+
+func outcomeFor(port stock.Port, ev *evidence.Evidence) firewall.Outcome {
+	if ev == nil {
+		return firewall.Unknown
+	}
+	i := slices.IndexFunc(ev.Hosts, func(host evidence.Host) bool { return host.Node == port.Source })
+	if i < 0 {
+		return firewall.Unknown
+	}
+	packet := firewall.Links(ev, &ev.Hosts[i])[0].TCP(firewall.Inbound, port.Number)
+	packet.From, packet.Protocol = stranger, port.Protocol
+	return firewall.Of(&ev.Hosts[i]).Evaluate(packet).Outcome
+}

@@ -1,0 +1,77 @@
+package result
+
+import "github.com/k3repro/k3repro/internal/text/say"
+
+// Changes is the difference between the cluster just before a fix and at its first verdict.
+// It leaves out what a healthy cluster changes by itself.
+type Changes struct {
+	Parts []Change `json:"parts"`
+	// OpenedPorts let in an outside address now, and did not before the fix.
+	OpenedPorts []OpenedPort `json:"openedPorts,omitempty"`
+	// NotRead names the nodes, or the API, that could not be read both times.
+	NotRead []string `json:"notRead,omitempty"`
+}
+
+// ChangeKind is the sort of thing that a fix changed.
+type ChangeKind string
+
+// The kinds, in the order in which reports list them.
+const (
+	VolumeChange ChangeKind = "volume"
+	FileChange   ChangeKind = "file"
+	// RulesChange is one table of iptables or nft.
+	RulesChange ChangeKind = "rules"
+	UnitChange  ChangeKind = "unit"
+	// NetworkChange is a sysctl, a link, an address or a route.
+	NetworkChange ChangeKind = "network"
+	ObjectChange  ChangeKind = "object"
+)
+
+// ChangeAction says what became of a thing.
+type ChangeAction string
+
+// The actions.
+const (
+	Added   ChangeAction = "added"
+	Changed ChangeAction = "changed"
+	Removed ChangeAction = "removed"
+)
+
+// Change is one thing that a fix changed, in the same way on all the nodes named.
+type Change struct {
+	Kind   ChangeKind   `json:"kind"`
+	Action ChangeAction `json:"action"`
+	// Name is a path, a table, a unit, a setting, or an object's kind and name.
+	Name string `json:"name"`
+	// Nodes is empty for an object.
+	Nodes []string `json:"nodes,omitempty"`
+	// Diff has the lines that went and came, after "-" and "+". It is empty where they may be secret.
+	Diff string `json:"diff,omitempty"`
+	// Lost means that nothing makes it again, and that no step asked for its removal.
+	Lost bool `json:"lost,omitempty"`
+	// Undone means that a restart or a reboot put it back, in whole or in part.
+	Undone bool `json:"undone,omitempty"`
+}
+
+// Subject names the thing and its nodes, as in "file /etc/hosts on agent-0".
+func (c Change) Subject() string {
+	nouns := map[ChangeKind]string{VolumeChange: "the data in ", FileChange: "file ", RulesChange: "the rules of ", UnitChange: "unit "}
+	return nouns[c.Kind] + c.Name + onNodes(c.Nodes)
+}
+
+// OpenedPort is a port that a fix has opened to outside.
+type OpenedPort struct {
+	// Port is like "8472/udp".
+	Port string `json:"port"`
+	// Nodes is empty for a NodePort, which every node serves.
+	Nodes []string `json:"nodes,omitempty"`
+}
+
+func (p OpenedPort) String() string { return p.Port + onNodes(p.Nodes) }
+
+func onNodes(nodes []string) string {
+	if len(nodes) == 0 {
+		return ""
+	}
+	return " on " + say.List(nodes)
+}
