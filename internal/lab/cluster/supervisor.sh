@@ -7,6 +7,9 @@ for fix in /bin/k3d-entrypoint-*.sh; do
   # k3d's fix for cgroup v2 fails if a command enters the node while it runs.
   [ ! -f "$fix" ] || "$fix" >/dev/null || { /bin/sleep 1 && "$fix" >/dev/null; } || exit 1
 done
+# Only the sysctls under net are the node's own. The others belong to the engine's machine.
+sed -n 's/^ *\(net\.[^ =]*\) *= */\1=/p' /etc/sysctl.d/*.conf /etc/sysctl.conf 2>/dev/null |
+  while read -r setting; do sysctl -w "$setting" >/dev/null; done
 for script in /etc/boot.d/*; do
   [ ! -f "$script" ] || sh -e "$script" || say "$script failed"
 done
