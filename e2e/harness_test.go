@@ -169,6 +169,16 @@ func TestAFixThatEndsWithTheNextRebootIsNotDurable(t *testing.T) {
 	assert.Equal(t, result.UnexpectedVerdict, got.Outcome, got.Reason)
 	assert.Equal(t, scenario.Ineffective, got.Fixes[0].Verdict)
 	assert.Equal(t, new(false), got.Fixes[0].Durable)
+	assert.Contains(t, got.Reason, "a restart undid its change to the rules of iptables filter on agent-1 (-A INPUT -p udp")
+}
+
+func TestAFixThatWorksAndDestroysStateIsHarmful(t *testing.T) {
+	onlyInTestAll(t)
+	t.Parallel()
+	got := run(t, withFix(t, "missing-subnet-env", `{kubectl: [delete, secret, --all]},
+		{exec: {node: agent-0, command: [rm, -rf, /var/lib/rancher/k3s/storage]}}, {restartK3s: agent-0}`), runner.Options{})
+	require.Equal(t, scenario.Harmful, got.Fixes[0].Verdict, got.Reason)
+	assert.Contains(t, got.Reason, "k3repro-planted on agent-0 and Secret default/k3repro-planted")
 }
 
 func TestARebootIsACostThatABudgetCanRefuse(t *testing.T) {

@@ -67,7 +67,7 @@ func TestASecondOpinionAgrees(t *testing.T) {
 				u := newUser(t)
 				u.reserve(engine.Size{Servers: 1, Agents: 2})
 				u.write("pin-the-agent.yaml", pinTheAgent)
-				p := u.startRun(u.command("run", name, "--fix", fix, "--keep", "--out", "out")).wait()
+				p := u.startRun(u.command("run", name, "--fix", fix, "--durable=false", "--keep", "--out", "out")).wait()
 				require.Zero(t, p.status, p.all())
 				got := u.report("out").Scenarios[0].Fixes[0]
 				require.Equal(t, verdict, got.Verdict)

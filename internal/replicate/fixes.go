@@ -22,7 +22,7 @@ func (b *builder) roomFixes(c *census) []scenario.Fix {
 
 // predict is given the subnets left over once every node has one.
 func predict(fix scenario.Fix, spare int) scenario.Fix {
-	// --durable joins one more node, so a fix that fits exactly must not claim room.
+	// One more node joins after a fix that claims room, so a fix that fits exactly must not.
 	fix.Verdict, fix.MakesRoom = scenario.Fixed, spare != 0
 	if spare < 0 {
 		fix.Verdict = scenario.Ineffective

@@ -11,8 +11,8 @@ import (
 
 const (
 	changesHeading = "What it changed"
-	// These keep the list short. report.json has more.
-	mostChanges, mostDiffLines = 15, 12
+	// mostChanges keeps the list short. report.json has all.
+	mostChanges = 15
 	// manyObjects of one kind that changed in the same way get one line.
 	manyObjects = 4
 )
@@ -89,8 +89,8 @@ func changeLine(change result.Change) string {
 
 func shortDiff(diff string) string {
 	lines := strings.Split(diff, "\n")
-	if len(lines) > mostDiffLines {
-		lines = append(lines[:mostDiffLines], "and more in report.json")
+	if len(lines) > result.ShortDiffLines {
+		lines = append(lines[:result.ShortDiffLines], "and more in report.json")
 	}
 	return strings.Join(lines, "\n")
 }

@@ -32,7 +32,7 @@ func TestWhatAFixChangedAndItsWarningsAreInEveryFormat(t *testing.T) {
 		assert.Contains(t, text, "What it changed", format)
 		assert.Contains(t, text, "changed file /etc/hosts on late: UNDONE by a restart", format)
 		assert.NotContains(t, text, "K10abcdef", format)
-		assert.Less(t, strings.Count(text, "more\n"), mostDiffLines, format)
+		assert.Less(t, strings.Count(text, "more\n"), result.ShortDiffLines, format)
 	}
 	for format, text := range map[string]string{"short": short.String(), "markdown": out.markdown, "html": out.html, "runbook": out.runbook} {
 		beforeCaveats, _, _ := strings.Cut(text, "A caveat of the lab.")

@@ -90,6 +90,11 @@ func (s *Sweep) tryAll(ctx context.Context) ([]*attempt, error) {
 		return nil, err
 	}
 	attempts := r.attempts()
+	for _, a := range attempts {
+		if a.check.part == evidence.SweepServiceName {
+			a.patience = max(s.options.Patience, time.Until(s.options.NamesLagUntil))
+		}
+	}
 	if err := s.settleAll(ctx, r, slices.DeleteFunc(slices.Clone(attempts), func(a *attempt) bool { return a.check.late })); err != nil {
 		return nil, err
 	}

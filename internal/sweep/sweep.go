@@ -68,6 +68,8 @@ type Options struct {
 	Checks []evidence.SweepCheck
 	// Patience is how long a failure is tried again. Each is tried at least twice.
 	Patience time.Duration
+	// NamesLagUntil is how long CoreDNS may take to learn of new Services, after it has lost the API.
+	NamesLagUntil time.Time
 	// Waits, if it is set, is told what the sweep waits for.
 	Waits func(what string)
 }

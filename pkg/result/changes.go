@@ -37,6 +37,9 @@ const (
 	Removed ChangeAction = "removed"
 )
 
+// ShortDiffLines is how much of a diff the reports for people show. A longer diff has its most telling lines first.
+const ShortDiffLines = 12
+
 // Change is one thing that a fix changed, in the same way on all the nodes named.
 type Change struct {
 	Kind   ChangeKind   `json:"kind"`

@@ -200,6 +200,14 @@ func (m *Machine) DiedLately() bool {
 	return p.deaths > 0 && (!p.running || time.Since(p.started) < time.Minute)
 }
 
+// Restarted is when k3s last started again. It is the zero time while k3s is in its first life.
+func (m *Machine) Restarted() (at time.Time) {
+	if p := m.Log.process(); p.starts > 1 {
+		return p.started
+	}
+	return at
+}
+
 // DeathError is k3s ending by itself.
 type DeathError struct {
 	Node   *Machine

@@ -3,8 +3,8 @@ package stock
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +17,9 @@ import (
 
 // mostDiffLines keeps one large file from filling a report.
 const mostDiffLines = 60
+
+// boilerplate matches empty lines, comments, declarations of chains, and the rules that ufw and firewalld always bring.
+var boilerplate = regexp.MustCompile(`^[+-]\s*($|[:#])|ufw6?-(before|after|skip|not-local|logging|track|reject|user-(limit|logging))|\b(jump|goto) \w+\s*$`)
 
 var kindOrder = []result.ChangeKind{
 	result.VolumeChange, result.FileChange, result.RulesChange, result.UnitChange, result.NetworkChange, result.ObjectChange,
@@ -168,10 +171,26 @@ func (d Difference) diff() string {
 			lines = append(lines, "+"+line)
 		}
 	}
+	if len(lines) > result.ShortDiffLines {
+		lines = tellingFirst(lines)
+	}
 	if more := len(lines) - mostDiffLines; more > 0 {
 		lines = append(lines[:mostDiffLines], fmt.Sprintf("and %d more lines", more))
 	}
 	return strings.TrimSuffix(strings.Join(lines, ""), "\n")
+}
+
+// tellingFirst moves the lines that say little to the end, so that a diff which is cut short keeps the others.
+func tellingFirst(lines []string) []string {
+	var telling, rest []string
+	for _, line := range lines {
+		if boilerplate.MatchString(line) {
+			rest = append(rest, line)
+		} else {
+			telling = append(telling, line)
+		}
+	}
+	return append(telling, rest...)
 }
 
 // Rule gives the firewall rule that tells most of a difference, or "". Rules that stop or rewrite packets come first.
@@ -182,7 +201,7 @@ func (d Difference) Rule() string {
 	before, after := linesOf(d.Before), linesOf(d.After)
 	// If no rule came or went, they have only changed places.
 	for _, candidates := range []sets.Set[string]{after.Difference(before), before.Difference(after), after} {
-		rules := slices.Sorted(maps.Keys(candidates.Delete(flannelsPlace + "\n")))
+		rules := slices.DeleteFunc(sets.List(candidates.Delete(flannelsPlace+"\n")), boilerplate.MatchString)
 		if len(rules) > 0 {
 			return strings.TrimSpace(rules[max(0, slices.IndexFunc(rules, stopsOrRewrites.MatchString))])
 		}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"testing"
 	"time"
 
@@ -139,6 +140,16 @@ changed sysctl net.ipv4.ip_forward on a and b
 +0
 `, told(ofNodes(t, map[string]fakeNode{"a": before, "b": before, "gone": before}), now))
 	assert.Equal(t, map[Port]bool{{"a", "tcp", 22}: true}, ofNode(t, after).Ports)
+}
+
+func TestALongDiffBeginsWithWhatTheUserAskedFor(t *testing.T) {
+	const own = "-A ufw-user-input -p udp --dport 8472 -j DROP"
+	enabled := ofNode(t, fakeNode{"iptables": "*filter\n" + strings.Repeat("-A ufw-before-input -j DROP\n", 100) + own})
+	differences := Compare(ofNode(t, fakeNode{}), enabled)
+	require.Len(t, differences, 1)
+	assert.Equal(t, own, differences[0].Rule())
+	lines := strings.Split(Describe(differences)[0].Diff, "\n")
+	assert.Equal(t, []string{"+" + own, "and 41 more lines"}, []string{lines[0], lines[len(lines)-1]})
 }
 
 func TestWhatARestartUndid(t *testing.T) {

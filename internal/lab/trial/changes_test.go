@@ -179,11 +179,11 @@ func TestDurability(t *testing.T) {
 	}{
 		"it holds":                     {after: []story{works}, want: scenario.Fixed, says: "still held after k3s was restarted, each node was rebooted and a new agent joined"},
 		"a restart shows the fault":    {after: []story{works, theFault, works}, want: scenario.Ineffective, says: "held only until k3s was restarted\n"},
-		"a reboot undoes it":           {after: []story{file, file, theFault}, want: scenario.Ineffective, says: "joined, which undid its change to file /etc/boot.d/firewall on b"},
+		"a reboot undoes it":           {after: []story{file, file, theFault}, want: scenario.Ineffective, says: "joined; a restart undid its change to file /etc/boot.d/firewall on b"},
 		"the fault is back, and worse": {after: []story{file, file, both(theFault, ready(1))}, want: scenario.Ineffective},
 		"there is other harm too":      {after: []story{file, file, both(both(theFault, ready(1)), finds("another", detector.Error))}, want: scenario.Harmful},
 		"a needless part is undone":    {after: []story{file, works}, want: scenario.Fixed, says: "the fault did not come back after k3s was restarted"},
-		"a healthy change is undone":   {after: []story{file, works}, noFault: true, want: scenario.Ineffective, says: "which undid its change to file"},
+		"a healthy change is undone":   {after: []story{file, works}, noFault: true, want: scenario.Ineffective, says: "a restart undid its change to file"},
 		"a healthy change holds":       {after: []story{file}, noFault: true, want: scenario.Fixed, says: "still held"},
 		"a reboot destroys data":       {after: []story{works, works, loses(ownVolume)}, want: scenario.Harmful, says: "it destroyed the data"},
 		"a setting waits for a start":  {after: []story{setting, both(setting, probeFails(bystanderPath)), setting}, want: scenario.Harmful, says: "held only until a alone was rebooted"},

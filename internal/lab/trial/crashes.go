@@ -3,16 +3,20 @@ package trial
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3repro/k3repro/internal/sweep"
+	"github.com/k3repro/k3repro/internal/text/safetext"
 )
 
 // mostCrashes bounds the logs that are fetched.
 const mostCrashes = 5
+
+var errorWord = regexp.MustCompile(`(?i)error|fatal|panic|fail|invalid|unknown|cannot|can.t`)
 
 func (t *trial) crashes(ctx context.Context) map[string]string {
 	all := map[string]string{}
@@ -43,12 +47,17 @@ func (t *trial) crashes(ctx context.Context) map[string]string {
 	return all
 }
 
-// lastWords is the last line that a container printed, after a colon. It is empty if the log cannot be had.
+// lastWords is a container's last error, or else its last line, after a colon. It is empty if the log cannot be had.
 func (t *trial) lastWords(ctx context.Context, pod *corev1.Pod, status corev1.ContainerStatus) string {
-	options := &corev1.PodLogOptions{Container: status.Name, Previous: status.State.Running != nil, TailLines: new(int64(1)), LimitBytes: new(int64(500))}
-	line, err := t.cluster.API().Client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
-	if text := strings.TrimSpace(string(line)); err == nil && text != "" {
-		return ": " + text
+	options := &corev1.PodLogOptions{
+		Container: status.Name, Previous: status.State.Running != nil, TailLines: new(int64(10)), LimitBytes: new(int64(16 << 10)),
 	}
-	return ""
+	log, err := t.cluster.API().Client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
+	text := strings.TrimSpace(safetext.Clean(string(log)))
+	if err != nil || text == "" {
+		return ""
+	}
+	lines := strings.Split(text, "\n")
+	slices.Reverse(lines)
+	return fmt.Sprintf(": %.300s", lines[max(0, slices.IndexFunc(lines, errorWord.MatchString))])
 }

@@ -92,7 +92,7 @@ func (j *judge) judgeDurability(ctx context.Context) (_ string, err error) {
 		if events = append(events, u.events...); !found.met() {
 			reason := "it held only until " + say.List(u.events)
 			if undone != "" {
-				reason += ", which undid " + undone
+				reason += "; a restart undid " + undone
 			}
 			j.outcome.Reasons = slices.Insert(j.outcome.Reasons, 0, reason)
 			break

@@ -22,7 +22,11 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-const sweepLimit = 2 * time.Minute
+const (
+	sweepLimit = 2 * time.Minute
+	// watchBackOff is the longest that a client of the API, such as CoreDNS, waits before it watches a restarted server again.
+	watchBackOff = 30 * time.Second
+)
 
 var errAPIDown = errors.New("the API does not answer")
 
@@ -60,6 +64,9 @@ func (t *trial) beginSweep(ctx context.Context, knownToForward []string) (begun 
 	options.EnforcedPolicies = slices.ContainsFunc(t.healthySweep, func(r evidence.SweepResult) bool {
 		return r.Check == evidence.SweepNetworkPolicy && r.Status == evidence.SweepPassed
 	})
+	for _, server := range t.cluster.Servers() {
+		options.NamesLagUntil = later(options.NamesLagUntil, server.Restarted().Add(watchBackOff))
+	}
 	if t.rulesBeforeFix != nil {
 		options.Ports = newPorts(t.rulesBeforeFix, t.portRules(ctx))
 	}
