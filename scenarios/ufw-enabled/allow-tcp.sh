@@ -1,0 +1,3 @@
+#!/bin/bash
+set -euo pipefail
+sudo ufw allow 8472/tcp
