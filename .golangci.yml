@@ -32,7 +32,7 @@ linters:
             - pkg: github.com/k3repro/k3repro/internal/cli
             - pkg: github.com/k3repro/k3repro/internal/replicate
         without-the-lab:
-          files: ["**/internal/{sweep,connection,compare,redact,gather,analysis,replicate,report,text,catalog}/**", "**/detectors/**", "!$test"]
+          files: ["**/internal/{sweep,connection,compare,redact,gather,analysis,replicate,report,text,catalog,playbook}/**", "**/detectors/**", "!$test"]
           deny:
             - pkg: github.com/k3repro/k3repro/internal/cli
             - pkg: github.com/k3repro/k3repro/internal/lab

@@ -36,6 +36,7 @@ func TestAScriptRunsAsItIsWritten(t *testing.T) {
 if command -v dnf >/dev/null; then dnf install -y firewalld; fi
 [ ! -f /etc/redhat-release ] || semanage port -l
 sudo modprobe wireguard
+sudo systemctl disable --quiet ssh
 reboot
 sleep 30
 `,
@@ -49,6 +50,7 @@ curl -fsSL https://example.invalid/tool 2>/dev/null || true
 	assert.Equal(t, []result.Output{{On: "agent-0", Text: "bash as root\n"}}, fix.Steps[0].Output)
 	assert.Equal(t, 1, fix.Cost.NodesRestarted)
 	assert.Contains(t, strings.Join(fix.Caveats, "\n"), "Not tried: modprobe wireguard (fix.sh, line 4)")
+	assert.Contains(t, strings.Join(fix.Caveats, "\n"), "cannot reach SSH on agent-0")
 	for _, reason := range []string{"line 2: agent-0 has no program setenforce", "line 3: agent-0 has no program /opt", "line 4: the lab cannot download"} {
 		assert.Contains(t, fix.Rollback.Reasons[0], "undo.sh, "+reason)
 	}

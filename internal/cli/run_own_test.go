@@ -58,6 +58,13 @@ func TestAScriptOrPlaybookThatCannotRunIsRefusedFirst(t *testing.T) {
 	}
 }
 
+func TestACopyOfABuiltInScenarioFindsItsScripts(t *testing.T) {
+	_, copied, _ := withDeadEngine(t, nil, "show", "ufw-enabled")
+	status, stdout, stderr := withDeadEngine(t, map[string]string{"mine.yaml": copied}, "lint", "mine.yaml")
+	assert.Zero(t, status, stderr)
+	assert.Equal(t, "mine.yaml: ok\n", stdout)
+}
+
 func TestAScriptOrPlaybookIsPlannedAsItWasGiven(t *testing.T) {
 	withDeadEngine(t, ownFiles, "run", "vxlan-blocked", "--out", "out", "--fix", "Open VXLAN.sh", "--fix", "play.yaml",
 		"--on", "agents,server-0", "--rollback", "bare", "--extra-vars", "a=1 b='x y'")

@@ -94,7 +94,7 @@ func (r Runner) playbook(ctx context.Context, book scenario.Playbook) error {
 	var watches []watched
 	for _, m := range append(slices.Clone(nodes), controller.Machine) {
 		w := watched{cluster.Job{Machine: m, Mark: job.Mark}, sources}
-		if err := w.begin(ctx); err != nil {
+		if err := record.watch(ctx, w); err != nil {
 			return err
 		}
 		r.Jobs.add(w.job, r.step)
@@ -102,7 +102,6 @@ func (r Runner) playbook(ctx context.Context, book scenario.Playbook) error {
 	}
 	results, playErr := controller.Play(ctx, job, book, extraVars(book))
 
-	record.watched = append(record.watched, watches...)
 	reasons := untriedTasks(book, results)
 	for _, w := range watches {
 		if err := r.Cluster.AwaitReboot(ctx, w.job.Machine); err != nil {

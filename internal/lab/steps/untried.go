@@ -41,15 +41,23 @@ type watched struct {
 	sources []source
 }
 
-// begin forgets what the machine recorded before, and sets traps for the programs that the texts take for granted.
-func (w watched) begin(ctx context.Context) error {
+// watch sets traps for the programs that the texts take for granted. What a machine recorded before its first step is not the fix's.
+func (r *Record) watch(ctx context.Context, w watched) error {
 	m := w.job.Machine
+	if !slices.ContainsFunc(r.watched, func(earlier watched) bool { return earlier.job.Machine == m }) {
+		if _, err := m.TakeUntried(ctx); err != nil {
+			return err
+		}
+	}
 	var scripts []*shell.Script
 	for _, s := range w.sources {
 		scripts = append(scripts, s.parsed)
 	}
-	_, err := m.TakeUntried(ctx)
-	return errors.Join(err, m.SetTraps(ctx, shell.Join(scripts).Assumed()))
+	if err := m.SetTraps(ctx, shell.Join(scripts).Assumed()); err != nil {
+		return err
+	}
+	r.watched = append(r.watched, w)
+	return nil
 }
 
 // take gives what the machine has recorded since. One that is off has nothing to tell.
@@ -201,7 +209,7 @@ func (r Runner) runWatched(ctx context.Context, job cluster.Job, text source, co
 	isWatched := r.Record != nil
 	if isWatched {
 		// A side host may have no shell, and then runs no script either.
-		if err := w.begin(ctx); err != nil && m.Role != cluster.Host {
+		if err := r.Record.watch(ctx, w); err != nil && m.Role != cluster.Host {
 			return err
 		} else if err != nil {
 			isWatched = false
@@ -218,7 +226,6 @@ func (r Runner) runWatched(ctx context.Context, job cluster.Job, text source, co
 	if !isWatched {
 		return runErr
 	}
-	r.Record.watched = append(r.Record.watched, w)
 	untried, err := w.take(ctx)
 	printed := w.lackingIn(string(r.Record.outputOf(r.current, m.Name).end))
 	return cmp.Or(notTried(r.Record.weigh(w, append(untried, asPrograms(printed)...))), runErr, err)
