@@ -97,7 +97,8 @@ func TestEveryDetectorOnEveryRealRun(t *testing.T) {
 		if !s.FaultAtBoot {
 			errorsOf[string(s.Name)+"/healthy"] = nil
 		}
-		errorsOf[string(s.Name)+"/broken"] = faultOf(s)
+		// A node that is down is only a warning.
+		errorsOf[string(s.Name)+"/broken"] = slices.DeleteFunc(faultOf(s), func(id detector.ID) bool { return id == "node-not-ready" })
 		for _, fix := range s.Fixes {
 			name := string(s.Name) + "/after-" + string(fix.Name)
 			if errorsOf[name] = errorsAfterChange[name]; errorsOf[name] == nil && fix.Expected() == scenario.Ineffective {

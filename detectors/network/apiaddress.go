@@ -14,12 +14,15 @@ import (
 )
 
 var apiAddress = rule.Detector{
-	ID:      apiAddressWrong,
-	Summary: "The kubernetes Service or a kubeconfig points at an address that does not serve the API.",
-	Rules:   []rule.Rule{externalAddressDialled, noKubeconfig},
+	ID:        apiAddressWrong,
+	Summary:   "The kubernetes Service or a kubeconfig points at an address that does not serve the API.",
+	Scenarios: []string{"node-external-ip"},
+	Rules:     []rule.Rule{externalAddressDialled, noKubeconfig},
 	Checks: []rule.Check{{
 		Reasons: []detector.Reason{"external-ip-unreachable"}, From: need.Swept(evidence.SweepPodToAPI), Find: externalAddressInSweep,
 		Effects: apiEffects,
+	}, {
+		Reasons: []detector.Reason{"endpoint-unanswered"}, Find: foreignEndpoint, Effects: apiEffects,
 	}},
 }
 
@@ -38,6 +41,8 @@ var advertiseInternal = []rule.Fix{{
 	Summary:  "On every server, set advertise-address to its internal address, and restart it. Then restart the agents.",
 	Commands: []rule.Command{rule.EditOnServers("{{distro.Config}}"), rule.RestartServers, rule.Run("kubectl get endpoints kubernetes")},
 	Caution:  "Every node must be able to reach that address. If some cannot, open TCP 6443 at the external address instead.",
+}, {
+	Summary: "Or, if nothing needs it, remove node-external-ip from the servers, and restart them.", RehearsedBy: "node-external-ip/remove-external-ip",
 }}
 
 const whyExternal = "A server advertises its node-external-ip unless advertise-address is set. Pods and agents then call that address."
@@ -90,6 +95,21 @@ func externalAddressInSweep(f *rule.Facts) []detector.Finding {
 		Objects:  say.NodeRefs(nodes...),
 		Evidence: append([]evidence.Quote{say.Quote(first.Source, "%s has node-external-ip %s", first.Node, first.NodeExternalIPs[0])}, failed[:1].Quotes()...),
 		Fixes:    f.On(first.Node).Advise(advertiseInternal...),
+	}}
+}
+
+// foreignEndpoint finds an endpoint of the kubernetes Service that is no node's address, and answers no node.
+func foreignEndpoint(f *rule.Facts) []detector.Finding {
+	foreign := f.Tried(evidence.SweepNodeToAPI).Where(func(r evidence.SweepResult) bool { return f.Node(r.To) == nil })
+	if len(foreign) == 0 || foreign.AnyPassed() || f.Alarmed() {
+		return nil
+	}
+	m := f.On(foreign.Senders()...)
+	return []detector.Finding{{
+		Severity: detector.Error,
+		Message:  fmt.Sprintf("the kubernetes Service leads to %s, which is no node's address and answers no node.", foreign[0].To),
+		Details:  []string{"It is a server's advertise-address or node-external-ip."},
+		Objects:  say.NodeRefs(m.Nodes...), Evidence: foreign.Quotes(), Fixes: m.Advise(advertiseInternal[0]),
 	}}
 }
 

@@ -103,6 +103,10 @@ func TestAServersExternalAddress(t *testing.T) {
 			change: external(), fails: noAPI, says: "203.0.113.7",
 			want: []string{"error api-address-wrong/external-ip-unreachable", "< service-unreachable/api"},
 		},
+		"an endpoint that is no node's": {
+			change: failing("", evidence.SweepAttempt{Check: evidence.SweepNodeToAPI, From: "w1", To: "203.0.113.9"}), says: "203.0.113.9",
+			want: []string{"error api-address-wrong/endpoint-unanswered", "< server-unreachable/check-failed"},
+		},
 		"it answers":             {change: external()},
 		"it is not advertised":   {change: external("server", "--advertise-address", "192.168.5.10"), fails: noAPI, want: unexplained},
 		"it answers other nodes": {change: external(), fails: from(evidence.SweepPodToAPI, "w1"), want: unexplained},

@@ -15,10 +15,11 @@ import (
 )
 
 var loss = rule.Detector{
-	ID:      packetLoss,
-	Summary: "Traffic between pods is lost some of the time. A symptom.",
-	Symptom: true,
-	Causes:  slices.Concat([]detector.ID{mtuMismatch}, causesOfTraffic),
+	ID:        packetLoss,
+	Summary:   "Traffic between pods is lost some of the time. A symptom.",
+	Scenarios: []string{"packet-loss"},
+	Symptom:   true,
+	Causes:    slices.Concat([]detector.ID{mtuMismatch}, causesOfTraffic),
 	Explains: func(cause, symptom detector.Finding) bool {
 		// A narrow path loses only large packets.
 		return isOnPath(cause, symptom) && (cause.Detector != mtuMismatch || symptom.Reason == "slow-transfer")
@@ -78,7 +79,9 @@ func blameRandomDrop(f *rule.Facts, found *detector.Finding) {
 				found.Details = append(found.Details, fmt.Sprintf("A rule of node %s drops a part of these packets, in %s.", node.Name, drop.Place()))
 				found.Evidence, found.PossibleCauses = message.Few(slices.Insert(found.Evidence, 0, drop.Quote())), nil
 				found.Culprits = []detector.Culprit{drop.Culprit()}
-				found.Fixes = []detector.Fix{{Summary: "Remove that rule, or let the cluster's packets past it, and change its saved copy too."}}
+				found.Fixes = []detector.Fix{{
+					Summary: "Remove that rule, or let the cluster's packets past it, and change its saved copy too.", RehearsedBy: "packet-loss/remove-rule",
+				}}
 				return
 			}
 		}

@@ -19,9 +19,10 @@ import (
 )
 
 var vpn = rule.Detector{
-	ID:      vpnConflict,
-	Summary: "A VPN's routes, rules or allowed addresses take or drop the cluster's traffic.",
-	Rules:   []rule.Rule{notAllowedByWireGuard},
+	ID:        vpnConflict,
+	Summary:   "A VPN's routes, rules or allowed addresses take or drop the cluster's traffic.",
+	Scenarios: []string{"vpn-route"},
+	Rules:     []rule.Rule{notAllowedByWireGuard},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"tailscale-range"}, From: needFirewall, Context: facts.PluginSigns, Find: droppedByTailscale},
 		{Reasons: []detector.Reason{"pod-route"}, From: needRoutes, Effects: []detector.ID{cidrOverlap}, Find: podsRoutedIntoVPN},

@@ -14,10 +14,11 @@ import (
 )
 
 var configInvalid = rule.Detector{
-	ID:      "config-invalid",
-	Summary: "k3s, RKE2, the kubelet or CoreDNS refuses a flag, a value or a combination of settings.",
-	Rules:   []rule.Rule{unknownFlag, mixedFamilies, badValue, notYAML, cisUserMissing, badCorefile},
-	Checks:  []rule.Check{{Reasons: []detector.Reason{"server-flag-on-agent"}, Find: serverFlagsOnAgents}},
+	ID:        "config-invalid",
+	Summary:   "k3s, RKE2, the kubelet or CoreDNS refuses a flag, a value or a combination of settings.",
+	Scenarios: []string{"server-flag-on-agent"},
+	Rules:     []rule.Rule{unknownFlag, mixedFamilies, badValue, notYAML, cisUserMissing, badCorefile},
+	Checks:    []rule.Check{{Reasons: []detector.Reason{"server-flag-on-agent"}, Find: serverFlagsOnAgents}},
 }
 
 // configAccepted ends a fault that stops each start at once.
@@ -202,6 +203,8 @@ func serverFlagsOnAgents(f *rule.Facts) []detector.Finding {
 		Commands: []rule.Command{
 			rule.OnNodes("sudo systemctl edit --full k3s-agent"), rule.OnNodes("sudo systemctl restart k3s-agent"),
 		},
+		Caution:     "`systemctl cat k3s-agent` shows whether the flag is in a drop-in. Then correct that file instead.",
+		RehearsedBy: "server-flag-on-agent/remove-flag",
 	})
 	return []detector.Finding{found}
 }

@@ -88,10 +88,11 @@ var nodeStoppers = []detector.ID{
 }
 
 var nodeNotReady = rule.Detector{
-	ID:      "node-not-ready",
-	Summary: "A node is NotReady, or has stopped reporting. A symptom.",
-	Symptom: true,
-	Causes:  append(slices.Clone(nodeStoppers), "k3s-exiting"),
+	ID:        "node-not-ready",
+	Summary:   "A node is NotReady, or has stopped reporting. A symptom.",
+	Scenarios: []string{"server-flag-on-agent"},
+	Symptom:   true,
+	Causes:    append(slices.Clone(nodeStoppers), "k3s-exiting"),
 	Explains: func(cause, symptom detector.Finding) bool {
 		// These kinds of fault harm only pods.
 		leavesNodeReady := slices.Contains([]detector.Reason{"host-port", "snat-rule", "vtep-mac", "corefile", "other-service", "expiring"}, cause.Reason)
