@@ -19,9 +19,9 @@ import (
 	"github.com/k3repro/k3repro/internal/lab/poll"
 )
 
-// dnsManifestPath is where a server applies CoreDNS from at each start, as k3s does its own. The lab
+// DNSManifestPath is where a server applies CoreDNS from at each start, as k3s does its own. The lab
 // brings a manifest since k3s's names an image that differs with each release, and would be pulled.
-const dnsManifestPath = "/var/lib/rancher/k3s/server/manifests/k3repro-dns.yaml"
+const DNSManifestPath = "/var/lib/rancher/k3s/server/manifests/k3repro-dns.yaml"
 
 var (
 	//go:embed coredns.yaml.tmpl
@@ -68,6 +68,17 @@ func (n nodeConfig) dnsAddress() (netip.Addr, bool) {
 		}
 	}
 	return address, services.Contains(address)
+}
+
+// RestoreDNSManifest undoes an edit of the lab's manifest. k3s does that for its own at each start, and does not know this one.
+func (c *Cluster) RestoreDNSManifest(ctx context.Context) error {
+	manifest, err := c.renderDNS()
+	for _, server := range c.Servers() {
+		if err == nil && server.Up() {
+			err = server.WriteFile(ctx, DNSManifestPath, string(manifest))
+		}
+	}
+	return err
 }
 
 func (c *Cluster) renderDNS() ([]byte, error) {

@@ -153,7 +153,7 @@ func (c *Cluster) bootFiles(ctx context.Context, m, server *Machine, keys scenar
 		if err != nil {
 			return nil, err
 		}
-		files[m.kind.packaged(dnsManifestPath)] = readerOf(manifest)
+		files[m.kind.packaged(DNSManifestPath)] = readerOf(manifest)
 	}
 	return files, nil
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path"
 	"regexp"
 	"strings"
 	"unicode/utf8"
@@ -43,7 +42,7 @@ func (n nodeStock) addFiles(archive io.Reader) error {
 		if err != nil {
 			return fmt.Errorf("the archive of its files: %w", err)
 		}
-		if name := path.Join("/", header.Name); !selfWritten.MatchString(name) {
+		if name := "/" + strings.TrimPrefix(header.Name, "/"); !selfWritten.MatchString(name) {
 			n.Items[Key{result.FileChange, n.node, name}] = fileItem(name, header, data)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/stock"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -38,9 +39,7 @@ func finds(id detector.ID, severity detector.Severity) story {
 	})
 }
 
-func restarted(node scenario.Target) story {
-	return always(func(w *world) { w.restarted = append(w.restarted, node) })
-}
+var serverRestarted = always(func(w *world) { w.restarted = []scenario.Target{"a"} })
 
 func kubectl(line string) []scenario.Step { return []scenario.Step{{Kubectl: strings.Fields(line)}} }
 
@@ -102,9 +101,9 @@ func TestAChangeThatChangedNothingIsNotSafe(t *testing.T) {
 		want  scenario.Verdict
 	}{
 		"no line ran":                 {works, script("if command -v ufw; then ufw enable; fi"), scenario.Ineffective},
-		"an edit matched nothing":     {restarted("a"), append(script("sed -i s/a/b/ /etc/x"), restart...), scenario.Ineffective},
-		"a restart is the change":     {restarted("a"), restart, scenario.Fixed},
-		"a script that only restarts": {restarted("a"), script("systemctl restart k3s >/dev/null"), scenario.Fixed},
+		"an edit matched nothing":     {serverRestarted, append(script("sed -i s/a/b/ /etc/x"), restart...), scenario.Ineffective},
+		"a restart is the change":     {serverRestarted, restart, scenario.Fixed},
+		"a script that only restarts": {serverRestarted, script("systemctl restart k3s >/dev/null"), scenario.Fixed},
 		"a file is written":           {holds(bootFile, "x"), script("echo x >/etc/boot.d/firewall"), scenario.Fixed},
 	} {
 		onFakeClock(t, name, func(t *testing.T) {
@@ -187,7 +186,7 @@ func TestDurability(t *testing.T) {
 		"a healthy change holds":       {after: []story{file}, noFault: true, want: scenario.Fixed, says: "still held"},
 		"a reboot destroys data":       {after: []story{works, works, loses(ownVolume)}, want: scenario.Harmful, says: "it destroyed the data"},
 		"a setting waits for a start":  {after: []story{setting, both(setting, probeFails(bystanderPath)), setting}, want: scenario.Harmful, says: "held only until a alone was rebooted"},
-		"the agents lag behind":        {after: []story{both(setting, restarted("a")), both(setting, probeFails(bystanderPath))}, want: scenario.Harmful, says: "until b alone"},
+		"the agents lag behind":        {after: []story{both(setting, serverRestarted), both(setting, probeFails(bystanderPath))}, want: scenario.Harmful, says: "until b alone"},
 		"no new agent works":           {after: []story{works, works, checkFails(evidence.SweepUDP, string(newcomer))}, want: scenario.Ineffective, says: "udp fails on durable-newcomer"},
 	} {
 		onFakeClock(t, name, func(t *testing.T) {
@@ -203,6 +202,13 @@ func TestDurability(t *testing.T) {
 	onFakeClock(t, "each upheaval gets the whole window", func(t *testing.T) {
 		got := play{after: []story{works}, fix: scenario.Fix{Durable: true}}.run(t.Context())
 		assert.GreaterOrEqual(t, got.Watched.Duration(), 30*time.Second)
+	})
+	onFakeClock(t, "an edit of CoreDNS's manifest is overwritten, as k3s does", func(t *testing.T) {
+		manifest := stock.Key{Kind: result.FileChange, Source: "a", Name: cluster.DNSManifestPath}
+		for edited, key := range map[bool]stock.Key{true: manifest, false: bootFile} {
+			got := play{after: []story{holds(key, "x")}, fix: scenario.Fix{Durable: true}}.run(t.Context())
+			assert.Equal(t, edited, got.cluster.upheavals[0].restoreDNS)
+		}
 	})
 	onFakeClock(t, "the newcomer leaves before the rollback", func(t *testing.T) {
 		got := play{after: []story{works}, fix: scenario.Fix{Durable: true, Rollback: make([]scenario.Step, 1)}}.run(t.Context())

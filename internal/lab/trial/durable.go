@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/stock"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/result"
@@ -22,6 +23,8 @@ type upheaval struct {
 	events             []string
 	restartK3s, reboot scenario.Targets
 	join               bool
+	// restoreDNS writes CoreDNS's manifest anew, as k3s does at each start.
+	restoreDNS bool
 	// remake are deleted, for their controllers to make again.
 	remake []*corev1.Pod
 	// provisioning is a tar archive that is unpacked on the newcomer first.
@@ -38,7 +41,11 @@ func (j *judge) upheavals(seen observation) (all []upheaval) {
 	if reboot.join = j.fix.MakesRoom || hasRoom(j.outcome.Addresses); reboot.join {
 		reboot.events = append(reboot.events, "a new agent joined")
 	}
-	return append(all, upheaval{events: []string{"k3s was restarted"}, restartK3s: everywhere}, reboot)
+	restart := upheaval{events: []string{"k3s was restarted"}, restartK3s: everywhere}
+	restart.restoreDNS = slices.ContainsFunc(j.changes, func(d stock.Difference) bool {
+		return d.Name == cluster.DNSManifestPath && d.Action == result.Changed
+	})
+	return append(all, restart, reboot)
 }
 
 // firstToRestart picks a node to reboot alone, if the fix has changed k3s's settings. A setting that

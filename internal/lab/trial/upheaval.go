@@ -30,6 +30,11 @@ func (t *trial) upheave(ctx context.Context, u upheaval) error {
 			return err
 		}
 	}
+	if u.restoreDNS {
+		if err := t.cluster.RestoreDNSManifest(ctx); err != nil {
+			return err
+		}
+	}
 	release, err := t.takeBootTurn(ctx)
 	if err != nil {
 		return err
@@ -84,7 +89,7 @@ func (t *trial) unpack(ctx context.Context, name scenario.Target, archive []byte
 func (t *trial) dismissNewcomer(ctx context.Context) error {
 	node, absent := t.cluster.Machine(newcomer)
 	if absent != nil {
-		return nil //nolint:nilerr // It never came.
+		return nil // It never came.
 	}
 	t.prober.release(ctx)
 	t.prober.awaitRemoval(ctx)
