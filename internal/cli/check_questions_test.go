@@ -73,19 +73,20 @@ func TestAComparisonNeedsTheSameClusterAndALook(t *testing.T) {
 
 func TestAConnectionWithoutHostsWritesNothingAndIsNoAllClear(t *testing.T) {
 	lists := map[string]string{
-		"nodes":    `{"metadata": {"name": "only"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}`,
-		"pods":     `{"metadata": {"name": "web", "namespace": "shop"}, "spec": {"nodeName": "only"}, "status": {"podIP": "10.42.0.5"}}`,
-		"services": `{"metadata": {"name": "db", "namespace": "shop"}, "spec": {"clusterIP": "10.43.0.9", "ports": [{"port": 5432, "protocol": "TCP"}]}}`,
+		"Node":    `{"metadata": {"name": "only"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}`,
+		"Pod":     `{"metadata": {"name": "web", "namespace": "shop"}, "spec": {"nodeName": "only"}, "status": {"podIP": "10.42.0.5"}}`,
+		"Service": `{"metadata": {"name": "db", "namespace": "shop"}, "spec": {"clusterIP": "10.43.0.9", "ports": [{"port": 5432, "protocol": "TCP"}]}}`,
 	}
 	pointKubeconfigAt(t, func(w http.ResponseWriter, r *http.Request) {
 		assert.Equal(t, http.MethodGet, r.Method)
 		w.Header().Set("Content-Type", "application/json")
-		resource := path.Base(r.URL.Path)
-		if items, isServed := lists[resource]; isServed {
-			fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "%sList", "items": [%s]}`, strings.ToUpper(resource[:1])+resource[1:len(resource)-1], items)
-		} else {
-			http.Error(w, "RBAC says no", http.StatusForbidden)
+		for kind, items := range lists {
+			if path.Base(r.URL.Path) == strings.ToLower(kind)+"s" {
+				fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "%sList", "items": [%s]}`, kind, items)
+				return
+			}
 		}
+		http.Error(w, "RBAC says no", http.StatusForbidden)
 	})
 	got := runCheck(t, "--from", "shop/web", "--to", "192.0.2.9:443")
 	assert.Equal(t, exitMachine, got.status, got.stderr)

@@ -231,8 +231,9 @@ func TestWhatATryShows(t *testing.T) {
 		"a blackhole": {healthy(), silent, hosts(t, "", "blackhole 10.42.1.7", evidence.SweepPassed), "", "route: a refuses packets for 10.42.1.7", ""},
 		"kube-proxy":  {healthy(), answers{"3 10.43.0.9": "1 no answer"}, clean, "", "connection: the endpoints take it, but 10.43.0.9:80 does not", ""},
 		"one of two endpoints": {
-			healthy().replace("endpoints: [", "endpoints: [{addresses: [10.42.1.8]}, "), answers{"10.42.1.8": "1 no answer"}, clean, "",
-			"connection: 1 of 2 endpoints take it, but not 10.42.1.8", "",
+			healthy().replace("endpoints: [", "endpoints: [{addresses: [10.42.1.8]}, "),
+			answers{"10.42.1.8": "1 no answer"},
+			clean, "", "connection: 1 of 2 endpoints take it, but not 10.42.1.8", "",
 		},
 	} {
 		path, err := test.cluster.find(t, "shop/client", "web:80")

@@ -96,7 +96,7 @@ func (p *Path) lookUp(ctx context.Context, run Runner) error {
 		}
 	}
 	switch {
-	case lookup.failed() && p.name.Status == evidence.SweepFailed:
+	case !lookup.passed() && p.name.Status == evidence.SweepFailed:
 	case lookup.failed() && p.service == nil:
 		p.name = failed(evidence.HopName, nil, "the name %s does not resolve: %s%s", p.Host, lookup.detail, p.namesakes())
 	case lookup.failed():
