@@ -206,8 +206,11 @@ func byAttempt(results []evidence.SweepResult) map[evidence.SweepAttempt]evidenc
 	return indexed
 }
 
+// withoutPeer also forgets the node of a Rancher agent, which a restart can move.
 func withoutPeer(attempt evidence.SweepAttempt) evidence.SweepAttempt {
-	attempt.To = ""
+	if attempt.To = ""; attempt.Check == evidence.SweepAgentServer {
+		attempt.From = ""
+	}
 	return attempt
 }
 

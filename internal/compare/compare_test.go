@@ -41,6 +41,13 @@ func found(severity detector.Severity, nodes ...string) func(*Check) {
 	}
 }
 
+func agentOn(node string) func(*Check) {
+	return func(c *Check) {
+		attempt := evidence.SweepAttempt{Check: evidence.SweepAgentServer, From: node, Server: "rancher.test:443"}
+		c.Sweep = append(c.Sweep, evidence.SweepResult{SweepAttempt: attempt, Status: evidence.SweepPassed})
+	}
+}
+
 func TestEachDifferenceHasItsPlace(t *testing.T) {
 	same := func(*Check) {}
 	status := func(status evidence.SweepStatus) func(*Check) {
@@ -59,6 +66,7 @@ func TestEachDifferenceHasItsPlace(t *testing.T) {
 		{fails, untried, "not compared: pod-traffic, a to b: why"},
 		{same, func(c *Check) { c.Sweep = c.Sweep[1:] }, "not compared: pod-traffic, a to b: this check did not try it"},
 		{same, func(c *Check) { c.Sweep[0].To = "c" }, ""},
+		{agentOn("a"), agentOn("b"), ""},
 		{same, func(c *Check) { c.Nodes, c.Sweep = c.Nodes[:1], nil }, "change: {b node false registered}"},
 		{same, func(c *Check) { c.Nodes[1].Readiness = evidence.Unreachable }, "worse: node b is no longer Ready"},
 		{same, func(c *Check) { c.Workloads[0].Ready = 0 }, "worse: Deployment web has no ready pod, and had 2"},

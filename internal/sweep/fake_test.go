@@ -340,6 +340,8 @@ func (f *fakeAPI) exec(w http.ResponseWriter, r *http.Request, pod string) {
 		if rest, found := strings.CutPrefix(line, "attempt "); found {
 			number, command, _ := strings.Cut(rest, " ")
 			fmt.Fprintln(&output, number, f.answer(f.nodeOf(pod), command))
+		} else if strings.HasPrefix(line, "tail -c +1 ") {
+			fmt.Fprint(&output, f.answer(f.nodeOf(pod), line))
 		} else if strings.HasPrefix(line, "cat ") {
 			fmt.Fprintln(&output, cmp.Or(f.forwarding[f.nodeOf(pod)], "1"))
 		}

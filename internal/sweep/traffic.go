@@ -48,12 +48,11 @@ type sender struct {
 func (s *Sweep) KeepTrying(ctx context.Context, duration time.Duration, tried []evidence.SweepResult) (*evidence.Traffic, []evidence.SweepResult) {
 	start := time.Now()
 	senders, pairs := s.planTraffic(tried)
-	eachSender(senders, func(from *sender) { s.startSender(ctx, from, duration); from.late = time.Since(start) })
+	eachSender(senders, func(from *sender) { s.startSender(ctx, from, start, duration) })
 	end := time.Now().Add(duration)
 	for slices.ContainsFunc(senders, func(from *sender) bool { return !from.isDone }) && time.Since(end) < trafficEndLimit {
 		// The last round is reported 2 s after it began.
 		if pause(ctx, min(trafficReadPause, max(time.Second, time.Until(end)+2*time.Second))) != nil {
-			end = time.Now()
 			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastReadLimit)
 			eachSender(senders, func(from *sender) { s.readSender(last, from) })
 			cancel()
@@ -68,7 +67,7 @@ func (s *Sweep) KeepTrying(ctx context.Context, duration time.Duration, tried []
 			}
 		}
 	}
-	traffic, results := sumUp(pairs, start, min(duration, end.Sub(start)))
+	traffic, results := sumUp(pairs, start, min(duration, time.Since(start)))
 	s.flawless = s.flawless && ctx.Err() == nil && !slices.ContainsFunc(results, evidence.SweepResult.FallsShort)
 	return traffic, results
 }
@@ -117,20 +116,34 @@ func eachSender(senders []*sender, do func(*sender)) {
 	_ = group.Wait() // Nothing gives an error.
 }
 
-// startSender may start the loop twice, since an exec that fails may have run. The folder lets only the first go on.
-func (s *Sweep) startSender(ctx context.Context, from *sender, duration time.Duration) {
+// startScript leaves the loop running, and prints a line if it was this script that started it. An exec that fails may have run,
+// so the folder lets only the first go on. A redirection without exec would keep the exec's streams open, and the exec would not end.
+func startScript(log string, command ...string) string {
+	return trafficScript + fmt.Sprintf("if mkdir %[1]s.started; then (exec </dev/null >%[1]s 2>/dev/null; %s) & echo started; fi\n",
+		shellescape.Quote(log), shellescape.QuoteCommand(command))
+}
+
+func (s *Sweep) startSender(ctx context.Context, from *sender, start time.Time, duration time.Duration) {
 	command := []string{"keep_connecting", strconv.Itoa(int(duration.Seconds())), strconv.Itoa(PodPort)}
 	for _, p := range from.pairs {
 		command = append(command, p.receiver.Status.PodIP)
 	}
-	script := fmt.Sprintf("%sif mkdir %[2]s.started; then %[3]s </dev/null >%[2]s 2>/dev/null & fi\n", trafficScript, trafficLog, shellescape.QuoteCommand(command))
-	var err error
-	for try := range 2 {
-		if _, err = s.exec(ctx, execution{pod: from.pod.Name, command: shell, script: script, startLimit: startLimit(try + 1), limit: scriptLimit}); err == nil {
+	from.late = time.Since(start)
+	for try := 1; ; try++ {
+		output, err := s.exec(ctx, execution{
+			pod: from.pod.Name, command: shell, script: startScript(trafficLog, command...), startLimit: startLimit(try), limit: scriptLimit,
+		})
+		switch {
+		case err == nil && len(output) > 0:
+			from.late = time.Since(start)
+			return
+		case err == nil || ctx.Err() != nil:
+			return
+		case try == 2:
+			from.isDone, from.trouble = true, execOutcome(err).detail
 			return
 		}
 	}
-	from.isDone, from.trouble = true, execOutcome(err).detail
 }
 
 func (s *Sweep) readSender(ctx context.Context, from *sender) {

@@ -1,9 +1,13 @@
 package sweep
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
+	"os/exec"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -81,4 +85,41 @@ func TestADayTakesNoMoreMemoryThanAMinute(t *testing.T) {
 	}
 	assert.Equal(t, evidence.Tally{Tried: 172800, Lost: 24 * 120}, sum)
 	assert.Equal(t, 24, p.Outages)
+}
+
+func TestAnInterruptGivesWhatThePodsHaveSeen(t *testing.T) {
+	f := newFakeAPI(t, 2)
+	f.answer = func(node, command string) string {
+		if strings.HasPrefix(command, "tail ") {
+			// The second peer of each node is the other one.
+			return strings.ReplaceAll(logOf(5*time.Second, func(time.Duration) int { return lostIf(node == "n1") }), " ", " 0 ")
+		}
+		return "0 "
+	}
+	s, err := New(t.Context(), f.config(), Options{Checks: []evidence.SweepCheck{evidence.SweepPodTraffic}})
+	require.NoError(t, err)
+	tried, err := s.Try(t.Context())
+	require.NoError(t, err)
+
+	interrupted, cancel := context.WithCancel(t.Context())
+	cancel()
+	traffic, results := s.KeepTrying(interrupted, time.Hour, tried)
+	assert.Equal(t, []string{"packet-loss/over-time n1>n0"}, keys(having(evidence.SweepFailed, results)))
+	assert.Less(t, traffic.End.Sub(traffic.Start), time.Hour)
+	require.NoError(t, s.Close(interrupted))
+	assert.Empty(t, f.pods)
+}
+
+func TestTheLoopStartsOnceAndLetsItsExecEnd(t *testing.T) {
+	script := "endless() { while :; do sleep 1; done; }\n" + startScript(filepath.Join(t.TempDir(), "log"), "endless")
+	for _, want := range []string{"started\n", ""} {
+		sh := exec.CommandContext(t.Context(), "sh", "-s")
+		sh.Stdin, sh.SysProcAttr, sh.WaitDelay = strings.NewReader(script), &syscall.SysProcAttr{Setpgid: true}, 30*time.Second
+		output, err := sh.Output()
+		require.NotNil(t, sh.Process)
+		isRunning := syscall.Kill(-sh.Process.Pid, syscall.SIGKILL) == nil
+		require.NoError(t, err)
+		assert.Equal(t, want, string(output))
+		assert.Equal(t, want != "", isRunning)
+	}
 }
