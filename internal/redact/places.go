@@ -29,6 +29,8 @@ func kinds(lists map[namemap.Kind]string) map[string]namemap.Kind {
 var (
 	// journalHost is the host between the time and the program.
 	journalHost = regexp.MustCompile(`^\s*(?:<\d+>1? ?)?(?:\pL{3,4}\.? +\d+ \d\d:\d\d:\d\d[.\d]*|\d{4}-\d\d-\d\dT[\d:.+Z-]+|\[ *\d+\.\d+\]) ([\w.-]+) [\w.@/-]+(?:\[\d+\])?: `)
+	// policyComment is how the network policy controller names a policy in its rules.
+	policyComment = regexp.MustCompile(`policy(?: name:?)? ([a-z0-9][a-z0-9./-]*)(?: namespace:? ([a-z0-9-]+))?`)
 	// topDomains has the usual ones of more than two letters. Any two letters are one, unless they end a file's name.
 	topDomains  = strings.Fields("com net org edu gov biz dev xyz cloud tech online local localdomain lan home corp internal intranet arpa test example")
 	fileEndings = strings.Fields("go sh py so md gz xz db js ko rs pl pb id ip")
@@ -41,6 +43,11 @@ func isOfToken(c byte) bool { return isAlphanumeric(c) || c == '-' || c == '_' |
 func (n *names) learnLine(line string) {
 	if match := journalHost.FindStringSubmatch(line[:min(len(line), 2*longestName)]); match != nil {
 		n.learnNode(match[1])
+	}
+	if strings.Contains(line, "nw policy ") || strings.Contains(line, "by policy ") {
+		for _, match := range policyComment.FindAllStringSubmatch(line, -1) {
+			n.learn(namemap.Other, match[1]+"/"+match[2])
+		}
 	}
 	n.learnRow(line)
 	for _, word := range aliasForm.FindAllString(line, -1) {

@@ -171,6 +171,7 @@ func TestWhatALogSaysOfItsOwnerGoes(t *testing.T) {
 		{`Get "https://fast-storage.com/v1": see github.com/k3s-io/k3s in kubelet.go`, "fast-storage", "github.com/k3s-io/k3s in kubelet.go"},
 		{`2025-05-20T10:00:00+0000 storage-server k3s[812]: k3s-agent.service on storage-server`, "storage", "k3s-agent.service on node1"},
 		{"NAMESPACE   NAME         DATA\nquux        zorba-keys   2", "quux zorba", "-keys   2"},
+		{`--comment "run through nw policy zorba" --comment "selected by policy name billing namespace quux"`, "zorba billing quux", "nw policy name"},
 		{`jdoe@zorba:~$ ls /home/jdoe`, "jdoe zorba", ":~$ ls /home/"},
 		{`-A KUBE-SERVICES -d 172.21.0.9/32 -m comment --comment "quux/billing:http cluster IP"`, "quux billing 172.21.", ".9/32"},
 		{`IP 83.149.7.5.8472 > [2a01:4f8:1:2::5]:6443 83-149-7-5.nip.io 5.7.149.83.in-addr.arpa`, "83.149 83-149 149.83 2a01", ".5.8472 > ["},
