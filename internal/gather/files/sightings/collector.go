@@ -99,7 +99,7 @@ func (c *Collector) SetWriter(writer Writer) {
 func (c *Collector) Skim(m *Message) (isDone bool, otherKey uint64) {
 	const patience = 4
 	if c.missesInARow >= patience && !c.signs.Contains(c.searchedPart(m)) {
-		c.countError(m, false)
+		c.countError(m)
 		return true, 0
 	}
 	c.memory.take(m.Entry)
@@ -108,7 +108,7 @@ func (c *Collector) Skim(m *Message) (isDone bool, otherKey uint64) {
 		c.missesInARow++
 		if c.phrases = c.signs.AppendPhrases(c.phrases[:0], c.searchedPart(m)); len(c.phrases) == 0 {
 			c.memory.rememberPlain()
-			c.countError(m, false)
+			c.countError(m)
 			return true, 0
 		}
 		if known.tallies = c.talliesOfVariant(); len(known.tallies) == 0 {
@@ -116,7 +116,7 @@ func (c *Collector) Skim(m *Message) (isDone bool, otherKey uint64) {
 		}
 	}
 	if len(known.tallies) == 0 && !known.hasOtherPhrase {
-		c.countError(m, false)
+		c.countError(m)
 		return true, 0
 	}
 	if len(m.Line()) > longestQuote {
@@ -151,7 +151,7 @@ func (c *Collector) searchedPart(m *Message) []byte {
 
 // countErrorWithSigns counts an error that shows signs too, since one Sighting may stand for many different errors.
 func (c *Collector) countErrorWithSigns(m *Message, tallies []*tally) {
-	c.countError(m, slices.ContainsFunc(tallies, func(t *tally) bool { return !t.isMark }))
+	c.countShaped(m, slices.ContainsFunc(tallies, func(t *tally) bool { return !t.isMark }), c.memory.shape)
 }
 
 // talliesOfVariant gives nothing unless the sign of each of c.phrases is settled without its details.
@@ -180,7 +180,7 @@ func (c *Collector) talliesOfVariant() []*tally {
 // whether there was any.
 func (c *Collector) Scan(m *Message) bool {
 	if !c.signs.Contains(m.Raw()) {
-		c.countError(m, false)
+		c.countError(m)
 		return false
 	}
 	if m.Alternative == "" {

@@ -33,13 +33,15 @@ type errorTally struct {
 	line []byte
 }
 
-// countError counts a message if it is an error.
-func (c *Collector) countError(m *Message, showsSign bool) {
+// countError counts a message that shows no sign, if it is an error.
+func (c *Collector) countError(m *Message) { c.countShaped(m, false, phrase.Shape) }
+
+func (c *Collector) countShaped(m *Message, showsSign bool, shapeOf func(body []byte) uint64) {
 	level := m.Level()
 	if level < logline.Error {
 		return
 	}
-	kind := errorKind{shape: phrase.Shape(m.Body), level: level, showsSign: showsSign && level == logline.Error}
+	kind := errorKind{shape: shapeOf(m.Body), level: level, showsSign: showsSign && level == logline.Error}
 	if level > logline.Error {
 		kind.writer = c.writerOf(m)
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/text/logline"
+	"github.com/k3repro/k3repro/internal/text/phrase"
 )
 
 // mostRemembered bounds each of memory's tables, which start again when full.
@@ -23,6 +24,8 @@ type memory struct {
 	// captured marks, for each sign and outline, the variables that were in a field.
 	captured map[signHash][]bool
 	variants map[signHash]*tally
+	// shapes are by the hash of a key, or of an outline.
+	shapes map[uint64]uint64
 
 	// The rest describes the message in hand.
 	key, outline []byte
@@ -49,6 +52,7 @@ func newMemory(signs *Signs) *memory {
 	return &memory{
 		seed: maphash.MakeSeed(), signs: signs,
 		repeats: map[uint64]repeat{}, captured: map[signHash][]bool{}, variants: map[signHash]*tally{},
+		shapes: map[uint64]uint64{},
 	}
 }
 
@@ -57,6 +61,20 @@ func remember[K comparable, V any](table map[K]V, key K, value V) {
 		clear(table)
 	}
 	table[key] = value
+}
+
+// shape is phrase.Shape for the body of the message in hand. Its repeats and variants have the same.
+func (m *memory) shape(body []byte) uint64 {
+	hash := m.keyHash
+	if len(m.outline) > 0 {
+		hash = m.outlineHash
+	}
+	shape, known := m.shapes[hash]
+	if !known {
+		shape = phrase.Shape(body)
+		remember(m.shapes, hash, shape)
+	}
+	return shape
 }
 
 // rememberPlain notes that the message in hand holds no phrase. It stops early, since most such messages never come again.
