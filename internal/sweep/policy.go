@@ -95,6 +95,12 @@ func (s *Sweep) policyOnDNS(ctx context.Context) (closing evidence.Ref, admitsOt
 	policies := s.policiesOn(ctx, query.To.Namespace, query.To.Labels)
 	if verdict := netpolicy.Ingress(policies, query); !verdict.Allowed {
 		closing = evidence.Ref{Kind: "NetworkPolicy", Namespace: query.To.Namespace, Name: verdict.Policies[0]}
+		// Of several, the default-deny policy is the one that a user looks for.
+		for _, policy := range policies {
+			if len(policy.Spec.Ingress) == 0 && slices.Contains(verdict.Policies, policy.Name) {
+				closing.Name = policy.Name
+			}
+		}
 	}
 	return closing, slices.ContainsFunc(policies, func(policy networkingv1.NetworkPolicy) bool { return len(policy.Spec.Ingress) > 0 })
 }

@@ -309,6 +309,8 @@ func TestANetworkPolicyIsNotAFault(t *testing.T) {
 			ObjectMeta: metav1.ObjectMeta{Name: "p"}, Spec: networkingv1.NetworkPolicySpec{PolicyTypes: []networkingv1.PolicyType{"Ingress"}, Ingress: rules},
 		}
 	}
+	denyAll := policy()
+	denyAll.Name = "z"
 	forSome := policy(networkingv1.NetworkPolicyIngressRule{From: []networkingv1.NetworkPolicyPeer{{PodSelector: &metav1.LabelSelector{}}}})
 	openDNS := policy(networkingv1.NetworkPolicyIngressRule{Ports: []networkingv1.NetworkPolicyPort{{Protocol: new(corev1.ProtocolUDP)}}})
 	both := []string{"dns/service-name n0", "udp n0>n0"}
@@ -322,6 +324,7 @@ func TestANetworkPolicyIsNotAFault(t *testing.T) {
 		"on the sweep's pods":     {policies: map[bool][]networkingv1.NetworkPolicy{false: {policy()}}},
 		"left by a fix":           {policies: map[bool][]networkingv1.NetworkPolicy{false: {policy()}}, strict: true, failed: both},
 		"on CoreDNS":              {policies: map[bool][]networkingv1.NetworkPolicy{true: {forSome}}, failed: both[1:]},
+		"beside a default-deny":   {policies: map[bool][]networkingv1.NetworkPolicy{true: {forSome, denyAll}}, strict: true, failed: both, blamed: "z"},
 		"on CoreDNS, for all":     {policies: map[bool][]networkingv1.NetworkPolicy{true: {policy()}}, failed: both, blamed: "p"},
 		"on CoreDNS, but open it": {policies: map[bool][]networkingv1.NetworkPolicy{true: {policy(), openDNS}}, failed: both},
 	} {
