@@ -206,7 +206,7 @@ func TestDurability(t *testing.T) {
 	onFakeClock(t, "an edit of CoreDNS's manifest is overwritten, as k3s does", func(t *testing.T) {
 		manifest := stock.Key{Kind: result.FileChange, Source: "a", Name: cluster.DNSManifestPath}
 		for edited, key := range map[bool]stock.Key{true: manifest, false: bootFile} {
-			got := play{after: []story{holds(key, "x")}, fix: scenario.Fix{Durable: true}}.run(t.Context())
+			got := play{broken: both(theFault, holds(key, "old")), after: []story{holds(key, "new")}, fix: scenario.Fix{Durable: true}}.run(t.Context())
 			assert.Equal(t, edited, got.cluster.upheavals[0].restoreDNS)
 		}
 	})
