@@ -130,7 +130,7 @@ func nameOf(f detector.Finding) string {
 // warning says why a verdict on the replica may not hold for the source. It also notes the faults that were left out.
 func (b *builder) warning(causes []detector.Finding) string {
 	left := slices.DeleteFunc(slices.Clone(causes), func(f detector.Finding) bool {
-		return slices.ContainsFunc(b.made, func(made detector.Finding) bool { return made.ID == f.ID })
+		return slices.ContainsFunc(b.made, func(made detector.Finding) bool { return made.ID == f.ID || made.Detector == f.Detector && !isError(f) })
 	})
 	for _, f := range left {
 		b.differ("The source's %s %s is not added to the replica, so no verdict says whether a fix mends it.", f.Detector, f.Severity)

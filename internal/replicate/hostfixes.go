@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -94,6 +95,7 @@ func (c *firewallCopy) mend(x hostFault) (remedy, []string) {
 			return asAdvised, commands
 		}
 	}
+	iptables := "iptables -w -t " + tableOf(x.chain)
 	// An accept in iptables' FORWARD would also pass what network policies forbid.
 	isFilter := x.chain.Backend != evidence.NFTables && tableOf(x.chain) == "filter"
 	if isFilter && rule != nil && x.finding.Attributes["direction"] == "forwarded" {
@@ -102,6 +104,16 @@ func (c *firewallCopy) mend(x hostFault) (remedy, []string) {
 		}
 		exempt := fmt.Sprintf("iptables -w -I %s %%s %s -j RETURN", c.name(x.chain.Name), addressOf(scenario.PodNetwork))
 		return exemptPods, formatEach(exempt, []string{"-s", "-d"})
+	}
+	// A ban also drops the replies to the host's own connections, so open ports would not end it.
+	switch {
+	case !isBan(rule):
+	case x.chain.Backend == evidence.NFTables:
+		return acceptOwn, []string{fmt.Sprintf("nft insert rule %s %s ip saddr %s accept", c.nftTable(x.chain.Table), c.name(x.chain.Name), labNetwork)}
+	case rule.From.IsValid():
+		return removeRule, formatEach(iptables+" -D "+c.name(x.chain.Name)+" %s", c.copies[rule].lines)
+	default:
+		return acceptOwn, []string{fmt.Sprintf("%s -I %s -s %s -j ACCEPT", iptables, c.name(x.chain.Name), labNetwork)}
 	}
 	commands := c.inLab(x.finding.Stopgap)
 	for i, command := range commands {
@@ -112,6 +124,25 @@ func (c *firewallCopy) mend(x hostFault) (remedy, []string) {
 		return openPorts, commands
 	}
 	return acceptOwn, commands
+}
+
+// isBan is true of a rule that picks packets only by their sender: single addresses or a set, and perhaps a protocol.
+func isBan(rule *evidence.Rule) bool {
+	if rule == nil {
+		return false
+	}
+	isRange := func(element evidence.Element) bool { return len(element) != 1 || element[0].First != element[0].Last }
+	hasSender := false
+	for _, match := range firewall.Conditions(rule) {
+		isOf := func(field evidence.PacketField) bool {
+			return slices.Equal(match.Fields, []evidence.PacketField{field})
+		}
+		isSender := isOf(evidence.FieldSource) && !match.Negated && !slices.ContainsFunc(match.Elements, isRange)
+		if hasSender = hasSender || isSender; !isSender && !isOf(evidence.FieldProtocol) {
+			return false
+		}
+	}
+	return hasSender
 }
 
 var (

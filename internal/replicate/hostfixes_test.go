@@ -36,6 +36,14 @@ func TestACandidateFixKeepsTheRestOfTheFirewall(t *testing.T) {
 			nftChain("inet hunter2", "forward", "reject"), "accept-cluster-traffic",
 			"nft insert rule inet copied_1 forward ip saddr 10.42.0.0/16 accept\nnft insert rule inet copied_1 forward ip daddr 10.42.0.0/16 accept\n",
 		},
+		"a ban of one node": {
+			"*filter\n:f2b-sshd - [0:0]\n-A INPUT -j f2b-sshd\n-A f2b-sshd -s 203.0.113.11/32 -j REJECT\nCOMMIT",
+			"remove-rule", "iptables -w -t filter -D f2b-sshd -s {{address agent-0}} -j REJECT\n",
+		},
+		"a ban in nft": {
+			nftChain("inet filter", "input", "ip saddr { 203.0.113.11, 198.51.100.1 } drop"),
+			"accept-cluster-traffic", "nft insert rule inet filter input ip saddr {{address node-network}} accept\n",
+		},
 		"two faults": {sshOnly + "-A FORWARD -j REJECT\nCOMMIT", "mend-hosts", openTunnel + "iptables -w -D FORWARD -j REJECT\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
