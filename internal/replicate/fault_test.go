@@ -56,7 +56,7 @@ func TestEveryFaultIsAddedOrSaidToBeMissing(t *testing.T) {
 			assertNoPublicAddress(t, replica)
 			assert.Equal(t, replica.Warning, s.Replica.Warning, name)
 			switch {
-			case d.ID == headroom || name == "cidr-overlap/service-range":
+			case d.ID == headroom || name == "cidr-overlap/service-range" || name == "node-not-ready/not-reporting":
 				assert.Zero(t, s.Expect, name)
 			case replica.Warning == "" && d.ID != exhaustion:
 				made++
