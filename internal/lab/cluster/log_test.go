@@ -60,6 +60,12 @@ func TestADeathShowsItsOwnReasonAndNotTheNextStart(t *testing.T) {
 	assert.NotContains(t, m.Death().Error(), "next start")
 }
 
+func TestAFlagThatAStepBroughtAndThatEndsK3sIsAResult(t *testing.T) {
+	m := &Machine{Name: "agent-0", Log: &Log{}, bootLogSize: 1}
+	fmt.Fprint(&stream{log: m.Log}, "flag provided but not defined: -disable\n"+supervisorDeath+"1\n")
+	assert.NoError(t, refusedSettings(m))
+}
+
 func TestAKeyThatK3sDoesNotKnowIsNoVerdict(t *testing.T) {
 	for _, line := range []string{
 		`time="2025-01-01T00:00:00Z" level=warning msg="Unknown flag --tls-sna found in config.yaml, skipping\n"`,

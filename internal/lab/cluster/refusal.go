@@ -12,7 +12,9 @@ var unknownKey = regexp.MustCompile(`Unknown flag -*(\S+) found in config\.yaml|
 // since the cluster is then not the one that the file describes.
 func refusedSettings(nodes ...*Machine) error {
 	for _, m := range nodes {
-		if key := m.Log.process().unknownKey; key != "" && m.Role != Host {
+		// A k3s that a later step has made exit over a flag would exit on production too, so that is a result.
+		exitsAfterAStep := m.bootLogSize > 0 && m.Log.process().deaths > 0
+		if key := m.Log.process().unknownKey; key != "" && m.Role != Host && !exitsAfterAStep {
 			return machineError("k3s on %s does not know the config key %q", m.Name, key)
 		}
 		if death := m.Death(); death != nil && death.Status == refusedSetting {

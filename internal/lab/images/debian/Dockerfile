@@ -22,6 +22,7 @@ RUN set -e; \
     [ -e k3s ] || ln -s "$binary" k3s; \
     ln -s "$RELEASE" /opt/k3s/first
 WORKDIR /
-VOLUME /var/lib/rancher/k3s /var/lib/kubelet /var/lib/cni /var/log
+# containerd cannot keep its files on an overlay. One volume for all lets a fix remove a folder such as /var/lib/cni.
+VOLUME /var
 # systemd takes SIGTERM as a request to run itself again.
 STOPSIGNAL SIGRTMIN+3

@@ -15,6 +15,7 @@ RUN set -e; \
     ln -s k3s "k3s-$architecture"; \
     sha256sum k3s "k3s-$architecture" >"sha256sum-$architecture.txt"; \
     ln -s "$RELEASE" /opt/k3s/first
-VOLUME /var/lib/rancher/k3s /var/lib/kubelet /var/lib/cni /var/log
+# containerd cannot keep its files on an overlay. One volume for all lets a fix remove a folder such as /var/lib/cni.
+VOLUME /var
 # systemd takes SIGTERM as a request to run itself again.
 STOPSIGNAL SIGRTMIN+3

@@ -14,7 +14,7 @@ done
 for device in $(ip -brief link show master cni0 2>/dev/null | sed 's/[@ ].*//') cni0 flannel.1 flannel-v6.1 flannel-wg flannel-wg-v6 kube-ipvs0; do
   ip link delete "$device" 2>/dev/null
 done
-rm -rf /var/lib/cni/*
+rm -rf /var/lib/cni
 for tables in iptables ip6tables; do
   $tables-save | grep -vE 'KUBE-|CNI-' | grep -iv flannel | $tables-restore
 done

@@ -17,4 +17,4 @@ fi
 for link in kubectl crictl ctr; do
   [ ! -L "$bin/$link" ] || rm "$bin/$link"
 done
-rm -rf /etc/rancher/k3s /run/k3s /run/flannel /var/lib/rancher/k3s/* /var/lib/kubelet/* "$bin/k3s" "$bin/k3s-killall.sh"
+rm -rf /etc/rancher/k3s /run/k3s /run/flannel /var/lib/rancher/k3s /var/lib/kubelet "$bin/k3s" "$bin/k3s-killall.sh"
