@@ -88,6 +88,7 @@ func (r Runner) playbook(ctx context.Context, book scenario.Playbook) error {
 	if err != nil {
 		return err
 	}
+	r.watchSSH(ctx, scenario.Targets{scenario.AllNodes}, book.File)
 	job, sources := controller.NewJob(), sourcesOf(book)
 	// The scenario's own playbooks are watched too, and nothing is kept of them.
 	record := cmp.Or(r.Record, &Record{})

@@ -24,6 +24,8 @@ type Record struct {
 	outputs map[*scenario.Step][]*output
 	// Caveats name what succeeded without being tried.
 	Caveats []string
+	// looks are repeated at each verdict.
+	looks []func(context.Context)
 	// watched may have left processes that call for more.
 	watched []watched
 }

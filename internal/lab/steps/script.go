@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
-	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/internal/text/shell"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -26,40 +24,11 @@ var scriptVerb = verb{
 		}
 	},
 	run: func(ctx context.Context, r Runner, step scenario.Step) error {
-		open := r.openToSSH(ctx, step.Script.Node)
-		err := r.each(ctx, step.Script.Node, func(ctx context.Context, m *cluster.Machine) error {
+		defer r.watchSSH(ctx, step.Script.Node, step.Script.File)(ctx)
+		return r.each(ctx, step.Script.Node, func(ctx context.Context, m *cluster.Machine) error {
 			return r.script(ctx, m, *step.Script)
 		})
-		if err != nil {
-			return err
-		}
-		stillOpen := r.openToSSH(ctx, open)
-		closed := slices.DeleteFunc(open, func(name scenario.Target) bool {
-			m, err := r.Cluster.Machine(name)
-			return slices.Contains(stillOpen, name) || err != nil || !m.Up()
-		})
-		if len(closed) > 0 {
-			r.Record.caveat("After %s, other nodes cannot reach SSH on %s. Make sure that it does not lock you out.", step.Script.File, say.List(closed))
-		}
-		return nil
 	},
-}
-
-// openToSSH gives those of a fix's targets whose port 22 another node can reach.
-// A closed port is no harm by itself: the script may admit addresses that only production has.
-func (r Runner) openToSSH(ctx context.Context, targets scenario.Targets) (open scenario.Targets) {
-	machines, _ := r.Cluster.Select(targets) // The step itself reports an unknown name.
-	nodes := r.Cluster.LiveNodes()
-	for _, m := range machines {
-		peer := slices.IndexFunc(nodes, func(other *cluster.Machine) bool { return other != m && other.Up() })
-		if peer < 0 || r.Record == nil {
-			continue
-		}
-		if _, err := nodes[peer].Exec(ctx, nil, "nc", "-z", "-w", "3", m.Address.String(), "22"); err == nil {
-			open = append(open, m.Name)
-		}
-	}
-	return open
 }
 
 // startScript merges the streams. The second cat keeps a background process from dying of a closed pipe once the step has ended.

@@ -98,6 +98,19 @@ func (w watched) lackingIn(output string) (programs []string) {
 	return programs
 }
 
+// These are the words of a Go program, such as kubectl or crictl, that cannot resolve a name.
+var unresolved = regexp.MustCompile(`\blookup ([\w.-]+\.([a-z]+))(?: on \S+)?: no such host`)
+
+// downloadsIn finds the downloads that went through neither curl nor wget, as in `kubectl apply -f URL`.
+func downloadsIn(output string) (downloads []cluster.Untried) {
+	for _, match := range unresolved.FindAllStringSubmatch(output, -1) {
+		if isOfTheLab := slices.Contains([]string{"test", "local", "svc"}, match[2]); !isOfTheLab {
+			downloads = append(downloads, cluster.Untried{Kind: cluster.UntriedDownload, What: match[1]})
+		}
+	}
+	return downloads
+}
+
 // place names the line that asked for something, or is empty. A line that names it outranks a command that is only like it.
 func (w watched) place(untried cluster.Untried) string {
 	name, command := untried.What, untried.What
@@ -134,15 +147,11 @@ func (w watched) place(untried cluster.Untried) string {
 	return ""
 }
 
-// Debian's own files set these, so `sysctl --system` writes them whatever the fix wants.
-var debianSysctl = regexp.MustCompile(`^(kernel\.pid_max|fs\.protected_\w+)=`)
-
 // weigh turns what could not be tried into caveats, and returns the reasons for which there can be no verdict.
 func (r *Record) weigh(w watched, all []cluster.Untried) (reasons []string) {
 	m := w.job.Machine
 	for _, untried := range all {
-		found := w.place(untried)
-		place := cmp.Or(found, w.sources[0].name)
+		place := cmp.Or(w.place(untried), w.sources[0].name)
 		switch untried.Kind {
 		case cluster.UntriedProgram:
 			if !m.LacksAsProductionDoes(untried.What) {
@@ -155,9 +164,7 @@ func (r *Record) weigh(w watched, all []cluster.Untried) (reasons []string) {
 		case cluster.UntriedRelease:
 			r.caveat("Not tried: the release channel %s (%s). The nodes kept their release, and production would get the channel's.", untried.What, place)
 		case cluster.UntriedModule, cluster.UntriedSysctl:
-			if found != "" || !debianSysctl.MatchString(untried.What) {
-				r.caveat("Not tried: %s (%s). It succeeded and changed nothing, since the nodes share one kernel.", untried.What, place)
-			}
+			r.caveat("Not tried: %s (%s). It succeeded and changed nothing, since the nodes share one kernel.", untried.What, place)
 		}
 	}
 	return reasons
@@ -183,6 +190,9 @@ func notTried(reasons []string) error {
 
 // Recheck looks again, for what the steps' background processes and boot scripts have asked for since.
 func (r *Record) Recheck(ctx context.Context) error {
+	for _, look := range r.looks {
+		look(ctx)
+	}
 	var reasons []string
 	taken := map[*cluster.Machine][]cluster.Untried{}
 	for _, w := range r.watched {
@@ -227,8 +237,9 @@ func (r Runner) runWatched(ctx context.Context, job cluster.Job, text source, co
 		return runErr
 	}
 	untried, err := w.take(ctx)
-	printed := w.lackingIn(string(r.Record.outputOf(r.current, m.Name).end))
-	return cmp.Or(notTried(r.Record.weigh(w, append(untried, asPrograms(printed)...))), runErr, err)
+	output := string(r.Record.outputOf(r.current, m.Name).end)
+	untried = slices.Concat(untried, asPrograms(w.lackingIn(output)), downloadsIn(output))
+	return cmp.Or(notTried(r.Record.weigh(w, untried)), runErr, err)
 }
 
 // endedByShutdown reports whether a command was ended by a signal. One that could not start, or that failed by itself, was not.

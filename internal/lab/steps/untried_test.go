@@ -31,7 +31,6 @@ k3s secrets-encrypt rotate
 		{Kind: cluster.UntriedProgram, What: "setenforce"},
 		{Kind: cluster.UntriedModule, What: "modprobe wireguard"},
 		{Kind: cluster.UntriedSysctl, What: "vm.swappiness=0"},
-		{Kind: cluster.UntriedSysctl, What: "kernel.pid_max=4194304"},
 		{Kind: cluster.UntriedDownload, What: "https://example.com/v1"},
 		{Kind: cluster.UntriedFeature, What: "k3s secrets-encrypt"},
 	})
@@ -58,6 +57,12 @@ fix.sh: line 5: type: e: not found
 ctr: f: not found
 Error from server (NotFound): nodes "g" not found
 `))
+}
+
+func TestAnOutsideNameThatKubectlCannotResolveIsADownload(t *testing.T) {
+	assert.Equal(t, []cluster.Untried{{Kind: cluster.UntriedDownload, What: "example.com"}}, downloadsIn(
+		"Unable to connect to the server: dial tcp: lookup example.com on 172.28.0.254:53: no such host\n"+
+			"dial tcp: lookup db.shop.svc: no such host\n"))
 }
 
 func TestATaskThatTheLabCannotRunIsNamedInItsOwnFile(t *testing.T) {
