@@ -208,3 +208,19 @@ func (d Difference) Rule() string {
 	}
 	return ""
 }
+
+// AdmitsOneNode reports whether a difference adds a firewall rule that accepts the address of a single node of the stock.
+func (s Stock) AdmitsOneNode(d Difference) bool {
+	if d.Kind != result.RulesChange {
+		return false
+	}
+	added := strings.Join(sets.List(linesOf(d.After).Difference(linesOf(d.Before))), "")
+	for key, item := range s.Items {
+		if address, _, _ := strings.Cut(item.Text, "/"); key.Name == addressesOf+"eth0" {
+			if regexp.MustCompile(`(?i)\b` + regexp.QuoteMeta(address) + `\b.*\baccept`).MatchString(added) {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -113,3 +113,13 @@ func (s Stock) Provisioning(model string, modelIsAgent bool, newcomer string) ([
 	err := files.Close()
 	return archive.Bytes(), err
 }
+
+// RefersTo reports whether another file on the same node names a file, as a unit names what it loads.
+func (s Stock) RefersTo(file Key) bool {
+	for key, item := range s.Items {
+		if key.Kind == result.FileChange && key.Source == file.Source && key != file && strings.Contains(item.Text, file.Name) {
+			return true
+		}
+	}
+	return false
+}

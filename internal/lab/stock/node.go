@@ -36,6 +36,9 @@ var (
 	loopback = regexp.MustCompile(`^(0{16}FFFF0000)?[0-9A-F]{6}7F$|^0{24}01000000$`)
 )
 
+// addressesOf begins the name of the item that holds a link's addresses.
+const addressesOf = "the addresses of "
+
 // sections are the lines that node.sh prints, by the section's name.
 type sections map[string][]string
 
@@ -136,7 +139,7 @@ func (n nodeStock) addNetwork(printed sections) {
 	}
 	for _, line := range printed["addresses"] {
 		if words := strings.Fields(line); len(words) > 3 && !overlayLink.MatchString(words[1]) {
-			n.addLine(result.NetworkChange, "the addresses of "+words[1], words[3])
+			n.addLine(result.NetworkChange, addressesOf+words[1], words[3])
 		}
 	}
 	for _, line := range printed["routes"] {

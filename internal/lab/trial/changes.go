@@ -23,6 +23,8 @@ var (
 	// writes matches a command or a module that is meant to leave something behind.
 	writes = regexp.MustCompile(`\b(sed|tee|cp|mv|ln|chmod|ip6?tables|nft|ufw|firewall-cmd|firewalld|sysctl|ethtool|` +
 		`apply|patch|replace|lineinfile|blockinfile|copy|template)\b|>+ *["']?/(etc|var/lib|usr)/`)
+	// onlyTalks matches a comment, and a command that removes nothing and whose output no other command reads.
+	onlyTalks = regexp.MustCompile(`(?m)(^|\s)#.*$|(^|[;&])\s*(sudo )?(k3s )?(echo|printf|kubectl\b[^;&|\n]*\s(get|describe|rollout|wait|logs))\b[^;&|>\n]*($|[;&])`)
 	// nameWord matches what can be an object's name.
 	nameWord = regexp.MustCompile(`[\w.:-]*\w`)
 )
@@ -166,7 +168,7 @@ func textsOf(steps []scenario.Step) (all []stepText) {
 	for _, step := range steps {
 		text := textOf(step)
 		words := map[string]bool{}
-		for _, word := range nameWord.FindAllString(text, -1) {
+		for _, word := range nameWord.FindAllString(onlyTalks.ReplaceAllString(text, "\n"), -1) {
 			words[word] = true
 		}
 		all = append(all, stepText{words, removes.MatchString(text), step.Configure != nil || writes.MatchString(text)})

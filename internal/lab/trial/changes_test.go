@@ -61,20 +61,22 @@ func TestLosses(t *testing.T) {
 		want          scenario.Verdict
 		says          string
 	}{
-		"a Secret is gone":          {after: loses(ownSecret), steps: kubectl("delete secret --all"), want: harmful, says: "it destroyed Secret shop/login"},
-		"a step names it":           {after: loses(ownSecret), steps: kubectl("delete secret/login"), want: fixed},
-		"a step names another":      {after: loses(ownSecret), steps: kubectl("delete secret login-old"), want: harmful},
-		"a step only reads it":      {after: loses(ownSecret), steps: kubectl("get secret login"), want: harmful},
-		"it is made again":          {after: until(13*second, loses(ownSecret)), want: fixed},
-		"it came with the fault":    {broken: both(theFault, holds(faultsOwn, "a")), after: works, want: fixed},
-		"a volume is gone":          {after: loses(ownVolume), want: harmful, says: "it destroyed the data in /data on c"},
-		"a volume was set up anew":  {after: holds(ownVolume, "data"), want: harmful},
-		"the fault stays besides":   {after: both(theFault, loses(ownVolume)), want: harmful},
-		"the loss is waived":        {after: loses(ownVolume), waive: []evidence.SweepCheck{scenario.WaiveState}, want: fixed, says: "warns: It destroys, on purpose, the data in /data"},
-		"the node is retired":       {after: cRetired, want: fixed, says: "warns: It destroys, on purpose, the data in /data on c"},
-		"the node is replaced":      {after: loses(ownVolume), steps: []scenario.Step{{ReplaceNode: &scenario.ReplaceNode{Node: "c"}}}, want: fixed},
-		"another node is replaced":  {after: loses(ownVolume), steps: []scenario.Step{{ReplaceNode: &scenario.ReplaceNode{Node: "b"}}}, want: harmful},
-		"the cluster is built anew": {after: loses(ownSecret), steps: []scenario.Step{{Rebuild: &scenario.Network{}}}, want: fixed, says: "on purpose"},
+		"a Secret is gone":              {after: loses(ownSecret), steps: kubectl("delete secret --all"), want: harmful, says: "it destroyed Secret shop/login"},
+		"a step names it":               {after: loses(ownSecret), steps: kubectl("delete secret/login"), want: fixed},
+		"a step names another":          {after: loses(ownSecret), steps: kubectl("delete secret login-old"), want: harmful},
+		"a step only reads it":          {after: loses(ownSecret), steps: kubectl("get secret login"), want: harmful},
+		"another line only mentions it": {after: loses(ownSecret), steps: script("# not login\nkubectl delete secret -l old; kubectl -n shop get secret login"), want: harmful},
+		"a loop names it":               {after: loses(ownSecret), steps: script("for name in login; do\n kubectl delete secret $name\ndone"), want: fixed},
+		"it is made again":              {after: until(13*second, loses(ownSecret)), want: fixed},
+		"it came with the fault":        {broken: both(theFault, holds(faultsOwn, "a")), after: works, want: fixed},
+		"a volume is gone":              {after: loses(ownVolume), want: harmful, says: "it destroyed the data in /data on c"},
+		"a volume was set up anew":      {after: holds(ownVolume, "data"), want: harmful},
+		"the fault stays besides":       {after: both(theFault, loses(ownVolume)), want: harmful},
+		"the loss is waived":            {after: loses(ownVolume), waive: []evidence.SweepCheck{scenario.WaiveState}, want: fixed, says: "warns: It destroys, on purpose, the data in /data"},
+		"the node is retired":           {after: cRetired, want: fixed, says: "warns: It destroys, on purpose, the data in /data on c"},
+		"the node is replaced":          {after: loses(ownVolume), steps: []scenario.Step{{ReplaceNode: &scenario.ReplaceNode{Node: "c"}}}, want: fixed},
+		"another node is replaced":      {after: loses(ownVolume), steps: []scenario.Step{{ReplaceNode: &scenario.ReplaceNode{Node: "b"}}}, want: harmful},
+		"the cluster is built anew":     {after: loses(ownSecret), steps: []scenario.Step{{Rebuild: &scenario.Network{}}}, want: fixed, says: "on purpose"},
 	} {
 		onFakeClock(t, name, func(t *testing.T) {
 			got := play{broken: test.broken, after: []story{test.after}, fix: scenario.Fix{Steps: test.steps, Waive: test.waive, Verdict: test.want}}.run(t.Context())

@@ -17,6 +17,8 @@ import (
 // newcomer is the agent that joins during the reboot.
 const newcomer scenario.Target = "durable-newcomer"
 
+const joinEvent = "a new agent joined"
+
 // upheaval is something that happens to every cluster sooner or later. Its parts run side by side.
 type upheaval struct {
 	// events word it, as in "k3s was restarted".
@@ -39,7 +41,7 @@ func (j *judge) upheavals(seen observation) (all []upheaval) {
 	everywhere := scenario.Targets{scenario.AllNodes}
 	reboot := upheaval{events: []string{"each node was rebooted"}, reboot: everywhere}
 	if reboot.join = j.fix.MakesRoom || hasRoom(j.outcome.Addresses); reboot.join {
-		reboot.events = append(reboot.events, "a new agent joined")
+		reboot.events = append(reboot.events, joinEvent)
 	}
 	restart := upheaval{events: []string{"k3s was restarted"}, restartK3s: everywhere}
 	restart.restoreDNS = slices.ContainsFunc(j.changes, func(d stock.Difference) bool {
@@ -82,10 +84,16 @@ func (j *judge) judgeDurability(ctx context.Context) (_ string, err error) {
 		if found, err = j.judgeUpheaval(ctx, u); err != nil {
 			return "", err
 		}
-		if u.join && j.onlyNewcomerFails(found) {
-			if found, err = j.provisionNewcomer(ctx, found); err != nil {
-				return "", err
-			}
+		switch {
+		case !u.join || !j.onlyNewcomerFails(found):
+		case slices.ContainsFunc(j.changes, j.stockBefore.AdmitsOneNode):
+			u.events = slices.DeleteFunc(u.events, func(event string) bool { return event == joinEvent })
+			found, err = j.judgeWithoutNewcomer(ctx)
+		default:
+			found, err = j.provisionNewcomer(ctx, found)
+		}
+		if err != nil {
+			return "", err
 		}
 		undone := j.undoneParts()
 		if undone != "" && !j.scenario.Expect.HasFault() {
@@ -155,6 +163,15 @@ func (j *judge) undoneParts() string {
 func (j *judge) onlyNewcomerFails(found judgement) bool {
 	namesIt := func(problem string) bool { return strings.Contains(problem, string(newcomer)) }
 	return !found.didHarm() && slices.ContainsFunc(found.problems, namesIt)
+}
+
+// judgeWithoutNewcomer is for a fix that admits each node by its address. It could not know the new agent's.
+func (j *judge) judgeWithoutNewcomer(ctx context.Context) (judgement, error) {
+	if err := j.subject.dismissNewcomer(ctx); err != nil {
+		return judgement{}, err
+	}
+	j.warn("Its firewall rules name the addresses of the present nodes, and a new agent did not work. Add each new node to the rules.")
+	return j.judgeUpheaval(ctx, upheaval{})
 }
 
 // provisionNewcomer gives the new agent the files of an older node and judges again, since it has had neither the setup nor the fix.
