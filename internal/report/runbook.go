@@ -30,7 +30,7 @@ func writeRunbook(w io.Writer, run *runView, s scenarioView, f fixView) error {
 	b.facts(f.Notes())
 	b.checkFirst()
 	b.heading(2, "Steps")
-	b.paragraph("Save each block as a file, and run it as root with sh -e. Keep the order: it is the lab's.")
+	b.paragraph("Save each block as a file, and run it as root with sh -e, unless its step says otherwise. Keep the order: it is the lab's.")
 	if b.s.NodeKind != scenario.HostNode {
 		b.paragraph("The lab's nodes had no systemd, so the lab did by its own means what a block asks of systemd or of k3s's installer. " +
 			"To rehearse those lines too, run again with --node-kind host.")
