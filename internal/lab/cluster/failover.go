@@ -49,6 +49,9 @@ func (c *Cluster) leave(ctx context.Context, m *Machine) {
 	}
 }
 
+// Reconnect closes the open connections, so that the next request makes a new one.
+func (a *API) Reconnect() { a.connections.CloseAll() }
+
 // choose stays with the current server while it is ready, else takes the first that is. It reports whether any was.
 func (a *API) choose(ctx context.Context, except *Machine) bool {
 	current := a.current.Load()

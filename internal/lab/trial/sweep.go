@@ -30,7 +30,13 @@ const (
 
 var errAPIDown = errors.New("the API does not answer")
 
-func (t *trial) sweep(ctx context.Context) (sweepResults, error) {
+func (t *trial) sweep(ctx context.Context) (_ sweepResults, err error) {
+	defer func() {
+		if err != nil && !errors.Is(err, errAPIDown) {
+			// A firewall that refuses new connections spares the old one, on which the API's probe would go on passing.
+			t.cluster.API().Reconnect()
+		}
+	}()
 	if !t.monitor.Results()[probe.API].Passing {
 		t.prober.retire()
 		return nil, errAPIDown
