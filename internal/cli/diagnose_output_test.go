@@ -44,7 +44,7 @@ Known to be harmless:
 
 func TestALiveClusterNamesTheCommandsThatSeeItsHosts(t *testing.T) {
 	pointKubeconfigAt(t, clusterOfTwo(0))
-	assert.Contains(t, runDiagnose(t, "").stdout, "Next: k3repro check  #")
+	assert.NotContains(t, runDiagnose(t, "").stdout, "Next:", "its finding says what to do")
 	_, closing, _ := strings.Cut(runDiagnose(t, "", "-v").stdout, "Could not check")
 	assert.Contains(t, closing, "\n      k3repro check --hosts\n      k3repro collect --script")
 	assert.NotContains(t, closing, "k3repro diagnose\n", "it has just been run")
