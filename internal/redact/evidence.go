@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"strings"
 
 	"go4.org/netipx"
 
@@ -55,6 +56,11 @@ func (r *redactor) learnEvidence(ev *evidence.Evidence) {
 		switch value := pointer.(type) {
 		case *string:
 			r.learnField(field, *value)
+		case *[]string:
+			// A flag and its value are two items.
+			if slices.ContainsFunc(*value, func(item string) bool { return strings.HasPrefix(item, "--") }) {
+				r.learnText(strings.Join(*value, " "))
+			}
 		case *netip.Addr:
 			r.addresses.see(netip.PrefixFrom(value.Unmap(), value.Unmap().BitLen()))
 		case *netip.Prefix:

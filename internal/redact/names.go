@@ -36,6 +36,7 @@ type names struct {
 	starts map[string]bool
 	// nameColumns counts the columns that hold names, in the table that is being read.
 	nameColumns int
+	sans        sanList
 	record      *namemap.Map
 }
 
@@ -126,26 +127,6 @@ func (n *names) learnNode(name string) {
 		n.learnt[strings.Clone(host)] = namemap.Node
 	default:
 		n.kept[strings.Clone(host)] = true
-	}
-}
-
-// publicDomains are those that every cluster's logs and labels hold.
-var publicDomains = strings.Fields(`k8s.io x-k8s.io kubernetes.io k3s.io rke2.io k3d.io k3repro.io cattle.io rancher.io rancher.com docker.io docker.com
-	quay.io gcr.io ghcr.io github.com github.io githubusercontent.com gitlab.com golang.org google.com etcd.io coreos.com flannel.io coredns.io
-	containerd.io projectcalico.org cilium.io tigera.io traefik.io longhorn.io metallb.io istio.io linkerd.io prometheus.io cert-manager.io uber.org
-	amazonaws.com azure.com cloudflare.com cloudflare.net akadns.net edgekey.net edgesuite.net akamaized.net nsatc.net trafficmanager.net fastly.net
-	mshome.net letsencrypt.org nip.io sslip.io debian.org ubuntu.com kernel.org example.com example.net example.org`)
-
-// learnDomain takes a domain whole where its words are common, as in fast-storage.com.
-func (n *names) learnDomain(domain string) {
-	labels := strings.Split(domain, ".")
-	if len(labels) < 2 || !slices.Contains([]string{"com", "net", "org", "io", "dev"}, labels[len(labels)-1]) {
-		return
-	}
-	owned := strings.Join(labels[len(labels)-2:], ".")
-	isAllCommon := !slices.ContainsFunc(words.FindAllString(owned, -1), func(word string) bool { return !n.isCommon(word) })
-	if isAllCommon && isAlphanumeric(owned[0]) && !slices.Contains(publicDomains, owned) {
-		n.learnt[strings.Clone(owned)] = namemap.Other
 	}
 }
 

@@ -13,7 +13,7 @@ var keys = kinds(map[namemap.Kind]string{
 	namemap.Node: "node nodes nodename hostname hostnameoverride k3snodename rke2nodename",
 	namemap.Other: `name names namespace namespaces pod pods podname k8spodname k8spodnamespace service services svc deployment deployments
 		replicaset daemonset statefulset configmap secret secrets claimname secretname serviceaccount serviceaccountname container containername
-		image app instance cluster clustername context user username home tlssan clusterdomain`,
+		image app instance cluster clustername context user username home cn etcds3bucket`,
 })
 
 func kinds(lists map[namemap.Kind]string) map[string]namemap.Kind {
@@ -31,10 +31,7 @@ var (
 	journalHost = regexp.MustCompile(`^\s*(?:<\d+>1? ?)?(?:\pL{3,4}\.? +\d+ \d\d:\d\d:\d\d[.\d]*|\d{4}-\d\d-\d\dT[\d:.+Z-]+|\[ *\d+\.\d+\]) ([\w.-]+) [\w.@/-]+(?:\[\d+\])?: `)
 	// policyComment is how the network policy controller names a policy in its rules.
 	policyComment = regexp.MustCompile(`policy(?: name:?)? ([a-z0-9][a-z0-9./-]*)(?: namespace:? ([a-z0-9-]+))?`)
-	// topDomains has the usual ones of more than two letters. Any two letters are one, unless they end a file's name.
-	topDomains  = strings.Fields("com net org edu gov biz dev xyz cloud tech online local localdomain lan home corp internal intranet arpa test example")
-	fileEndings = strings.Fields("go sh py so md gz xz db js ko rs pl pb id ip")
-	dashes      = strings.NewReplacer("-", "", "_", "")
+	dashes        = strings.NewReplacer("-", "", "_", "")
 )
 
 func isOfToken(c byte) bool { return isAlphanumeric(c) || c == '-' || c == '_' || c == '.' }
@@ -56,6 +53,7 @@ func (n *names) learnLine(line string) {
 	var first, previous string
 	// kind is that of the previous token, if it was a name.
 	var kind namemap.Kind
+	n.sans.startLine(line)
 	for at := 0; at < len(line); {
 		gap := line[at : at+span(line[at:], func(c byte) bool { return !isOfToken(c) })]
 		at += len(gap)
@@ -65,16 +63,26 @@ func (n *names) learnLine(line string) {
 			continue
 		}
 		gap = strings.ReplaceAll(gap, `\`, "")
+		name, startsPath := strings.TrimRight(token, "."), strings.HasPrefix(line[at:], "/")
+		isSAN := n.sans.takes(gap, token, line[:at], line[at:])
 		switch {
 		case gap == "@" && isLetter(token[0]) && !technical.MatchString(token[:span(token, isAlphanumeric)]):
 			n.learn(namemap.Other, previous)
-			kind = namemap.Node
-		case gap == "/" && kind != "", isHost(first, previous, gap, token, line[at:]):
+			if kind = namemap.Node; !startsPath {
+				n.learn(kind, name)
+			}
+			n.learnHostName(name)
+		case isSAN, isHost(first, previous, gap, token, line[at:]):
 			kind = namemap.Other
+			n.learnHostName(name)
+		// kube-proxy's comments start with a Service's namespace.
+		case gap == "/" && kind != "", startsPath && strings.HasSuffix(previous, "comment"):
+			kind = namemap.Other
+			n.learnToken(kind, name, startsPath)
 		default:
-			kind = kindAfter(previous, gap, previous == first)
+			kind = keys[keyBefore(previous, gap, previous == first)]
+			n.learnToken(kind, name, startsPath)
 		}
-		n.learnToken(kind, strings.TrimRight(token, "."), strings.HasPrefix(line[at:], "/"))
 		if previous = token; first == "" {
 			first = token
 		}
@@ -99,19 +107,19 @@ func (n *names) learnRow(line string) {
 	}
 }
 
-// isHost knows the places of a domain: in a URL, in a resolver's error, and in resolv.conf. It also knows kube-proxy's comments.
+// isHost knows the places of a domain: in a URL, in a resolver's error, in resolv.conf, and after a key such as etcd-s3-endpoint.
 func isHost(first, previous, gap, token, rest string) bool {
 	switch {
-	case gap == "://", gap == " " && (first == "search" || first == "domain") && strings.Contains(token, "."):
+	case gap == "://", previous == "tcp" && gap == "(", gap == " " && (first == "search" || first == "domain") && strings.Contains(token, "."):
 		return true
 	case previous == "lookup" && gap == " ":
 		return strings.HasPrefix(rest, " on ") || strings.HasPrefix(rest, ":")
 	}
-	return strings.HasSuffix(previous, "comment") && strings.HasPrefix(rest, "/")
+	return strings.Contains(token, ".") && gap != "/" && hostKey.MatchString(keyBefore(previous, gap, previous == first))
 }
 
-// kindAfter says what follows a key. A colon and a space are prose, except at the start of a line.
-func kindAfter(key, gap string, startsLine bool) namemap.Kind {
+// keyBefore spells a word as keys does, if the gap makes it a key. A colon and a space are prose, except at the start of a line.
+func keyBefore(key, gap string, startsLine bool) string {
 	switch mark := strings.TrimSpace(gap); mark {
 	case "=", `="`, "='", `"`, `:"`, `":"`, `": "`, "/":
 	case ":", `: "`:
@@ -125,21 +133,19 @@ func kindAfter(key, gap string, startsLine bool) namemap.Kind {
 	default:
 		return ""
 	}
-	return keys[strings.ToLower(dashes.Replace(key))]
+	return strings.ToLower(dashes.Replace(key))
 }
 
 func (n *names) learnToken(kind namemap.Kind, token string, startsPath bool) {
 	dot := strings.LastIndexByte(token, '.')
-	ending := token[dot+1:]
-	isFile := dot > 0 && slices.Contains(fileEndings, ending)
-	isDomain := dot > 0 && (slices.Contains(topDomains, ending) || len(ending) == 2 && span(ending, isLetter) == 2)
 	switch {
-	case isFile || kind == "" && !isDomain:
+	case kind != namemap.Node && dot > 0 && looksLikeDomain(token):
+		n.learnLabels(token)
+	case kind == "" || dot > 0 && slices.Contains(fileEndings, token[dot+1:]) && !looksLikeDomain(token):
 	case kind == namemap.Node && !startsPath:
 		n.learn(kind, token)
-	// The names of objects and domains have no capitals, and those of fields and variables do.
+	// The names of objects have no capitals, and those of fields and variables do.
 	case token == strings.ToLower(token):
-		n.learn(namemap.Other, token)
-		n.learnDomain(token)
+		n.learnLabels(token)
 	}
 }

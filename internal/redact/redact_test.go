@@ -25,8 +25,10 @@ import (
 
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/gather/files"
+	"github.com/k3repro/k3repro/internal/gather/saved"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
 // textsOf gives a file's texts by their names.
@@ -172,6 +174,14 @@ func TestWhatALogSaysOfItsOwnerGoes(t *testing.T) {
 		{`2025-05-20T10:00:00+0000 storage-server k3s[812]: k3s-agent.service on storage-server`, "storage", "k3s-agent.service on node1"},
 		{"NAMESPACE   NAME         DATA\nquux        zorba-keys   2", "quux zorba", "-keys   2"},
 		{`--comment "run through nw policy zorba" --comment "selected by policy name billing namespace quux"`, "zorba billing quux", "nw policy name"},
+		{`https://Rancher.Zorba.COM https://quux.pl/a https://billing.co.id postgres://me@wonka.rs:5432`, "zorba quux billing wonka", ".co.id"},
+		{`https://fast-storage.systems mysql://tcp(zorba:3306)/k3s`, "fast-storage zorba", ".systems"},
+		{`see k8s.zorba.systems, lb.Quux.com and api.billing.pl, not wonka.pl or wonka.Spec.name`, "zorba quux billing", "wonka.pl or wonka.Spec.name"},
+		{`k3s server --tls-san Zorba,quux.pl --etcd-s3-endpoint=billing.info --wonka`, "zorba quux billing", "--wonka"},
+		{"tls-san:\n  - zorba\n  - \"Quux.app\"\nwonka:\n  - wonka\netcd-s3-endpoint: billing.info", "zorba quux billing", "wonka:\n  - wonka"},
+		{`{"tls-san": ["zorba", "quux.pl"], "wonka": 1}`, "zorba quux", `"wonka"`},
+		{`x509: certificate is valid for kubernetes, zorba, quux.app, not localhost`, "zorba quux", "valid for kubernetes, "},
+		{`https://ec2-51-15-22-7.compute-1.amazonaws.com at 2025-11-12-13-14-15`, "51-15", ".compute-1.amazonaws.com at 2025-11-12-13-14-15"},
 		{`jdoe@zorba:~$ ls /home/jdoe`, "jdoe zorba", ":~$ ls /home/"},
 		{`-A KUBE-SERVICES -d 172.21.0.9/32 -m comment --comment "quux/billing:http cluster IP"`, "quux billing 172.21.", ".9/32"},
 		{`IP 83.149.7.5.8472 > [2a01:4f8:1:2::5]:6443 83-149-7-5.nip.io 5.7.149.83.in-addr.arpa`, "83.149 83-149 149.83 2a01", ".5.8472 > ["},
@@ -185,6 +195,13 @@ func TestWhatALogSaysOfItsOwnerGoes(t *testing.T) {
 			assert.NotContains(t, strings.ToLower(redacted), private)
 		}
 	}
+}
+
+func TestAFlagsValueGoesFromSavedEvidence(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "saved.json")
+	require.NoError(t, saved.Save(path, &evidence.Evidence{Nodes: []evidence.Node{{Name: "a1", K3sArgs: []string{"server", "--tls-san", "Zorba.pl"}}}}))
+	out, _ := redactPath(t, path, &namemap.Map{})
+	assert.Contains(t, textsOf(t, out)[""], `"name1.pl"`)
 }
 
 const nodeTable = `NAME                   STATUS   ROLES           AGE   VERSION

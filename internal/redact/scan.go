@@ -107,7 +107,7 @@ func addressAt(text string, at int) (found written, length int) {
 		}
 	case '-':
 		// A date and a time are longer rows of numbers.
-		if at < 2 || text[at-1] != '-' || !isDigit(text[at-2]) {
+		if !followsNumber(text[:at]) {
 			address, length = ipv4At(rest, separator)
 			found.isDashed = true
 		}
@@ -130,6 +130,13 @@ func addressAt(text string, at int) (found written, length int) {
 		}
 	}
 	return found, length
+}
+
+// followsNumber is true after "2025-", and false after "ec2-".
+func followsNumber(before string) bool {
+	word, isDashed := strings.CutSuffix(before, "-")
+	letters := strings.TrimRight(word, "0123456789")
+	return isDashed && letters != word && (letters == "" || !isLetter(letters[len(letters)-1]))
 }
 
 func ipv4At(text string, separator byte) (address netip.Addr, length int) {
