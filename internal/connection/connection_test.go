@@ -86,6 +86,7 @@ func describe(c *evidence.Connection) string {
 
 const (
 	denyIngress = `{metadata: {name: closed}, spec: {podSelector: {matchLabels: {app: web}}, policyTypes: [Ingress]}}`
+	ambient     = `annotations: {ambient.istio.io/redirection: enabled},`
 	onlyToWeb   = `{metadata: {name: only-web}, spec: {policyTypes: [Egress], egress: [{to: [{podSelector: {matchLabels: {app: web}}}]}]}}`
 )
 
@@ -100,12 +101,14 @@ func TestWhatTheAPIAloneShows(t *testing.T) {
 		"the full name":     {healthy(), "WEB.shop.svc.cluster.local.:80", "", "passed name: it is the name of Service shop/web"},
 		"a NodePort":        {healthy(), "192.0.2.1:30080", "", "passed service: Service shop/web takes 192.0.2.1:30080"},
 		"an outside name":   {healthy(), "example.com:443", "", "not-checked name: example.com is no Service's name"},
+		"svc outside":       {healthy(), "api.eu.svc.acme.com:443", "", "not-checked name: api.eu.svc.acme.com is no Service's name"},
 		"a headless one":    {healthy().replace("clusterIP: 10.43.0.9", "clusterIP: None"), "web:9000", "", "is headless"},
 		"unread policies":   {healthy().with("shop/networkpolicies", forbidden), "web:80", "", "not-checked ingress-policy: listing NetworkPolicies"},
 		"unread endpoints":  {healthy().with("shop/endpointslices", forbidden), "web:80", "", "not-checked endpoints: listing EndpointSlices"},
 		"an undeclared one": {healthy().replace("{port: 9000}", "{port: 9001}"), "web:80", "", "not-checked target-port: Service shop/web sends to port 9001, but"},
 
 		"the wrong namespace": {healthy(), "db.shop.svc:5432", "name: no Service has the name db.shop.svc; the cluster has db.prod", ""},
+		"a wrong full name":   {healthy(), "db.shop.svc.cluster.local:5432", "name: no Service has the name", ""},
 		"the host's resolver": {healthy().replace("dnsPolicy: ClusterFirst", "dnsPolicy: Default"), "web:80", "name: the pod asks its host's", ""},
 		"the wrong port":      {healthy(), "web:9000", "service: Service shop/web has no TCP port 9000; it has 80/TCP", ""},
 		"a wrong selector": {
@@ -207,6 +210,20 @@ func TestWhatATryShows(t *testing.T) {
 		"no lookup":           {healthy(), answers{"resolve": "2 no nslookup"}, clean, evidence.SweepNotChecked, "", "the address takes it, but"},
 		"a sidecar": {
 			healthy().replace("dnsPolicy: ClusterFirst", "containers: [{name: istio-proxy}]"), nil, clean, evidence.SweepNotChecked, "", "accepts every connection",
+		},
+		"a backend's sidecar": {
+			healthy().replace("containers: [", "containers: [{name: linkerd-proxy}, "), nil, clean, evidence.SweepNotChecked, "",
+			"not-checked listener: the linkerd-proxy of pod shop/web",
+		},
+		"an ambient source": {
+			healthy().replace("{name: client,", "{name: client, "+ambient), nil, clean, evidence.SweepNotChecked, "", "the pod's ztunnel",
+		},
+		"an ambient backend": {
+			healthy().replace("{name: web, namespace: shop, labels", "{name: web, namespace: shop, "+ambient+" labels"), nil, clean, evidence.SweepNotChecked, "",
+			"not-checked connection: the ztunnel of pod shop/web",
+		},
+		"a mesh that is not reached": {
+			healthy().replace("containers: [", "containers: [{name: istio-proxy}, "), silent, clean, "", "connection: 10.43.0.9:80: no answer", "",
 		},
 
 		"DNS is down":  {healthy(), answers{"resolve": "1 no answer"}, clean, "", "name: the name web does not resolve: no answer", "passed listener"},

@@ -182,6 +182,8 @@ func (p *Path) listenerHop(b *backend) evidence.Hop {
 		culprit = []evidence.Ref{podRef(b.pod)}
 	}
 	switch {
+	case b.answeredByMesh() != "":
+		return notChecked(evidence.HopListener, "%s", b.answeredByMesh())
 	case b.attempt.passed() || slices.ContainsFunc(onPort, takes):
 		return passed(evidence.HopListener, "a program listens on port %d", port)
 	case b.node == "":
@@ -201,8 +203,9 @@ func (p *Path) listenerHop(b *backend) evidence.Hop {
 // connectionHop passes only if the name, the Service's address and each endpoint that was followed all work.
 func (p *Path) connectionHop(isExplained bool) evidence.Hop {
 	var broken []*backend
-	reached, retried := 0, p.atFront.detail
+	reached, retried, byMesh := 0, p.atFront.detail, ""
 	for _, b := range p.backends {
+		byMesh = cmp.Or(byMesh, b.answeredByMesh())
 		if b.attempt.failed() {
 			broken = append(broken, b)
 		} else if b.attempt.passed() {
@@ -228,6 +231,8 @@ func (p *Path) connectionHop(isExplained bool) evidence.Hop {
 		return notChecked(evidence.HopConnection, "%s", p.untried)
 	case p.name.Kind != "" && !p.isResolved && !p.inHostsFile().IsValid():
 		return notChecked(evidence.HopConnection, "the address takes it, but the pod did not get that address from its name server")
+	case byMesh != "":
+		return notChecked(evidence.HopConnection, "%s", byMesh)
 	case retried != "":
 		return passed(evidence.HopConnection, "it opens, but %s", retried)
 	}

@@ -108,7 +108,9 @@ func (p *Path) namedService() (service *corev1.Service, hostname string, isOfClu
 	parts := strings.Split(strings.TrimSuffix(p.Host, "."), ".")
 	readings := [][]string{append(slices.Clone(parts), p.Namespace), parts}
 	if at := slices.Index(parts, "svc"); at >= 2 {
-		readings, isOfCluster = [][]string{parts[:at]}, true
+		// Any other domain may be the cluster's own, or a company's.
+		domain := strings.Join(parts[at+1:], ".")
+		readings, isOfCluster = [][]string{parts[:at]}, domain == "" || domain == "cluster.local"
 	}
 	for _, reading := range readings {
 		last := len(reading) - 1

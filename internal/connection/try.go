@@ -32,16 +32,38 @@ const (
 // Runner runs a script in the network of a pod on a node, or with no pod in the node's own.
 type Runner func(ctx context.Context, node string, pod *corev1.Pod, script string) ([]byte, error)
 
-// proxies take over every connection that begins in their pod.
-var proxies = []string{"istio-proxy", "linkerd-proxy", "consul-dataplane", "kuma-sidecar"}
+// sidecars take over every connection that begins or ends in their pod.
+var sidecars = []string{"istio-proxy", "linkerd-proxy", "consul-dataplane", "envoy-sidecar", "kuma-sidecar"}
+
+// meshProxy names what answers for a pod in a service mesh, whether or not its application is alive. It is empty for any other.
+func meshProxy(pod *corev1.Pod) string {
+	if pod == nil {
+		return ""
+	}
+	for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		if slices.Contains(sidecars, container.Name) {
+			return container.Name
+		}
+	}
+	if pod.Annotations["ambient.istio.io/redirection"] == "enabled" {
+		return "ztunnel"
+	}
+	return ""
+}
+
+// answeredByMesh says why a connection that opened shows nothing of the application. It is empty if it does show that.
+func (b *backend) answeredByMesh() string {
+	if proxy := meshProxy(b.pod); proxy != "" && !b.attempt.failed() {
+		return fmt.Sprintf("the %s of %s accepts every connection itself, also for an application that is dead", proxy, b)
+	}
+	return ""
+}
 
 // Try looks the name up and connects, from the pod's own network. It sends no data.
 func (p *Path) Try(ctx context.Context, run Runner) error {
-	for _, container := range slices.Concat(p.source.Spec.Containers, p.source.Spec.InitContainers) {
-		if slices.Contains(proxies, container.Name) {
-			p.untried = "the pod's " + container.Name + " accepts every connection itself, so a try would show nothing"
-			return nil
-		}
+	if proxy := meshProxy(p.source); proxy != "" {
+		p.untried = "the pod's " + proxy + " accepts every connection itself, so a try would show nothing"
+		return nil
 	}
 	if p.name.Kind != "" && !p.inHostsFile().IsValid() {
 		if err := p.lookUp(ctx, run); err != nil {
