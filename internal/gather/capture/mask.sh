@@ -36,8 +36,10 @@ mask_log() {
 /BEGIN [A-Z0-9 ]*PRIVATE KEY-----\$/,/-----END/s#(^[[:space:]]*|\\]: +)[A-Za-z0-9+/=]+\$#\\1$hide#
 /PRIVATE KEY/s/(BEGIN [A-Z0-9 ]*PRIVATE KEY).*/\\1$hide/
 /[A-Za-z0-9+\\/=]{40}\$/s#(^[[:space:]]*|\\]: +)[A-Za-z0-9+/=]{40,}\$#\\1$hide#
-/K10|eyJ|LS0tLS1CRUdJTi|[\$](2[aby]|apr1|[156y])[\$]|Bearer |[Aa]uthorization|[?&]sig=|Signature=|$vendor/{
+/K10|SzEw|content[\\\\\"']|eyJ|LS0tLS1CRUdJTi|[\$](2[aby]|apr1|[156y])[\$]|Bearer |[Aa]uthorization|[?&]sig=|Signature=|$vendor/{
 	s/K10[0-9a-f]{8,}::$word/$hide/g
+	s/SzEw[A-Za-z0-9+\\/]{12,}=*/$hide/g
+	s/(content[\\\\\"']+: ?[\\\\\"']+)[A-Za-z0-9+\\/]{12,}=*([\\\\\"'])/\\1$hide\\2/g
 	s/eyJ[A-Za-z0-9_-]{8,}\\.[A-Za-z0-9_.-]+|eyJhdXRocyI$word|LS0tLS1CRUdJTiB(SU0Eg|FQyBQ|QUklW|PUEVO|FTkNS)$word/$hide/g
 	s/[\$](2[aby]|apr1|[156y])[\$][A-Za-z0-9.\\/\$=]{20,}/$hide/g
 	s/($vendor)[A-Za-z0-9_-]{16,}/\\1$hide/g
@@ -83,6 +85,9 @@ s/(($named)\")[^\"\\\\,$mark]([^\"\\\\]|\\\\.)*/\\1$hide/Ig
 s/(($named)')[^',$mark]([^']|'\"'\"'|'\\\\''|'')*/\\1$hide/Ig
 s/($secret(=| = |$variable))$word/\\1$hide/Ig
 s/(([[{ ,][a-z_]*)$secret$quote:)$argument/\\1$hide/Ig
+/map\\[/s/([[ ][a-z0-9_.-]*$secret:)[^][:space:]$mark]{8,}/\\1$hide/Ig
+s/(auth_pass +)(to|is|in|for|missing)( |\$)/\\1$mark\\2\\3/g
+s/(auth_pass[[:space:]]+$quote)$argument/\\1$hide/g
 s/($flag$apart)$argument/\\1$hide/Ig
 s/([{][a-z0-9_]*$secret )[^ {}]+ <?nil>?/\\1$hide nil/Ig
 s/(<[a-z_-]*$secret>)[^<]+<\\//\\1$hide<\\//Ig

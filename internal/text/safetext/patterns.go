@@ -46,6 +46,10 @@ func (r rule) only(accept func(secret string) bool) rule {
 var rules = []rule{
 	// Secrets that are known by their form. Those of hosted services are in vendors.go.
 	masks(`\b(K10[0-9a-f]{8,}::[^\s"'\\]+)`, "::"),
+	masks(`\b(SzEw[A-Za-z0-9+/]{12,}=*)`, "szew"),
+	// Ansible's slurp prints a file in base64. Its JSON names the file only afterwards, so any text counts.
+	masks(`\bcontent\\*["']: ?\\*["']([A-Za-z0-9+/]{8,}=*)\\*["']`, `content"`, "content'", `content\`).only(isEncodedText),
+	masks(`\bcontent: ([A-Za-z0-9+/]{8,}=*)`, "content: ").only(isEncodedSecret),
 	masks(`\b(eyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?)`, "eyj"),
 	masks(`\b((?:LS0tLS1CRUdJTi|eyJhdXRocyI|ewoJImF1dGhz|ewogICJhdXRocy|YXBpVmVyc2lvbjog)[A-Za-z0-9+/]+=*)`,
 		"ls0tls1", "eyjhdxr", "ewoj", "ewog", "yxbpvm").only(isEncodedSecret),
@@ -84,10 +88,12 @@ var rules = []rule{
 	masks(`\$\{(?P<name>\w+):?[-=]([^}]+)\}`, "${"),
 	// A Secret, as kubectl prints it in an error.
 	masks(`stringData"?:map\[([^\]]+)|\bdata"?:map\[([^\]]+)\][^\]]*\bkind"?:"?Secret\b`, "data:map[", `data":map[`),
+	masks(`[\[ ](?P<name>\w*[.-][\w.-]+):([^\s\]"'\\]{8,})`, "map["),
 	masks(`&Secret\{.*?[,{]Data:map\[string\]\[\]byte\{([^}]+)`, "&secret{"),
 
 	masks(`(?i); *pwd=([^;\s"'\\/$][^;\s"'\\]*)`, "pwd="),
 	masks(`^\s*(?:requirepass|masterauth) +`+quotedArg, "requirepass", "masterauth"),
+	masks(`\bauth_pass[ \t]+`+quotedArg, "auth_pass").except(`auth_pass +(?:to|is|in|for|and|must|missing)$`),
 	masks(`<(?P<name>[\w-]+)>([^<]+)</`, "</"),
 	masks(`\blogin +\S+ +password +(\S+)`, "login ").except(`password +(?:is|was|has|for|and)$`),
 	masks(`(?i:identified +by|with +(?:encrypted +)?password) +'([^']+)'`, "identified", "password"),
@@ -139,6 +145,11 @@ func (r rule) find(line string) (spans []span) {
 // isPlainRandom knows a short generated word in one case, such as x7k2pq9w4mzr.
 func isPlainRandom(word string) bool {
 	return alphanumerics.FindString(word) == word && strings.ContainsAny(word, "0123456789")
+}
+
+func isEncodedText(encoded string) bool {
+	decoded, err := base64.StdEncoding.DecodeString(encoded)
+	return err == nil && !strings.ContainsFunc(string(decoded), func(r rune) bool { return r != '\r' && isHidden(r) })
 }
 
 // isEncodedSecret looks into a PEM file, a Docker config or a kubeconfig in base64. Not all of them hold a secret.

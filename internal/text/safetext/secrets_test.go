@@ -40,6 +40,17 @@ func TestEveryOrdinaryFormOfSecretIsMasked(t *testing.T) {
 	}
 }
 
+func TestAFileThatAnsibleSlurpsIsMasked(t *testing.T) {
+	for form, file := range map[string]string{
+		`{"content": "%s", "encoding": "base64"}`: planted + "\n",
+		`{'content': '%s'}`:                       planted,
+		"  content: %s":                           "server: a\ntoken: " + planted,
+		"msg: %s":                                 "K10abcdef0123456789::server:" + planted,
+	} {
+		assert.Equal(t, fmt.Sprintf(form, Masked), Mask(fmt.Sprintf(form, base64.StdEncoding.EncodeToString([]byte(file)))))
+	}
+}
+
 func TestLookAlikesStayIntact(t *testing.T) {
 	texts := samples(t, "look-alikes.txt")
 	require.GreaterOrEqual(t, len(texts), 30)
