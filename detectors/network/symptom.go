@@ -21,6 +21,8 @@ var checkHosts = rule.Run("k3repro check --hosts")
 // connectionFailed is a client's complaint. Whose address it names decides which symptom it is.
 var connectionFailed = evidence.Sign{
 	ID: "connection-failed",
+	// Its rules go by the address, which must be a pod's or a Service's.
+	AnyProgram: true,
 	Phrases: []string{
 		"o route to host", "i/o timeout", "onnection timed out", "Operation timed out", "etwork is unreachable", "Host is unreachable",
 		"TLS handshake timeout", "Client.Timeout exceeded", "context deadline exceeded", ".0.1:443: connect: connection refused",

@@ -19,6 +19,9 @@ type Sign struct {
 	// unescaped. Their named groups become the Sighting's Fields. One that does
 	// not match, as on a line that was cut, only leaves its fields out.
 	Details []*regexp.Regexp
+	// AnyProgram is for a message that tells of the cluster whoever wrote it. Without it, a journal's
+	// line counts only if it is from the cluster's programs or from those that manage the host.
+	AnyProgram bool
 }
 
 // Sighting counts the messages that show one sign with the same fields, from

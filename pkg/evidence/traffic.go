@@ -7,8 +7,8 @@ const SweepOverTime SweepPart = "over-time"
 
 // Traffic is what became of the connections between pods while a check kept trying them.
 type Traffic struct {
-	Start time.Time     `json:"start"`
-	End   time.Time     `json:"end"`
+	Start time.Time `json:"start"`
+	End   time.Time `json:"end"`
 	// Step is the time that each part of a pair's Timeline covers.
 	Step  time.Duration `json:"step"`
 	Pairs []PairTraffic `json:"pairs"`
@@ -22,7 +22,7 @@ type PairTraffic struct {
 	// Outages counts the times when all was lost for 2 s or more.
 	Outages       int           `json:"outages,omitempty"`
 	LongestOutage time.Duration `json:"longestOutage,omitempty"`
-	Timeline []Tally `json:"timeline,omitempty"`
+	Timeline      []Tally       `json:"timeline,omitempty"`
 }
 
 // Tally counts connections. One is lost if it does not open within a second.

@@ -214,3 +214,29 @@ I get this error whenever I start it.`)
 	}
 	assert.Equal(t, 2*pastedLines, counts["E0301 11:00:30.000000 1 status.go:1] no volume for cart-3e70 at 10.0.999.1"])
 }
+
+func TestOnlyTheClustersProgramsCountInAJournal(t *testing.T) {
+	const klog = "E0301 11:00:30.000000      77 main.go:343] "
+	header := func(program string) string { return "Mar 01 11:00:30 w1 " + program + "[7]: " }
+	for start, counts := range map[string]bool{
+		header("k3s"): true, header("/usr/bin/kubelet"): true, header("systemd"): true, header("start.sh"): true,
+		header("0123456789ab"): true, header("renamed") + klog: true,
+		header("nginx"): false, header("telegraf"): false,
+	} {
+		// The lines after the first 500 take another way.
+		ev := read(t, strings.Repeat(start+"panic: "+unassigned+"\n", 600))
+		assert.Equal(t, counts, len(ev.Sightings) > 0, start)
+		assert.Equal(t, counts, len(ev.ErrorLines) > 0, start)
+	}
+	for program, want := range map[string]int{"k3s": 1, "nginx": 0} {
+		line := fmt.Sprintf(`{"_HOSTNAME":"w1","SYSLOG_IDENTIFIER":%q,"MESSAGE":%q}`, program, unassigned)
+		assert.Len(t, read(t, line+"\n").Sightings, want, program)
+	}
+
+	ev := read(t, header("k3s")+unassigned+"\n"+header("nginx")+unassigned+"\n")
+	require.Len(t, ev.Sightings, 1)
+	assert.Equal(t, 1, ev.Sightings[0].Count)
+	anyones := testSigns[0]
+	anyones.AnyProgram = true
+	assert.Len(t, readWith(t, []evidence.Sign{anyones}, header("nginx")+unassigned+"\n").Sightings, 1)
+}

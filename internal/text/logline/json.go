@@ -32,6 +32,7 @@ func (e *Entry) readJSON() bool {
 		message = byteArray(value)
 	}
 	e.Host = leadingString(valueOf(line, `_HOSTNAME"`))
+	e.Program = leadingString(valueOf(line, `SYSLOG_IDENTIFIER"`))
 	micros, _ := leadingNumber(leadingString(valueOf(line, `__REALTIME_TIMESTAMP"`)))
 	at := unixStamp(micros/1e6, micros%1e6*1e3)
 	return e.openEnvelope(JournalJSON, &at, message)

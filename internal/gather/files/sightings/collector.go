@@ -111,7 +111,7 @@ func (c *Collector) Skim(m *Message) (isDone bool, otherKey uint64) {
 			c.countError(m)
 			return true, 0
 		}
-		if known.tallies = c.talliesOfVariant(); len(known.tallies) == 0 {
+		if known.tallies = c.talliesOfVariant(c.isOfOtherProgram(m)); len(known.tallies) == 0 {
 			return false, 0
 		}
 	}
@@ -155,7 +155,7 @@ func (c *Collector) countErrorWithSigns(m *Message, tallies []*tally) {
 }
 
 // talliesOfVariant gives nothing unless the sign of each of c.phrases is settled without its details.
-func (c *Collector) talliesOfVariant() []*tally {
+func (c *Collector) talliesOfVariant(isOfOther bool) []*tally {
 	c.variants = c.variants[:0]
 	for _, phrase := range c.phrases {
 		if phrase >= len(c.signs.signOf) {
@@ -163,7 +163,7 @@ func (c *Collector) talliesOfVariant() []*tally {
 		}
 		sign := c.signs.signOf[phrase]
 		t := c.memory.variant(sign)
-		if t == nil {
+		if t == nil && !isOfOther {
 			t = c.overflow[sign]
 		}
 		if t == nil {
@@ -199,13 +199,14 @@ func (c *Collector) Scan(m *Message) bool {
 	repeatable, hasOtherPhrase := m.Alternative == "", false
 	var tallies []*tally
 	var signs []int
+	isOfOther := c.isOfOtherProgram(m)
 	for _, match := range c.signs.Find(text) {
 		if match.Phrase >= len(c.signs.signOf) {
 			hasOtherPhrase = true
 			continue
 		}
 		sign := c.signs.signOf[match.Phrase]
-		if slices.Contains(signs, sign) {
+		if slices.Contains(signs, sign) || isOfOther && !c.signs.signs[sign].AnyProgram {
 			continue
 		}
 		found := c.signs.signs[sign].fields(spellings)

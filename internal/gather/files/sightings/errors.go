@@ -38,7 +38,7 @@ func (c *Collector) countError(m *Message) { c.countShaped(m, false, phrase.Shap
 
 func (c *Collector) countShaped(m *Message, showsSign bool, shapeOf func(body []byte) uint64) {
 	level := m.Level()
-	if level < logline.Error {
+	if level < logline.Error || c.isOfOtherProgram(m) {
 		return
 	}
 	kind := errorKind{shape: shapeOf(m.Body), level: level, showsSign: showsSign && level == logline.Error}
