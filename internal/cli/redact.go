@@ -79,7 +79,7 @@ func runRedact(cmd *cobra.Command, input, mapFile string) error {
 		return errors.New("the result is a tar.gz; send it to a file: k3repro redact INPUT > redacted.tar.gz")
 	}
 	if mapFile != "" {
-		if err := aliases.Write(mapFile); err != nil {
+		if err := aliases.Write(mapFile, namemap.Redact); err != nil {
 			return exitError{exitMachine, fmt.Errorf("--map: %w", err)}
 		}
 	}
@@ -105,7 +105,7 @@ func openAliases(path, input string) (*namemap.Map, error) {
 	case err == nil && info.Mode().IsRegular() && info.Size() == 0:
 		return &namemap.Map{}, nil
 	}
-	return namemap.Read(path)
+	return namemap.Read(path, namemap.Redact)
 }
 
 // rereadable copies standard input or a pipe to a file, since the input is read more than once.

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/k3repro/k3repro/detectors"
+	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/internal/replicate"
 )
 
@@ -47,7 +48,7 @@ Exit status: 0 written, 1 written, but it may not have the source's fault,
 			return err
 		}
 		if *mapFile != "" {
-			if err := replica.Names.Write(*mapFile); err != nil {
+			if err := replica.Names.Write(*mapFile, namemap.Replicate); err != nil {
 				return fmt.Errorf("--map: %w", err)
 			}
 		}

@@ -17,7 +17,7 @@ func (f *runFlags) carriers(scenarios []*scenario.Scenario) ([]*replicate.Carrie
 	var names *namemap.Map
 	var err error
 	if f.mapFile != "" {
-		if names, err = namemap.Read(f.mapFile); err == nil && len(scenarios) > 1 {
+		if names, err = namemap.Read(f.mapFile, namemap.Replicate); err == nil && len(scenarios) > 1 {
 			err = errors.New("a map belongs to one replica, so name only one scenario")
 		}
 	}

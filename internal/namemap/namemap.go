@@ -146,19 +146,34 @@ func isWord(c byte) bool {
 	return isDigit(c) || c == '_' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
 }
 
+// Command is the one that writes a map. Each gives other aliases, so neither can use the other's map.
+type Command string
+
+// The commands that write a map.
+const (
+	Redact    Command = "redact"
+	Replicate Command = "replicate"
+)
+
+var errOtherCommand = errors.New("give each command its own file")
+
 type file struct {
-	FormatVersion int     `json:"formatVersion"`
-	Names         []Entry `json:"names"`
+	FormatVersion int `json:"formatVersion"`
+	// Command is Redact if it is left out, since only that map is edited by hand.
+	Command Command `json:"command"`
+	Names   []Entry `json:"names"`
 }
 
-// Write saves the map so that only its owner can read it. It replaces an earlier map, and refuses to replace any other file.
-func (m *Map) Write(path string) error {
+// Write saves the map so that only its owner can read it. It replaces no file but an earlier map of the same command.
+func (m *Map) Write(path string, command Command) error {
 	if info, err := os.Stat(path); err == nil && (info.Size() > 0 || !info.Mode().IsRegular()) {
-		if _, err := Read(path); err != nil {
+		if _, err := Read(path, command); errors.Is(err, errOtherCommand) {
+			return err
+		} else if err != nil {
 			return fmt.Errorf("%s exists and is not a map, so it is not replaced", path)
 		}
 	}
-	data, err := json.MarshalIndent(file{formatVersion, append([]Entry{}, m.Entries...)}, "", "  ")
+	data, err := json.MarshalIndent(file{formatVersion, command, append([]Entry{}, m.Entries...)}, "", "  ")
 	if err != nil {
 		return err
 	}
@@ -175,8 +190,8 @@ func (m *Map) Write(path string) error {
 	return os.Rename(temporary.Name(), path)
 }
 
-// Read opens a file that Write made.
-func Read(path string) (*Map, error) {
+// Read opens a file that Write made for that command.
+func Read(path string, command Command) (*Map, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
@@ -192,6 +207,8 @@ func Read(path string) (*Map, error) {
 		return nil, fmt.Errorf("%s is not a map that k3repro wrote with --map", path)
 	case content.FormatVersion != formatVersion:
 		return nil, fmt.Errorf("%s is a map of format %d, and this k3repro reads format %d", path, content.FormatVersion, formatVersion)
+	case cmp.Or(content.Command, Redact) != command:
+		return nil, fmt.Errorf("%s is a map of %q, not of %q; %w", path, cmp.Or(content.Command, Redact), command, errOtherCommand)
 	}
 	m := &Map{}
 	for i, entry := range content.Names {

@@ -39,18 +39,18 @@ func TestWholeNamesAreReplacedBothWays(t *testing.T) {
 func TestTheFileIsPrivateAndReplacesOnlyAMap(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "map.json")
 	require.NoError(t, os.WriteFile(path, nil, 0o644))
-	require.NoError(t, (&namemap.Map{}).Write(path))
-	require.NoError(t, example().Write(path))
+	require.NoError(t, (&namemap.Map{}).Write(path, namemap.Redact))
+	require.NoError(t, example().Write(path, namemap.Redact))
 	info, err := os.Stat(path)
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o600), info.Mode())
-	read, err := namemap.Read(path)
+	read, err := namemap.Read(path, namemap.Redact)
 	require.NoError(t, err)
 	assert.Equal(t, example().Entries, read.Entries)
 
 	const evidence = `{"formatVersion": 1, "nodes": []}`
 	require.NoError(t, os.WriteFile(path, []byte(evidence), 0o644))
-	assert.ErrorContains(t, example().Write(path), "is not a map")
+	assert.ErrorContains(t, example().Write(path, namemap.Redact), "is not a map")
 	kept, err := os.ReadFile(path)
 	require.NoError(t, err)
 	assert.JSONEq(t, evidence, string(kept))
@@ -64,7 +64,20 @@ func TestABadFileNamesItsFault(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "map.json")
 		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
-		_, err := namemap.Read(path)
+		_, err := namemap.Read(path, namemap.Redact)
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestOneCommandsMapIsNotTheOthers(t *testing.T) {
+	for owner, other := range map[namemap.Command]namemap.Command{namemap.Redact: namemap.Replicate, namemap.Replicate: namemap.Redact} {
+		path := filepath.Join(t.TempDir(), "map.json")
+		require.NoError(t, example().Write(path, owner))
+		require.ErrorContains(t, (&namemap.Map{}).Write(path, other), "its own file")
+		_, err := namemap.Read(path, other)
+		require.ErrorContains(t, err, "its own file")
+		kept, err := namemap.Read(path, owner)
+		require.NoError(t, err)
+		assert.Equal(t, example().Entries, kept.Entries)
 	}
 }
