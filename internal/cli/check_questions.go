@@ -48,6 +48,11 @@ func (q *questions) addFlags(flags *pflag.FlagSet) {
 // validate goes by the flags that were given, so that a script's empty variable is an error and not a plain check.
 func (q *questions) validate(flags *pflag.FlagSet, save string) error {
 	var failures []error
+	for _, name := range []string{"save", "egress", "outside-name", "image", "selector"} {
+		if flag := flags.Lookup(name); flag.Changed && flag.Value.String() == "" {
+			failures = append(failures, fmt.Errorf("--%s: the value is empty; give one, or leave the flag out", name))
+		}
+	}
 	if flags.Changed("for") && (q.duration < shortestFor || q.duration > longestFor) {
 		failures = append(failures, fmt.Errorf("--for: %s is not between %s and %.0fh", q.duration, shortestFor, longestFor.Hours()))
 	}
@@ -126,6 +131,9 @@ func (q *questions) compare(report *findings.Report, ev *evidence.Evidence, all 
 	diagnosis, err := detector.Diagnose(q.before, all)
 	if err == nil {
 		before, now := compare.Check{Evidence: q.before, Diagnosis: diagnosis}, compare.Check{Evidence: ev, Diagnosis: report.Diagnosis}
+		for _, stop := range report.Stops {
+			now.Stops = append(now.Stops, compare.Stop(stop))
+		}
 		report.Comparison = compare.Checks(before, now, detector.Severity(failOn))
 	}
 	return err
@@ -137,7 +145,7 @@ func comparisonStatus(comparison *compare.Result, results []evidence.SweepResult
 	if len(comparison.Worse) > 0 {
 		return exitError{exitUnmet, exit.cause}
 	}
-	// A status without a cause stands for findings, and none of them is new.
+	// A status without a cause stands for findings and stops, and none of them is new.
 	if exit.status == exitUnmet && exit.cause == nil {
 		found = nil
 	}

@@ -7,8 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/k3repro/k3repro/internal/gather/saved"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -31,7 +33,7 @@ func checkSaveTarget(path string) error {
 		return fmt.Errorf("%s is a link, a device or a pipe, which is never replaced; give a file, or - for standard output", path)
 	case info.Mode().Perm()&0o200 == 0:
 		return fmt.Errorf("%s is read-only", path)
-	case info.Size() > 0 && !holdsEvidence(path):
+	case info.Size() > 0 && evidenceIn(path) == nil:
 		return fmt.Errorf("%s exists and is not saved evidence, so it is not replaced", path)
 	}
 	trial, err := os.CreateTemp(filepath.Dir(path), ".k3repro-")
@@ -41,17 +43,21 @@ func checkSaveTarget(path string) error {
 	return errors.Join(trial.Close(), os.Remove(trial.Name()))
 }
 
-func holdsEvidence(path string) bool {
+// evidenceIn gives nil for a file that is missing or holds anything else.
+func evidenceIn(path string) *evidence.Evidence {
 	file, err := os.Open(path)
 	if err != nil {
-		return false
+		return nil
 	}
 	defer file.Close()
-	_, err = saved.Load(file)
-	return err == nil
+	ev, err := saved.Load(file)
+	if err != nil {
+		return nil
+	}
+	return ev
 }
 
-// saveEvidence does not put the evidence of a check that tried nothing in the place of an earlier one's.
+// saveEvidence does not put the evidence of a check that tried nothing, or was cut short, in the place of an earlier one's.
 func saveEvidence(path string, ev *evidence.Evidence, stdout io.Writer) error {
 	if path == toStdout {
 		return saved.Write(stdout, ev)
@@ -60,8 +66,13 @@ func saveEvidence(path string, ev *evidence.Evidence, stdout io.Writer) error {
 	if err := checkSaveTarget(path); err != nil {
 		return fmt.Errorf("--save: %w", err)
 	}
-	if info, err := os.Stat(path); err == nil && info.Size() > 0 && !triedAnything(ev.Sweep) {
-		return fmt.Errorf("--save: %s is kept as it was, since this check could try nothing", path)
+	if earlier := evidenceIn(path); earlier != nil {
+		if !triedAnything(ev.Sweep) {
+			return fmt.Errorf("--save: %s is kept as it was, since this check could try nothing", path)
+		}
+		if unread := slices.DeleteFunc(earlier.Complete, func(list evidence.List) bool { return slices.Contains(ev.Complete, list) }); len(unread) > 0 {
+			return fmt.Errorf("--save: %s is kept as it was, since this check did not read all the %s", path, say.List(unread))
+		}
 	}
 	return saved.Save(path, ev)
 }

@@ -138,6 +138,20 @@ func TestACheckThatCouldTryNothingKeepsTheLastEvidence(t *testing.T) {
 	assert.Equal(t, printed.stdout, string(kept))
 }
 
+func TestACheckThatWasCutShortKeepsTheLastEvidence(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "prod.json")
+	save := func(node string, read ...evidence.List) error {
+		return saveEvidence(path, &evidence.Evidence{Sweep: []evidence.SweepResult{passedOn(node)}, Complete: read}, nil)
+	}
+	require.NoError(t, save("first"))
+	require.NoError(t, save("whole", evidence.NodeList, evidence.PodList))
+	require.ErrorContains(t, save("interrupted"), "is kept as it was")
+	require.ErrorContains(t, save("refused", evidence.NodeList), "did not read all the pods")
+	assert.Equal(t, "whole", evidenceIn(path).Sweep[0].From)
+	require.NoError(t, save("later", evidence.NodeList, evidence.PodList))
+	assert.Equal(t, "later", evidenceIn(path).Sweep[0].From)
+}
+
 func TestStatus0MeansThatEverythingWasTried(t *testing.T) {
 	sent := evidence.SweepResult{SweepAttempt: evidence.SweepAttempt{Check: evidence.SweepPodToAPI}, Status: evidence.SweepPassed}
 	blind := exitError{status: exitMachine}

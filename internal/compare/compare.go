@@ -17,6 +17,8 @@ import (
 type Check struct {
 	*evidence.Evidence
 	detector.Diagnosis
+	// Stops are needed only of the later check.
+	Stops []Stop
 }
 
 // Result holds the differences. Each is one sentence.
@@ -57,13 +59,16 @@ func Usable(before *evidence.Evidence, nodes []string, readsHosts bool) error {
 	return nil
 }
 
-// Checks compares two checks. A new warning is a regression only if failOn is detector.Warning.
+// Checks compares two checks. A new warning or stop is a regression only if failOn is detector.Warning.
 func Checks(before, now Check, failOn detector.Severity) *Result {
 	r := &Result{
 		Before: before.CollectedAt,
 		Worse:  []string{}, Better: []string{}, StillFailing: []string{}, NotCompared: []string{}, Changes: []Change{},
 	}
 	r.findings(before, now, failOn)
+	if failOn == detector.Warning {
+		r.stops(before, now)
+	}
 	r.nodes(before, now)
 	r.attempts(before, now)
 	r.workloads(before, now)
@@ -169,7 +174,11 @@ func (r *Result) attempts(before, now Check) {
 	for _, result := range now.Sweep {
 		switch was := old[result.SweepAttempt].Status; {
 		case result.Status == evidence.SweepFailed && was == evidence.SweepFailed:
-			still.add(result, "")
+			if earlier := old[result.SweepAttempt].Detail; failsMore(result, earlier) {
+				worse.add(result, fmt.Sprintf("more fails now: %s (before: %s)", result.Detail, earlier))
+			} else {
+				still.add(result, "")
+			}
 		case result.Status == evidence.SweepFailed && was == evidence.SweepPassed:
 			worse.add(result, "it passed, and now fails: "+result.Detail)
 		case result.Status == evidence.SweepFailed:

@@ -48,6 +48,44 @@ func agentOn(node string) func(*Check) {
 	}
 }
 
+func failing(check evidence.SweepCheck, detail string) func(*Check) {
+	return func(c *Check) {
+		c.Sweep[0].Check, c.Sweep[0].Status, c.Sweep[0].Detail = check, evidence.SweepFailed, detail
+	}
+}
+
+func TestAnAttemptThatFailsTwiceCanBeWorse(t *testing.T) {
+	for _, test := range []struct {
+		check       evidence.SweepCheck
+		before, now string
+		worse       int
+	}{
+		{evidence.SweepPorts, "blocked: 5432/tcp", "blocked: 432/tcp, 5432/tcp", 1},
+		{evidence.SweepPorts, "blocked: 53/tcp", "blocked: 53/udp", 1},
+		{evidence.SweepPorts, "blocked: 80/tcp", "no answer", 1},
+		{evidence.SweepPorts, "blocked: 80/tcp, 443/tcp", "blocked: 443/tcp", 0},
+		{evidence.SweepPorts, "no answer", "blocked: 80/tcp", 0},
+		{evidence.SweepEtcdPeers, "port 2379: refused", "port 2379: refused, port 2380: refused", 1},
+		{evidence.SweepEtcdPeers, "port 2379: refused", "port 2379: no answer", 0},
+		{evidence.SweepPacketLoss, "30 of 2000 packets are lost", "900 of 2000 packets are lost", 1},
+		{evidence.SweepPacketLoss, "30 of 2000 packets are lost", "70 of 2000 packets are lost", 0},
+	} {
+		before, now := checked(t), checked(t)
+		failing(test.check, test.before)(&before)
+		failing(test.check, test.now)(&now)
+		result := Checks(before, now, detector.Warning)
+		assert.Len(t, result.Worse, test.worse, test)
+		assert.Len(t, result.StillFailing, 1-test.worse, test)
+	}
+}
+
+func stopped(node, why string) func(*Check) {
+	return func(c *Check) {
+		quote := evidence.Quote{Text: "panic: " + why}
+		c.ErrorLines, c.Stops = []evidence.ErrorLine{{Node: node, Quote: quote}}, []Stop{{Message: "It stopped.", Node: node, Quote: quote}}
+	}
+}
+
 func TestEachDifferenceHasItsPlace(t *testing.T) {
 	same := func(*Check) {}
 	status := func(status evidence.SweepStatus) func(*Check) {
@@ -73,6 +111,11 @@ func TestEachDifferenceHasItsPlace(t *testing.T) {
 		{same, func(c *Check) { c.Workloads[0].Ready = 1 }, ""},
 		{same, func(c *Check) { c.Hosts = nil }, "not compared: the iptables of node a could not be read"},
 		{same, func(c *Check) { c.Complete = c.Complete[1:] }, "not compared: the list of nodes could not be read"},
+
+		{same, stopped("a", "dry"), "worse: new stop: It stopped. panic: dry"},
+		{stopped("a", "wet"), stopped("a", "dry"), "worse: new stop: It stopped. panic: dry"},
+		{stopped("b", "dry"), stopped("a", "dry"), "worse: new stop: It stopped. panic: dry"},
+		{stopped("a", "dry at 1"), stopped("a", "dry at 2"), "still: It stopped. panic: dry at 2"},
 
 		{same, found(detector.Warning, "a"), "worse: new warning, vxlan-blocked: Dropped."},
 		{same, found(detector.Info, "a"), ""},

@@ -1,0 +1,41 @@
+package compare
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+var (
+	failedPort = regexp.MustCompile(`\d+/(?:tcp|udp)|port \d+`)
+	lostOfAll  = regexp.MustCompile(`(\d+) of (\d+)`)
+)
+
+// failsMore is given an attempt that failed twice, and the detail of its earlier failure.
+func failsMore(now evidence.SweepResult, before string) bool {
+	if now.Check == evidence.SweepPacketLoss {
+		// Loss varies from one check to the next, so it must double, and grow by this share of all packets.
+		const leastGrowth = 0.05
+		was, is := lostShare(before), lostShare(now.Detail)
+		return was > 0 && is >= max(2*was, was+leastGrowth)
+	}
+	if now.Check != evidence.SweepPorts && now.Check != evidence.SweepEtcdPeers {
+		return false
+	}
+	// A failure that lists no port got through on none.
+	was, is := failedPort.FindAllString(before, -1), failedPort.FindAllString(now.Detail, -1)
+	return len(was) > 0 && (len(is) == 0 || slices.ContainsFunc(is, func(port string) bool { return !slices.Contains(was, port) }))
+}
+
+func lostShare(detail string) float64 {
+	match := lostOfAll.FindStringSubmatch(detail)
+	if match == nil {
+		return 0
+	}
+	// Both are digits.
+	lost, _ := strconv.ParseFloat(match[1], 64)
+	all, _ := strconv.ParseFloat(match[2], 64)
+	return lost / max(all, 1)
+}
