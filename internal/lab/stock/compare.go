@@ -159,8 +159,15 @@ func (d Difference) diff() string {
 	if isWhole && len(after) > 0 && strings.HasPrefix(after[0], modeLine) {
 		after = after[1:]
 	}
+	isNewOrder := d.Kind == result.RulesChange && linesOf(d.Before).Equal(linesOf(d.After))
+	edits := []difflib.OpCode{{Tag: 'r', I2: len(before), J2: len(after)}}
+	if !isNewOrder {
+		isFlannel := func(line string) bool { return line == flannelsPlace+"\n" }
+		before, after = slices.DeleteFunc(before, isFlannel), slices.DeleteFunc(after, isFlannel)
+		edits = difflib.NewMatcher(before, after).GetOpCodes()
+	}
 	var lines []string
-	for _, edit := range difflib.NewMatcher(before, after).GetOpCodes() {
+	for _, edit := range edits {
 		if edit.Tag == 'e' {
 			continue
 		}

@@ -25,6 +25,8 @@ var (
 	k3sSettings = regexp.MustCompile(`^/etc/(rancher/k3s/|systemd/system/k3s|(default|sysconfig)/k3s)`)
 	// identity matches the files that tell one machine from another.
 	identity = regexp.MustCompile(`^/etc/(hostname|hosts|machine-id|ssh/ssh_host_.*|rancher/node/.*)$`)
+	// jobMark matches the line that the lab puts at the top of a script which runs at boot.
+	jobMark = regexp.MustCompile(`^export \w*K3REPRO_JOB=\w+\n`)
 	// enablingLink matches the link by which systemd starts a unit at boot.
 	enablingLink = regexp.MustCompile(`^/etc/systemd/system/[^/]+\.wants/`)
 )
@@ -51,7 +53,7 @@ func (n nodeStock) addFiles(archive io.Reader) error {
 func fileItem(name string, header *tar.Header, data []byte) Item {
 	// The masking knows the keys of k3s's settings, so these are shown even if only root may read them.
 	isPrivate := header.Mode&0o044 == 0 && !strings.HasPrefix(name, k3sFolder+"config.yaml")
-	item := Item{Text: string(data), Secret: isPrivate || secretFile.MatchString(name), Header: header, Data: data}
+	item := Item{Text: jobMark.ReplaceAllString(string(data), ""), Secret: isPrivate || secretFile.MatchString(name), Header: header, Data: data}
 	switch {
 	case header.Linkname != "":
 		item.Text = "(a link to " + header.Linkname + ")\n"

@@ -143,8 +143,8 @@ func (n nodeStock) addNetwork(printed sections) {
 		}
 	}
 	for _, line := range printed["routes"] {
-		// The kernel's routes follow from the addresses.
-		if !strings.Contains(line, "proto kernel") {
+		// The kernel's routes follow from the addresses, and flannel's from the Nodes.
+		if !strings.Contains(line, "proto kernel") && !strings.Contains(line, "dev flannel") {
 			destination, way, _ := strings.Cut(strings.TrimSuffix(line, " linkdown"), " ")
 			n.addLine(result.NetworkChange, "route "+destination, way)
 		}

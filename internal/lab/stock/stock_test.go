@@ -52,7 +52,8 @@ func TestWhatAHealthyClusterChangesByItselfIsLeftOut(t *testing.T) {
 				COMMIT`,
 			"nft":                       "table ip filter {\nchain INPUT {\nxt match %[1]d\n}\n}\ntable ip kube-proxy {\nchain service-%[1]d {\ndrop\n}\n}",
 			"links":                     "%[1]d: eth0@if%[1]d: <UP> mtu 1500 qdisc noqueue\n4: veth%[1]d@if2: <UP> mtu 1450\n5: flannel.%[1]d: <UP> mtu 1450",
-			"routes":                    "10.42.%d.0/24 dev cni0 proto kernel scope link",
+			"routes":                    "10.42.%[1]d.0/24 dev cni0 proto kernel scope link\n10.42.1%[1]d.0/24 via 10.42.1%[1]d.0 dev flannel.1 onlink",
+			"/etc/boot.d/firewall":      "export LC_K3REPRO_JOB=A%d\ntrue",
 			"sysctls":                   "net/netfilter/nf_conntrack_count:%d",
 			"units":                     "user@%d.service loaded active running",
 			"/etc/rancher/k3s/k3s.yaml": "%d",
@@ -171,6 +172,7 @@ func TestWhatARestartUndid(t *testing.T) {
 		assert.Equal(t, test.undone, differences[0].IsUndoneIn(rules(test.later)), name)
 		assert.False(t, differences[0].IsUndoneIn(New()), "a node that was not read says nothing")
 		assert.Contains(t, differences[0].Rule(), "-A ")
+		assert.Contains(t, Describe(differences)[0].Diff, "+-A ")
 	}
 }
 

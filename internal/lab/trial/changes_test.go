@@ -150,7 +150,10 @@ func TestTheFirstReasonLeadsToTheHarm(t *testing.T) {
 	cutOff := both(probeFails(bystanderPath), holds(hostRules, "-A INPUT -j ACCEPT\n-A OUTPUT -j DROP"))
 	oldCrash := always(func(w *world) { w.crashes = map[string]string{"web": "web keeps exiting"} })
 	for first, p := range map[string]play{
-		"it changed the rules of iptables filter on c (-A OUTPUT -j DROP)": {broken: both(theFault, oldCrash), after: []story{both(cutOff, oldCrash)}},
+		"it changed the rules of iptables filter on c (-A OUTPUT -j DROP)": {
+			broken: both(both(theFault, oldCrash), holds(stock.Key{Kind: result.RulesChange, Source: "a", Name: hostRules.Name}, "-A INPUT -j REJECT")),
+			after:  []story{both(cutOff, oldCrash)},
+		},
 		"another: it is there": {after: []story{both(both(cutOff, theFault), finds("another", detector.Error))}},
 		"culprit: it is there": {after: []story{theFault}},
 	} {

@@ -62,16 +62,20 @@ func (j *judge) whyIneffective(ctx context.Context, found judgement) (reasons []
 	return reasons
 }
 
-// suspects names the changes that most often do harm: rules first, then objects, then files.
+// suspects names the changes that most often do harm: rules first, then objects, then files. What a fix only removed comes last.
 func (j *judge) suspects() (sentences []string) {
-	for _, kind := range []result.ChangeKind{result.RulesChange, result.ObjectChange, result.NetworkChange, result.FileChange} {
-		for _, change := range j.outcome.Changes.Parts {
-			if change.Kind == kind && len(sentences) < mostSuspects {
-				sentences = append(sentences, fmt.Sprintf("it %s %s%s", change.Action, change.Subject(), j.ruleOf(change)))
-			}
+	kinds := []result.ChangeKind{result.RulesChange, result.ObjectChange, result.FileChange, result.UnitChange, result.NetworkChange, result.VolumeChange}
+	rank := func(change result.Change) int {
+		onlyRemoves := change.Action == result.Removed || change.Diff != "" && !strings.Contains("\n"+change.Diff, "\n+")
+		if onlyRemoves {
+			return len(kinds) + slices.Index(kinds, change.Kind)
 		}
-		if len(sentences) > 0 {
-			break
+		return slices.Index(kinds, change.Kind)
+	}
+	ranked := slices.SortedStableFunc(slices.Values(j.outcome.Changes.Parts), func(a, b result.Change) int { return rank(a) - rank(b) })
+	for _, change := range ranked[:min(mostSuspects, len(ranked))] {
+		if rank(change) == rank(ranked[0]) {
+			sentences = append(sentences, fmt.Sprintf("it %s %s%s", change.Action, change.Subject(), j.ruleOf(change)))
 		}
 	}
 	return sentences
