@@ -48,3 +48,15 @@ func TestTrafficAndRetriesAreShownToPeopleAndToPrometheus(t *testing.T) {
 	}
 	assert.NotContains(t, gauges.String(), "egress")
 }
+
+func TestACheckThatEndedBeforeItReadTheClusterIsNoAllClear(t *testing.T) {
+	report, err := NewReport(&evidence.Evidence{
+		Sweep: []evidence.SweepResult{{SweepAttempt: evidence.SweepAttempt{Check: evidence.SweepDNS, From: "a"}, Status: evidence.SweepPassed}},
+		Gaps:  []evidence.Gap{{What: string(evidence.NodeList), Reason: "the check was interrupted"}},
+	}, nil)
+	require.NoError(t, err)
+	report.Brief = true
+	var text strings.Builder
+	require.NoError(t, report.WriteText(&text))
+	assert.NotContains(t, text.String(), "All is well")
+}

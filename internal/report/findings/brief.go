@@ -9,6 +9,9 @@ import (
 
 // isAllClear reports whether a sweep passed all that was asked for, and nothing else needs a look.
 func (r *Report) isAllClear() bool {
+	if _, isUnread := r.ev.NodeListGap(); isUnread {
+		return false
+	}
 	if r.Comparison != nil && len(r.Comparison.Worse)+len(r.Comparison.NotCompared) > 0 {
 		return false
 	}
