@@ -18,9 +18,10 @@ import (
 )
 
 var peerUnreachable = rule.Detector{
-	ID:      "etcd-peer-unreachable",
-	Summary: "An etcd member is down, cannot be reached or cannot join.",
-	Rules:   []rule.Rule{otherCluster, peerRejected, joinStalls, peerDoesNotAnswer},
+	ID:        "etcd-peer-unreachable",
+	Summary:   "An etcd member is down, cannot be reached or cannot join.",
+	Scenarios: []string{"etcd-ports-blocked"},
+	Rules:     []rule.Rule{otherCluster, peerRejected, joinStalls, peerDoesNotAnswer},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"check-failed"}, Find: peersInSweep},
 		{Reasons: []detector.Reason{"server-down"}, Find: serversDown},
@@ -89,6 +90,9 @@ func showsSilentPeer(f *rule.Facts, msg detector.Message) bool {
 
 func peerReadySince(f *rule.Facts, msg detector.Message) rule.State {
 	peer := logs.NodeAt(f, msg.Fields["address"])
+	if peer != nil && f.Tried(evidence.SweepEtcdPeers).At(peer.Name).State() == rule.Gone {
+		return rule.Gone
+	}
 	if peer != nil && peer.Readiness == evidence.Ready && !msg.Last.IsZero() && peer.ReadinessSince.After(msg.Last) {
 		return rule.Gone
 	}

@@ -16,12 +16,13 @@ import (
 )
 
 var serverUnreachable = rule.Detector{
-	ID:      "server-unreachable",
-	Summary: "A node cannot reach its server, or has the wrong URL or port.",
-	Causes:  []detector.ID{"stale-node-address"},
-	Effects: []detector.ID{"kubelet-unreachable"},
-	Rules:   []rule.Rule{wrongURL, serverNameUnknown, cannotJoin, tunnelDown, kubeletCutOff, callFails},
-	Checks:  []rule.Check{{Reasons: []detector.Reason{"check-failed"}, Find: apiInSweep}},
+	ID:        "server-unreachable",
+	Summary:   "A node cannot reach its server, or has the wrong URL or port.",
+	Scenarios: []string{"api-port-blocked"},
+	Causes:    []detector.ID{"stale-node-address"},
+	Effects:   []detector.ID{"kubelet-unreachable"},
+	Rules:     []rule.Rule{wrongURL, serverNameUnknown, cannotJoin, tunnelDown, kubeletCutOff, callFails},
+	Checks:    []rule.Check{{Reasons: []detector.Reason{"check-failed"}, Find: apiInSweep}},
 }
 
 // retried is the longest that a node waits to try again: a connection to a silent host takes two minutes to fail.
