@@ -65,7 +65,6 @@ func bootstrap(ctx context.Context, role debianRole, provision []byte, path stri
 	}
 	unfinished := fmt.Sprintf("%s.%d", path, os.Getpid())
 	defer os.Remove(unfinished)
-	//nolint:gosec // The role is one of two constants, and the path is the cache's.
 	command := exec.CommandContext(ctx, "mmdebstrap", "--variant=apt", "--format=tar", "--dpkgopt=force-unsafe-io",
 		"--customize-hook=upload provision.sh /provision.sh",
 		`--customize-hook=chroot "$1" sh /provision.sh download `+string(role),
