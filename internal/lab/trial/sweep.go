@@ -23,9 +23,10 @@ import (
 )
 
 const (
-	sweepLimit = 2 * time.Minute
-	// watchBackOff is the longest that a client of the API, such as CoreDNS, waits before it watches a restarted server again.
-	watchBackOff = 30 * time.Second
+	sweepLimit = 2*time.Minute + watchBackOff
+	// watchBackOff is the longest that CoreDNS takes to follow a restarted server again. After several outages it waits
+	// up to a minute before it watches, and as long again before it lists.
+	watchBackOff = 130 * time.Second
 )
 
 var errAPIDown = errors.New("the API does not answer")
@@ -70,10 +71,10 @@ func (t *trial) beginSweep(ctx context.Context, knownToForward []string) (begun 
 	options.EnforcedPolicies = slices.ContainsFunc(t.healthySweep, func(r evidence.SweepResult) bool {
 		return r.Check == evidence.SweepNetworkPolicy && r.Status == evidence.SweepPassed
 	})
-	for _, server := range t.cluster.Servers() {
-		options.NamesLagUntil = later(options.NamesLagUntil, server.Restarted().Add(watchBackOff))
-	}
 	if t.rulesBeforeFix != nil {
+		for _, server := range t.cluster.Servers() {
+			options.NamesLagUntil = later(options.NamesLagUntil, server.Restarted().Add(watchBackOff))
+		}
 		options.Ports = newPorts(t.rulesBeforeFix, t.portRules(ctx))
 	}
 	if !t.cluster.RunsDNS() {
