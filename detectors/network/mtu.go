@@ -87,6 +87,10 @@ func sizesOf(f *rule.Facts, host *evidence.Host) sizes {
 			s.tunnel, s.overhead = found[0], tunnel.bytes
 		}
 	}
+	// After a change of backend the old tunnel stays until a reboot, and carries nothing.
+	if node := f.Node(host.Node); node != nil && node.Flannel != nil && node.Flannel.Backend == "host-gw" {
+		s.tunnel, s.overhead = nil, 0
+	}
 	if host.SubnetEnv != nil {
 		s.pod = host.SubnetEnv.MTU
 	}

@@ -295,6 +295,18 @@ func TestMTU(t *testing.T) {
 		},
 		"the network between":           {fails: large, want: narrow("path"), says: "look at the network between them"},
 		"an uplink that splits packets": {edits: lower("eth0", 1500, 1300), want: []string{"warning mtu-mismatch/uplink"}},
+		"a tunnel that host-gw has left": {change: func(ev *evidence.Evidence) {
+			for i := range ev.Nodes {
+				ev.Nodes[i].Flannel.Backend = "host-gw"
+			}
+			for i := range ev.Hosts {
+				for j := range ev.Hosts[i].Interfaces {
+					if device := &ev.Hosts[i].Interfaces[j]; device.Name != "flannel.1" {
+						device.MTU = 1500
+					}
+				}
+			}
+		}, never: "mtu-mismatch"},
 	})
 }
 
