@@ -73,7 +73,7 @@ func newFakeAPI(t testing.TB, nodes int) *fakeAPI {
 		classes:    map[string]bool{},
 		admit:      func(runtime.Object) string { return "" },
 		forwarding: map[string]string{},
-		watches:    map[string]chan watch.Event{"pods": make(chan watch.Event, 8*nodes), "events": make(chan watch.Event, 8*nodes)},
+		watches:    map[string]chan watch.Event{"pods": make(chan watch.Event, 32*nodes), "events": make(chan watch.Event, 32*nodes)},
 	}
 	for i := range nodes {
 		f.nodes = append(f.nodes, corev1.Node{
@@ -305,9 +305,12 @@ func (*fakeAPI) stream(w http.ResponseWriter, r *http.Request, changes chan watc
 	}
 }
 
-// nodeOf needs the lock.
+// nodeOf needs the lock. It is empty for a pod that was removed while its exec was on the way.
 func (f *fakeAPI) nodeOf(pod string) string {
-	return f.pods[slices.IndexFunc(f.pods, func(p corev1.Pod) bool { return p.Name == pod })].Spec.NodeName
+	if i := slices.IndexFunc(f.pods, func(p corev1.Pod) bool { return p.Name == pod }); i >= 0 {
+		return f.pods[i].Spec.NodeName
+	}
+	return ""
 }
 
 func (f *fakeAPI) exec(w http.ResponseWriter, r *http.Request, pod string) {
