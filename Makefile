@@ -3,6 +3,8 @@ export SCENARIO FIX IMAGE BENCH
 KUBERNETES ?= 1.32,1.31,1.30
 MODULES := . offline examples/custom-detector
 UNIT_PACKAGES := ./cmd/... ./detectors/... ./internal/... ./pkg/... ./scenarios/... ./tools/...
+# These start no goroutines, and the race detector would make their tests ten times slower.
+SEQUENTIAL_PACKAGES := ./detectors/... ./internal/redact ./internal/replicate
 
 .PHONY: build images lab e2e unit test test-all lint bench dist generate fixtures
 .NOTPARALLEL:
@@ -27,7 +29,8 @@ e2e: build
 # -race compiles every dependency a second time. That copy needs no debug data, and vet is part of lint.
 # offline/ shares the images' compiled packages instead, which have no cgo and so no race detector.
 unit:
-	go test -race -vet=off -gcflags=all=-dwarf=false -timeout 20m $(UNIT_PACKAGES)
+	go test -race -vet=off -gcflags=all=-dwarf=false -timeout 20m $$(go list $(UNIT_PACKAGES) | grep -vxF "$$(go list $(SEQUENTIAL_PACKAGES))")
+	go test -vet=off -timeout 20m $(SEQUENTIAL_PACKAGES)
 	[ "$$(go env GOOS)" != linux ] || (cd offline && CGO_ENABLED=0 go test -trimpath -vet=off ./...)
 
 # test tries every scenario with one fix. test-all tries every fix, and adds the long tests.

@@ -1,10 +1,9 @@
 #!/bin/sh
-# Copies the evidence of a passed `k3repro run --all` into the detectors' fixtures. Each fixture is an archive of one
+# Copies the evidence of each scenario of a passed run into the detectors' fixtures. Each fixture is an archive of one
 # evidence file and the logs behind it, so that the tests search those logs for signs that are added later.
 set -eu
 run=${1:?usage: save-fixtures.sh FOLDER}
 fixtures=$(dirname "$0")/../detectors/testdata/runs
-rm -rf "$fixtures"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -24,6 +23,7 @@ save() {
 
 for folder in "$run"/*/; do
   scenario=$(basename "$folder")
+  rm -rf "${fixtures:?}/$scenario"
   # A scenario with no fix keeps its evidence in its own folder.
   for trial in "$folder"*/ "$folder"; do
     [ -f "$trial/broken.evidence.json" ] || continue
