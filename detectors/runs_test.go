@@ -48,6 +48,8 @@ var errorsAfterChange = map[string][]detector.ID{
 	"cidr-exhaustion-ha/after-widen-one-server":   {"podcidr-unassigned", "missing-subnet-env"},
 	"missing-subnet-env/after-write-file-by-hand": {"cidr-mismatch", "kubelet-unreachable"},
 	"switch-to-host-gw/after-servers-only":        {"overlay-state-lost"},
+	"ufw-enabled/after-restrict-api":              {"server-unreachable", "service-unreachable"},
+	"firewalld-enabled/after-restrict-api":        {"server-unreachable", "service-unreachable"},
 	"upgrade/after-agents-first":                  {"version-skew"},
 }
 

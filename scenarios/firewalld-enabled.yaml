@@ -22,6 +22,7 @@ expect:
   symptoms:
     - probeFails: {from: agent-0, to: server-0}
   cause: forward-dropped
+  effects: [dns-upstream-unreachable]
 fixes:
   - name: trust-ranges
     summary: Trust the pod and service ranges, now and in the saved configuration.

@@ -87,8 +87,9 @@ func sizesOf(f *rule.Facts, host *evidence.Host) sizes {
 			s.tunnel, s.overhead = found[0], tunnel.bytes
 		}
 	}
-	// After a change of backend the old tunnel stays until a reboot, and carries nothing.
-	if node := f.Node(host.Node); node != nil && node.Flannel != nil && node.Flannel.Backend == "host-gw" {
+	// After a change of backend the old tunnel stays until a reboot. It counts only while a route leads into it.
+	node, intoTunnel := f.Node(host.Node), func(r evidence.Route) bool { return r.Device == vxlanDevice && r.Via.IsValid() }
+	if node != nil && node.Flannel != nil && node.Flannel.Backend == "host-gw" && !slices.ContainsFunc(host.Routes, intoTunnel) {
 		s.tunnel, s.overhead = nil, 0
 	}
 	if host.SubnetEnv != nil {

@@ -300,6 +300,8 @@ func TestMTU(t *testing.T) {
 				ev.Nodes[i].Flannel.Backend = "host-gw"
 			}
 			for i := range ev.Hosts {
+				ev.Hosts[i].Routes = nil
+				ev.Hosts[i].Captured = []evidence.Capture{evidence.CaptureAddresses}
 				for j := range ev.Hosts[i].Interfaces {
 					if device := &ev.Hosts[i].Interfaces[j]; device.Name != "flannel.1" {
 						device.MTU = 1500
