@@ -33,7 +33,7 @@ unit:
 	go test -vet=off -timeout 20m $(SEQUENTIAL_PACKAGES)
 	[ "$$(go env GOOS)" != linux ] || (cd offline && CGO_ENABLED=0 go test -trimpath -vet=off ./...)
 
-# test tries every scenario with one fix. test-all tries every fix, and adds the long tests.
+# test tries half of the scenarios, with one fix each. test-all tries every fix, and adds the long tests.
 test: SHORT := -short
 test test-all: lab unit
 	go test $(SHORT) -vet=off -count=1 -timeout 120m -parallel 64 -v ./e2e

@@ -113,7 +113,7 @@ fixes:
     steps:
       - exec: {node: agent-0, script: "[ $(grep -lx '400[12]' /proc/[0-9]*/cmdline | wc -l) -le 2 ]"}
       - exec: {node: agent-0, command: [head, -c, "300000000", /dev/zero]}
-      - exec: {node: all, script: "iptables -w -t raw -A PREROUTING -p tcp --syn --dport 30000:32767 -j DROP"}
+      - exec: {node: all, script: "iptables -w -t raw -A PREROUTING -m addrtype --dst-type LOCAL -p tcp --syn --dport 30000:32767 -j DROP"}
       - exec:
           node: agent-0
           script: |

@@ -16,10 +16,21 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
+// longScenarios are left to `make test-all`, so that .ci/run ends within 45 minutes on a new machine with two cores.
+// Each is like one that stays, and the detectors' unit tests read the evidence of all.
+var longScenarios = []string{
+	"api-port-blocked", "cidr-exhaustion-270", "cidr-exhaustion-ha", "cni-config-broken", "csinode-api-missing",
+	"dns-upstream-unreachable", "etcd-ports-blocked", "etcd-space-exceeded", "firewalld-enabled", "node-churn",
+	"node-external-ip", "packet-loss", "server-flag-on-agent", "stale-cni-bridge", "switch-to-host-gw", "vpn-route",
+}
+
 func TestScenarios(t *testing.T) {
 	t.Parallel()
 	for _, name := range catalog.Names() {
 		t.Run(name, func(t *testing.T) {
+			if slices.Contains(longScenarios, name) {
+				onlyInTestAll(t)
+			}
 			t.Parallel()
 			s, out := load(t, name), t.TempDir()
 			s.Fixes = fixesToTry(s)
