@@ -43,7 +43,6 @@ func TestOnARealCluster(t *testing.T) {
 // A detector is a pure function, so its edge cases need no cluster.
 func TestOneOpenNodeIsEnough(t *testing.T) {
 	ev := &evidence.Evidence{
-
 		Nodes:  []evidence.Node{{Name: "tainted", Taints: []string{maintenance}}, {Name: "open"}},
 		Events: []evidence.Event{{Message: "0/2 nodes are available: 2 node(s) had untolerated taint"}},
 	}
