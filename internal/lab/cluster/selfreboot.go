@@ -21,7 +21,7 @@ const scheduledRebootLimit = time.Minute + comebackLimit
 
 // actAsFirmware carries out a reboot or a poweroff that a host node has begun by itself during this boot.
 func (c *Cluster) actAsFirmware(ctx context.Context, m *Machine, boot int32) {
-	byItself := func() bool { return m.kind == hostNode{} && m.Up() && m.boots.Load() == boot }
+	byItself := func() bool { return m.HasSystemd() && m.Up() && m.boots.Load() == boot }
 	if !byItself() {
 		return
 	}
@@ -43,7 +43,7 @@ func (c *Cluster) actAsFirmware(ctx context.Context, m *Machine, boot int32) {
 
 // AwaitReboot waits for a host node that a command has told to reboot or to power off. It returns at once for any other machine.
 func (c *Cluster) AwaitReboot(ctx context.Context, m *Machine) error {
-	if m.kind != (hostNode{}) {
+	if !m.HasSystemd() {
 		return nil
 	}
 	const staysUp = `[ ! -e /run/systemd/shutdown/scheduled ] && state=$(systemctl show -P SystemState) && [ "$state" != stopping ]`

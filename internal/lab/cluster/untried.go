@@ -31,7 +31,7 @@ type Untried struct {
 
 // TakeUntried returns what has been recorded since it was last called. Only a running host node has records.
 func (m *Machine) TakeUntried(ctx context.Context) ([]Untried, error) {
-	if m.kind != (hostNode{}) || !m.Up() {
+	if !m.HasSystemd() || !m.Up() {
 		return nil, nil
 	}
 	records, err := m.Exec(ctx, nil, hostScripts+"untried")
