@@ -23,7 +23,8 @@ func InSweep(name string, picks func(evidence.SweepResult) bool) detector.Need {
 // That includes a node that a selector left out of the sweep.
 func SweepCoverage(ev *evidence.Evidence, picks func(evidence.SweepResult) bool) (anyTried bool, missedNodes []string) {
 	senders, triedKinds := map[string]bool{}, map[attemptKind]bool{}
-	crossed := crossings{sent: map[end]bool{}, received: map[end]bool{}}
+	// sent and received hold the ends of the attempts between two nodes that were tried.
+	sent, received := map[end]bool{}, map[end]bool{}
 	var untried []evidence.SweepResult
 	for _, r := range ev.Sweep {
 		switch {
@@ -32,7 +33,9 @@ func SweepCoverage(ev *evidence.Evidence, picks func(evidence.SweepResult) bool)
 			untried = append(untried, r)
 		default:
 			senders[r.From], triedKinds[kindOf(r)] = true, true
-			crossed.add(r)
+			if r.CrossesNodes() {
+				sent[end{kindOf(r), r.From}], received[end{kindOf(r), r.To}] = true, true
+			}
 		}
 	}
 	for i := range ev.Nodes {
@@ -41,37 +44,25 @@ func SweepCoverage(ev *evidence.Evidence, picks func(evidence.SweepResult) bool)
 		}
 	}
 	for _, r := range untried {
-		if kind := kindOf(r); !kind.isOptional() || triedKinds[kind] {
-			missedNodes = append(missedNodes, crossed.missedEnds(r)...)
+		// Both ends are missed, unless exactly one of them was tried with other nodes.
+		kind := kindOf(r)
+		hasSent, hasReceived := sent[end{kind, r.From}], received[end{kind, r.To}]
+		switch {
+		case slices.Contains(optionalKinds, kind) && !triedKinds[kind]:
+		case r.To == "", !hasSent && hasReceived:
+			missedNodes = append(missedNodes, r.From)
+		case hasSent && !hasReceived:
+			missedNodes = append(missedNodes, r.To)
+		default:
+			missedNodes = append(missedNodes, r.From, r.To)
 		}
 	}
 	return len(senders) > 0, missedNodes
 }
 
-// crossings holds the ends of the attempts between two nodes that were tried.
-type crossings struct{ sent, received map[end]bool }
-
 type end struct {
 	kind attemptKind
 	node string
-}
-
-func (c crossings) add(r evidence.SweepResult) {
-	if r.To != "" && r.To != r.From {
-		c.sent[end{kindOf(r), r.From}], c.received[end{kindOf(r), r.To}] = true, true
-	}
-}
-
-// missedEnds names both ends of an untried attempt, unless exactly one of them was tried with other nodes.
-func (c crossings) missedEnds(r evidence.SweepResult) []string {
-	sent, received := c.sent[end{kindOf(r), r.From}], c.received[end{kindOf(r), r.To}]
-	switch {
-	case r.To == "", !sent && received:
-		return []string{r.From}
-	case sent && !received:
-		return []string{r.To}
-	}
-	return []string{r.From, r.To}
 }
 
 type attemptKind struct {
@@ -90,5 +81,3 @@ var optionalKinds = []attemptKind{
 	{check: evidence.SweepNodeToPod},
 	{check: evidence.SweepUniqueAddresses, part: evidence.SweepReservations},
 }
-
-func (k attemptKind) isOptional() bool { return slices.Contains(optionalKinds, k) }

@@ -8,6 +8,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -31,11 +32,11 @@ var apiEffects = []detector.ID{"server-unreachable", "kubelet-unreachable", dnsF
 
 // advertisedExternals returns the node-external-ip of each place that sets no advertise-address, and so makes it the API's address.
 var advertisedExternals = rule.Once(func(f *rule.Facts) []evidence.Setting {
-	return slices.DeleteFunc(slices.Clone(f.Settings), func(s evidence.Setting) bool {
+	return lists.Filter(f.Settings, func(s evidence.Setting) bool {
 		node := f.Node(s.Node)
 		isAgent := s.Origin == evidence.FromK3sAgent || node != nil && !node.Server
 		advertisesOther := node != nil && slices.Contains(node.K3sArgs, "--advertise-address")
-		return len(s.NodeExternalIPs) == 0 || isAgent || advertisesOther
+		return len(s.NodeExternalIPs) > 0 && !isAgent && !advertisesOther
 	})
 })
 
@@ -75,16 +76,16 @@ var externalAddressDialled = rule.Rule{
 // externalAddressInSweep reports only if pods reach each other and no rule drops their packets. Otherwise the fault is a different one.
 func externalAddressInSweep(f *rule.Facts) []detector.Finding {
 	failed := f.Tried(evidence.SweepPodToAPI).Failed()
-	servers := slices.DeleteFunc(slices.Clone(advertisedExternals(f)), func(s evidence.Setting) bool {
+	servers := lists.Filter(advertisedExternals(f), func(s evidence.Setting) bool {
 		node := f.Node(s.Node)
-		return node == nil || slices.Contains(node.InternalIPs, s.NodeExternalIPs[0])
+		return node != nil && !slices.Contains(node.InternalIPs, s.NodeExternalIPs[0])
 	})
 	othersWork := f.Tried(evidence.SweepPodTraffic, evidence.SweepNewService).WithinNodes().AllPassed()
 	// If only one node were at fault, pods on other agents would still reach the API.
 	ofAgents := f.Tried(evidence.SweepPodToAPI).Where(func(r evidence.SweepResult) bool {
 		return f.Node(r.From) != nil && !f.Node(r.From).Server
 	})
-	if len(failed) == 0 || len(servers) == 0 || !othersWork || ofAgents.AnyPassed() || len(droppedFlows(f)) > 0 {
+	if len(failed) == 0 || len(servers) == 0 || !othersWork || ofAgents.AnyPassed() || len(faultsOfHosts(f, droppingRule)) > 0 {
 		return nil
 	}
 	first, nodes := servers[0], failed.Senders()

@@ -129,6 +129,7 @@ func offloads(host *evidence.Host) bool {
 }
 
 func otherwiseExplained(f *rule.Facts) bool {
-	dropsTunnel := slices.ContainsFunc(blockages(f), func(b blockage) bool { return b.ExplainsFailure() })
-	return dropsTunnel || len(faultsOfHosts(f, forwardingOff))+len(droppingRules(f))+len(lostState(f)) > 0
+	findsFault := func(check hostCheck) bool { return len(faultsOfHosts(f, check)) > 0 }
+	return slices.ContainsFunc(blockages(f), blockage.ExplainsFailure) ||
+		findsFault(forwardingOff) || findsFault(droppingRule) || findsFault(lostState)
 }

@@ -226,12 +226,12 @@ func startedSince(f *rule.Facts, msg message.Message) bool {
 }
 
 // rivalConfig finds a file that comes before flannel's, and neither calls flannel nor is known to pass pods on to it.
-func rivalConfig(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fault {
+func rivalConfig(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
 	callsFlannel := func(config evidence.CNIConfig) bool { return slices.Contains(config.Plugins, "flannel") }
 	at := slices.IndexFunc(host.CNIConfigs, func(config evidence.CNIConfig) bool {
 		return callsFlannel(config) && path.Dir(config.Path) == f.Distro().CNIConfDir
 	})
-	if at < 0 || f.Reported(host.Node) || facts.PluginOf(f.Evidence) != facts.Flannel {
+	if at < 0 || f.Reported(host.Node) || pluginOf(f) != facts.Flannel {
 		return nil
 	}
 	own, first := host.CNIConfigs[at], host.CNIConfigs[at]
@@ -245,13 +245,13 @@ func rivalConfig(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []
 	if callsFlannel(first) || strings.Contains(strings.Join(first.Plugins, " "), "multus") || tried.AllPassed() {
 		return nil
 	}
-	return []fault{{
-		node: host.Node, reason: "rival-config", failed: tried.Failed(),
+	return &fault{
+		failed: tried.Failed(),
 		message: fmt.Sprintf("%s on %s comes before flannel's %s, so new pods there join another network.",
 			first.Path, say.Nodes(host.Node), path.Base(own.Path)),
 		quotes: []evidence.Quote{say.Quote(first.Source, "%s calls %s", first.Path, cmp.Or(say.List(first.Plugins), "no plugin"))},
 		fixes: []rule.Fix{{
 			Summary: removeLeftover.Summary, Caution: removeLeftover.Caution, Commands: []rule.Command{sudo("mv", first.Path, "/root/")},
 		}},
-	}}
+	}
 }

@@ -99,7 +99,7 @@ var interfaceUnusable = rule.Rule{
 }
 
 // defaultRouteLost reports only if traffic fails. A node with a configured address and interface can run without the route.
-func defaultRouteLost(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fault {
+func defaultRouteLost(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
 	failed := toOutside(f, host, tried).Failed()
 	hasDefault := slices.ContainsFunc(slices.Concat(host.Routes, host.PolicyRoutes), func(r evidence.Route) bool {
 		return r.Destination.Bits() == 0 && r.Destination.Addr().Is4()
@@ -107,10 +107,10 @@ func defaultRouteLost(f *rule.Facts, host *evidence.Host, tried evidence.Attempt
 	if len(failed) == 0 || hasDefault || !captured(host, evidence.CaptureRoutes) || len(host.Routes) == 0 || f.Reported(host.Node) {
 		return nil
 	}
-	return []fault{{
-		node: host.Node, reason: "route-lost", failed: failed,
+	return &fault{
+		failed:  failed,
 		message: fmt.Sprintf("%s no default route, so its pods reach nothing outside its own networks.", say.Have(host.Node)),
 		quotes:  []evidence.Quote{say.Quote(host.Routes[0].Source, "none of its %s is a default", say.Count(len(host.Routes), "route"))},
 		fixes:   []rule.Fix{addDefaultRoute},
-	}}
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -18,36 +19,33 @@ import (
 )
 
 var (
-	isCoreDNS  = need.Named("coredns-", "rke2-coredns-rke2-coredns-")
 	needDNSLog = need.Any(need.CoreDNSLog, needLookups)
 
 	restartCoreDNS = rule.Run("kubectl -n kube-system rollout restart deployment/{{distro.CoreDNS}}")
 	showCorefile   = rule.Run("kubectl -n kube-system get configmap {{distro.CoreDNS}} coredns-custom --ignore-not-found -o yaml")
 )
 
-var nodesOfCoreDNS = rule.Once(func(f *rule.Facts) []string {
-	var nodes []string
-	for _, pod := range addressesOfDNS(f).pods {
-		nodes = append(nodes, pod.node)
-	}
-	return say.Names(nodes)
+var podsOfCoreDNS = rule.Once(func(f *rule.Facts) []evidence.Pod {
+	isCoreDNS := need.CoreDNSLog[0].Pod
+	return lists.Filter(f.Pods, func(pod evidence.Pod) bool { return isCoreDNS(pod) && !strings.Contains(pod.Name, "autoscaler") })
 })
 
-// giveResolvers returns the fixes that give pods, including CoreDNS, their own resolv.conf.
-func giveResolvers(summary string) []rule.Fix {
-	const caution = "A pod reads the file only when it is created. Do the same on every node, because CoreDNS may move."
-	write := rule.OnNodes("echo 'nameserver RESOLVER' | sudo tee /etc/pod-resolv.conf")
-	return []rule.Fix{
-		{
-			Summary: summary + " Set `resolv-conf` to that file.", Caution: caution, If: rule.IfRancher,
-			Commands: []rule.Command{write, rule.EditConfig, rule.Restart, restartCoreDNS},
+func nodesOfCoreDNS(f *rule.Facts) []string {
+	return say.Names(lists.Map(podsOfCoreDNS(f), func(pod evidence.Pod) string { return pod.Node }))
+}
+
+// giveResolvers returns the fix that gives pods, including CoreDNS, their own resolv.conf.
+func giveResolvers(summary string) rule.Fix {
+	return rule.Fix{
+		Summary: summary + " Set {{if distro.IsRancher}}`resolv-conf`{{else}}the kubelet's `resolvConf`{{end}} to that file.",
+		Commands: []rule.Command{
+			rule.OnNodes("echo 'nameserver RESOLVER' | sudo tee /etc/pod-resolv.conf"), rule.EditConfig, rule.Restart, restartCoreDNS,
 		},
-		{
-			Summary: summary + " Set the kubelet's `resolvConf` to that file.", Caution: caution, If: rule.IfKubeadm,
-			Commands: []rule.Command{write, rule.EditConfig, rule.Restart, restartCoreDNS},
-		},
+		Caution: "A pod reads the file only when it is created. Do the same on every node, because CoreDNS may move.",
 	}
 }
+
+var realUpstream = giveResolvers("Give pods a resolv.conf with a real name server.")
 
 // whileCoreDNSIsDown is the Now of a message with which CoreDNS exits. It is Ready for a moment after each start.
 func whileCoreDNSIsDown(f *rule.Facts, msg message.Message) rule.State {
@@ -76,10 +74,10 @@ var loop = rule.Detector{
 		Details: []string{
 			"Its upstream is a loopback address, such as systemd-resolved's 127.0.0.53, or a resolver that asks the cluster's DNS.",
 		},
-		Fixes: append(giveResolvers("Give pods a resolv.conf with a real name server."), rule.Fix{
+		Fixes: []rule.Fix{realUpstream, {
 			Summary: "If the upstream is set in the Corefile, correct it there.", Commands: []rule.Command{showCorefile},
 			Caution: "Removing the loop plugin only hides the loop: outside names still fail, and CoreDNS runs out of memory.",
-		}),
+		}},
 		Amend: quoteLoopbackResolvers,
 	}, forwardsToService},
 }
@@ -99,7 +97,7 @@ var forwardsToService = rule.Rule{
 	Severity: detector.Warning,
 	Says:     "CoreDNS on {{nodes}} forwards queries to {{.upstream}}, the cluster's own DNS Service, so outside names fail.",
 	Details:  []string{"The node's resolv.conf lists that address, or CoreDNS's pod does not have dnsPolicy: Default."},
-	Fixes:    giveResolvers("Give pods a resolv.conf with a real name server."),
+	Fixes:    []rule.Fix{realUpstream},
 }
 
 // quoteLoopbackResolvers quotes the resolv.conf that pods get, if it lists a loopback address.
@@ -152,7 +150,7 @@ var outsideLookups = need.InSweep("a run of k3repro check with --outside-name", 
 	return r.Part == evidence.SweepOutsideName
 })
 
-var workingUpstream = giveResolvers("Give pods a resolv.conf with a name server that they can reach.")
+var workingUpstream = []rule.Fix{giveResolvers("Give pods a resolv.conf with a name server that they can reach.")}
 
 var noUpstream = rule.Rule{
 	Reason: "none-configured",
@@ -216,10 +214,7 @@ var upstreamCauses = []rule.Cause{
 		Summary: "The resolver is down, or belongs to another network. Then it fails from the node too.",
 		Command: rule.OnNodes("nslookup example.com RESOLVER"),
 	},
-	{
-		Detector: forwardDropped, Summary: "The node's firewall stops its pods' queries, or they leave without masquerading.",
-		Command: checkHosts,
-	},
+	onHosts(forwardDropped, "The node's firewall stops its pods' queries, or they leave without masquerading."),
 	{Summary: "CoreDNS still has the resolver that the node had when the pod was created.", Command: restartCoreDNS},
 }
 
@@ -250,9 +245,7 @@ func outsideNamesFail(f *rule.Facts) []detector.Finding {
 	for _, node := range m.Nodes {
 		if file := resolverOfPods(f.Host(node)); file != nil {
 			found.Details = append(found.Details, fmt.Sprintf("%s on node %s lists %s.", file.Path, node, say.List(file.Nameservers)))
-			for _, address := range file.Nameservers {
-				resolvers = append(resolvers, address.String())
-			}
+			resolvers = append(resolvers, lists.Map(file.Nameservers, netip.Addr.String)...)
 		}
 	}
 	blameRule(m, &found, resolvers)
@@ -293,8 +286,6 @@ func blameRule(m rule.Match, found *detector.Finding, resolvers []string) {
 // isClusterDNS reports whether an address is the cluster's DNS Service.
 // If the service range is unknown, it must be one of the usual addresses.
 func isClusterDNS(f *rule.Facts, address string) bool {
-	if len(rangesOf(f).Services) > 0 {
-		return isServiceAddress(f, address)
-	}
-	return isServiceAddress(f, address) && (strings.HasSuffix(address, ".0.10") || isOneOf(address, "10.233.0.3", "10.152.183.10"))
+	isUsual := strings.HasSuffix(address, ".0.10") || isOneOf(address, "10.233.0.3", "10.152.183.10")
+	return isServiceAddress(f, address) && (isUsual || len(rangesOf(f).Services) > 0)
 }

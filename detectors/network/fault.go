@@ -3,7 +3,6 @@ package network
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -20,14 +20,15 @@ import (
 
 // fault is something wrong in one host's state.
 type fault struct {
-	node       string
+	// node, and the culprit's host, are set by faultsOfHosts.
+	node string
+	// reason is empty for the first of its check's Reasons.
 	reason     detector.Reason
 	attributes map[string]string
 	message    string
 	details    []string
 	quotes     []evidence.Quote
-	// culprit is given its host by faultsOfHosts.
-	culprit detector.Culprit
+	culprit    detector.Culprit
 	// drop is set for a rule that stops pods' packets. It gives the culprit and the fixes.
 	drop *hostfirewall.Drop
 	// failed are the attempts that confirm it, and make it an error.
@@ -37,81 +38,79 @@ type fault struct {
 	fixes []rule.Fix
 }
 
-func (x fault) alike(other fault) bool {
-	return x.reason == other.reason && maps.Equal(x.attributes, other.attributes) && (len(x.failed) > 0) == (len(other.failed) > 0)
-}
+// kind is the same for the faults that one finding reports.
+func (x *fault) kind() string { return fmt.Sprint(x.reason, x.attributes, len(x.failed) > 0) }
 
 // report returns one finding for the faults of each kind, since one policy or image usually put it on every node.
-func report(f *rule.Facts, faults []fault) []detector.Finding {
-	var findings []detector.Finding
-	for len(faults) > 0 {
-		first := faults[0]
-		found := detector.Finding{Reason: first.reason, Attributes: first.attributes, Severity: detector.Warning, Message: first.message}
-		// A command with one node's addresses or devices would be wrong on another.
-		var nodes, sameFix []string
-		var drops []hostfirewall.Drop
-		for _, x := range faults {
-			if !x.alike(first) {
-				continue
-			}
-			nodes, found.Evidence = append(nodes, x.node), append(found.Evidence, x.quotes...)
-			if x.culprit != (detector.Culprit{}) {
-				found.Culprits = append(found.Culprits, x.culprit)
-			}
-			if x.drop != nil {
-				drops = append(drops, *x.drop)
-			}
-			if reflect.DeepEqual(f.On().Advise(x.fixes...), f.On().Advise(first.fixes...)) {
-				sameFix = append(sameFix, x.node)
-			}
-		}
-		faults = slices.DeleteFunc(faults, first.alike)
-		found.Details = slices.Clone(first.details)
-		if others := slices.DeleteFunc(say.Names(nodes), func(node string) bool { return node == first.node }); len(others) > 0 {
-			found.Details = append(found.Details, fmt.Sprintf("%s a fault of the same kind.", say.Have(others...)))
-		}
-		if len(first.failed) > 0 {
-			found.Severity, found.Evidence = detector.Error, append(found.Evidence, first.failed[:1].Quotes()...)
-		} else {
-			found.Details = append(found.Details,
-				cmp.Or(first.doubt, "This is based only on the host's state. No traffic was seen to fail."))
-		}
-		found.Objects, found.Fixes = say.NodeRefs(nodes...), f.On(sameFix...).Advise(first.fixes...)
-		if len(drops) > 0 {
-			hostfirewall.Blame(&found, acceptPodRange, drops...)
-		}
-		findings = append(findings, found)
+func report(f *rule.Facts, faults []*fault) []detector.Finding {
+	return lists.Map(lists.GroupBy(faults, (*fault).kind), func(alike []*fault) detector.Finding { return findingOf(f, alike) })
+}
+
+func findingOf(f *rule.Facts, alike []*fault) detector.Finding {
+	first := alike[0]
+	found := detector.Finding{
+		Reason: first.reason, Attributes: first.attributes, Severity: detector.Warning, Message: first.message, Details: first.details,
 	}
-	return findings
+	// A command with one node's addresses or devices would be wrong on another.
+	var nodes, sameFix []string
+	var drops []hostfirewall.Drop
+	for _, x := range alike {
+		nodes, found.Evidence = append(nodes, x.node), append(found.Evidence, x.quotes...)
+		if x.culprit != (detector.Culprit{}) {
+			found.Culprits = append(found.Culprits, x.culprit)
+		}
+		if x.drop != nil {
+			drops = append(drops, *x.drop)
+		}
+		if reflect.DeepEqual(f.On().Advise(x.fixes...), f.On().Advise(first.fixes...)) {
+			sameFix = append(sameFix, x.node)
+		}
+	}
+	if others := slices.DeleteFunc(say.Names(nodes), func(node string) bool { return node == first.node }); len(others) > 0 {
+		found.Details = append(found.Details, say.Have(others...)+" a fault of the same kind.")
+	}
+	if len(first.failed) > 0 {
+		found.Severity, found.Evidence = detector.Error, append(found.Evidence, first.failed[:1].Quotes()...)
+	} else {
+		found.Details = append(found.Details, cmp.Or(first.doubt, "This is based only on the host's state. No traffic was seen to fail."))
+	}
+	found.Objects, found.Fixes = say.NodeRefs(nodes...), f.On(sameFix...).Advise(first.fixes...)
+	if len(drops) > 0 {
+		hostfirewall.Blame(&found, acceptPodRange, drops...)
+	}
+	return found
 }
 
-// onEachHost makes a check of a function that is given a host, and the attempts with an end on it.
-func onEachHost(find func(*rule.Facts, *evidence.Host, evidence.Attempts) []fault) func(*rule.Facts) []detector.Finding {
-	return func(f *rule.Facts) []detector.Finding { return report(f, faultsOfHosts(f, find)) }
+// hostCheck is given a host, and the attempts with an end on it. It returns nil if it finds no fault.
+type hostCheck func(*rule.Facts, *evidence.Host, evidence.Attempts) *fault
+
+func onEachHost(check hostCheck) func(*rule.Facts) []detector.Finding {
+	return func(f *rule.Facts) []detector.Finding { return report(f, faultsOfHosts(f, check)) }
 }
 
-func faultsOfHosts(f *rule.Facts, find func(*rule.Facts, *evidence.Host, evidence.Attempts) []fault) []fault {
-	var faults []fault
+func faultsOfHosts(f *rule.Facts, check hostCheck) []*fault {
+	var faults []*fault
 	for i := range f.Hosts {
-		if host := &f.Hosts[i]; !hasLeft(f, host) {
-			for _, x := range find(f, host, triedByNode(f)[host.Node]) {
-				if x.culprit != (detector.Culprit{}) {
-					x.culprit.Node, x.culprit.Input = host.Node, host.Input
-				}
-				faults = append(faults, x)
+		host := &f.Hosts[i]
+		if hasLeft(f, host) {
+			continue
+		}
+		if x := check(f, host, triedByNode(f)[host.Node]); x != nil {
+			if x.culprit != (detector.Culprit{}) {
+				x.culprit.Node, x.culprit.Input = host.Node, host.Input
 			}
+			x.node, faults = host.Node, append(faults, x)
 		}
 	}
 	return faults
 }
 
-// verbatim is rule.OnNodes for a command that holds values of the evidence, which must not be read as a template.
-func verbatim(command string) rule.Command {
-	return func(m rule.Match) []string { return []string{m.Facts.Distro().On(command, m.Nodes...)} }
+// sudo is rule.OnNodes for words that hold values of the evidence, which must not be read as a template.
+func sudo(words ...string) rule.Command {
+	return func(m rule.Match) []string {
+		return []string{m.Facts.Distro().On("sudo "+shellescape.QuoteCommand(words), m.Nodes...)}
+	}
 }
-
-// sudo is verbatim for a command's words.
-func sudo(words ...string) rule.Command { return verbatim("sudo " + shellescape.QuoteCommand(words)) }
 
 // rebootInTurn names no node if there are several, since draining them all at once would leave pods nowhere to go.
 func rebootInTurn(m rule.Match) []string {

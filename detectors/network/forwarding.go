@@ -23,7 +23,7 @@ var forwarding = rule.Detector{
 	Rules:     []rule.Rule{forwardingSaidOff, dropLogged, refusalSeen},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"forwarding-off"}, Find: onEachHost(forwardingOff)},
-		{Reasons: []detector.Reason{firewallRule}, From: needFirewall, Context: facts.PluginSigns, Find: droppingRules},
+		{Reasons: []detector.Reason{firewallRule}, From: needFirewall, Context: facts.PluginSigns, Find: onEachHost(droppingRule)},
 	},
 }
 
@@ -109,7 +109,7 @@ var trustPodRanges = rule.Fix{
 }
 
 // forwardingOff reads each device's own setting, which is the one that the kernel uses. ip_forward sets them all.
-func forwardingOff(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fault {
+func forwardingOff(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
 	tried = tried.Of(forwardedChecks...)
 	// k3s turns forwarding on as it starts, and then writes its CNI config.
 	neverStarted := facts.NoCNIConfig(host, "") && sysctl(host, "net.ipv4.conf."+k3s.PodBridge+".forwarding") == nil && len(tried) == 0
@@ -136,12 +136,12 @@ func forwardingOff(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) 
 	if off == nil {
 		return nil
 	}
-	return []fault{{
-		node: host.Node, reason: "forwarding-off", failed: tried.Failed(), culprit: detector.Culprit{Sysctl: off},
+	return &fault{
+		failed: tried.Failed(), culprit: detector.Culprit{Sysctl: off},
 		message: fmt.Sprintf("%s is 0 on %s, so it does not forward its pods' packets.", key, say.Nodes(host.Node)),
 		quotes:  []evidence.Quote{say.Quote(off.Source, "%s = 0", key)},
 		fixes:   []rule.Fix{turnForwardingOn(key)},
-	}}
+	}
 }
 
 func turnForwardingOn(key string) rule.Fix {

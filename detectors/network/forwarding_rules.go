@@ -1,18 +1,19 @@
 package network
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -49,43 +50,44 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried evide
 	hostToPeer.Out, hostToPeer.To = outbound.Out, outbound.To
 
 	var flows []flow
-	add := func(name string, packet firewall.Packet, tried evidence.Attempts, required bool) {
-		flows = append(flows, flow{name, packet, tried, required})
+	add := func(name string, packet firewall.Packet, tried evidence.Attempts) {
+		flows = append(flows, flow{name: name, packet: packet, tried: tried})
 	}
 	if !facts.SingleNode(f.Evidence) {
 		toPeer := withPeer(tried, link)
 		tcp, udp := toPeer.Of(evidence.SweepPodTraffic), slices.Concat(toPeer.Of(evidence.SweepUDP), tried.Part(evidence.SweepServiceName))
-		add("packets from pods on other nodes", inbound, tcp, true)
-		add("packets to pods on other nodes", outbound, tcp, true)
-		add("replies from pods on other nodes", reply(outbound), tcp, false)
-		add("replies to pods on other nodes", reply(inbound), tcp, false)
-		add("UDP from pods on other nodes", anyUDP(inbound), toPeer.Of(evidence.SweepUDP), false)
-		add("UDP to pods on other nodes", anyUDP(outbound), toPeer.Of(evidence.SweepUDP), false)
-		add("DNS queries to pods on other nodes", link.DNS(firewall.Outbound), udp, false)
-		toOwnPorts := toPeer.Of(evidence.SweepNodePort).To(host.Node)
-		add("connections to its NodePorts", nodePort, toOwnPorts, false)
+		flows = []flow{
+			{name: "packets from pods on other nodes", packet: inbound, tried: tcp, required: true},
+			{name: "packets to pods on other nodes", packet: outbound, tried: tcp, required: true},
+		}
+		add("replies from pods on other nodes", reply(outbound), tcp)
+		add("replies to pods on other nodes", reply(inbound), tcp)
+		add("UDP from pods on other nodes", anyUDP(inbound), toPeer.Of(evidence.SweepUDP))
+		add("UDP to pods on other nodes", anyUDP(outbound), toPeer.Of(evidence.SweepUDP))
+		add("DNS queries to pods on other nodes", link.DNS(firewall.Outbound), udp)
+		add("connections to its NodePorts", nodePort, toPeer.Of(evidence.SweepNodePort).To(host.Node))
 		fromOutside := toPeer.Of(evidence.SweepHostPort, evidence.SweepClientAddress).To(host.Node)
-		add("connections from other hosts to its pods", nodePort, fromOutside, false)
+		add("connections from other hosts to its pods", nodePort, fromOutside)
 		flows = append(flows, flowsOfClosedPorts(link, toPeer.Of(evidence.SweepPorts).Failed())...)
 		toPeersPods := toPeer.Of(evidence.SweepNodeToPod).From(host.Node)
-		add("its own packets to pods on other nodes", hostToPeer, toPeersPods, false)
-		add("the replies that pods on other nodes send to it", reply(hostToPeer), toPeersPods, false)
+		add("its own packets to pods on other nodes", hostToPeer, toPeersPods)
+		add("the replies that pods on other nodes send to it", reply(hostToPeer), toPeersPods)
 	}
 	flows = append(flows, flowsOfDNS(f, host, link, tried)...)
-	add("packets between its own pods", local, tried.WithinNodes().Of(evidence.SweepPodTraffic), false)
+	add("packets between its own pods", local, tried.WithinNodes().Of(evidence.SweepPodTraffic))
 	toOwnPods := tried.WithinNodes().Of(evidence.SweepNodeToPod)
-	add("its own packets to its pods", fromHost, toOwnPods, false)
-	add("the replies that its pods send to it", reply(fromHost), toOwnPods, false)
+	add("its own packets to its pods", fromHost, toOwnPods)
+	add("the replies that its pods send to it", reply(fromHost), toOwnPods)
 	if own := f.Node(host.Node); own != nil && own.Server {
-		add("its pods' connections to the API", toHost, tried.Of(evidence.SweepPodToAPI), false)
+		add("its pods' connections to the API", toHost, tried.Of(evidence.SweepPodToAPI))
 	}
 	if peer := f.Node(link.Peer); peer != nil && peer.Server {
-		add("its pods' connections to the API", toServer, tried.Of(evidence.SweepPodToAPI), false)
+		add("its pods' connections to the API", toServer, tried.Of(evidence.SweepPodToAPI))
 	}
 	// The sweep's outside host is not known here, so both an unknown address and one that no rule would name are followed.
 	for _, outward.To = range []netip.Addr{{}, netip.MustParseAddr("203.0.113.1")} {
-		add("its pods' packets to hosts outside the cluster", outward, tried.Of(evidence.SweepEgress), false)
-		add("replies to its pods from outside the cluster", reply(outward), tried.Of(evidence.SweepEgress), false)
+		add("its pods' packets to hosts outside the cluster", outward, tried.Of(evidence.SweepEgress))
+		add("replies to its pods from outside the cluster", reply(outward), tried.Of(evidence.SweepEgress))
 	}
 	return flows
 }
@@ -118,49 +120,29 @@ func flowsOfDNS(f *rule.Facts, host *evidence.Host, link firewall.Link, tried ev
 			flow{name: "DNS queries from " + from, packet: query, tried: tried},
 			flow{name: "CoreDNS's replies to " + from, packet: reply(query), tried: tried})
 	}
-	dns := addressesOfDNS(f)
-	for _, server := range dns.pods {
+	for _, server := range podsOfCoreDNS(f) {
 		query := link.DNS(firewall.Outbound)
-		query.Service = dns.service
-		if server.node == host.Node {
+		query.Service = addressOfDNS(f)
+		if server.Node == host.Node {
 			query.Out = k3s.PodBridge
-			add("pods on other nodes", link.DNS(firewall.Inbound), server.address, triedByNode(f)[link.Peer])
+			add("pods on other nodes", link.DNS(firewall.Inbound), firstIPv4(server.IPs), triedByNode(f)[link.Peer])
 		}
-		add("its own pods", query, server.address, tried)
+		add("its own pods", query, firstIPv4(server.IPs), tried)
 	}
 	return flows
 }
 
-type dnsPod struct {
-	node    string
-	address netip.Addr
-}
-
-type dnsAddresses struct {
-	service netip.Addr
-	pods    []dnsPod
-}
-
-var addressesOfDNS = rule.Once(func(f *rule.Facts) dnsAddresses {
-	var dns dnsAddresses
+var addressOfDNS = rule.Once(func(f *rule.Facts) (address netip.Addr) {
 	for _, service := range f.Services {
 		if isOneOf(service.Name, "kube-dns", "rke2-coredns-rke2-coredns") {
-			dns.service = firstIPv4(service.ClusterIPs)
+			address = firstIPv4(service.ClusterIPs)
 		}
 	}
-	for i := range f.Pods {
-		if pod := &f.Pods[i]; isCoreDNS(*pod) && !strings.Contains(pod.Name, "autoscaler") {
-			dns.pods = append(dns.pods, dnsPod{pod.Node, firstIPv4(pod.IPs)})
-		}
-	}
-	return dns
+	return address
 })
 
 func firstIPv4(addresses []netip.Addr) netip.Addr {
-	if at := slices.IndexFunc(addresses, netip.Addr.Is4); at >= 0 {
-		return addresses[at]
-	}
-	return netip.Addr{}
+	return cmp.Or(lists.Filter(addresses, netip.Addr.Is4)...)
 }
 
 func reply(p firewall.Packet) firewall.Packet {
@@ -178,27 +160,17 @@ func anyUDP(p firewall.Packet) firewall.Packet {
 	return p
 }
 
-func droppingRules(f *rule.Facts) []detector.Finding { return report(f, droppedFlows(f)) }
-
-// droppedFlows leaves other plugins alone: their packets take devices and chains that are not modelled.
-func droppedFlows(f *rule.Facts) []fault {
-	if !slices.ContainsFunc(f.Hosts, func(h evidence.Host) bool { return h.Firewall != nil }) ||
-		facts.PluginOf(f.Evidence) == facts.OtherPlugin {
-		return nil
-	}
-	return faultsOfHosts(f, droppingRule)
-}
-
-func droppingRule(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fault {
-	if host.Firewall == nil || hasChain(host, "cali-", "CILIUM", "WEAVE") {
+// droppingRule leaves other plugins alone: their packets take devices and chains that are not modelled.
+func droppingRule(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
+	if host.Firewall == nil || pluginOf(f) == facts.OtherPlugin || hasChain(host, "cali-", "CILIUM", "WEAVE") {
 		return nil
 	}
 	wall := hostfirewall.Of(f, host)
 	policiesAreStale := slices.ContainsFunc(podAddresses(f)[host.Node], wall.Rules.PoliciesOmit)
-	var suspected []fault
+	var suspected *fault
 	for _, link := range wall.Links {
 		for _, flow := range flowsOf(f, host, link, tried) {
-			fails, mayBeSuspected := flow.tried.AnyFailed(), len(flow.tried) == 0 && flow.required && len(suspected) == 0
+			fails, mayBeSuspected := flow.tried.AnyFailed(), len(flow.tried) == 0 && flow.required && suspected == nil
 			if !fails && !mayBeSuspected {
 				continue
 			}
@@ -208,12 +180,12 @@ func droppingRule(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) [
 			// A network policy matches real pods' addresses, and these flows use an address that no pod has.
 			case verdict.Chain != nil && hasPrefix(verdict.Chain.Name, "KUBE-POD-FW-"):
 			case fails && verdict.ExplainsFailure():
-				return []fault{droppedFlow(flow, verdict)}
+				return droppedFlow(flow, verdict)
 			// The controller may only be a moment behind a new pod.
-			case len(suspected) > 0, flow.packet.UnknownToPolicies && verdict.Idle():
+			case suspected != nil, flow.packet.UnknownToPolicies && verdict.Idle():
 			// Docker and ufw set the policy on any machine, and flannel's rules undo it once the node runs.
 			case verdict.Outcome == firewall.Dropped && (verdict.Rule != nil || hasChain(host, "KUBE-", "FLANNEL-")):
-				suspected = []fault{droppedFlow(flow, verdict)}
+				suspected = droppedFlow(flow, verdict)
 			}
 		}
 	}
@@ -239,9 +211,9 @@ func hasChain(host *evidence.Host, prefixes ...string) bool {
 	})
 }
 
-func droppedFlow(flow flow, drop hostfirewall.Drop) fault {
-	x := fault{
-		node: drop.Host.Node, reason: firewallRule, attributes: drop.Attributes(), failed: flow.tried.Failed(),
+func droppedFlow(flow flow, drop hostfirewall.Drop) *fault {
+	x := &fault{
+		attributes: drop.Attributes(), failed: flow.tried.Failed(),
 		message: fmt.Sprintf("the firewall of %s drops %s, in %s.", say.Nodes(drop.Host.Node), flow.name, drop.Place()),
 		quotes:  []evidence.Quote{drop.Quote()},
 		drop:    &drop,

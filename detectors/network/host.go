@@ -11,17 +11,13 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-const (
-
-	// podDevicePattern matches the devices of flannel and Calico, and pods' own.
-	podDevicePattern = `(?:flannel[\w.-]*|cni0|veth\w+|cali\w+|vxlan\.calico|tunl0)`
-)
-
 var (
-	podDevice = regexp.MustCompile(`^` + podDevicePattern + `$`)
+	// podDevice matches the devices of flannel and Calico, and pods' own.
+	podDevice = regexp.MustCompile(`^(?:flannel[\w.-]*|cni0|veth\w+|cali\w+|vxlan\.calico|tunl0)$`)
 
 	needRoutes   = need.OnHosts("ip route", func(h *evidence.Host) bool { return len(h.Routes) > 0 })
 	needFirewall = need.OnHosts("iptables-save", func(h *evidence.Host) bool {
@@ -29,8 +25,11 @@ var (
 	})
 )
 
-func captured(host *evidence.Host, capture evidence.Capture) bool {
-	return slices.Contains(host.Captured, capture)
+var pluginOf = rule.Once(func(f *rule.Facts) facts.Plugin { return facts.PluginOf(f.Evidence) })
+
+// captured reports whether all the captures were made on a host, which may be nil.
+func captured(host *evidence.Host, captures ...evidence.Capture) bool {
+	return host != nil && !slices.ContainsFunc(captures, func(c evidence.Capture) bool { return !slices.Contains(host.Captured, c) })
 }
 
 // hasLeft is true for a machine that is not among the cluster's nodes.
@@ -95,7 +94,7 @@ func sysctl(host *evidence.Host, name string) *evidence.HostValue {
 
 // defaultRouteOf returns the IPv4 one that is in use, or nil.
 func defaultRouteOf(host *evidence.Host) *evidence.Route {
-	defaults := slices.DeleteFunc(slices.Clone(host.Routes), func(r evidence.Route) bool { return r.Destination.Bits() != 0 })
+	defaults := lists.Filter(host.Routes, func(r evidence.Route) bool { return r.Destination.Bits() == 0 })
 	return facts.RouteTo(netip.IPv4Unspecified(), defaults)
 }
 

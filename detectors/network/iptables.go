@@ -203,13 +203,13 @@ const (
 )
 
 // brokenRules explains Services that fail by the state of a host's rules.
-func brokenRules(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fault {
+func brokenRules(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
 	toServices := tried.Of(evidence.SweepNewService, evidence.SweepPodToAPI, evidence.SweepHairpin)
 	failed := append(toServices, tried.Part(evidence.SweepServiceName)...).Failed().From(host.Node)
 	if len(failed) == 0 || f.Reported(host.Node) {
 		return duplicateRules(host)
 	}
-	x := fault{node: host.Node, failed: failed}
+	x := &fault{failed: failed}
 	entries, bridge := serviceEntries(host), sysctl(host, bridgeFilter)
 	switch {
 	case len(entries) > 1:
@@ -245,7 +245,7 @@ func brokenRules(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []
 	default:
 		return duplicateRules(host)
 	}
-	return []fault{x}
+	return x
 }
 
 func restartKubeProxy(m rule.Match) []string {
@@ -283,7 +283,7 @@ var (
 )
 
 // duplicateRules finds repeated copies of a rule. They come from an iptables version whose -C does not see existing rules.
-func duplicateRules(host *evidence.Host) []fault {
+func duplicateRules(host *evidence.Host) *fault {
 	const fewest = 6
 	if host.Firewall == nil {
 		return nil
@@ -300,15 +300,15 @@ func duplicateRules(host *evidence.Host) []fault {
 			}
 		}
 		if most.Text != "" && copies[most.Text] >= fewest {
-			return []fault{{
-				node: host.Node, reason: "duplicate-rules", quotes: []evidence.Quote{most},
+			return &fault{
+				reason: "duplicate-rules", quotes: []evidence.Quote{most},
 				message: fmt.Sprintf("chain %s on %s holds %d copies of one rule, and more are added at each sync.",
 					chain.Name, say.Nodes(host.Node), copies[most.Text]),
 				fixes: []rule.Fix{preferBundled, {
 					Summary:  "Upgrade the host's iptables, and reboot to clear the copies.",
 					Commands: []rule.Command{rule.OnNodes("iptables --version"), rebootInTurn},
 				}},
-			}}
+			}
 		}
 	}
 	return nil
@@ -317,7 +317,7 @@ func duplicateRules(host *evidence.Host) []fault {
 const masqueradeMissing detector.Reason = "masquerade-missing"
 
 // masqueradeFlushed finds a node on which flannel runs without its rules.
-func masqueradeFlushed(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fault {
+func masqueradeFlushed(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
 	node := f.Node(host.Node)
 	runsFlannel := node != nil && node.Flannel != nil && device(host, k3s.PodBridge) != nil && !hasChain(host, "cali-")
 	if !runsFlannel || host.Firewall == nil || len(host.Firewall.Chains) == 0 || !captured(host, evidence.CaptureIPTables) {
@@ -328,12 +328,12 @@ func masqueradeFlushed(f *rule.Facts, host *evidence.Host, tried evidence.Attemp
 	}
 	outside := toOutside(f, host, tried)
 	// Only k3s is sure to masquerade. Elsewhere pods' addresses may be routed.
-	isSure := rule.IfK3s(f.On()) && captured(host, evidence.CaptureIPTablesLegacy) && captured(host, evidence.CaptureNFTables)
+	isSure := rule.IfK3s(f.On()) && captured(host, evidence.CaptureIPTablesLegacy, evidence.CaptureNFTables)
 	if outside.AnyPassed() || len(outside) == 0 && !isSure {
 		return nil
 	}
-	return []fault{{
-		node: host.Node, reason: masqueradeMissing, failed: outside.Failed(),
+	return &fault{
+		failed: outside.Failed(),
 		message: fmt.Sprintf("flannel's masquerading rules are gone from %s, so its pods get no answer from hosts outside the cluster.",
 			say.Nodes(host.Node)),
 		details: whatFlushes(host),
@@ -343,7 +343,7 @@ func masqueradeFlushed(f *rule.Facts, host *evidence.Host, tried evidence.Attemp
 			Commands: []rule.Command{rule.RestartFlannel},
 			Caution:  "Pods keep running. If the rules do not come back, flannel's log says why.",
 		}},
-	}}
+	}
 }
 
 func whatFlushes(host *evidence.Host) []string {

@@ -13,6 +13,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -22,7 +23,7 @@ import (
 var kubelet = rule.Detector{
 	ID:      "kubelet-unreachable",
 	Summary: "Logs, exec or metrics fail, at the kubelet's port or at k3s's tunnel.",
-	Causes:  []detector.ID{"stale-node-address"},
+	Causes:  []detector.ID{staleNodeAddress},
 	Rules:   []rule.Rule{throughProxy, noTunnel, kubeletSilent, requestRejected, noMetrics},
 	Checks:  []rule.Check{{Reasons: []detector.Reason{"port-blocked", "check-failed"}, Find: kubeletInSweep}},
 }
@@ -59,45 +60,42 @@ var (
 
 var findProxySettings = rule.OnServers("sudo grep -rlsi _proxy /etc/systemd/system /etc/default /etc/sysconfig /etc/environment")
 
+// kubeletRule fills in what the rules about logs and exec have in common.
+func kubeletRule(r rule.Rule) rule.Rule {
+	r.From, r.NamedNodes, r.Now = needKubelet, true, kubeletState(evidence.SweepExec)
+	r.Passed = append(r.Passed, logs.StoppedFor(5*time.Minute))
+	return r
+}
+
 // Go's HTTP client gives only the words of the status when a proxy refuses to connect.
-var throughProxy = rule.Rule{
+var throughProxy = kubeletRule(rule.Rule{
 	Reason: "through-proxy",
-	From:   needKubelet,
 	Signs: []evidence.Sign{{
 		ID: "kubelet-call-proxied", Phrases: []string{":10250/containerLogs", ":10250/exec"},
 		Details: rule.Details(`//`+logs.Host+`:10250`,
 			`": (?P<answer>Not Found|Service Unavailable|Bad Gateway|Gateway Time-?out|Proxy Authentication Required|proxyconnect)`),
 	}},
-	Require:    []string{"answer"},
-	Now:        kubeletState(evidence.SweepExec),
-	Passed:     []rule.Ending{logs.StoppedFor(5 * time.Minute)},
-	NamedNodes: true,
-	Severity:   detector.Error,
-	Says:       `the API server calls the kubelet at {{or .address "a node"}} through an HTTP proxy, so logs and exec fail there.`,
-	Said:       "the API server called a kubelet through an HTTP proxy",
+	Require:  []string{"answer"},
+	Severity: detector.Error,
+	Says:     `the API server calls the kubelet at {{or .address "a node"}} through an HTTP proxy, so logs and exec fail there.`,
+	Said:     "the API server called a kubelet through an HTTP proxy",
 	Fixes: []rule.Fix{{
 		Summary: "On every server, add the nodes' names and addresses to NO_PROXY, and restart it. " +
 			"If only images need the proxy, k3s and RKE2 take CONTAINERD_HTTPS_PROXY in place of HTTPS_PROXY.",
-		Commands: []rule.Command{
-			findProxySettings, rule.RestartServers,
-		},
+		Commands: []rule.Command{findProxySettings, rule.RestartServers},
 	}},
-}
+})
 
-var noTunnel = rule.Rule{
-	Reason:  "no-tunnel",
-	From:    needKubelet,
-	Signs:   []evidence.Sign{kubeletRequestFailed},
-	Require: []string{"tunnel"},
-	Unless:  []string{"pod"},
-	Context: []evidence.Sign{rancherSession},
-	When:    func(f *rule.Facts, msg message.Message) bool { return !logs.Beside(f, msg, rancherSession) },
-	Now:     kubeletState(evidence.SweepExec),
-	Passed:  []rule.Ending{rule.After(tunnelOpened), logs.StoppedFor(5 * time.Minute)},
-
-	NamedNodes: true,
-	Severity:   detector.Error,
-	Says:       `the server cannot reach the kubelet ` + whichKubelet + ` through the node's tunnel, so logs and exec fail there.`,
+var noTunnel = kubeletRule(rule.Rule{
+	Reason:   "no-tunnel",
+	Signs:    []evidence.Sign{kubeletRequestFailed},
+	Require:  []string{"tunnel"},
+	Unless:   []string{"pod"},
+	Context:  []evidence.Sign{rancherSession},
+	When:     func(f *rule.Facts, msg message.Message) bool { return !logs.Beside(f, msg, rancherSession) },
+	Passed:   []rule.Ending{rule.After(tunnelOpened)},
+	Severity: detector.Error,
+	Says:     `the server cannot reach the kubelet ` + whichKubelet + ` through the node's tunnel, so logs and exec fail there.`,
 	Causes: []rule.Cause{{
 		Detector: "server-unreachable",
 		Summary:  "The node has no tunnel to this server. It needs one to each, at the address that the server advertises.",
@@ -110,7 +108,7 @@ var noTunnel = rule.Rule{
 		Summary:  "If the node reaches every server, restart it to open its tunnels again.",
 		Commands: []rule.Command{rule.Restart},
 	}},
-}
+})
 
 const whichKubelet = `{{if .node}}of {{nodes}}{{else if .address}}at {{.address}}{{else}}of a node{{end}}`
 
@@ -118,26 +116,21 @@ var portCauses = []rule.Cause{{
 	Summary: "A firewall or a security group drops TCP 10250. k3repro check --hosts names the rule if it is on the node.",
 	Command: rule.Run(`curl -k --max-time 10 https://{{or .address "NODE_ADDRESS"}}:10250/healthz  # from a server; 401 is a good answer`),
 }, {
-	Detector: "stale-node-address",
+	Detector: staleNodeAddress,
 	Summary:  "The Node shows an address that others cannot reach, or its kubelet is stopped.",
 	Command:  rule.Run("kubectl get nodes -o wide"),
 }}
 
-var kubeletSilent = rule.Rule{
-	Reason:  "no-answer",
-	From:    needKubelet,
-	Signs:   []evidence.Sign{kubeletRequestFailed},
-	Require: []string{"noConnection"},
-	Unless:  []string{"pod", "certificate", "tunnel"},
-	Now:     kubeletState(evidence.SweepExec),
-	Passed:  []rule.Ending{logs.StoppedFor(5 * time.Minute)},
-
-	NamedNodes: true,
-	Severity:   detector.Error,
-	Says:       `the API server cannot reach the kubelet ` + whichKubelet + `, so logs and exec fail there.`,
-	Said:       `the API server could not reach the kubelet ` + whichKubelet,
-	Causes:     portCauses,
-}
+var kubeletSilent = kubeletRule(rule.Rule{
+	Reason:   "no-answer",
+	Signs:    []evidence.Sign{kubeletRequestFailed},
+	Require:  []string{"noConnection"},
+	Unless:   []string{"pod", "certificate", "tunnel"},
+	Severity: detector.Error,
+	Says:     `the API server cannot reach the kubelet ` + whichKubelet + `, so logs and exec fail there.`,
+	Said:     `the API server could not reach the kubelet ` + whichKubelet,
+	Causes:   portCauses,
+})
 
 // kubeletRefused is the kubelet's own answer, as kubectl prints it.
 var kubeletRefused = evidence.Sign{ID: "kubelet-refused", Phrases: []string{
@@ -146,9 +139,8 @@ var kubeletRefused = evidence.Sign{ID: "kubelet-refused", Phrases: []string{
 	"subresource=proxy) ( pods/log",
 }}
 
-var requestRejected = rule.Rule{
+var requestRejected = kubeletRule(rule.Rule{
 	Reason: "turned-away",
-	From:   needKubelet,
 	Signs:  []evidence.Sign{kubeletRefused, kubeletRequestFailed, scrapeFailed},
 	Unless: []string{"pod", "certificate"},
 	When: func(f *rule.Facts, msg message.Message) bool {
@@ -156,15 +148,11 @@ var requestRejected = rule.Rule{
 		isRefusal := msg.Sign == kubeletRefused.ID || msg.Has("refusal")
 		return isRefusal && (msg.Count > 3 || logs.IsExcerpt(f, msg))
 	},
-	Now:    kubeletState(evidence.SweepExec),
-	Passed: []rule.Ending{logs.StoppedFor(5 * time.Minute)},
-
-	NamedNodes: true,
-	Severity:   detector.Warning,
+	Severity: detector.Warning,
 	Says: `requests for the kubelet ` + whichKubelet +
 		` are rejected, by the kubelet or by a proxy, so logs, exec or metrics fail there.`,
 	Causes: []rule.Cause{{
-		Detector: "stale-node-address",
+		Detector: staleNodeAddress,
 		Summary:  `Another machine answers at the Node's address. The error is then "not found" or "does not exist".`,
 		Command:  rule.Run("kubectl get nodes -o wide"),
 	}, {
@@ -178,7 +166,7 @@ var requestRejected = rule.Rule{
 		Summary: "A proxy is set for the server or the runtime, and NO_PROXY lacks the nodes or 127.0.0.1.",
 		Command: findProxySettings,
 	}},
-}
+})
 
 var noMetrics = rule.Rule{
 	Reason:  "no-metrics",
@@ -201,10 +189,7 @@ var noMetrics = rule.Rule{
 // kubeletState drops a message if the sweep has tried that kubelet, or if its whole node is down.
 func kubeletState(part evidence.SweepPart) func(*rule.Facts, message.Message) rule.State {
 	return func(f *rule.Facts, msg message.Message) rule.State {
-		node := f.Node(msg.Fields["node"])
-		if node == nil {
-			node = logs.NodeAt(f, msg.Fields["address"])
-		}
+		node := cmp.Or(f.Node(msg.Fields["node"]), logs.NodeAt(f, msg.Fields["address"]))
 		if node == nil {
 			return rule.Unknown
 		}
@@ -266,7 +251,8 @@ func kubeletDrop(f *rule.Facts, result evidence.SweepResult) (hostfirewall.Drop,
 	case result.From == node:
 		return hostfirewall.On(f, node, "", firewall.Link.PodToKubelet)
 	}
-	inbound := func(link firewall.Link) firewall.Packet { return link.Kubelet(firewall.Inbound) }
+	// A connection from a pod on the peer looks like the peer's own, once masqueraded.
+	inbound := func(link firewall.Link) firewall.Packet { return link.TCP(firewall.Inbound, k3s.KubeletPort) }
 	if drop, found := hostfirewall.On(f, node, result.From, inbound); found {
 		return drop, true
 	}
@@ -277,35 +263,25 @@ func kubeletDrop(f *rule.Facts, result evidence.SweepResult) (hostfirewall.Drop,
 	return drop, found && drop.NamesPort()
 }
 
-func whatFails(results []evidence.SweepResult) string {
-	has := func(part evidence.SweepPart) bool {
-		return slices.ContainsFunc(results, func(result evidence.SweepResult) bool { return result.Part == part })
-	}
+func whatFails(results evidence.Attempts) string {
+	callers := "logs, exec and metrics-server"
 	switch {
-	case !has(evidence.SweepExec):
-		return "pods such as metrics-server cannot reach"
-	case !has(evidence.SweepKubeletPort):
-		return "logs and exec cannot reach"
+	case len(results.Part(evidence.SweepExec)) == 0:
+		callers = "pods such as metrics-server"
+	case len(results.Part(evidence.SweepKubeletPort)) == 0:
+		callers = "logs and exec"
 	}
-	return "logs, exec and metrics-server cannot reach"
-}
-
-func describeKubelets(results []evidence.SweepResult) (kubelets []string, quotes []evidence.Quote) {
-	for _, result := range results {
-		kubelets, quotes = append(kubelets, kubeletOf(result)), append(quotes, quoteKubelet(result))
-	}
-	return say.Names(kubelets), quotes
+	return fmt.Sprintf("%s cannot reach the kubelet of %s.", callers, say.Nodes(lists.Map(results, kubeletOf)...))
 }
 
 func kubeletBlocked(drops []hostfirewall.Drop, results evidence.Attempts) detector.Finding {
 	drop := drops[0]
-	kubelets, quotes := describeKubelets(results)
 	found := detector.Finding{
 		Reason: "port-blocked", Severity: detector.Error, Attributes: drop.Attributes(),
-		Message: fmt.Sprintf("node %s drops %s TCP 10250 in %s, so %s the kubelet of %s.",
-			drop.Host.Node, drop.Direction(), drop.Place(), whatFails(results), say.Nodes(kubelets...)),
+		Message: fmt.Sprintf("node %s drops %s TCP 10250 in %s, so %s",
+			drop.Host.Node, drop.Direction(), drop.Place(), whatFails(results)),
 		Objects:  say.NodeRefs(drop.Host.Node),
-		Evidence: append([]evidence.Quote{drop.Quote()}, quotes...),
+		Evidence: append([]evidence.Quote{drop.Quote()}, lists.Map(results, quoteKubelet)...),
 	}
 	hostfirewall.Blame(&found, detector.Fix{
 		Summary: "Let the nodes and the pods reach TCP 10250 on every node, or remove the rule.",
@@ -314,30 +290,24 @@ func kubeletBlocked(drops []hostfirewall.Drop, results evidence.Attempts) detect
 	return found
 }
 
-func kubeletFailing(f *rule.Facts, results []evidence.SweepResult) detector.Finding {
-	kubelets, quotes := describeKubelets(results)
-	found := detector.Finding{
-		Reason: "check-failed", Severity: detector.Error,
-		Message: fmt.Sprintf("%s the kubelet of %s.", whatFails(results), say.Nodes(kubelets...)),
-		Objects: say.NodeRefs(kubelets...), Evidence: quotes,
-	}
-	onTheNode := detector.PossibleCause{Summary: "The node's own firewall drops TCP 10250.", Command: "k3repro check --hosts"}
-	if slices.ContainsFunc(kubelets, func(node string) bool { return f.Host(node) == nil }) {
-		found.PossibleCauses = append(found.PossibleCauses, onTheNode)
-	}
-	found.PossibleCauses = append(found.PossibleCauses,
-		detector.PossibleCause{Summary: "A security group or a firewall between the nodes drops TCP 10250."},
-		detector.PossibleCause{
-			Detector: "stale-node-address", Summary: "The kubelet listens on an address that its Node does not show.",
-			Command: f.Distro().On("sudo ss -lntp 'sport = :10250'", kubelets...),
-		},
-	)
-	if f.Distro().IsRancher() && slices.ContainsFunc(results, func(r evidence.SweepResult) bool { return r.Part == evidence.SweepExec }) {
-		noTunnel := detector.PossibleCause{
+func kubeletFailing(f *rule.Facts, results evidence.Attempts) detector.Finding {
+	m := f.On(lists.Map(results, kubeletOf)...)
+	var causes []rule.Cause
+	if rule.IfRancher(m) && len(results.Part(evidence.SweepExec)) > 0 {
+		causes = append(causes, rule.Cause{
 			Detector: "server-unreachable", Summary: "The node has no tunnel to the server that answered.",
-			Command: f.Distro().Log("proxy|tunnel", kubelets...),
-		}
-		found.PossibleCauses = slices.Insert(found.PossibleCauses, 0, noTunnel)
+			Command: rule.Log("proxy|tunnel"),
+		})
 	}
-	return found
+	if slices.ContainsFunc(m.Nodes, func(node string) bool { return f.Host(node) == nil }) {
+		causes = append(causes, onHosts("", "The node's own firewall drops TCP 10250."))
+	}
+	causes = append(causes, rule.Cause{Summary: "A security group or a firewall between the nodes drops TCP 10250."}, rule.Cause{
+		Detector: staleNodeAddress, Summary: "The kubelet listens on an address that its Node does not show.",
+		Command: rule.OnNodes("sudo ss -lntp 'sport = :10250'"),
+	})
+	return detector.Finding{
+		Reason: "check-failed", Severity: detector.Error, Message: whatFails(results),
+		Objects: say.NodeRefs(m.Nodes...), Evidence: lists.Map(results, quoteKubelet), PossibleCauses: m.Rank(causes...),
+	}
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
-	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -34,7 +34,7 @@ var loss = rule.Detector{
 func lossIn(part evidence.SweepPart, reason detector.Reason, says string) symptom {
 	return symptom{
 		reason: reason, says: says, causes: causesOfLoss, amend: blameRandomDrops,
-		pick: func(f *rule.Facts) evidence.Attempts { return unlessPodsAreCut(f, evidence.SweepPacketLoss).Part(part) },
+		pick: func(f *rule.Facts) evidence.Attempts { return unlessPodsAreCut(evidence.SweepPacketLoss)(f).Part(part) },
 	}
 }
 
@@ -76,9 +76,7 @@ func blameRandomDrops(f *rule.Facts, failed evidence.Attempts, found *detector.F
 		}
 	}
 	for _, drop := range slices.Concat(random, limited) {
-		if !slices.Contains(found.Nodes(), drop.Host.Node) {
-			found.Objects = append(found.Objects, say.NodeRefs(drop.Host.Node)...)
-		}
+		addNodes(found, drop.Host.Node)
 	}
 	blameDroppingRules(found, random)
 	blameLimits(found, limited)
@@ -88,16 +86,13 @@ func blameDroppingRules(found *detector.Finding, drops []hostfirewall.Drop) {
 	if len(drops) == 0 {
 		return
 	}
-	var quotes []evidence.Quote
-	for _, drop := range drops {
-		quotes, found.Culprits = append(quotes, drop.Quote()), append(found.Culprits, drop.Culprit())
-	}
+	found.Culprits = lists.Map(drops, hostfirewall.Drop.Culprit)
 	found.Details = append(found.Details,
 		fmt.Sprintf("A rule of node %s drops some of these packets, in %s.", drops[0].Host.Node, drops[0].Place()))
 	if len(drops) > 1 {
 		found.Details = append(found.Details, fmt.Sprintf("There are %d such rules.", len(drops)))
 	}
-	found.Evidence, found.PossibleCauses = append(quotes, found.Evidence...), nil
+	found.Evidence, found.PossibleCauses = append(lists.Map(drops, hostfirewall.Drop.Quote), found.Evidence...), nil
 	found.Fixes = append(found.Fixes, detector.Fix{
 		Summary:     "Remove that rule, or accept the cluster's packets before it. Change the copy that is loaded at boot too.",
 		RehearsedBy: "packet-loss/remove-rule",

@@ -9,6 +9,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -115,9 +116,9 @@ var (
 	}
 )
 
-func takenOver(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fault {
+func takenOver(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
 	tried = tried.Of(forwardedChecks...)
-	x := fault{node: host.Node, reason: "device-taken", failed: tried.Failed(), fixes: []rule.Fix{leavePodDevices}}
+	x := &fault{failed: tried.Failed(), fixes: []rule.Fix{leavePodDevices}}
 	defaultRoute, cloudRule := defaultRouteOf(host), slices.IndexFunc(host.RoutingRules, isCloudSetupRule)
 	owner, address := borrowedAddress(host)
 	switch {
@@ -139,7 +140,7 @@ func takenOver(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fa
 	default:
 		return nil
 	}
-	return []fault{x}
+	return x
 }
 
 func isCloudSetupRule(r evidence.RoutingRule) bool {
@@ -159,7 +160,7 @@ func borrowedAddress(host *evidence.Host) (*evidence.Interface, netip.Prefix) {
 	for i, d := range host.Interfaces {
 		at := slices.IndexFunc(d.Addresses, func(a netip.Prefix) bool { return ofUplinks[a] })
 		// A bridge whose only address is an uplink's too is an overlap.
-		ipv4 := slices.DeleteFunc(slices.Clone(d.Addresses), func(a netip.Prefix) bool { return a.Addr().Is6() })
+		ipv4 := lists.Filter(d.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() })
 		isOwnAddress := d.Name == k3s.PodBridge && len(ipv4) == 1
 		if at >= 0 && podDevice.MatchString(d.Name) && !isOwnAddress {
 			return &host.Interfaces[i], d.Addresses[at]

@@ -10,15 +10,14 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
 )
 
-const (
-	// settling is how long a healthy node, or CoreDNS, may log failed connections after it starts.
-	settling = 2 * time.Minute
-)
+// settling is how long a healthy node, or CoreDNS, may log failed connections after it starts.
+const settling = 2 * time.Minute
 
 var (
 	// stopped ends a fault whose clients retry all the time.
@@ -29,21 +28,12 @@ var (
 	usualServiceRanges = prefixes(k3s.ServiceCIDR, "10.96.0.0/12", "10.233.0.0/18", "10.152.183.0/24")
 )
 
-func prefixes(texts ...string) []netip.Prefix {
-	parsed := make([]netip.Prefix, len(texts))
-	for i, text := range texts {
-		parsed[i] = netip.MustParsePrefix(text)
-	}
-	return parsed
-}
+func prefixes(texts ...string) []netip.Prefix { return lists.Map(texts, netip.MustParsePrefix) }
 
 var rangesOf = rule.Once(func(f *rule.Facts) capacity.Ranges { return capacity.RangesOf(f.Evidence) })
 
 func isPodAddress(f *rule.Facts, text string) bool {
-	var stated []netip.Prefix
-	for _, pool := range rangesOf(f).Pools {
-		stated = append(stated, pool.Range)
-	}
+	stated := lists.Map(rangesOf(f).Pools, func(pool capacity.Pool) netip.Prefix { return pool.Range })
 	return inRanges(f, text, stated, usualPodRanges)
 }
 

@@ -31,7 +31,7 @@ var mtu = rule.Detector{
 	Checks: []rule.Check{
 		{
 			Reasons: []detector.Reason{"uplink", "pod-device", "route", "nodes-differ", "firewall-rule"},
-			From:    needSizes, Find: narrowHosts,
+			From:    needSizes, Find: onEachHost(narrowHost),
 		},
 		{Reasons: []detector.Reason{"path"}, Find: narrowPath},
 	},
@@ -118,43 +118,44 @@ func isPodPort(d *evidence.Interface) bool {
 	return d.Master == k3s.PodBridge || hasPrefix(d.Name, "cali")
 }
 
-func narrowHosts(f *rule.Facts) []detector.Finding {
-	var all []sizes
+// widestHost is the first of the hosts whose pods send the largest packets.
+var widestHost = rule.Once(func(f *rule.Facts) (widest sizes) {
 	for i := range f.Hosts {
-		if s := sizesOf(f, &f.Hosts[i]); s.pod > 0 && s.host.Node != "" && !hasLeft(f, s.host) {
-			all = append(all, s)
+		if s := sizesOf(f, &f.Hosts[i]); s.pod > widest.pod && s.host.Node != "" && !hasLeft(f, s.host) {
+			widest = s
 		}
 	}
+	return widest
+})
+
+func narrowHost(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
 	if facts.SingleNode(f.Evidence) {
 		return nil
 	}
-	slices.SortStableFunc(all, func(a, b sizes) int { return cmp.Compare(b.pod, a.pod) })
-	return report(f, faultsOfHosts(f, func(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fault {
-		s, tried := sizesOf(f, host), tried.Of(evidence.SweepLargePackets)
-		faults := slices.Concat(s.narrowDevices(), s.narrowRoutes(f, tried))
-		if len(faults) == 0 && len(all) > 0 && !tried.AllPassed() {
-			faults = s.narrowerThan(all[0], tried)
-		}
-		if len(faults) == 0 && tried.AnyFailed() {
-			faults = s.ruleOnLength(f)
-		}
-		for i := range faults {
-			faults[i].node, faults[i].failed = host.Node, tried.Failed()
-		}
-		return faults[:min(1, len(faults))]
-	}))
+	s, tried := sizesOf(f, host), tried.Of(evidence.SweepLargePackets)
+	x := cmp.Or(s.narrowDevice(), s.narrowRoute(f, tried), s.narrowerThan(widestHost(f), tried))
+	if x == nil && tried.AnyFailed() {
+		x = s.ruleOnLength(f)
+	}
+	if x != nil {
+		x.failed, x.fixes = tried.Failed(), append(x.fixes, lowerPodMTU)
+	}
+	return x
 }
 
-func (s sizes) narrowDevices() []fault {
-	if up := s.uplink; up != nil && up.MTU > 0 && s.pod+s.overhead > up.MTU {
-		return []fault{{
-			reason: "uplink", culprit: detector.Culprit{Device: up},
-			message: fmt.Sprintf(
-				"%s on %s has MTU %d, but its pods' packets of %d bytes need %d there, so large ones are lost or fragmented.",
-				up.Name, say.Nodes(s.host.Node), up.MTU, s.pod, s.pod+s.overhead),
-			quotes: []evidence.Quote{quoteMTU(up)},
-			fixes:  []rule.Fix{raiseMTU(up, s.pod+s.overhead), lowerPodMTU},
-		}}
+// tooNarrow blames a device's MTU. The format says what needs a larger one.
+func (s sizes) tooNarrow(reason detector.Reason, d *evidence.Interface, format string, args ...any) *fault {
+	return &fault{
+		reason: reason, culprit: detector.Culprit{Device: d}, quotes: []evidence.Quote{quoteMTU(d)},
+		message: fmt.Sprintf("%s on %s has MTU %d, but %s.", d.Name, say.Nodes(s.host.Node), d.MTU, fmt.Sprintf(format, args...)),
+	}
+}
+
+func (s sizes) narrowDevice() *fault {
+	if up, size := s.uplink, s.pod+s.overhead; up != nil && up.MTU > 0 && size > up.MTU {
+		x := s.tooNarrow("uplink", up, "its pods' packets of %d bytes need %d there, so large ones are lost or fragmented", s.pod, size)
+		x.fixes = raiseMTU(up, size)
+		return x
 	}
 	narrow := []*evidence.Interface{s.tunnel}
 	for i := range s.host.Interfaces {
@@ -164,20 +165,16 @@ func (s sizes) narrowDevices() []fault {
 	}
 	for _, d := range append(narrow, device(s.host, k3s.PodBridge)) {
 		if d != nil && d.MTU > 0 && d.MTU < s.pod {
-			return []fault{{
-				reason: "pod-device", culprit: detector.Culprit{Device: d},
-				message: fmt.Sprintf("%s on %s has MTU %d, but pods there send packets of %d bytes.",
-					d.Name, say.Nodes(s.host.Node), d.MTU, s.pod),
-				quotes: []evidence.Quote{quoteMTU(d)},
-				fixes:  []rule.Fix{raiseMTU(d, s.pod), lowerPodMTU},
-			}}
+			x := s.tooNarrow("pod-device", d, "pods there send packets of %d bytes", s.pod)
+			x.fixes = raiseMTU(d, s.pod)
+			return x
 		}
 	}
 	return nil
 }
 
-// narrowRoutes reports only if traffic fails, since a route's MTU can also be a fix for a path with a small MTU.
-func (s sizes) narrowRoutes(f *rule.Facts, tried evidence.Attempts) []fault {
+// narrowRoute reports only if traffic fails, since a route's MTU can also be a fix for a path with a small MTU.
+func (s sizes) narrowRoute(f *rule.Facts, tried evidence.Attempts) *fault {
 	if !tried.AnyFailed() {
 		return nil
 	}
@@ -187,7 +184,7 @@ func (s sizes) narrowRoutes(f *rule.Facts, tried evidence.Attempts) []fault {
 			size int
 		}{{link.PeerAddress, s.pod + s.overhead}, {link.Pods(firewall.Outbound).To, s.pod}, {link.Pods(firewall.Inbound).To, s.pod}} {
 			if route := facts.RouteTo(hop.to, s.host.Routes); route != nil && route.MTU > 0 && route.MTU < hop.size {
-				return []fault{{
+				return &fault{
 					reason: "route", culprit: detector.Culprit{Route: route},
 					message: fmt.Sprintf("the route to %s on %s has MTU %d, but pods' packets need %d there.",
 						route.Destination, say.Nodes(s.host.Node), route.MTU, hop.size),
@@ -195,8 +192,8 @@ func (s sizes) narrowRoutes(f *rule.Facts, tried evidence.Attempts) []fault {
 					fixes: []rule.Fix{{
 						Summary:  "Remove the MTU from the route, if the network can carry full packets.",
 						Commands: []rule.Command{sudo(append([]string{"ip", "route", "replace"}, routeArgs(route)...)...)},
-					}, lowerPodMTU},
-				}}
+					}},
+				}
 			}
 		}
 	}
@@ -205,8 +202,8 @@ func (s sizes) narrowRoutes(f *rule.Facts, tried evidence.Attempts) []fault {
 
 // narrowerThan compares a host with the host whose pods send the largest packets.
 // A router between them would report the smaller MTU to the sender, so they must share a network unless traffic fails.
-func (s sizes) narrowerThan(widest sizes, tried evidence.Attempts) []fault {
-	if s.uplink == nil || widest.uplink == nil || s.uplink.MTU == 0 || s.host.Node == "" {
+func (s sizes) narrowerThan(widest sizes, tried evidence.Attempts) *fault {
+	if s.uplink == nil || widest.uplink == nil || s.uplink.MTU == 0 || s.host.Node == "" || tried.AllPassed() {
 		return nil
 	}
 	shareNetwork := slices.ContainsFunc(s.uplink.Addresses, func(a netip.Prefix) bool {
@@ -215,17 +212,13 @@ func (s sizes) narrowerThan(widest sizes, tried evidence.Attempts) []fault {
 	if s.uplink.MTU >= widest.pod+widest.overhead || !tried.AnyFailed() && !shareNetwork {
 		return nil
 	}
-	return []fault{{
-		reason: "nodes-differ", culprit: detector.Culprit{Device: s.uplink},
-		message: fmt.Sprintf("%s on %s has MTU %d, but node %s sends it packets of up to %d bytes.",
-			s.uplink.Name, say.Nodes(s.host.Node), s.uplink.MTU, widest.host.Node, widest.pod+widest.overhead),
-		quotes: []evidence.Quote{quoteMTU(s.uplink), quoteMTU(widest.uplink)},
-		fixes:  []rule.Fix{lowerPodMTU},
-	}}
+	x := s.tooNarrow("nodes-differ", s.uplink, "node %s sends it packets of up to %d bytes", widest.host.Node, widest.pod+widest.overhead)
+	x.quotes = append(x.quotes, quoteMTU(widest.uplink))
+	return x
 }
 
 // ruleOnLength finds a rule that lets small packets through and drops full ones.
-func (s sizes) ruleOnLength(f *rule.Facts) []fault {
+func (s sizes) ruleOnLength(f *rule.Facts) *fault {
 	wall, pod := hostfirewall.Of(f, s.host), cmp.Or(s.pod, usualPodMTU)
 	for _, link := range wall.Links {
 		for _, direction := range []firewall.Direction{firewall.Inbound, firewall.Outbound} {
@@ -233,13 +226,13 @@ func (s sizes) ruleOnLength(f *rule.Facts) []fault {
 				full := small
 				full.Length = pod + i*s.overhead
 				if v := wall.Follow(full); v.Outcome == firewall.Dropped && wall.Follow(small).Outcome != firewall.Dropped {
-					return []fault{{
+					return &fault{
 						reason: "firewall-rule", attributes: v.Attributes(), culprit: v.Culprit(),
 						message: fmt.Sprintf("the firewall of %s drops packets of %d bytes, in %s.",
 							say.Nodes(s.host.Node), full.Length, v.Place()),
 						quotes: []evidence.Quote{v.Quote()},
-						fixes:  []rule.Fix{{Summary: "Remove that rule, and the copy that is loaded at boot."}, lowerPodMTU},
-					}}
+						fixes:  []rule.Fix{{Summary: "Remove that rule, and the copy that is loaded at boot."}},
+					}
 				}
 			}
 		}
@@ -281,11 +274,11 @@ func quoteMTU(d *evidence.Interface) evidence.Quote {
 	return say.Quote(d.Source, "%s has mtu %d", d.Name, d.MTU)
 }
 
-func raiseMTU(d *evidence.Interface, size int) rule.Fix {
-	return rule.Fix{
+func raiseMTU(d *evidence.Interface, size int) []rule.Fix {
+	return []rule.Fix{{
 		Summary:  "If the network can carry it, restore the device's MTU, and correct whatever lowered it.",
 		Commands: []rule.Command{sudo("ip", "link", "set", "dev", d.Name, "mtu", strconv.Itoa(size))},
 		Caution: "Some drivers drop the link for a moment. " +
 			"If the network really has a smaller MTU, this stalls the node's own traffic too.",
-	}
+	}}
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
-	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
@@ -62,10 +61,7 @@ var (
 		Command: rule.Run("kubectl -n kube-system logs -l k8s-app=kube-dns --tail=20"),
 	}
 	causesOfSilentDNS = []rule.Cause{
-		{
-			Detector: podTrafficFailing, Command: checkHosts,
-			Summary: "Traffic between nodes is lost, so only pods on CoreDNS's node get an answer.",
-		},
+		onHosts(podTrafficFailing, "Traffic between nodes is lost, so only pods on CoreDNS's node get an answer."),
 		hostFirewall, coreDNSDown, badChecksums, upstreamDown,
 	}
 	causesOfUnresolved = []rule.Cause{
@@ -74,18 +70,14 @@ var (
 			Detector: dnsSearchDomain, Summary: "A search domain answers first. Then the name resolves with a dot at its end.",
 			Command: rule.Run("kubectl exec POD -- cat /etc/resolv.conf"),
 		},
-		{Detector: podTrafficFailing, Summary: "The pod cannot reach CoreDNS. Then Services' names fail too.", Command: checkHosts},
+		onHosts(podTrafficFailing, "The pod cannot reach CoreDNS. Then Services' names fail too."),
 		{Summary: "The name does not exist. Then it fails on the node too.", Command: rule.OnNodes("getent hosts NAME")},
 	}
 )
 
 // addCoreDNSNodes adds the other end of every query, since the cause may be there.
 func addCoreDNSNodes(f *rule.Facts, _ evidence.Attempts, found *detector.Finding) {
-	for _, node := range say.NodeRefs(nodesOfCoreDNS(f)...) {
-		if !slices.Contains(found.Objects, node) {
-			found.Objects = append(found.Objects, node)
-		}
-	}
+	addNodes(found, nodesOfCoreDNS(f)...)
 }
 
 // lookupRule fills in what the rules for resolvers' messages have in common. If a message names a server, it must be the cluster's DNS.

@@ -23,7 +23,10 @@ var overlay = rule.Detector{
 	Rules:     []rule.Rule{peerIgnored, entryRefused},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"backends-differ"}, Find: differingBackends},
-		{Reasons: []detector.Reason{"device", "route", "neighbour", "fdb"}, From: needRoutes, Context: facts.PluginSigns, Find: lostState},
+		{
+			Reasons: []detector.Reason{"device", "route", "neighbour", "fdb"},
+			From:    needRoutes, Context: facts.PluginSigns, Find: onEachHost(lostState),
+		},
 	},
 }
 
@@ -61,7 +64,7 @@ var entryRefused = rule.Rule{
 	}},
 	Require: []string{"why"},
 	Now: func(f *rule.Facts, msg message.Message) rule.State {
-		if host := f.Host(msg.Node); host != nil && captured(host, evidence.CaptureRoutes) {
+		if captured(f.Host(msg.Node), evidence.CaptureRoutes) {
 			return rule.Gone
 		}
 		return untilPassing(evidence.SweepPodTraffic)(f, msg)
@@ -107,11 +110,11 @@ func differingBackends(f *rule.Facts) []detector.Finding {
 	backends := slices.Sorted(maps.Keys(users))
 	slices.SortStableFunc(backends, func(a, b string) int { return weight[b] - weight[a] })
 	usual, across := users[backends[0]][0], f.Tried(evidence.SweepPodTraffic).AcrossNodes().ByNode()
-	var faults []fault
+	var faults []*fault
 	for _, backend := range backends[1:] {
 		for _, node := range users[backend] {
-			faults = append(faults, fault{
-				node: node.Name, reason: "backends-differ", failed: across[node.Name].Failed(), fixes: []rule.Fix{matchBackends},
+			faults = append(faults, &fault{
+				node: node.Name, failed: across[node.Name].Failed(), fixes: []rule.Fix{matchBackends},
 				message: fmt.Sprintf("flannel runs %s on node %s and %s on node %s, so each ignores the other.",
 					backend, node.Name, backends[0], usual.Name),
 				quotes: []evidence.Quote{say.Quote(node.Source, "Node %s has backend-type %s", node.Name, backend)},

@@ -12,6 +12,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -34,31 +35,29 @@ func leaseOf(node *evidence.Node) (lease, bool) {
 	return lease{node, node.PodCIDRs[at]}, true
 }
 
-func lostState(f *rule.Facts) []detector.Finding { return report(f, overlayFaults(f)) }
-
-func overlayFaults(f *rule.Facts) []fault {
-	if len(f.Hosts) == 0 || facts.PluginOf(f.Evidence) == facts.OtherPlugin {
-		return nil
-	}
-	var leases []lease
+var leases = rule.Once(func(f *rule.Facts) (all []lease) {
 	for i := range f.Nodes {
 		if l, ok := leaseOf(&f.Nodes[i]); ok {
-			leases = append(leases, l)
+			all = append(all, l)
 		}
 	}
-	return faultsOfHosts(f, func(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fault {
-		tried = tried.Of(evidence.SweepPodTraffic, evidence.SweepNodeToPod)
-		own, leased := leaseOf(f.Node(host.Node))
-		neverStarted := host.SubnetEnv != nil && host.SubnetEnv.Missing && device(host, k3s.VXLANDevice) == nil
-		switch {
-		case len(host.Captured) == 0:
-			return lostInPaste(f, host, tried)
-		// Where flannel has not started, the fault is whatever stops it.
-		case !leased || neverStarted:
-			return nil
-		}
-		return overlayOf(f, host, own).firstFault(leases, tried)
-	})
+	return all
+})
+
+func lostState(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
+	tried = tried.Of(evidence.SweepPodTraffic, evidence.SweepNodeToPod)
+	own, leased := leaseOf(f.Node(host.Node))
+	neverStarted := host.SubnetEnv != nil && host.SubnetEnv.Missing && device(host, k3s.VXLANDevice) == nil
+	switch {
+	case pluginOf(f) == facts.OtherPlugin:
+		return nil
+	case len(host.Captured) == 0:
+		return lostInPaste(f, host, tried)
+	// Where flannel has not started, the fault is whatever stops it.
+	case !leased || neverStarted:
+		return nil
+	}
+	return overlayOf(f, host, own).firstFault(tried)
 }
 
 // hostOverlay is one host's entries, indexed.
@@ -91,21 +90,20 @@ func overlayOf(f *rule.Facts, host *evidence.Host, own lease) hostOverlay {
 
 // firstFault prefers a fault that failing traffic confirms.
 // It ignores entries for a peer if traffic passes, since they may have been read too early.
-func (o hostOverlay) firstFault(leases []lease, tried evidence.Attempts) []fault {
-	var suspected []fault
+func (o hostOverlay) firstFault(tried evidence.Attempts) *fault {
+	var suspected *fault
 	withPeer := tried.AcrossNodes().ByNode()
 	consider := func(x *fault, tried evidence.Attempts) bool {
-		isBest := len(suspected) == 0 || tried.AnyFailed()
+		isBest := suspected == nil || tried.AnyFailed()
 		if x != nil && !tried.AllPassed() && isBest {
-			x.node, x.failed = o.Node, tried.Failed()
-			suspected = []fault{*x}
+			suspected, x.failed = x, tried.Failed()
 		}
-		return len(suspected) > 0 && len(suspected[0].failed) > 0
+		return suspected != nil && len(suspected.failed) > 0
 	}
 	if consider(o.tunnelFault(), tried.AcrossNodes()) || consider(o.bridgeFault(), tried) {
 		return suspected
 	}
-	for _, peer := range leases {
+	for _, peer := range leases(o.facts) {
 		if peer.Name != o.Node && peer.Flannel.Backend == o.own.Flannel.Backend && consider(o.peerFault(peer), withPeer[peer.Name]) {
 			break
 		}
@@ -297,13 +295,13 @@ func deleteRoute(route *evidence.Route) rule.Fix {
 }
 
 // lostInPaste reads output that may be incomplete, so it uses only what an excerpt can prove.
-func lostInPaste(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fault {
+func lostInPaste(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
 	if tried.AllPassed() {
 		return nil
 	}
-	x := fault{node: host.Node, reason: "device", failed: tried.Failed(), fixes: []rule.Fix{restartFlannel}}
+	x := &fault{reason: "device", failed: tried.Failed(), fixes: []rule.Fix{restartFlannel}}
 	tunnel, backend := device(host, k3s.VXLANDevice), facts.Backend(f.Evidence)
-	running := slices.DeleteFunc(slices.Clone(f.Nodes), func(node evidence.Node) bool { return node.Readiness != evidence.Ready })
+	running := lists.Filter(f.Nodes, func(node evidence.Node) bool { return node.Readiness == evidence.Ready })
 	bridge := slices.IndexFunc(host.Routes, func(r evidence.Route) bool { return r.Device == k3s.PodBridge })
 	leadsToPeer := func(r evidence.Route) bool {
 		mayBeHostGW := r.Via.IsValid() && r.Destination.Bits() > 0 && r.Destination.Addr().IsPrivate()
@@ -321,5 +319,5 @@ func lostInPaste(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []
 	default:
 		return nil
 	}
-	return []fault{x}
+	return x
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
@@ -55,38 +56,32 @@ var podTraffic = rule.Detector{
 		},
 		symptom{
 			reason: largePackets, says: "large packets of pods are lost %s",
-			pick: func(f *rule.Facts) evidence.Attempts { return f.Tried(evidence.SweepLargePackets) },
+			pick: attemptsAt(evidence.SweepLargePackets),
 		},
 		symptom{
 			reason: "udp", says: "UDP between pods is lost %s", though: "TCP passes",
 			causes: causesOfLostUDP, between: filteredBetween,
-			pick: func(f *rule.Facts) evidence.Attempts { return f.Tried(evidence.SweepUDP) },
+			pick: attemptsAt(evidence.SweepUDP),
 		},
 		symptom{
 			reason: "source-address", says: "pods see a wrong source address for their peers %s", causes: causesOfMasquerading,
-			pick: func(f *rule.Facts) evidence.Attempts { return f.Tried(evidence.SweepSourceAddress) },
+			pick: attemptsAt(evidence.SweepSourceAddress),
 		},
 		symptom{
 			reason: "ports", says: "some ports of the cluster's Services are closed %s", though: "other ports are open",
 			causes: causesOfClosedPorts,
-			pick:   func(f *rule.Facts) evidence.Attempts { return unlessPodsAreCut(f, evidence.SweepPorts) },
+			pick:   unlessPodsAreCut(evidence.SweepPorts),
 		},
 		symptom{
 			reason: nodeToPod, says: "a node cannot connect to pods %s", though: "pods can",
 			causes: causesFromNode,
-			pick:   func(f *rule.Facts) evidence.Attempts { return unlessPodsAreCut(f, evidence.SweepNodeToPod) },
+			pick:   unlessPodsAreCut(evidence.SweepNodeToPod),
 		},
 		symptom{
 			reason: egress, says: "pods %s cannot connect to the host outside the cluster", causes: causesOfEgress,
-			pick: func(f *rule.Facts) evidence.Attempts { return f.Tried(evidence.SweepEgress) },
+			pick: attemptsAt(evidence.SweepEgress),
 		},
 	)},
-}
-
-// unlessPodsAreCut leaves out the attempts between ends whose plain traffic fails too.
-func unlessPodsAreCut(f *rule.Facts, check evidence.SweepCheck) evidence.Attempts {
-	traffic := podTrafficByEnds(f)
-	return f.Tried(check).Where(func(r evidence.SweepResult) bool { return traffic[[2]string{r.From, r.To}] != evidence.SweepFailed })
 }
 
 const filteredBetween = "a security group, a firewall or VMware NSX may drop the tunnel's UDP, " +
@@ -106,11 +101,7 @@ var (
 	}
 
 	causesAcrossNodes = []rule.Cause{
-		{
-			Detector: vxlanBlocked, Summary: "UDP 8472 is filtered, on a node or between them. " +
-				"This command also tests all the causes below.",
-			Command: checkHosts,
-		},
+		onHosts(vxlanBlocked, "UDP 8472 is filtered, on a node or between them. This command also tests all the causes below."),
 		hostFirewall,
 		{
 			Detector: staleNodeAddress, Summary: "A node advertises a wrong address to its peers.",
@@ -120,32 +111,32 @@ var (
 		{Detector: overlayStateLost, Summary: "A node has lost its route or entries for a peer.", Command: rule.OnNodes("ip route")},
 	}
 	causesOnNode = []rule.Cause{
-		{Detector: forwardDropped, Summary: "The node's firewall drops bridged packets.", Command: checkHosts},
+		onHosts(forwardDropped, "The node's firewall drops bridged packets."),
 		{
 			Detector: hostNetworkManager, Summary: "A network manager has taken pods' devices off the bridge.",
 			Command: rule.OnNodes("bridge link"),
 		},
 	}
 	causesOfLostUDP = []rule.Cause{
-		{Detector: forwardDropped, Summary: "A node's firewall drops pods' UDP.", Command: checkHosts}, badChecksums,
+		onHosts(forwardDropped, "A node's firewall drops pods' UDP."), badChecksums,
 	}
 	causesOfClosedPorts = []rule.Cause{
-		{Detector: forwardDropped, Summary: "A node's firewall drops those ports between pods.", Command: checkHosts}, networkPolicy,
+		onHosts(forwardDropped, "A node's firewall drops those ports between pods."), networkPolicy,
 	}
 	causesOfMasquerading = []rule.Cause{
-		{Detector: cidrMismatch, Summary: "A node's flannel has another pod range, and masquerades the rest.", Command: checkHosts},
+		onHosts(cidrMismatch, "A node's flannel has another pod range, and masquerades the rest."),
 		masqueradesAll,
 	}
 	masqueradesAll = rule.Cause{
 		Summary: "A rule of the host's own masquerades every packet.", Command: rule.OnNodes("sudo iptables -t nat -S POSTROUTING"),
 	}
 	causesFromNode = []rule.Cause{
-		{Detector: forwardDropped, Summary: "The node's firewall drops its own packets to pods, or their replies.", Command: checkHosts},
+		onHosts(forwardDropped, "The node's firewall drops its own packets to pods, or their replies."),
 		{Detector: hostNetworkManager, Summary: "A routing rule sends the node's packets elsewhere.", Command: rule.OnNodes("ip rule")},
 	}
 	causesOfEgress = []rule.Cause{
 		{Summary: "That host does not answer the node either.", Command: rule.OnNodes("nc -vz HOST PORT")},
-		{Detector: forwardDropped, Summary: "The node's firewall does not forward pods' packets to the uplink.", Command: checkHosts},
+		onHosts(forwardDropped, "The node's firewall does not forward pods' packets to the uplink."),
 		{
 			Detector: iptablesBroken, Summary: "Pods' packets leave without masquerading.",
 			Command: rule.OnNodes("sudo iptables -t nat -S | grep MASQ"),
@@ -201,7 +192,7 @@ var pingLost = rule.Rule{
 	Now:      untilPassing(evidence.SweepPodTraffic),
 	Severity: detector.Warning,
 	Says:     "pings to {{.address}} in the pod network get no answer.",
-	Causes:   slices.DeleteFunc(slices.Clone(causesAcrossNodes), func(cause rule.Cause) bool { return cause.Detector == checksumOffload }),
+	Causes:   lists.Filter(causesAcrossNodes, func(cause rule.Cause) bool { return cause.Detector != checksumOffload }),
 }
 
 var wireGuardSilent = rule.Rule{

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -32,10 +33,10 @@ var (
 		`(?:edgekey|edgesuite|akadns|akamaized|cloudflare|fastly|trafficmanager|nsatc|cdn\w*|kunlun\w*|amazonaws)\.(?:net|com)$`)
 	aliasShown = evidence.Sign{ID: "dns-alias", Phrases: []string{"canonical name =", "is an alias for"}}
 
-	dropSearchDomain = append(giveResolvers("Give pods a resolv.conf with no search line, or remove the wildcard record."), rule.Fix{
+	dropSearchDomain = []rule.Fix{giveResolvers("Give pods a resolv.conf with no search line, or remove the wildcard record."), {
 		Summary: "For one workload, set the option ndots to 1 in its dnsConfig, or end its names with a dot.",
 		Caution: "With ndots:1, a name such as web.shop is looked up outside the cluster first.",
-	})
+	}}
 )
 
 var suffixAnswered = rule.Rule{
@@ -93,10 +94,7 @@ func capturedNames(f *rule.Facts) []detector.Finding {
 	if len(failed) == 0 {
 		return nil
 	}
-	var domains []string
-	for _, result := range failed {
-		domains = append(domains, capturingDomain.FindStringSubmatch(result.Detail)[1])
-	}
+	domains := lists.Map(failed, func(r evidence.SweepResult) string { return capturingDomain.FindStringSubmatch(r.Detail)[1] })
 	nodes := failed.Senders()
 	return []detector.Finding{{
 		Severity: detector.Error,
@@ -119,10 +117,10 @@ var (
 
 // namesWithOneAddress reads pings, which show only the name that was typed.
 func namesWithOneAddress(f *rule.Facts) []detector.Finding {
-	lists := slices.DeleteFunc(f.Find(podSearchList).With("domain"), func(msg message.Message) bool {
+	searches := slices.DeleteFunc(f.Find(podSearchList).With("domain"), func(msg message.Message) bool {
 		return strings.HasSuffix(msg.Fields["domain"], "cluster.local") || isOneOf(msg.Fields["domain"], "nameserver", "options")
 	})
-	if len(lists) == 0 || f.Alarmed() {
+	if len(searches) == 0 || f.Alarmed() {
 		return nil
 	}
 	pings := f.Find(pingStarted)
@@ -132,8 +130,8 @@ func namesWithOneAddress(f *rule.Facts) []detector.Finding {
 			return []detector.Finding{{
 				Severity: detector.Warning,
 				Message: fmt.Sprintf("%s resolve to one address, %s, in a pod that has the search domain %s.",
-					say.List(sites), address, lists[0].Fields["domain"]),
-				Evidence: append(same, lists[0]).Quotes(), Fixes: f.On().Advise(dropSearchDomain...),
+					say.List(sites), address, searches[0].Fields["domain"]),
+				Evidence: append(same, searches[0]).Quotes(), Fixes: f.On().Advise(dropSearchDomain...),
 			}}
 		}
 	}

@@ -33,32 +33,32 @@ var services = rule.Detector{
 		symptom{
 			reason: "new-service", says: "a new Service does not answer %s", though: "its pods do",
 			causes: causesOfUntranslated,
-			pick:   func(f *rule.Facts) evidence.Attempts { return f.Tried(evidence.SweepNewService) },
+			pick:   attemptsAt(evidence.SweepNewService),
 		},
 		symptom{
 			reason: "node-port", says: "a NodePort does not answer %s", causes: causesOfNodePort,
-			pick: func(f *rule.Facts) evidence.Attempts { return unlessPodsAreCut(f, evidence.SweepNodePort) },
+			pick: unlessPodsAreCut(evidence.SweepNodePort),
 		},
 		symptom{
 			reason: "from-node", says: "a node cannot connect to a Service %s", causes: causesFromNode,
-			pick: func(f *rule.Facts) evidence.Attempts { return unlessPodsAreCut(f, evidence.SweepNodeToService) },
+			pick: unlessPodsAreCut(evidence.SweepNodeToService),
 		},
 		symptom{
 			reason: "hairpin", says: "pods %s cannot reach themselves through their own Service", causes: causesOfHairpin,
-			pick: func(f *rule.Facts) evidence.Attempts { return unlessPodsAreCut(f, evidence.SweepHairpin) },
+			pick: unlessPodsAreCut(evidence.SweepHairpin),
 		},
 		symptom{
 			reason: "host-port", says: "a pod's host port does not answer %s", causes: causesOfHostPort,
-			pick: func(f *rule.Facts) evidence.Attempts { return f.Tried(evidence.SweepHostPort) },
+			pick: attemptsAt(evidence.SweepHostPort),
 		},
 		symptom{
 			reason: "client-address", says: "a Service with externalTrafficPolicy: Local fails, or hides its client's address, %s",
 			causes: []rule.Cause{masqueradesAll, causesOfNodePort[0]},
-			pick:   func(f *rule.Facts) evidence.Attempts { return f.Tried(evidence.SweepClientAddress) },
+			pick:   attemptsAt(evidence.SweepClientAddress),
 		},
 		symptom{
 			reason: "api", says: "pods %s cannot connect to the API's Service", causes: causesOfSilentService,
-			pick: func(f *rule.Facts) evidence.Attempts { return f.Tried(evidence.SweepPodToAPI) },
+			pick: attemptsAt(evidence.SweepPodToAPI),
 		},
 	)},
 }
@@ -80,17 +80,11 @@ var (
 	}
 
 	causesOfRejection = []rule.Cause{
-		{
-			Detector: forwardDropped, Summary: "A node's firewall rejects pod traffic, as firewalld and cloud images do by default.",
-			Command: checkHosts,
-		},
+		onHosts(forwardDropped, "A node's firewall rejects pod traffic, as firewalld and cloud images do by default."),
 		noEndpoints, noServiceRules,
 	}
 	causesOfStall = []rule.Cause{
-		{
-			Detector: mtuMismatch, Summary: "The path's MTU is smaller than the pods' MTU, so the certificate's large packets are lost.",
-			Command: checkHosts,
-		},
+		onHosts(mtuMismatch, "The path's MTU is smaller than the pods' MTU, so the certificate's large packets are lost."),
 		{Summary: "The server is overloaded.", Command: rule.Run("kubectl top nodes")},
 	}
 	causesOfRefusal = []rule.Cause{noEndpoints, networkPolicy, noServiceRules}
@@ -98,7 +92,7 @@ var (
 		{Detector: noDefaultRoute, Summary: "The node has no route that covers the service range.", Command: rule.OnNodes("ip route")},
 	}
 	causesOfSilentService = []rule.Cause{
-		{Detector: forwardDropped, Summary: "A node's firewall drops pod traffic.", Command: checkHosts},
+		onHosts(forwardDropped, "A node's firewall drops pod traffic."),
 		{Detector: vxlanBlocked, Summary: "The Service's pods are on another node, and traffic between nodes is lost."},
 		{
 			Detector: staleNodeAddress, Summary: "The Service lists an address that cannot be reached.",
@@ -107,10 +101,7 @@ var (
 		noServiceRules, networkPolicy,
 	}
 	causesOfUntranslated = []rule.Cause{
-		{
-			Detector: iptablesBroken, Summary: "kube-proxy does not run, cannot load its rules, or does not see the bridge's packets.",
-			Command: checkHosts,
-		},
+		onHosts(iptablesBroken, "kube-proxy does not run, cannot load its rules, or does not see the bridge's packets."),
 		badChecksums,
 	}
 	causesOfHairpin = []rule.Cause{
@@ -118,17 +109,14 @@ var (
 			Summary: "The bridge's ports have hairpin mode off, as the CNI configuration says.",
 			Command: rule.OnNodes("bridge -d link | grep hairpin"),
 		},
-		{
-			Detector: iptablesBroken, Summary: "iptables does not see the bridge's packets, or does not masquerade them.",
-			Command: checkHosts,
-		},
+		onHosts(iptablesBroken, "iptables does not see the bridge's packets, or does not masquerade them."),
 	}
 	causesOfHostPort = []rule.Cause{
-		{Detector: forwardDropped, Summary: "A firewall on the node, or between the nodes, closes the port.", Command: checkHosts},
+		onHosts(forwardDropped, "A firewall on the node, or between the nodes, closes the port."),
 		{Detector: cniConfigBroken, Summary: "The CNI configuration lacks the portmap plugin.", Command: listConfigs},
 	}
 	causesOfNodePort = []rule.Cause{
-		{Summary: "A firewall on the node, or between the nodes, closes ports 30000 to 32767.", Command: checkHosts},
+		onHosts("", "A firewall on the node, or between the nodes, closes ports 30000 to 32767."),
 		{Summary: "kube-proxy's nodeport-addresses does not include the node's address.", Command: rule.Log("nodeport-addresses")},
 	}
 )

@@ -7,6 +7,7 @@ import (
 
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -18,7 +19,10 @@ var causesOfTraffic = []detector.ID{
 	cidrOverlap, vpnConflict, checksumOffload, noDefaultRoute,
 }
 
-var checkHosts = rule.Run("k3repro check --hosts")
+// onHosts is a possible cause that shows when the hosts are read.
+func onHosts(id detector.ID, summary string) rule.Cause {
+	return rule.Cause{Detector: id, Summary: summary, Command: rule.Run(string(detector.ReadHosts))}
+}
 
 // connectionFailed is a client's error. The address in it decides which symptom it is.
 var connectionFailed = evidence.Sign{
@@ -60,12 +64,25 @@ type symptom struct {
 	says string
 	// though is added to the message if plain pod traffic passed between the ends of every failure.
 	though string
-	pick   func(*rule.Facts) evidence.Attempts
+	pick   picker
 	causes []rule.Cause
 	// between says how the network between the nodes can cause it. It is empty if it cannot.
 	between string
 	// amend, if set, adds to the finding about some failed attempts.
 	amend func(*rule.Facts, evidence.Attempts, *detector.Finding)
+}
+
+type picker func(*rule.Facts) evidence.Attempts
+
+func attemptsAt(check evidence.SweepCheck) picker {
+	return func(f *rule.Facts) evidence.Attempts { return f.Tried(check) }
+}
+
+// unlessPodsAreCut leaves out the attempts between ends whose plain traffic fails too.
+func unlessPodsAreCut(check evidence.SweepCheck) picker {
+	return func(f *rule.Facts) evidence.Attempts {
+		return f.Tried(check).Where(func(r evidence.SweepResult) bool { return plainTraffic(f, r) != evidence.SweepFailed })
+	}
 }
 
 func sweepCheck(from detector.Need, symptoms ...symptom) rule.Check {
@@ -97,7 +114,8 @@ func (s symptom) finding(f *rule.Facts, failed evidence.Attempts, tried int) det
 		nodes = say.Names(append(nodes, failed.Senders()...))
 	}
 	message := fmt.Sprintf(s.says, where(failed))
-	if s.though != "" && podsConnect(f, failed) {
+	isInDoubt := func(r evidence.SweepResult) bool { return plainTraffic(f, r) != evidence.SweepPassed }
+	if s.though != "" && !slices.ContainsFunc(failed, isInDoubt) {
 		message += ", though " + s.though
 	}
 	found := detector.Finding{
@@ -128,12 +146,9 @@ func (s symptom) finding(f *rule.Facts, failed evidence.Attempts, tried int) det
 	return found
 }
 
-// podsConnect reports whether pods' plain traffic was tried, and passed, between the ends of each attempt.
-func podsConnect(f *rule.Facts, others evidence.Attempts) bool {
-	traffic := podTrafficByEnds(f)
-	return !slices.ContainsFunc(others, func(r evidence.SweepResult) bool {
-		return traffic[[2]string{r.From, r.To}] != evidence.SweepPassed
-	})
+// plainTraffic returns the status of pods' plain traffic between the ends of an attempt, or "" if it was not tried.
+func plainTraffic(f *rule.Facts, r evidence.SweepResult) evidence.SweepStatus {
+	return podTrafficByEnds(f)[[2]string{r.From, r.To}]
 }
 
 var podTrafficByEnds = rule.Once(func(f *rule.Facts) map[[2]string]evidence.SweepStatus {
@@ -145,10 +160,11 @@ var podTrafficByEnds = rule.Once(func(f *rule.Facts) map[[2]string]evidence.Swee
 })
 
 func allCaptured(f *rule.Facts, nodes []string, captures ...evidence.Capture) bool {
-	return !slices.ContainsFunc(nodes, func(node string) bool {
-		host := f.Host(node)
-		return host == nil || slices.ContainsFunc(captures, func(capture evidence.Capture) bool { return !captured(host, capture) })
-	})
+	return !slices.ContainsFunc(nodes, func(node string) bool { return !captured(f.Host(node), captures...) })
+}
+
+func addNodes(found *detector.Finding, nodes ...string) {
+	found.Objects = lists.Unique(append(found.Objects, say.NodeRefs(nodes...)...))
 }
 
 // byWorstNode groups failures by the nodes that have most of them, so that the cause of one group does not hide another.
@@ -207,8 +223,8 @@ func mayUseTunnel(f *rule.Facts, r evidence.SweepResult) bool {
 	case evidence.SweepNodePort:
 		return r.Part == evidence.SweepForwarded
 	case evidence.SweepDNS:
-		servers := addressesOfDNS(f).pods
-		return len(servers) == 0 || slices.ContainsFunc(servers, func(server dnsPod) bool { return server.node != r.From })
+		servers := podsOfCoreDNS(f)
+		return len(servers) == 0 || slices.ContainsFunc(servers, func(server evidence.Pod) bool { return server.Node != r.From })
 	default:
 		return r.CrossesNodes()
 	}

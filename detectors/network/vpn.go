@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
@@ -13,6 +12,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -26,7 +26,10 @@ var vpn = rule.Detector{
 	Rules:     []rule.Rule{notAllowedByWireGuard},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"tailscale-range"}, From: needFirewall, Context: facts.PluginSigns, Find: droppedByTailscale},
-		{Reasons: []detector.Reason{"pod-route"}, From: needRoutes, Effects: []detector.ID{cidrOverlap}, Find: podsRoutedIntoVPN},
+		{
+			Reasons: []detector.Reason{"pod-route"}, From: needRoutes, Find: onEachHost(podsRoutedIntoVPN),
+			Effects: []detector.ID{cidrOverlap},
+		},
 		{
 			Reasons: []detector.Reason{"node-route"}, Find: onEachHost(peersRoutedIntoVPN),
 			Effects: []detector.ID{"server-unreachable", "kubelet-unreachable", "etcd-peer-unreachable"},
@@ -80,10 +83,8 @@ var leaveTailscaleRange = detector.Fix{
 }
 
 func droppedByTailscale(f *rule.Facts) []detector.Finding {
-	faults := slices.DeleteFunc(droppedFlows(f), func(x fault) bool { return !hostfirewall.OwnedByTailscale(*x.drop) })
-	for i := range faults {
-		x := &faults[i]
-		x.reason = "tailscale-range"
+	faults := lists.Filter(faultsOfHosts(f, droppingRule), func(x *fault) bool { return hostfirewall.OwnedByTailscale(*x.drop) })
+	for _, x := range faults {
 		x.message = fmt.Sprintf("Tailscale on %s drops pods' packets, because the pod range, %s, overlaps its own range, 100.64.0.0/10.",
 			say.Nodes(x.node), podRangeOf(f))
 		x.details = []string{"The rule is Tailscale's. It drops packets from that range that do not come through tailscale0."}
@@ -96,25 +97,24 @@ func droppedByTailscale(f *rule.Facts) []detector.Finding {
 }
 
 // podsRoutedIntoVPN leaves alone the backends that send pods' packets through a VPN on purpose.
-func podsRoutedIntoVPN(f *rule.Facts) []detector.Finding {
-	if isOneOf(facts.Backend(f.Evidence), "extension", "tailscale") {
+func podsRoutedIntoVPN(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
+	x := lostState(f, host, tried)
+	if x == nil || x.culprit.Route == nil || isOneOf(facts.Backend(f.Evidence), "extension", "tailscale") {
 		return nil
 	}
-	faults := slices.DeleteFunc(overlayFaults(f), func(x fault) bool {
-		return x.culprit.Route == nil || !isVPNDevice(x.culprit.Route.Device)
-	})
-	for i := range faults {
-		x, route := &faults[i], faults[i].culprit.Route
-		x.reason, x.quotes = "pod-route", []evidence.Quote{quoteRoute(route)}
-		x.message = fmt.Sprintf("the route to %s on %s takes pods' packets into the VPN device %s.",
-			route.Destination, say.Nodes(x.node), route.Device)
-		x.fixes = []rule.Fix{x.fixes[0], leaveOutOfVPN(route.Device, podRangeOf(f))}
+	route := x.culprit.Route
+	if !isVPNDevice(route.Device) {
+		return nil
 	}
-	return report(f, faults)
+	x.reason, x.quotes = "pod-route", []evidence.Quote{quoteRoute(route)}
+	x.message = fmt.Sprintf("the route to %s on %s takes pods' packets into the VPN device %s.",
+		route.Destination, say.Nodes(host.Node), route.Device)
+	x.fixes = []rule.Fix{x.fixes[0], leaveOutOfVPN(route.Device, podRangeOf(f))}
+	return x
 }
 
 // peersRoutedIntoVPN finds a VPN that takes the packets for another node, although the node's own address is on another device.
-func peersRoutedIntoVPN(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) []fault {
+func peersRoutedIntoVPN(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
 	failed := tried.Of(evidence.SweepPodTraffic, evidence.SweepNodeToAPI, evidence.SweepEtcdPeers).AcrossNodes().Failed()
 	if len(failed) == 0 {
 		return nil
@@ -132,13 +132,13 @@ func peersRoutedIntoVPN(f *rule.Facts, host *evidence.Host, tried evidence.Attem
 		if diverting != nil {
 			now = lookUpMainFirst(cmp.Or(link.Network, netip.PrefixFrom(link.PeerAddress, link.PeerAddress.BitLen())).String(), diverting)
 		}
-		return []fault{{
-			node: host.Node, reason: "node-route", failed: failed, culprit: detector.Culprit{Route: route},
+		return &fault{
+			failed: failed, culprit: detector.Culprit{Route: route},
 			message: fmt.Sprintf("the route to %s on %s takes the packets for node %s into the VPN device %s, and not out of %s.",
 				route.Destination, say.Nodes(host.Node), link.Peer, route.Device, link.Device),
 			quotes: []evidence.Quote{quoteRoute(route)},
 			fixes:  []rule.Fix{now, leaveOutOfVPN(route.Device, "the nodes' network")},
-		}}
+		}
 	}
 	return nil
 }

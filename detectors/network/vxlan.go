@@ -2,7 +2,6 @@ package network
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -23,14 +23,14 @@ var rulesOrTraffic = need.Any(
 )
 
 var vxlan = rule.Detector{
-	ID:        "vxlan-blocked",
+	ID:        vxlanBlocked,
 	Summary:   "A node's firewall drops flannel's VXLAN packets, so pods cannot reach pods on other nodes.",
 	Scenarios: []string{"vxlan-blocked"},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"firewall-rule"}, From: rulesOrTraffic, Context: facts.PluginSigns, Find: vxlanInRules},
 		{
 			Reasons: []detector.Reason{
-				vxlanDropLogged, refusalCaptured, portDenied, tcpOnly, portNotOpened, vxlanUnanswered, overlayTestFails,
+				"drop-logged", "refusal-captured", "port-denied", "tcp-only", "port-not-opened", "no-answer", "overlay-test-fails",
 			},
 			Context: slices.Concat(messageSigns, silenceSigns), Find: vxlanInMessages,
 		},
@@ -76,20 +76,17 @@ func (b blockage) isShown() bool {
 	if dropsAtRandom(b.Drop) {
 		return false // That is packet-loss.
 	}
-	targetsTunnel := b.NamesPort() || b.Counted() && b.isUDPRule()
+	// The general rules of Kubernetes and of firewalls are not specific to UDP.
+	isUDPRule := b.Rule != nil && b.Rule.Protocol == "udp" && !strings.HasPrefix(b.Chain.Name, "KUBE-")
+	targetsTunnel := b.NamesPort() || b.Counted() && isUDPRule
 	return b.failed > 0 && !b.AllowList && targetsTunnel
-}
-
-// isUDPRule reports whether the rule is specific to UDP, unlike the general rules of Kubernetes and of firewalls.
-func (b blockage) isUDPRule() bool {
-	return b.Rule != nil && b.Rule.Protocol == "udp" && !strings.HasPrefix(b.Chain.Name, "KUBE-")
 }
 
 var blockages = rule.Once(func(f *rule.Facts) []blockage {
 	if !usesVXLAN(f.Evidence) {
 		return nil
 	}
-	runsFlannel, backend := facts.PluginOf(f.Evidence) == facts.Flannel, facts.Backend(f.Evidence)
+	runsFlannel, backend := pluginOf(f) == facts.Flannel, facts.Backend(f.Evidence)
 	var all []blockage
 	for i := range f.Hosts {
 		host := &f.Hosts[i]
@@ -137,15 +134,8 @@ func blockageOf(wall *hostfirewall.Firewall, direction firewall.Direction, tried
 
 // vxlanInRules returns one finding for all the nodes with a drop in the same place, since one policy is usually the cause.
 func vxlanInRules(f *rule.Facts) []detector.Finding {
-	shown := slices.DeleteFunc(slices.Clone(blockages(f)), func(b blockage) bool { return !b.isShown() || b.mayBeUnused })
-	var findings []detector.Finding
-	for len(shown) > 0 {
-		place := shown[0].Attributes()
-		isElsewhere := func(b blockage) bool { return !maps.Equal(b.Attributes(), place) }
-		findings = append(findings, vxlanFinding(slices.DeleteFunc(slices.Clone(shown), isElsewhere)))
-		shown = slices.DeleteFunc(shown, func(b blockage) bool { return !isElsewhere(b) })
-	}
-	return findings
+	shown := lists.Filter(blockages(f), func(b blockage) bool { return b.isShown() && !b.mayBeUnused })
+	return lists.Map(lists.GroupBy(shown, func(b blockage) string { return fmt.Sprint(b.Attributes()) }), vxlanFinding)
 }
 
 func vxlanFinding(alike []blockage) detector.Finding {

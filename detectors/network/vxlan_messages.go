@@ -65,16 +65,6 @@ var (
 	messageSigns = []evidence.Sign{loggedDrop, vxlanCaptured, refusalInCapture, portOpened, zonePorts, zoneTrusts}
 )
 
-const (
-	vxlanDropLogged  detector.Reason = "drop-logged"
-	refusalCaptured  detector.Reason = "refusal-captured"
-	portDenied       detector.Reason = "port-denied"
-	tcpOnly          detector.Reason = "tcp-only"
-	portNotOpened    detector.Reason = "port-not-opened"
-	vxlanUnanswered  detector.Reason = "no-answer"
-	overlayTestFails detector.Reason = "overlay-test-fails"
-)
-
 // vxlanInMessages reads what people paste in place of rules: a firewall's log or listing, or a capture.
 func vxlanInMessages(f *rule.Facts) []detector.Finding {
 	if isRuledOut, untried := vxlanRuledOut(f.Evidence); f.Alarmed() || isRuledOut && len(untried) == 0 {
@@ -97,7 +87,7 @@ func vxlanInLog(f *rule.Facts) []detector.Finding {
 	if drops[0].Fields["in"] != "" {
 		direction = firewall.Inbound
 	}
-	return reportVXLAN(vxlanDropLogged, drops, nodes,
+	return reportVXLAN("drop-logged", drops, nodes,
 		"the firewall logs that it drops flannel's VXLAN packets (UDP 8472) %s on %s.", direction, say.Nodes(nodes...))
 }
 
@@ -110,7 +100,7 @@ func vxlanInRefusals(f *rule.Facts) []detector.Finding {
 	if len(refusals) == 0 {
 		return nil
 	}
-	return reportVXLAN(refusalCaptured, refusals, nil,
+	return reportVXLAN("refusal-captured", refusals, nil,
 		"a capture shows %s refusing inbound VXLAN packets (UDP 8472).", cmp.Or(say.List(refusals.Values("host")), "a node"))
 }
 
@@ -122,18 +112,18 @@ func vxlanInListings(f *rule.Facts) []detector.Finding {
 	}
 	// Denying the port to all but the nodes is good practice.
 	if nodes := denied.Nodes(); len(denied) > 0 && len(listed.With("accepted")) == 0 {
-		return reportVXLAN(portDenied, denied, nodes, "the firewall of %s denies flannel's VXLAN port, UDP 8472.", say.Nodes(nodes...))
+		return reportVXLAN("port-denied", denied, nodes, "the firewall of %s denies flannel's VXLAN port, UDP 8472.", say.Nodes(nodes...))
 	}
 	if tcp := listed.With("tcp"); len(tcp) > 0 && len(listed.With("udp")) == 0 {
-		return reportVXLAN(tcpOnly, tcp, tcp.Nodes(),
+		return reportVXLAN("tcp-only", tcp, tcp.Nodes(),
 			"the firewall of %s opens port 8472 inbound for TCP only, but flannel's VXLAN is UDP.", say.Nodes(tcp.Nodes()...))
 	}
 	zones := f.Find(zonePorts).With("zone")
 	mayBeOpen := len(listed)+len(zones.With("range")) > 0 || f.Seen(zoneTrusts) || f.Seen(droppedOnArrival)
-	if len(zones) == 0 || mayBeOpen || facts.PluginOf(f.Evidence) != facts.Flannel {
+	if len(zones) == 0 || mayBeOpen || pluginOf(f) != facts.Flannel {
 		return nil
 	}
-	return reportVXLAN(portNotOpened, zones, zones.Nodes(),
+	return reportVXLAN("port-not-opened", zones, zones.Nodes(),
 		"the firewall of %s opens Kubernetes' ports inbound, but not flannel's VXLAN port, UDP 8472.", say.Nodes(zones.Nodes()...))
 }
 
@@ -156,13 +146,12 @@ func loggedDrops(f *rule.Facts) message.List {
 		}
 	}
 	timeline := f.Timeline()
-	drops := f.Find(loggedDrop).With("dropped").With("udp").Where(func(msg message.Message) bool {
+	return f.Find(loggedDrop).With("dropped").With("udp").Where(func(msg message.Message) bool {
 		// A firewall is meant to drop packets from hosts outside the cluster.
 		from, err := netip.ParseAddr(msg.Fields["from"])
 		mayBePeer := len(peers) < 2 || peers[from]
 		return err == nil && mayBePeer && !timeline.Quiet(msg)
 	})
-	return drops
 }
 
 func reportVXLAN(reason detector.Reason, messages message.List, nodes []string, format string, args ...any) []detector.Finding {
@@ -238,10 +227,10 @@ func vxlanInSilence(f *rule.Facts) []detector.Finding {
 	}
 	var findings []detector.Finding
 	if sent := unanswered(f, runs); len(sent) > 0 {
-		findings = reportVXLAN(vxlanUnanswered, sent, nil,
+		findings = reportVXLAN("no-answer", sent, nil,
 			"a capture shows packets to another node getting no answer, so UDP 8472 is probably blocked between the nodes.")
 	} else if failed := failedAcrossNodes(f); len(failed) > 0 {
-		findings = reportVXLAN(overlayTestFails, failed, nil,
+		findings = reportVXLAN("overlay-test-fails", failed, nil,
 			"the overlay test cannot ping pods on %s from other nodes, so UDP 8472 is probably blocked between the nodes.",
 			say.Nodes(failed.Values("to")...))
 	} else {
@@ -257,7 +246,7 @@ func vxlanInSilence(f *rule.Facts) []detector.Finding {
 			Command: say.On("sudo iptables -nvL FORWARD"),
 		},
 		{
-			Detector: "stale-node-address", Summary: "Peers have a wrong address or MAC for the node.",
+			Detector: staleNodeAddress, Summary: "Peers have a wrong address or MAC for the node.",
 			Command: say.On("ip -d link show flannel.1; bridge fdb show dev flannel.1"),
 		},
 	}
@@ -265,10 +254,9 @@ func vxlanInSilence(f *rule.Facts) []detector.Finding {
 }
 
 func suspectsMACs(f *rule.Facts) bool {
-	tests := slices.Concat(f.Find(vxlanCaptured), f.Find(echoRequest), f.Find(overlayTestFailed))
+	tests := f.Find(vxlanCaptured, echoRequest, overlayTestFailed)
 	return f.Find(macsCompared).Any(func(hint message.Message) bool {
-		isBeside := func(test message.Message) bool { return test.SameInput(hint) }
-		return hint.Last.IsZero() && slices.ContainsFunc(tests, isBeside)
+		return hint.Last.IsZero() && tests.Any(hint.SameInput)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 )
@@ -67,15 +68,13 @@ func FirstInTurn(nodes []string) (first []string, repeat string) {
 
 // Rank fills in the templates of possible causes, and keeps their order.
 func (m Match) Rank(causes ...Cause) []detector.PossibleCause {
-	var ranked []detector.PossibleCause
-	for _, c := range causes {
+	return lists.Map(causes, func(c Cause) detector.PossibleCause {
 		cause := detector.PossibleCause{Detector: c.Detector, Summary: m.Say(c.Summary)}
 		if c.Command != nil {
 			cause.Command = strings.Join(c.Command(m), "; ")
 		}
-		ranked = append(ranked, cause)
-	}
-	return ranked
+		return cause
+	})
 }
 
 // IfRancher is an If for k3s, k3d and RKE2.

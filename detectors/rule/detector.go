@@ -1,11 +1,13 @@
 package rule
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
@@ -47,18 +49,14 @@ func (d Detector) Build() detector.Detector {
 	}
 	built := detector.Detector{
 		ID: d.ID, Summary: d.Summary, Doc: d.Doc, Scenarios: d.Scenarios, Causes: d.Causes, Explains: d.Explains,
-		Symptom: d.Symptom, Needs: d.needs(),
-		Detect: func(ev *evidence.Evidence) ([]detector.Finding, error) { return d.decide(NewFacts(ev)) },
+		Symptom: d.Symptom, Needs: d.needs(), Detect: d.detect,
 	}
 	for _, r := range d.Rules {
 		built.Signs, built.Context = append(built.Signs, r.Signs...), append(built.Context, r.Context...)
 		for _, ending := range r.Passed {
 			built.Context = append(built.Context, ending.signs...)
 		}
-		kind := detector.Kind{Reason: r.Reason, Effects: slices.Concat(r.Effects, d.Effects)}
-		for _, sign := range r.Signs {
-			kind.Signs = append(kind.Signs, sign.ID)
-		}
+		kind := detector.Kind{Reason: r.Reason, Signs: r.signIDs(), Effects: slices.Concat(r.Effects, d.Effects)}
 		built.Kinds = append(built.Kinds, kind)
 		for _, reason := range r.OtherReasons {
 			built.Kinds = append(built.Kinds, detector.Kind{Reason: reason, Effects: kind.Effects})
@@ -77,49 +75,36 @@ func (d Detector) Build() detector.Detector {
 
 // BuildAll builds the detectors, each with the doc in docs/ID.md.
 func BuildAll(docs fs.FS, detectors ...Detector) []detector.Detector {
-	built := make([]detector.Detector, len(detectors))
-	for i, d := range detectors {
+	return lists.Map(detectors, func(d Detector) detector.Detector {
 		doc, err := fs.ReadFile(docs, "docs/"+string(d.ID)+".md")
 		if err != nil {
 			panic(err)
 		}
 		d.Doc = string(doc)
-		built[i] = d.Build()
-	}
-	return built
+		return d.Build()
+	})
 }
 
 // needs returns each need once. A text that shows a rule's message meets that rule's need, even if nothing else identifies the text.
 func (d Detector) needs() []detector.Need {
-	var needs []detector.Need
-	signs := map[string][]evidence.Sign{}
-	add := func(need detector.Need, shownBy []evidence.Sign) {
-		if _, listed := signs[need.String()]; !listed && len(need) > 0 {
-			needs = append(needs, need)
-		}
-		signs[need.String()] = append(signs[need.String()], shownBy...)
-	}
-	for _, r := range d.Rules {
-		add(r.From, r.Signs)
-	}
-	for _, check := range d.Checks {
-		add(check.From, nil)
-	}
-	for i, need := range needs {
-		needs[i] = orShownBy(need, signs[need.String()])
-	}
-	return needs
+	rules := slices.Concat(d.Rules, lists.Map(d.Checks, func(check Check) Rule { return Rule{From: check.From} }))
+	rules = lists.Filter(rules, func(r Rule) bool { return len(r.From) > 0 })
+	return lists.Map(lists.GroupBy(rules, func(r Rule) string { return r.From.String() }), sharedNeed)
 }
 
-func orShownBy(need detector.Need, signs []evidence.Sign) detector.Need {
-	widened := slices.Clone(need)
-	widened[0].Read = func(ev *evidence.Evidence) (bool, []string) {
-		read, missed := need[0].Read(ev)
-		return read || slices.ContainsFunc(ev.Sightings, func(s evidence.Sighting) bool {
-			return s.Pod.Name == "" && slices.ContainsFunc(signs, func(sign evidence.Sign) bool { return sign.ID == s.Sign })
-		}), missed
+func sharedNeed(rules []Rule) detector.Need {
+	ids := slices.Concat(lists.Map(rules, Rule.signIDs)...)
+	isShown := func(s evidence.Sighting) bool { return s.Pod.Name == "" && slices.Contains(ids, s.Sign) }
+	need := slices.Clone(rules[0].From)
+	need[0].Read = func(ev *evidence.Evidence) (bool, []string) {
+		read, missed := rules[0].From[0].Read(ev)
+		return read || slices.ContainsFunc(ev.Sightings, isShown), missed
 	}
-	return widened
+	return need
+}
+
+func (r Rule) signIDs() []evidence.SignID {
+	return lists.Map(r.Signs, func(sign evidence.Sign) evidence.SignID { return sign.ID })
 }
 
 // messageID is the same for a message that two signs have found.
@@ -137,15 +122,8 @@ func idOf(msg message.Message) messageID {
 	return messageID{quote: msg.Quote, object: msg.Object}
 }
 
-func (d Detector) decide(f *Facts) ([]detector.Finding, error) {
-	found := d.detect(f)
-	if len(found) == 0 && d.Undecided != nil {
-		return nil, d.Undecided(f)
-	}
-	return found, nil
-}
-
-func (d Detector) detect(f *Facts) []detector.Finding {
+func (d Detector) detect(ev *evidence.Evidence) ([]detector.Finding, error) {
+	f := NewFacts(ev)
 	var past []detector.Finding
 	taken := map[messageID]bool{}
 	for _, r := range d.Rules {
@@ -165,9 +143,7 @@ func (d Detector) detect(f *Facts) []detector.Finding {
 	}
 	for _, check := range d.Checks {
 		for _, found := range check.Find(f) {
-			if found.Reason == "" {
-				found.Reason = check.Reasons[0]
-			}
+			found.Reason = cmp.Or(found.Reason, check.Reasons[0])
 			f.Found = append(f.Found, found)
 		}
 	}
@@ -177,18 +153,13 @@ func (d Detector) detect(f *Facts) []detector.Finding {
 		noteAssumedDistribution(f, found)
 	}
 	// While a fault lasts, a finding that says that it has ended would mislead.
-	if f.Alarmed() {
-		return f.Found
+	if !f.Alarmed() {
+		f.Found = append(f.Found, past...)
 	}
-	return append(f.Found, past...)
-}
-
-func (r Rule) match(f *Facts, messages message.List) Match {
-	m := Match{Facts: f, Messages: messages, Nodes: messages.Nodes(), signs: r.Signs}
-	if r.NamedNodes {
-		m.Nodes = messages.Values("node")
+	if len(f.Found) == 0 && d.Undecided != nil {
+		return nil, d.Undecided(f)
 	}
-	return m
+	return f.Found, nil
 }
 
 func noteAssumedDistribution(f *Facts, found *detector.Finding) {
@@ -231,7 +202,6 @@ func (r Rule) validate() error {
 	switch {
 	case r.Reason == "", len(r.From) == 0, len(r.Signs) == 0, r.Severity == "", r.Says == "" && r.Amend == nil:
 		return errors.New("it needs a Reason, From, Signs, a Severity and Says")
-
 	case r.Severity == detector.Error && r.Now == nil && len(r.Passed) == 0:
 		return errors.New("an error needs Now or Passed, or no fix could be seen to work")
 	}

@@ -18,9 +18,7 @@ type Facts struct {
 	// Found is what the detector's earlier rules and checks have found.
 	Found []detector.Finding
 
-	nodes  func() map[string]*evidence.Node
 	hosts  func() map[string]*evidence.Host
-	pods   func() map[evidence.Ref]*evidence.Pod
 	distro func() distro.Distribution
 	// computed holds the results of Once, by the address of its function.
 	computed map[any]any
@@ -32,16 +30,8 @@ func NewFacts(ev *evidence.Evidence) *Facts {
 		Evidence: ev,
 		Index:    message.NewIndex(ev),
 		computed: map[any]any{},
-		nodes:    sync.OnceValue(ev.NodesByName),
 		hosts:    sync.OnceValue(func() map[string]*evidence.Host { return facts.Hosts(ev) }),
 		distro:   sync.OnceValue(func() distro.Distribution { return distro.Of(ev) }),
-		pods: sync.OnceValue(func() map[evidence.Ref]*evidence.Pod {
-			pods := make(map[evidence.Ref]*evidence.Pod, len(ev.Pods))
-			for i := range ev.Pods {
-				pods[ev.Pods[i].Ref()] = &ev.Pods[i]
-			}
-			return pods
-		}),
 	}
 }
 
@@ -57,14 +47,8 @@ func Once[T any](compute func(*Facts) T) func(*Facts) T {
 	}
 }
 
-// Node returns the Node of that name, or nil.
-func (f *Facts) Node(name string) *evidence.Node { return f.nodes()[name] }
-
 // Host returns what was captured on a node, or nil.
 func (f *Facts) Host(node string) *evidence.Host { return f.hosts()[node] }
-
-// Pod returns the pod, or nil.
-func (f *Facts) Pod(ref evidence.Ref) *evidence.Pod { return f.pods()[ref] }
 
 // Distro returns the cluster's distribution.
 func (f *Facts) Distro() distro.Distribution { return f.distro() }

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
@@ -60,33 +61,18 @@ type Rule struct {
 }
 
 // Details compiles the details of a sign.
-func Details(patterns ...string) []*regexp.Regexp {
-	details := make([]*regexp.Regexp, len(patterns))
-	for i, pattern := range patterns {
-		details[i] = regexp.MustCompile(pattern)
-	}
-	return details
-}
+func Details(patterns ...string) []*regexp.Regexp { return lists.Map(patterns, regexp.MustCompile) }
 
 // messages returns the messages that the rule matches, whether or not their fault has ended.
 func (r Rule) messages(f *Facts) message.List {
-	msgs := f.Find(r.Signs...).Where(func(msg message.Message) bool { return r.matches(f, msg) })
+	msgs := f.Find(r.Signs...).Where(func(msg message.Message) bool { return !msg.Has(r.Unless...) })
+	for _, field := range r.Require {
+		msgs = msgs.With(field)
+	}
 	if r.Observed != nil {
-		for _, msg := range r.Observed(f) {
-			if r.When == nil || r.When(f, msg) {
-				msgs = append(msgs, msg)
-			}
-		}
+		msgs = append(msgs, r.Observed(f)...)
 	}
-	return msgs
-}
-
-func (r Rule) matches(f *Facts, msg message.Message) bool {
-	lacks := func(field string) bool { return !msg.Has(field) }
-	if slices.ContainsFunc(r.Require, lacks) || msg.Has(r.Unless...) {
-		return false
-	}
-	return r.When == nil || r.When(f, msg)
+	return msgs.Where(func(msg message.Message) bool { return r.When == nil || r.When(f, msg) })
 }
 
 // sort separates the messages whose fault lasts from those whose fault has ended.
@@ -120,15 +106,19 @@ func (r Rule) Current(f *Facts) message.List {
 	return current
 }
 
+func (r Rule) match(f *Facts, messages message.List) Match {
+	m := Match{Facts: f, Messages: messages, Nodes: messages.Nodes(), signs: r.Signs}
+	if r.NamedNodes {
+		m.Nodes = messages.Values("node")
+	}
+	return m
+}
+
 func (r Rule) finding(m Match) detector.Finding {
 	f := detector.Finding{
 		Reason: r.Reason, Severity: r.Severity, Message: m.Say(r.Says),
+		Details: lists.Filter(lists.Map(r.Details, m.Say), func(text string) bool { return text != "" }),
 		Objects: m.objects(), Evidence: m.Messages.Quotes(), PossibleCauses: m.Rank(r.Causes...), Fixes: m.Advise(r.Fixes...),
-	}
-	for _, detail := range r.Details {
-		if text := m.Say(detail); text != "" {
-			f.Details = append(f.Details, text)
-		}
 	}
 	if r.Amend != nil {
 		r.Amend(m, &f)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -54,17 +55,12 @@ func run(ev *evidence.Evidence, d Detector) (found []Finding, short *NotChecked)
 
 // Signs returns each sign that the detectors need, once.
 func Signs(detectors []Detector) []evidence.Sign {
-	var signs []evidence.Sign
-	seen := map[evidence.SignID]bool{}
-	for _, d := range detectors {
-		for _, sign := range d.allSigns() {
-			if !seen[sign.ID] {
-				seen[sign.ID] = true
-				signs = append(signs, sign)
-			}
-		}
-	}
-	return signs
+	all := slices.Concat(lists.Map(detectors, Detector.allSigns)...)
+	return firstOfEach(all, func(sign evidence.Sign) evidence.SignID { return sign.ID })
+}
+
+func firstOfEach[T any, Key comparable](items []T, keyOf func(T) Key) []T {
+	return lists.Map(lists.GroupBy(items, keyOf), func(same []T) T { return same[0] })
 }
 
 func (d Detector) allSigns() []evidence.Sign {

@@ -1,6 +1,9 @@
 package detector
 
-import "github.com/k3repro/k3repro/pkg/evidence"
+import (
+	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
 
 // Severity says how urgent a finding is.
 type Severity string
@@ -57,13 +60,7 @@ func (f Finding) IsCause() bool { return f.CausedBy == "" || f.SameCulprit }
 
 // Nodes returns the names of the Nodes among the finding's objects.
 func (f Finding) Nodes() []string {
-	var names []string
-	for _, object := range f.Objects {
-		if object.Kind == "Node" {
-			names = append(names, object.Name)
-		}
-	}
-	return names
+	return lists.Map(lists.Filter(f.Objects, isNode), func(node evidence.Ref) string { return node.Name })
 }
 
 // PossibleCause is a cause that the evidence neither shows nor rules out.

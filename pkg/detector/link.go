@@ -13,21 +13,13 @@ type candidate struct {
 	reason Reason
 }
 
-func (c candidate) gave(f Finding) bool {
-	return f.Detector == c.detector && (c.reason == "" || f.Reason == c.reason)
-}
-
 // candidates returns each detector's possible causes: first its own Causes, then the detectors that list it in their Effects.
 func candidates(detectors []Detector) map[ID][]candidate {
 	causes := map[ID][]candidate{}
 	for _, d := range detectors {
 		for _, id := range d.Causes {
-			if id != AnyCause {
-				causes[d.ID] = append(causes[d.ID], candidate{detector: id})
-				continue
-			}
 			for _, other := range detectors {
-				if !other.Symptom {
+				if other.ID == id || id == AnyCause && !other.Symptom {
 					causes[d.ID] = append(causes[d.ID], candidate{detector: other.ID})
 				}
 			}
@@ -44,16 +36,14 @@ func candidates(detectors []Detector) map[ID][]candidate {
 }
 
 func link(findings []Finding, detectors []Detector) {
-	byID := map[ID]Detector{}
-	for _, d := range detectors {
-		byID[d.ID] = d
-	}
 	causes := candidates(detectors)
 	for i := range findings {
 		symptom := &findings[i]
-		for _, c := range causes[symptom.Detector] {
+		own := detectors[slices.IndexFunc(detectors, func(d Detector) bool { return d.ID == symptom.Detector })]
+		for _, c := range causes[own.ID] {
 			at := slices.IndexFunc(findings, func(cause Finding) bool {
-				return c.gave(cause) && explains(cause, *symptom) && byID[symptom.Detector].accepts(cause, *symptom)
+				isCandidate := cause.Detector == c.detector && (c.reason == "" || cause.Reason == c.reason)
+				return isCandidate && explains(cause, *symptom) && own.accepts(cause, *symptom)
 			})
 			if at >= 0 {
 				symptom.CausedBy, symptom.PossibleCauses, symptom.Next = findings[at].ID, nil, ""

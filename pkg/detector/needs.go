@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -70,13 +71,9 @@ func (n Need) command(ev *evidence.Evidence) Command {
 }
 
 // String lists the sources.
-func (n Need) String() string {
-	names := make([]string, len(n))
-	for i, source := range n {
-		names[i] = source.Name
-	}
-	return strings.Join(names, " or ")
-}
+func (n Need) String() string { return strings.Join(lists.Map(n, Source.name), " or ") }
+
+func (s Source) name() string { return s.Name }
 
 func (n Need) applies(ev *evidence.Evidence) bool {
 	return slices.ContainsFunc(n, func(source Source) bool { return source.Applies == nil || source.Applies(ev) })
@@ -104,27 +101,24 @@ func (n Need) met(ev *evidence.Evidence) (met bool, missedNodes []string) {
 // shortfall says what evidence a detector lacks, or returns nil. A detector that has found something counts as partly checked.
 func shortfall(ev *evidence.Evidence, d Detector, found bool) *NotChecked {
 	short := NotChecked{Detector: d.ID, Partly: found}
-	var lacks []string
-	var missedNodes []string
+	var lacks, missedNodes []string
 	for _, need := range d.Needs {
 		if !need.applies(ev) {
 			continue
 		}
 		met, missed := need.met(ev)
 		short.Partly = short.Partly || met
-		if !met || len(missed) > 0 {
-			short.Command = slices.MaxFunc([]Command{short.Command, need.command(ev)}, byReach)
-		}
-		if len(missed) > 0 {
-			missedNodes = append(missedNodes, missed...)
-			short.Missed = say.Nodes(missedNodes...)
-		}
 		switch {
 		case !met:
 			lacks = append(lacks, need.String())
 		case len(missed) > 0:
 			lacks = append(lacks, fmt.Sprintf("%s for %s too", need, say.Nodes(missed...)))
+			missedNodes = append(missedNodes, missed...)
+			short.Missed = say.Nodes(missedNodes...)
+		default:
+			continue
 		}
+		short.Command = slices.MaxFunc([]Command{short.Command, need.command(ev)}, byReach)
 	}
 	isPerNode := slices.ContainsFunc(slices.Concat(d.Needs...), func(source Source) bool { return source.PerNode })
 	if _, lacksNodes := ev.NodeListGap(); lacksNodes && isPerNode {
@@ -148,14 +142,9 @@ func shortfall(ev *evidence.Evidence, d Detector, found bool) *NotChecked {
 func PodLogs(detectors []Detector) []Source {
 	var logs []Source
 	for _, d := range detectors {
-		for _, source := range slices.Concat(d.Needs...) {
-			listed := slices.ContainsFunc(logs, func(log Source) bool { return log.Name == source.Name })
-			if source.Pod != nil && !listed {
-				logs = append(logs, source)
-			}
-		}
+		logs = append(logs, lists.Filter(slices.Concat(d.Needs...), func(source Source) bool { return source.Pod != nil })...)
 	}
-	return logs
+	return firstOfEach(logs, Source.name)
 }
 
 // Marks returns the signs that report no fault. They only identify a program, or give context.

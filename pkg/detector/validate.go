@@ -11,34 +11,35 @@ import (
 // validate allows a cause that is not in the set, so that any subset of a valid set is valid.
 func validate(detectors []Detector) error {
 	var faults []error
+	refuse := func(format string, args ...any) { faults = append(faults, fmt.Errorf(format, args...)) }
 	taken := map[ID]bool{}
 	phrases := map[evidence.SignID][]string{}
 	for i, d := range detectors {
 		if d.ID == "" {
-			faults = append(faults, fmt.Errorf("detector %d has no id", i+1))
+			refuse("detector %d has no id", i+1)
 			continue
 		}
 		if taken[d.ID] {
-			faults = append(faults, fmt.Errorf("two detectors have the id %s", d.ID))
+			refuse("two detectors have the id %s", d.ID)
 		}
 		taken[d.ID] = true
 		if d.Summary == "" || d.Doc == "" {
-			faults = append(faults, fmt.Errorf("detector %s needs a summary and a doc", d.ID))
+			refuse("detector %s needs a summary and a doc", d.ID)
 		}
 		if d.Detect == nil {
-			faults = append(faults, fmt.Errorf("detector %s has no Detect function", d.ID))
+			refuse("detector %s has no Detect function", d.ID)
 		}
 		for _, source := range slices.Concat(d.Needs...) {
 			if source.Name == "" || source.Read == nil {
-				faults = append(faults, fmt.Errorf("detector %s needs a source with no name or no Read function", d.ID))
+				refuse("detector %s needs a source with no name or no Read function", d.ID)
 			}
 		}
 		for _, sign := range d.allSigns() {
 			if sign.ID == "" || len(sign.Phrases) == 0 || slices.Contains(sign.Phrases, "") {
-				faults = append(faults, fmt.Errorf("detector %s has a sign with no id or an empty phrase", d.ID))
+				refuse("detector %s has a sign with no id or an empty phrase", d.ID)
 			}
 			if known, ok := phrases[sign.ID]; ok && !slices.Equal(known, sign.Phrases) {
-				faults = append(faults, fmt.Errorf("two different signs have the id %s", sign.ID))
+				refuse("two different signs have the id %s", sign.ID)
 			}
 			phrases[sign.ID] = sign.Phrases
 		}
@@ -46,23 +47,15 @@ func validate(detectors []Detector) error {
 	causes := candidates(detectors)
 	for _, d := range detectors {
 		if canCause(d.ID, d.ID, causes, map[ID]bool{}) {
-			faults = append(faults, fmt.Errorf("detector %s is among its own causes", d.ID))
+			refuse("detector %s is among its own causes", d.ID)
 		}
 	}
 	return errors.Join(faults...)
 }
 
 func canCause(id, symptom ID, causes map[ID][]candidate, visited map[ID]bool) bool {
-	for _, cause := range causes[symptom] {
-		if cause.detector == id {
-			return true
-		}
-		if !visited[cause.detector] {
-			visited[cause.detector] = true
-			if canCause(id, cause.detector, causes, visited) {
-				return true
-			}
-		}
-	}
-	return false
+	visited[symptom] = true
+	return slices.ContainsFunc(causes[symptom], func(cause candidate) bool {
+		return cause.detector == id || !visited[cause.detector] && canCause(id, cause.detector, causes, visited)
+	})
 }

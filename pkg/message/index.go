@@ -1,6 +1,7 @@
 package message
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ type Index struct {
 	// ofObjects returns the messages of all Events and statuses, with no sign set.
 	ofObjects func() List
 	nodes     func() map[string]*evidence.Node
+	pods      func() map[evidence.Ref]*evidence.Pod
 	inputs    func() map[string]evidence.Input
 	bySign    map[evidence.SignID]List
 	timelines map[evidence.SignID]Timeline
@@ -27,6 +29,13 @@ func NewIndex(ev *evidence.Evidence) *Index {
 		ev: ev, bySign: map[evidence.SignID]List{}, timelines: map[evidence.SignID]Timeline{},
 		ofObjects: sync.OnceValue(func() List { return messagesOfObjects(ev) }),
 		nodes:     sync.OnceValue(ev.NodesByName),
+		pods: sync.OnceValue(func() map[evidence.Ref]*evidence.Pod {
+			pods := make(map[evidence.Ref]*evidence.Pod, len(ev.Pods))
+			for i := range ev.Pods {
+				pods[ev.Pods[i].Ref()] = &ev.Pods[i]
+			}
+			return pods
+		}),
 		inputs: sync.OnceValue(func() map[string]evidence.Input {
 			inputs := map[string]evidence.Input{}
 			for _, input := range ev.Inputs {
@@ -36,6 +45,12 @@ func NewIndex(ev *evidence.Evidence) *Index {
 		}),
 	}
 }
+
+// Node returns the Node of that name, or nil.
+func (index *Index) Node(name string) *evidence.Node { return index.nodes()[name] }
+
+// Pod returns the pod, or nil.
+func (index *Index) Pod(ref evidence.Ref) *evidence.Pod { return index.pods()[ref] }
 
 // Find returns every message that shows one of the signs. Logs are searched only for the signs that a detector lists.
 func (index *Index) Find(signs ...evidence.Sign) List {
@@ -70,7 +85,9 @@ func (index *Index) search(sign evidence.Sign) List {
 			messages = append(messages, msg)
 		}
 	}
-	placeOnNodes(index.ev, messages)
+	for i, msg := range messages {
+		messages[i].Node = index.nodeOf(msg)
+	}
 	return messages
 }
 
@@ -131,26 +148,15 @@ func fields(sign evidence.Sign, message string) map[string]string {
 	return found
 }
 
-func placeOnNodes(ev *evidence.Evidence, messages List) {
-	var nodeOf map[evidence.Ref]string
-	for i := range messages {
-		msg := &messages[i]
-		if named := msg.Fields["node"]; named != "" {
-			msg.Node = named
-		}
-		pod := msg.Writer
-		if msg.Object.Kind == "Pod" {
-			pod = msg.Object
-		}
-		if msg.Node != "" || pod.Name == "" {
-			continue
-		}
-		if nodeOf == nil {
-			nodeOf = make(map[evidence.Ref]string, len(ev.Pods))
-			for i := range ev.Pods {
-				nodeOf[ev.Pods[i].Ref()] = ev.Pods[i].Node
-			}
-		}
-		msg.Node = nodeOf[pod]
+// nodeOf prefers the node that a message names, then the one that it came from, and then its pod's.
+func (index *Index) nodeOf(msg Message) string {
+	ref := msg.Writer
+	if msg.Object.Kind == "Pod" {
+		ref = msg.Object
 	}
+	node := cmp.Or(msg.Fields["node"], msg.Node)
+	if node == "" && ref.Name != "" && index.Pod(ref) != nil {
+		return index.Pod(ref).Node
+	}
+	return node
 }

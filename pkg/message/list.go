@@ -3,6 +3,8 @@ package message
 import (
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -22,10 +24,7 @@ func (l List) Split(test func(Message) bool) (pass, fail List) {
 }
 
 // Where keeps the messages that pass a test.
-func (l List) Where(test func(Message) bool) List {
-	pass, _ := l.Split(test)
-	return pass
-}
+func (l List) Where(test func(Message) bool) List { return lists.Filter(l, test) }
 
 // With keeps the messages that have a field.
 func (l List) With(field string) List {
@@ -36,22 +35,13 @@ func (l List) With(field string) List {
 func (l List) Any(test func(Message) bool) bool { return slices.ContainsFunc(l, test) }
 
 // Nodes returns the nodes of the messages, sorted and without repeats.
-func (l List) Nodes() []string { return l.distinct(func(msg Message) string { return msg.Node }) }
+func (l List) Nodes() []string {
+	return say.Names(lists.Map(l, func(msg Message) string { return msg.Node }))
+}
 
 // Values returns the values of a field, sorted and without repeats.
 func (l List) Values(field string) []string {
-	return l.distinct(func(msg Message) string { return msg.Fields[field] })
-}
-
-func (l List) distinct(valueOf func(Message) string) []string {
-	var values []string
-	for _, msg := range l {
-		if value := valueOf(msg); value != "" {
-			values = append(values, value)
-		}
-	}
-	slices.Sort(values)
-	return slices.Compact(values)
+	return say.Names(lists.Map(l, func(msg Message) string { return msg.Fields[field] }))
 }
 
 // Total counts the messages with their repeats.

@@ -1,7 +1,6 @@
 package message
 
 import (
-	"slices"
 	"time"
 
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -57,7 +56,7 @@ func (t Timeline) Recovered(msg Message) bool {
 // RanOnAfterStart reports whether a recovery followed the message, and its log
 // then went on for a while. It suits faults that show soon after every start.
 func (t Timeline) RanOnAfterStart(msg Message, while time.Duration) bool {
-	return slices.ContainsFunc(t.recoveries[msg.Origin()], func(r Message) bool {
+	return t.recoveries[msg.Origin()].Any(func(r Message) bool {
 		return !r.Last.IsZero() && r.Follows(msg) && t.index.inputs()[r.Quote.Source.Name].Last.Sub(r.Last) >= while
 	})
 }
@@ -65,8 +64,7 @@ func (t Timeline) RanOnAfterStart(msg Message, while time.Duration) bool {
 // InFlight reports whether the message's last repeat came within a moment of a recovery.
 // A request that began before the recovery can still fail then.
 func (t Timeline) InFlight(msg Message) bool {
-	return !msg.Last.IsZero() &&
-		slices.ContainsFunc(t.recoveries[msg.Origin()], func(r Message) bool { return msg.Last.Sub(r.Last).Abs() < clockSlack })
+	return !msg.Last.IsZero() && t.recoveries[msg.Origin()].Any(func(r Message) bool { return msg.Last.Sub(r.Last).Abs() < clockSlack })
 }
 
 // Quiet reports whether the cluster, or the message's own log, ran for a long time without the message.
@@ -97,7 +95,7 @@ func (t Timeline) Silence(msg Message) time.Duration {
 // Outlived reports whether the message's node is known to have been Ready after it.
 // It suits faults that keep a node from running at all.
 func (t Timeline) Outlived(msg Message) bool {
-	node := t.index.nodes()[msg.Node]
+	node := t.index.Node(msg.Node)
 	if node == nil || node.Readiness != evidence.Ready || msg.Last.IsZero() {
 		return false
 	}

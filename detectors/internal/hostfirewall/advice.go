@@ -10,7 +10,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/k3repro/k3repro/detectors/rule"
-	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -26,12 +26,10 @@ func Blame(found *detector.Finding, plain detector.Fix, drops ...Drop) {
 			found.Culprits = append(found.Culprits, drop.Culprit())
 		}
 		for _, o := range drop.openings(drop.hasSameRule) {
-			for _, side := range o.sides() {
-				found.Openings = append(found.Openings, detector.Opening{
-					Node: drop.Host.Node, Chain: *detector.RuleIn(o.Base, nil),
-					Peers: o.peers, Outbound: side == firewall.Output, Protocol: o.Packet.Protocol, Port: o.port,
-				})
-			}
+			found.Openings = append(found.Openings, detector.Opening{
+				Node: drop.Host.Node, Chain: *detector.RuleIn(o.Base, nil),
+				Peers: o.peers, Outbound: o.toPeers, Protocol: o.Packet.Protocol, Port: o.port,
+			})
 		}
 		byOwner[ownerOf(drop)] = append(byOwner[ownerOf(drop)], drop)
 	}
@@ -41,10 +39,7 @@ func Blame(found *detector.Finding, plain detector.Fix, drops ...Drop) {
 		}
 	}
 	if unowned := byOwner[nil]; len(unowned) > 0 {
-		var scripts []detector.Script
-		for _, drop := range unowned {
-			scripts = addCommands(scripts, drop.Host.Node, forEach(drop.openings(drop.hasSameRule), plainCommands))
-		}
+		scripts := scriptsFor(unowned, func(d Drop) []string { return lists.Map(d.openings(d.hasSameRule), plainCommand) })
 		plain.Commands = append(printed(unowned[0].facts, scripts), plain.Commands...)
 		found.Fixes = append(found.Fixes, plain)
 	}
@@ -58,17 +53,16 @@ var placeholder = regexp.MustCompile(`\b[A-Z]+_NETWORK\b|\bNODE_ADDRESS\b`)
 
 // fix allows all the cluster's traffic that the tool drops, so that all findings for one host have the same fix.
 func (tool *owner) fix(drops []Drop, isWholeFix bool) detector.Fix {
-	f := drops[0].facts
-	var scripts []detector.Script
 	var opened []opening
-	for _, drop := range drops {
-		openings := drop.openings(func(other Drop) bool { return ownerOf(other) == tool })
-		opened, scripts = append(opened, openings...), addCommands(scripts, drop.Host.Node, tool.commands(openings))
-	}
+	scripts := scriptsFor(drops, func(d Drop) []string {
+		openings := d.openings(func(other Drop) bool { return ownerOf(other) == tool })
+		opened = append(opened, openings...)
+		return tool.commands(openings)
+	})
 	fix := detector.Fix{
 		Summary:  fmt.Sprintf(tool.summary, say.List(slices.Sorted(slices.Values(describe(opened))))),
 		Caution:  tool.caution,
-		Commands: printed(f, scripts),
+		Commands: printed(drops[0].facts, scripts),
 	}
 	isIncomplete := func(script detector.Script) bool {
 		return script.Node == "" || slices.ContainsFunc(script.Commands, placeholder.MatchString)
@@ -79,35 +73,13 @@ func (tool *owner) fix(drops []Drop, isWholeFix bool) detector.Fix {
 	return fix
 }
 
-func describe(openings []opening) []string {
-	return forEach(openings, func(o opening) []string { return []string{o.String()} })
-}
+func describe(openings []opening) []string { return lists.Unique(lists.Map(openings, opening.String)) }
 
-// forEach gathers the lines of all the openings, each once.
-func forEach(openings []opening, linesOf func(opening) []string) []string {
-	var lines []string
-	for _, o := range openings {
-		lines = appendNew(lines, linesOf(o)...)
-	}
-	return lines
-}
-
-func appendNew(lines []string, more ...string) []string {
-	for _, line := range more {
-		if !slices.Contains(lines, line) {
-			lines = append(lines, line)
-		}
-	}
-	return lines
-}
-
-func addCommands(scripts []detector.Script, node string, commands []string) []detector.Script {
-	at := slices.IndexFunc(scripts, func(script detector.Script) bool { return script.Node == node })
-	if at < 0 {
-		at, scripts = len(scripts), append(scripts, detector.Script{Node: node})
-	}
-	scripts[at].Commands = appendNew(scripts[at].Commands, commands...)
-	return scripts
+// scriptsFor returns one script for each node, with each command once.
+func scriptsFor(drops []Drop, commandsOf func(Drop) []string) []detector.Script {
+	return lists.Map(lists.GroupBy(drops, func(d Drop) string { return d.Host.Node }), func(ofNode []Drop) detector.Script {
+		return detector.Script{Node: ofNode[0].Host.Node, Commands: lists.Unique(slices.Concat(lists.Map(ofNode, commandsOf)...))}
+	})
 }
 
 // printed returns each command once, with all the nodes that it is for.
@@ -116,32 +88,24 @@ func printed(f *rule.Facts, scripts []detector.Script) []string {
 	nodes := map[string][]string{}
 	for _, script := range scripts {
 		for _, command := range script.Commands {
-			commands, nodes[command] = appendNew(commands, command), append(nodes[command], script.Node)
+			commands, nodes[command] = append(commands, command), append(nodes[command], script.Node)
 		}
 	}
-	for i, command := range commands {
-		commands[i] = f.Distro().On(command, nodes[command]...)
-	}
-	return commands
+	return lists.Map(lists.Unique(commands), func(command string) string { return f.Distro().On(command, nodes[command]...) })
 }
 
 func sudo(words ...string) string { return "sudo " + shellescape.QuoteCommand(words) }
 
-// plainCommands change only the rules that are loaded now.
-func plainCommands(o opening) []string {
-	var commands []string
-	for _, side := range o.sides() {
-		if o.Base.Backend == evidence.NFTables {
-			commands = append(commands, sudo(append([]string{"nft"}, nftRule(o, side)...)...))
-		} else {
-			commands = append(commands, sudo(slices.Concat(iptablesFor(o), []string{"-I", o.Base.Name}, iptablesRule(o, side))...))
-		}
+// plainCommand changes only the rules that are loaded now.
+func plainCommand(o opening) string {
+	if o.Base.Backend == evidence.NFTables {
+		return sudo(append([]string{"nft"}, nftRule(o)...)...)
 	}
-	return commands
+	return iptablesCommand(o, "-I", o.Base.Name)
 }
 
-func nftRule(o opening, side firewall.Path) []string {
-	address := map[firewall.Path]string{firewall.Input: "saddr", firewall.Output: "daddr"}[side]
+func nftRule(o opening) []string {
+	address := map[bool]string{false: "saddr", true: "daddr"}[o.toPeers]
 	words := slices.Concat([]string{"insert", "rule"}, strings.Fields(o.Table()), []string{o.Base.Name, "ip", address, o.network()})
 	if o.port > 0 {
 		words = append(words, o.Packet.Protocol, "dport", strconv.Itoa(o.port))
@@ -149,18 +113,19 @@ func nftRule(o opening, side firewall.Path) []string {
 	return append(words, "accept")
 }
 
-func iptablesFor(o opening) []string {
+func iptablesCommand(o opening, place ...string) string {
+	program := "iptables"
 	if o.Base.Backend == evidence.IPTablesLegacy {
-		return []string{"iptables-legacy", "-t", o.Table()}
+		program = "iptables-legacy"
 	}
-	return []string{"iptables", "-t", o.Table()}
+	return sudo(slices.Concat([]string{program, "-t", o.Table()}, place, iptablesRule(o))...)
 }
 
-func iptablesRule(o opening, side firewall.Path) []string {
+func iptablesRule(o opening) []string {
 	var words []string
 	if o.port > 0 {
 		words = []string{"-p", o.Packet.Protocol, "--dport", strconv.Itoa(o.port)}
 	}
-	address := map[firewall.Path]string{firewall.Input: "-s", firewall.Output: "-d"}[side]
+	address := map[bool]string{false: "-s", true: "-d"}[o.toPeers]
 	return append(words, address, o.network(), "-j", "ACCEPT")
 }

@@ -1,6 +1,7 @@
 package hostfirewall
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 )
 
 // mostPeers is how many nodes a fix lists by address, if they share no private network.
@@ -24,6 +26,8 @@ type opening struct {
 	ofPods bool
 	// port is 0 if every packet is let through.
 	port int
+	// toPeers means that the peers are matched as the destination, and not as the source.
+	toPeers bool
 }
 
 // network returns the peers' range, or a placeholder.
@@ -37,14 +41,6 @@ func (o opening) network() string {
 	return "NODE_NETWORK"
 }
 
-// sides returns Input if the peers are matched as the source, and Output if as the destination. Forwarding needs both.
-func (o opening) sides() []firewall.Path {
-	if o.Path == firewall.Forward {
-		return []firewall.Path{firewall.Input, firewall.Output}
-	}
-	return []firewall.Path{o.Path}
-}
-
 func (o opening) String() string {
 	if o.port == 0 {
 		return "pods' traffic"
@@ -54,11 +50,11 @@ func (o opening) String() string {
 
 // openings returns the blamed packet, and every other packet of the cluster that a similar rule drops.
 func (d Drop) openings(isAlike func(Drop) bool) []opening {
-	all := d.openingsOf(d)
+	all := d.ownOpenings()
 	for _, link := range d.Links {
 		for _, packet := range d.neededPackets(link) {
 			if other := d.Follow(packet); other.Outcome == firewall.Dropped && isAlike(other) {
-				all = append(all, d.openingsOf(other)...)
+				all = append(all, other.ownOpenings()...)
 			}
 		}
 	}
@@ -67,12 +63,11 @@ func (d Drop) openings(isAlike func(Drop) bool) []opening {
 
 // neededPackets returns the packets that a working cluster sends over a link.
 func (w *Firewall) neededPackets(link firewall.Link) []firewall.Packet {
-	f := w.facts
+	f, c := w.facts, clusterOf(w.facts)
 	isServer := func(name string) bool { return f.Node(name) != nil && f.Node(name).Server }
-	apiPorts := []int{k3s.APIPort, f.Distro().JoinPort}
 	var packets []firewall.Packet
 	for _, direction := range []firewall.Direction{firewall.Inbound, firewall.Outbound} {
-		if clusterOf(f).usesVXLAN {
+		if c.usesVXLAN {
 			packets = append(packets, link.VXLAN(direction))
 		}
 		ports := []int{k3s.KubeletPort}
@@ -81,7 +76,7 @@ func (w *Firewall) neededPackets(link firewall.Link) []firewall.Packet {
 			receiver = w.Host.Node
 		}
 		if isServer(receiver) {
-			ports = append(ports, apiPorts...)
+			ports = append(ports, k3s.APIPort, f.Distro().JoinPort)
 		}
 		if isServer(w.Host.Node) && isServer(link.Peer) {
 			ports = append(ports, firewall.EtcdPorts...)
@@ -89,11 +84,11 @@ func (w *Firewall) neededPackets(link firewall.Link) []firewall.Packet {
 		for _, port := range ports {
 			packets = append(packets, link.TCP(direction, port))
 		}
-		if clusterOf(f).runsFlannel {
+		if c.runsFlannel {
 			packets = append(packets, link.Pods(direction))
 		}
 	}
-	if toAPI := link.PodToKubelet(); clusterOf(f).runsFlannel {
+	if toAPI := link.PodToKubelet(); c.runsFlannel {
 		packets = append(packets, toAPI)
 		if toAPI.Port = k3s.APIPort; isServer(w.Host.Node) {
 			packets = append(packets, toAPI)
@@ -102,20 +97,25 @@ func (w *Firewall) neededPackets(link firewall.Link) []firewall.Packet {
 	return packets
 }
 
-func (w *Firewall) openingsOf(drop Drop) []opening {
-	packet := drop.Packet
-	if packet.Path == firewall.Forward || facts.IsPodDevice(packet.In) || facts.IsPodDevice(packet.Out) {
-		o := opening{Drop: drop, ofPods: true, peers: w.podRange()}
-		if packet.Path == firewall.Input && !packet.Established {
-			o.port = packet.Port
-		}
+func (d Drop) ownOpenings() []opening {
+	o := opening{Drop: d, port: d.Packet.Port, toPeers: d.Path == firewall.Output}
+	if d.Path != firewall.Forward && !facts.IsPodDevice(d.Packet.In) && !facts.IsPodDevice(d.Packet.Out) {
+		return lists.Map(d.peerNetworks(), func(peers netip.Prefix) opening {
+			o.peers = peers
+			return o
+		})
+	}
+	o.ofPods, o.peers = true, d.podRange()
+	if d.Path != firewall.Input || d.Packet.Established {
+		o.port = 0
+	}
+	if d.Path != firewall.Forward {
 		return []opening{o}
 	}
-	var all []opening
-	for _, peers := range w.peerNetworks() {
-		all = append(all, opening{Drop: drop, peers: peers, port: packet.Port})
-	}
-	return all
+	// Forwarding needs both directions.
+	back := o
+	back.toPeers = true
+	return []opening{o, back}
 }
 
 // peerNetworks returns the private network that all nodes share, or else their addresses. A public network would let other hosts in.
@@ -152,10 +152,7 @@ func (w *Firewall) podRange() netip.Prefix {
 }
 
 func firstIPv4(ranges []netip.Prefix) netip.Prefix {
-	if at := slices.IndexFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() }); at >= 0 {
-		return ranges[at]
-	}
-	return netip.Prefix{}
+	return cmp.Or(lists.Filter(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() })...)
 }
 
 // cluster is what the advice for every host depends on.

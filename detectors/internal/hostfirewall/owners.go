@@ -12,6 +12,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -40,19 +41,21 @@ var owners = []*owner{{
 	summary: "Allow %s in firewalld, now and permanently.",
 	caution: "Do not run `firewall-cmd --reload`: it can flush the cluster's own rules. A trusted source reaches every port of the host.",
 }, {
-	owns: ownedByUFW, commands: func(all []opening) []string { return forEach(all, ufwCommands) },
+	owns: ownedByUFW, commands: each(ufwCommand),
 	summary: "Allow %s in ufw. It keeps the rules after a reboot.", caution: nodesOnly,
 }, {
-	owns:     func(d Drop) bool { return nftablesFile(d) != "" },
-	commands: func(all []opening) []string { return forEach(all, nftablesCommands) },
-	summary:  "Allow %s, now and in the file that nftables.service loads at boot.",
-	caution:  "Do not restart or reload nftables.service: `flush ruleset` in its file also deletes the cluster's own rules.",
+	owns: func(d Drop) bool { return nftablesFile(d) != "" }, commands: each(nftablesCommand),
+	summary: "Allow %s, now and in the file that nftables.service loads at boot.",
+	caution: "Do not restart or reload nftables.service: `flush ruleset` in its file also deletes the cluster's own rules.",
 }, {
-	owns:     func(d Drop) bool { return savedRulesFile(d) != "" },
-	commands: func(all []opening) []string { return forEach(all, savedRulesCommands) },
-	summary:  "Allow %s, now and in the file of rules that is loaded at boot.",
-	caution:  "Do not save all the loaded rules: the file would then hold a stale copy of the cluster's own.",
+	owns: func(d Drop) bool { return savedRulesFile(d) != "" }, commands: each(savedRulesCommand),
+	summary: "Allow %s, now and in the file of rules that is loaded at boot.",
+	caution: "Do not save all the loaded rules: the file would then hold a stale copy of the cluster's own.",
 }}
+
+func each(command func(opening) string) func([]opening) []string {
+	return func(all []opening) []string { return lists.Map(all, command) }
+}
 
 // ownerOf returns nil for a rule that no known tool has loaded.
 func ownerOf(d Drop) *owner {
@@ -77,31 +80,27 @@ func ownedByUFW(d Drop) bool {
 	return d.Rule == nil || strings.HasPrefix(d.Chain.Name, "ufw-user-") || strings.HasPrefix(d.Chain.Name, "ufw-reject-")
 }
 
-func ufwCommands(o opening) []string {
-	var commands []string
-	for _, side := range o.sides() {
-		words := []string{"ufw"}
-		if o.Path == firewall.Forward {
-			words = append(words, "route")
-		}
-		// ufw takes the first rule that matches, and appends new ones.
-		if strings.HasPrefix(o.Chain.Name, "ufw-user-") {
-			words = append(words, "prepend")
-		}
-		if words = append(words, "allow"); o.Path == firewall.Output {
-			words = append(words, "out")
-		}
-		if side == firewall.Input {
-			words = append(words, "from", o.network(), "to", "any")
-		} else {
-			words = append(words, "to", o.network())
-		}
-		if o.port > 0 {
-			words = append(words, "port", strconv.Itoa(o.port), "proto", o.Packet.Protocol)
-		}
-		commands = append(commands, sudo(words...))
+func ufwCommand(o opening) string {
+	words := []string{"ufw"}
+	if o.Path == firewall.Forward {
+		words = append(words, "route")
 	}
-	return commands
+	// ufw takes the first rule that matches, and appends new ones.
+	if strings.HasPrefix(o.Chain.Name, "ufw-user-") {
+		words = append(words, "prepend")
+	}
+	if words = append(words, "allow"); o.Path == firewall.Output {
+		words = append(words, "out")
+	}
+	if o.toPeers {
+		words = append(words, "to", o.network())
+	} else {
+		words = append(words, "from", o.network(), "to", "any")
+	}
+	if o.port > 0 {
+		words = append(words, "port", strconv.Itoa(o.port), "proto", o.Packet.Protocol)
+	}
+	return sudo(words...)
 }
 
 // ownedByFirewalld handles both of firewalld's backends. Zones do not filter what the host sends.
@@ -131,7 +130,7 @@ func firewalldCommands(all []opening) []string {
 		} else {
 			change = append(zoneOf(o.Drop), "--add-rich-rule", richRule(o))
 		}
-		commands = appendNew(commands,
+		commands = append(commands,
 			sudo(append([]string{"firewall-cmd", "--permanent"}, change...)...), sudo(append([]string{"firewall-cmd"}, change...)...))
 	}
 	return commands
@@ -189,16 +188,13 @@ func nftablesFile(d Drop) string {
 	return manager.Files[0].Path
 }
 
-// nftablesCommands change the file only once nft has taken the rule, since one bad line would keep the whole firewall from loading.
-func nftablesCommands(o opening) []string {
-	commands, file := plainCommands(o), shellescape.Quote(nftablesFile(o.Drop))
-	for i, side := range o.sides() {
-		if o.Host.Manager(evidence.NFTablesService) == nil {
-			commands[i] += " && " + sudo("grep", "-q", "table "+o.Table()) + " " + file
-		}
-		commands[i] += ` && printf '\n%s\n' ` + shellescape.Quote(strings.Join(nftRule(o, side), " ")) + " | sudo tee -a " + file
+// nftablesCommand changes the file only once nft has taken the rule, since one bad line would keep the whole firewall from loading.
+func nftablesCommand(o opening) string {
+	command, file := plainCommand(o), shellescape.Quote(nftablesFile(o.Drop))
+	if o.Host.Manager(evidence.NFTablesService) == nil {
+		command += " && " + sudo("grep", "-q", "table "+o.Table()) + " " + file
 	}
-	return commands
+	return command + ` && printf '\n%s\n' ` + shellescape.Quote(strings.Join(nftRule(o), " ")) + " | sudo tee -a " + file
 }
 
 // savedRulesFile returns the output of iptables-save that a service loads at boot, if that holds the rule.
@@ -224,9 +220,9 @@ func savedRulesFile(d Drop) string {
 	return ""
 }
 
-// savedRulesCommands put the loaded rule just before the blamed one, and so after the rules of network policies.
+// savedRulesCommand puts the loaded rule just before the blamed one, and so after the rules of network policies.
 // At boot it may go first, since the cluster's rules are added above it later.
-func savedRulesCommands(o opening) []string {
+func savedRulesCommand(o opening) string {
 	place := []string{"-I", o.Base.Name}
 	switch {
 	case o.Rule == nil:
@@ -234,14 +230,8 @@ func savedRulesCommands(o opening) []string {
 	case o.Path == firewall.Forward && o.Chain == o.Base:
 		place = append(place, strconv.Itoa(o.Culprit().Rule.Position))
 	}
-	var commands []string
-	for _, side := range o.sides() {
-		accept := iptablesRule(o, side)
-		edit := fmt.Sprintf(`/^\*%s/,/^COMMIT/ s|^COMMIT|-I %s %s\nCOMMIT|`, o.Table(), o.Base.Name, strings.Join(accept, " "))
-		commands = append(commands,
-			sudo(slices.Concat(iptablesFor(o), place, accept)...)+" && "+sudo("sed", "-i", edit, savedRulesFile(o.Drop)))
-	}
-	return commands
+	edit := fmt.Sprintf(`/^\*%s/,/^COMMIT/ s|^COMMIT|-I %s %s\nCOMMIT|`, o.Table(), o.Base.Name, strings.Join(iptablesRule(o), " "))
+	return iptablesCommand(o, place...) + " && " + sudo("sed", "-i", edit, savedRulesFile(o.Drop))
 }
 
 // banList matches the chain or the set that holds a jail's bans.
@@ -263,17 +253,22 @@ func fail2banJail(d Drop) string {
 // fail2banCommands set ignoreip only if its current value was read, since the new value replaces it.
 func fail2banCommands(all []opening) []string {
 	first := all[0]
-	commands := forEach(all, func(o opening) []string {
+	commands := lists.Map(all, func(o opening) string {
 		if !o.Packet.From.IsValid() {
-			return []string{"sudo fail2ban-client unban NODE_ADDRESS"}
+			return "sudo fail2ban-client unban NODE_ADDRESS"
 		}
-		return []string{sudo("fail2ban-client", "unban", o.Packet.From.String())}
+		return sudo("fail2ban-client", "unban", o.Packet.From.String())
 	})
 	manager, jail := first.Host.Manager(evidence.Fail2ban), fail2banJail(first.Drop)
 	if manager == nil {
 		return commands
 	}
-	ignored := appendNew(ignoredBy(manager, jail), forEach(all, func(o opening) []string { return []string{o.network()} })...)
+	ignored := ignoredBy(manager, jail)
+	for _, o := range all {
+		if !slices.Contains(ignored, o.network()) {
+			ignored = append(ignored, o.network())
+		}
+	}
 	file := "/etc/fail2ban/jail.d/zz-cluster-" + jail + ".local"
 	write := shellescape.QuoteCommand([]string{"printf", `%s\n`, "[" + jail + "]", "ignoreip = " + strings.Join(ignored, " ")})
 	return append(commands, write+" | "+sudo("tee", file), "sudo fail2ban-client reload")

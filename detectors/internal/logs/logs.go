@@ -22,10 +22,8 @@ const (
 	Certificate = `(?P<certificate>x509[:.]|tls: \w+ certificate)`
 )
 
-const (
-	// Messages this close in time belong to one incident.
-	oneIncident = 2 * time.Minute
-)
+// Messages this close in time belong to one incident.
+const oneIncident = 2 * time.Minute
 
 // IsExcerpt reports whether the message is from a short paste. Its author chose the lines, so silence and low counts prove nothing.
 func IsExcerpt(f *rule.Facts, msg message.Message) bool {

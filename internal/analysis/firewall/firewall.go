@@ -82,10 +82,9 @@ func Of(host *evidence.Host) *Rules {
 		r.chains[chainID{chain.Backend, tableOf(chain), chain.Name}] = chain
 	}
 	for i := range host.Firewall.Chains {
-		if chain := &host.Firewall.Chains[i]; !r.MirrorsIPTables(chain) {
-			if hook, _ := Hook(chain); hook != "" {
-				r.byHook[hook] = append(r.byHook[hook], chain)
-			}
+		chain := &host.Firewall.Chains[i]
+		if hook, _ := Hook(chain); hook != "" && !r.MirrorsIPTables(chain) {
+			r.byHook[hook] = append(r.byHook[hook], chain)
 		}
 	}
 	for _, chains := range r.byHook {

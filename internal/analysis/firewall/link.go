@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -9,12 +10,12 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-const dnsPort = 53
-
 const (
+	dnsPort = 53
 	// mostLinks limits the work for one host. Rules seldom treat many peers differently.
 	mostLinks = 16
 	// A TCP handshake's first packet is this long, and VXLAN adds to it.
@@ -87,10 +88,7 @@ func UnderlayAddress(node *evidence.Node) netip.Addr {
 	if node.Flannel != nil && node.Flannel.PublicIP.Is4() {
 		return node.Flannel.PublicIP
 	}
-	if at := slices.IndexFunc(node.InternalIPs, netip.Addr.Is4); at >= 0 {
-		return node.InternalIPs[at]
-	}
-	return netip.Addr{}
+	return cmp.Or(lists.Filter(node.InternalIPs, netip.Addr.Is4)...)
 }
 
 // podAddress is the last of a node's pod addresses. A real pod seldom has it, so no network policy applies.
@@ -149,12 +147,9 @@ func (l Link) TCP(direction Direction, port int) Packet {
 // API opens a connection to a server's API.
 func (l Link) API(direction Direction) Packet { return l.TCP(direction, k3s.APIPort) }
 
-// Kubelet opens a connection to a kubelet. One from a pod on the peer looks the same, once masqueraded.
-func (l Link) Kubelet(direction Direction) Packet { return l.TCP(direction, k3s.KubeletPort) }
-
 // PodToKubelet opens a connection from one of the host's own pods to its kubelet.
 func (l Link) PodToKubelet() Packet {
-	packet := l.Kubelet(Inbound)
+	packet := l.TCP(Inbound, k3s.KubeletPort)
 	packet.In, packet.From = k3s.PodBridge, l.ownPod
 	return packet
 }

@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -31,10 +32,8 @@ func (w *walk) throughPodChain(rule *evidence.Rule, s *state) (isAccepted bool) 
 // PoliciesOmit reports whether the policy controller has rules on the host, but none for the pod with this address.
 // Its rules stay behind when it is disabled or cannot sync.
 func (r *Rules) PoliciesOmit(pod netip.Addr) bool {
-	chain := r.chains[chainID{evidence.IPTables, "filter", "KUBE-ROUTER-FORWARD"}]
-	if chain == nil {
-		chain = r.chains[chainID{evidence.IPTablesLegacy, "filter", "KUBE-ROUTER-FORWARD"}]
-	}
+	const name = "KUBE-ROUTER-FORWARD"
+	chain := cmp.Or(r.chains[chainID{evidence.IPTables, "filter", name}], r.chains[chainID{evidence.IPTablesLegacy, "filter", name}])
 	return chain != nil && !slices.ContainsFunc(chain.Rules, func(rule evidence.Rule) bool {
 		return strings.HasPrefix(rule.Target, "KUBE-POD-FW-") && (rule.From.Contains(pod) || rule.To.Contains(pod))
 	})

@@ -148,9 +148,6 @@ var (
 	}
 )
 
-// isDrop reports whether a rule's target stops a packet.
-func isDrop(rule *evidence.Rule) bool { return rule.Target == "DROP" || rule.Target == "REJECT" }
-
 func (w *walk) apply(chain *evidence.Chain, rule *evidence.Rule, s state) []ending {
 	if change := rule.Mark; change != nil {
 		s.mark = s.mark&^change.Clear ^ change.Flip
@@ -161,7 +158,7 @@ func (w *walk) apply(chain *evidence.Chain, rule *evidence.Rule, s state) []endi
 	}
 	called := w.Called(chain, rule)
 	switch {
-	case isDrop(rule):
+	case rule.Target == "DROP", rule.Target == "REJECT":
 		return []ending{{fate: dropped, state: s, chain: chain, rule: rule}}
 	case slices.Contains(accepting, rule.Target):
 		return []ending{{fate: accepted, state: s}}
