@@ -1,6 +1,7 @@
 package redact
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
 )
 
@@ -33,11 +35,14 @@ var (
 	largestLAN = regions[1]
 )
 
-func prefixes(list string) (parsed []netip.Prefix) {
-	for text := range strings.FieldsSeq(list) {
-		parsed = append(parsed, netip.MustParsePrefix(text))
-	}
-	return parsed
+func prefixes(list string) []netip.Prefix {
+	return lists.Map(strings.Fields(list), netip.MustParsePrefix)
+}
+
+func single(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
+
+func doubled(prefix netip.Prefix) netip.Prefix {
+	return netip.PrefixFrom(prefix.Addr(), prefix.Bits()-1).Masked()
 }
 
 type addresses struct {
@@ -96,9 +101,9 @@ func (a *addresses) seeRange(first, last netip.Addr) {
 }
 
 func enclosing(first, last netip.Addr) netip.Prefix {
-	prefix := netip.PrefixFrom(first, first.BitLen())
+	prefix := single(first)
 	for !prefix.Contains(last) {
-		prefix = netip.PrefixFrom(first, prefix.Bits()-1).Masked()
+		prefix = doubled(prefix)
 	}
 	return prefix
 }
@@ -144,9 +149,8 @@ func (a *addresses) settle() error {
 		}
 	}
 	free := newFreeSpace(homes, slices.Concat(staying, avoided, slices.Collect(maps.Keys(blocks))))
-	ordered := slices.SortedFunc(maps.Keys(blocks), netip.Prefix.Compare)
-	slices.SortStableFunc(ordered, func(a, b netip.Prefix) int { return a.Bits() - b.Bits() })
-	for _, block := range ordered {
+	widestFirst := func(a, b netip.Prefix) int { return cmp.Or(a.Bits()-b.Bits(), a.Compare(b)) }
+	for _, block := range slices.SortedFunc(maps.Keys(blocks), widestFirst) {
 		if _, isMoved := narrowest(a.moves, block); isMoved {
 			continue
 		}
@@ -183,11 +187,11 @@ func (a *addresses) classify(staying []netip.Prefix) (homes, blocks map[netip.Pr
 	}
 	for address := range a.singles {
 		if !edges[address] {
-			blocks[blockOf(netip.PrefixFrom(address, address.BitLen()))] = true
+			blocks[blockOf(single(address))] = true
 		}
 	}
 	maps.DeleteFunc(blocks, func(block netip.Prefix, _ bool) bool {
-		_, isInner := narrowest(blocks, netip.PrefixFrom(block.Addr(), block.Bits()-1))
+		_, isInner := narrowest(blocks, doubled(block))
 		return isInner || slices.ContainsFunc(staying, block.Overlaps)
 	})
 	return homes, blocks
@@ -208,7 +212,7 @@ func narrowest[V any](set map[netip.Prefix]V, prefix netip.Prefix) (netip.Prefix
 func (a *addresses) alias(prefix netip.Prefix) netip.Prefix {
 	address := prefix.Addr()
 	isNetwork := !prefix.IsSingleIP() && prefix == prefix.Masked()
-	within := netip.PrefixFrom(address, address.BitLen())
+	within := single(address)
 	if isNetwork {
 		within = prefix
 	}

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 )
@@ -46,10 +47,7 @@ func (r *redactor) reissue(certificate *x509.Certificate) string {
 	}
 	reissued := &x509.Certificate{
 		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: r.text(certificate.Subject.CommonName)},
-		NotBefore: certificate.NotBefore, NotAfter: certificate.NotAfter,
-	}
-	for _, name := range certificate.DNSNames {
-		reissued.DNSNames = append(reissued.DNSNames, r.text(name))
+		NotBefore: certificate.NotBefore, NotAfter: certificate.NotAfter, DNSNames: lists.Map(certificate.DNSNames, r.text),
 	}
 	for _, address := range certificate.IPAddresses {
 		if alias, err := netip.ParseAddr(r.text(address.String())); err == nil {

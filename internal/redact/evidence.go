@@ -26,12 +26,11 @@ func walk(value reflect.Value, field string, visit func(pointer any, field strin
 			walk(value.Elem(), field, visit)
 		}
 	case reflect.Struct:
-		for i := range value.NumField() {
-			switch inner := value.Type().Field(i); {
-			case inner.Name == "Name":
-				walk(value.Field(i), value.Type().Name(), visit)
-			case inner.IsExported():
-				walk(value.Field(i), inner.Name, visit)
+		for inner, part := range value.Fields() {
+			if inner.Name == "Name" {
+				walk(part, value.Type().Name(), visit)
+			} else if inner.IsExported() {
+				walk(part, inner.Name, visit)
 			}
 		}
 	case reflect.Slice:
@@ -67,7 +66,7 @@ func (r *redactor) learnEvidence(ev *evidence.Evidence) {
 				r.learnText(strings.Join(*value, " "))
 			}
 		case *netip.Addr:
-			r.addresses.see(netip.PrefixFrom(value.Unmap(), value.Unmap().BitLen()))
+			r.addresses.see(single(value.Unmap()))
 		case *netip.Prefix:
 			r.addresses.see(*value)
 		case *evidence.Value:
@@ -126,7 +125,7 @@ func (r *redactor) evidence(ev *evidence.Evidence) {
 			*value = r.text(*value)
 		case *netip.Addr:
 			if value.IsValid() {
-				*value = r.addresses.alias(netip.PrefixFrom(value.Unmap(), value.Unmap().BitLen())).Addr()
+				*value = r.addresses.alias(single(value.Unmap())).Addr()
 			}
 		case *netip.Prefix:
 			if value.IsValid() {

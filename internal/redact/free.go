@@ -13,7 +13,7 @@ type freeSpace map[netip.Prefix][2]map[int][]netip.Prefix
 func newFreeSpace(homes map[netip.Prefix]bool, used []netip.Prefix) freeSpace {
 	inner := map[netip.Prefix][]netip.Prefix{}
 	for home := range homes {
-		if outer, found := narrowest(homes, netip.PrefixFrom(home.Addr(), home.Bits()-1)); found {
+		if outer, found := narrowest(homes, doubled(home)); found {
 			inner[outer] = append(inner[outer], home)
 		}
 	}

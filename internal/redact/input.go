@@ -64,7 +64,8 @@ func Path(ctx context.Context, path string, out *os.File, aliases *namemap.Map, 
 			func(ev *evidence.Evidence) error { r.learnEvidence(ev); return nil },
 			func(piece string) error { r.learnText(piece); return nil })
 	})
-	if err = errors.Join(err, r.settle()); err != nil {
+	r.names.settle()
+	if err = errors.Join(err, r.addresses.settle()); err != nil {
 		return result, err
 	}
 	if result.IsArchive {

@@ -11,12 +11,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-// redactor first learns names and addresses, then assigns their aliases in settle, and then replaces them.
+// redactor first learns names and addresses, then settles their aliases, and then replaces them.
 type redactor struct {
 	names     *names
 	addresses *addresses
@@ -35,12 +36,6 @@ func newRedactor(aliases *namemap.Map, signs []evidence.Sign) (*redactor, error)
 	return r, nil
 }
 
-func (r *redactor) settle() error {
-	r.names.settle()
-	return r.addresses.settle()
-}
-
-// learnText learns the names and addresses in a text.
 func (r *redactor) learnText(text string) {
 	for line := range strings.Lines(text) {
 		r.names.learnLine(line)
@@ -129,10 +124,6 @@ func copyAligned(out *strings.Builder, text string, drift int) int {
 
 // kept lists the names and networks that may be the user's own, but were not replaced.
 func (r *redactor) kept() []string {
-	list := slices.Sorted(maps.Keys(r.names.kept))
 	slices.SortFunc(r.addresses.kept, netip.Prefix.Compare)
-	for _, network := range r.addresses.kept {
-		list = append(list, network.String())
-	}
-	return list
+	return append(slices.Sorted(maps.Keys(r.names.kept)), lists.Map(r.addresses.kept, netip.Prefix.String)...)
 }

@@ -125,7 +125,7 @@ func addressAt(text string, at int) (found written, length int) {
 	if length == 0 {
 		return written{}, 0
 	}
-	found.Prefix = netip.PrefixFrom(address, address.BitLen())
+	found.Prefix = single(address)
 	if after, isCut := strings.CutPrefix(rest[length:], "/"); isCut && !found.isDashed {
 		digits := span(after, isAlphanumeric)
 		isNetmask := digits+1 < len(after) && after[digits] == '.' && isDigit(after[digits+1])

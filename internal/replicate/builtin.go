@@ -22,14 +22,6 @@ const (
 	widestLeak = 22
 )
 
-func (b *builder) loadBuiltIn(name string) (*scenario.Scenario, error) {
-	data, err := scenarios.Files.ReadFile(name + ".yaml")
-	if err != nil {
-		return nil, err
-	}
-	return scenario.Parse(name, data, b.detectorIDs())
-}
-
 // builtIn is a built-in scenario that reproduces a fault whose state cannot be copied.
 type builtIn struct {
 	scenario string
@@ -39,11 +31,9 @@ type builtIn struct {
 	others []detector.Reason
 	// keepsCluster means that its versions, ranges and nodes are part of the fault.
 	keepsCluster bool
-	// versions, if set, is called in place of copyVersion.
-	versions func(*builder)
-	// runsOn reports whether its steps can run on a pod range, and adapt puts the source's numbers in it.
-	runsOn func(capacity.Pool) bool
-	adapt  func(*scenario.Scenario, *nodePlan)
+	// shortestMask is the shortest node mask that its steps can run on, and adapt puts the source's numbers in it.
+	shortestMask int
+	adapt        func(*scenario.Scenario, *nodePlan)
 }
 
 var fullRange = builtIn{scenario: "cidr-exhaustion", detector: exhaustion, reason: "range-full"}
@@ -53,13 +43,12 @@ var builtIns = []builtIn{
 	{scenario: "flannel-out-of-subnets", detector: "flannel-lease-exhaustion", reason: "out-of-subnets", keepsCluster: true},
 	{
 		scenario: "pod-ip-exhaustion", detector: "pod-ip-exhaustion", reason: "subnet-full",
-		others: []detector.Reason{"subnet-nearly-full"}, adapt: mentionSubnetSize,
-		runsOn: func(pool capacity.Pool) bool { return pool.NodeMask >= widestLeak },
+		others: []detector.Reason{"subnet-nearly-full"}, adapt: mentionSubnetSize, shortestMask: widestLeak,
 	},
-	{scenario: "csinode-api-missing", detector: "version-skew", reason: "csinode-missing", keepsCluster: true},
+	{scenario: "csinode-api-missing", detector: versionSkew, reason: "csinode-missing", keepsCluster: true},
 	{
-		scenario: "version-skew", detector: "version-skew", reason: "kubelet-newer",
-		others: []detector.Reason{"selector-unknown", "server-older"}, versions: (*builder).copySkew,
+		scenario: versionSkew, detector: versionSkew, reason: "kubelet-newer",
+		others: []detector.Reason{"selector-unknown", "server-older"},
 	},
 	{scenario: "cloned-node", detector: "stale-node-address", reason: "snat-rule"},
 	{scenario: "cloned-node", detector: "agent-unreachable", others: []detector.Reason{"no-answer"}},
@@ -73,19 +62,26 @@ func (t builtIn) gives(f detector.Finding) bool {
 	return f.Detector == t.detector && f.Reason == t.reason && t.reason != ""
 }
 
-func (t builtIn) covers(f detector.Finding) bool {
-	isOther := f.Detector == t.detector && slices.Contains(t.others, f.Reason)
-	return isOther || t.gives(f)
+func builtInFor(f detector.Finding) *builtIn {
+	return find(builtIns, func(t builtIn) bool {
+		isOther := f.Detector == t.detector && slices.Contains(t.others, f.Reason)
+		return isOther || t.gives(f)
+	})
 }
 
 // buildFrom takes the fault and the fixes from a built-in scenario. It copies all of the source that does not change that fault.
-func (b *builder) buildFrom(t builtIn, f detector.Finding) (err error) {
+func (b *builder) buildFrom(t builtIn, f detector.Finding) error {
 	if b.options.Nodes > 0 {
 		return errCannotGrow
 	}
-	if b.scenario, err = b.loadBuiltIn(t.scenario); err != nil {
+	data, err := scenarios.Files.ReadFile(t.scenario + ".yaml")
+	if err != nil {
 		return err
 	}
+	if b.scenario, err = scenario.Parse(t.scenario, data, b.detectorIDs()); err != nil {
+		return err
+	}
+	b.reproduced = []detector.Finding{f}
 	if t.gives(f) {
 		b.require(f)
 	}
@@ -105,8 +101,8 @@ func (b *builder) buildFrom(t builtIn, f detector.Finding) (err error) {
 	case t.keepsCluster:
 		b.differ("The versions, ranges and nodes are the built-in scenario's, not the source's.")
 		return nil
-	case t.versions != nil:
-		t.versions(b)
+	case t.scenario == versionSkew:
+		b.copySkew()
 	default:
 		b.copyVersion()
 	}
@@ -116,14 +112,11 @@ func (b *builder) buildFrom(t builtIn, f detector.Finding) (err error) {
 		b.assume("The ranges and the nodes are the built-in scenario's. Give the cluster, or kubectl get nodes -o json, to copy its own.")
 		return nil
 	}
-	c, err := b.copyRangesAndNodes(t.runsOn)
-	if c == nil {
-		return err
-	}
-	if t.adapt != nil {
+	c, err := b.copyRangesAndNodes(t.shortestMask)
+	if c != nil && t.adapt != nil {
 		t.adapt(b.scenario, c)
 	}
-	return nil
+	return err
 }
 
 // copySkew uses the source's two versions if they give the scenario's symptoms.
@@ -157,15 +150,14 @@ func (b *builder) copySkew() {
 }
 
 // copyRangesAndNodes adds the source's ranges and stand-ins to the scenario. It returns nil if the real nodes do not fit in them.
-func (b *builder) copyRangesAndNodes(runsOn func(capacity.Pool) bool) (*nodePlan, error) {
+func (b *builder) copyRangesAndNodes(shortestMask int) (*nodePlan, error) {
 	c, err := b.planNodes()
 	if err != nil {
 		return nil, err
 	}
 	s, pods := b.scenario, c.pools[0]
 	booted, late := c.servers+s.Cluster.Agents, countFunc(s.Break, func(step scenario.Step) bool { return step.AddAgent != nil })
-	canRun := runsOn == nil || runsOn(pods)
-	if !canRun || !pods.Range.Addr().Is4() || c.tightest().Capacity() < booted+late {
+	if pods.NodeMask < shortestMask || !pods.Range.Addr().Is4() || c.tightest().Capacity() < booted+late {
 		b.differ("The ranges and nodes are not the source's: the fault's steps cannot run on those.")
 		return nil, nil
 	}

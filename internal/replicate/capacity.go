@@ -33,8 +33,14 @@ func (c *nodePlan) tightest() capacity.Pool {
 	return slices.MinFunc(c.pools, func(a, b capacity.Pool) int { return c.freeIn(a) - c.freeIn(b) })
 }
 
-// buildExhausted copies a cluster whose range is full.
 func (b *builder) buildExhausted(f detector.Finding) error {
+	if f.Detector != exhaustion || !isError(f) {
+		b.differ("The source does not prove that its pod range is used up. The replica assumes so.")
+	}
+	if !showsCluster(b.ev) && b.options.Nodes == 0 {
+		return b.buildFrom(fullRange, f)
+	}
+	b.reproduced = []detector.Finding{f}
 	c, err := b.begin()
 	if err != nil {
 		return err
@@ -49,7 +55,7 @@ func (b *builder) buildExhausted(f detector.Finding) error {
 		c.holders = append(c.holders, make([]plannedNode, free)...)
 	}
 	if len(c.waiting) == 0 {
-		c.waiting = make([]plannedNode, max(1, len(nodesOf(f))))
+		c.waiting = make([]plannedNode, max(1, len(f.Nodes())))
 		b.assume("The nodes without a subnet were not counted. The replica has %d.", len(c.waiting))
 	}
 	return b.finishCapacity(c)
@@ -108,7 +114,7 @@ func (b *builder) finishCapacity(c *nodePlan) error {
 	}
 	s.Description = "Nodes made by registerNodes are Node objects with no kubelet, which the real\n" +
 		"allocator treats like any other. The rest are real.\n"
-	s.Fixes = b.roomFixes(c)
+	s.Fixes = slices.Concat(b.widenFixes(c), deleteDeadFixes(c), b.rebuildFixes(c))
 	return nil
 }
 
@@ -130,7 +136,7 @@ func expectExhaustion(c *nodePlan, last scenario.Step) scenario.Expect {
 }
 
 // buildAllocationOff starts a healthy cluster, turns allocation off, and then joins a node.
-func (b *builder) buildAllocationOff() error {
+func (b *builder) buildAllocationOff(f detector.Finding) error {
 	if b.options.Nodes > 0 {
 		return errCannotGrow
 	}
@@ -141,6 +147,7 @@ func (b *builder) buildAllocationOff() error {
 	if c.tightest().Capacity() < 2 {
 		return fmt.Errorf("the pod range %s has no room for a second node", c.tightest().Range)
 	}
+	b.reproduced = []detector.Finding{f}
 	c.holders, c.waiting = nil, nil
 	c.chooseRealNodes(min(c.realAtBoot(), c.tightest().Capacity()-1))
 	if err := b.copyNodes(c); err != nil {

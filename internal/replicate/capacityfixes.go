@@ -2,6 +2,7 @@ package replicate
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
@@ -15,11 +16,6 @@ const nudgeScript = `waiting=$(kubectl get nodes --output=go-template='{{range .
 	`{{if not .spec.podCIDR}}{{.metadata.name}} {{end}}{{end}}')
 [ -z "$waiting" ] || kubectl annotate nodes $waiting k3repro.io/nudge=1 --overwrite
 `
-
-// roomFixes are the ways to make room, each with the verdict that the arithmetic predicts.
-func (b *builder) roomFixes(c *nodePlan) []scenario.Fix {
-	return slices.Concat(b.widenFixes(c), deleteDeadFixes(c), b.rebuildFixes(c))
-}
 
 // predict sets a fix's expected verdict. spare is the number of subnets left once every node has one.
 func predict(fix scenario.Fix, spare int) scenario.Fix {
@@ -49,7 +45,7 @@ func (b *builder) widenFixes(c *nodePlan) []scenario.Fix {
 				continue
 			}
 			pools[i].Range = doubled(pools[i].Range)
-			if obstacle := c.obstacle(i, pools[i]); obstacle != "" {
+			if obstacle := b.obstacle(c.unmoved[i], pools[i]); obstacle != "" {
 				b.omit("A fix that widens the pod range far enough: a /%d %s.", pools[i].Range.Bits(), obstacle)
 				return fixes
 			}
@@ -62,13 +58,16 @@ func (b *builder) widenFixes(c *nodePlan) []scenario.Fix {
 	return fixes
 }
 
-func (c *nodePlan) obstacle(index int, wider capacity.Pool) string {
+// obstacle says why a pool cannot replace the source's pod range, or is empty.
+func (b *builder) obstacle(source netip.Prefix, wider capacity.Pool) string {
+	onSource := netip.PrefixFrom(source.Addr(), wider.Range.Bits())
+	takesIn := func(network netip.Prefix) bool { return onSource.Overlaps(network) && !source.Overlaps(network) }
 	switch {
 	case wider.Validate() != nil:
 		return "has more subnets than the controller manager accepts"
 	case isPublic(wider.Range):
 		return "would take in public addresses"
-	case wider.Range.Bits() < c.widest[index]:
+	case slices.ContainsFunc(podcidr.NetworksInUse(b.ev), takesIn):
 		return "would take in a network that the source's nodes use"
 	}
 	return ""
@@ -79,12 +78,11 @@ func widenFix(c *nodePlan, pools []capacity.Pool, named capacity.Pool) scenario.
 	if named.Use(nil).Reserved > 0 {
 		summary += " beside the service range"
 	}
-	wider := scenario.Network{ClusterCIDR: joinCIDRs(poolRanges(pools))}
 	return predict(scenario.Fix{
 		Name:        scenario.Name(fmt.Sprintf("widen-to-%d", named.Range.Bits())),
 		Summary:     summary + ".",
 		Unsupported: "k3s does not support changing the pod range of a running cluster.",
-		Steps:       []scenario.Step{configureServers(wider, nil), restart(scenario.AllNodes)},
+		Steps:       []scenario.Step{configureServers(scenario.Network{ClusterCIDR: podCIDRs(pools)}, nil), restart(scenario.AllNodes)},
 	}, c.free(pools)-len(c.waiting))
 }
 
@@ -139,6 +137,6 @@ func (b *builder) rebuildFixes(c *nodePlan) []scenario.Fix {
 	return []scenario.Fix{predict(scenario.Fix{
 		Name:    "rebuild-larger",
 		Summary: fmt.Sprintf("Build a new cluster on %s, and move the live nodes to it.", fresh.Range),
-		Steps:   []scenario.Step{{Rebuild: new(withMasks(scenario.Network{ClusterCIDR: joinCIDRs(poolRanges(pools))}, pools))}},
+		Steps:   []scenario.Step{{Rebuild: new(withMasks(scenario.Network{ClusterCIDR: podCIDRs(pools)}, pools))}},
 	}, spare)}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/internal/text/yamlslip"
@@ -24,9 +25,8 @@ const mostUnknown = 100
 // commonWords may be a node's name, but in a script they more often mean something else.
 var commonWords = setOf("k3s k3s-agent k3s-server rke2 server agent master worker node host control-plane etcd ubuntu debian localhost")
 
-// toAliases replaces only the names that match.
 func toAliases(names *namemap.Map, matches func(namemap.Entry) bool) *namemap.Replacer {
-	return (&namemap.Map{Entries: filter(names.Entries, matches)}).ToAliases()
+	return (&namemap.Map{Entries: lists.Filter(names.Entries, matches)}).ToAliases()
 }
 
 // Carrier translates a user's fixes from the source's names to the replica's, and back again for the runbook.
@@ -42,27 +42,22 @@ type Carrier struct {
 
 // NewCarrier refuses a map that was not written with the scenario. With a nil map it only looks for addresses that the lab lacks.
 func NewCarrier(names *namemap.Map, s *scenario.Scenario) (*Carrier, error) {
+	c := &Carrier{names: &namemap.Map{}, scenario: s, written: map[string]string{}}
 	if names == nil {
-		return &Carrier{names: &namemap.Map{}, scenario: s, written: map[string]string{}}, nil
+		return c, nil
 	}
 	if s.Replica == nil {
 		return nil, fmt.Errorf("%s is not a replica, so it has no map", s.Name)
 	}
 	for _, entry := range names.Entries {
-		if entry.Kind == namemap.Node && !isNodeOf(s.Cluster, scenario.Target(entry.Alias)) {
+		if entry.Kind == namemap.Node && !slices.Contains(s.Cluster.NodeNames(), scenario.Target(entry.Alias)) {
 			return nil, fmt.Errorf("the map has a node %q that %s lacks; give the map that replicate wrote with this file",
 				entry.Alias, s.Name)
 		}
 	}
-	c := &Carrier{
-		names: &namemap.Map{Entries: slices.Clone(names.Entries)}, scenario: s, toReal: names.ToReal(), written: map[string]string{},
-	}
+	c.names.Entries, c.toReal = slices.Clone(names.Entries), names.ToReal()
 	s.Replica.InSourceWords = c.inSourceWords
 	return c, nil
-}
-
-func isNodeOf(cluster scenario.Cluster, name scenario.Target) bool {
-	return slices.Contains(cluster.NodeNames(), name)
 }
 
 func (c *Carrier) inSourceWords(text string) string {
@@ -87,7 +82,7 @@ var untranslatedKeys = setOf("summary file extraVars")
 // A file that is not one YAML document is returned as it is, so that the loader reports the mistake.
 func (c *Carrier) FixFile(data []byte) []byte {
 	documents, _ := yamlslip.Parse(data)
-	if documents = filter(documents, func(d *yaml.Node) bool { return d.Tag != "!!null" }); len(documents) != 1 {
+	if documents = lists.Filter(documents, func(d *yaml.Node) bool { return d.Tag != "!!null" }); len(documents) != 1 {
 		return data
 	}
 	isChanged := false
@@ -125,23 +120,20 @@ func (c *Carrier) FixFile(data []byte) []byte {
 
 // Files sets up the scripts and playbooks of a fix to be translated when they run. The runbook keeps their original text.
 func (c *Carrier) Files(fix *scenario.Fix) {
-	for _, steps := range [][]scenario.Step{fix.Steps, fix.Rollback} {
-		for i := range steps {
-			step := &steps[i]
-			sources := step.Sources()
-			for _, name := range slices.Sorted(maps.Keys(sources)) {
-				c.noteAddresses(name, string(sources[name]))
-			}
-			if step.Playbook != nil {
-				c.noteAddresses("", strings.Join(slices.Sorted(maps.Values(step.Playbook.ExtraVars)), " "))
-			}
-			switch {
-			case c.toReal == nil:
-			case step.Script != nil:
-				step.Script.InLabWords = c.toLab().Replace
-			case step.Playbook != nil:
-				step.Playbook.InLabWords = c.toLab().Replace
-			}
+	for _, step := range slices.Concat(fix.Steps, fix.Rollback) {
+		sources := step.Sources()
+		for _, name := range slices.Sorted(maps.Keys(sources)) {
+			c.noteAddresses(name, string(sources[name]))
+		}
+		if step.Playbook != nil {
+			c.noteAddresses("", strings.Join(slices.Sorted(maps.Values(step.Playbook.ExtraVars)), " "))
+		}
+		switch {
+		case c.toReal == nil:
+		case step.Script != nil:
+			step.Script.InLabWords = c.toLab().Replace
+		case step.Playbook != nil:
+			step.Playbook.InLabWords = c.toLab().Replace
 		}
 	}
 }
@@ -198,7 +190,7 @@ func (c *Carrier) noteAddresses(file, text string) {
 }
 
 func (c *Carrier) holdsAllNodes(prefix netip.Prefix) bool {
-	nodes := filter(c.names.Entries, func(e namemap.Entry) bool { return e.Kind == namemap.Address && strings.HasPrefix(e.Alias, "{{") })
+	nodes := lists.Filter(c.names.Entries, func(e namemap.Entry) bool { return e.Kind == namemap.Address && strings.HasPrefix(e.Alias, "{{") })
 	return len(nodes) > 0 && !slices.ContainsFunc(nodes, func(e namemap.Entry) bool {
 		address, _ := netip.ParseAddr(e.Real)
 		return !prefix.Contains(address)

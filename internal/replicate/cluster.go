@@ -10,6 +10,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/gather/objects"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -23,14 +24,10 @@ func release(version string) (clean scenario.Version, minor int) {
 		return "", 0
 	}
 	minor, _ = strconv.Atoi(match[1])
-	switch text := "1." + match[1] + match[2]; {
-	case match[2] == "":
-		return scenario.Version(text), minor
-	case match[3] == "":
-		return scenario.Version("v" + text), minor
-	default:
-		return scenario.Version("v" + text + "+" + match[3]), minor
+	if match[2] == "" {
+		return scenario.Version("1." + match[1]), minor
 	}
+	return scenario.Version(strings.TrimSuffix("v1."+match[1]+match[2]+"+"+match[3], "+")), minor
 }
 
 // versions returns the versions of the servers, with the API server's first, and those of all the kubelets.
@@ -42,15 +39,13 @@ func versions(ev *evidence.Evidence) (servers, kubelets []string) {
 			kubelets = append(kubelets, v.Version)
 		}
 	}
-	for i := range ev.Nodes {
-		node := &ev.Nodes[i]
+	for _, node := range ev.Nodes {
 		if node.Server {
 			servers = append(servers, node.KubeletVersion)
 		}
 		kubelets = append(kubelets, node.KubeletVersion)
 	}
-	unreadable := func(version string) bool { return !versionPattern.MatchString(version) }
-	return slices.DeleteFunc(servers, unreadable), slices.DeleteFunc(kubelets, unreadable)
+	return lists.Filter(servers, versionPattern.MatchString), lists.Filter(kubelets, versionPattern.MatchString)
 }
 
 // copyCluster copies everything except the ranges and the nodes.
@@ -61,11 +56,8 @@ func (b *builder) copyCluster() {
 	b.copyFlags()
 }
 
-// isK3s is true unless the evidence shows another distribution.
-func (b *builder) isK3s() bool { return distro.Of(b.ev).IsK3s() }
-
 func (b *builder) noteDistribution() {
-	if !b.isK3s() {
+	if !distro.Of(b.ev).IsK3s() {
 		b.differ("The source is not k3s, but the replica is. A fix's commands must be adapted for the source.")
 	}
 }
@@ -121,31 +113,32 @@ var copiedFlags = []struct {
 
 var (
 	// flagsInFields are copied into the scenario's own fields, such as the ranges and the backend.
-	flagsInFields = []string{
-		"cluster-cidr", "service-cidr", "flannel-backend", "disable", "disable-network-policy",
-		"kube-controller-manager-arg=node-cidr-mask-size", "kube-controller-manager-arg=node-cidr-mask-size-ipv4",
-		"kube-controller-manager-arg=node-cidr-mask-size-ipv6",
-	}
+	flagsInFields = regexp.MustCompile(`^(cluster-cidr|service-cidr|flannel-backend|disable|disable-network-policy|` +
+		`kube-controller-manager-arg=node-cidr-mask-size(-ipv[46])?)$`)
 	// pathFlags change the path of pod traffic, but name things that only the source has.
-	pathFlags = []string{
-		"flannel-iface", "flannel-external-ip", "flannel-conf", "flannel-cni-conf", "node-external-ip", "vpn-auth", "vpn-auth-file",
-		"disable-kube-proxy", "kube-controller-manager-arg=cluster-cidr", "kube-proxy-arg=cluster-cidr",
-	}
+	pathFlags = setOf(`flannel-iface flannel-external-ip flannel-conf flannel-cni-conf node-external-ip vpn-auth vpn-auth-file
+		disable-kube-proxy kube-controller-manager-arg=cluster-cidr kube-proxy-arg=cluster-cidr`)
 	flagName = regexp.MustCompile(`^[a-z][a-z0-9-]{0,50}(=[a-z][a-z0-9-]{0,50})?$`)
 )
 
 func (b *builder) copyFlags() {
 	cluster := &b.scenario.Cluster
+	// left are the flags that are set and not copied. One that k3s passes on is named like kubelet-arg=max-pods.
 	left := map[string]bool{}
 	var server, agent objects.Flags
-	for i := range b.ev.Nodes {
-		node := &b.ev.Nodes[i]
+	for _, node := range b.ev.Nodes {
 		if len(node.K3sArgs) == 0 {
 			continue
 		}
 		flags := objects.ParseFlags(node.K3sArgs)
-		for _, name := range flagNames(flags) {
-			left[name] = true
+		for name := range flags {
+			if !strings.HasSuffix(name, "-arg") {
+				left[name] = true
+				continue
+			}
+			for inner := range flags.PassedOn(name) {
+				left[name+"="+inner] = true
+			}
 		}
 		if node.Server && server == nil {
 			server = flags
@@ -153,18 +146,18 @@ func (b *builder) copyFlags() {
 			agent = flags
 		}
 	}
-	cluster.ServerConfig = copyConfig(cluster.ServerConfig, server, left)
-	cluster.AgentConfig = copyConfig(cluster.AgentConfig, agent, left)
+	copyConfig(&cluster.ServerConfig, server, left)
+	copyConfig(&cluster.AgentConfig, agent, left)
 	if server.On("disable-network-policy") || lacksPolicyChains(b.ev) {
-		cluster.ServerConfig = addConfig(cluster.ServerConfig, "disable-network-policy", "true")
+		addConfig(&cluster.ServerConfig, "disable-network-policy", "true")
 	}
 
 	var onPath, others []string
 	for _, name := range slices.Sorted(maps.Keys(left)) {
 		switch {
-		case slices.Contains(pathFlags, name):
+		case pathFlags[name]:
 			onPath = append(onPath, name)
-		case !slices.Contains(flagsInFields, name):
+		case flagName.MatchString(name) && !flagsInFields.MatchString(name):
 			others = append(others, name)
 		}
 	}
@@ -174,8 +167,10 @@ func (b *builder) copyFlags() {
 	if len(others) > 0 {
 		b.omit("These k3s flags: %s.", strings.Join(others, ", "))
 	}
-	if server != nil {
-		b.noteAddons(server)
+	disabled := strings.Split(strings.Join(server["disable"], ","), ",")
+	running := slices.DeleteFunc(scenario.PackagedAddons(), func(addon string) bool { return slices.Contains(disabled, addon) })
+	if server != nil && len(running) > 0 {
+		b.omit("These add-ons, which cluster.addons turns on: %s.", strings.Join(running, ", "))
 	}
 }
 
@@ -183,9 +178,9 @@ func (b *builder) copyFlags() {
 // In the replica, that controller would accept pods' packets ahead of the copied rules.
 func lacksPolicyChains(ev *evidence.Evidence) bool {
 	seen := map[string]bool{}
-	for i := range ev.Hosts {
-		if firewall := ev.Hosts[i].Firewall; firewall != nil {
-			for _, chain := range firewall.Chains {
+	for _, host := range ev.Hosts {
+		if host.Firewall != nil {
+			for _, chain := range host.Firewall.Chains {
 				seen[chain.Name] = true
 			}
 		}
@@ -193,48 +188,22 @@ func lacksPolicyChains(ev *evidence.Evidence) bool {
 	return seen["KUBE-FORWARD"] && !seen["KUBE-ROUTER-FORWARD"]
 }
 
-// flagNames lists the flags that are set. One that k3s passes on is named like kubelet-arg=max-pods.
-func flagNames(flags objects.Flags) []string {
-	var names []string
-	for name := range flags {
-		if !strings.HasSuffix(name, "-arg") {
-			names = append(names, name)
-			continue
-		}
-		for inner := range flags.PassedOn(name) {
-			names = append(names, name+"="+inner)
-		}
-	}
-	return slices.DeleteFunc(names, func(name string) bool { return !flagName.MatchString(name) })
-}
-
-// copyConfig adds the copiedFlags to config, and deletes their names from left.
-func copyConfig(config scenario.Config, flags objects.Flags, left map[string]bool) scenario.Config {
+func copyConfig(config *scenario.Config, flags objects.Flags, left map[string]bool) {
 	for _, flag := range copiedFlags {
 		name, value, prefix := flag.name, flags.Last(flag.name), ""
 		if flag.inner != "" {
 			name, value, prefix = flag.name+"="+flag.inner, flags.PassedOn(flag.name).Last(flag.inner), flag.inner+"="
 		}
 		if flag.values.MatchString(value) {
-			config = addConfig(config, flag.name, prefix+value)
+			addConfig(config, flag.name, prefix+value)
 			delete(left, name)
 		}
 	}
-	return config
 }
 
-func addConfig(config scenario.Config, key string, values ...string) scenario.Config {
-	if config == nil {
-		config = scenario.Config{}
+func addConfig(config *scenario.Config, key string, values ...string) {
+	if *config == nil {
+		*config = scenario.Config{}
 	}
-	config[key] = append(config[key], values...)
-	return config
-}
-
-func (b *builder) noteAddons(server objects.Flags) {
-	disabled := strings.Split(strings.Join(server["disable"], ","), ",")
-	running := slices.DeleteFunc(scenario.PackagedAddons(), func(addon string) bool { return slices.Contains(disabled, addon) })
-	if len(running) > 0 {
-		b.omit("These add-ons, which cluster.addons turns on: %s.", strings.Join(running, ", "))
-	}
+	(*config)[key] = append((*config)[key], values...)
 }

@@ -1,11 +1,13 @@
 package replicate
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -16,6 +18,7 @@ const (
 	unassigned    = "podcidr-unassigned"
 	headroom      = "cidr-headroom"
 	subnetEnvLost = "missing-subnet-env"
+	versionSkew   = "version-skew"
 	vxlanBlocked  = "vxlan-blocked"
 	mtuMismatch   = "mtu-mismatch"
 	kubeletCutOff = "kubelet-unreachable"
@@ -39,61 +42,38 @@ func rootCauses(diagnosis detector.Diagnosis) []detector.Finding {
 	return slices.DeleteFunc(roots, func(f detector.Finding) bool { return hasCause && f.Symptom && !isError(f) })
 }
 
-func nodesOf(f detector.Finding) []string {
-	var nodes []string
-	for _, object := range f.Objects {
-		if object.Kind == "Node" {
-			nodes = append(nodes, object.Name)
-		}
-	}
-	return nodes
-}
-
 // blamesDrop reports whether a finding blames a firewall rule that drops packets, and not one that rewrites them.
 func blamesDrop(f detector.Finding) bool { return f.Attributes["table"] != "" }
 
 func isError(f detector.Finding) bool { return f.Severity == detector.Error }
 
-// chooseFault returns the function that builds the most severe fault that the lab can reproduce, or nil.
-func (b *builder) chooseFault(causes []detector.Finding) func() error {
+// build reproduces the most severe fault that the lab can. If there is none, it copies the cluster without a fault.
+func (b *builder) build(causes []detector.Finding, diagnosis detector.Diagnosis) error {
 	for _, f := range causes {
 		// A running cluster that has only warnings is copied without a fault.
 		if !isError(f) && facts.Live(b.ev) && f.Detector != exhaustion {
 			continue
 		}
-		if len(hostFaults(b.ev, f)) > 0 {
-			asSevere := filter(causes, func(other detector.Finding) bool { return other.Severity == f.Severity })
-			return func() error { return b.buildHostFaults(asSevere) }
-		}
-		if build := b.recipe(f); build != nil {
-			b.reproduced = append(b.reproduced, f)
-			return build
-		}
-	}
-	return nil
-}
-
-// recipe returns nil for a fault that the lab cannot reproduce.
-func (b *builder) recipe(f detector.Finding) func() error {
-	mayBeExhaustion := slices.ContainsFunc(f.PossibleCauses, func(c detector.PossibleCause) bool { return c.Detector == exhaustion })
-	switch {
-	case f.Detector == unassigned && allocationOff(b.ev):
-		return b.buildAllocationOff
-	case f.Detector == exhaustion, f.Detector == unassigned && mayBeExhaustion:
-		return func() error {
-			if f.Detector != exhaustion || !isError(f) {
-				b.differ("The source does not prove that its pod range is used up. The replica assumes so.")
-			}
-			if !showsCluster(b.ev) && b.options.Nodes == 0 {
-				return b.buildFrom(fullRange, f)
-			}
+		mayBeExhaustion := slices.ContainsFunc(f.PossibleCauses, func(c detector.PossibleCause) bool { return c.Detector == exhaustion })
+		switch t := builtInFor(f); {
+		case len(hostFaults(b.ev, f)) > 0:
+			asSevere := lists.Filter(causes, func(other detector.Finding) bool { return other.Severity == f.Severity })
+			return b.buildHostFaults(asSevere, diagnosis)
+		case f.Detector == unassigned && allocationOff(b.ev):
+			return b.buildAllocationOff(f)
+		case f.Detector == exhaustion, f.Detector == unassigned && mayBeExhaustion:
 			return b.buildExhausted(f)
+		case t != nil:
+			return b.buildFrom(*t, f)
 		}
 	}
-	if t := find(builtIns, func(t builtIn) bool { return t.covers(f) }); t != nil {
-		return func() error { return b.buildFrom(*t, f) }
+	switch {
+	case showsCluster(b.ev):
+		return b.buildRehearsal()
+	case len(causes) > 0:
+		return fmt.Errorf("no scenario reproduces %s, and the input shows no nodes or ranges to copy", causes[0].Detector)
 	}
-	return nil
+	return errors.New("the input shows no fault, nodes or ranges to copy; give a cluster, or the output of kubectl get nodes -o json")
 }
 
 func lacksSubnet(node evidence.Node) bool { return node.PodCIDRsSeen && len(node.PodCIDRs) == 0 }
@@ -112,20 +92,6 @@ func (b *builder) require(f detector.Finding) {
 	}
 	if f.Reason != "" {
 		expect.Findings = appendNew(expect.Findings, wanted)
-	}
-}
-
-// tolerate allows the source's other findings on the replica, because the copied host state may cause them too.
-func (b *builder) tolerate(diagnosis detector.Diagnosis) {
-	expect := &b.scenario.Expect
-	if !slices.ContainsFunc(b.reproduced, func(f detector.Finding) bool { return len(hostFaults(b.ev, f)) > 0 }) {
-		return
-	}
-	for _, f := range diagnosis.Findings {
-		id := scenario.DetectorID(f.Detector)
-		if f.Severity != detector.Info && !f.Symptom && !slices.Contains(expect.AllCauses(), id) {
-			expect.Tolerate = appendNew(expect.Tolerate, id)
-		}
 	}
 }
 
@@ -151,14 +117,13 @@ func (b *builder) warning(causes []detector.Finding) string {
 	for _, f := range left {
 		b.differ("The source's %s %s is not added to the replica, so no verdict says whether a fix repairs it.", f.Detector, f.Severity)
 	}
-	hasFailed := func(result evidence.SweepResult) bool { return result.Status == evidence.SweepFailed }
 	switch {
 	case len(left) > 0 && isError(left[0]):
 		return fmt.Sprintf("The replica lacks the source's fault: the lab cannot make this %s fault.", left[0].Detector)
 	case len(b.reproduced) == 0 && len(left) > 0:
 		return fmt.Sprintf("The replica is healthy, but the source may not be: its %s was only a warning, and is not made.",
 			nameOf(left[0]))
-	case len(b.reproduced) == 0 && slices.ContainsFunc(b.ev.Sweep, hasFailed):
+	case len(b.reproduced) == 0 && evidence.Attempts(b.ev.Sweep).AnyFailed():
 		return "The replica is healthy, but checks fail on the source, and no cause was found to copy."
 	case len(b.reproduced) > 0 && !isError(b.reproduced[0]):
 		return fmt.Sprintf("The source's %s was only a warning. The replica assumes that it is the fault.", nameOf(b.reproduced[0]))

@@ -15,6 +15,7 @@ import (
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
+	"github.com/k3repro/k3repro/scenarios"
 )
 
 // finding gives the built-in detectors, of which only one reports anything.
@@ -124,7 +125,9 @@ func TestTheRebuildThatIsAdvisedIsRehearsed(t *testing.T) {
 
 func TestWritingABuiltInScenarioChangesNoStep(t *testing.T) {
 	for _, name := range []string{"agent-churn", "cloned-node", "flannel-out-of-subnets", "pod-ip-exhaustion"} {
-		want, err := (&builder{detectors: detectors.All()}).loadBuiltIn(name)
+		data, err := scenarios.Files.ReadFile(name + ".yaml")
+		require.NoError(t, err)
+		want, err := scenario.Parse(name, data, (&builder{detectors: detectors.All()}).detectorIDs())
 		require.NoError(t, err)
 		got, _ := buildWith(t, &evidence.Evidence{}, broken(detector.ID(want.Expect.Cause)), Options{})
 		got.Name, got.Replica, got.Expect.Findings = want.Name, nil, nil

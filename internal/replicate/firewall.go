@@ -3,7 +3,6 @@ package replicate
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/internal/text/say"
@@ -43,7 +42,7 @@ func (b *builder) newFirewallCopy(host *evidence.Host) *firewallCopy {
 func countHostRules(host *evidence.Host) (count int) {
 	for _, manager := range host.Managers {
 		for _, file := range manager.Files {
-			count += countFunc(file.Lines, func(line string) bool { return !isKubernetesRule(strings.TrimPrefix(line, ":")) })
+			count += countFunc(file.Lines, func(line string) bool { return !isKubernetesRule(line) })
 		}
 	}
 	if host.Firewall == nil {
@@ -70,7 +69,7 @@ func (c *firewallCopy) isManaged(chain *evidence.Chain, rule *evidence.Rule) boo
 }
 
 // steps load the firewall, and note how it differs from the source's.
-func (c *firewallCopy) steps() (steps []scenario.Step) {
+func (c *firewallCopy) steps() []scenario.Step {
 	c.findLabAccess()
 	c.copyManagers()
 	var now []string
@@ -83,9 +82,7 @@ func (c *firewallCopy) steps() (steps []scenario.Step) {
 	isUnmanaged := func(chain *evidence.Chain, rule *evidence.Rule) bool { return !c.isManaged(chain, rule) }
 	c.noteSkippedRules(isUnmanaged)
 	c.noteSkippedRules(isLoadedOnce)
-	if len(now) > 0 {
-		steps = append(steps, script(c.node, "", now...))
-	}
+	steps := scriptIfAny(c.node, "", now)
 	if slices.ContainsFunc(c.managers, func(m *managerCopy) bool { return m.flushes }) {
 		steps = append(steps, restart(c.node))
 	}
@@ -105,32 +102,35 @@ func (c *firewallCopy) steps() (steps []scenario.Step) {
 	}
 	if len(c.ipsets) > 0 {
 		sets := heredoc("ipset -exist restore", c.ipsets)
-		if everyBoot = slices.Concat(sets, everyBoot); len(once) > 0 {
-			once = slices.Concat(sets, once)
+		if everyBoot = slices.Insert(everyBoot, 0, sets); len(once) > 0 {
+			once = slices.Insert(once, 0, sets)
 		}
 	}
-	if len(once) > 0 {
-		steps = append(steps, script(c.node, "", once...))
-	}
-	if len(everyBoot) > 0 {
-		steps = append(steps, script(c.node, bootFile, everyBoot...))
-	}
 	c.noteSkipped()
-	return steps
+	return slices.Concat(steps, scriptIfAny(c.node, "", once), scriptIfAny(c.node, bootFile, everyBoot))
 }
 
 func (c *firewallCopy) copyManagers() {
 	for i := range c.host.Managers {
 		manager := &c.host.Managers[i]
-		copier := managerCopiers[manager.Name]
-		if copier == nil {
-			if manager.Name == evidence.Fail2ban {
-				c.differ("fail2ban does not run in the replica. Its present bans are copied as rules, and it makes no new ones.")
-			}
+		before := len(c.skipped)
+		var made *managerCopy
+		switch manager.Name {
+		case evidence.UFW:
+			made = c.copyUFW(manager)
+		case evidence.Firewalld:
+			made = c.copyFirewalld(manager)
+		case evidence.NFTablesService:
+			made = c.copyNFTablesService(manager)
+		case evidence.NetfilterPersistent, evidence.IPTablesService:
+			made = c.copySavedRules(manager)
+		case evidence.Fail2ban:
+			c.differ("fail2ban does not run in the replica. Its present bans are copied as rules, and it makes no new ones.")
+			continue
+		default:
 			continue
 		}
-		before := len(c.skipped)
-		if made := copier(c, manager); made != nil {
+		if made != nil {
 			c.managers = append(c.managers, made)
 			continue
 		}

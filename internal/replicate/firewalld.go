@@ -35,7 +35,6 @@ var (
 	stockNames = map[string]map[string]bool{"services": stockServices, "zones": stockZones}
 )
 
-// xmlElement is any element of firewalld's files.
 type xmlElement struct {
 	XMLName    xml.Name
 	Attributes []xml.Attr   `xml:",any,attr"`
@@ -99,7 +98,7 @@ func (c *firewallCopy) copyFirewalld(manager *evidence.FirewallManager) *manager
 			return nil
 		}
 		kind, name, _ := strings.Cut(key, "/")
-		commands = append(commands, writeFile(firewalldFolder+kind+"/"+text.reference(kind, name)[0]+".xml", lines)...)
+		commands = append(commands, writeFile(firewalldFolder+kind+"/"+text.reference(kind, name)[0]+".xml", lines))
 	}
 	commands = append(commands, c.labAccessInFirewalld()...)
 	if zone := c.zoneOfUplink(); zone != defaultZone && text.reference("zones", zone) != nil {
@@ -157,9 +156,7 @@ func (t firewalldMap) file(source evidence.ConfigFile) []string {
 	for _, child := range children {
 		if name := child.XMLName.Local; name != "short" && name != "description" {
 			copies, why := t.element(child)
-			for _, line := range copies {
-				lines = append(lines, "  "+line)
-			}
+			lines = append(lines, formatEach("  %s", copies)...)
 			t.skip(child.String(), why)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -41,25 +42,28 @@ func hostFaults(ev *evidence.Evidence, f detector.Finding) []hostFault {
 		}
 	}
 	for i := range ev.Hosts {
-		if host := &ev.Hosts[i]; isLostState(f) && slices.Contains(nodesOf(f), host.Node) {
+		if host := &ev.Hosts[i]; isLostState(f) && slices.Contains(f.Nodes(), host.Node) {
 			faults = append(faults, hostFault{finding: f, host: host})
 		}
 	}
 	return faults
 }
 
-// change holds the steps that give lab machines a host's state, and the steps that undo it. A firewall has no undo steps, because
-// most of its rules are not at fault.
-type change struct{ apply, undo []scenario.Step }
-
 func script(node scenario.Target, atBoot scenario.Name, lines ...string) scenario.Step {
 	return scenario.Step{Exec: &scenario.Exec{Node: scenario.Targets{node}, AtBoot: atBoot, Script: strings.Join(lines, "\n") + "\n"}}
+}
+
+func scriptIfAny(node scenario.Target, atBoot scenario.Name, commands []string) []scenario.Step {
+	if len(commands) == 0 {
+		return nil
+	}
+	return []scenario.Step{script(node, atBoot, commands...)}
 }
 
 func reboot(node scenario.Target) scenario.Step { return scenario.Step{Reboot: scenario.Targets{node}} }
 
 // buildHostFaults copies the blamed host state to real nodes.
-func (b *builder) buildHostFaults(causes []detector.Finding) error {
+func (b *builder) buildHostFaults(causes []detector.Finding, diagnosis detector.Diagnosis) error {
 	if b.options.Nodes > 0 {
 		return errCannotGrow
 	}
@@ -68,13 +72,13 @@ func (b *builder) buildHostFaults(causes []detector.Finding) error {
 		faults = append(faults, hostFaults(b.ev, f)...)
 	}
 	// Firewalls come first, because starting a manager may restart k3s, which restores lost state.
-	faults = append(filter(faults, hostFault.isRule), slices.DeleteFunc(faults, hostFault.isRule)...)
+	faults = append(lists.Filter(faults, hostFault.isRule), slices.DeleteFunc(faults, hostFault.isRule)...)
 	lab := assignMachines(b.ev, faults, labServers(b.ev), mostRealAgents)
 	s := &scenario.Scenario{Cluster: scenario.Cluster{Agents: lab.agents}}
 	b.scenario, b.lab = s, lab
 	b.copyCluster()
 	if showsCluster(b.ev) {
-		if _, err := b.copyRangesAndNodes(nil); err != nil {
+		if _, err := b.copyRangesAndNodes(0); err != nil {
 			return err
 		}
 	}
@@ -83,10 +87,9 @@ func (b *builder) buildHostFaults(causes []detector.Finding) error {
 		s.Cluster.Servers = lab.servers
 	}
 
-	copier := hostCopier{builder: b}
 	var copied, left []hostFault
 	for _, x := range faults {
-		if copier.copyState(x) {
+		if b.copyState(x) {
 			copied = append(copied, x)
 		} else {
 			left = append(left, x)
@@ -95,64 +98,62 @@ func (b *builder) buildHostFaults(causes []detector.Finding) error {
 	if len(copied) == 0 {
 		return nil
 	}
-	if err := copier.warnOfPartialCopy(copied, left); err != nil {
+	if err := b.warnOfPartialCopy(copied, left); err != nil {
 		return err
 	}
-	s.Break = copier.apply
 	b.expectHostFaults(copied)
-	s.Fixes = copier.candidateFixes(copied)
+	// The copied host state may cause the source's other findings too.
+	for _, f := range diagnosis.Findings {
+		id := scenario.DetectorID(f.Detector)
+		if f.Severity != detector.Info && !f.Symptom && !slices.Contains(s.Expect.AllCauses(), id) {
+			s.Expect.Tolerate = appendNew(s.Expect.Tolerate, id)
+		}
+	}
+	s.Fixes = b.candidateFixes(copied)
 	return nil
 }
 
-// hostCopier collects the changes to the lab's machines.
-type hostCopier struct {
-	*builder
-	change
+// change adds a step that gives a machine some of a host's state, and the step that undoes it.
+func (b *builder) change(apply, undo scenario.Step) {
+	b.scenario.Break, b.undo = append(b.scenario.Break, apply), append(b.undo, undo)
 }
 
-// copyState reports whether the state could be copied.
-func (h *hostCopier) copyState(x hostFault) bool {
-	node := h.lab.machines[x.host.Node]
-	var made change
-	switch {
+// copyState reports whether the state could be copied, as do the functions that it calls.
+func (b *builder) copyState(x hostFault) bool {
+	switch node := b.lab.machines[x.host.Node]; {
 	case node == "":
 		return false
 	case x.isRule():
-		return h.copyFirewall(x)
+		return b.copyFirewall(x)
 	case x.Device != nil:
-		made = h.copyMTU(x, node)
+		return b.copyMTU(x, node)
 	case x.Route != nil:
-		made = h.copyRouteMTU(x, node)
+		return b.copyRouteMTU(x, node)
 	case x.Sysctl != nil:
-		made = h.copySysctl(x, node)
+		return b.copySysctl(x, node)
 	default:
-		if commands := h.removalCommands(x); commands != nil {
-			made = change{[]scenario.Step{script(node, "", commands...)}, []scenario.Step{restart(node)}}
-			h.differ("The state is removed once, and a restart of k3s brings it back. Whatever removed it on the source may do so again.")
-		}
+		return b.copyLostState(x, node)
 	}
-	h.apply, h.undo = append(h.apply, made.apply...), append(h.undo, made.undo...)
-	return len(made.apply) > 0
 }
 
 // copyFirewall copies a host's firewall once, and reports whether the blamed rule is in it.
-func (h *hostCopier) copyFirewall(x hostFault) bool {
-	if x.finding.Detector == vxlanBlocked && !usesDefaultVXLANPort(h.ev, x.host) {
+func (b *builder) copyFirewall(x hostFault) bool {
+	if x.finding.Detector == vxlanBlocked && !usesDefaultVXLANPort(b.ev, x.host) {
 		return false
 	}
-	if done := h.firewalls[x.host]; done != nil {
+	if done := b.firewalls[x.host]; done != nil {
 		return done.reaches(x.chain, x.Rule.Position)
 	}
-	c := h.newFirewallCopy(x.host)
+	c := b.newFirewallCopy(x.host)
 	if c == nil || !c.reaches(x.chain, x.Rule.Position) {
 		return false
 	}
-	h.firewalls[x.host] = c
-	h.apply = append(h.apply, c.steps()...)
+	b.firewalls[x.host] = c
+	b.scenario.Break = append(b.scenario.Break, c.steps()...)
 	// ufw appends its chains. Only after a reboot do they come before flannel's, as they do on the source.
 	ufw := x.host.Manager(evidence.UFW)
 	if ufw != nil && ufw.Enabled && isUFWChain(x.chain.Name) && x.isForwarded() {
-		h.apply = append(h.apply, reboot(c.node))
+		b.scenario.Break = append(b.scenario.Break, reboot(c.node))
 	}
 	return true
 }
@@ -170,15 +171,14 @@ func (b *builder) expectHostFaults(copied []hostFault) {
 		b.require(x.finding)
 		causes = appendNew(causes, scenario.DetectorID(x.finding.Detector))
 		s.Expect.Symptoms = appendNew(s.Expect.Symptoms, scenario.Symptom{SweepFails: failingCheck(b.ev, x)})
-		if left := slices.DeleteFunc(nodesOf(x.finding), lab.hasMachine); len(left) > 0 {
+		if left := slices.DeleteFunc(x.finding.Nodes(), lab.hasMachine); len(left) > 0 {
 			b.differ("The source has its %s fault on %s than the replica.", x.finding.Detector, say.Count(len(left), "more node"))
 		}
 	}
 	if s.Expect.Causes = causes; len(causes) == 1 {
 		s.Expect.Cause, s.Expect.Causes = causes[0], nil
 	}
-	nodes = say.Names(nodes)
-	s.Summary = fmt.Sprintf("A copy of the cluster with its own %s fault, on %s.", say.List(say.Names(kinds)), say.List(nodes))
+	s.Summary = fmt.Sprintf("A copy of the cluster with its own %s fault, on %s.", say.List(say.Names(kinds)), say.List(say.Names(nodes)))
 }
 
 // usualChecks are the checks that these faults normally fail. Other faults fail pod-traffic.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -33,19 +34,19 @@ const fixBootFile = bootFile + "-mended"
 
 // candidateFixes returns one fix, or none. Users follow its runbook on production, so it changes no policy and removes no rule
 // except the blamed one.
-func (h *hostCopier) candidateFixes(copied []hostFault) []scenario.Fix {
+func (b *builder) candidateFixes(copied []hostFault) []scenario.Fix {
 	var remedies []remedy
 	var firewalls []*firewallCopy
 	lasting, atBoot := map[*firewallCopy][]string{}, map[*firewallCopy][]string{}
 	for _, x := range copied {
-		kind, c := undoSetting, h.firewalls[x.host]
+		kind, c := undoSetting, b.firewalls[x.host]
 		if isLostState(x.finding) {
 			kind = restoreLost
 		}
 		if x.isRule() {
 			var commands []string
 			if kind, commands = c.remedyFor(x); len(commands) == 0 {
-				h.omit("A candidate fix: the advice for %s needs something that the lab lacks.", c.node)
+				b.omit("A candidate fix: the advice for %s needs something that the lab lacks.", c.node)
 				return nil
 			}
 			into := atBoot
@@ -57,22 +58,15 @@ func (h *hostCopier) candidateFixes(copied []hostFault) []scenario.Fix {
 		remedies = appendNew(remedies, kind)
 	}
 
-	fix := scenario.Fix{Name: remedies[0].name}
-	for _, kind := range remedies {
-		fix.Summary = strings.TrimSpace(fix.Summary + " " + kind.summary)
-	}
+	summaries := lists.Map(remedies, func(kind remedy) string { return kind.summary })
+	fix := scenario.Fix{Name: remedies[0].name, Summary: strings.Join(summaries, " ")}
 	if len(remedies) > 1 {
 		fix.Name = "mend-hosts"
 	}
 	for _, c := range firewalls {
-		if len(lasting[c]) > 0 {
-			fix.Steps = append(fix.Steps, script(c.node, "", lasting[c]...))
-		}
-		if len(atBoot[c]) > 0 {
-			fix.Steps = append(fix.Steps, script(c.node, fixBootFile, atBoot[c]...))
-		}
+		fix.Steps = slices.Concat(fix.Steps, scriptIfAny(c.node, "", lasting[c]), scriptIfAny(c.node, fixBootFile, atBoot[c]))
 	}
-	fix.Steps = append(fix.Steps, h.undo...)
+	fix.Steps = append(fix.Steps, b.undo...)
 	return []scenario.Fix{fix}
 }
 

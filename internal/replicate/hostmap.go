@@ -9,6 +9,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -31,7 +32,6 @@ func (m *labMap) forHost(host *evidence.Host) *hostMap {
 	return &hostMap{labMap: m, host: host, uplink: m.uplinkOf(host)}
 }
 
-// skip does nothing if the reason is empty.
 func (w *hostMap) skip(text string, why skipReason) {
 	if why != "" {
 		w.skipped = append(w.skipped, skipped{text, why})
@@ -64,9 +64,12 @@ func (w *hostMap) device(name string) string {
 	return w.alias(namemap.Device, name, func(n int) string { return fmt.Sprint("other", n) })
 }
 
+func deviceNamed(host *evidence.Host, name string) *evidence.Interface {
+	return find(host.Interfaces, func(device evidence.Interface) bool { return device.Name == name })
+}
+
 func (w *hostMap) hasDevice(name string) bool {
-	isNamed := func(device evidence.Interface) bool { return device.Name == name }
-	exists := w.labDevice(name) != "" || slices.ContainsFunc(w.host.Interfaces, isNamed)
+	exists := w.labDevice(name) != "" || deviceNamed(w.host, name) != nil
 	return exists && !isSafeWord(name)
 }
 
@@ -84,11 +87,7 @@ func (w *hostMap) elements(set *evidence.Set, separator string) (all []string) {
 				continue
 			}
 		}
-		var values choices
-		for _, value := range element {
-			values = append(values, w.value(value))
-		}
-		lines, why := values.joined(separator)
+		lines, why := choices(lists.Map(element, w.value)).joined(separator)
 		all = append(all, lines...)
 		w.skip("an element of the set "+set.Name, why)
 	}

@@ -53,7 +53,7 @@ func (b *builder) copyHealthyFirewall(host *evidence.Host, causes []detector.Fin
 	adds := func(is func(*scenario.Step) bool) bool { return slices.ContainsFunc(b.scenario.AllSteps(), is) }
 	mayBeAtFault := func(f detector.Finding) bool {
 		blamesRule := slices.ContainsFunc(f.Culprits, func(x detector.Culprit) bool { return x.Node == host.Node && x.Rule != nil })
-		isOtherError := isError(f) && !b.reproduces(f) && slices.Contains(nodesOf(f), host.Node)
+		isOtherError := isError(f) && !b.reproduces(f) && slices.Contains(f.Nodes(), host.Node)
 		return blamesRule || isOtherError
 	}
 	why := ""
@@ -82,11 +82,9 @@ func usesDefaultVXLANPort(ev *evidence.Evidence, host *evidence.Host) bool {
 
 var (
 	// unitKeys are the settings that a replica can have in its units. joinKeys are set by the lab itself.
-	unitKeys = []string{
-		"cluster-cidr", "service-cidr", "flannel-backend", "flannel-ipv6-masq", "egress-selector-mode", "disable", "disable-network-policy",
-		"node-name", "kubelet-arg", "kube-proxy-arg", "kube-controller-manager-arg",
-	}
-	joinKeys = []string{"token", "agent-token", "token-file", "server", "cluster-init"}
+	unitKeys = setOf(`cluster-cidr service-cidr flannel-backend flannel-ipv6-masq egress-selector-mode disable disable-network-policy
+		node-name kubelet-arg kube-proxy-arg kube-controller-manager-arg`)
+	joinKeys = setOf("token agent-token token-file server cluster-init")
 )
 
 // copyUnits puts a setting in the replica's units if the source has it in a unit, because a unit overrides config.yaml.
@@ -96,15 +94,15 @@ func (b *builder) copyUnits() {
 		for _, unit := range host.Units {
 			for _, argument := range unit.Args {
 				switch key := argument.Name; {
-				case slices.Contains(unitKeys, key):
+				case unitKeys[key]:
 					inUnit = append(inUnit, key)
-				case flagName.MatchString(key) && !slices.Contains(joinKeys, key):
+				case flagName.MatchString(key) && !joinKeys[key]:
 					notCopied = append(notCopied, key)
 				}
 			}
 		}
 	}
-	b.scenario.Cluster.InUnit = slices.Compact(slices.Sorted(slices.Values(inUnit)))
+	b.scenario.Cluster.InUnit = say.Names(inUnit)
 	if len(notCopied) > 0 {
 		b.differ("The source's units also set %s. The same key in config.yaml has an effect here, but none on the source.",
 			strings.Join(say.Names(notCopied), ", "))

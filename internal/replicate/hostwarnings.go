@@ -12,29 +12,29 @@ import (
 )
 
 // warnOfPartialCopy warns wherever a fix could work on the replica and fail on the source.
-func (h *hostCopier) warnOfPartialCopy(copied, left []hostFault) error {
+func (b *builder) warnOfPartialCopy(copied, left []hostFault) error {
 	for _, x := range left {
-		if h.lab.hasMachine(x.host.Node) {
-			h.warn("The replica lacks part of the source's fault: the lab cannot make the %s fault of %s.",
-				x.finding.Detector, h.lab.machines[x.host.Node])
+		if b.lab.hasMachine(x.host.Node) {
+			b.warn("The replica lacks part of the source's fault: the lab cannot make the %s fault of %s.",
+				x.finding.Detector, b.lab.machines[x.host.Node])
 		}
 	}
 	for _, x := range copied {
-		node, peers := h.lab.machines[x.host.Node], failingPeers(h.ev, x.host)
-		if len(peers) > 0 && !slices.ContainsFunc(peers, h.lab.hasMachine) {
-			h.warn("The replica lacks part of the source's fault: it has no machine for a node that cannot reach %s.", node)
+		node, peers := b.lab.machines[x.host.Node], failingPeers(b.ev, x.host)
+		if len(peers) > 0 && !slices.ContainsFunc(peers, b.lab.hasMachine) {
+			b.warn("The replica lacks part of the source's fault: it has no machine for a node that cannot reach %s.", node)
 		}
 		if x.isRule() && isOtherBackend(x.host, x.chain.Backend) {
-			h.warn("The source's rules are in another iptables backend than Kubernetes' own, and the replica has only one. " +
+			b.warn("The source's rules are in another iptables backend than Kubernetes' own, and the replica has only one. " +
 				"A fix in the wrong backend would pass here.")
 		}
-		isDNSKnown := slices.ContainsFunc(h.ev.Pods, isCoreDNS)
-		if failingCheck(h.ev, x) == evidence.SweepDNS && isDNSKnown && runsCoreDNS(h.ev, x.host.Node) != (node == scenario.Server) {
-			h.warn("The replica runs CoreDNS on %s and the source elsewhere, so the rules of %s see other DNS queries.",
+		isDNSKnown := slices.ContainsFunc(b.ev.Pods, isCoreDNS)
+		if failingCheck(b.ev, x) == evidence.SweepDNS && isDNSKnown && runsCoreDNS(b.ev, x.host.Node) != (node == scenario.Server) {
+			b.warn("The replica runs CoreDNS on %s and the source elsewhere, so the rules of %s see other DNS queries.",
 				scenario.Server, node)
 		}
 	}
-	return h.warnOfHiddenFaults(copied)
+	return b.warnOfHiddenFaults(copied)
 }
 
 var isCoreDNS = need.Named("coredns-", "rke2-coredns-rke2-coredns-")
@@ -56,17 +56,17 @@ func isOtherBackend(host *evidence.Host, backend evidence.FirewallBackend) bool 
 
 // warnOfHiddenFaults diagnoses the source again without the copied state. A finding blames only the first obstacle in a packet's
 // path, so there may be more behind it.
-func (h *hostCopier) warnOfHiddenFaults(copied []hostFault) error {
-	rest := *h.ev
+func (b *builder) warnOfHiddenFaults(copied []hostFault) error {
+	rest := *b.ev
 	rest.Hosts = slices.Clone(rest.Hosts)
 	for i := range rest.Hosts {
 		for _, x := range copied {
-			if x.host == &h.ev.Hosts[i] {
+			if x.host == &b.ev.Hosts[i] {
 				x.removeFrom(&rest.Hosts[i])
 			}
 		}
 	}
-	diagnosis, err := detector.Diagnose(&rest, h.detectors)
+	diagnosis, err := detector.Diagnose(&rest, b.detectors)
 	if err != nil {
 		return err
 	}
@@ -74,8 +74,8 @@ func (h *hostCopier) warnOfHiddenFaults(copied []hostFault) error {
 		for _, hidden := range hostFaults(&rest, f) {
 			isCopiedHost := slices.ContainsFunc(copied, func(x hostFault) bool { return x.host.Node == hidden.host.Node })
 			if isCopiedHost && isError(f) && !isLostState(f) {
-				h.warn("The replica lacks part of the source's fault: without the state that %s is given, the source still has %s.",
-					h.lab.machines[hidden.host.Node], nameOf(f))
+				b.warn("The replica lacks part of the source's fault: without the state that %s is given, the source still has %s.",
+					b.lab.machines[hidden.host.Node], nameOf(f))
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -14,7 +15,7 @@ var (
 	iptablesTable = regexp.MustCompile(`^\*(filter|nat|mangle|raw|security)$`)
 	iptablesChain = regexp.MustCompile(`^:(\S+)\s+(-|ACCEPT|DROP)(\s|$)`)
 
-	builtInChains = []string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}
+	builtInChains = setOf("PREROUTING INPUT FORWARD OUTPUT POSTROUTING")
 	// kubernetesName matches the chains, tables and sets that the lab's nodes make for themselves.
 	kubernetesName = regexp.MustCompile(`^(KUBE-|FLANNEL-|CNI-|cali|CILIUM|WEAVE|DOCKER_(OUTPUT|POSTROUTING)$|` +
 		`(ip6?|inet) (kube-|flannel|cni_))`)
@@ -26,7 +27,8 @@ func isKubernetes(name string) bool { return kubernetesName.MatchString(name) }
 
 // isKubernetesRule reports whether a line of iptables-save belongs to Kubernetes or its network plugin.
 func isKubernetesRule(text string) bool {
-	return kubernetesComment.MatchString(text) || slices.ContainsFunc(iptablesWord.FindAllString(text, -1), isKubernetes)
+	words := iptablesWord.FindAllString(strings.TrimPrefix(text, ":"), -1)
+	return kubernetesComment.MatchString(text) || slices.ContainsFunc(words, isKubernetes)
 }
 
 // iptablesMap translates lines of iptables-save for the lab.
@@ -126,10 +128,7 @@ func ruleOptions(rule *evidence.Rule) (words []string, isKnown bool) {
 	if at := slices.Index(words, "-A"); at >= 0 && at < 2 && len(words) > at+1 {
 		return words[at+2:], true
 	}
-	var ports []string
-	for _, r := range rule.Ports {
-		ports = append(ports, formatPorts(r.First, ":", r.Last))
-	}
+	ports := lists.Map(rule.Ports, func(r evidence.PortRange) string { return formatPorts(r.First, ":", r.Last) })
 	words = nil
 	add := func(isSet bool, more ...string) {
 		if isSet {
@@ -145,7 +144,7 @@ func ruleOptions(rule *evidence.Rule) (words []string, isKnown bool) {
 	add(len(rule.States) > 0, "-m", "conntrack", "--ctstate", strings.Join(rule.States, ","))
 	add(rule.Goto, "-g", rule.Target)
 	add(!rule.Goto && rule.Target != "", "-j", rule.Target)
-	needsOptions := slices.Contains([]string{"MARK", "CONNMARK", "TCPMSS", "CT", "SNAT"}, rule.Target)
+	needsOptions := setOf("MARK CONNMARK TCPMSS CT SNAT")[rule.Target]
 	return words, !rule.OtherMatches && !needsOptions
 }
 
@@ -173,7 +172,7 @@ func (t iptablesMap) file(source evidence.ConfigFile) (lines []string) {
 			words = words[1:]
 		}
 		switch {
-		case len(words) == 0, isKubernetesRule(strings.TrimPrefix(text, ":")):
+		case len(words) == 0, isKubernetesRule(text):
 		case text == "COMMIT" || iptablesTable.MatchString(text):
 			lines = append(lines, text)
 		case chain != nil:
@@ -215,9 +214,6 @@ func (t iptablesMap) ipset(set *evidence.Set, dimensions int) []string {
 	if kind == "hash:port" {
 		kind = "bitmap:port range 0-65535"
 	}
-	lines := []string{fmt.Sprintf("create %s %s", t.name(set.Name), kind)}
-	for _, element := range t.elements(set, ",") {
-		lines = append(lines, fmt.Sprintf("add %s %s", t.name(set.Name), element))
-	}
-	return lines
+	name := t.name(set.Name)
+	return append([]string{"create " + name + " " + kind}, formatEach("add "+name+" %s", t.elements(set, ","))...)
 }

@@ -91,5 +91,5 @@ func (c *firewallCopy) labAccessInFirewalld() []string {
 		return nil
 	}
 	start := []string{`<policy priority="-32000" target="CONTINUE">`, `  <ingress-zone name="ANY"/>`, `  <egress-zone name="HOST"/>`}
-	return writeFile(firewalldFolder+"policies/k3repro.xml", slices.Concat(start, rules, []string{"</policy>"}))
+	return []string{writeFile(firewalldFolder+"policies/k3repro.xml", slices.Concat(start, rules, []string{"</policy>"}))}
 }

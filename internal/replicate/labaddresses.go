@@ -11,6 +11,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -33,16 +34,10 @@ var (
 	placeholders = netip.MustParsePrefix("240.0.0.0/5")
 )
 
-func prefixes(texts ...string) (all []netip.Prefix) {
-	for _, text := range texts {
-		all = append(all, netip.MustParsePrefix(text))
-	}
-	return all
-}
+func prefixes(texts ...string) []netip.Prefix { return lists.Map(texts, netip.MustParsePrefix) }
 
 func addressOf(node scenario.Target) string { return fmt.Sprintf("{{address %s}}", node) }
 
-// parseRange reads an address, a network or a range.
 func parseRange(text string) (netipx.IPRange, bool) {
 	if address, err := netip.ParseAddr(text); err == nil {
 		return netipx.IPRangeFrom(address, address), address.Zone() == ""
@@ -174,21 +169,18 @@ func (m *labMap) isOutsideLab(value evidence.Value) bool {
 // readNodeAddresses reads the addresses of the live nodes. An archive from collect has no Nodes, so it uses the hosts' uplinks.
 func (m *labMap) readNodeAddresses() {
 	m.nodeAddresses = map[string]netip.Addr{}
-	for i := range m.ev.Nodes {
-		node := &m.ev.Nodes[i]
-		isWanted := !capacity.Dead(node) || m.hasMachine(node.Name)
-		if address := firewall.UnderlayAddress(node); isWanted && address.IsValid() {
+	for _, node := range m.ev.Nodes {
+		isWanted := !capacity.Dead(&node) || m.hasMachine(node.Name)
+		if address := firewall.UnderlayAddress(&node); isWanted && address.IsValid() {
 			m.nodeAddresses[node.Name] = address
 		}
 	}
 	if len(m.ev.Nodes) > 0 {
 		return
 	}
-	for i := range m.ev.Hosts {
-		host := &m.ev.Hosts[i]
-		name := m.uplinkOf(host)
-		if uplink := find(host.Interfaces, func(device evidence.Interface) bool { return device.Name == name }); uplink != nil {
-			if address := find(uplink.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() }); address != nil {
+	for _, host := range m.ev.Hosts {
+		if uplink := deviceNamed(&host, m.uplinkOf(&host)); uplink != nil {
+			if address := find(uplink.Addresses, isIPv4); address != nil {
 				m.nodeAddresses[host.Node] = address.Addr()
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -49,18 +50,15 @@ func assignMachines(ev *evidence.Evidence, faults []hostFault, mostServers, most
 	}
 	wanted, onlyPeers := wantedNodes(ev, faults)
 	isServer := map[string]bool{}
-	for i := range ev.Nodes {
-		if node := &ev.Nodes[i]; node.Name != "" && !capacity.Dead(node) {
-			wanted, isServer[node.Name] = append(wanted, node.Name), node.Server
-		}
+	for _, node := range liveNodes(ev) {
+		wanted, isServer[node.Name] = append(wanted, node.Name), node.Server
 	}
 	var serverNames, agentNames []string
 	needsAgents := servers(ev) >= len(isServer) && m.servers == 1
-	for _, name := range wanted {
+	for _, name := range lists.Unique(wanted) {
 		// A server that gets no server machine can still be a peer, as an agent.
 		canBeAgent := !isServer[name] || needsAgents || slices.Contains(onlyPeers, name)
 		switch {
-		case slices.Contains(serverNames, name) || slices.Contains(agentNames, name):
 		case isServer[name] && len(serverNames) < m.servers:
 			serverNames = append(serverNames, name)
 		case canBeAgent && len(agentNames) < mostAgents:
@@ -104,21 +102,25 @@ func wantedNodes(ev *evidence.Evidence, faults []hostFault) (wanted, onlyPeers [
 	return append(wanted, byFirewallSize(ev)...), slices.DeleteFunc(victims, isFaulty)
 }
 
+func liveNodes(ev *evidence.Evidence) []evidence.Node {
+	return lists.Filter(ev.Nodes, func(node evidence.Node) bool { return node.Name != "" && !capacity.Dead(&node) })
+}
+
 // byFirewallSize names the live nodes that have rules of their own, those with most first.
 func byFirewallSize(ev *evidence.Evidence) []string {
 	sizes := map[string]int{}
-	for i := range ev.Hosts {
-		if size := countHostRules(&ev.Hosts[i]); size > 0 {
-			sizes[ev.Hosts[i].Node] = size
+	for _, host := range ev.Hosts {
+		if size := countHostRules(&host); size > 0 {
+			sizes[host.Node] = size
 		}
 	}
 	var names []string
-	for i := range ev.Nodes {
-		if node := &ev.Nodes[i]; sizes[node.Name] > 0 && node.Name != "" && !capacity.Dead(node) {
+	for _, node := range liveNodes(ev) {
+		if sizes[node.Name] > 0 {
 			names = append(names, node.Name)
 		}
 	}
-	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(sizes[b], sizes[a]) })
+	slices.SortStableFunc(names, func(a, b string) int { return sizes[b] - sizes[a] })
 	return names
 }
 

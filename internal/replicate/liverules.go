@@ -60,7 +60,7 @@ func (w *hostMap) liveRules() *liveRules {
 
 func tableOf(chain *evidence.Chain) string { return cmp.Or(chain.Table, "filter") }
 
-func isBuiltIn(chain *evidence.Chain) bool { return slices.Contains(builtInChains, chain.Name) }
+func isBuiltIn(chain *evidence.Chain) bool { return builtInChains[chain.Name] }
 
 func isIPTablesFilter(chain *evidence.Chain) bool {
 	return chain.Backend != evidence.NFTables && tableOf(chain) == "filter"
@@ -162,7 +162,6 @@ func (l *liveRules) nftTable(source string) string {
 	return family + " " + l.name(name)
 }
 
-// noteSkippedRules records the selected rules that could not be translated.
 func (l *liveRules) noteSkippedRules(selected selection) {
 	for _, chain := range l.chains {
 		for i := range chain.Rules {
@@ -176,17 +175,17 @@ func (l *liveRules) noteSkippedRules(selected selection) {
 // load returns the commands that add the selected rules to a node's firewall.
 func (l *liveRules) load(selected selection) (commands []string) {
 	if lines := l.forIPTables(selected); len(lines) > 0 {
-		commands = heredoc("iptables-restore --wait --noflush", lines)
+		commands = append(commands, heredoc("iptables-restore --wait --noflush", lines))
 	}
 	if lines := l.forNFT(selected); len(lines) > 0 {
-		commands = append(commands, heredoc("nft -f -", lines)...)
+		commands = append(commands, heredoc("nft -f -", lines))
 	}
 	return commands
 }
 
 // heredoc passes lines to a command without expansion. No line can end it early, because END is not in the vocabulary.
-func heredoc(command string, lines []string) []string {
-	return slices.Concat([]string{command + " <<'END'"}, lines, []string{"END"})
+func heredoc(command string, lines []string) string {
+	return command + " <<'END'\n" + strings.Join(append(lines, "END"), "\n")
 }
 
 func (l *liveRules) forIPTables(selected selection) (lines []string) {
@@ -257,9 +256,7 @@ func (l *liveRules) forNFT(selected selection) (lines []string) {
 		for i := range chain.Rules {
 			// Each element of a verdict map is a Rule with the whole map's text.
 			if rule := &chain.Rules[i]; i == 0 || rule.Quote != chain.Rules[i-1].Quote {
-				for _, line := range l.copies[rule].lines {
-					block = append(block, "\t\t"+line)
-				}
+				block = append(block, formatEach("\t\t%s", l.copies[rule].lines)...)
 			}
 		}
 		tables, blocks[chain.Table] = appendNew(tables, chain.Table), append(append(blocks[chain.Table], block...), "\t}")

@@ -12,7 +12,7 @@ import (
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-// managerCopy is a firewall manager whose configuration is translated for the lab.
+// managerCopy is a firewall manager whose configuration is translated for the lab. It is nil if that is not possible.
 type managerCopy struct {
 	// commands write the configuration and start the manager.
 	commands []string
@@ -24,18 +24,8 @@ type managerCopy struct {
 	flushes bool
 }
 
-// managerCopiers return nil for a configuration that cannot be copied.
-var managerCopiers = map[evidence.ManagerName]func(*firewallCopy, *evidence.FirewallManager) *managerCopy{
-	evidence.UFW:                 (*firewallCopy).copyUFW,
-	evidence.Firewalld:           (*firewallCopy).copyFirewalld,
-	evidence.NFTablesService:     (*firewallCopy).copyNFTablesService,
-	evidence.NetfilterPersistent: (*firewallCopy).copySavedRules,
-	evidence.IPTablesService:     (*firewallCopy).copySavedRules,
-}
+func writeFile(path string, lines []string) string { return heredoc("cat >"+path, lines) }
 
-func writeFile(path string, lines []string) []string { return heredoc("cat >"+path, lines) }
-
-// atBoot enables a unit if the source's manager starts at boot, and otherwise disables it.
 func atBoot(unit string, manager *evidence.FirewallManager) string {
 	if manager.Enabled {
 		return "systemctl enable --quiet " + unit
@@ -66,17 +56,25 @@ func canRestore(file evidence.ConfigFile) bool {
 const savedRules = "/etc/iptables/rules.v4"
 
 // Debian cannot install netfilter-persistent beside ufw, so a replica models its command and its unit.
-var (
-	persistentCommand = []string{
-		"#!/bin/sh", "case $1 in", "start | restart | reload) iptables-restore --wait <" + savedRules + " ;;",
-		"save) iptables-save >" + savedRules + " ;;",
-		`*) /usr/local/lib/k3repro/untried feature "netfilter-persistent $1"; exit 1 ;;`, "esac",
-	}
-	persistentUnit = []string{
-		"[Unit]", "Before=network.target k3repro-boot.service", "[Service]", "Type=oneshot", "RemainAfterExit=yes",
-		"ExecStart=/usr/sbin/netfilter-persistent start", "[Install]", "WantedBy=multi-user.target",
-	}
-)
+const installPersistent = `cat >/usr/sbin/netfilter-persistent <<'END'
+#!/bin/sh
+case $1 in
+start | restart | reload) iptables-restore --wait <` + savedRules + ` ;;
+save) iptables-save >` + savedRules + ` ;;
+*) /usr/local/lib/k3repro/untried feature "netfilter-persistent $1"; exit 1 ;;
+esac
+END
+chmod +x /usr/sbin/netfilter-persistent
+cat >/etc/systemd/system/netfilter-persistent.service <<'END'
+[Unit]
+Before=network.target k3repro-boot.service
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/usr/sbin/netfilter-persistent start
+[Install]
+WantedBy=multi-user.target
+END`
 
 func (c *firewallCopy) copySavedRules(manager *evidence.FirewallManager) *managerCopy {
 	if len(manager.Files) == 0 {
@@ -92,12 +90,9 @@ func (c *firewallCopy) copySavedRules(manager *evidence.FirewallManager) *manage
 	chains := declaredChains(file)
 	lines := iptablesMap{hostMap: c.hostMap, chains: chains}.file(file)
 	return &managerCopy{
-		commands: slices.Concat(
-			[]string{"mkdir -p " + path.Dir(savedRules)}, writeFile(savedRules, lines),
-			writeFile("/usr/sbin/netfilter-persistent", persistentCommand), []string{"chmod +x /usr/sbin/netfilter-persistent"},
-			writeFile("/etc/systemd/system/netfilter-persistent.service", persistentUnit),
-			[]string{atBoot("netfilter-persistent", manager)},
-		),
+		commands: []string{
+			"mkdir -p " + path.Dir(savedRules), writeFile(savedRules, lines), installPersistent, atBoot("netfilter-persistent", manager),
+		},
 		owns:      c.ownsChains(func(name string) bool { return chains[name] }),
 		loadsLive: true,
 	}
@@ -118,7 +113,7 @@ func (c *firewallCopy) copyNFTablesService(manager *evidence.FirewallManager) *m
 		lines, isWhole := text.file(file, manager.Files)
 		inLab := text.includedPath(file.Path)
 		if i == 0 {
-			inLab, lines = nftablesConf, slices.Concat([]string{"#!/usr/sbin/nft -f"}, lines)
+			inLab, lines = nftablesConf, slices.Insert(lines, 0, "#!/usr/sbin/nft -f")
 			for _, r := range c.labAccess {
 				if isInTables(r.base, tables) {
 					lines = append(lines, c.nftStatement(r))
@@ -129,7 +124,7 @@ func (c *firewallCopy) copyNFTablesService(manager *evidence.FirewallManager) *m
 		if !isWhole || inLab == "" || strings.Contains(inLab, "*") {
 			return nil
 		}
-		commands = append(commands, writeFile(inLab, lines)...)
+		commands = append(commands, writeFile(inLab, lines))
 	}
 	return &managerCopy{
 		commands: append(commands, "nft --check -f "+nftablesConf), loadsLive: true,
@@ -186,7 +181,8 @@ func (c *firewallCopy) copyUFW(manager *evidence.FirewallManager) *managerCopy {
 	if len(manager.Files) == 0 {
 		return nil
 	}
-	chains := declaredChains(manager.Files...)
+	declared := declaredChains(manager.Files...)
+	chains := maps.Clone(declared)
 	for _, chain := range c.chains {
 		chains[chain.Name] = chains[chain.Name] || isUFWChain(chain.Name)
 	}
@@ -209,13 +205,12 @@ func (c *firewallCopy) copyUFW(manager *evidence.FirewallManager) *managerCopy {
 				return nil
 			}
 			lines := iptablesMap{hostMap: c.hostMap, chains: chains}.file(file)
-			commands = append(append(commands, writeFile("/etc/ufw/"+name+".new", lines)...), fmt.Sprintf(keepStock, "/etc/ufw/"+name))
+			commands = append(commands, writeFile("/etc/ufw/"+name+".new", lines), fmt.Sprintf(keepStock, "/etc/ufw/"+name))
 		}
 	}
 	for _, hook := range manager.Hooks {
 		c.skip(hook, "a hook script, which is never run")
 	}
-	declared := declaredChains(manager.Files...)
 	ownsChain := c.ownsChains(func(name string) bool { return isUFWChain(name) || declared[name] })
 	return &managerCopy{
 		commands: append(commands, "ufw --force enable", atBoot("ufw", manager)),

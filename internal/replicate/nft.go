@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -109,7 +110,6 @@ func (t nftMap) word(token, before string, inList bool) (string, skipReason) {
 	return "", unknownWord
 }
 
-// nftNames returns all the names that the files declare, and the names of their tables.
 func nftNames(files []evidence.ConfigFile) (all, tables map[string]bool) {
 	all, tables = map[string]bool{}, map[string]bool{}
 	for _, file := range files {
@@ -136,7 +136,7 @@ func nftNames(files []evidence.ConfigFile) (all, tables map[string]bool) {
 	return all, tables
 }
 
-// file translates a file. isWhole is false if more than single rules would have to be skipped.
+// file reports that it is not whole if more than single rules would have to be skipped.
 func (t nftMap) file(source evidence.ConfigFile, all []evidence.ConfigFile) (lines []string, isWhole bool) {
 	var tokens []string
 	depth := 0
@@ -174,10 +174,9 @@ func (t nftMap) file(source evidence.ConfigFile, all []evidence.ConfigFile) (lin
 	return lines, len(tokens) == 0 && depth == 0 && !source.Partial
 }
 
-// mostTokens limits the length of one statement.
 const mostTokens = 4000
 
-// include translates an include. It returns "" unless the replica itself writes the included files.
+// include returns "" unless the replica itself writes the included files.
 func (t nftMap) include(tokens []string, files []evidence.ConfigFile) string {
 	if len(tokens) < 2 {
 		return ""
@@ -219,10 +218,7 @@ var nftTypes = map[evidence.PacketField]string{
 
 // set returns nil for a set whose type is not known.
 func (t nftMap) set(set *evidence.Set, fields []evidence.PacketField) []string {
-	var types []string
-	for _, field := range fields {
-		types = append(types, nftTypes[field])
-	}
+	types := lists.Map(fields, func(field evidence.PacketField) string { return nftTypes[field] })
 	if len(types) == 0 || slices.Contains(types, "") {
 		return nil
 	}

@@ -5,10 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"go4.org/netipx"
-
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -30,7 +29,6 @@ type plannedNode struct {
 	deadFor time.Duration
 }
 
-// nodePlan holds the replica's ranges and nodes.
 type nodePlan struct {
 	*network
 	// bootPools are the pools with the node masks that apply when the real nodes boot.
@@ -116,13 +114,7 @@ func (c *nodePlan) freeIn(pool capacity.Pool) int {
 	return pool.Use(c.held()).Free - countFunc(c.holders, plannedNode.needsSubnet) - c.newcomers
 }
 
-func (c *nodePlan) free(pools []capacity.Pool) int {
-	free := c.freeIn(pools[0])
-	for _, pool := range pools[1:] {
-		free = min(free, c.freeIn(pool))
-	}
-	return free
-}
+func (c *nodePlan) free(pools []capacity.Pool) int { return slices.Min(lists.Map(pools, c.freeIn)) }
 
 // chooseRealNodes turns live holders into real nodes. Real nodes boot first and take the first subnets, so the nodes that held
 // those subnets swap with them.
@@ -132,10 +124,10 @@ func (c *nodePlan) chooseRealNodes(booted int) {
 		c.servers = 1
 	}
 	held := c.held()
-	for i := range c.bootPools {
-		c.bootPools[i].NodeMask = commonestMask(c.pools[i], held)
-		if c.bootPools[i].Capacity() < booted {
-			c.bootPools[i] = c.pools[i]
+	for i, pool := range c.pools {
+		// The mask may have been changed after the nodes got their subnets.
+		if pool.NodeMask = capacity.CommonestMask(held, pool.Range, pool.NodeMask); pool.Capacity() >= booted {
+			c.bootPools[i] = pool
 		}
 		c.realHeld = append(c.realHeld, firstSubnets(c.bootPools[i], booted)...)
 	}
@@ -168,27 +160,11 @@ func (c *nodePlan) chooseRealNodes(booted int) {
 	}
 }
 
-// commonestMask differs from the pool's mask if the mask was changed after the nodes got their subnets.
-func commonestMask(pool capacity.Pool, held []netip.Prefix) int {
-	counts, commonest := map[int]int{}, pool.NodeMask
-	for _, subnet := range held {
-		if capacity.Contains(pool.Range, subnet) {
-			if counts[subnet.Bits()]++; counts[subnet.Bits()] > counts[commonest] {
-				commonest = subnet.Bits()
-			}
-		}
-	}
-	return commonest
-}
-
-func firstSubnets(pool capacity.Pool, n int) []netip.Prefix {
-	var subnets []netip.Prefix
-	for address := pool.Range.Addr(); len(subnets) < n && pool.Range.Contains(address); {
-		subnet := netip.PrefixFrom(address, pool.NodeMask)
-		if !slices.ContainsFunc(pool.Services, subnet.Overlaps) {
+func firstSubnets(pool capacity.Pool, n int) (subnets []netip.Prefix) {
+	for i := 0; i < pool.Subnets() && len(subnets) < n; i++ {
+		if subnet := pool.Subnet(i); !slices.ContainsFunc(pool.Services, subnet.Overlaps) {
 			subnets = append(subnets, subnet)
 		}
-		address = netipx.PrefixLastIP(subnet).Next()
 	}
 	return subnets
 }

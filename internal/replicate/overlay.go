@@ -2,7 +2,6 @@ package replicate
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -10,13 +9,12 @@ import (
 	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-const (
-	// findPeer finds a peer's entries by its address, since its subnet in the lab is not known in advance.
-	findPeer = `mac=$(bridge fdb show dev ` + k3s.VXLANDevice + ` | awk '$3 == "%s" { print $1 }')
+// findPeer finds a peer's entries by its address, since its subnet in the lab is not known in advance.
+const findPeer = `mac=$(bridge fdb show dev ` + k3s.VXLANDevice + ` | awk '$3 == "%s" { print $1 }')
 gateway=$(ip -4 neigh show dev ` + k3s.VXLANDevice + ` | awk -v mac="$mac" '$3 == mac { print $1 }')`
-)
 
 // isLostState reports whether a finding blames the loss of something that flannel had set up on a host.
 func isLostState(f detector.Finding) bool {
@@ -24,33 +22,37 @@ func isLostState(f detector.Finding) bool {
 	return isOverlay || f.Reason == masqueradeMissing
 }
 
-// removalCommands returns the commands that remove the same state from a lab machine, or nil if there are none.
-func (h *hostCopier) removalCommands(x hostFault) []string {
-	if x.finding.Reason == masqueradeMissing {
-		return []string{"iptables -w -t nat -F FLANNEL-POSTRTG"}
-	}
-	if x.finding.Reason == "device" {
-		return lostDevice(x.host)
-	}
+func (b *builder) copyLostState(x hostFault, node scenario.Target) bool {
 	var commands []string
-	for _, name := range failingPeers(h.ev, x.host) {
-		peer := find(h.ev.Nodes, func(node evidence.Node) bool { return node.Name == name })
-		if peer != nil && peer.Flannel != nil && h.lab.hasMachine(name) {
-			commands = append(commands, lostEntry(x, peer, addressOf(h.lab.machines[name]))...)
+	switch x.finding.Reason {
+	case masqueradeMissing:
+		commands = []string{"iptables -w -t nat -F FLANNEL-POSTRTG"}
+	case "device":
+		commands = lostDevice(x.host)
+	default:
+		for _, name := range failingPeers(b.ev, x.host) {
+			peer := find(b.ev.Nodes, func(node evidence.Node) bool { return node.Name == name })
+			if peer != nil && peer.Flannel != nil && b.lab.hasMachine(name) {
+				commands = append(commands, lostEntry(x, peer, addressOf(b.lab.machines[name]))...)
+			}
 		}
 	}
-	return commands
+	if commands != nil {
+		b.change(script(node, "", commands...), restart(node))
+		b.differ("The state is removed once, and a restart of k3s brings it back. Whatever removed it on the source may do so again.")
+	}
+	return commands != nil
 }
 
 func lostDevice(host *evidence.Host) []string {
 	for _, name := range []string{k3s.VXLANDevice, k3s.PodBridge} {
-		switch device := find(host.Interfaces, func(d evidence.Interface) bool { return d.Name == name }); {
+		switch device := deviceNamed(host, name); {
 		case device == nil && name == k3s.VXLANDevice && host.AllInterfaces:
 			return []string{"ip link delete " + name}
 		case device == nil:
 		case device.Down:
 			return []string{"ip link set dev " + name + " down"}
-		case !slices.ContainsFunc(device.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() }):
+		case !slices.ContainsFunc(device.Addresses, isIPv4):
 			return []string{"ip -4 addr flush dev " + name}
 		}
 	}
@@ -59,7 +61,7 @@ func lostDevice(host *evidence.Host) []string {
 
 // lostEntry compares a host's route, neighbour or fdb entry with the peer's Node, and returns the commands that break it alike.
 func lostEntry(x hostFault, peer *evidence.Node, address string) []string {
-	subnet := find(peer.PodCIDRs, func(p netip.Prefix) bool { return p.Addr().Is4() })
+	subnet := find(peer.PodCIDRs, isIPv4)
 	if subnet == nil {
 		return nil
 	}

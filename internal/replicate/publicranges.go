@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/lists"
 )
 
 // A public range can identify its owner, so the replica moves it to private space. The move keeps all that matters to the
@@ -31,32 +32,21 @@ func (m moves) apply(prefix netip.Prefix) netip.Prefix {
 }
 
 // privateBlocks are far enough apart that widening a range in one never reaches another.
-var privateBlocks = []netip.Prefix{
-	netip.MustParsePrefix("10.0.0.0/9"),
-	netip.MustParsePrefix("10.128.0.0/9"),
-	netip.MustParsePrefix("100.64.0.0/10"),
-	netip.MustParsePrefix("10.0.0.0/8"),
-	netip.MustParsePrefix("fd10::/16"),
-	netip.MustParsePrefix("fd20::/16"),
-}
+var privateBlocks = prefixes("10.0.0.0/9", "10.128.0.0/9", "100.64.0.0/10", "10.0.0.0/8", "fd10::/16", "fd20::/16")
 
 func (b *builder) makePrivate(n *network) error {
-	all := n.ranges()
 	for _, is4 := range []bool{true, false} {
-		family := ofFamily(all, is4)
+		family := ofFamily(n.ranges(), is4)
 		if !slices.ContainsFunc(family, isPublic) {
 			continue
 		}
-		near := prefixLength{ipv4: 10, ipv6: 32}.of(is4)
+		near := byFamily(is4, 10, 32)
 		if both := enclosing(family); both.Bits() >= near || slices.Contains(family, both) {
 			family = []netip.Prefix{both}
 		}
 		// At least one range is public, so a block that holds both is moved whole.
 		taken := slices.DeleteFunc(slices.Clone(family), isPublic)
-		for _, block := range family {
-			if !isPublic(block) {
-				continue
-			}
+		for _, block := range lists.Filter(family, isPublic) {
 			at := slices.IndexFunc(privateBlocks, func(free netip.Prefix) bool {
 				return free.Addr().Is4() == is4 && free.Bits() <= block.Bits() && !slices.ContainsFunc(taken, free.Overlaps)
 			})
@@ -71,9 +61,7 @@ func (b *builder) makePrivate(n *network) error {
 	if len(n.moves) == 0 {
 		return nil
 	}
-	for i := range n.services {
-		n.services[i] = n.moves.apply(n.services[i])
-	}
+	n.services = lists.Map(n.services, n.moves.apply)
 	for i := range n.pools {
 		n.pools[i].Range, n.pools[i].Services = n.moves.apply(n.pools[i].Range), n.services
 	}

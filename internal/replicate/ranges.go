@@ -8,8 +8,9 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
-	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -21,8 +22,6 @@ type network struct {
 	moves    moves
 	// unmoved are the source's own pod and service ranges, before any move to private space.
 	unmoved []netip.Prefix
-	// widest is, for each pool, the shortest prefix that overlaps none of the source's other networks.
-	widest []int
 }
 
 var (
@@ -42,34 +41,30 @@ func (b *builder) readNetwork() (*network, error) {
 		n.pools = b.inferPools(held, n.services)
 	}
 	if primary := n.pools[0].Range; len(ofFamily(n.services, primary.Addr().Is4())) == 0 {
-		n.services = slices.Insert(n.services, 0, defaultServices(primary, held, b.isK3s()))
+		n.services = slices.Insert(n.services, 0, defaultServices(primary, held, distro.Of(b.ev).IsK3s()))
 	}
-	for i := range n.services {
-		n.services[i] = n.services[i].Masked()
-	}
-	inUse := podcidr.NetworksInUse(b.ev)
+	n.services = lists.Map(n.services, netip.Prefix.Masked)
 	for i, pool := range n.pools {
 		if err := pool.Validate(); err != nil {
 			return nil, fmt.Errorf("no cluster can start on the source's ranges: %w", err)
 		}
 		n.pools[i].Services = n.services
-		n.widest = append(n.widest, widestClear(pool.Range, inUse))
 	}
 	n.unmoved = n.ranges()
 	if err := b.makePrivate(n); err != nil {
 		return nil, err
 	}
-	b.noteRanges(n, ranges)
+	b.noteRanges(n, ranges, len(held) > 0)
 	return n, nil
 }
 
-func (b *builder) noteRanges(n *network, stated capacity.Ranges) {
+func (b *builder) noteRanges(n *network, stated capacity.Ranges, hasSubnets bool) {
 	switch {
 	case len(stated.Pools) > 0:
-	case len(capacity.Held(b.ev.Nodes)) > 0:
-		b.assume("The pod range %s is inferred from the nodes' podCIDRs. Correct it with --cluster-cidr.", joinCIDRs(poolRanges(n.pools)))
+	case hasSubnets:
+		b.assume("The pod range %s is inferred from the nodes' podCIDRs. Correct it with --cluster-cidr.", podCIDRs(n.pools))
 	default:
-		b.assume("The pod range %s is k3s's default. Correct it with --cluster-cidr.", joinCIDRs(poolRanges(n.pools)))
+		b.assume("The pod range %s is k3s's default. Correct it with --cluster-cidr.", podCIDRs(n.pools))
 	}
 	switch {
 	case len(stated.Services) == len(n.services):
@@ -79,7 +74,7 @@ func (b *builder) noteRanges(n *network, stated capacity.Ranges) {
 		b.assume("The service range %s is a default. Correct it with --service-cidr.", joinCIDRs(n.services))
 	}
 	setsMask := func(s evidence.Setting) bool { return s.NodeMaskIPv4+s.NodeMaskIPv6 > 0 }
-	if len(capacity.Held(b.ev.Nodes)) == 0 && !slices.ContainsFunc(b.ev.Settings, setsMask) {
+	if !hasSubnets && !slices.ContainsFunc(b.ev.Settings, setsMask) {
 		b.assume("Each node gets a /%d, the default.", n.pools[0].NodeMask)
 	}
 	var first []netip.Prefix
@@ -99,7 +94,7 @@ func (b *builder) noteRanges(n *network, stated capacity.Ranges) {
 // is the range of the usual size around the subnets.
 func (b *builder) inferPools(held, services []netip.Prefix) []capacity.Pool {
 	waiting := slices.ContainsFunc(b.ev.Nodes, lacksSubnet)
-	var guess evidence.Setting
+	guess := evidence.Setting{Origin: evidence.FromUser}
 	for _, is4 := range []bool{true, false} {
 		subnets := ofFamily(held, is4)
 		if len(subnets) == 0 {
@@ -107,7 +102,7 @@ func (b *builder) inferPools(held, services []netip.Prefix) []capacity.Pool {
 		}
 		pool := capacity.Pool{Range: enclosing(subnets), NodeMask: subnets[0].Bits(), Services: services}
 		if !waiting || pool.Use(held).Free > 0 {
-			usual := prefixLength{ipv4: 16, ipv6: 56}.of(is4)
+			usual := byFamily(is4, 16, 56)
 			isClear := func(p netip.Prefix) bool { return !slices.ContainsFunc(services, p.Overlaps) }
 			pool.Range = widen(pool.Range, max(usual, pool.NodeMask-16), isClear)
 		}
@@ -116,7 +111,6 @@ func (b *builder) inferPools(held, services []netip.Prefix) []capacity.Pool {
 	if len(guess.ClusterCIDRs) == 0 {
 		guess.ClusterCIDRs = []netip.Prefix{k3s.PodRange()}
 	}
-	guess.Origin = evidence.FromUser
 	return capacity.RangesOf(&evidence.Evidence{Nodes: b.ev.Nodes, Settings: append(slices.Clone(b.ev.Settings), guess)}).Pools
 }
 
@@ -142,7 +136,7 @@ func inferServices(services []evidence.Service, pods []netip.Prefix) []netip.Pre
 		if anchored {
 			family = append(family, netip.PrefixFrom(start, start.BitLen()))
 		}
-		found, usual := enclosing(family), prefixLength{ipv4: 16, ipv6: 112}.of(is4)
+		found, usual := enclosing(family), byFamily(is4, 16, 112)
 		if capacity.Contains(kubeadmServices, found) {
 			usual = kubeadmServices.Bits()
 		}
@@ -189,39 +183,27 @@ func enclosing(prefixes []netip.Prefix) netip.Prefix {
 	return outer
 }
 
-type prefixLength struct{ ipv4, ipv6 int }
-
-func (l prefixLength) of(is4 bool) int {
+func byFamily(is4 bool, ipv4, ipv6 int) int {
 	if is4 {
-		return l.ipv4
+		return ipv4
 	}
-	return l.ipv6
+	return ipv6
 }
+
+func isIPv4(prefix netip.Prefix) bool { return prefix.Addr().Is4() }
 
 func ofFamily(prefixes []netip.Prefix, is4 bool) []netip.Prefix {
-	return filter(prefixes, func(p netip.Prefix) bool { return p.IsValid() && !p.Addr().Is4In6() && p.Addr().Is4() == is4 })
-}
-
-func widestClear(pods netip.Prefix, inUse []netip.Prefix) int {
-	return widen(pods, 1, func(wider netip.Prefix) bool {
-		return !slices.ContainsFunc(inUse, func(network netip.Prefix) bool { return wider.Overlaps(network) && !pods.Overlaps(network) })
-	}).Bits()
+	return lists.Filter(prefixes, func(p netip.Prefix) bool { return p.IsValid() && !p.Addr().Is4In6() && p.Addr().Is4() == is4 })
 }
 
 func poolRanges(pools []capacity.Pool) []netip.Prefix {
-	ranges := make([]netip.Prefix, len(pools))
-	for i, pool := range pools {
-		ranges[i] = pool.Range
-	}
-	return ranges
+	return lists.Map(pools, func(pool capacity.Pool) netip.Prefix { return pool.Range })
 }
 
+func podCIDRs(pools []capacity.Pool) scenario.CIDRs { return joinCIDRs(poolRanges(pools)) }
+
 func joinCIDRs(prefixes []netip.Prefix) scenario.CIDRs {
-	texts := make([]string, len(prefixes))
-	for i, prefix := range prefixes {
-		texts[i] = prefix.String()
-	}
-	return scenario.CIDRs(strings.Join(texts, ","))
+	return scenario.CIDRs(strings.Join(lists.Map(prefixes, netip.Prefix.String), ","))
 }
 
 func withMasks(settings scenario.Network, pools []capacity.Pool) scenario.Network {

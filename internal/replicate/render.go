@@ -72,14 +72,14 @@ func foldSubnets(body string) string {
 	for line := range strings.Lines(body) {
 		indent, list, found := strings.Cut(line, "podCIDRs: [")
 		if found && strings.TrimSpace(indent) == "" && len(line) > lineWidth {
-			line = indent + "podCIDRs: [\n" + wrap(list, indent+"  ", indent+"  ")
+			line = indent + "podCIDRs: [\n" + wrap(list, indent+"  ", indent+"  ") + "\n"
 		}
 		folded.WriteString(line)
 	}
 	return folded.String()
 }
 
-func comment(text string) string { return strings.TrimSuffix(wrap(text, "# ", "# "), "\n") }
+func comment(text string) string { return wrap(text, "# ", "# ") }
 
 func noteList(title string, notes []string) string {
 	if len(notes) == 0 {
@@ -87,28 +87,23 @@ func noteList(title string, notes []string) string {
 	}
 	text := "#\n# " + title + "\n"
 	for _, note := range notes {
-		text += wrap(note, "#  - ", "#    ")
+		text += wrap(note, "#  - ", "#    ") + "\n"
 	}
 	return text
 }
 
 // wrap fills lines and starts each with a prefix. Line breaks in the text become spaces, so it cannot leave a comment.
 func wrap(text, firstPrefix, prefix string) string {
-	var wrapped strings.Builder
-	line := ""
+	var lines []string
 	for word := range strings.FieldsSeq(text) {
-		switch {
-		case line == "":
-			line = firstPrefix + word
-		case len(line)+1+len(word) > lineWidth:
-			wrapped.WriteString(line + "\n")
-			line = prefix + word
+		switch last := len(lines) - 1; {
+		case last < 0:
+			lines = append(lines, firstPrefix+word)
+		case len(lines[last])+1+len(word) > lineWidth:
+			lines = append(lines, prefix+word)
 		default:
-			line += " " + word
+			lines[last] += " " + word
 		}
 	}
-	if line != "" {
-		wrapped.WriteString(line + "\n")
-	}
-	return wrapped.String()
+	return strings.Join(lines, "\n")
 }

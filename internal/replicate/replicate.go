@@ -2,18 +2,15 @@
 //
 // No text of the source is copied. The replica holds only numbers, parsed ranges and words from fixed lists, so it cannot hold a
 // secret or a name.
-//
-// No text of the source reaches the scenario. Only numbers, parsed ranges and
-// words from fixed lists do, so there is no secret or name to scrub.
 package replicate
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -43,7 +40,6 @@ type Replica struct {
 	Names   *namemap.Map
 }
 
-// builder collects a scenario and the notes on it.
 type builder struct {
 	ev        *evidence.Evidence
 	detectors []detector.Detector
@@ -58,6 +54,8 @@ type builder struct {
 	// copied is nil unless the scenario has the source's ranges.
 	copied *network
 	lab    *labMap
+	// undo reverts the copied host state, but no firewall: most of its rules are not at fault.
+	undo []scenario.Step
 	// firewalls are the copies that hold a blamed rule.
 	firewalls   map[*evidence.Host]*firewallCopy
 	scenario    *scenario.Scenario
@@ -94,22 +92,10 @@ func Build(ev *evidence.Evidence, detectors []detector.Detector, options Options
 	}
 	b := &builder{ev: ev, detectors: detectors, options: options, firewalls: map[*evidence.Host]*firewallCopy{}}
 	causes := rootCauses(diagnosis)
-	build := b.chooseFault(causes)
-	if build == nil && !showsCluster(ev) {
-		if len(causes) > 0 {
-			return nil, fmt.Errorf("no scenario reproduces %s, and the input shows no nodes or ranges to copy", causes[0].Detector)
-		}
-		return nil, errors.New("the input shows no fault, nodes or ranges to copy; " +
-			"give a cluster, or the output of kubectl get nodes -o json")
-	}
-	if build == nil {
-		build = b.buildRehearsal
-	}
-	if err := build(); err != nil {
+	if err := b.build(causes, diagnosis); err != nil {
 		return nil, err
 	}
 	b.copyHosts(causes)
-	b.tolerate(diagnosis)
 	b.noteUnread()
 	warning := b.warning(causes)
 
@@ -133,11 +119,7 @@ func Build(ev *evidence.Evidence, detectors []detector.Detector, options Options
 }
 
 func (b *builder) detectorIDs() []scenario.DetectorID {
-	ids := make([]scenario.DetectorID, len(b.detectors))
-	for i, d := range b.detectors {
-		ids[i] = scenario.DetectorID(d.ID)
-	}
-	return ids
+	return lists.Map(b.detectors, func(d detector.Detector) scenario.DetectorID { return scenario.DetectorID(d.ID) })
 }
 
 func showsCluster(ev *evidence.Evidence) bool {
@@ -150,8 +132,7 @@ func servers(ev *evidence.Evidence) int {
 
 // labServers returns 1, 3 or 5: the source's number of servers, rounded down.
 func labServers(ev *evidence.Evidence) int {
-	const most = 5
-	n := min(max(servers(ev), 1), most)
+	n := min(max(servers(ev), 1), 5)
 	return n - (n+1)%2
 }
 
@@ -166,7 +147,7 @@ func (b *builder) noteUnread() {
 		b.differ("The source has %d servers, and the replica has %d.", servers(b.ev), has)
 	}
 	if len(b.ev.Gaps) > 0 {
-		b.omit("%s that could not be read; k3repro diagnose lists them.", say.Count(len(b.ev.Gaps), "part")+" of the source")
+		b.omit("%s of the source that could not be read; k3repro diagnose lists them.", say.Count(len(b.ev.Gaps), "part"))
 	}
 	b.omit("Workloads and volumes. Add manifests with k3repro run --workload.")
 	b.omit("Node names, addresses, labels and taints; tokens and certificates; the datastore.")

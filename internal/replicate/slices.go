@@ -3,6 +3,8 @@ package replicate
 import (
 	"fmt"
 	"slices"
+
+	"github.com/k3repro/k3repro/internal/lists"
 )
 
 // find returns the first item that matches, or nil.
@@ -13,12 +15,7 @@ func find[T any](items []T, matches func(T) bool) *T {
 	return nil
 }
 
-// filter returns a new slice with the items that match.
-func filter[T any](items []T, matches func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !matches(item) })
-}
-
-func countFunc[T any](items []T, matches func(T) bool) int { return len(filter(items, matches)) }
+func countFunc[T any](items []T, matches func(T) bool) int { return len(lists.Filter(items, matches)) }
 
 func appendNew[T comparable](items []T, more ...T) []T {
 	for _, item := range more {
@@ -29,9 +26,6 @@ func appendNew[T comparable](items []T, more ...T) []T {
 	return items
 }
 
-func formatEach(format string, values []string) (texts []string) {
-	for _, value := range values {
-		texts = append(texts, fmt.Sprintf(format, value))
-	}
-	return texts
+func formatEach(format string, values []string) []string {
+	return lists.Map(values, func(value string) string { return fmt.Sprintf(format, value) })
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -18,7 +19,6 @@ const (
 	lateAgent = "late"
 )
 
-// group describes the stand-ins that share a condition and a prefix.
 type group struct {
 	condition       condition
 	prefix, comment string
@@ -42,11 +42,12 @@ var (
 func register(groups []group, nodes []plannedNode) []scenario.Step {
 	var steps []scenario.Step
 	for _, g := range groups {
-		own := filter(nodes, func(m plannedNode) bool { return m.condition == g.condition })
+		own := lists.Filter(nodes, func(m plannedNode) bool { return m.condition == g.condition })
 		slices.SortStableFunc(own, bySubnet)
 		prefix := scenario.Name(g.prefix)
 		for part := range slices.Chunk(own, groupLimit) {
-			step := &scenario.RegisterNodes{Prefix: prefix, Count: len(part), Live: g.condition == alive, DeadFor: shortestDeath(part)}
+			deadFor := slices.Min(lists.Map(part, func(m plannedNode) time.Duration { return m.deadFor })).Truncate(time.Minute)
+			step := &scenario.RegisterNodes{Prefix: prefix, Count: len(part), Live: g.condition == alive, DeadFor: deadFor}
 			for _, m := range part {
 				if !m.needsSubnet() {
 					step.PodCIDRs = append(step.PodCIDRs, joinCIDRs(m.subnets))
@@ -76,14 +77,6 @@ func bySubnet(a, b plannedNode) int {
 	return a.subnets[0].Compare(b.subnets[0])
 }
 
-func shortestDeath(nodes []plannedNode) time.Duration {
-	shortest := nodes[0].deadFor
-	for _, m := range nodes {
-		shortest = min(shortest, m.deadFor)
-	}
-	return shortest.Truncate(time.Minute)
-}
-
 // join adds nodes. The last live one is a real agent, so that the symptoms and the recovery are real.
 func join(groups []group, nodes []plannedNode) []scenario.Step {
 	at := slices.IndexFunc(nodes, plannedNode.alive)
@@ -101,13 +94,13 @@ func (b *builder) copyNodes(c *nodePlan) error {
 	}
 	s := b.scenario
 	b.copied = c.network
-	s.Cluster.ClusterCIDR, s.Cluster.ServiceCIDR = joinCIDRs(poolRanges(c.pools)), joinCIDRs(c.services)
+	s.Cluster.ClusterCIDR, s.Cluster.ServiceCIDR = podCIDRs(c.pools), joinCIDRs(c.services)
 	s.Cluster.Network = withMasks(s.Cluster.Network, c.bootPools)
 	if s.Cluster.Agents = c.real - c.servers; c.servers > 1 {
 		s.Cluster.Servers = c.servers
 	}
 	if c.total() > manyNodes {
-		s.Cluster.ServerConfig = addConfig(s.Cluster.ServerConfig, "kube-controller-manager-arg", "kube-api-qps=500", "kube-api-burst=1000")
+		addConfig(&s.Cluster.ServerConfig, "kube-controller-manager-arg", "kube-api-qps=500", "kube-api-burst=1000")
 		b.differ("The replica's controller manager may make 500 requests a second, not 20, so it hands out subnets sooner.")
 	}
 	if thousands := c.total() / 1000; thousands > 0 {

@@ -34,9 +34,9 @@ var vocabulary = setOf(
 	`conf redirects send ignore broadcasts bogus error responses martians rp forwarding syncookies sack`,
 )
 
-func setOf(lists ...string) map[string]bool {
+func setOf(texts ...string) map[string]bool {
 	set := map[string]bool{}
-	for word := range strings.FieldsSeq(strings.Join(lists, " ")) {
+	for word := range strings.FieldsSeq(strings.Join(texts, " ")) {
 		set[word] = true
 	}
 	return set

@@ -1,7 +1,7 @@
 package scenario
 
 import (
-	"fmt"
+	"cmp"
 	"reflect"
 	"slices"
 	"strconv"
@@ -26,23 +26,22 @@ func resolve(node *yaml.Node) *yaml.Node {
 	return node
 }
 
+func yamlName(field reflect.StructField) string {
+	name, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+	return name
+}
+
 func (c *checker) mismatch(node *yaml.Node, at path, want string) {
 	got := map[yaml.Kind]string{yaml.SequenceNode: "a list", yaml.MappingNode: "a mapping"}[node.Kind]
-	if got == "" {
-		got = strconv.Quote(node.Value)
-	}
-	name := strings.TrimPrefix(string(at[max(0, strings.LastIndex(string(at), ".")):]), ".")
-	if name == "" {
-		name = "the file"
-	}
-	c.reportLine(node.Line, fmt.Sprintf("%s must be %s, not %s", name, want, got))
+	name := at[strings.LastIndex(string(at), ".")+1:]
+	c.reportLine(node.Line, "%s must be %s, not %s", cmp.Or(name, "the file"), want, cmp.Or(got, strconv.Quote(node.Value)))
 	c.malformed = append(c.malformed, at)
 }
 
 // exceedsLimit counts one more value.
 func (c *checker) exceedsLimit() bool {
 	if c.values++; c.values > maxValues {
-		c.reportLine(0, fmt.Sprintf("the file expands to more than %d values", maxValues))
+		c.reportLine(0, "the file expands to more than %d values", maxValues)
 	}
 	return c.values > maxValues
 }
@@ -113,7 +112,7 @@ func (c *checker) decodeScalar(node *yaml.Node, into reflect.Value, at path, cho
 	case node.Kind != yaml.ScalarNode:
 		c.mismatch(node, at, "text")
 	case choices != nil && !slices.Contains(choices, node.Value):
-		c.reportLine(node.Line, fmt.Sprintf("unknown value %q%s", node.Value, suggest(node.Value, choices)))
+		c.reportLine(node.Line, "unknown value %q%s", node.Value, suggest(node.Value, choices))
 		c.malformed = append(c.malformed, at)
 	default:
 		// The text as written: 1.30 must not become 1.3.
@@ -141,7 +140,7 @@ func (c *checker) entries(node *yaml.Node, at path) []entry {
 		case key.ShortTag() == "!!merge":
 			merged = append(merged, c.entries(resolve(value), at)...)
 		case has(key):
-			c.reportLine(key.Line, fmt.Sprintf("%q is given twice", key.Value))
+			c.reportLine(key.Line, "%q is given twice", key.Value)
 		default:
 			own = append(own, entry{key, value})
 		}
@@ -158,7 +157,7 @@ func (c *checker) decodeStruct(node *yaml.Node, into reflect.Value, at path) {
 	var names []string
 	fields := map[string]reflect.StructField{}
 	for _, field := range reflect.VisibleFields(into.Type()) {
-		if name, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); name != "" && name != "-" {
+		if name := yamlName(field); name != "" && name != "-" {
 			names = append(names, name)
 			fields[name] = field
 		}
@@ -168,7 +167,7 @@ func (c *checker) decodeStruct(node *yaml.Node, into reflect.Value, at path) {
 		name := e.key.Value
 		field, known := fields[name]
 		if !known {
-			c.reportLine(e.key.Line, fmt.Sprintf("unknown field %q%s", name, suggest(name, names)))
+			c.reportLine(e.key.Line, "unknown field %q%s", name, suggest(name, names))
 			c.malformed = append(c.malformed, at)
 			continue
 		}
@@ -185,7 +184,7 @@ func (c *checker) decodeStruct(node *yaml.Node, into reflect.Value, at path) {
 	}
 	for _, name := range names {
 		if fields[name].Tag.Get("required") != "" && !given[name] {
-			c.report(at, fmt.Sprintf("the field %q is missing", name))
+			c.report(at, "the field %q is missing", name)
 			c.malformed = append(c.malformed, at.field(name))
 		}
 	}

@@ -1,7 +1,6 @@
 package scenario
 
 import (
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -72,9 +71,9 @@ func (c *checker) checkPlaybook(at path, step *Step) {
 	for _, name := range slices.Sorted(maps.Keys(step.Playbook.ExtraVars)) {
 		switch where := at.field("extraVars").field(name); {
 		case !variableName.MatchString(name):
-			c.report(where, fmt.Sprintf("%q is not the name of a variable", name))
+			c.report(where, "%q is not the name of a variable", name)
 		case connectionVariable.MatchString(name):
-			c.report(where, fmt.Sprintf("remove %s: Ansible connects to the lab's own nodes only", name))
+			c.report(where, "remove %s: Ansible connects to the lab's own nodes only", name)
 		}
 	}
 	c.loadFiles(at.field("file"), step)
@@ -85,6 +84,6 @@ func (c *checker) loadFiles(at path, step *Step) {
 		return
 	}
 	if err := c.load(step); err != nil {
-		c.report(at, err.Error())
+		c.report(at, "%v", err)
 	}
 }

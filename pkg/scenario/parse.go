@@ -76,19 +76,19 @@ type checker struct {
 	problems  Problems
 }
 
-func (c *checker) reportLine(line int, message string) {
-	c.problems = append(c.problems, Problem{File: c.file, Line: line, Message: message})
+func (c *checker) reportLine(line int, format string, args ...any) {
+	c.problems = append(c.problems, Problem{File: c.file, Line: line, Message: fmt.Sprintf(format, args...)})
 }
 
 // report records a mistake. If the file lacks that field, it uses the line of the nearest parent.
-func (c *checker) report(at path, message string) {
+func (c *checker) report(at path, format string, args ...any) {
 	if slices.Contains(c.malformed, at) {
 		return
 	}
 	for at != "" && c.lines[at] == 0 {
 		at = at[:strings.LastIndexAny(string(at), ".[")]
 	}
-	c.reportLine(c.lines[at], message)
+	c.reportLine(c.lines[at], format, args...)
 }
 
 func (c *checker) err() error {
@@ -105,7 +105,7 @@ var kinds = []string{"Scenario", "Fix"}
 func (c *checker) decode(data []byte, kind string, into reflect.Value) bool {
 	documents, slip := yamlslip.Parse(data)
 	if slip != nil {
-		c.reportLine(slip.Line, slip.Message)
+		c.reportLine(slip.Line, "%s", slip.Message)
 		return false
 	}
 	documents = slices.DeleteFunc(documents, isNull)
@@ -114,16 +114,16 @@ func (c *checker) decode(data []byte, kind string, into reflect.Value) bool {
 		c.reportLine(0, "the file is empty")
 		return false
 	case len(documents) > 1:
-		c.reportLine(documents[1].Line, "a second YAML document begins here; a file holds one "+kind)
+		c.reportLine(documents[1].Line, "a second YAML document begins here; a file holds one %s", kind)
 		return false
 	}
 	root := documents[0]
 	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
 		if key, value := root.Content[i], root.Content[i+1]; key.Value == "kind" && value.Value != kind {
 			if slices.Contains(kinds, value.Value) {
-				c.reportLine(key.Line, fmt.Sprintf("the kind is %q, but a %s is needed here", value.Value, kind))
+				c.reportLine(key.Line, "the kind is %q, but a %s is needed here", value.Value, kind)
 			} else {
-				c.reportLine(key.Line, fmt.Sprintf("unknown kind %q; the choices are %s", value.Value, strings.Join(kinds, " and ")))
+				c.reportLine(key.Line, "unknown kind %q; the choices are %s", value.Value, strings.Join(kinds, " and "))
 			}
 			return false
 		}

@@ -22,15 +22,12 @@ type Problem struct {
 type Problems []Problem
 
 func (problems Problems) Error() string {
-	lines := make([]string, len(problems))
-	for i, p := range problems {
-		place := p.File
-		if p.Line > 0 {
-			place = fmt.Sprintf("%s:%d", p.File, p.Line)
+	return strings.Join(lists.Map(problems, func(p Problem) string {
+		if p.Line == 0 {
+			return p.File + ": " + p.Message
 		}
-		lines[i] = place + ": " + p.Message
-	}
-	return strings.Join(lines, "\n")
+		return fmt.Sprintf("%s:%d: %s", p.File, p.Line, p.Message)
+	}), "\n")
 }
 
 // suggest ends a message about an unknown word with the most similar known word, or else with a list of them.

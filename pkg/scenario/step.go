@@ -65,8 +65,7 @@ type Upgrade struct {
 	Version Version `yaml:"version" required:"true" help:"The version to install."`
 }
 
-// RegisterNodes creates Node objects named PREFIX-0, PREFIX-1 and so on, each
-// labelled k3repro.io/stand-in=live or =dead.
+// RegisterNodes creates stand-ins.
 type RegisterNodes struct {
 	Prefix   Name          `yaml:"prefix" required:"true" help:"They are named PREFIX-0, PREFIX-1 and so on."`
 	Count    int           `yaml:"count" required:"true" help:"How many."`
@@ -77,11 +76,10 @@ type RegisterNodes struct {
 
 // AddHost starts a side host.
 type AddHost struct {
-	Name    Name      `yaml:"name" required:"true" help:"Its name in steps, and its host name on the network."`
-	Image   HostImage `yaml:"image" required:"true" oneOf:"probe,etcd,flannel" help:"Which image of the set to run. probe is busybox."`
-	Command []string  `yaml:"command" required:"true" help:"The program and its arguments."`
-	// PingPort makes the host a target of the probes.
-	PingPort int `yaml:"pingPort,omitempty" help:"Probe http://HOST:PORT/ping from every node and from a pod on it."`
+	Name     Name      `yaml:"name" required:"true" help:"Its name in steps, and its host name on the network."`
+	Image    HostImage `yaml:"image" required:"true" oneOf:"probe,etcd,flannel" help:"Which image of the set to run. probe is busybox."`
+	Command  []string  `yaml:"command" required:"true" help:"The program and its arguments."`
+	PingPort int       `yaml:"pingPort,omitempty" help:"Probe http://HOST:PORT/ping from every node and from a pod on it."`
 }
 
 // HostImage is an image that both image sets have.

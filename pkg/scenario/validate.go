@@ -1,13 +1,14 @@
 package scenario
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/k3repro/k3repro/internal/lists"
 )
 
 const (
@@ -46,7 +47,7 @@ func (c *checker) checkScenario(s *Scenario) {
 	for i := range s.Fixes {
 		fix, at := &s.Fixes[i], path(".fixes").index(i)
 		if slices.Contains(names, fix.Name) {
-			c.report(at.field("name"), fmt.Sprintf("two fixes are named %q", fix.Name))
+			c.report(at.field("name"), "two fixes are named %q", fix.Name)
 		}
 		names = append(names, fix.Name)
 		c.checkFix(at, fix, maps.Clone(lab))
@@ -62,21 +63,21 @@ func (c *checker) checkChecks(at path, checks []Check, lab labState) {
 
 // checkUpToFix checks the cluster and the steps that come before a fix, and returns the machines that then exist.
 func (c *checker) checkUpToFix(s *Scenario) labState {
-	c.checkVersion(".cluster.version", s.Cluster.Version)
-	c.checkNetwork(".cluster", s.Cluster.Network)
-	c.checkConfig(".cluster.serverConfig", s.Cluster.ServerConfig)
-	c.checkConfig(".cluster.agentConfig", s.Cluster.AgentConfig)
-	c.checkNodeRange(s.Cluster.NodeRange)
 	cluster := s.Cluster
+	c.checkVersion(".cluster.version", cluster.Version)
+	c.checkNetwork(".cluster", cluster.Network)
+	c.checkConfig(".cluster.serverConfig", cluster.ServerConfig)
+	c.checkConfig(".cluster.agentConfig", cluster.AgentConfig)
+	c.checkNodeRange(cluster.NodeRange)
 	if cluster.Agents > maxAgents {
 		cluster.Agents = maxAgents
-		c.report(".cluster.agents", fmt.Sprintf("at most %d agents can be real; add the rest with registerNodes", maxAgents))
+		c.report(".cluster.agents", "at most %d agents can be real; add the rest with registerNodes", maxAgents)
 	}
 	if !slices.Contains([]int{0, 1, 3, 5}, cluster.Servers) {
 		cluster.Servers = 1
 		c.report(".cluster.servers", "servers must be 1, 3 or 5: etcd needs a majority, and an even number adds no safety")
 	}
-	if s.Cluster.DisableDNS && slices.Contains(s.Cluster.Addons, "coredns") {
+	if cluster.DisableDNS && slices.Contains(cluster.Addons, "coredns") {
 		c.report(".cluster.disableDNS", "disableDNS contradicts the add-on coredns")
 	}
 	lab := labState{}
@@ -107,7 +108,7 @@ func (c *checker) checkExpect(s *Scenario, lab labState) {
 	}
 	for i, finding := range expect.Findings {
 		if !slices.Contains(expect.AllCauses(), finding.Cause) {
-			c.report(path(".expect.findings").index(i).field("cause"), fmt.Sprintf("%q is not an expected cause", finding.Cause))
+			c.report(path(".expect.findings").index(i).field("cause"), "%q is not an expected cause", finding.Cause)
 		}
 	}
 	hasCause := len(expect.AllCauses()) > 0
@@ -126,7 +127,7 @@ func (c *checker) checkExpect(s *Scenario, lab labState) {
 func (c *checker) checkDetectors(at path, ids ...DetectorID) {
 	for i, id := range ids {
 		if !slices.Contains(c.detectors, id) {
-			c.report(at.index(i), fmt.Sprintf("unknown detector %q%s", id, suggest(id, c.detectors)))
+			c.report(at.index(i), "unknown detector %q%s", id, suggest(id, c.detectors))
 		}
 	}
 }
@@ -135,15 +136,12 @@ func (c *checker) checkFix(at path, fix *Fix, lab labState) {
 	c.checkName(at.field("name"), fix.Name)
 	c.checkSteps(at.field("steps"), fix.Steps, lab)
 	c.checkChecks(at.field("checks"), fix.Checks, lab)
-	var earlier []Check
-	if c.scenario != nil {
-		earlier = slices.Clone(c.scenario.Checks)
-	}
+	names := c.namesOfChecks()
 	for i, check := range fix.Checks {
-		if slices.ContainsFunc(earlier, func(other Check) bool { return other.Name == check.Name }) {
-			c.report(at.field("checks").index(i).field("name"), fmt.Sprintf("there is already a check named %q", check.Name))
+		if slices.Contains(names, check.Name) {
+			c.report(at.field("checks").index(i).field("name"), "there is already a check named %q", check.Name)
 		}
-		earlier = append(earlier, check)
+		names = append(names, check.Name)
 	}
 	c.checkSteps(at.field("rollback"), fix.Rollback, lab)
 	if fix.RollbackVerdict != "" && len(fix.Rollback) == 0 {
@@ -152,20 +150,27 @@ func (c *checker) checkFix(at path, fix *Fix, lab labState) {
 	for i, check := range fix.Waive {
 		isSymptom := func(symptom Symptom) bool { return symptom.SweepFails == check }
 		if c.scenario != nil && slices.ContainsFunc(c.scenario.Expect.Symptoms, isSymptom) {
-			c.report(at.field("waive").index(i), fmt.Sprintf("%s is a symptom of the fault, so a fix cannot waive it", check))
+			c.report(at.field("waive").index(i), "%s is a symptom of the fault, so a fix cannot waive it", check)
 		}
 	}
 }
 
+func (c *checker) namesOfChecks() []string {
+	if c.scenario == nil {
+		return nil
+	}
+	return lists.Map(c.scenario.Checks, func(check Check) string { return check.Name })
+}
+
 func (c *checker) checkName(at path, name Name) {
 	if !namePattern.MatchString(string(name)) {
-		c.report(at, fmt.Sprintf("the name %q must be at most 63 lower-case letters, digits and inner dashes", name))
+		c.report(at, "the name %q must be at most 63 lower-case letters, digits and inner dashes", name)
 	}
 }
 
 func (c *checker) checkVersion(at path, version Version) {
 	if version != "" && !versionPattern.MatchString(string(version)) {
-		c.report(at, fmt.Sprintf("%q is not a version such as 1.32 or v1.32.8+k3s1", version))
+		c.report(at, "%q is not a version such as 1.32 or v1.32.8+k3s1", version)
 	}
 }
 
@@ -184,7 +189,7 @@ func (c *checker) checkNodeRange(text CIDRs) {
 	prefix, _ := netip.ParsePrefix(string(text))
 	isUsable := prefix.Addr().Is4() && prefix.Addr().IsPrivate() && prefix.Bits() == 16 && prefix == prefix.Masked()
 	if text != "" && !isUsable {
-		c.report(".cluster.nodeRange", fmt.Sprintf("%q is not a private /16 such as 10.213.0.0/16", text))
+		c.report(".cluster.nodeRange", "%q is not a private /16 such as 10.213.0.0/16", text)
 	}
 }
 
@@ -197,10 +202,10 @@ func (c *checker) checkCIDRs(at path, cidrs CIDRs) {
 		prefix, err := netip.ParsePrefix(text)
 		switch {
 		case err != nil:
-			c.report(at, fmt.Sprintf("%q is not a CIDR such as 10.42.0.0/16", text))
+			c.report(at, "%q is not a CIDR such as 10.42.0.0/16", text)
 			continue
 		case prefix != prefix.Masked():
-			c.report(at, fmt.Sprintf("%s is not the first address of its range; did you mean %q?", prefix, prefix.Masked()))
+			c.report(at, "%s is not the first address of its range; did you mean %q?", prefix, prefix.Masked())
 		case seenFamily[prefix.Addr().Is4()]:
 			c.report(at, "give at most one range of each IP family")
 		}
@@ -223,9 +228,9 @@ var reservedKeys = map[string]string{
 func (c *checker) checkConfig(at path, config Config) {
 	for _, key := range slices.Sorted(maps.Keys(config)) {
 		if advice, reserved := reservedKeys[strings.TrimSuffix(key, "+")]; reserved {
-			c.report(at.field(key), fmt.Sprintf("%s cannot be set here: %s", key, advice))
+			c.report(at.field(key), "%s cannot be set here: %s", key, advice)
 		} else if !keyPattern.MatchString(key) {
-			c.report(at.field(key), fmt.Sprintf("%q is not a key of config.yaml, such as node-ip or tls-san+", key))
+			c.report(at.field(key), "%q is not a key of config.yaml, such as node-ip or tls-san+", key)
 		}
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/k3repro/k3repro/internal/lists"
 )
 
 // machineKind is a bit set of the kinds that a Target can have.
@@ -54,15 +56,10 @@ func (c *checker) checkTarget(at path, target Target, lab labState, allowed mach
 	}
 	kind, known := lab[target]
 	if !known {
-		var choices []Target
-		for _, name := range slices.Sorted(maps.Keys(lab)) {
-			if lab[name]&allowed != 0 {
-				choices = append(choices, name)
-			}
-		}
-		c.report(at, fmt.Sprintf("unknown node %q%s", target, suggest(target, choices)))
+		choices := lists.Filter(slices.Sorted(maps.Keys(lab)), func(name Target) bool { return lab[name]&allowed != 0 })
+		c.report(at, "unknown node %q%s", target, suggest(target, choices))
 	} else if kind&allowed == 0 {
-		c.report(at, fmt.Sprintf("%s is %s, which cannot be used here", target, machineKindNames[kind]))
+		c.report(at, "%s is %s, which cannot be used here", target, machineKindNames[kind])
 	}
 }
 
@@ -74,7 +71,7 @@ func (c *checker) checkTargets(at path, targets Targets, lab labState, allowed m
 		if kind, isGroup := groups[target]; !isGroup {
 			c.checkTarget(at.index(i), target, lab, allowed)
 		} else if kind&^allowed != 0 {
-			c.report(at.index(i), fmt.Sprintf("the group %q cannot be used here", target))
+			c.report(at.index(i), "the group %q cannot be used here", target)
 		}
 	}
 }
@@ -83,10 +80,10 @@ func (c *checker) addMachine(at path, name Name, kind machineKind, lab labState)
 	c.checkName(at, name)
 	target := Target(name)
 	if lab[target] != 0 || groups[target] != 0 {
-		c.report(at, fmt.Sprintf("the name %q is taken", name))
+		c.report(at, "the name %q is taken", name)
 	}
 	if len(name) > longestMachineName {
-		c.report(at, fmt.Sprintf("a machine's name has at most %d characters", longestMachineName))
+		c.report(at, "a machine's name has at most %d characters", longestMachineName)
 	}
 	if lab != nil {
 		lab[target] = kind
@@ -97,16 +94,16 @@ func (c *checker) addMachine(at path, name Name, kind machineKind, lab labState)
 func (c *checker) checkOneOf(at path, what string, value reflect.Value) {
 	var set, all []string
 	for field, fieldValue := range value.Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		name := yamlName(field)
 		all = append(all, name)
 		if !fieldValue.IsZero() || slices.Contains(c.malformed, at.field(name)) {
 			set = append(set, name)
 		}
 	}
 	if len(set) == 0 {
-		c.report(at, fmt.Sprintf("a %s needs one of %s", what, strings.Join(all, ", ")))
+		c.report(at, "a %s needs one of %s", what, strings.Join(all, ", "))
 	} else if len(set) > 1 {
-		c.report(at, fmt.Sprintf("this %s has %s; give each a list item of its own", what, strings.Join(set, " and ")))
+		c.report(at, "this %s has %s; give each a list item of its own", what, strings.Join(set, " and "))
 	}
 }
 
@@ -177,8 +174,7 @@ func (c *checker) checkStep(at path, step *Step, lab labState) {
 func (c *checker) checkNodeList(at path, step *Step, lab labState) {
 	for field, value := range reflect.ValueOf(*step).Fields() {
 		if targets, _ := reflect.TypeAssert[Targets](value); targets != nil {
-			name, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-			c.checkTargets(at.field(name), targets, lab, realNode)
+			c.checkTargets(at.field(yamlName(field)), targets, lab, realNode)
 		}
 	}
 }
@@ -229,7 +225,7 @@ func (c *checker) checkConfigure(at path, configure *Configure, lab labState) {
 
 func (c *checker) checkRegisterNodes(at path, register *RegisterNodes, lab labState) {
 	if register.Count < 1 || register.Count > maxStandIns {
-		c.report(at.field("count"), fmt.Sprintf("count must be from 1 to %d", maxStandIns))
+		c.report(at.field("count"), "count must be from 1 to %d", maxStandIns)
 		return
 	}
 	if len(register.PodCIDRs) > register.Count {
@@ -262,7 +258,7 @@ func (c *checker) checkKubectl(at path, arguments []string, lab labState) {
 		case "--":
 			return
 		case "--kubeconfig", "--context", "--cluster", "--server", "-s":
-			c.report(at, fmt.Sprintf("remove %s: steps run against the lab's own cluster only", flag))
+			c.report(at, "remove %s: steps run against the lab's own cluster only", flag)
 		}
 	}
 }
@@ -288,7 +284,7 @@ func (c *checker) checkManifest(at path, manifest string, lab labState) {
 		case errors.Is(err, io.EOF):
 			return
 		case err != nil:
-			c.report(at, "the manifest is not a Kubernetes object: "+strings.Join(strings.Fields(err.Error()), " "))
+			c.report(at, "the manifest is not a Kubernetes object: %s", strings.Join(strings.Fields(err.Error()), " "))
 			return
 		case object == nil: // An empty document is allowed.
 		case object.APIVersion == "" || object.Kind == "":
@@ -329,16 +325,9 @@ func (c *checker) checkSymptom(at path, symptom *Symptom, lab labState) {
 		c.checkTarget(at.field("from"), symptom.ProbeFails.From, lab, realNode)
 		c.checkTarget(at.field("to"), symptom.ProbeFails.To, lab, anyMachine)
 	case symptom.CheckFails != "" && c.scenario != nil:
-		c.checkCheckName(at.field("checkFails"), symptom.CheckFails)
-	}
-}
-
-func (c *checker) checkCheckName(at path, name string) {
-	var names []string
-	for _, check := range c.scenario.Checks {
-		names = append(names, check.Name)
-	}
-	if !slices.Contains(names, name) {
-		c.report(at, fmt.Sprintf("the scenario's checks have none named %q%s", name, suggest(name, names)))
+		name, names := symptom.CheckFails, c.namesOfChecks()
+		if !slices.Contains(names, name) {
+			c.report(at.field("checkFails"), "the scenario's checks have none named %q%s", name, suggest(name, names))
+		}
 	}
 }

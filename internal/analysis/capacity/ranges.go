@@ -65,7 +65,7 @@ func RangesOf(ev *evidence.Evidence) Ranges {
 			mask, fallback = mask6, DefaultMaskIPv6
 		}
 		if mask == 0 {
-			mask = commonestMask(ev.Nodes, podRange, fallback)
+			mask = CommonestMask(Held(ev.Nodes), podRange, fallback)
 		}
 		ranges.Pools = append(ranges.Pools, Pool{Range: podRange.Masked(), NodeMask: mask, Services: ranges.Services})
 	}
@@ -100,10 +100,11 @@ func (r Ranges) Tightest(held []netip.Prefix) (tightest Pool, usage Usage, found
 	return tightest, usage, found
 }
 
-func commonestMask(nodes []evidence.Node, podRange netip.Prefix, fallback int) int {
+// CommonestMask is the mask of most of the held subnets in a pod range.
+func CommonestMask(held []netip.Prefix, podRange netip.Prefix, fallback int) int {
 	counts := map[int]int{}
 	commonest := fallback
-	for _, subnet := range Held(nodes) {
+	for _, subnet := range held {
 		if Contains(podRange, subnet) {
 			counts[subnet.Bits()]++
 			if counts[subnet.Bits()] > counts[commonest] {
