@@ -190,7 +190,8 @@ func (c *Carrier) noteAddresses(file, text string) {
 }
 
 func (c *Carrier) holdsAllNodes(prefix netip.Prefix) bool {
-	nodes := lists.Filter(c.names.Entries, func(e namemap.Entry) bool { return e.Kind == namemap.Address && strings.HasPrefix(e.Alias, "{{") })
+	isNode := func(e namemap.Entry) bool { return e.Kind == namemap.Address && strings.HasPrefix(e.Alias, "{{") }
+	nodes := lists.Filter(c.names.Entries, isNode)
 	return len(nodes) > 0 && !slices.ContainsFunc(nodes, func(e namemap.Entry) bool {
 		address, _ := netip.ParseAddr(e.Real)
 		return !prefix.Contains(address)

@@ -15,23 +15,24 @@ const APIVersion = "k3repro/v1"
 
 // Scenario is a failure, its expected diagnosis, and fixes to try.
 type Scenario struct {
-	APIVersion  string        `yaml:"apiVersion" required:"true" oneOf:"k3repro/v1" help:"The format version."`
-	Kind        string        `yaml:"kind" required:"true" oneOf:"Scenario" help:"The kind of file."`
-	Name        Name          `yaml:"name" required:"true" help:"Names the scenario in reports and folders."`
-	Summary     string        `yaml:"summary,omitempty" help:"One line."`
-	Description string        `yaml:"description,omitempty" help:"The mechanism, and what is modelled rather than real."`
-	Replica     *Replica      `yaml:"replica,omitempty" help:"The cluster that this scenario was copied from. replicate writes this."`
-	Cluster     Cluster       `yaml:"cluster,omitempty" help:"Servers named server-0, server-1 and so on, and agents named agent-0, agent-1 and so on."`
-	Setup       []Step        `yaml:"setup,omitempty" help:"Steps that run before the cluster is checked for health."`
-	Workloads   []string      `yaml:"workloads,omitempty" help:"Manifests, applied after setup. After a fix, their Pods, Deployments, StatefulSets and DaemonSets must still have all their replicas."`
-	Checks      []Check       `yaml:"checks,omitempty" help:"Custom checks, which must pass after a fix."`
-	FaultAtBoot bool          `yaml:"faultAtBoot,omitempty" help:"The fault is there from the first boot, so the healthy stage is reported as not checked."`
-	Break       []Step        `yaml:"break,omitempty" help:"Steps that cause the fault."`
-	Expect      Expect        `yaml:"expect,omitempty" help:"What the fault looks like. With no symptoms, the cluster must be healthy after the break steps."`
-	Period      time.Duration `yaml:"period,omitempty" help:"How often the fault recurs. After a fix, no symptom may recur for three periods or 10s, whichever is longer."`
-	Deadline    time.Duration `yaml:"deadline,omitempty" help:"How long the cluster may take to recover after a fix's last step. The default and the minimum are 60s."`
-	Budget      *Budget       `yaml:"budget,omitempty" help:"Limits on the cost of each fix that has no budget of its own."`
-	Fixes       []Fix         `yaml:"fixes,omitempty" help:"The fixes to test. Each gets its own cluster."`
+	APIVersion  string   `yaml:"apiVersion" required:"true" oneOf:"k3repro/v1" help:"The format version."`
+	Kind        string   `yaml:"kind" required:"true" oneOf:"Scenario" help:"The kind of file."`
+	Name        Name     `yaml:"name" required:"true" help:"Names the scenario in reports and folders."`
+	Summary     string   `yaml:"summary,omitempty" help:"One line."`
+	Description string   `yaml:"description,omitempty" help:"The mechanism, and what is modelled rather than real."`
+	Replica     *Replica `yaml:"replica,omitempty" help:"The cluster that this scenario was copied from. replicate writes this."`
+	Cluster     Cluster  `yaml:"cluster,omitempty" help:"Servers named server-0, server-1 and so on, and agents named agent-0, agent-1 and so on."`
+	Setup       []Step   `yaml:"setup,omitempty" help:"Steps that run before the cluster is checked for health."`
+	Workloads   []string `yaml:"workloads,omitempty" help:"Manifests, applied after setup. After a fix, their Pods, Deployments, StatefulSets and DaemonSets must still have all their replicas."`
+	Checks      []Check  `yaml:"checks,omitempty" help:"Custom checks, which must pass after a fix."`
+	FaultAtBoot bool     `yaml:"faultAtBoot,omitempty" help:"The fault is there from the first boot, so the healthy stage is reported as not checked."`
+	Break       []Step   `yaml:"break,omitempty" help:"Steps that cause the fault."`
+	Expect      Expect   `yaml:"expect,omitempty" help:"What the fault looks like. With no symptoms, the cluster must be healthy after the break steps."`
+	// Period lengthens the quiet window.
+	Period   time.Duration `yaml:"period,omitempty" help:"How often the fault recurs. After a fix, no symptom may recur for three periods or 10s, whichever is longer."`
+	Deadline time.Duration `yaml:"deadline,omitempty" help:"How long the cluster may take to recover after a fix's last step. The default and the minimum are 60s."`
+	Budget   *Budget       `yaml:"budget,omitempty" help:"Limits on the cost of each fix that has no budget of its own."`
+	Fixes    []Fix         `yaml:"fixes,omitempty" help:"The fixes to test. Each gets its own cluster."`
 
 	file string
 }
