@@ -42,7 +42,8 @@ var (
 
 // Fact is a need for something that holds for the whole cluster.
 func Fact(name string, known func(*evidence.Evidence) bool) detector.Need {
-	return factFrom(detector.ReadAPI, name, known)
+	read := func(ev *evidence.Evidence) (bool, []string) { return known(ev), nil }
+	return detector.Need{{Name: name, Command: detector.ReadAPI, Signs: distro.Signs, Read: read}}
 }
 
 // OfNodes is a Fact that rests on the list of nodes.
@@ -54,13 +55,9 @@ func OfNodes(name string, known func(*evidence.Evidence) bool) detector.Need {
 
 // Excuse is a fact that can rule a fault out but cannot show it. No command is advised to collect it.
 func Excuse(name string, holds func(*evidence.Evidence) bool) detector.Need {
-	return factFrom("", name, holds)
-}
-
-func factFrom(command detector.Command, name string, known func(*evidence.Evidence) bool) detector.Need {
-	return detector.Need{{Name: name, Command: command, Signs: distro.Signs, Read: func(ev *evidence.Evidence) (bool, []string) {
-		return known(ev), nil
-	}}}
+	need := Fact(name, holds)
+	need[0].Command = ""
+	return need
 }
 
 // OnHosts is a need for something that is captured on each node.

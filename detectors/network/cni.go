@@ -216,7 +216,6 @@ var noConfig = rule.Rule{
 	},
 }
 
-// startedSince is true for an event of a pod whose container started later.
 func startedSince(f *rule.Facts, msg message.Message) bool {
 	return msg.Event != nil && slices.ContainsFunc(f.Events, func(e evidence.Event) bool {
 		younger := e.LastAge != nil && msg.Event.LastAge != nil && *e.LastAge < *msg.Event.LastAge

@@ -22,7 +22,6 @@ var defaultRoute = rule.Detector{
 	Checks:  []rule.Check{{Reasons: []detector.Reason{"route-lost"}, Find: onEachHost(defaultRouteLost)}},
 }
 
-// interfaceChosen ends a fault when a later start has chosen an interface.
 var interfaceChosen = []rule.Ending{
 	rule.After(facts.FlannelUp, facts.FlannelAddress), rule.RanOn(settling, facts.NodeUp), rule.WriterRecovered,
 	// A node is Ready even while its flannel pod crashes.

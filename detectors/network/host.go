@@ -98,7 +98,6 @@ func defaultRouteOf(host *evidence.Host) *evidence.Route {
 	return facts.RouteTo(netip.IPv4Unspecified(), defaults)
 }
 
-// routeArgs returns a route as arguments for ip.
 func routeArgs(route *evidence.Route) []string {
 	var words []string
 	if route.Type != "" {

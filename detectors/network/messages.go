@@ -75,7 +75,6 @@ func inSameLog(f *rule.Facts, msg message.Message, signs ...evidence.Sign) bool 
 
 func isOneOf(value string, values ...string) bool { return slices.Contains(values, value) }
 
-// podRangeOf returns the IPv4 pod range, or a word to fill in.
 func podRangeOf(f *rule.Facts) string {
 	for _, pool := range rangesOf(f).Pools {
 		if pool.Range.Addr().Is4() {

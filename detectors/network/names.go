@@ -86,11 +86,13 @@ func lookupRule(r rule.Rule) rule.Rule {
 	r.Context, r.Passed = []evidence.Sign{facts.NodeUp}, []rule.Ending{stopped}
 	r.When = func(f *rule.Facts, msg message.Message) bool {
 		server := msg.Fields["server"]
-		if server == "" {
-			return !wasTried(f, msg, evidence.SweepDNS) && logs.IsExcerpt(f, msg)
+		switch {
+		case wasTried(f, msg, evidence.SweepDNS):
+			return false
+		case server == "":
+			return logs.IsExcerpt(f, msg)
 		}
-		isClusters := isClusterDNS(f, server) || server == nodeLocalCache
-		return !wasTried(f, msg, evidence.SweepDNS) && isClusters && persists(f, msg)
+		return (isClusterDNS(f, server) || server == nodeLocalCache) && persists(f, msg)
 	}
 	return r
 }

@@ -60,7 +60,6 @@ func lostState(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fau
 	return overlayOf(f, host, own).firstFault(tried)
 }
 
-// hostOverlay is one host's entries, indexed.
 type hostOverlay struct {
 	*evidence.Host
 	facts      *rule.Facts
@@ -145,27 +144,24 @@ func (o hostOverlay) bridgeFault() *fault {
 		return nil
 	}
 	var x *fault
+	// repair takes the place of the last fix, which is to restart flannel.
+	repair := func(summary string, command ...string) {
+		x.fixes[len(x.fixes)-1] = rule.Fix{Summary: summary, Commands: []rule.Command{sudo(command...)}}
+	}
 	switch {
 	case bridge.Down:
 		x = o.fault("device", say.Quote(bridge.Source, "%s is down", k3s.PodBridge), "has %s down, so its pods are cut off.", k3s.PodBridge)
-		x.fixes = []rule.Fix{{
-			Summary: "Bring the bridge up.", Commands: []rule.Command{sudo("ip", "link", "set", "dev", k3s.PodBridge, "up")},
-		}}
+		repair("Bring the bridge up.", "ip", "link", "set", "dev", k3s.PodBridge, "up")
 	case !hasIPv4(bridge):
 		x = o.fault("device", say.Quote(bridge.Source, "%s has no IPv4 address", k3s.PodBridge),
 			"has lost its pods' gateway address on %s.", k3s.PodBridge)
 		gateway := netip.PrefixFrom(o.own.subnet.Addr().Next(), o.own.subnet.Bits())
-		x.fixes = []rule.Fix{{
-			Summary: "Put the address back.", Commands: []rule.Command{sudo("ip", "addr", "add", gateway.String(), "dev", k3s.PodBridge)},
-		}}
+		repair("Put the address back.", "ip", "addr", "add", gateway.String(), "dev", k3s.PodBridge)
 	// stale-cni-bridge reports a bridge with another subnet.
 	case slices.ContainsFunc(bridge.Addresses, o.own.subnet.Overlaps):
 		x = o.routeFault(o.own, "its own pods", func(r *evidence.Route) bool { return r.Device == k3s.PodBridge })
 		if x != nil {
-			x.fixes[len(x.fixes)-1] = rule.Fix{
-				Summary:  "Put the bridge's route back.",
-				Commands: []rule.Command{sudo("ip", "route", "replace", o.own.subnet.String(), "dev", k3s.PodBridge)},
-			}
+			repair("Put the bridge's route back.", "ip", "route", "replace", o.own.subnet.String(), "dev", k3s.PodBridge)
 		}
 	}
 	return x

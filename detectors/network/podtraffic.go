@@ -47,12 +47,19 @@ var podTraffic = rule.Detector{
 	Checks: []rule.Check{sweepCheck(
 		needPodTraffic,
 		symptom{
-			reason: "across-nodes", says: "pods cannot connect %s", causes: causesAcrossNodes, between: filteredBetween,
+			reason: "across-nodes", says: "pods cannot connect %s", causes: causesAcrossNodes, mayBeFiltered: true,
 			pick: func(f *rule.Facts) evidence.Attempts { return f.Tried(evidence.SweepPodTraffic).AcrossNodes() },
 		},
 		symptom{
-			reason: "within-node", says: "pods cannot connect to others on the same node, %s", causes: causesOnNode,
+			reason: "within-node", says: "pods cannot connect to others on the same node, %s",
 			pick: func(f *rule.Facts) evidence.Attempts { return f.Tried(evidence.SweepPodTraffic).WithinNodes() },
+			causes: []rule.Cause{
+				onHosts(forwardDropped, "The node's firewall drops bridged packets."),
+				{
+					Detector: hostNetworkManager, Summary: "A network manager has taken pods' devices off the bridge.",
+					Command: rule.OnNodes("bridge link"),
+				},
+			},
 		},
 		symptom{
 			reason: largePackets, says: "large packets of pods are lost %s",
@@ -60,17 +67,23 @@ var podTraffic = rule.Detector{
 		},
 		symptom{
 			reason: "udp", says: "UDP between pods is lost %s", though: "TCP passes",
-			causes: causesOfLostUDP, between: filteredBetween,
+			causes: causesOfLostUDP, mayBeFiltered: true,
 			pick: attemptsAt(evidence.SweepUDP),
 		},
 		symptom{
-			reason: "source-address", says: "pods see a wrong source address for their peers %s", causes: causesOfMasquerading,
+			reason: "source-address", says: "pods see a wrong source address for their peers %s",
 			pick: attemptsAt(evidence.SweepSourceAddress),
+			causes: []rule.Cause{
+				onHosts(cidrMismatch, "A node's flannel has another pod range, and masquerades the rest."),
+				masqueradesAll,
+			},
 		},
 		symptom{
 			reason: "ports", says: "some ports of the cluster's Services are closed %s", though: "other ports are open",
-			causes: causesOfClosedPorts,
-			pick:   unlessPodsAreCut(evidence.SweepPorts),
+			pick: unlessPodsAreCut(evidence.SweepPorts),
+			causes: []rule.Cause{
+				onHosts(forwardDropped, "A node's firewall drops those ports between pods."), networkPolicy,
+			},
 		},
 		symptom{
 			reason: nodeToPod, says: "a node cannot connect to pods %s", though: "pods can",
@@ -78,14 +91,19 @@ var podTraffic = rule.Detector{
 			pick:   unlessPodsAreCut(evidence.SweepNodeToPod),
 		},
 		symptom{
-			reason: egress, says: "pods %s cannot connect to the host outside the cluster", causes: causesOfEgress,
+			reason: egress, says: "pods %s cannot connect to the host outside the cluster",
 			pick: attemptsAt(evidence.SweepEgress),
+			causes: []rule.Cause{
+				{Summary: "That host does not answer the node either.", Command: rule.OnNodes("nc -vz HOST PORT")},
+				onHosts(forwardDropped, "The node's firewall does not forward pods' packets to the uplink."),
+				{
+					Detector: iptablesBroken, Summary: "Pods' packets leave without masquerading.",
+					Command: rule.OnNodes("sudo iptables -t nat -S | grep MASQ"),
+				},
+			},
 		},
 	)},
 }
-
-const filteredBetween = "a security group, a firewall or VMware NSX may drop the tunnel's UDP, " +
-	"or a cloud may drop packets with pods' addresses"
 
 var (
 	hostFirewall = rule.Cause{
@@ -110,22 +128,8 @@ var (
 		badChecksums,
 		{Detector: overlayStateLost, Summary: "A node has lost its route or entries for a peer.", Command: rule.OnNodes("ip route")},
 	}
-	causesOnNode = []rule.Cause{
-		onHosts(forwardDropped, "The node's firewall drops bridged packets."),
-		{
-			Detector: hostNetworkManager, Summary: "A network manager has taken pods' devices off the bridge.",
-			Command: rule.OnNodes("bridge link"),
-		},
-	}
 	causesOfLostUDP = []rule.Cause{
 		onHosts(forwardDropped, "A node's firewall drops pods' UDP."), badChecksums,
-	}
-	causesOfClosedPorts = []rule.Cause{
-		onHosts(forwardDropped, "A node's firewall drops those ports between pods."), networkPolicy,
-	}
-	causesOfMasquerading = []rule.Cause{
-		onHosts(cidrMismatch, "A node's flannel has another pod range, and masquerades the rest."),
-		masqueradesAll,
 	}
 	masqueradesAll = rule.Cause{
 		Summary: "A rule of the host's own masquerades every packet.", Command: rule.OnNodes("sudo iptables -t nat -S POSTROUTING"),
@@ -133,14 +137,6 @@ var (
 	causesFromNode = []rule.Cause{
 		onHosts(forwardDropped, "The node's firewall drops its own packets to pods, or their replies."),
 		{Detector: hostNetworkManager, Summary: "A routing rule sends the node's packets elsewhere.", Command: rule.OnNodes("ip rule")},
-	}
-	causesOfEgress = []rule.Cause{
-		{Summary: "That host does not answer the node either.", Command: rule.OnNodes("nc -vz HOST PORT")},
-		onHosts(forwardDropped, "The node's firewall does not forward pods' packets to the uplink."),
-		{
-			Detector: iptablesBroken, Summary: "Pods' packets leave without masquerading.",
-			Command: rule.OnNodes("sudo iptables -t nat -S | grep MASQ"),
-		},
 	}
 )
 
@@ -181,11 +177,13 @@ var pingLost = rule.Rule{
 	}, addressPinged},
 	Context: []evidence.Sign{pingSummary, pingUnrouted, pingAnswered},
 	When: func(f *rule.Facts, msg message.Message) bool {
-		if msg.Sign == addressPinged.ID {
-			return isPodAddress(f, msg.Fields["address"]) &&
-				endsIn(f, msg, []evidence.Sign{pingSummary, pingUnrouted}, addressPinged, pingAnswered)
+		if !isPodAddress(f, msg.Fields["address"]) {
+			return false
 		}
-		return isPodAddress(f, msg.Fields["address"]) && f.Find(pingSummary).Any(func(lost message.Message) bool {
+		if msg.Sign == addressPinged.ID {
+			return endsIn(f, msg, []evidence.Sign{pingSummary, pingUnrouted}, addressPinged, pingAnswered)
+		}
+		return f.Find(pingSummary).Any(func(lost message.Message) bool {
 			return lost.LinesBelow(msg) == 0 || lost.LinesBelow(msg) == 1
 		})
 	},

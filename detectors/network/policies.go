@@ -24,7 +24,8 @@ var policies = rule.Detector{
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"connection-refused"}, Find: refusedConnection},
 		{Reasons: []detector.Reason{dnsClosed}, From: needPolicyTrial, Find: closedDNS},
-		{Reasons: []detector.Reason{notEnforced, allowedRefused}, From: needPolicyTrial, Find: misappliedPolicies},
+		misapplied(notEnforced, "forbids passes", "{{nodes}} lets through a connection that a NetworkPolicy forbids."),
+		misapplied(allowedRefused, "allows fails", "{{nodes}} refuses a connection that a NetworkPolicy allows."),
 	},
 }
 
@@ -104,39 +105,32 @@ func closedDNS(f *rule.Facts) []detector.Finding {
 	}}
 }
 
-// misappliedPolicies reads the sweep's trial of a policy of its own.
-func misappliedPolicies(f *rule.Facts) []detector.Finding {
-	var findings []detector.Finding
-	for _, kind := range []struct {
-		reason         detector.Reason
-		inDetail, says string
-	}{
-		{notEnforced, "forbids passes", "{{nodes}} lets through a connection that a NetworkPolicy forbids."},
-		{allowedRefused, "allows fails", "{{nodes}} refuses a connection that a NetworkPolicy allows."},
-	} {
+// misapplied reads the sweep's trial of a policy of its own.
+func misapplied(reason detector.Reason, inDetail, says string) rule.Check {
+	find := func(f *rule.Facts) []detector.Finding {
 		failed := f.Tried(evidence.SweepNetworkPolicy).Failed().Where(func(r evidence.SweepResult) bool {
-			return strings.Contains(r.Detail, kind.inDetail)
+			return strings.Contains(r.Detail, inDetail)
 		})
 		if len(failed) == 0 {
-			continue
+			return nil
 		}
-		guards := failed.Receivers()
-		m := f.On(guards...)
-		findings = append(findings, detector.Finding{
-			Reason: kind.reason, Severity: detector.Warning, Message: m.Say(kind.says), Objects: say.NodeRefs(guards...),
-			Evidence: failed.Quotes(),
-			PossibleCauses: m.Rank(
-				rule.Cause{
-					Summary: "A rule of the host accepts or drops pods' packets before the policies' rules.",
-					Command: rule.OnNodes("sudo iptables -S FORWARD | head"),
-				},
-				rule.Cause{
-					Detector: iptablesBroken, Summary: "The policy controller does not run, or cannot load its rules.",
-					Command: rule.Log("network.?policy"),
-				},
-				rule.Cause{Summary: "iptables does not see the bridge's packets.", Command: rule.OnNodes("sysctl " + bridgeFilter)},
-			),
-		})
+		m := f.On(failed.Receivers()...)
+		return []detector.Finding{{
+			Severity: detector.Warning, Message: m.Say(says), Objects: say.NodeRefs(m.Nodes...),
+			Evidence: failed.Quotes(), PossibleCauses: m.Rank(causesOfMisapplied...),
+		}}
 	}
-	return findings
+	return rule.Check{Reasons: []detector.Reason{reason}, From: needPolicyTrial, Find: find}
+}
+
+var causesOfMisapplied = []rule.Cause{
+	{
+		Summary: "A rule of the host accepts or drops pods' packets before the policies' rules.",
+		Command: rule.OnNodes("sudo iptables -S FORWARD | head"),
+	},
+	{
+		Detector: iptablesBroken, Summary: "The policy controller does not run, or cannot load its rules.",
+		Command: rule.Log("network.?policy"),
+	},
+	{Summary: "iptables does not see the bridge's packets.", Command: rule.OnNodes("sysctl " + bridgeFilter)},
 }

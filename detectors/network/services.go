@@ -32,8 +32,11 @@ var services = rule.Detector{
 		needServices,
 		symptom{
 			reason: "new-service", says: "a new Service does not answer %s", though: "its pods do",
-			causes: causesOfUntranslated,
-			pick:   attemptsAt(evidence.SweepNewService),
+			pick: attemptsAt(evidence.SweepNewService),
+			causes: []rule.Cause{
+				onHosts(iptablesBroken, "kube-proxy does not run, cannot load its rules, or does not see the bridge's packets."),
+				badChecksums,
+			},
 		},
 		symptom{
 			reason: "node-port", says: "a NodePort does not answer %s", causes: causesOfNodePort,
@@ -44,12 +47,23 @@ var services = rule.Detector{
 			pick: unlessPodsAreCut(evidence.SweepNodeToService),
 		},
 		symptom{
-			reason: "hairpin", says: "pods %s cannot reach themselves through their own Service", causes: causesOfHairpin,
+			reason: "hairpin", says: "pods %s cannot reach themselves through their own Service",
 			pick: unlessPodsAreCut(evidence.SweepHairpin),
+			causes: []rule.Cause{
+				{
+					Summary: "The bridge's ports have hairpin mode off, as the CNI configuration says.",
+					Command: rule.OnNodes("bridge -d link | grep hairpin"),
+				},
+				onHosts(iptablesBroken, "iptables does not see the bridge's packets, or does not masquerade them."),
+			},
 		},
 		symptom{
-			reason: "host-port", says: "a pod's host port does not answer %s", causes: causesOfHostPort,
+			reason: "host-port", says: "a pod's host port does not answer %s",
 			pick: attemptsAt(evidence.SweepHostPort),
+			causes: []rule.Cause{
+				onHosts(forwardDropped, "A firewall on the node, or between the nodes, closes the port."),
+				{Detector: cniConfigBroken, Summary: "The CNI configuration lacks the portmap plugin.", Command: listConfigs},
+			},
 		},
 		symptom{
 			reason: "client-address", says: "a Service with externalTrafficPolicy: Local fails, or hides its client's address, %s",
@@ -63,7 +77,6 @@ var services = rule.Detector{
 	)},
 }
 
-// explainsSmallPackets stops an MTU fault from explaining failures of small packets.
 func explainsSmallPackets(cause, symptom detector.Finding) bool {
 	onlyLarge := cause.Detector == mtuMismatch || cause.Reason == largePackets
 	return isOnPath(cause, symptom) && (!onlyLarge || symptom.Severity == detector.Warning)
@@ -99,21 +112,6 @@ var (
 			Command: rule.Run("kubectl get endpointslices -A"),
 		},
 		noServiceRules, networkPolicy,
-	}
-	causesOfUntranslated = []rule.Cause{
-		onHosts(iptablesBroken, "kube-proxy does not run, cannot load its rules, or does not see the bridge's packets."),
-		badChecksums,
-	}
-	causesOfHairpin = []rule.Cause{
-		{
-			Summary: "The bridge's ports have hairpin mode off, as the CNI configuration says.",
-			Command: rule.OnNodes("bridge -d link | grep hairpin"),
-		},
-		onHosts(iptablesBroken, "iptables does not see the bridge's packets, or does not masquerade them."),
-	}
-	causesOfHostPort = []rule.Cause{
-		onHosts(forwardDropped, "A firewall on the node, or between the nodes, closes the port."),
-		{Detector: cniConfigBroken, Summary: "The CNI configuration lacks the portmap plugin.", Command: listConfigs},
 	}
 	causesOfNodePort = []rule.Cause{
 		onHosts("", "A firewall on the node, or between the nodes, closes ports 30000 to 32767."),

@@ -66,8 +66,8 @@ type symptom struct {
 	though string
 	pick   picker
 	causes []rule.Cause
-	// between says how the network between the nodes can cause it. It is empty if it cannot.
-	between string
+	// mayBeFiltered means that the network between the nodes can cause it.
+	mayBeFiltered bool
 	// amend, if set, adds to the finding about some failed attempts.
 	amend func(*rule.Facts, evidence.Attempts, *detector.Finding)
 }
@@ -128,7 +128,7 @@ func (s symptom) finding(f *rule.Facts, failed evidence.Attempts, tried int) det
 	}
 	m := f.On(nodes...)
 	hostsWereRead := allCaptured(f, failed.Ends(), evidence.CaptureIPTables, evidence.CaptureRoutes, evidence.CaptureSysctls)
-	if s.between == "" || !hostsWereRead {
+	if !s.mayBeFiltered || !hostsWereRead {
 		found.PossibleCauses = m.Rank(s.causes...)
 		for i := range found.PossibleCauses {
 			if cause := &found.PossibleCauses[i]; hostsWereRead && cause.Command == string(detector.ReadHosts) {
@@ -139,8 +139,9 @@ func (s symptom) finding(f *rule.Facts, failed evidence.Attempts, tried int) det
 	}
 	// Diagnose drops this if it finds a cause.
 	found.PossibleCauses = m.Rank(rule.Cause{
-		Summary: "No host explains it: their rules, routes and settings were read. Look at the network between them, where " + s.between +
-			". A capture at both ends shows packets that leave one node and never reach the other.",
+		Summary: "No host explains it: their rules, routes and settings were read. Look at the network between them, where " +
+			"a security group, a firewall or VMware NSX may drop the tunnel's UDP, or a cloud may drop packets with pods' addresses. " +
+			"A capture at both ends shows packets that leave one node and never reach the other.",
 		Command: rule.OnNodes("sudo tcpdump -ni any udp port 8472"),
 	})
 	return found

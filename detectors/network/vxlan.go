@@ -43,16 +43,12 @@ func usesVXLAN(ev *evidence.Evidence) bool {
 	return facts.PluginOf(ev) != facts.OtherPlugin && isOneOf(facts.Backend(ev), "", "vxlan") && !facts.SingleNode(ev)
 }
 
-func crossesTunnel(r evidence.SweepResult) bool {
-	return r.Check == evidence.SweepPodTraffic && r.From != r.To
-}
-
 // vxlanRuledOut reports whether the fault cannot be there, whatever the rules say, and names the nodes of which that is not known.
 func vxlanRuledOut(ev *evidence.Evidence) (bool, []string) {
 	if !usesVXLAN(ev) {
 		return true, nil
 	}
-	_, untried := need.SweepCoverage(ev, crossesTunnel)
+	_, untried := need.SweepCoverage(ev, func(r evidence.SweepResult) bool { return r.Check == evidence.SweepPodTraffic && r.From != r.To })
 	return ev.Tried(evidence.SweepPodTraffic).AcrossNodes().AllPassed(), untried
 }
 

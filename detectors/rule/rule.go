@@ -1,8 +1,6 @@
 // Package rule is the engine of the built-in detectors, and of yours. A Rule says
 // "this message means that fault, unless it has passed". A Check is code that compares state. A Detector holds both.
-//
-// Messages come from logs, Events and statuses alike. The present state decides whether a fault has passed.
-// Later messages decide only where that is unknown. What has passed is Info.
+// docs/extending.md shows how to write one.
 package rule
 
 import (

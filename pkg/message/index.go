@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/k3repro/k3repro/internal/text/phrase"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -81,7 +82,7 @@ func (index *Index) search(sign evidence.Sign) List {
 	for i := range ofObjects {
 		if text := ofObjects[i].Quote.Text; shows(sign, text) {
 			msg := ofObjects[i]
-			msg.Sign, msg.Fields = sign.ID, fields(sign, text)
+			msg.Sign, msg.Fields = sign.ID, phrase.Fields(sign.Details, text)
 			messages = append(messages, msg)
 		}
 	}
@@ -133,19 +134,7 @@ func plain(message string) string {
 }
 
 func shows(sign evidence.Sign, message string) bool {
-	return slices.ContainsFunc(sign.Phrases, func(phrase string) bool { return strings.Contains(message, phrase) })
-}
-
-func fields(sign evidence.Sign, message string) map[string]string {
-	found := map[string]string{}
-	for _, detail := range sign.Details {
-		for i, value := range detail.FindStringSubmatch(message) {
-			if name := detail.SubexpNames()[i]; name != "" && value != "" && found[name] == "" {
-				found[name] = value
-			}
-		}
-	}
-	return found
+	return slices.ContainsFunc(sign.Phrases, func(words string) bool { return strings.Contains(message, words) })
 }
 
 // nodeOf prefers the node that a message names, then the one that it came from, and then its pod's.

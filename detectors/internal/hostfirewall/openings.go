@@ -30,7 +30,6 @@ type opening struct {
 	toPeers bool
 }
 
-// network returns the peers' range, or a placeholder.
 func (o opening) network() string {
 	switch {
 	case o.peers.IsValid():
