@@ -6,12 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
+	"time"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/compare"
@@ -21,6 +21,7 @@ import (
 	"github.com/k3repro/k3repro/internal/report/findings"
 	"github.com/k3repro/k3repro/internal/sweep"
 	"github.com/k3repro/k3repro/internal/text/safetext"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -30,14 +31,21 @@ type checkOptions struct {
 	sweep       sweep.Options
 	yes, dryRun bool
 	save        string
-	questions
+	// duration is the value of --for.
+	duration          time.Duration
+	against, from, to string
+
+	// before is the evidence in the file of --against.
+	before   *evidence.Evidence
+	question connection.Question
+	// path is set by findPath.
+	path *connection.Path
 }
 
 func newCheckCommand() *cobra.Command {
 	var o checkOptions
 	cmd := &cobra.Command{
-		Use:   "check",
-		Short: "Test a live cluster's network with temporary pods, and name the cause of what fails",
+		Use: "check",
 		Long: `Test a live cluster's network with temporary pods, and name the cause of what fails.
 
 It runs two small pods on each node, and shows which checks fail on which nodes.
@@ -65,7 +73,7 @@ Exit status:
   k3repro check --hosts --yes -l topology.kubernetes.io/zone=a --egress example.com:443
   k3repro check --hosts --save production.json; k3repro replicate production.json`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+		RunE: o.run,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&o.sweep.Hosts, "hosts", false, "also read each node's firewall, routes and settings, through a privileged pod")
@@ -76,14 +84,17 @@ Exit status:
 	flags.StringVar(&o.sweep.Egress, "egress", "", "a HOST:PORT outside the cluster that pods should reach")
 	flags.StringVar(&o.sweep.OutsideName, "outside-name", "", "an outside name that pods should resolve (default: the host of --egress)")
 	flags.StringVar(&o.save, "save", "", "write the evidence to this file (- for standard output), for diagnose and replicate")
-	o.addFlags(flags)
+	flags.DurationVar(&o.duration, "for", 0, "keep testing for this long, such as 10m, and show loss and outages between nodes")
+	flags.StringVar(&o.against, "against", "", "compare with a file from check --save, and exit with 1 only for a regression")
+	flags.StringVar(&o.from, "from", "", "follow one connection, from this NAMESPACE/POD")
+	flags.StringVar(&o.to, "to", "", "the HOST:PORT that --from connects to")
 	o.diagnosis = addDiagnosisFlags(cmd, "always print the grid, what was read, and which detectors could not check")
 	o.sources = addSourceFlags(flags)
 	return cmd
 }
 
-func (o *checkOptions) run(cmd *cobra.Command) error {
-	if err := errors.Join(o.diagnosis.validate(), o.validate(), o.questions.validate(cmd.Flags(), o.save)); err != nil {
+func (o *checkOptions) run(cmd *cobra.Command, _ []string) error {
+	if err := errors.Join(o.diagnosis.validate(), o.validate(cmd.Flags())); err != nil {
 		return err
 	}
 	reader, err := o.sources.readFiles(cmd, nil)
@@ -95,7 +106,7 @@ func (o *checkOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	if o.from != "" {
-		if err := o.findPath(cmd.Context(), config, &o.sweep); err != nil {
+		if err := o.findPath(cmd.Context(), config); err != nil {
 			return err
 		}
 		if !o.sweep.Hosts {
@@ -113,7 +124,7 @@ func (o *checkOptions) run(cmd *cobra.Command) error {
 			return fmt.Errorf("--against %s: %w", o.against, err)
 		}
 	}
-	o.announce(cmd.ErrOrStderr(), s, config.Host)
+	o.announce(cmd, s, config.Host)
 	if o.dryRun {
 		return printObjects(cmd.OutOrStdout(), s.Objects(), o.diagnosis.output)
 	}
@@ -121,7 +132,7 @@ func (o *checkOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 
-	err = o.gather(cmd.Context(), s, reader, cmd.ErrOrStderr())
+	err = o.gather(cmd, s, reader)
 	// Remove the objects while the report prints, so that a blocked pipe cannot delay their removal.
 	removed := make(chan error, 1)
 	go func() { removed <- s.Close(cmd.Context()) }()
@@ -129,43 +140,45 @@ func (o *checkOptions) run(cmd *cobra.Command) error {
 		err = o.report(cmd, reader.Evidence())
 	}
 	if left := <-removed; left != nil {
-		fmt.Fprintln(cmd.ErrOrStderr(), "k3repro:", safetext.Clean(left.Error()))
-		fmt.Fprintln(cmd.ErrOrStderr(), "Its pods end by themselves, and the next check removes the rest.")
+		cmd.PrintErrln("k3repro:", safetext.Clean(left.Error()))
+		cmd.PrintErrln("Its pods end by themselves, and the next check removes the rest.")
 		return cmp.Or(err, error(exitError{status: exitMachine}))
 	}
 	return err
 }
 
-// validate finds what would otherwise fail only after the cluster has been written to.
-func (o *checkOptions) validate() error {
-	var failures []error
-	if _, err := labels.Parse(o.sweep.Selector); err != nil {
-		failures = append(failures, fmt.Errorf("--selector: %w", err))
+// findPath narrows the sweep to the connection's nodes. Its pods then show whether the tunnel between them works.
+func (o *checkOptions) findPath(ctx context.Context, config *rest.Config) error {
+	client, err := kubernetes.NewForConfig(config)
+	if err == nil {
+		o.path, err = connection.Find(ctx, client, o.question)
 	}
-	if _, err := name.ParseReference(cmp.Or(o.sweep.Image, sweep.DefaultImage)); err != nil {
-		failures = append(failures, fmt.Errorf("--image: %q is not an image name", o.sweep.Image))
+	if errors.Is(err, connection.ErrNoPod) {
+		return fmt.Errorf("--from: %w", err)
+	} else if err != nil {
+		return unreadableCluster(err)
 	}
-	if o.sweep.OutsideName != "" && !connection.IsDomainName(o.sweep.OutsideName) {
-		failures = append(failures, fmt.Errorf("--outside-name: %q is not a name such as example.com", o.sweep.OutsideName))
+	o.sweep.Nodes = o.path.Nodes()
+	o.sweep.Checks = []evidence.SweepCheck{evidence.SweepPodTraffic, evidence.SweepPodToAPI}
+	return nil
+}
+
+// askAPI answers --from without --hosts. It creates nothing, so it needs no consent.
+func (o *checkOptions) askAPI(cmd *cobra.Command, reader *files.Reader) error {
+	if o.dryRun {
+		cmd.PrintErrln("Without --hosts, check --from only reads the API, and creates nothing.")
+		return printObjects(cmd.OutOrStdout(), nil, o.diagnosis.output)
 	}
-	if o.sweep.Egress != "" {
-		if host, _, ok := connection.SplitHostPort(o.sweep.Egress); !ok {
-			failures = append(failures, fmt.Errorf("--egress: %q is not a HOST:PORT such as example.com:443", o.sweep.Egress))
-		} else if connection.IsDomainName(host) {
-			o.sweep.OutsideName = cmp.Or(o.sweep.OutsideName, host)
-		}
+	if err := o.sources.readCluster(cmd.Context(), reader); err != nil {
+		return err
 	}
-	if o.save != "" {
-		if err := checkSaveTarget(o.save); err != nil {
-			failures = append(failures, fmt.Errorf("--save: %w", err))
-		}
-	}
-	return errors.Join(failures...)
+	return o.report(cmd, reader.Evidence())
 }
 
 // gather reads the cluster while the sweep's pods still exist. A stuck pod is evidence, and the hosts show the pods' addresses.
 // It reads the hosts after the attempts, so that the firewalls' counters include them.
-func (o *checkOptions) gather(ctx context.Context, s *sweep.Sweep, reader *files.Reader, progress io.Writer) error {
+func (o *checkOptions) gather(cmd *cobra.Command, s *sweep.Sweep, reader *files.Reader) error {
+	ctx := cmd.Context()
 	results, err := s.Try(ctx)
 	if err != nil {
 		return machineError(err)
@@ -178,7 +191,7 @@ func (o *checkOptions) gather(ctx context.Context, s *sweep.Sweep, reader *files
 		}
 	}
 	if o.duration > 0 {
-		fmt.Fprintf(progress, "Trying for %s. Press Ctrl-C to stop early and see the result so far.\n", o.duration)
+		cmd.PrintErrf("Trying for %s. Press Ctrl-C to stop early and see the result so far.\n", o.duration)
 		traffic, overTime := s.KeepTrying(ctx, o.duration, results)
 		reader.Merge(&evidence.Evidence{Traffic: traffic, Sweep: overTime})
 	}
@@ -233,11 +246,16 @@ func (o *checkOptions) report(cmd *cobra.Command, ev *evidence.Evidence) error {
 		cmd.SetOut(cmd.ErrOrStderr())
 	}
 	report, err := findings.NewReport(ev, detectors.All())
-	if err == nil && o.before != nil {
-		err = o.compare(report, ev, o.diagnosis.failOn)
-	}
 	if err != nil {
 		return err
+	}
+	if o.before != nil {
+		before := compare.Check{Evidence: o.before}
+		if before.Diagnosis, err = detector.Diagnose(o.before, detectors.All()); err != nil {
+			return err
+		}
+		now := compare.Check{Evidence: ev, Diagnosis: report.Diagnosis, Stops: report.Stops}
+		report.Comparison = compare.Checks(before, now, o.diagnosis.failOn)
 	}
 	report.Brief = !o.diagnosis.verbose
 	found := o.diagnosis.print(cmd, report, ev)

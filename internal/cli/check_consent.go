@@ -20,7 +20,7 @@ import (
 )
 
 // announce names the cluster, and lists the objects that check will create.
-func (o *checkOptions) announce(w io.Writer, s *sweep.Sweep, server string) {
+func (o *checkOptions) announce(cmd *cobra.Command, s *sweep.Sweep, server string) {
 	raw, _ := o.sources.kubectl.ToRawKubeConfigLoader().RawConfig() // It has been loaded once already.
 	context := cmp.Or(*o.sources.kubectl.Context, raw.CurrentContext, "(none)")
 	kinds, nodePorts := map[string]int{}, 0
@@ -30,37 +30,36 @@ func (o *checkOptions) announce(w io.Writer, s *sweep.Sweep, server string) {
 			nodePorts++
 		}
 	}
-	var text strings.Builder
-	fmt.Fprintf(&text, "Context %s, at %s: %s.\n", context, server, say.Nodes(s.Nodes()...))
-	fmt.Fprintf(&text, "check creates namespace %s (Pod Security level privileged), and removes it at the end. It also creates:\n",
-		s.Namespace())
-	fmt.Fprintf(&text, "  %s of one small pod each (image %s), and a PriorityClass that never preempts other pods\n",
+	line := func(format string, args ...any) { cmd.PrintErrln(safetext.Clean(fmt.Sprintf(format, args...))) }
+	line("Context %s, at %s: %s.", context, server, say.Nodes(s.Nodes()...))
+	line("check creates namespace %s (Pod Security level privileged), and removes it at the end. It also creates:", s.Namespace())
+	line("  %s of one small pod each (image %s), and a PriorityClass that never preempts other pods",
 		say.Count(kinds["Deployment"], "Deployment"), s.Image())
-	fmt.Fprintf(&text, "  %s (%s), a service account with no rights, and a Job that ends the pods if check is killed\n",
+	line("  %s (%s), a service account with no rights, and a Job that ends the pods if check is killed",
 		say.Count(kinds["Service"], "Service"), say.Count(nodePorts, "NodePort"))
 	if o.path == nil {
-		fmt.Fprintln(&text, "  a free hostPort above 61000 on each node, and a burst of 2,000 pings and 3 MB from each node to one other")
+		line("  a free hostPort above 61000 on each node, and a burst of 2,000 pings and 3 MB from each node to one other")
 	}
 	if kinds["NetworkPolicy"] > 0 {
-		fmt.Fprintln(&text, "  a NetworkPolicy, which selects only these pods")
+		line("  a NetworkPolicy, which selects only these pods")
 	}
 	if o.sweep.Hosts {
-		fmt.Fprintf(&text, "  %s, which read their nodes as root and change nothing there\n", say.Count(kinds["Pod"], "privileged pod"))
+		line("  %s, which read their nodes as root and change nothing there", say.Count(kinds["Pod"], "privileged pod"))
 	} else {
-		fmt.Fprintf(&text, "  %s without privileges in the nodes' own network, to read ip_forward and connect from there\n",
+		line("  %s without privileges in the nodes' own network, to read ip_forward and connect from there",
 			say.Count(kinds["Pod"], "pod"))
 	}
 	if o.path != nil {
-		fmt.Fprintf(&text, "It connects to %s a few times from the network of pod %s, and sends no data.\n"+
+		line("It connects to %s a few times from the network of pod %s, and sends no data.\n"+
 			"It reads that pod's resolv.conf, and the listening ports at the other end.\n"+
-			"It starts nothing in your pods, and writes nothing there.\n", o.to, o.from)
+			"It starts nothing in your pods, and writes nothing there.", o.to, o.from)
 	}
 	if o.duration > 0 {
-		fmt.Fprintf(&text, "For %s, each node's pod then opens up to 10 connections a second to the others.\n", o.duration)
+		line("For %s, each node's pod then opens up to 10 connections a second to the others.", o.duration)
 	}
-	fmt.Fprintln(&text, "A new pod turns ip_forward on, so check starts no such pod on a node where it is 0.\n"+
+	line("A new pod turns ip_forward on, so check starts no such pod on a node where it is 0.\n" +
 		"If the cluster refuses the pods that read ip_forward, check continues, and may then turn ip_forward on.")
-	fmt.Fprintln(w, safetext.Clean(text.String()))
+	cmd.PrintErrln()
 }
 
 func (o *checkOptions) confirm(cmd *cobra.Command) error {
@@ -70,7 +69,7 @@ func (o *checkOptions) confirm(cmd *cobra.Command) error {
 	if !isTerminal(cmd.InOrStdin()) {
 		return errors.New("cannot ask for consent without a terminal; give --yes to create these objects, or --dry-run to see them")
 	}
-	fmt.Fprint(cmd.ErrOrStderr(), "Create them? [y/N] ")
+	cmd.PrintErr("Create them? [y/N] ")
 	return interruptible(cmd.Context(), func() error {
 		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // The end of input means no.
 		if word := strings.ToLower(strings.TrimSpace(line)); word != "y" && word != "yes" {

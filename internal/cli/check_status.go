@@ -3,11 +3,9 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"slices"
 
 	"github.com/k3repro/k3repro/internal/compare"
 	"github.com/k3repro/k3repro/internal/lists"
-	"github.com/k3repro/k3repro/internal/report/grid"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -15,15 +13,15 @@ import (
 // In the functions below, found is the error that carries the exit status of the diagnosis.
 
 // checkStatus succeeds only if every requested attempt was made and passed.
-func checkStatus(results []evidence.SweepResult, found error) error {
-	if anyFailed(results) {
+func checkStatus(results evidence.Attempts, found error) error {
+	if results.AnyFailed() {
 		return unmetError(found)
 	}
 	return cmp.Or(found, requireAllChecked(results))
 }
 
 // comparisonStatus accepts a fault that the earlier check had too. It still fails if something could not be checked.
-func comparisonStatus(comparison *compare.Result, results []evidence.SweepResult, found error) error {
+func comparisonStatus(comparison *compare.Result, results evidence.Attempts, found error) error {
 	if len(comparison.Worse) > 0 {
 		return unmetError(found)
 	}
@@ -38,9 +36,9 @@ func comparisonStatus(comparison *compare.Result, results []evidence.SweepResult
 }
 
 // connectionStatus succeeds only if the connection itself was made.
-func connectionStatus(c *evidence.Connection, results []evidence.SweepResult, found error) error {
+func connectionStatus(c *evidence.Connection, results evidence.Attempts, found error) error {
 	switch {
-	case c.Status() == evidence.SweepFailed || anyFailed(results):
+	case c.Status() == evidence.SweepFailed || results.AnyFailed():
 		return unmetError(found)
 	case found == nil && c.Status() == evidence.SweepNotChecked:
 		return incomplete("the connection was not made, because " + c.Hops[len(c.Hops)-1].Detail)
@@ -48,14 +46,12 @@ func connectionStatus(c *evidence.Connection, results []evidence.SweepResult, fo
 	return found
 }
 
-func anyFailed(results []evidence.SweepResult) bool { return grid.Count(results...).Failed > 0 }
-
-func requireAllChecked(results []evidence.SweepResult) error {
+func requireAllChecked(results evidence.Attempts) error {
 	if !triedAnything(results) {
 		return machineError(errors.New("the network was not checked, because none of the pods could run a test"))
 	}
 	var untried []evidence.SweepCheck
-	for _, r := range grid.WithStatus(results, evidence.SweepNotChecked) {
+	for _, r := range results.With(evidence.SweepNotChecked) {
 		if !r.Optional {
 			untried = append(untried, r.Check)
 		}
@@ -71,8 +67,6 @@ func incomplete(why string) error {
 }
 
 // triedAnything looks at pod-to-api, because every pod that runs and accepts an exec makes that attempt.
-func triedAnything(results []evidence.SweepResult) bool {
-	return slices.ContainsFunc(results, func(r evidence.SweepResult) bool {
-		return r.Check == evidence.SweepPodToAPI && r.Status != evidence.SweepNotChecked
-	})
+func triedAnything(results evidence.Attempts) bool {
+	return len(results.Of(evidence.SweepPodToAPI).With(evidence.SweepPassed, evidence.SweepFailed)) > 0
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -13,8 +12,7 @@ import (
 func newCleanCommand() *cobra.Command {
 	var kept bool
 	cmd := &cobra.Command{
-		Use:   "clean [--kept [CLUSTER...]]",
-		Short: "Remove what earlier runs left behind",
+		Use: "clean [--kept [CLUSTER...]]",
 		Long: `Remove what earlier runs left behind.
 
 It removes only what k3repro made, and never a run that is still going.`,
@@ -24,56 +22,37 @@ It removes only what k3repro made, and never a run that is still going.`,
 			if len(args) > 0 && !kept {
 				return errors.New("only kept clusters are removed by name: give --kept too")
 			}
-			named, err := clusterNames(cmd, args)
-			if err != nil {
-				return err
+			// Every name is looked up first, so that nothing is removed if one is wrong.
+			var named []string
+			for _, name := range args {
+				if name == "" {
+					return errors.New("a cluster's name is empty")
+				}
+				cluster, err := findCluster(cmd, name)
+				if err != nil {
+					return err
+				}
+				named = append(named, cluster.Name)
 			}
 			cleaned, err := engine.Clean(cmd.Context(), func(cluster string) bool {
 				isSelected := len(named) == 0 || slices.Contains(named, cluster)
 				return kept && isSelected
 			})
-			out := cmd.OutOrStdout()
 			for _, name := range cleaned.Removed {
-				fmt.Fprintln(out, "removed", name)
+				cmd.Println("removed", name)
 			}
 			for _, name := range cleaned.Kept {
-				fmt.Fprintf(out, "left %s: it was kept; --kept removes it\n", name)
+				cmd.Printf("left %s: it was kept; --kept removes it\n", name)
 			}
 			for _, name := range cleaned.Running {
-				fmt.Fprintf(out, "left %s: its run is still going\n", name)
+				cmd.Printf("left %s: its run is still going\n", name)
 			}
-			if err != nil {
-				return machineError(err)
+			if err == nil && len(cleaned.Removed) == 0 {
+				cmd.Println("nothing to remove")
 			}
-			if len(cleaned.Removed) == 0 {
-				fmt.Fprintln(out, "nothing to remove")
-			}
-			return nil
+			return machineError(err)
 		},
 	}
 	cmd.Flags().BoolVar(&kept, "kept", false, "also remove the clusters that --keep left up: all, or those named")
 	return cmd
-}
-
-// clusterNames looks up every name first, so that nothing is removed if one is wrong.
-func clusterNames(cmd *cobra.Command, asked []string) ([]string, error) {
-	if len(asked) == 0 {
-		return nil, nil
-	}
-	kept, err := keptClusters(cmd)
-	if err != nil {
-		return nil, err
-	}
-	var names []string
-	for _, name := range asked {
-		if name == "" {
-			return nil, errors.New("a cluster's name is empty")
-		}
-		cluster, err := findCluster(kept, name)
-		if err != nil {
-			return nil, err
-		}
-		names = append(names, cluster.Name)
-	}
-	return names, nil
 }

@@ -31,14 +31,14 @@ Exit status:
 		Example: `  sudo k3repro collect > node.tar.gz
   k3repro collect --script | ssh node sudo sh > node.tar.gz`,
 		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if printScript {
+				return printResult(cmd, []byte(capture.ArchiveScript()))
+			}
+			return collect(cmd)
+		},
 	}
 	cmd.Flags().BoolVar(&printScript, "script", false, "print a sh script that does the same, for a node that does not have k3repro")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if !printScript {
-			return collect(cmd)
-		}
-		return printResult(cmd.OutOrStdout(), []byte(capture.ArchiveScript()))
-	}
 	return cmd
 }
 

@@ -56,10 +56,6 @@ func (o *diagnosisOptions) print(cmd *cobra.Command, report *findings.Report, ev
 	if err := requireNodes(ev); err != nil {
 		return err
 	}
-	return o.status(report)
-}
-
-func (o *diagnosisOptions) status(report *findings.Report) error {
 	var unchecked, crashes []error
 	for _, skipped := range report.NotChecked {
 		if slices.Contains(o.required, string(skipped.Detector)) {

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"github.com/k3repro/k3repro/internal/lab/doctor"
@@ -18,7 +16,7 @@ func newDoctorCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var failed error
 			doctor.Examine(cmd.Context(), options, func(check doctor.Check) {
-				fmt.Fprintf(cmd.OutOrStdout(), "%-4s  %-7s  %s\n", check.Status, check.Name, check.Detail)
+				cmd.Printf("%-4s  %-7s  %s\n", check.Status, check.Name, check.Detail)
 				if check.Status == doctor.Failed {
 					failed = exitError{status: exitMachine}
 				}

@@ -14,8 +14,7 @@ import (
 
 func newExplainCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "explain [DETECTOR]",
-		Short: "Explain how a fault happens, how to fix it and which scenario shows it",
+		Use: "explain [DETECTOR]",
 		Long: `Explain how a fault happens, how to fix it and which scenario shows it.
 
 With no argument, list all detectors.`,

@@ -17,7 +17,7 @@ type choice[T ~string] struct {
 // addChoiceFlag also adds the words to shell completion. The default is the value's present content.
 func addChoiceFlag[T ~string](cmd *cobra.Command, value *T, name, shorthand, usage string, allowed ...string) {
 	cmd.Flags().VarP(choice[T]{value, allowed}, name, shorthand, usage)
-	completeFlag(cmd, name, cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp))
+	completeWords(cmd, name, allowed...)
 }
 
 func (c choice[T]) Type() string   { return "string" }
@@ -50,4 +50,8 @@ func addOutputFlag(cmd *cobra.Command, value *format, further ...string) {
 
 func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, complete)) // It fails only for a flag that was never added.
+}
+
+func completeWords(cmd *cobra.Command, flag string, words ...string) {
+	completeFlag(cmd, flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -17,8 +16,7 @@ import (
 
 func newLintCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "lint [SCENARIO-or-FILE]...",
-		Short: "Check scenario files, fix files, scripts and playbooks, without Docker",
+		Use: "lint [SCENARIO-or-FILE]...",
 		Long: `Check scenario files, fix files, scripts and playbooks, without Docker.
 
 With no argument, it checks the built-in scenarios. To check the node names in a
@@ -32,15 +30,18 @@ fix file, name its scenario before it.`,
 			var s *scenario.Scenario
 			files := catalog.Files{}
 			for _, arg := range args {
-				var err error
+				data, err := files.Read(arg)
+				kind := catalog.KindOf(arg, data)
+				isFile := err == nil && !slices.Contains(catalog.Names(), arg)
+				isFix := kind != catalog.FixFile || hasKindFix(data)
 				verdict := "ok"
-				if isFix, kind := isFix(files, arg); !isFix {
+				if !isFile || !isFix {
 					s, err = files.Scenario(arg, detectors.All())
 				} else if _, err = files.FixFrom(arg, s); s == nil && kind == catalog.FixFile {
 					verdict = "ok, but its node names are not checked; name its scenario before it"
 				}
 				if errs = append(errs, err); err == nil {
-					fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", safetext.Clean(arg), verdict)
+					cmd.Printf("%s: %s\n", safetext.Clean(arg), verdict)
 				}
 			}
 			return errors.Join(errs...)
@@ -48,23 +49,14 @@ fix file, name its scenario before it.`,
 	}
 }
 
-// isFix looks only at the kind of a file. The parsers report its mistakes later.
-func isFix(files catalog.Files, name string) (bool, catalog.Kind) {
-	data, err := files.Read(name)
-	if err != nil || slices.Contains(catalog.Names(), name) {
-		return false, catalog.FixFile
-	}
-	if kind := catalog.KindOf(name, data); kind != catalog.FixFile {
-		return true, kind
-	}
-	documents, _ := yamlslip.Parse(data)
-	if len(documents) == 0 {
-		return false, catalog.FixFile
-	}
-	for entry := range slices.Chunk(documents[0].Content, 2) {
-		if len(entry) == 2 && entry[0].Value == "kind" {
-			return strings.EqualFold(entry[1].Value, "Fix"), catalog.FixFile
+// hasKindFix looks only at the field kind. The parsers report a file's mistakes later.
+func hasKindFix(data []byte) bool {
+	if documents, _ := yamlslip.Parse(data); len(documents) > 0 {
+		for entry := range slices.Chunk(documents[0].Content, 2) {
+			if len(entry) == 2 && entry[0].Value == "kind" {
+				return strings.EqualFold(entry[1].Value, "Fix")
+			}
 		}
 	}
-	return false, catalog.FixFile
+	return false
 }

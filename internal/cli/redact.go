@@ -23,8 +23,7 @@ import (
 func newRedactCommand() *cobra.Command {
 	var mapFile string
 	cmd := &cobra.Command{
-		Use:   "redact INPUT",
-		Short: "Replace the names and addresses in evidence, an archive or a log, so that you can post it",
+		Use: "redact INPUT",
 		Long: `Replace the names and addresses in evidence, an archive or a log, so that you can post it.
 
 Each name gets one alias. Each network is moved as a whole, so subnets and overlaps
@@ -90,7 +89,7 @@ func runRedact(cmd *cobra.Command, input, mapFile string) error {
 	if _, err := io.Copy(cmd.OutOrStdout(), io.NewSectionReader(out, 0, math.MaxInt64)); err != nil {
 		return machineError(fmt.Errorf("writing the result: %w", err))
 	}
-	return summariseRedaction(cmd.ErrOrStderr(), result, aliases)
+	return summariseRedaction(cmd, result, aliases)
 }
 
 // openAliases returns an empty map for a file that is new or empty.
@@ -142,7 +141,7 @@ func copyInput(to io.Writer, input string, from io.Reader) error {
 	return err
 }
 
-func summariseRedaction(w io.Writer, result redact.Result, aliases *namemap.Map) error {
+func summariseRedaction(cmd *cobra.Command, result redact.Result, aliases *namemap.Map) error {
 	counts := map[namemap.Kind]int{}
 	for _, entry := range aliases.Entries {
 		counts[entry.Kind]++
@@ -157,7 +156,7 @@ func summariseRedaction(w io.Writer, result redact.Result, aliases *namemap.Map)
 	for _, gap := range result.LeftOut {
 		fmt.Fprintf(&text, "Left out: %s: %s\n", gap.What, gap.Reason)
 	}
-	fmt.Fprint(w, safetext.Clean(text.String()))
+	cmd.PrintErr(safetext.Clean(text.String()))
 	if len(result.Lost)+len(result.Gained) == 0 {
 		return nil
 	}

@@ -13,8 +13,7 @@ import (
 func newReplicateCommand() *cobra.Command {
 	var options replicate.Options
 	cmd := &cobra.Command{
-		Use:   "replicate [FILE | DIR | ARCHIVE | NODE=FILE | -]...",
-		Short: "Write a scenario that copies a cluster, its fault and candidate fixes",
+		Use: "replicate [FILE | DIR | ARCHIVE | NODE=FILE | -]...",
 		Long: `Write a scenario that copies a cluster, its fault and candidate fixes.
 
 It reads what diagnose reads, and changes nothing. The scenario goes to standard
@@ -60,22 +59,22 @@ Exit status:
 }
 
 func writeReplica(cmd *cobra.Command, replica *replicate.Replica) error {
-	if err := printResult(cmd.OutOrStdout(), replica.YAML); err != nil {
+	if err := printResult(cmd, replica.YAML); err != nil {
 		return err
 	}
 	if replica.Warning != "" {
-		fmt.Fprintln(cmd.ErrOrStderr(), "WARNING:", replica.Warning,
+		cmd.PrintErrln("WARNING:", replica.Warning,
 			"Do not trust a verdict until you have put the real fault in the scenario's break and expect fields.")
 	}
-	fmt.Fprintln(cmd.ErrOrStderr(), replica.Summary)
+	cmd.PrintErrln(replica.Summary)
 	for _, note := range replica.Assumed {
-		fmt.Fprintln(cmd.ErrOrStderr(), "  assumed:", note)
+		cmd.PrintErrln("  assumed:", note)
 	}
 	for _, note := range replica.Differences {
-		fmt.Fprintln(cmd.ErrOrStderr(), "  differs:", note)
+		cmd.PrintErrln("  differs:", note)
 	}
 	for _, rule := range replica.LeftOut {
-		fmt.Fprintln(cmd.ErrOrStderr(), "  left out on", rule)
+		cmd.PrintErrln("  left out on", rule)
 	}
 	if replica.Warning != "" {
 		return exitError{status: exitUnmet}

@@ -9,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,17 +19,43 @@ import (
 	"github.com/k3repro/k3repro/pkg/result"
 )
 
+// reportFlags are the flags of every command that ends in the report of a run.
 type reportFlags struct {
 	out     string
 	output  format
 	verbose bool
 }
 
+func (f *reportFlags) addTo(cmd *cobra.Command, outUsage string) {
+	cmd.Flags().StringVar(&f.out, "out", "", outUsage+" (default: a new one under out/)")
+	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "also print the evidence, and each fix's steps, checks and costs")
+	addOutputFlag(cmd, &f.output)
+}
+
+func (f *reportFlags) folder() string {
+	return cmp.Or(f.out, filepath.Join("out", fmt.Sprintf("%s-%d", time.Now().Format("20060102-150405"), os.Getpid())))
+}
+
+// print keeps standard output for the JSON, if that is asked for.
+func (f *reportFlags) print(cmd *cobra.Command, summary *result.Report, dir string) error {
+	const where = "Reports, runbooks, logs and evidence:"
+	if f.output == formatJSON {
+		cmd.PrintErrln(where, dir)
+		return report.WriteJSON(cmd.OutOrStdout(), summary)
+	}
+	if f.verbose {
+		report.WriteTerminal(cmd.OutOrStdout(), summary)
+	} else {
+		report.WriteVerdicts(cmd.OutOrStdout(), summary)
+	}
+	cmd.Println(where, dir)
+	return nil
+}
+
 func newReportCommand() *cobra.Command {
 	var flags reportFlags
 	cmd := &cobra.Command{
-		Use:   "report DIR...",
-		Short: "Merge the output folders of a run's shards into one set of reports",
+		Use: "report DIR...",
 		Long: `Merge the output folders of a run's shards into one set of reports.
 
 It also merges complete runs of different scenarios. The exit status is the same
@@ -36,11 +63,9 @@ as for one run of all the scenarios. It is 1 if a shard is missing.`,
 		Example:           "  k3repro report shards/* --out merged",
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
-		RunE:              flags.run,
+		RunE:              flags.merge,
 	}
-	cmd.Flags().StringVar(&flags.out, "out", "", "the folder for the merged reports (default: a new one under out/)")
-	cmd.Flags().BoolVarP(&flags.verbose, "verbose", "v", false, verboseReportHelp)
-	addOutputFlag(cmd, &flags.output)
+	flags.addTo(cmd, "the folder for the merged reports")
 	return cmd
 }
 
@@ -50,13 +75,13 @@ type runOutput struct {
 	report *result.Report
 }
 
-func (f *reportFlags) run(cmd *cobra.Command, dirs []string) error {
-	out := cmp.Or(f.out, newOutDir())
+func (f *reportFlags) merge(cmd *cobra.Command, dirs []string) error {
+	out := f.folder()
 	var parts []runOutput
 	var reports []*result.Report
 	var unread error
 	for _, dir := range dirs {
-		if isSameFolder(dir, out) || isSameFolder(dir, filepath.Join(out, outdir.Previous)) {
+		if isSameFile(dir, out) || isSameFile(dir, filepath.Join(out, outdir.Previous)) {
 			return fmt.Errorf("%s is one of the folders to merge, so it cannot be --out too", dir)
 		}
 		r, err := report.Read(dir)
@@ -72,12 +97,16 @@ func (f *reportFlags) run(cmd *cobra.Command, dirs []string) error {
 	if isUnexplained := unread != nil && len(missing) == 0; err != nil || isUnexplained {
 		return errors.Join(unread, err)
 	}
-	folder, err := outdir.Open(out, planOfMerge(joined, parts))
+	plan := outdir.Plan{Files: report.Files(joined.Scenarios)}
+	for _, part := range parts {
+		plan.Files = append(plan.Files, part.trialFiles()...)
+	}
+	folder, err := outdir.Open(out, plan)
 	if err != nil {
 		return err
 	}
 
-	if err := errors.Join(writeMerged(folder, joined, parts), printReport(cmd, f.output, f.verbose, joined, out)); err != nil {
+	if err := errors.Join(writeMerged(folder, joined, parts), f.print(cmd, joined, out)); err != nil {
 		return machineError(err)
 	}
 	switch {
@@ -95,7 +124,7 @@ func (f *reportFlags) run(cmd *cobra.Command, dirs []string) error {
 	return nil
 }
 
-func isSameFolder(a, b string) bool {
+func isSameFile(a, b string) bool {
 	first, firstErr := os.Stat(a)
 	second, secondErr := os.Stat(b)
 	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
@@ -108,14 +137,6 @@ func (o runOutput) trialFiles() (files []string) {
 	}
 	runbooks := report.Files(o.report.Scenarios)
 	return slices.DeleteFunc(files, func(file string) bool { return slices.Contains(runbooks, file) })
-}
-
-func planOfMerge(joined *result.Report, parts []runOutput) outdir.Plan {
-	files := report.Files(joined.Scenarios)
-	for _, part := range parts {
-		files = append(files, part.trialFiles()...)
-	}
-	return outdir.Plan{Files: files}
 }
 
 // writeMerged also copies the logs, evidence and inputs, because the reports refer to them.

@@ -104,3 +104,9 @@ func TestEveryCommandHasAnExample(t *testing.T) {
 		assert.Contains(t, command.Example, "k3repro "+command.Name())
 	}
 }
+
+func TestEveryCommandHasASummaryOfOneLine(t *testing.T) {
+	for _, command := range newRootCommand().Commands() {
+		assert.Regexp(t, `^[^\n]+[^.\n]$`, command.Short, command.Name())
+	}
+}

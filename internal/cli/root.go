@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -84,11 +85,14 @@ func newRootCommand() *cobra.Command {
 	return root
 }
 
-// addGroup lists commands under a title in the help.
+// addGroup lists commands under a title in the help. A command's summary is by default the first sentence of its own help.
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 	for _, command := range commands {
 		command.GroupID = title
+		if command.Short == "" {
+			command.Short, _, _ = strings.Cut(command.Long, ".\n")
+		}
 	}
 	root.AddCommand(commands...)
 }

@@ -1,12 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -17,21 +14,17 @@ import (
 	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/internal/catalog"
 	"github.com/k3repro/k3repro/internal/lab/workload"
-	"github.com/k3repro/k3repro/internal/replicate"
-	"github.com/k3repro/k3repro/internal/report"
 	"github.com/k3repro/k3repro/internal/report/outdir"
 	"github.com/k3repro/k3repro/internal/report/progress"
-	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/runner"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
 const imageHelp = `a node image, or the image set "k3s" or "offline" (default: k3s if its image is available, else offline)`
 
-const verboseReportHelp = "also print the evidence, and each fix's steps, checks and costs"
-
 type runFlags struct {
 	runner.Options
+	reportFlags
 	all       bool
 	noFix     bool
 	durable   bool
@@ -42,15 +35,12 @@ type runFlags struct {
 	workloads []string
 	timeout   time.Duration
 	shard     string
-	output    format
-	verbose   bool
 }
 
 func newRunCommand() *cobra.Command {
 	var flags runFlags
 	cmd := &cobra.Command{
-		Use:   "run (SCENARIO-or-FILE... | --all)",
-		Short: "Reproduce a failure on real clusters, diagnose it, and judge its fixes",
+		Use: "run (SCENARIO-or-FILE... | --all)",
 		Long: `Reproduce a failure on real clusters, diagnose it, and judge its fixes.
 
 Each fix gets its own cluster in Docker, and a verdict: fixed, ineffective or
@@ -73,13 +63,15 @@ Exit status:
 	set := cmd.Flags()
 	set.BoolVar(&flags.all, "all", false, "run every built-in scenario")
 	set.StringArrayVar(&flags.fixes, "fix", nil, "test only this fix: a name, a fix file, a shell script or a playbook; may be repeated")
-	flags.script.addTo(cmd)
+	set.StringSliceVar(&flags.script.on, "on", nil,
+		"run a script on these, one by one: node names, servers or agents (default: all, servers first)")
+	set.StringVar(&flags.script.rollback, "rollback", "", "a script or playbook that undoes the --fix script or playbook; it is judged too")
+	set.StringArrayVar(&flags.script.extraVars, "extra-vars", nil, "KEY=VALUE for a playbook; may be repeated")
 	set.StringVar(&flags.mapFile, "map", "", "a file from replicate --map, so that fixes can use production's names and addresses")
 	set.StringVar((*string)(&flags.NodeKind), "node-kind", "",
 		"plain, or host for Debian with systemd (default: host for a script or a playbook)")
 	set.StringArrayVar(&flags.workloads, "workload", nil, "deploy the manifests in this file, which a fix must not break; may be repeated")
 	set.StringVar(&flags.Image, "image", "", imageHelp)
-	set.StringVar(&flags.OutDir, "out", "", "the folder for reports, logs and evidence (default: a new one under out/)")
 	set.BoolVar(&flags.Keep, "keep", false, "leave the clusters up, and print commands that reach them")
 	set.BoolVar(&flags.durable, "durable", true, "test each fix again after a restart of k3s, a reboot and a new agent")
 	set.DurationVar(&flags.Soak, "soak", 0, "watch each fix for at least this long, such as 5m")
@@ -88,12 +80,11 @@ Exit status:
 	set.DurationVar(&flags.timeout, "timeout", 0, "stop the run and clean up after this long")
 	set.BoolVar(&flags.noFix, "no-fix", false, "stop after the diagnosis; with --keep, this leaves the cluster broken")
 	set.StringVar(&flags.shard, "shard", "", "run only part I/N of the trials; k3repro report merges the parts")
-	set.BoolVarP(&flags.verbose, "verbose", "v", false, verboseReportHelp)
-	addOutputFlag(cmd, &flags.output)
+	flags.addTo(cmd, "the folder for reports, logs and evidence")
 	cmd.MarkFlagsMutuallyExclusive("fix", "no-fix")
 	completeFlag(cmd, "fix", flags.completeFixes)
-	completeFlag(cmd, "node-kind", cobra.FixedCompletions([]string{"plain", "host"}, cobra.ShellCompDirectiveNoFileComp))
-	completeFlag(cmd, "image", cobra.FixedCompletions([]string{"k3s", "offline"}, cobra.ShellCompDirectiveNoFileComp))
+	completeWords(cmd, "node-kind", "plain", "host")
+	completeWords(cmd, "image", "k3s", "offline")
 	return cmd
 }
 
@@ -123,7 +114,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	for _, warning := range f.warnings {
-		fmt.Fprintln(cmd.ErrOrStderr(), "WARNING:", warning)
+		cmd.PrintErrln("WARNING:", warning)
 	}
 	ctx := cmd.Context()
 	if f.timeout > 0 {
@@ -131,7 +122,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 		ctx, cancel = context.WithTimeoutCause(ctx, f.timeout, fmt.Errorf("the time-out of %s was reached", f.timeout))
 		defer cancel()
 	}
-	f.OutDir, f.SkipRestarts = cmp.Or(f.OutDir, newOutDir()), !f.durable
+	f.OutDir, f.SkipRestarts = f.folder(), !f.durable
 	f.Progress, f.Command = cmd.OutOrStdout(), commandLine(cmd, args)
 	if f.output == formatJSON {
 		f.Progress = cmd.ErrOrStderr()
@@ -148,7 +139,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 	if errors.Is(err, outdir.ErrUntouched) {
 		f.OutDir = "none were written, and " + f.OutDir + " is as it was"
 	}
-	if printErr := printReport(cmd, f.output, f.verbose, summary, f.OutDir); printErr != nil {
+	if printErr := f.print(cmd, summary, f.OutDir); printErr != nil {
 		return machineError(errors.Join(err, printErr))
 	}
 	switch {
@@ -157,26 +148,6 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 	case err != nil || !summary.Passed():
 		return exitError{exitUnmet, err}
 	}
-	return nil
-}
-
-func newOutDir() string {
-	return filepath.Join("out", fmt.Sprintf("%s-%d", time.Now().Format("20060102-150405"), os.Getpid()))
-}
-
-// printReport keeps standard output for the JSON, if that is asked for.
-func printReport(cmd *cobra.Command, output format, verbose bool, summary *result.Report, dir string) error {
-	const where = "Reports, runbooks, logs and evidence:"
-	if output == formatJSON {
-		fmt.Fprintln(cmd.ErrOrStderr(), where, dir)
-		return report.WriteJSON(cmd.OutOrStdout(), summary)
-	}
-	if verbose {
-		report.WriteTerminal(cmd.OutOrStdout(), summary)
-	} else {
-		report.WriteVerdicts(cmd.OutOrStdout(), summary)
-	}
-	fmt.Fprintln(cmd.OutOrStdout(), where, dir)
 	return nil
 }
 
@@ -204,8 +175,14 @@ func (f *runFlags) load(args []string) ([]*scenario.Scenario, error) {
 	errs, files := []error{f.parseShard()}, catalog.Files{}
 	var manifests []string
 	for _, file := range f.workloads {
-		manifest, err := readManifest(files, file)
-		manifests, errs = append(manifests, manifest), append(errs, err)
+		manifest, err := files.Read(file)
+		if err != nil {
+			errs = append(errs, err)
+		} else if _, err := workload.Images(string(manifest)); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", file, err))
+		} else {
+			manifests = append(manifests, string(manifest))
+		}
 	}
 	var scenarios []*scenario.Scenario
 	for _, arg := range args {
@@ -227,32 +204,6 @@ func (f *runFlags) load(args []string) ([]*scenario.Scenario, error) {
 	return scenarios, errors.Join(errs...)
 }
 
-// chooseFixes replaces each scenario's fixes with those asked for. It is enough that one scenario has a fix of that name.
-func (f *runFlags) chooseFixes(files catalog.Files, scenarios []*scenario.Scenario, carriers []*replicate.Carrier) error {
-	var errs []error
-	chosen := make([][]scenario.Fix, len(scenarios))
-	for _, nameOrFile := range f.fixes {
-		var misses []error
-		for i, s := range scenarios {
-			switch fix, err := f.readFix(files, nameOrFile, s, carriers[i]); {
-			case errors.Is(err, catalog.ErrNoSuchFix):
-				misses = append(misses, err)
-			case err != nil:
-				errs = append(errs, err)
-			default:
-				chosen[i] = append(chosen[i], *fix)
-			}
-		}
-		if len(misses) == len(scenarios) {
-			errs = append(errs, misses...)
-		}
-	}
-	for i, s := range scenarios {
-		s.Fixes = chosen[i]
-	}
-	return errors.Join(errs...)
-}
-
 // commandLine returns the command that repeats the run. It omits --out, so that a repeat replaces no report.
 // The runner adds --shard.
 func commandLine(cmd *cobra.Command, args []string) string {
@@ -272,16 +223,4 @@ func commandLine(cmd *cobra.Command, args []string) string {
 		}
 	})
 	return shellescape.QuoteCommand(words)
-}
-
-// readManifest reads a file of Kubernetes objects.
-func readManifest(files catalog.Files, file string) (string, error) {
-	data, err := files.Read(file)
-	if err != nil {
-		return "", err
-	}
-	if _, err := workload.Images(string(data)); err != nil {
-		return "", fmt.Errorf("%s: %w", file, err)
-	}
-	return string(data), nil
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,8 +16,7 @@ import (
 func newShellCommand() *cobra.Command {
 	var node string
 	cmd := &cobra.Command{
-		Use:   "shell [CLUSTER] [--node NODE] [-- COMMAND...]",
-		Short: "Open a shell, or run a command, on a kept cluster",
+		Use: "shell [CLUSTER] [--node NODE] [-- COMMAND...]",
 		Long: `Open a shell, or run a command, on a kept cluster.
 
 With --node, the command runs in that node. Otherwise it runs on this machine,
@@ -33,15 +31,14 @@ The exit status is that of the command.`,
   k3repro shell --node agent-0`,
 		ValidArgsFunction: completeClusters,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			name, words, err := splitAtDash(args, cmd.ArgsLenAtDash())
-			if err != nil {
-				return err
+			var words []string
+			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+				args, words = args[:dash], args[dash:]
 			}
-			kept, err := keptClusters(cmd)
-			if err != nil {
-				return err
+			if len(args) > 1 {
+				return errors.New("name one cluster, and put -- before the command")
 			}
-			cluster, err := findCluster(kept, name)
+			cluster, err := findCluster(cmd, cmp.Or(args...))
 			if err != nil {
 				return err
 			}
@@ -53,19 +50,6 @@ The exit status is that of the command.`,
 	}
 	cmd.Flags().StringVar(&node, "node", "", "run in this node or side host")
 	return cmd
-}
-
-func splitAtDash(args []string, dash int) (cluster string, command []string, err error) {
-	if dash < 0 {
-		dash = len(args)
-	}
-	switch dash {
-	case 0:
-		return "", args, nil
-	case 1:
-		return args[0], args[1:], nil
-	}
-	return "", nil, errors.New("name one cluster, and put -- before the command")
 }
 
 func runOnNode(cmd *cobra.Command, cluster engine.Cluster, node string, words []string) error {
@@ -96,7 +80,7 @@ func runLocally(cmd *cobra.Command, cluster engine.Cluster, words []string) erro
 	}
 	if len(words) == 0 {
 		words = []string{cmp.Or(os.Getenv("SHELL"), "sh")}
-		fmt.Fprintf(cmd.ErrOrStderr(), "KUBECONFIG points to %s (%s) until you exit this shell.\n", cluster.Name, trialOf(cluster))
+		cmd.PrintErrf("KUBECONFIG points to %s (%s) until you exit this shell.\n", cluster.Name, trialOf(cluster))
 	}
 	return runAttached(cmd, cluster.OnThisMachine(words...), "KUBECONFIG="+file)
 }

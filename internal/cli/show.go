@@ -18,7 +18,7 @@ func newShowCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printResult(cmd.OutOrStdout(), file)
+			return printResult(cmd, file)
 		},
 	}
 }

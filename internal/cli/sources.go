@@ -32,6 +32,8 @@ type sources struct {
 	kubectl                    *genericclioptions.ConfigFlags
 	clusterCIDRs, serviceCIDRs []string
 	nodeMaskIPv4, nodeMaskIPv6 int
+	// watch is a flag of diagnose only.
+	watch time.Duration
 }
 
 func addSourceFlags(flags *pflag.FlagSet) *sources {
@@ -54,6 +56,10 @@ func (s *sources) readsCluster(args []string) bool {
 // evidence reads the files, and the cluster if it is wanted.
 func (s *sources) evidence(cmd *cobra.Command, args []string) (*evidence.Evidence, error) {
 	reader, err := s.readFiles(cmd, args)
+	// Files are read before the watch, so that a bad file fails at once. The cluster is read after it, so that its state is current.
+	if err == nil && s.watch > 0 {
+		err = s.observe(cmd, reader)
+	}
 	if err == nil && s.readsCluster(args) {
 		err = s.readCluster(cmd.Context(), reader)
 	}

@@ -3,9 +3,9 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/term"
 )
 
@@ -30,9 +30,8 @@ func interruptible(ctx context.Context, read func() error) error {
 	}
 }
 
-// printResult writes a command's result to standard output.
-func printResult(w io.Writer, content []byte) error {
-	if _, err := w.Write(content); err != nil {
+func printResult(cmd *cobra.Command, content []byte) error {
+	if _, err := cmd.OutOrStdout().Write(content); err != nil {
 		return machineError(fmt.Errorf("cannot write the output: %w", err))
 	}
 	return nil

@@ -16,7 +16,7 @@ func newVersionCommand() *cobra.Command {
 		Example: "  k3repro version",
 		Args:    cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
-			fmt.Fprintln(cmd.OutOrStdout(), "k3repro", fullVersion())
+			cmd.Println("k3repro", fullVersion())
 		},
 	}
 }

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/k3repro/k3repro/internal/analysis/errorlog"
 	"github.com/k3repro/k3repro/internal/lists"
-	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -126,23 +126,19 @@ func (r *Result) nodes(before, now Check) {
 		r.NotCompared = append(r.NotCompared, "the list of nodes could not be read")
 		return
 	}
-	old := map[string]evidence.Node{}
-	for _, node := range before.Nodes {
-		old[node.Name] = node
-	}
+	old, current := before.NodesByName(), now.NodesByName()
 	for _, node := range now.Nodes {
-		earlier, existed := old[node.Name]
-		switch wasReady, isReady := earlier.Readiness == evidence.Ready, node.Readiness == evidence.Ready; {
-		case wasReady && !isReady:
+		switch earlier, isReady := old[node.Name], node.Readiness == evidence.Ready; {
+		case earlier == nil:
+		case earlier.Readiness == evidence.Ready && !isReady:
 			r.Worse = append(r.Worse, "node "+node.Name+" is no longer Ready")
-		case existed && !wasReady && isReady:
+		case earlier.Readiness != evidence.Ready && isReady:
 			r.Better = append(r.Better, "node "+node.Name+" is Ready again")
 		}
-		r.addChanges(node.Name, "node", nodeLines(earlier), nodeLines(node))
-		delete(old, node.Name)
+		r.addChanges(node.Name, "node", nodeLines(old[node.Name]), nodeLines(&node))
 	}
 	for _, node := range before.Nodes {
-		if _, isGone := old[node.Name]; isGone {
+		if current[node.Name] == nil {
 			r.addChanges(node.Name, "node", []string{"registered"}, nil)
 		}
 	}
@@ -169,72 +165,26 @@ func (r *Result) workloads(before, now Check) {
 	}
 }
 
-func (r *Result) attempts(before, now Check) {
-	old := byAttempt(before.Sweep)
-	var worse, better, still []evidence.SweepResult
-	for _, result := range now.Sweep {
-		earlier, fails := old[result.SweepAttempt], result.Status == evidence.SweepFailed
-		switch failed := earlier.Status == evidence.SweepFailed; {
-		case fails && failed && failsMore(result, earlier.Detail):
-			worse = append(worse, withDetail(result, fmt.Sprintf("more fails now: %s (before: %s)", result.Detail, earlier.Detail)))
-		case fails && failed:
-			still = append(still, withDetail(result, ""))
-		case fails && earlier.Status == evidence.SweepPassed:
-			worse = append(worse, withDetail(result, "it passed, and now fails: "+result.Detail))
-		case fails:
-			worse = append(worse, withDetail(result, "it was not checked before, and fails: "+result.Detail))
-		case failed && result.Status == evidence.SweepPassed:
-			better = append(better, withDetail(result, "it failed, and now passes"))
+// stops searches the earlier evidence, not the earlier report. That report lacks the stops that a finding explained.
+func (r *Result) stops(before, now Check) {
+	if len(now.Stops) == 0 {
+		return
+	}
+	logged := errorlog.Read(before.Evidence)
+	for _, stop := range now.Stops {
+		_, shape := errorlog.LevelAndShape(stop.Quote.Text)
+		// A pod that was replaced has another name, and may be on another node.
+		wasLogged := slices.ContainsFunc(logged, func(line errorlog.Line) bool {
+			nodeMatches := stop.Pod.Name != "" || line.Node == stop.Node
+			return !line.Over && line.Shape == shape && line.Pod.Namespace == stop.Pod.Namespace && nodeMatches
+		})
+		wasCrashing := slices.ContainsFunc(before.Pods, func(pod evidence.Pod) bool {
+			return pod.Ref() == stop.Pod && strings.HasSuffix(pod.Status, "CrashLoopBackOff")
+		})
+		if text := strings.TrimSpace(stop.Message + " " + stop.Quote.Text); wasLogged || wasCrashing {
+			r.StillFailing = append(r.StillFailing, text)
+		} else {
+			r.Worse = append(r.Worse, "new stop: "+text)
 		}
 	}
-	r.Worse, r.Better = append(r.Worse, say.Attempts(worse)...), append(r.Better, say.Attempts(better)...)
-	r.StillFailing = append(r.StillFailing, say.Attempts(still)...)
-	r.NotCompared = append(r.NotCompared, say.Attempts(notRepeated(before, now))...)
-}
-
-// notRepeated returns the earlier check's attempts that the later one did not make, on nodes that still exist.
-func notRepeated(before, now Check) (missing []evidence.SweepResult) {
-	// When a node joins or leaves, other nodes get other peers. So a check that passed only has to run from the same node.
-	current, ranFrom := byAttempt(now.Sweep), map[evidence.SweepAttempt]bool{}
-	for attempt := range current {
-		ranFrom[withoutPeer(attempt)] = true
-	}
-	registered := map[string]bool{}
-	for _, node := range now.Nodes {
-		registered[node.Name] = true
-	}
-	for _, result := range before.Sweep {
-		again, isListed := current[result.SweepAttempt]
-		peerIsGone := result.To != "" && !registered[result.To]
-		switch {
-		case result.Status == evidence.SweepNotChecked:
-		case isListed && again.Status == evidence.SweepNotChecked:
-			missing = append(missing, again)
-		case isListed, !registered[result.From], peerIsGone:
-		case !ranFrom[withoutPeer(result.SweepAttempt)] || result.Status == evidence.SweepFailed:
-			missing = append(missing, withDetail(result, "this check did not try it"))
-		}
-	}
-	return missing
-}
-
-func byAttempt(results []evidence.SweepResult) map[evidence.SweepAttempt]evidence.SweepResult {
-	indexed := make(map[evidence.SweepAttempt]evidence.SweepResult, len(results))
-	for _, result := range results {
-		indexed[result.SweepAttempt] = result
-	}
-	return indexed
-}
-
-// withoutPeer clears the peer. For a Rancher agent it clears the node too, because a restart can move the agent.
-func withoutPeer(attempt evidence.SweepAttempt) evidence.SweepAttempt {
-	if attempt.To = ""; attempt.Check == evidence.SweepAgentServer {
-		attempt.From = ""
-	}
-	return attempt
-}
-
-func withDetail(result evidence.SweepResult, detail string) evidence.SweepResult {
-	result.Detail = detail
-	return result
 }

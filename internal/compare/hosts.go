@@ -36,22 +36,16 @@ var topics = []struct {
 }
 
 func (r *Result) hosts(before, now Check) {
-	current := map[string]*evidence.Host{}
-	for _, node := range now.Nodes {
-		current[node.Name] = &evidence.Host{}
-	}
-	for i := range now.Hosts {
-		current[now.Hosts[i].Node] = &now.Hosts[i]
-	}
-	for i := range before.Hosts {
-		old, host := &before.Hosts[i], current[before.Hosts[i].Node]
+	current, registered := facts.Hosts(now.Evidence), now.NodesByName()
+	for _, old := range before.Hosts {
+		host := current[old.Node]
 		var unread []evidence.Capture
 		for _, topic := range topics {
 			switch {
-			case host == nil || !slices.Contains(old.Captured, topic.capture):
-			case slices.Contains(host.Captured, topic.capture):
-				r.addChanges(old.Node, topic.name, topic.lines(old), topic.lines(host))
-			default:
+			case !slices.Contains(old.Captured, topic.capture):
+			case host != nil && slices.Contains(host.Captured, topic.capture):
+				r.addChanges(old.Node, topic.name, topic.lines(&old), topic.lines(host))
+			case host != nil || registered[old.Node] != nil:
 				unread = append(unread, topic.capture)
 			}
 		}
@@ -80,8 +74,8 @@ func (r *Result) addChanges(node, topic string, before, now []string) {
 	}
 }
 
-func nodeLines(node evidence.Node) []string {
-	if node.Name == "" {
+func nodeLines(node *evidence.Node) []string {
+	if node == nil {
 		return nil
 	}
 	lines := []string{
@@ -138,14 +132,12 @@ func managerLines(host *evidence.Host) (lines []string) {
 	return lines
 }
 
-// isPodVeth reports whether a device is the host's end of a pod's link.
-func isPodVeth(device string) bool {
-	return slices.ContainsFunc([]string{"veth", "cali", "lxc"}, func(prefix string) bool { return strings.HasPrefix(device, prefix) })
-}
+// podVeth matches the host's end of a pod's link.
+var podVeth = regexp.MustCompile(`^(veth|cali|lxc)`)
 
 func deviceLines(host *evidence.Host) (lines []string) {
 	for _, device := range host.Interfaces {
-		if isPodVeth(device.Name) {
+		if podVeth.MatchString(device.Name) {
 			continue
 		}
 		lines = append(lines, fmt.Sprintf("%s mtu %d", device.Name, device.MTU))

@@ -4,18 +4,15 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/pager"
-)
 
-const requestLimit = 20 * time.Second
+	"github.com/k3repro/k3repro/internal/sweep"
+)
 
 // api holds the objects that a path needs. It only lists, and reads no Secret.
 type api struct {
@@ -35,15 +32,7 @@ type api struct {
 func list[Item any, List runtime.Object](
 	ctx context.Context, what string, options metav1.ListOptions, page func(context.Context, metav1.ListOptions) (List, error),
 ) (items []Item, err error) {
-	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		ctx, cancel := context.WithTimeout(ctx, requestLimit)
-		defer cancel()
-		return page(ctx, options)
-	})
-	err = pages.EachListItem(ctx, options, func(object runtime.Object) error {
-		items = append(items, *any(object).(*Item))
-		return nil
-	})
+	err = sweep.EachListed(ctx, options, page, func(object runtime.Object) { items = append(items, *any(object).(*Item)) })
 	if err != nil {
 		return nil, fmt.Errorf("listing %s: %w", what, err)
 	}
@@ -82,23 +71,11 @@ func (a *api) pods(ctx context.Context, namespace string, options metav1.ListOpt
 	}), err
 }
 
-func (a *api) endpointSlices(ctx context.Context, service *corev1.Service) ([]discoveryv1.EndpointSlice, error) {
-	options := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name}
-	return list[discoveryv1.EndpointSlice](ctx, "EndpointSlices", options, a.client.DiscoveryV1().EndpointSlices(service.Namespace).List)
-}
-
 func (a *api) readPolicies(ctx context.Context, namespace string) {
 	if _, isRead := a.policies[namespace]; !isRead {
 		page, all := a.client.NetworkingV1().NetworkPolicies(namespace).List, metav1.ListOptions{}
 		a.policies[namespace], a.unreadPolicies[namespace] = list[networkingv1.NetworkPolicy](ctx, "NetworkPolicies", all, page)
 	}
-}
-
-func (a *api) service(namespace, name string) *corev1.Service {
-	if at := slices.IndexFunc(a.services, func(s corev1.Service) bool { return s.Namespace == namespace && s.Name == name }); at >= 0 {
-		return &a.services[at]
-	}
-	return nil
 }
 
 func (a *api) nodeAt(address string) string {

@@ -64,14 +64,12 @@ func IsDomainName(text string) bool {
 	return len(validation.IsDNS1123Subdomain(name)) == 0 && strings.Trim(text, "0123456789.") != ""
 }
 
-func (q Question) target() string { return net.JoinHostPort(q.Host, strconv.Itoa(int(q.Port))) }
-
 // Path holds what is known about the connection.
 type Path struct {
 	Question
 	api    *api
 	source *corev1.Pod
-	// name is the result of the DNS lookup. It has no Kind if Host is an address.
+	// name is the result of the DNS lookup. It is empty if Host is an address.
 	name evidence.Hop
 	// isResolved is set when the pod's own name server has answered.
 	isResolved bool
@@ -86,8 +84,8 @@ type destination struct {
 	frontend   netip.AddrPort
 	atFrontend attempt
 	service    *corev1.Service
-	// serviceHops are those of the Service and of its endpoints.
-	serviceHops []evidence.Hop
+	// atService and atEndpoints are empty for a step that the connection does not take.
+	atService, atEndpoints evidence.Hop
 	// targetPort is the Service's targetPort: a number or a name.
 	targetPort string
 	backends   []*backend
@@ -161,15 +159,16 @@ func podRef(pod *corev1.Pod) evidence.Ref {
 	return evidence.Ref{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name}
 }
 
-func passed(kind evidence.HopKind, format string, args ...any) evidence.Hop {
-	return evidence.Hop{Kind: kind, Status: evidence.SweepPassed, Detail: fmt.Sprintf(format, args...)}
+// passed, notChecked and failed leave the Kind of a hop to Explain.
+func passed(format string, args ...any) evidence.Hop {
+	return evidence.Hop{Status: evidence.SweepPassed, Detail: fmt.Sprintf(format, args...)}
 }
 
-func notChecked(kind evidence.HopKind, format string, args ...any) evidence.Hop {
-	return evidence.Hop{Kind: kind, Status: evidence.SweepNotChecked, Detail: fmt.Sprintf(format, args...)}
+func notChecked(format string, args ...any) evidence.Hop {
+	return evidence.Hop{Status: evidence.SweepNotChecked, Detail: fmt.Sprintf(format, args...)}
 }
 
 // failed takes the objects that block the connection, if they are known.
-func failed(kind evidence.HopKind, objects []evidence.Ref, format string, args ...any) evidence.Hop {
-	return evidence.Hop{Kind: kind, Status: evidence.SweepFailed, Objects: objects, Detail: fmt.Sprintf(format, args...)}
+func failed(objects []evidence.Ref, format string, args ...any) evidence.Hop {
+	return evidence.Hop{Status: evidence.SweepFailed, Objects: objects, Detail: fmt.Sprintf(format, args...)}
 }

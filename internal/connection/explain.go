@@ -2,6 +2,8 @@ package connection
 
 import (
 	"cmp"
+	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -21,26 +23,30 @@ const maxAlike = 3
 // Explain judges each hop. The evidence holds the sweep and the hosts' captures, if there are any.
 // Observations override analysis: no hop fails for an endpoint that accepted the connection.
 func (p *Path) Explain(ev *evidence.Evidence) *evidence.Connection {
-	c := &evidence.Connection{From: podRef(p.source), Node: p.source.Spec.NodeName, To: p.target()}
-	if p.name.Kind != "" {
-		c.Hops = append(c.Hops, p.nameHop())
+	c := &evidence.Connection{From: podRef(p.source), Node: p.source.Spec.NodeName, To: net.JoinHostPort(p.Host, fmt.Sprint(p.Port))}
+	add := func(kind evidence.HopKind, hops ...evidence.Hop) {
+		for _, hop := range hops {
+			if hop.Kind = kind; hop.Status != "" {
+				c.Hops = append(c.Hops, hop)
+			}
+		}
 	}
-	c.Hops = append(c.Hops, p.serviceHops...)
+	add(evidence.HopName, p.nameHop())
+	add(evidence.HopService, p.atService)
+	add(evidence.HopEndpoints, p.atEndpoints)
 	if p.targetPort != "" {
-		c.Hops = append(c.Hops, p.forBackends(p.targetPortHop)...)
+		add(evidence.HopTargetPort, p.forBackends(p.targetPortHop)...)
 	}
 	// The other hops need a port.
 	p.backends = slices.DeleteFunc(p.backends, func(b *backend) bool { return b.address.Port() == 0 })
-	route := func(b *backend) evidence.Hop { return p.routeHop(ev, b) }
-	firewall := func(isSender bool) func(*backend) evidence.Hop {
-		return func(b *backend) evidence.Hop { return p.firewallHop(ev, b, isSender) }
+	add(evidence.HopEgressPolicy, p.forBackends(p.egressHop)...)
+	add(evidence.HopIngressPolicy, p.forBackends(p.ingressHop)...)
+	add(evidence.HopRoute, p.forBackends(func(b *backend) evidence.Hop { return p.routeHop(ev, b) })...)
+	for _, isSender := range []bool{true, false} {
+		add(evidence.HopFirewall, p.forBackends(func(b *backend) evidence.Hop { return p.firewallHop(ev, b, isSender) })...)
 	}
-	for _, judge := range []func(*backend) evidence.Hop{
-		p.egressHop, p.ingressHop, route, firewall(true), firewall(false), p.listenerHop,
-	} {
-		c.Hops = append(c.Hops, p.forBackends(judge)...)
-	}
-	c.Hops = append(c.Hops, p.connectionHop(c.Stop() != nil))
+	add(evidence.HopListener, p.forBackends(p.listenerHop)...)
+	add(evidence.HopConnection, p.connectionHop(c.Stop() != nil))
 	return c
 }
 
@@ -67,55 +73,33 @@ func (p *Path) forBackends(judge func(*backend) evidence.Hop) []evidence.Hop {
 func (p *Path) nameHop() evidence.Hop {
 	server := p.api.nameServer
 	isAnswered := p.name.Status == evidence.SweepFailed && !strings.Contains(p.name.Detail, noAnswer)
-	if p.isResolved || isAnswered || server == nil || !p.usesClusterDNS() || p.inHostsFile().IsValid() {
+	if !p.needsLookup() || p.isResolved || isAnswered || server == nil || !p.usesClusterDNS() {
 		return p.name
 	}
 	query := p.flowTo(server, netip.AddrPortFrom(addressOf(server, netip.Addr{}), 53))
 	query.Protocol = corev1.ProtocolUDP
-	for _, side := range []side{egress, ingress} {
+	for _, side := range []networkingv1.PolicyType{egress, ingress} {
 		if hop := p.policyHop(side, query, false); hop.Status == evidence.SweepFailed {
-			return failed(evidence.HopName, hop.Objects, "the pod cannot ask the cluster's DNS: %s", hop.Detail)
+			return failed(hop.Objects, "the pod cannot ask the cluster's DNS: %s", hop.Detail)
 		}
 	}
 	return p.name
 }
 
-// side describes the NetworkPolicies of the sender or of the receiver.
-type side struct {
-	kind  evidence.HopKind
-	judge func(policies []networkingv1.NetworkPolicy, flow netpolicy.Flow) netpolicy.Verdict
-	end   func(netpolicy.Flow) netpolicy.End
-	// limit and toward are phrases for messages.
-	limit  string
-	toward func(netpolicy.Flow) string
-}
-
-var (
-	egress = side{
-		evidence.HopEgressPolicy, netpolicy.Egress, func(f netpolicy.Flow) netpolicy.End { return f.From }, "what the pod sends",
-		func(f netpolicy.Flow) string { return "to " + describeEnd(f.To) },
-	}
-	ingress = side{
-		evidence.HopIngressPolicy, netpolicy.Ingress, func(f netpolicy.Flow) netpolicy.End { return f.To }, "what the receiver accepts",
-		func(f netpolicy.Flow) string { return "from " + describeEnd(f.From) },
-	}
-)
+const egress, ingress = networkingv1.PolicyTypeEgress, networkingv1.PolicyTypeIngress
 
 func describeEnd(end netpolicy.End) string {
 	if end.Namespace == "" {
 		return end.Address.String()
 	}
-	return "a pod in " + end.Namespace + " with " + cmp.Or(say.List(labelsOf(end)), "no labels")
-}
-
-// labelsOf leaves out the labels that controllers add, which nobody selects by.
-func labelsOf(end netpolicy.End) (pairs []string) {
+	var labels []string
 	for key, value := range end.Labels {
+		// Nobody selects by the labels that controllers add.
 		if !strings.HasSuffix(key, "-hash") && key != "pod-template-generation" {
-			pairs = append(pairs, key+"="+value)
+			labels = append(labels, key+"="+value)
 		}
 	}
-	return say.Names(pairs)
+	return "a pod in " + end.Namespace + " with " + cmp.Or(say.List(say.Names(labels)), "no labels")
 }
 
 func (p *Path) flowTo(pod *corev1.Pod, address netip.AddrPort) netpolicy.Flow {
@@ -152,27 +136,30 @@ func (p *Path) ingressHop(b *backend) evidence.Hop {
 
 func (p *Path) isSource(b *backend) bool { return b.pod != nil && podRef(b.pod) == podRef(p.source) }
 
-func (p *Path) policyHop(s side, flow netpolicy.Flow, gotThrough bool) evidence.Hop {
-	namespace := s.end(flow).Namespace
-	verdict, unread := s.judge(p.api.policies[namespace], flow), p.api.unreadPolicies[namespace]
+func (p *Path) policyHop(side networkingv1.PolicyType, flow netpolicy.Flow, gotThrough bool) evidence.Hop {
+	judge, namespace, limit, peer := netpolicy.Egress, flow.From.Namespace, "what the pod sends", "to "+describeEnd(flow.To)
+	if side == ingress {
+		judge, namespace, limit, peer = netpolicy.Ingress, flow.To.Namespace, "what the receiver accepts", "from "+describeEnd(flow.From)
+	}
+	verdict, unread := judge(p.api.policies[namespace], flow), p.api.unreadPolicies[namespace]
 	var refs []evidence.Ref
 	for _, name := range verdict.Policies {
 		refs = append(refs, evidence.Ref{Kind: "NetworkPolicy", Namespace: namespace, Name: name})
 	}
 	switch {
 	case unread != nil:
-		return notChecked(s.kind, "%v", unread)
+		return notChecked("%v", unread)
 	case len(refs) == 0:
-		return passed(s.kind, "no NetworkPolicy limits %s", s.limit)
+		return passed("no NetworkPolicy limits %s", limit)
 	case p.api.namespaces == nil:
-		return notChecked(s.kind, "%s may limit %s, and the namespaces' labels cannot be read", say.List(refs), s.limit)
+		return notChecked("%s may limit %s, and the namespaces' labels cannot be read", say.List(refs), limit)
 	case verdict.Allowed:
-		return passed(s.kind, "%s allows it", refs[0])
+		return passed("%s allows it", refs[0])
 	case gotThrough:
-		return passed(s.kind, "%s should refuse it, but it gets through; check that a controller enforces policies", say.List(refs))
+		return passed("%s should refuse it, but it gets through; check that a controller enforces policies", say.List(refs))
 	}
-	return failed(s.kind, refs, "%s %s %s, and no rule allows %s port %d %s",
-		say.List(refs), say.Agree(len(refs), "limits", "limit"), s.limit, flow.Protocol, flow.Port, s.toward(flow))
+	return failed(refs, "%s %s %s, and no rule allows %s port %d %s",
+		say.List(refs), say.Agree(len(refs), "limits", "limit"), limit, flow.Protocol, flow.Port, peer)
 }
 
 func (p *Path) listenerHop(b *backend) evidence.Hop {
@@ -191,22 +178,22 @@ func (p *Path) listenerHop(b *backend) evidence.Hop {
 	}
 	switch {
 	case b.answeredByMesh() != "":
-		return notChecked(evidence.HopListener, "%s", b.answeredByMesh())
+		return notChecked("%s", b.answeredByMesh())
 	case b.attempt.passed() || slices.ContainsFunc(onPort, accepts):
-		return passed(evidence.HopListener, "a program listens on port %d", port)
+		return passed("a program listens on port %d", port)
 	case b.node == "":
-		return notChecked(evidence.HopListener, "no pod or node has the address %s", b)
+		return notChecked("no pod or node has the address %s", b)
 	case b.listeners == nil && b.attempt.failed():
 		why := cmp.Or(b.unread, "too many endpoints fail, so this one was not examined")
-		return notChecked(evidence.HopListener, "%s; try --to %s", why, b.address)
+		return notChecked("%s; try --to %s", why, b.address)
 	case b.listeners == nil:
-		return notChecked(evidence.HopListener, "%s", p.untried)
+		return notChecked("%s", p.untried)
 	case len(onPort) > 0:
-		return failed(evidence.HopListener, culprit, "%s listens only on %s, not on its address %s", b, say.List(onPort), b.address.Addr())
+		return failed(culprit, "%s listens only on %s, not on its address %s", b, say.List(onPort), b.address.Addr())
 	case len(b.listeners) > 0 && hasPodNetwork(b.pod):
-		return failed(evidence.HopListener, culprit, "nothing in %s listens on port %d; it listens on %s", b, port, portsOf(b.listeners))
+		return failed(culprit, "nothing in %s listens on port %d; it listens on %s", b, port, portsOf(b.listeners))
 	}
-	return failed(evidence.HopListener, culprit, "nothing on %s listens on port %d", b, port)
+	return failed(culprit, "nothing on %s listens on port %d", b, port)
 }
 
 // connectionHop passes only if the name, the Service's address and each endpoint that was followed all work.
@@ -227,23 +214,23 @@ func (p *Path) connectionHop(isExplained bool) evidence.Hop {
 	}
 	switch {
 	case len(broken) > 0 && reached > 0:
-		return failed(evidence.HopConnection, nil, "%d of %d endpoints accept it, but not %s: %s%s",
+		return failed(nil, "%d of %d endpoints accept it, but not %s: %s%s",
 			reached, len(p.backends), say.List(broken), broken[0].attempt.detail, unexplained)
 	case p.atFrontend.failed() && reached > 0 && !isExplained:
-		return failed(evidence.HopConnection, nil, "the endpoints accept it, but %s does not: %s; look at kube-proxy's rules on %s",
+		return failed(nil, "the endpoints accept it, but %s does not: %s; look at kube-proxy's rules on %s",
 			p.frontend, p.atFrontend.detail, p.source.Spec.NodeName)
 	case p.atFrontend.failed():
-		return failed(evidence.HopConnection, nil, "%s: %s%s", p.frontend, p.atFrontend.detail, unexplained)
+		return failed(nil, "%s: %s%s", p.frontend, p.atFrontend.detail, unexplained)
 	case len(broken) > 0:
-		return failed(evidence.HopConnection, nil, "%s: %s%s", broken[0].address, broken[0].attempt.detail, unexplained)
-	case !p.atFrontend.passed() && p.frontend.IsValid(), !p.atFrontend.passed() && reached == 0:
-		return notChecked(evidence.HopConnection, "%s", p.untried)
-	case p.name.Kind != "" && !p.isResolved && !p.inHostsFile().IsValid():
-		return notChecked(evidence.HopConnection, "the address accepts it, but the pod did not get that address from its name server")
+		return failed(nil, "%s: %s%s", broken[0].address, broken[0].attempt.detail, unexplained)
+	case !p.atFrontend.passed() && (p.frontend.IsValid() || reached == 0):
+		return notChecked("%s", p.untried)
+	case p.needsLookup() && !p.isResolved:
+		return notChecked("the address accepts it, but the pod did not get that address from its name server")
 	case byMesh != "":
-		return notChecked(evidence.HopConnection, "%s", byMesh)
+		return notChecked("%s", byMesh)
 	case retried != "":
-		return passed(evidence.HopConnection, "it opens, but %s", retried)
+		return passed("it opens, but %s", retried)
 	}
-	return passed(evidence.HopConnection, "it opens")
+	return passed("it opens")
 }

@@ -42,12 +42,12 @@ func Find(ctx context.Context, client kubernetes.Interface, q Question) (*Path, 
 
 func (q Question) findSource(pods []corev1.Pod) (*corev1.Pod, error) {
 	var alike []string
-	for i, pod := range pods {
+	for _, pod := range pods {
 		switch {
 		case pod.Name == q.Pod && pod.Status.PodIP == "":
 			return nil, fmt.Errorf("%w: %s/%s has no address yet; k3repro diagnose may say why", ErrNoPod, q.Namespace, q.Pod)
 		case pod.Name == q.Pod:
-			return &pods[i], nil
+			return &pod, nil
 		case strings.HasPrefix(pod.Name, q.Pod):
 			alike = append(alike, pod.Name)
 		}
@@ -61,25 +61,25 @@ func (q Question) findSource(pods []corev1.Pod) (*corev1.Pod, error) {
 // findName resolves the name from the API's objects. Try later replaces the result with the answer of the pod's name server.
 func (p *Path) findName(ctx context.Context) error {
 	if address := p.inHostsFile(); address.IsValid() {
-		p.name = passed(evidence.HopName, "the pod's /etc/hosts gives %s", address)
+		p.name = passed("the pod's /etc/hosts gives %s", address)
 		return p.findDestination(ctx, address)
 	}
 	service, hostname, isClusterName := p.namedService()
 	switch {
 	case service == nil && !isClusterName:
-		p.name = notChecked(evidence.HopName, "%s is not the name of a Service, and a lookup needs --hosts", p.Host)
+		p.name = notChecked("%s is not the name of a Service, and a lookup needs --hosts", p.Host)
 		return nil
 	case service == nil:
-		p.name = failed(evidence.HopName, []evidence.Ref{podRef(p.source)}, "no Service has the name %s%s", p.Host, p.sameNameHint())
+		p.name = failed([]evidence.Ref{podRef(p.source)}, "no Service has the name %s%s", p.Host, p.sameNameHint())
 		return nil
 	case !p.usesClusterDNS():
-		p.name = failed(evidence.HopName, []evidence.Ref{podRef(p.source)},
+		p.name = failed([]evidence.Ref{podRef(p.source)},
 			"the pod asks its host's name servers, which do not know Services; give it dnsPolicy ClusterFirstWithHostNet")
 	case service.Spec.Type == corev1.ServiceTypeExternalName:
-		p.name = notChecked(evidence.HopName, "%s is an alias of %s, and a lookup needs --hosts",
+		p.name = notChecked("%s is an alias of %s, and a lookup needs --hosts",
 			serviceRef(service), service.Spec.ExternalName)
 	default:
-		p.name = passed(evidence.HopName, "it is the name of %s", serviceRef(service))
+		p.name = passed("it is the name of %s", serviceRef(service))
 	}
 	if service.Spec.Type == corev1.ServiceTypeExternalName {
 		return nil
@@ -87,6 +87,8 @@ func (p *Path) findName(ctx context.Context) error {
 	frontend, _ := netip.ParseAddr(service.Spec.ClusterIP) // A headless Service has none.
 	return p.findBackends(ctx, service, frontend, hostname)
 }
+
+func (p *Path) needsLookup() bool { return p.name.Status != "" && !p.inHostsFile().IsValid() }
 
 func (p *Path) inHostsFile() netip.Addr {
 	aliases := append(slices.Clone(p.source.Spec.HostAliases), corev1.HostAlias{IP: "127.0.0.1", Hostnames: []string{"localhost"}})
@@ -116,16 +118,12 @@ func (p *Path) namedService() (service *corev1.Service, hostname string, isClust
 	}
 	for _, reading := range readings {
 		last := len(reading) - 1
-		if last < 1 || last > 2 {
-			continue
-		}
-		found := p.api.service(reading[last], reading[last-1])
-		if found == nil {
-			continue
-		}
-		// Only a headless Service has names for its pods.
-		if last == 1 || found.Spec.ClusterIP == corev1.ClusterIPNone {
-			return found, strings.Join(reading[:last-1], ""), true
+		for _, found := range p.api.services {
+			// Only a headless Service has names for its pods.
+			fits := last == 1 || (last == 2 && found.Spec.ClusterIP == corev1.ClusterIPNone)
+			if fits && found.Namespace == reading[last] && found.Name == reading[last-1] {
+				return &found, strings.Join(reading[:last-1], ""), true
+			}
 		}
 	}
 	return nil, "", isClusterName
@@ -149,7 +147,7 @@ func (p *Path) sameNameHint() string {
 // findDestination finds the owner of an address: a Service, a pod, a node, or nothing in the cluster.
 func (p *Path) findDestination(ctx context.Context, address netip.Addr) error {
 	text, node := address.String(), p.api.nodeAt(address.String())
-	for i, service := range p.api.services {
+	for _, service := range p.api.services {
 		hasAddress := func(in corev1.LoadBalancerIngress) bool { return in.IP == text }
 		isBalancer := slices.ContainsFunc(service.Status.LoadBalancer.Ingress, hasAddress)
 		isExposed := isBalancer || slices.Contains(service.Spec.ExternalIPs, text)
@@ -158,7 +156,7 @@ func (p *Path) findDestination(ctx context.Context, address netip.Addr) error {
 			return isExposedPort || isNodePort
 		})
 		if serves || slices.Contains(service.Spec.ClusterIPs, text) {
-			return p.findBackends(ctx, &p.api.services[i], address, "")
+			return p.findBackends(ctx, &service, address, "")
 		}
 	}
 	target := &backend{address: netip.AddrPortFrom(address, uint16(p.Port)), node: node}
@@ -172,7 +170,7 @@ func (p *Path) findDestination(ctx context.Context, address netip.Addr) error {
 		options.FieldSelector = "spec.nodeName=" + node
 	}
 	pods, err := p.api.pods(ctx, "", options)
-	for i, pod := range pods {
+	for _, pod := range pods {
 		ports := declaredPorts(&pod)
 		if at := slices.IndexFunc(ports, func(port corev1.ContainerPort) bool { return port.HostPort == p.Port }); node != "" && at >= 0 {
 			// The node forwards a hostPort to the pod, as a Service does.
@@ -180,7 +178,7 @@ func (p *Path) findDestination(ctx context.Context, address netip.Addr) error {
 		} else if node != "" || pod.Status.PodIP != text {
 			continue
 		}
-		target.pod, target.node = &pods[i], pod.Spec.NodeName
+		target.pod, target.node = &pod, pod.Spec.NodeName
 		p.api.readPolicies(ctx, pod.Namespace)
 		break
 	}

@@ -21,7 +21,7 @@ func (p *Path) unreadHost(ev *evidence.Evidence, node string, capture evidence.C
 	switch host := facts.Hosts(ev)[node]; {
 	case len(ev.Sweep) == 0:
 		return "it needs --hosts"
-	case !slices.ContainsFunc(ev.Sweep, func(r evidence.SweepResult) bool { return r.From == node }):
+	case len(evidence.Attempts(ev.Sweep).From(node)) == 0:
 		return "this check did not visit " + node + "; try --to " + b.address.String()
 	case host == nil || !slices.Contains(host.Captured, capture):
 		return "the " + string(capture) + " of " + node + " could not be read"
@@ -35,39 +35,39 @@ func (p *Path) unreadHost(ev *evidence.Evidence, node string, capture evidence.C
 func (p *Path) routeHop(ev *evidence.Evidence, b *backend) evidence.Hop {
 	node := p.source.Spec.NodeName
 	if b.node == node {
-		return passed(evidence.HopRoute, "both ends are on %s", node)
+		return passed("both ends are on %s", node)
 	}
 	if b.attempt.passed() {
-		return passed(evidence.HopRoute, "packets get from %s to %s and back", node, cmp.Or(b.node, b.String()))
+		return passed("packets get from %s to %s and back", node, cmp.Or(b.node, b.String()))
 	}
 	if why := p.unreadHost(ev, node, evidence.CaptureRoutes, b); why != "" {
-		return notChecked(evidence.HopRoute, "%s", why)
+		return notChecked("%s", why)
 	}
 	to := b.address.Addr()
 	route := facts.RouteBetween(facts.Hosts(ev)[node], addressOf(p.source, to), to)
 	if route == nil {
-		return failed(evidence.HopRoute, say.NodeRefs(node), "%s has no route to %s", node, to)
+		return failed(say.NodeRefs(node), "%s has no route to %s", node, to)
 	}
 	if route.Type != "" {
-		hop := failed(evidence.HopRoute, say.NodeRefs(node), "%s refuses packets for %s by a %s route", node, to, route.Type)
+		hop := failed(say.NodeRefs(node), "%s refuses packets for %s by a %s route", node, to, route.Type)
 		hop.Rule = say.Quote(route.Source, "%s %s", route.Type, cmp.Or(route.Destination, netip.PrefixFrom(netip.IPv4Unspecified(), 0)))
 		return hop
 	}
 	if !hasPodNetwork(b.pod) {
-		return passed(evidence.HopRoute, "%s sends it through %s", node, route.Device)
+		return passed("%s sends it through %s", node, route.Device)
 	}
 	between := evidence.SweepAttempt{Check: evidence.SweepPodTraffic, From: node, To: b.node}
 	at := slices.IndexFunc(ev.Sweep, func(r evidence.SweepResult) bool { return r.SweepAttempt == between })
 	switch {
 	case at < 0:
-		return notChecked(evidence.HopRoute, "this check did not visit %s; try --to %s", b.node, b.address)
+		return notChecked("this check did not visit %s; try --to %s", b.node, b.address)
 	case ev.Sweep[at].Status == evidence.SweepFailed:
-		return failed(evidence.HopRoute, nil, "%s sends it through %s, and the check's own pods cannot reach %s either: %s",
+		return failed(nil, "%s sends it through %s, and the check's own pods cannot reach %s either: %s",
 			node, route.Device, b.node, ev.Sweep[at].Detail)
 	case ev.Sweep[at].Status == evidence.SweepNotChecked:
-		return notChecked(evidence.HopRoute, "%s", ev.Sweep[at].Detail)
+		return notChecked("%s", ev.Sweep[at].Detail)
 	}
-	return passed(evidence.HopRoute, "%s sends it through %s, and the check's own pods reach %s", node, route.Device, b.node)
+	return passed("%s sends it through %s, and the check's own pods reach %s", node, route.Device, b.node)
 }
 
 func (p *Path) firewallHop(ev *evidence.Evidence, b *backend, isSender bool) evidence.Hop {
@@ -80,16 +80,16 @@ func (p *Path) firewallHop(ev *evidence.Evidence, b *backend, isSender bool) evi
 	}
 	mayDropServiceTraffic := isSender && p.atFrontend.failed()
 	if b.attempt.passed() && !mayDropServiceTraffic {
-		return passed(evidence.HopFirewall, "%s lets it through", node)
+		return passed("%s lets it through", node)
 	}
 	if why := p.unreadHost(ev, node, evidence.CaptureIPTables, b); why != "" {
 		if len(ev.Sweep) == 0 && !isSender {
 			return evidence.Hop{} // The sender's hop has said so.
 		}
-		return notChecked(evidence.HopFirewall, "%s", why)
+		return notChecked("%s", why)
 	}
 	host := facts.Hosts(ev)[node]
-	rules, hop := firewall.Of(host), passed(evidence.HopFirewall, "no rule on %s drops it", node)
+	rules, hop := firewall.Of(host), passed("no rule on %s drops it", node)
 	for _, packet := range p.packetsOn(ev, host, b) {
 		what := "it"
 		if packet.Protocol == "udp" {
@@ -101,13 +101,13 @@ func (p *Path) firewallHop(ev *evidence.Evidence, b *backend, isSender bool) evi
 		switch {
 		case verdict.Chain == nil:
 		case isPolicyChain(verdict.Chain) && p.policiesRefuse(b):
-			hop = passed(evidence.HopFirewall, "only the rules of the NetworkPolicy on %s drop it", node)
+			hop = passed("only the rules of the NetworkPolicy on %s drop it", node)
 		case verdict.ExplainsFailure() && canBeBlamed:
-			hop = failed(evidence.HopFirewall, say.NodeRefs(node), "%s drops %s in %s", node, what, verdict.Place())
+			hop = failed(say.NodeRefs(node), "%s drops %s in %s", node, what, verdict.Place())
 			hop.Rule = verdict.Quote()
 			return hop
 		case verdict.Outcome == firewall.Dropped || !verdict.Idle():
-			hop = notChecked(evidence.HopFirewall, "%s may drop %s in %s", node, what, verdict.Place())
+			hop = notChecked("%s may drop %s in %s", node, what, verdict.Place())
 			hop.Rule = verdict.Quote()
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"math"
 	"net/netip"
 	"slices"
-	"strconv"
 
 	"github.com/agnivade/levenshtein"
 	corev1 "k8s.io/api/core/v1"
@@ -28,24 +27,26 @@ func serviceRef(service *corev1.Service) evidence.Ref {
 func (p *Path) findBackends(ctx context.Context, service *corev1.Service, frontend netip.Addr, hostname string) error {
 	p.destination = destination{service: service, frontend: netip.AddrPortFrom(frontend, uint16(p.Port))}
 	port, hop := p.servicePort()
-	if p.serviceHops = []evidence.Hop{hop}; hop.Status != evidence.SweepPassed {
+	if p.atService = hop; hop.Status != evidence.SweepPassed {
 		return nil
 	}
 	pods, err := p.api.pods(ctx, service.Namespace, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
-	endpointSlices, err := p.api.endpointSlices(ctx, service)
+	page := p.api.client.DiscoveryV1().EndpointSlices(service.Namespace).List
+	own := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name}
+	endpointSlices, err := list[discoveryv1.EndpointSlice](ctx, "EndpointSlices", own, page)
 	if err != nil {
-		p.serviceHops = append(p.serviceHops, notChecked(evidence.HopEndpoints, "%v", err))
+		p.atEndpoints = notChecked("%v", err)
 		return ctx.Err()
 	}
 	p.api.readPolicies(ctx, service.Namespace)
 	for _, slice := range endpointSlices {
 		p.addBackends(slice, port, hostname, pods)
 	}
-	hop = p.endpointsHop(pods, hostname)
-	p.serviceHops, p.backends = append(p.serviceHops, hop), p.backends[:min(len(p.backends), maxBackends)]
+	p.atEndpoints = p.endpointsHop(pods, hostname)
+	p.backends = p.backends[:min(len(p.backends), maxBackends)]
 	return nil
 }
 
@@ -53,18 +54,18 @@ func (p *Path) findBackends(ctx context.Context, service *corev1.Service, fronte
 func (p *Path) servicePort() (*corev1.ServicePort, evidence.Hop) {
 	ref := serviceRef(p.service)
 	if !p.frontend.IsValid() {
-		return nil, passed(evidence.HopService, "%s is headless, so its name gives its pods' addresses", ref)
+		return nil, passed("%s is headless, so its name gives its pods' addresses", ref)
 	}
 	var offered []string
-	for i, port := range p.service.Spec.Ports {
+	for _, port := range p.service.Spec.Ports {
 		isNodePort := port.NodePort == p.Port && !p.isClusterIP()
 		if matches := port.Port == p.Port || isNodePort; matches && port.Protocol == corev1.ProtocolTCP {
 			p.targetPort = port.TargetPort.String()
-			return &p.service.Spec.Ports[i], passed(evidence.HopService, "%s serves %s", ref, p.frontend)
+			return &port, passed("%s serves %s", ref, p.frontend)
 		}
 		offered = append(offered, fmt.Sprintf("%d/%s", port.Port, port.Protocol))
 	}
-	return nil, failed(evidence.HopService, []evidence.Ref{ref}, "%s has no TCP port %d; it has %s",
+	return nil, failed([]evidence.Ref{ref}, "%s has no TCP port %d; it has %s",
 		ref, p.Port, cmp.Or(say.List(offered), "none"))
 }
 
@@ -103,13 +104,11 @@ func (p *Path) addBackends(slice discoveryv1.EndpointSlice, port *corev1.Service
 // endpointsHop also removes the backends that internalTrafficPolicy hides from this pod.
 func (p *Path) endpointsHop(pods []corev1.Pod, hostname string) evidence.Hop {
 	ref, selector := serviceRef(p.service), labels.Set(p.service.Spec.Selector)
-	stop := func(format string, args ...any) evidence.Hop {
-		return failed(evidence.HopEndpoints, []evidence.Ref{ref}, format, args...)
-	}
+	culprit := []evidence.Ref{ref}
 	policy, node := p.service.Spec.InternalTrafficPolicy, p.source.Spec.NodeName
 	if policy != nil && *policy == corev1.ServiceInternalTrafficPolicyLocal && p.isClusterIP() && len(p.backends) > 0 {
 		if p.backends = slices.DeleteFunc(p.backends, func(b *backend) bool { return b.node != node }); len(p.backends) == 0 {
-			return stop("%s has internalTrafficPolicy Local, and no ready endpoint on %s", ref, node)
+			return failed(culprit, "%s has internalTrafficPolicy Local, and no ready endpoint on %s", ref, node)
 		}
 	}
 	var selected, unready []string
@@ -123,19 +122,19 @@ func (p *Path) endpointsHop(pods []corev1.Pod, hostname string) evidence.Hop {
 	}
 	switch {
 	case len(p.backends) > maxBackends:
-		return passed(evidence.HopEndpoints, "%d are ready, and the first %d are followed", len(p.backends), maxBackends)
+		return passed("%d are ready, and the first %d are followed", len(p.backends), maxBackends)
 	case len(p.backends) > 0:
-		return passed(evidence.HopEndpoints, "%d ready: %s", len(p.backends), say.ListUpTo(3, p.backends))
+		return passed("%d ready: %s", len(p.backends), say.ListUpTo(3, p.backends))
 	case hostname != "":
-		return stop("no ready pod of %s has the hostname %s", ref, hostname)
+		return failed(culprit, "no ready pod of %s has the hostname %s", ref, hostname)
 	case len(selector) == 0:
-		return stop("%s has no selector, and nothing has given it a ready endpoint", ref)
+		return failed(culprit, "%s has no selector, and nothing has given it a ready endpoint", ref)
 	case len(selected) == 0:
-		return stop("the selector %s of %s matches no pod%s", selector, ref, nearestMiss(selector, pods))
+		return failed(culprit, "the selector %s of %s matches no pod%s", selector, ref, nearestMiss(selector, pods))
 	case len(unready) == len(selected):
-		return stop("%s selects only pods that are not ready: %s", ref, say.List(unready))
+		return failed(culprit, "%s selects only pods that are not ready: %s", ref, say.List(unready))
 	}
-	return stop("%s selects ready pods, but has no ready endpoint; the controller manager may be down", ref)
+	return failed(culprit, "%s selects ready pods, but has no ready endpoint; the controller manager may be down", ref)
 }
 
 func isReady(pod *corev1.Pod) bool {
@@ -165,25 +164,25 @@ func nearestMiss(selector labels.Set, pods []corev1.Pod) string {
 func (p *Path) targetPortHop(b *backend) evidence.Hop {
 	ref, port := serviceRef(p.service), b.address.Port()
 	culprit := []evidence.Ref{ref}
-	var declared []string
+	var declared []int32
 	if b.pod != nil {
 		for _, own := range declaredPorts(b.pod) {
-			declared = append(declared, strconv.Itoa(int(own.ContainerPort)))
+			declared = append(declared, own.ContainerPort)
 		}
 	}
 	others := lists.Filter(b.listeners, func(listener netip.AddrPort) bool { return !listener.Addr().IsLoopback() })
 	isListening := slices.ContainsFunc(b.listeners, func(listener netip.AddrPort) bool { return listener.Port() == port })
 	switch {
 	case port == 0:
-		return failed(evidence.HopTargetPort, culprit, "%s sends to the port named %s, and %s has none of that name", ref, p.targetPort, b)
-	case b.attempt.passed() || isListening || slices.Contains(declared, strconv.Itoa(int(port))):
-		return passed(evidence.HopTargetPort, "the Service sends to port %d", port)
+		return failed(culprit, "%s sends to the port named %s, and %s has none of that name", ref, p.targetPort, b)
+	case b.attempt.passed() || isListening || slices.Contains(declared, int32(port)):
+		return passed("the Service sends to port %d", port)
 	case len(others) > 0 && hasPodNetwork(b.pod):
-		return failed(evidence.HopTargetPort, culprit, "%s sends to port %d, but %s listens on %s", ref, port, b, portsOf(others))
+		return failed(culprit, "%s sends to port %d, but %s listens on %s", ref, port, b, portsOf(others))
 	case len(declared) > 0:
-		return notChecked(evidence.HopTargetPort, "%s sends to port %d, but %s declares only %s", ref, port, b, say.List(declared))
+		return notChecked("%s sends to port %d, but %s declares only %s", ref, port, b, say.List(declared))
 	}
-	return notChecked(evidence.HopTargetPort, "the Service sends to port %d, and its endpoints declare no ports", port)
+	return notChecked("the Service sends to port %d, and its endpoints declare no ports", port)
 }
 
 func portsOf(listeners []netip.AddrPort) string {

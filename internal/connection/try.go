@@ -14,6 +14,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/sweep"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -67,18 +68,15 @@ func (p *Path) Try(ctx context.Context, run Runner) error {
 		p.untried = "the pod's " + proxy + " accepts every connection itself, so a test would show nothing"
 		return nil
 	}
-	if p.name.Kind != "" && !p.inHostsFile().IsValid() {
+	if p.needsLookup() {
 		if err := p.lookUp(ctx, run); err != nil {
 			return err
 		}
 	}
 	p.connect(ctx, run)
-	read := 0
-	for _, b := range p.backends {
-		if b.attempt.failed() && b.node != "" && read < maxSocketReads {
-			read++
-			b.readListeners(ctx, run)
-		}
+	failing := lists.Filter(p.backends, func(b *backend) bool { return b.attempt.failed() && b.node != "" })
+	for _, b := range failing[:min(len(failing), maxSocketReads)] {
+		b.readListeners(ctx, run)
 	}
 	return ctx.Err()
 }
@@ -121,14 +119,14 @@ func (p *Path) lookUp(ctx context.Context, run Runner) error {
 	}
 	switch {
 	case !lookup.passed() && p.name.Status == evidence.SweepFailed:
-	case lookup.failed() && p.service == nil:
-		p.name = failed(evidence.HopName, nil, "the name %s does not resolve: %s%s", p.Host, lookup.detail, p.sameNameHint())
 	case lookup.failed():
-		p.name = failed(evidence.HopName, nil, "the name %s does not resolve: %s", p.Host, lookup.detail)
+		if p.name = failed(nil, "the name %s does not resolve: %s", p.Host, lookup.detail); p.service == nil {
+			p.name.Detail += p.sameNameHint()
+		}
 	case !lookup.passed() || len(addresses) == 0:
-		p.name = notChecked(evidence.HopName, "%s", lookup.detail)
+		p.name = notChecked("%s", lookup.detail)
 	default:
-		p.name, p.isResolved = passed(evidence.HopName, "%s resolves to %s", strings.TrimSuffix(found, "."), say.List(addresses)), true
+		p.name, p.isResolved = passed("%s resolves to %s", strings.TrimSuffix(found, "."), say.List(addresses)), true
 		isBackend := slices.ContainsFunc(p.backends, func(b *backend) bool { return b.address.Addr() == addresses[0] })
 		isHeadlessBackend := isBackend && !p.frontend.IsValid()
 		if addresses[0] != p.frontend.Addr() && !isHeadlessBackend {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/report/findings"
 	"github.com/k3repro/k3repro/internal/text/colour"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -19,7 +20,7 @@ var pageFiles embed.FS
 
 var pageFunctions = template.FuncMap{
 	"duration":      duration,
-	"place":         place,
+	"place":         findings.Place,
 	"stageFacts":    stageFacts,
 	"offlineCaveat": func() string { return offlineCaveat },
 	"percent":       func(share float64) string { return fmt.Sprintf("%.2f%%", share) },

@@ -17,16 +17,18 @@ var markdownFiles embed.FS
 
 // markdownTemplates escape nothing by themselves. All free text must go through text, bold, list or code.
 var markdownTemplates = template.Must(template.New("").Funcs(template.FuncMap{
-	"text":          mdText,
-	"bold":          func(text string) string { return "**" + mdText(text) + "**" },
-	"list":          mdList,
-	"code":          mdCode,
-	"duration":      duration,
-	"join":          say.List[string],
-	"inc":           func(i int) int { return i + 1 },
-	"concat":        slices.Concat[[]fact],
-	"offlineCaveat": func() string { return offlineCaveat },
-	"serverDir":     func() string { return k3s.ServerDir },
+	"text":            mdText,
+	"bold":            func(text string) string { return "**" + mdText(text) + "**" },
+	"list":            mdList,
+	"code":            mdCode,
+	"duration":        duration,
+	"where":           where,
+	"hasMaskedSecret": hasMaskedSecret,
+	"join":            say.List[string],
+	"inc":             func(i int) int { return i + 1 },
+	"concat":          slices.Concat[[]fact],
+	"offlineCaveat":   func() string { return offlineCaveat },
+	"serverDir":       func() string { return k3s.ServerDir },
 }).ParseFS(markdownFiles, "*"))
 
 func writeMarkdown(w io.Writer, run *runView) error { return renderMarkdown(w, "report.md.tmpl", run) }

@@ -64,32 +64,29 @@ type Folder interface {
 func WriteFiles(dir Folder, r *result.Report) error {
 	run := viewOf(r)
 	var failures error
+	add := func(file string, write func(io.Writer, *runView) error) {
+		var content bytes.Buffer
+		err := write(&content, run)
+		if err == nil {
+			err = dir.Add(file, content.Bytes())
+		}
+		if err != nil {
+			failures = errors.Join(failures, fmt.Errorf("cannot write %s: %w", file, err))
+		}
+	}
 	for _, format := range formats {
-		failures = errors.Join(failures, writeFile(dir, format.file, func(w io.Writer) error { return format.write(w, run) }))
+		add(format.file, format.write)
 	}
 	for i, s := range run.Scenarios {
 		for k, f := range s.Fixes {
-			if len(f.Steps) == 0 {
-				continue // A report.json may have no steps, and a runbook needs them.
+			// A report.json may have no steps, and a runbook needs them.
+			if len(f.Steps) > 0 {
+				add(runbookFile(r.Scenarios[i].Name, r.Scenarios[i].Fixes[k].Name), runbook{Scenario: s, Fix: f}.write)
 			}
-			file := runbookFile(r.Scenarios[i].Name, r.Scenarios[i].Fixes[k].Name)
-			failures = errors.Join(failures, writeFile(dir, file, runbook{run, s, f}.write))
 		}
 	}
 	if failures != nil {
 		return WriteError{failures}
-	}
-	return nil
-}
-
-func writeFile(dir Folder, name string, write func(io.Writer) error) error {
-	var content bytes.Buffer
-	err := write(&content)
-	if err == nil {
-		err = dir.Add(name, content.Bytes())
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", name, err)
 	}
 	return nil
 }

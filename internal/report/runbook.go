@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -24,7 +25,10 @@ type runbook struct {
 	Fix      fixView
 }
 
-func (b runbook) write(w io.Writer) error { return renderMarkdown(w, "runbook.md.tmpl", b) }
+func (b runbook) write(w io.Writer, run *runView) error {
+	b.Run = run
+	return renderMarkdown(w, "runbook.md.tmpl", b)
+}
 
 func (b runbook) Title() string {
 	but := ""
@@ -99,29 +103,20 @@ func (b runbook) Cost(cost *result.Cost, values []string) []fact {
 
 func (b runbook) RollbackReasons() []fact { return reasonFacts("", b.Fix.Rollback.Reasons) }
 
-func (runbook) Step(step result.Step) runbookStep { return runbookStep{step} }
-
-type runbookStep struct{ result.Step }
-
-func (s runbookStep) HasMaskedSecret() bool {
+func hasMaskedSecret(s result.Step) bool {
 	return slices.ContainsFunc(s.Actions, func(a result.Action) bool { return strings.Contains(a.Script, safetext.Masked) })
 }
 
-// Where is the caption of a script.
-func (runbookStep) Where(action result.Action) string {
-	inLab := "none"
-	if len(action.Machines) > 0 {
-		inLab = say.ListUpTo(len(action.Machines), action.Machines)
-	}
+// where is the caption of a script.
+func where(action result.Action) string {
+	inLab := cmp.Or(say.ListUpTo(len(action.Machines), action.Machines), "none")
 	switch action.On {
 	case "":
 		return "On a machine where kubectl reaches the cluster:"
 	case result.Controller:
 		return "On the machine where you run Ansible:"
-	case scenario.Servers:
-		return "On every server, one at a time (in the lab: " + inLab + "):"
-	case scenario.Agents:
-		return "On every agent, one at a time (in the lab: " + inLab + "):"
+	case scenario.Servers, scenario.Agents:
+		return "On every " + strings.TrimSuffix(string(action.On), "s") + ", one at a time (in the lab: " + inLab + "):"
 	default:
 		return "On your own machine in this role (in the lab: " + string(action.On) + "):"
 	}

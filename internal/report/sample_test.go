@@ -99,7 +99,7 @@ func render(t *testing.T, r *result.Report) output {
 	out.terminal = terminal.String()
 	if len(run.Scenarios) > 0 && len(run.Scenarios[0].Fixes) > 0 {
 		s := run.Scenarios[0]
-		out.runbook = text(func(w io.Writer, run *runView) error { return runbook{run, s, s.Fixes[0]}.write(w) })
+		out.runbook = text(runbook{Scenario: s, Fix: s.Fixes[0]}.write)
 	}
 	return out
 }

@@ -16,11 +16,6 @@ import (
 
 const offlineCaveat = "The nodes ran the offline image: upstream Kubernetes and flannel, not k3s."
 
-// fact is a labelled piece of text.
-type fact struct {
-	Label, Text string
-}
-
 // runView is a cleaned report, with the wording that all formats share.
 type runView struct {
 	*result.Report
@@ -190,7 +185,7 @@ func (s scenarioView) Opening() []fact {
 }
 
 func (s scenarioView) SymptomText() string {
-	lines := lists.Map(s.Symptoms, func(quote evidence.Quote) string { return oneLine(place(quote.Source) + ": " + quote.Text) })
+	lines := lists.Map(s.Symptoms, func(quote evidence.Quote) string { return oneLine(findings.Place(quote.Source) + ": " + quote.Text) })
 	return strings.Join(lines, "\n")
 }
 
@@ -206,20 +201,16 @@ func (s scenarioView) DiagnosisText() string {
 func (s scenarioView) Facts() []fact {
 	images := lists.Map(s.Images, func(image result.Image) string { return image.Role + " " + image.Ref })
 	var waits, unchecked []string
-	for _, wait := range []struct {
-		name   string
-		length result.Seconds
-	}{
-		{"healthy", s.Deadlines.Healthy},
-		{"symptoms", s.Deadlines.Symptoms},
-		{"diagnosis", s.Deadlines.Diagnosis},
-		{"recovery", s.Deadlines.Recovery},
-		{"quiet window", s.Deadlines.QuietWindow},
-	} {
-		if wait.length > 0 {
-			waits = append(waits, fmt.Sprintf("%s %gs", wait.name, wait.length))
+	wait := func(name string, length result.Seconds) {
+		if length > 0 {
+			waits = append(waits, fmt.Sprintf("%s %gs", name, length))
 		}
 	}
+	wait("healthy", s.Deadlines.Healthy)
+	wait("symptoms", s.Deadlines.Symptoms)
+	wait("diagnosis", s.Deadlines.Diagnosis)
+	wait("recovery", s.Deadlines.Recovery)
+	wait("quiet window", s.Deadlines.QuietWindow)
 	for _, stage := range s.Stages {
 		if stage.Status == result.StageNotChecked {
 			unchecked = append(unchecked, strings.TrimSuffix(fmt.Sprintf("the %s stage: %s", stage.Name, stage.Detail), ": "))
@@ -257,20 +248,4 @@ func (s scenarioView) KeptClusters() []fact {
 		kept = append(kept, fact{"Kept cluster", s.Kept})
 	}
 	return nonEmpty(kept)
-}
-
-func labelled(label string, texts []string) []fact {
-	return lists.Map(texts, func(text string) fact { return fact{label, text} })
-}
-
-// limited keeps the first facts, and counts the others.
-func limited(limit int, facts []fact) []fact {
-	if len(facts) <= limit {
-		return facts
-	}
-	return append(facts[:limit:limit], fact{facts[limit].Label, fmt.Sprintf("and %d more in report.json", len(facts)-limit)})
-}
-
-func nonEmpty(facts []fact) []fact {
-	return slices.DeleteFunc(facts, func(f fact) bool { return f.Text == "" })
 }

@@ -31,7 +31,6 @@ var subnetStates = []struct {
 	{result.SubnetService, "in the service range", "in the service range"},
 }
 
-// legendEntry is one line of an address map's legend.
 type legendEntry struct {
 	// Kind is a subnet state, "waiting" or "outside".
 	Kind, Text string
@@ -114,7 +113,7 @@ type addressPanels struct {
 func (s scenarioView) AddressPanels() addressPanels {
 	var all addressPanels
 	if len(s.Addresses) > 0 {
-		all.Panels = append(all.Panels, addressPanel{"When diagnosed", nil, gridsOf(s.Addresses)})
+		all.Panels = append(all.Panels, addressPanel{"When diagnosed", nil, lists.Map(s.Addresses, gridOf)})
 	}
 	for _, f := range s.Fixes {
 		switch {
@@ -122,7 +121,7 @@ func (s scenarioView) AddressPanels() addressPanels {
 		case slices.EqualFunc(f.Addresses, s.Addresses, sameUse):
 			all.Unchanged = append(all.Unchanged, f.Name)
 		default:
-			all.Panels = append(all.Panels, addressPanel{"After " + f.Name, &f, gridsOf(f.Addresses)})
+			all.Panels = append(all.Panels, addressPanel{"After " + f.Name, &f, lists.Map(f.Addresses, gridOf)})
 		}
 	}
 	return all
@@ -130,16 +129,11 @@ func (s scenarioView) AddressPanels() addressPanels {
 
 // sameUse ignores which node holds which subnet: that differs from one cluster to the next.
 func sameUse(a, b result.AddressMap) bool {
-	return a.Range == b.Range && a.NodeMask == b.NodeMask && slices.Equal(legendOf(a), legendOf(b))
+	return describeAddresses(a) == describeAddresses(b)
 }
 
-func gridsOf(maps []result.AddressMap) []addressGrid {
-	var grids []addressGrid
-	for _, m := range maps {
-		rows := slices.Concat(subnetRows(m), looseRows("waiting", m.Waiting), looseRows("outside", m.Outside))
-		grids = append(grids, addressGrid{m, rows, legendOf(m)})
-	}
-	return grids
+func gridOf(m result.AddressMap) addressGrid {
+	return addressGrid{m, slices.Concat(subnetRows(m), looseRows("waiting", m.Waiting), looseRows("outside", m.Outside)), legendOf(m)}
 }
 
 func subnetRows(m result.AddressMap) []addressRow {
@@ -196,11 +190,8 @@ func looseRows(kind string, nodes []string) []addressRow {
 	}
 	var rows []addressRow
 	for chunk := range slices.Chunk(nodes, subnetsInRow) {
-		row := addressRow{Label: kind, Loose: true}
-		for _, node := range chunk {
-			row.Cells = append(row.Cells, addressCell{kind, node, node})
-		}
-		rows = append(rows, row)
+		cells := lists.Map(chunk, func(node string) addressCell { return addressCell{kind, node, node} })
+		rows = append(rows, addressRow{Label: kind, Loose: true, Cells: cells})
 	}
 	return rows
 }

@@ -46,9 +46,9 @@ func (s scenarioView) whyNotPassed() string {
 	case len(unmet) == 1 && len(s.Fixes) == 1:
 		return s.Fixes[0].whyNotPassed()
 	case len(unmet) > 0:
-		return fmt.Sprintf("%d of %d %s did not go as expected: %s.", len(unmet), len(s.Fixes), s.nouns(), say.ListUpTo(4, unmet))
+		return s.someFixes(unmet, "did not go as expected")
 	case len(unjudged) > 0:
-		return fmt.Sprintf("%d of %d %s could not be judged: %s.", len(unjudged), len(s.Fixes), s.nouns(), say.ListUpTo(4, unjudged))
+		return s.someFixes(unjudged, "could not be judged")
 	}
 	return "The run did not end as expected."
 }
@@ -60,7 +60,7 @@ func (s scenarioView) tallyFixes() string {
 	}
 	answer := none + "."
 	if working := s.fixesThat(fixView.Works); len(working) > 0 {
-		answer = fmt.Sprintf("%d of %d %s %s: %s.", len(working), len(s.Fixes), s.nouns(), worked, say.ListUpTo(4, working))
+		answer = s.someFixes(working, worked)
 	} else if len(s.fixesThat(func(f fixView) bool { return f.Judged() && f.Verdict == scenario.Fixed })) > 0 {
 		answer = none + " within its budget."
 	}
@@ -78,23 +78,23 @@ func (s scenarioView) Noun() string {
 	return "Fix"
 }
 
-func (s scenarioView) nouns() string {
+func (s scenarioView) someFixes(names []string, did string) string {
+	nouns := "fixes"
 	if s.NoFault {
-		return "changes"
+		nouns = "changes"
 	}
-	return "fixes"
+	return fmt.Sprintf("%d of %d %s %s: %s.", len(names), len(s.Fixes), nouns, did, say.ListUpTo(4, names))
 }
 
 func (s scenarioView) fixesThat(match func(fixView) bool) []string {
 	return lists.Map(lists.Filter(s.Fixes, match), func(f fixView) string { return f.Name })
 }
 
+// answer says what a fix that was judged did.
 func (f fixView) answer() string {
 	switch {
 	case f.Verdict == scenario.Harmful:
 		return f.Name + " did harm."
-	case !f.Judged():
-		return f.Name + " was not judged."
 	case f.Works() && f.noFault:
 		return f.Name + " is safe."
 	case f.Works():

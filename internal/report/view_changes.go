@@ -41,10 +41,7 @@ func (f fixView) WhatItChanged() (facts []fact) {
 	if f.Changes == nil {
 		return nil
 	}
-	for _, part := range grouped(f.Changes.Parts) {
-		facts = append(facts, fact{"", strings.TrimSuffix(changeLine(part)+"\n"+shortDiff(part.Diff), "\n")})
-	}
-	if facts = limited(maxChanges, facts); len(facts) == 0 {
+	if facts = limited(maxChanges, labelled("", lists.Map(grouped(f.Changes.Parts), changeText))); len(facts) == 0 {
 		facts = append(facts, fact{"", "no object, file, rule, unit or network setting"})
 	}
 	for _, port := range f.Changes.OpenedPorts {
@@ -58,7 +55,7 @@ func (f fixView) WhatItChanged() (facts []fact) {
 
 // changesInOneLine names what changed, without the diffs.
 func (f fixView) changesInOneLine() string {
-	if f.Changes == nil || len(f.Changes.Parts) == 0 {
+	if f.Changes == nil {
 		return ""
 	}
 	subjects := lists.Map(grouped(f.Changes.Parts), result.Change.Subject)
@@ -69,7 +66,8 @@ func (f fixView) isPartlyUndone() bool {
 	return f.Changes != nil && slices.ContainsFunc(f.Changes.Parts, func(part result.Change) bool { return part.Undone })
 }
 
-func changeLine(change result.Change) string {
+// changeText is one line about a change, and then the start of its diff.
+func changeText(change result.Change) string {
 	line := string(change.Action) + " " + oneLine(change.Subject())
 	if change.Lost {
 		line += ": LOST"
@@ -77,15 +75,11 @@ func changeLine(change result.Change) string {
 	if change.Undone {
 		line += ": UNDONE by a restart"
 	}
-	return line
-}
-
-func shortDiff(diff string) string {
-	lines := strings.Split(diff, "\n")
-	if len(lines) > result.ShortDiffLines {
-		lines = append(lines[:result.ShortDiffLines], "and more in report.json")
+	diff := strings.Split(change.Diff, "\n")
+	if len(diff) > result.ShortDiffLines {
+		diff = append(diff[:result.ShortDiffLines], "and more in report.json")
 	}
-	return strings.Join(lines, "\n")
+	return strings.TrimSuffix(line+"\n"+strings.Join(diff, "\n"), "\n")
 }
 
 // grouped joins many objects into one change, as in "20 objects of kind Node (a, b and 18 more)". Losses come first.

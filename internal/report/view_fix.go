@@ -93,36 +93,23 @@ func (f fixView) CaveatNumbers() string {
 // Marks are the short labels next to the verdict. Notes explain them.
 func (f fixView) Marks() []string {
 	var marks []string
-	if f.Verdict != "" && !f.Judged() {
-		marks = append(marks, "INCOMPLETE")
+	mark := func(text string, applies bool) {
+		if applies {
+			marks = append(marks, text)
+		}
 	}
-	if f.Unexpected() {
-		marks = append(marks, "UNEXPECTED")
-	}
-	if len(f.OverBudget) > 0 {
-		marks = append(marks, "OVER BUDGET")
-	}
-	if warnings := f.Warnings(); len(warnings) > 0 {
-		marks = append(marks, strings.ToUpper(say.Count(len(warnings), "warning")))
-	}
-	switch {
-	case f.Durable == nil:
-	case !*f.Durable:
-		marks = append(marks, "not durable")
-	case f.isPartlyUndone():
-		marks = append(marks, "partly undone")
-	default:
-		marks = append(marks, "durable")
-	}
-	if len(f.Waived) > 0 {
-		marks = append(marks, "waives "+say.ListUpTo(2, f.Waived))
-	}
-	if f.Unsupported != "" {
-		marks = append(marks, "unsupported")
-	}
-	if f.Modelled != "" {
-		marks = append(marks, "modelled")
-	}
+	warnings := len(f.Warnings())
+	mark("INCOMPLETE", f.Verdict != "" && !f.Judged())
+	mark("UNEXPECTED", f.Unexpected())
+	mark("OVER BUDGET", len(f.OverBudget) > 0)
+	mark(strings.ToUpper(say.Count(warnings, "warning")), warnings > 0)
+	mark("not durable", f.didNotLast())
+	lasted := f.Durable != nil && *f.Durable
+	mark("partly undone", lasted && f.isPartlyUndone())
+	mark("durable", lasted && !f.isPartlyUndone())
+	mark("waives "+say.ListUpTo(2, f.Waived), len(f.Waived) > 0)
+	mark("unsupported", f.Unsupported != "")
+	mark("modelled", f.Modelled != "")
 	if f.Repeats != nil && f.Verdict != "" {
 		marks = append(marks, fmt.Sprintf("%d of %d runs", f.Repeats.Verdicts[f.Verdict], f.Repeats.Runs))
 	}
@@ -216,9 +203,7 @@ func reasonFacts(label string, reasons []string) []fact {
 func stepFacts(label string, steps []result.Step) (facts []fact) {
 	for i, step := range steps {
 		facts = append(facts, fact{fmt.Sprintf("%s %d", label, i+1), oneLine(step.Summary) + "\n" + step.Input})
-		for _, output := range step.Output {
-			facts = append(facts, outputFact(output))
-		}
+		facts = append(facts, lists.Map(step.Output, outputFact)...)
 	}
 	return facts
 }
@@ -232,9 +217,7 @@ func outputFact(output result.Output) fact {
 	return fact{"Output", fmt.Sprintf("On %s%s:\n%s", output.On, extent, strings.Join(lines, "\n"))}
 }
 
-// FoundAfterwards are the errors and warnings that were found after the fix.
-func (f fixView) FoundAfterwards() []fact {
-	var facts []fact
+func (f fixView) FoundAfterwards() (facts []fact) {
 	for _, finding := range f.Remaining {
 		facts = append(facts, fact{"Found afterwards", fmt.Sprintf("%s %s: %s", finding.Severity, finding.Detector, finding.Message)})
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/report/grid"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/result"
 )
@@ -43,14 +44,13 @@ func (s scenarioView) Sweep() (g sweepGrid) {
 	return g
 }
 
-// SweepGrids returns the grids of the scenario and its fixes that are not empty.
 func (s scenarioView) SweepGrids() []sweepGrid {
 	return lists.Filter(append(lists.Map(s.Fixes, fixView.Sweep), s.Sweep()), func(g sweepGrid) bool { return len(g.Rows) > 0 })
 }
 
 // sweepGridOf shows the last sweep of each moment.
 func sweepGridOf(sweeps []result.Sweep, waived []evidence.SweepCheck) (g sweepGrid) {
-	last, verdictColumn := map[result.Moment][]evidence.SweepResult{}, -1
+	last, verdictColumn := map[result.Moment]evidence.Attempts{}, -1
 	for _, sweep := range sweeps {
 		last[sweep.Moment] = sweep.Results
 	}
@@ -76,7 +76,7 @@ func (g sweepGrid) Notes() (notes []fact) {
 	const maxNotes = 25
 	for _, column := range g.Columns {
 		notes = slices.Concat(notes,
-			limited(maxNotes, labelled(column.Heading+", failed", grid.Failures(column.Results))),
+			limited(maxNotes, labelled(column.Heading+", failed", say.Attempts(column.Results.Failed()))),
 			limited(maxNotes, labelled(column.Heading+", not checked", grid.NotChecked(column.Results, true))))
 	}
 	return notes

@@ -24,7 +24,7 @@ func describeRows(rows []addressRow) []string {
 }
 
 func TestAHugeRangeIsDrawnInAFewRows(t *testing.T) {
-	grid := gridsOf([]result.AddressMap{{
+	grid := gridOf(result.AddressMap{
 		Range: netip.MustParsePrefix("10.0.0.0/8"), NodeMask: 24, Waiting: make([]string, 2000),
 		Runs: []result.SubnetRun{
 			{Count: 2700, State: result.SubnetLive},
@@ -33,7 +33,7 @@ func TestAHugeRangeIsDrawnInAFewRows(t *testing.T) {
 			{Count: 256, State: result.SubnetService},
 			{Count: 54272, State: result.SubnetFree},
 		},
-	}})[0]
+	})
 	assert.Equal(t, []string{
 		"10.0.0.0 2688 live", "10.10.128.0 32 cells", "10.10.160.0 8288 free", "10.43.0.0 256 service", "10.44.0.0 54272 free",
 		"waiting 2000 nodes",

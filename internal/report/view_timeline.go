@@ -111,8 +111,7 @@ func (f fixView) Details() []fact {
 	return nonEmpty(append(facts, fact{"Logs and evidence", f.Folder}))
 }
 
-func stageFacts(stages []result.Stage) []fact {
-	var facts []fact
+func stageFacts(stages []result.Stage) (facts []fact) {
 	for _, stage := range stages {
 		text := fmt.Sprintf("%s in %s", stage.Status, duration(stage.Duration))
 		if stage.Detail != "" {

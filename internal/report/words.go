@@ -3,12 +3,32 @@ package report
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/result"
 )
+
+// fact is a labelled piece of text.
+type fact struct{ Label, Text string }
+
+func labelled(label string, texts []string) []fact {
+	return lists.Map(texts, func(text string) fact { return fact{label, text} })
+}
+
+// limited keeps the first facts, and counts the others.
+func limited(limit int, facts []fact) []fact {
+	if len(facts) <= limit {
+		return facts
+	}
+	return append(facts[:limit:limit], fact{facts[limit].Label, fmt.Sprintf("and %d more in report.json", len(facts)-limit)})
+}
+
+func nonEmpty(facts []fact) []fact {
+	return slices.DeleteFunc(facts, func(f fact) bool { return f.Text == "" })
+}
 
 // duration shows tenths of a second below one minute. It never rounds a real gap down to 0s.
 func duration(s result.Seconds) string {
@@ -19,13 +39,6 @@ func duration(s result.Seconds) string {
 		return fmt.Sprintf("%gs", math.Round(float64(s)*10)/10)
 	}
 	return (time.Duration(math.Round(float64(s))) * time.Second).String()
-}
-
-func place(source evidence.Source) string {
-	if source.Line == 0 {
-		return source.Name
-	}
-	return fmt.Sprintf("%s:%d", source.Name, source.Line)
 }
 
 // oneLine escapes line breaks, so that quoted text cannot look like a line of the report.

@@ -35,7 +35,7 @@ func (s *Sweep) readAddresses(ctx context.Context) (*addressBook, error) {
 		reports[s.registered[i].Name] = status == corev1.ConditionTrue || status == corev1.ConditionFalse
 	}
 	running := metav1.ListOptions{FieldSelector: "status.phase=Running"}
-	err := eachListed(ctx, running, s.client.CoreV1().Pods(metav1.NamespaceAll).List, func(pod *corev1.Pod) {
+	err := EachListed(ctx, running, s.client.CoreV1().Pods(metav1.NamespaceAll).List, func(pod *corev1.Pod) {
 		book.noteAgent(pod)
 		book.hasHostPorts = book.hasHostPorts || hasHostPort(pod)
 		if pod.Spec.HostNetwork || pod.DeletionTimestamp != nil || !reports[pod.Spec.NodeName] || !runsContainer(pod) {

@@ -67,7 +67,7 @@ func (s *Sweep) findNodes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = eachListed(ctx, metav1.ListOptions{}, s.client.CoreV1().Nodes().List, func(object *corev1.Node) {
+	err = EachListed(ctx, metav1.ListOptions{}, s.client.CoreV1().Nodes().List, func(object *corev1.Node) {
 		s.registered = append(s.registered, *object)
 	})
 	if err != nil {
@@ -101,8 +101,8 @@ func (s *Sweep) findNodes(ctx context.Context) error {
 	return nil
 }
 
-// eachListed calls each for every object of a list, which it reads in pages.
-func eachListed[Item runtime.Object, List runtime.Object](
+// EachListed calls each for every object of a list, which it reads in pages.
+func EachListed[Item runtime.Object, List runtime.Object](
 	ctx context.Context, options metav1.ListOptions, list func(context.Context, metav1.ListOptions) (List, error), each func(Item),
 ) error {
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

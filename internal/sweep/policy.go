@@ -113,7 +113,7 @@ func (s *Sweep) policyOnDNS(ctx context.Context) (closing evidence.Ref, admitsOt
 func (s *Sweep) policiesOn(ctx context.Context, namespace string, pod labels.Set) []networkingv1.NetworkPolicy {
 	var all []networkingv1.NetworkPolicy
 	list := s.client.NetworkingV1().NetworkPolicies(namespace).List
-	_ = eachListed(ctx, metav1.ListOptions{}, list, func(policy *networkingv1.NetworkPolicy) {
+	_ = EachListed(ctx, metav1.ListOptions{}, list, func(policy *networkingv1.NetworkPolicy) {
 		if policy.Name != s.id {
 			all = append(all, *policy)
 		}

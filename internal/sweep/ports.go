@@ -32,7 +32,7 @@ func (s *Sweep) findPorts(ctx context.Context) error {
 	}
 	uses := map[Port]int{}
 	list := s.client.DiscoveryV1().EndpointSlices(metav1.NamespaceAll).List
-	err := eachListed(ctx, metav1.ListOptions{}, list, func(slice *discoveryv1.EndpointSlice) {
+	err := EachListed(ctx, metav1.ListOptions{}, list, func(slice *discoveryv1.EndpointSlice) {
 		leadsToPods := slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
 			return e.TargetRef != nil && e.TargetRef.Kind == "Pod"
 		})

@@ -54,7 +54,7 @@ type otherSweeps struct {
 func (s *Sweep) findOtherSweeps(ctx context.Context) otherSweeps {
 	timers := map[string]int64{}
 	labelled := metav1.ListOptions{LabelSelector: sweepLabel}
-	_ = eachListed(ctx, labelled, s.client.CoreV1().Namespaces().List, func(namespace *corev1.Namespace) {
+	_ = EachListed(ctx, labelled, s.client.CoreV1().Namespaces().List, func(namespace *corev1.Namespace) {
 		// Kubernetes finishes deleting a namespace by itself, unless an aggregated API is down.
 		isGoingAway := namespace.DeletionTimestamp != nil && !waitsOnlyForDiscovery(namespace)
 		if isGoingAway || !strings.HasPrefix(namespace.Name, namespacePrefix) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/k3repro/k3repro/internal/compare"
@@ -20,19 +19,6 @@ const (
 	maxPairs   = 25
 	maxChanges = 30
 )
-
-// answers prints the results of --against, --from and --for. They come first, because the user asked for them.
-func (p printer) answers(r *Report) {
-	if r.Comparison != nil {
-		p.comparison(r.Comparison)
-	}
-	if r.Connection != nil {
-		p.connection(r.Connection)
-	}
-	if r.Traffic != nil {
-		p.traffic(r.Traffic, r.Sweep)
-	}
-}
 
 func (p printer) comparison(c *compare.Result) {
 	since := "the earlier check"
@@ -82,7 +68,7 @@ func (p printer) connection(c *evidence.Connection) {
 	}
 	p.blankLine()
 	for _, hop := range c.Hops {
-		cell := grid.Count(evidence.SweepResult{Status: hop.Status})
+		cell := grid.Count(evidence.Attempts{{Status: hop.Status}})
 		status := p.Paint(cell.Tone(), fmt.Sprintf("%-4s", cell.Short()))
 		fmt.Fprintf(p.w, "  %s  %-14s  %s\n", status, oneLine(string(hop.Kind)), oneLine(hop.Detail))
 		if hop.Rule.Text != "" {
@@ -92,9 +78,8 @@ func (p printer) connection(c *evidence.Connection) {
 	p.blankLine()
 }
 
-func (p printer) traffic(traffic *evidence.Traffic, results []evidence.SweepResult) {
-	results = lists.Filter(results, func(r evidence.SweepResult) bool { return r.Part == evidence.SweepOverTime })
-	p.line(0, "%s", describeTraffic(traffic.End.Sub(traffic.Start).Round(time.Second), results))
+func (p printer) traffic(traffic *evidence.Traffic, results evidence.Attempts) {
+	p.line(0, "%s", describeTraffic(traffic.End.Sub(traffic.Start).Round(time.Second), results.Part(evidence.SweepOverTime)))
 	pairs := slices.Clone(traffic.Pairs)
 	if len(pairs) > maxPairs {
 		slices.SortStableFunc(pairs, func(a, b evidence.PairTraffic) int { return cmp.Compare(b.Loss(), a.Loss()) })
@@ -116,7 +101,7 @@ func (p printer) traffic(traffic *evidence.Traffic, results []evidence.SweepResu
 		if pair.Outages > 0 {
 			outage = pair.LongestOutage.String()
 		}
-		p.line(1, row, width, pair.From+" to "+pair.To, lost, outage, timeline(pair.Timeline))
+		p.line(1, row, width, pair.From+" to "+pair.To, lost, outage, string(lists.Map(pair.Timeline, mark)))
 	}
 	if hidden := len(traffic.Pairs) - len(pairs); hidden > 0 {
 		p.line(1, "and %s that lost no more than these (-o json lists all)", say.Count(hidden, "pair"))
@@ -126,16 +111,10 @@ func (p printer) traffic(traffic *evidence.Traffic, results []evidence.SweepResu
 }
 
 // describeTraffic sums up the pairs. If exactly one node is in every failing pair, it names that node.
-func describeTraffic(duration time.Duration, results []evidence.SweepResult) string {
-	all := grid.Count(results...)
-	var nodes []string
-	pairsOf := map[string]int{}
-	for _, r := range grid.WithStatus(results, evidence.SweepFailed) {
-		for _, node := range say.Names([]string{r.From, r.To}) {
-			nodes, pairsOf[node] = append(nodes, node), pairsOf[node]+1
-		}
-	}
-	common := lists.Filter(say.Names(nodes), func(node string) bool { return pairsOf[node] == all.Failed })
+func describeTraffic(duration time.Duration, results evidence.Attempts) string {
+	all, failed := grid.Count(results), results.Failed()
+	nodes := failed.Ends()
+	common := lists.Filter(nodes, func(node string) bool { return len(failed.At(node)) == all.Failed })
 	pairs := say.Count(all.All, "pair")
 	failing := fmt.Sprintf("In %s, %d of %s lost connections", duration, all.Failed, pairs)
 	switch {
@@ -149,19 +128,14 @@ func describeTraffic(duration time.Duration, results []evidence.SweepResult) str
 	return fmt.Sprintf("In %s, none of %s had an outage or lasting loss.", duration, pairs)
 }
 
-func timeline(parts []evidence.Tally) string {
-	var marks strings.Builder
-	for _, part := range parts {
-		switch {
-		case part.Tried == 0:
-			marks.WriteByte('?')
-		case part.Lost == 0:
-			marks.WriteByte('.')
-		case part.Lost < part.Tried:
-			marks.WriteByte('x')
-		default:
-			marks.WriteByte('X')
-		}
+func mark(part evidence.Tally) rune {
+	switch {
+	case part.Tried == 0:
+		return '?'
+	case part.Lost == 0:
+		return '.'
+	case part.Lost < part.Tried:
+		return 'x'
 	}
-	return marks.String()
+	return 'X'
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 )
 
@@ -56,24 +57,17 @@ func Explain(w io.Writer, d detector.Detector) {
 }
 
 func cells(row string) []string {
-	cells := strings.Split(strings.Trim(row, "|"), "|")
-	for i := range cells {
-		cells[i] = strings.TrimSpace(cells[i])
-	}
-	return cells
+	return lists.Map(strings.Split(strings.Trim(row, "|"), "|"), strings.TrimSpace)
 }
 
 func wrap(w io.Writer, first, rest, text string) {
-	line, empty := first, true
+	line, space := first, ""
 	for word := range strings.FieldsSeq(text) {
-		if !empty && len(line)+1+len(word) > pageWidth {
+		if space != "" && len(line+space+word) > pageWidth {
 			fmt.Fprintln(w, line)
-			line, empty = rest, true
+			line, space = rest, ""
 		}
-		if !empty {
-			line += " "
-		}
-		line, empty = line+word, false
+		line, space = line+space+word, " "
 	}
 	fmt.Fprintln(w, line)
 }

@@ -48,7 +48,12 @@ func (p printer) cause(f detector.Finding) {
 	for _, detail := range f.Details {
 		p.line(1, "%s", detail)
 	}
-	p.evidence(quotes)
+	if len(quotes) > 0 {
+		p.line(1, "Evidence:")
+	}
+	for _, quote := range lists.Unique(quotes) {
+		p.line(2, "%s", quoted(quote))
+	}
 	if f.Next != "" {
 		p.line(1, "No detector knows the cause. Next: %s", f.Next)
 	}
@@ -57,10 +62,9 @@ func (p printer) cause(f detector.Finding) {
 	}
 	for i, cause := range f.PossibleCauses {
 		if cause.Detector != "" {
-			p.line(2, "%d. %s (%s)", i+1, cause.Summary, cause.Detector)
-		} else {
-			p.line(2, "%d. %s", i+1, cause.Summary)
+			cause.Summary += " (" + string(cause.Detector) + ")"
 		}
+		p.line(2, "%d. %s", i+1, cause.Summary)
 		if cause.Command != "" {
 			p.line(4, "%s", cause.Command)
 		}
@@ -94,24 +98,19 @@ func (p printer) effectsOf(cause detector.Finding, depth int) []evidence.Quote {
 	return quotes
 }
 
-func (p printer) evidence(quotes []evidence.Quote) {
-	if len(quotes) > 0 {
-		p.line(1, "Evidence:")
+// Place is like "k3s.log:12".
+func Place(source evidence.Source) string {
+	if source.Line <= 0 {
+		return source.Name
 	}
-	for _, quote := range lists.Unique(quotes) {
-		p.line(2, "%s", quoted(quote))
-	}
+	return fmt.Sprintf("%s:%d", source.Name, source.Line)
 }
 
 func quoted(quote evidence.Quote) string { return quotedUpTo(quoteLength, quote) }
 
 func quotedUpTo(length int, quote evidence.Quote) string {
-	where := quote.Source.Name
-	if quote.Source.Line > 0 {
-		where = fmt.Sprintf("%s:%d", where, quote.Source.Line)
-	}
 	// Mask before shortening, because a secret that is cut might not be recognised.
-	return where + ": " + shorten(safetext.Clean(quote.Text), length)
+	return Place(quote.Source) + ": " + shorten(safetext.Clean(quote.Text), length)
 }
 
 func (p printer) fix(fix detector.Fix) {
@@ -140,7 +139,4 @@ func shorten(text string, length int) string {
 	return string(runes[:head]) + " ... " + string(runes[len(runes)-(length-head):])
 }
 
-func first(quotes []evidence.Quote, n int) []evidence.Quote {
-	n = min(n, len(quotes))
-	return quotes[:n:n]
-}
+func first[T any](items []T, n int) []T { return slices.Clip(items[:min(n, len(items))]) }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/errorlog"
 	"github.com/k3repro/k3repro/internal/compare"
-	"github.com/k3repro/k3repro/internal/text/colour"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -24,8 +23,8 @@ type Report struct {
 	Stops         []errorlog.Stop      `json:"stops,omitempty"`
 	UnknownErrors []evidence.ErrorLine `json:"unknownErrors,omitempty"`
 	// Harmless is given only when there is no error or warning.
-	Harmless []Harmless             `json:"harmless,omitempty"`
-	Sweep    []evidence.SweepResult `json:"sweep,omitempty"`
+	Harmless []Harmless        `json:"harmless,omitempty"`
+	Sweep    evidence.Attempts `json:"sweep,omitempty"`
 	// Traffic, Connection and Comparison answer check's --for, --from and --against.
 	Traffic    *evidence.Traffic    `json:"traffic,omitempty"`
 	Connection *evidence.Connection `json:"connection,omitempty"`
@@ -74,62 +73,6 @@ func (r *Report) namesACause(severity detector.Severity) bool {
 	})
 }
 
-// WriteText writes for people, in colour on a terminal.
-func (r *Report) WriteText(w io.Writer) error {
-	var out bytes.Buffer
-	p := printer{w: &out, Palette: colour.For(w)}
-	p.answers(r)
-	switch {
-	case r.Brief && r.Connection != nil && r.hasNothingToShow():
-		p.line(0, "No detector finds a fault in the cluster itself.")
-	case r.Brief && r.isAllClear():
-		p.allClear(r.Sweep)
-	default:
-		p.diagnosis(r)
-	}
-	if r.Brief {
-		p.briefEnding(r)
-	} else {
-		p.nextCommand(r)
-		p.harmless(r.Harmless)
-		p.inputs(r.ev)
-		// After --watch, the user needs to know whether the watch was long enough.
-		p.notChecked(r.Diagnosis, r.Verbose || r.ev.Watch != nil)
-	}
-	_, err := out.WriteTo(w)
-	return err
-}
-
-func (p printer) diagnosis(r *Report) {
-	p.stops(notInFindings(r.Stops, r.Findings))
-	p.sweep(r.Sweep)
-	// An unexplained exit of k3s comes first, because it may cause all the other findings.
-	var stops, others []detector.Finding
-	for _, f := range r.Findings {
-		if isOpenQuestion(f) && f.Detector == "k3s-exiting" {
-			stops = append(stops, f)
-		} else {
-			others = append(others, f)
-		}
-	}
-	p.findings(append(stops, others...))
-	switch {
-	case len(r.Findings) > 0:
-	case len(r.Stops) > 0:
-		p.line(0, "No detector knows the cause.")
-	case len(r.NotRead) > 0:
-		p.line(0, "Nothing found in what could be read. That does not show that the cluster is healthy.")
-	default:
-		p.line(0, "Nothing found in this evidence. That does not show that the cluster is healthy.")
-	}
-	if !r.namesACause(detector.Error) {
-		p.unknownErrors(r.UnknownErrors)
-	} else if len(r.UnknownErrors) > 0 {
-		p.blankLine()
-		p.line(0, "There are other errors that no finding explains (-o json lists them).")
-	}
-}
-
 // WriteJSON writes for programs.
 func (r *Report) WriteJSON(w io.Writer) error {
 	var out bytes.Buffer
@@ -150,9 +93,8 @@ func (r *Report) WriteYAML(w io.Writer) error {
 		return err
 	}
 	asYAML, err := yaml.JSONToYAML(asJSON.Bytes())
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = w.Write(asYAML)
 	}
-	_, err = w.Write(asYAML)
 	return err
 }

@@ -22,7 +22,7 @@ const (
 )
 
 // sweep prints a grid of checks and nodes, and says why any attempt did not pass.
-func (p printer) sweep(results []evidence.SweepResult) {
+func (p printer) sweep(results evidence.Attempts) {
 	if len(results) == 0 {
 		return
 	}
@@ -39,20 +39,20 @@ func (p printer) sweep(results []evidence.SweepResult) {
 	for _, row := range grid.Rows(columns) {
 		writeRow(string(row.Check), func(i int) (colour.Tone, string) { return row.Cells[i].Tone(), row.Cells[i].Short() })
 	}
-	p.section("Failed", maxReasons, grid.Failures(results))
+	p.section("Failed", maxReasons, say.Attempts(results.Failed()))
 	p.retries(results)
 	p.section("Not checked (-)", maxReasons, grid.NotChecked(results, false))
 	p.blankLine()
 }
 
 // nodeColumns returns a column for each node. If they do not all fit, it shows the nodes with the most failures.
-func nodeColumns(results []evidence.SweepResult) (columns []grid.Column) {
+func nodeColumns(results evidence.Attempts) (columns []grid.Column) {
 	for _, ofNode := range lists.GroupBy(results, func(r evidence.SweepResult) string { return r.From }) {
 		columns = append(columns, grid.Column{Heading: oneLine(ofNode[0].From), Results: ofNode})
 	}
 	byName := func(a, b grid.Column) int { return cmp.Compare(a.Heading, b.Heading) }
 	slices.SortFunc(columns, func(a, b grid.Column) int {
-		first, second := grid.Count(a.Results...), grid.Count(b.Results...)
+		first, second := grid.Count(a.Results), grid.Count(b.Results)
 		return cmp.Or(second.Failed-first.Failed, second.NotChecked()-first.NotChecked(), byName(a, b))
 	})
 	shown, width := 0, 0
@@ -72,9 +72,11 @@ func nodeColumns(results []evidence.SweepResult) (columns []grid.Column) {
 	return append(columns[:shown], others)
 }
 
+func wasRetried(r evidence.SweepResult) bool { return r.Retries > 0 }
+
 // retries lists the attempts that passed only on a later try. That may be the only sign of an intermittent fault.
-func (p printer) retries(results []evidence.SweepResult) {
-	retried := lists.Filter(results, func(r evidence.SweepResult) bool { return r.Status == evidence.SweepPassed && r.Retries > 0 })
+func (p printer) retries(results evidence.Attempts) {
+	retried := results.With(evidence.SweepPassed).Where(wasRetried)
 	for i := range retried {
 		retried[i].Detail = fmt.Sprintf("passed on try %d", retried[i].Retries+1)
 	}

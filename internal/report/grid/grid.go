@@ -4,6 +4,7 @@ package grid
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/colour"
@@ -14,7 +15,7 @@ import (
 // Column is a heading and the results under it.
 type Column struct {
 	Heading string
-	Results []evidence.SweepResult
+	Results evidence.Attempts
 }
 
 // Row has a cell for each column.
@@ -32,40 +33,22 @@ type Cell struct {
 
 // Rows leaves out the checks that have no attempt, such as etcd-peers on a single server.
 func Rows(columns []Column) (rows []Row) {
-	cells := map[evidence.SweepCheck][]Cell{}
-	for i, column := range columns {
-		for _, result := range column.Results {
-			if cells[result.Check] == nil {
-				cells[result.Check] = make([]Cell, len(columns))
-			}
-			cells[result.Check][i].add(result.Status)
-		}
-	}
 	for _, check := range evidence.SweepChecks() {
-		if cells[check] != nil {
-			rows = append(rows, Row{check, cells[check]})
+		cells := lists.Map(columns, func(column Column) Cell { return Count(column.Results.Of(check)) })
+		if slices.ContainsFunc(cells, func(c Cell) bool { return c.All > 0 }) {
+			rows = append(rows, Row{check, cells})
 		}
 	}
 	return rows
 }
 
 // Count counts results of any checks.
-func Count(results ...evidence.SweepResult) (c Cell) {
+func Count(results evidence.Attempts) Cell {
+	counts := map[evidence.SweepStatus]int{}
 	for _, result := range results {
-		c.add(result.Status)
+		counts[result.Status]++
 	}
-	return c
-}
-
-func (c *Cell) add(status evidence.SweepStatus) {
-	c.All++
-	switch status {
-	case evidence.SweepPassed:
-		c.Passed++
-	case evidence.SweepFailed:
-		c.Failed++
-	case evidence.SweepNotChecked:
-	}
+	return Cell{Passed: counts[evidence.SweepPassed], Failed: counts[evidence.SweepFailed], All: len(results)}
 }
 
 // NotChecked is the number of attempts that could not be made.
@@ -114,24 +97,14 @@ func (c Cell) String() string {
 	return text
 }
 
-// WithStatus returns the results that have a status.
-func WithStatus(results []evidence.SweepResult, status evidence.SweepStatus) []evidence.SweepResult {
-	return lists.Filter(results, func(r evidence.SweepResult) bool { return r.Status == status })
-}
-
-// Failures says where and how the attempts failed.
-func Failures(results []evidence.SweepResult) []string {
-	return say.Attempts(WithStatus(results, evidence.SweepFailed))
-}
-
 // NotChecked returns a line for each reason why attempts could not be made.
 // namesNodes is for a grid whose columns do not show the nodes.
-func NotChecked(results []evidence.SweepResult, namesNodes bool) []string {
-	groups := lists.GroupBy(WithStatus(results, evidence.SweepNotChecked), func(r evidence.SweepResult) string { return r.Detail })
+func NotChecked(results evidence.Attempts, namesNodes bool) []string {
+	groups := lists.GroupBy(results.With(evidence.SweepNotChecked), func(r evidence.SweepResult) string { return r.Detail })
 	return lists.Map(groups, func(same []evidence.SweepResult) string {
 		line := say.List(lists.Unique(lists.Map(same, say.Check)))
 		if namesNodes {
-			line += ", on " + say.List(say.Names(lists.Map(same, func(r evidence.SweepResult) string { return r.From })))
+			line += ", on " + say.List(evidence.Attempts(same).Senders())
 		}
 		return line + ": " + same[0].Detail
 	})

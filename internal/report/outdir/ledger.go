@@ -32,9 +32,6 @@ type ledger struct {
 }
 
 func (l *ledger) add(file string, content []byte) {
-	if l.Sums == nil {
-		l.Sums = map[string]string{}
-	}
 	l.Files, l.Sums[file] = append(l.Files, file), sum(content)
 }
 

@@ -142,7 +142,7 @@ func (d *Dir) take() error {
 			return err
 		}
 	}
-	d.ledger = &ledger{Unfinished: d.plan.Trials}
+	d.ledger = &ledger{Sums: map[string]string{}, Unfinished: d.plan.Trials}
 	d.ledger.Others = d.ledger.unlisted(d.root, ".")
 	return d.save()
 }

@@ -77,13 +77,11 @@ func screenOf(out io.Writer) func() (width, height int) {
 }
 
 func (p *Printer) animate() {
-	ticker := time.NewTicker(500 * time.Millisecond)
-	defer ticker.Stop()
-	for {
+	for ticks := time.Tick(500 * time.Millisecond); ; {
 		select {
 		case <-p.done:
 			return
-		case <-ticker.C:
+		case <-ticks:
 			p.tick()
 		}
 	}

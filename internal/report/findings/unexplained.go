@@ -2,12 +2,15 @@ package findings
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/errorlog"
 	"github.com/k3repro/k3repro/internal/analysis/harmless"
 	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/internal/text/colour"
 	"github.com/k3repro/k3repro/internal/text/logline"
 	"github.com/k3repro/k3repro/internal/text/phrase"
 	"github.com/k3repro/k3repro/internal/text/say"
@@ -19,14 +22,15 @@ import (
 // The text shows shownMessages messages of each kind. The JSON has up to keptUnknownErrors unknown errors.
 const shownMessages, keptUnknownErrors = 5, 20
 
+const shownStops = 3
+
 // Harmless is a message in the evidence that is known to mean no fault.
 type Harmless struct {
 	Quote evidence.Quote `json:"quote"`
 	Why   string         `json:"why"`
 }
 
-func harmlessMessages(ev *evidence.Evidence) []Harmless {
-	var seen []Harmless
+func harmlessMessages(ev *evidence.Evidence) (seen []Harmless) {
 	finder := message.NewIndex(ev)
 	for _, known := range harmless.Messages {
 		if messages := finder.Find(known.Sign); len(messages) > 0 {
@@ -98,7 +102,7 @@ func unknownErrors(all []errorlog.Line, explained explanations, stops []errorlog
 		}
 		unknown = append(unknown, merged)
 	}
-	return unknown[:min(len(unknown), keptUnknownErrors)]
+	return first(unknown, keptUnknownErrors)
 }
 
 // byRelevance puts ongoing errors first. Then it sorts by level, and then by newest start,
@@ -117,7 +121,7 @@ func (p printer) unknownErrors(lines []evidence.ErrorLine) {
 	if len(lines) > 0 {
 		p.heading("Errors that no finding explains, most relevant first")
 	}
-	for _, line := range lines[:min(len(lines), shownMessages)] {
+	for _, line := range first(lines, shownMessages) {
 		p.line(1, "%s, such as %s", say.Count(line.Count, "time"), quotedUpTo(unexplainedLength, line.Quote))
 	}
 }
@@ -126,8 +130,100 @@ func (p printer) harmless(messages []Harmless) {
 	if len(messages) > 0 {
 		p.heading("Known to be harmless")
 	}
-	for _, message := range messages[:min(len(messages), shownMessages)] {
+	for _, message := range first(messages, shownMessages) {
 		p.line(1, "%s", quoted(message.Quote))
 		p.line(2, "%s", message.Why)
 	}
+}
+
+// explainStop is like explain. It also accepts a quote of the error just before an exit, or of a panic's stack.
+func (e explanations) explainStop(line errorlog.Line) bool {
+	return e.explain(line) || slices.ContainsFunc(e.quotes, func(quote evidence.Quote) bool { return errorlog.Explains(quote, line.Quote) })
+}
+
+func unexplainedStops(all []errorlog.Line, explained explanations) []errorlog.Stop {
+	var stops []errorlog.Stop
+	for _, line := range errorlog.LastStops(all) {
+		if line.Over || explained.explainStop(line) {
+			continue
+		}
+		who := "A program"
+		if line.Pod.Name != "" {
+			who = line.Pod.String()
+		} else if line.Node != "" {
+			who += " on " + say.Nodes(line.Node)
+		}
+		message := who + " stopped with this line."
+		if line.Count > 1 {
+			message = fmt.Sprintf("%s stopped %d times with this line.", who, line.Count)
+		}
+		stops = append(stops, errorlog.Stop{Message: message, Node: line.Node, Pod: line.Pod, Quote: line.Quote})
+	}
+	return stops
+}
+
+func isAlarm(f detector.Finding) bool { return f.Severity != detector.Info }
+
+// withCrashLoops adds the crash-looping pods that no finding names, if their logs were read.
+// If there is no error or warning, it also adds the other crash-looping pods in kube-system.
+func withCrashLoops(stops []errorlog.Stop, ev *evidence.Evidence, found []detector.Finding) []errorlog.Stop {
+	for _, pod := range ev.Pods {
+		if !strings.HasSuffix(pod.Status, "CrashLoopBackOff") {
+			continue
+		}
+		// A paste may give the namespace for one command and not for another.
+		isPod := func(ref evidence.Ref) bool {
+			sameNamespace := ref.Namespace == pod.Namespace || ref.Namespace == "" || pod.Namespace == ""
+			return ref.Kind == "Pod" && ref.Name == pod.Name && sameNamespace
+		}
+		if slices.ContainsFunc(found, func(f detector.Finding) bool { return slices.ContainsFunc(f.Objects, isPod) }) {
+			continue
+		}
+		stop := errorlog.Stop{Node: pod.Node, Pod: pod.Ref()}
+		stop.Message = fmt.Sprintf("%s is in a crash loop, with %s.", stop.Pod, say.Count(pod.Restarts, "restart"))
+		fatal := slices.IndexFunc(stops, func(known errorlog.Stop) bool { return isPod(known.Pod) })
+		logged := slices.IndexFunc(ev.LastLines, func(last evidence.LastLine) bool { return isPod(last.Pod) })
+		switch {
+		case fatal >= 0:
+			stops[fatal].Message = stop.Message
+		case logged >= 0:
+			stop.Quote = ev.LastLines[logged].Quote
+			stops = append(stops, stop)
+		case pod.Namespace == "kube-system" && !slices.ContainsFunc(found, isAlarm):
+			stops = append(stops, stop)
+		}
+	}
+	return stops
+}
+
+func (p printer) stops(stops []errorlog.Stop) {
+	if len(stops) == 0 {
+		return
+	}
+	fmt.Fprintln(p.w, p.Paint(colour.Bad, "Stopped, and no finding explains why:"))
+	for _, stop := range first(stops, shownStops) {
+		p.line(1, "%s", stop.Message)
+		if stop.Quote.Text != "" {
+			p.line(2, "%s", quotedUpTo(unexplainedLength, stop.Quote))
+		} else {
+			p.line(2, "Its log was not read: kubectl -n kube-system logs --previous %s", say.Operands("POD", stop.Pod.Name))
+		}
+	}
+	if more := len(stops) - shownStops; more > 0 {
+		p.line(1, "and %d more (-o json lists all)", more)
+	}
+	p.blankLine()
+}
+
+// isOpenQuestion reports whether a finding is a symptom with no known cause. It only says what to run next.
+func isOpenQuestion(f detector.Finding) bool { return f.Next != "" }
+
+// notInFindings leaves out the stops that a finding shows.
+func notInFindings(stops []errorlog.Stop, found []detector.Finding) []errorlog.Stop {
+	return slices.DeleteFunc(slices.Clone(stops), func(stop errorlog.Stop) bool {
+		return slices.ContainsFunc(found, func(f detector.Finding) bool {
+			namesThePod := stop.Quote.Text == "" && slices.Contains(f.Objects, stop.Pod)
+			return namesThePod || slices.Contains(f.Evidence, stop.Quote)
+		})
+	})
 }

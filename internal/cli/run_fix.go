@@ -7,12 +7,93 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
-
 	"github.com/k3repro/k3repro/internal/catalog"
 	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/internal/namemap"
+	"github.com/k3repro/k3repro/internal/replicate"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
+
+// chooseFixes replaces each scenario's fixes with those asked for. It is enough that one scenario has a fix of that name.
+func (f *runFlags) chooseFixes(files catalog.Files, scenarios []*scenario.Scenario, carriers []*replicate.Carrier) error {
+	var errs []error
+	chosen := make([][]scenario.Fix, len(scenarios))
+	for _, nameOrFile := range f.fixes {
+		var misses []error
+		for i, s := range scenarios {
+			switch fix, err := f.readFix(files, nameOrFile, s, carriers[i]); {
+			case errors.Is(err, catalog.ErrNoSuchFix):
+				misses = append(misses, err)
+			case err != nil:
+				errs = append(errs, err)
+			default:
+				chosen[i] = append(chosen[i], *fix)
+			}
+		}
+		if len(misses) == len(scenarios) {
+			errs = append(errs, misses...)
+		}
+	}
+	for i, s := range scenarios {
+		s.Fixes = chosen[i]
+	}
+	return errors.Join(errs...)
+}
+
+// carriers returns a translator from production's names to the lab's for each scenario.
+// Without --map they change nothing, and only warn about addresses that the lab does not have.
+func (f *runFlags) carriers(scenarios []*scenario.Scenario) ([]*replicate.Carrier, error) {
+	var names *namemap.Map
+	var err error
+	if f.mapFile != "" {
+		if names, err = namemap.Read(f.mapFile, namemap.Replicate); err == nil && len(scenarios) > 1 {
+			err = errors.New("a map belongs to one replica, so name only one scenario")
+		}
+	}
+	carriers := make([]*replicate.Carrier, len(scenarios))
+	for i := 0; i < len(scenarios) && err == nil; i++ {
+		carriers[i], err = replicate.NewCarrier(names, scenarios[i])
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--map: %w", err)
+	}
+	if names != nil && len(carriers) == 1 {
+		for i, node := range f.script.on {
+			f.script.on[i] = carriers[0].Node(strings.TrimSpace(node))
+		}
+	}
+	return carriers, nil
+}
+
+// readFix finds a fix by its name or reads it from a file, and translates a file's names and addresses to the lab's.
+func (f *runFlags) readFix(
+	files catalog.Files, nameOrFile string, s *scenario.Scenario, carrier *replicate.Carrier,
+) (*scenario.Fix, error) {
+	if slices.ContainsFunc(s.Fixes, func(own scenario.Fix) bool { return string(own.Name) == nameOrFile }) {
+		return files.Fix(nameOrFile, s)
+	}
+	if data, err := files.Read(nameOrFile); err == nil && s.Replica != nil && catalog.KindOf(nameOrFile, data) == catalog.FixFile {
+		// Check the file before it is translated, so that errors have the right line numbers.
+		if _, err := files.FixFrom(nameOrFile, nil); err != nil {
+			return nil, err
+		}
+		written := files[nameOrFile]
+		defer func() { files[nameOrFile] = written }()
+		files[nameOrFile] = carrier.FixFile(data)
+	}
+	fix, err := files.Fix(nameOrFile, s)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.script.complete(files, nameOrFile, fix, s); err != nil {
+		return nil, err
+	}
+	carrier.Files(fix)
+	if fix.Warning = carrier.TakeWarning(fix.Name); fix.Warning != "" {
+		f.warnings = append(f.warnings, fix.Warning)
+	}
+	return fix, nil
+}
 
 // scriptFlags apply to a --fix that is a script or a playbook. A fix file has fields instead.
 type scriptFlags struct {
@@ -21,13 +102,6 @@ type scriptFlags struct {
 	extraVars []string
 	// steps are those that the flags have applied to.
 	steps []scenario.Step
-}
-
-func (o *scriptFlags) addTo(cmd *cobra.Command) {
-	set := cmd.Flags()
-	set.StringSliceVar(&o.on, "on", nil, "run a script on these, one by one: node names, servers or agents (default: all, servers first)")
-	set.StringVar(&o.rollback, "rollback", "", "a script or playbook that undoes the --fix script or playbook; it is judged too")
-	set.StringArrayVar(&o.extraVars, "extra-vars", nil, "KEY=VALUE for a playbook; may be repeated")
 }
 
 // complete applies the flags to a fix that is a script or a playbook, and leaves other fixes alone.
