@@ -3,9 +3,14 @@ package addresses
 
 import (
 	"embed"
+	"net/netip"
+	"slices"
 
 	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/message"
 )
 
 //go:embed docs
@@ -17,4 +22,37 @@ func Detectors() []detector.Detector {
 		cidrExhaustion, cidrHeadroom, podCIDRUnassigned, missingSubnetEnv, leaseExhaustion, cidrMismatch, cidrOverlap,
 		podIPExhaustion, staleBridge, staleNodeAddress, addressOutsideRange,
 	)
+}
+
+// onNodes gives a check's finding its nodes and fixes. With no node there is no finding.
+func onNodes(f *rule.Facts, nodes []string, found detector.Finding, fixes ...rule.Fix) []detector.Finding {
+	if len(nodes) == 0 {
+		return nil
+	}
+	found.Objects, found.Fixes = say.NodeRefs(nodes...), f.On(nodes...).Advise(fixes...)
+	return []detector.Finding{found}
+}
+
+// addressIn and prefixIn return the zero value for a field that is missing or malformed. It contains and overlaps nothing.
+func addressIn(msg message.Message) netip.Addr {
+	address, _ := netip.ParseAddr(msg.Fields["address"])
+	return address
+}
+
+func prefixIn(msg message.Message, field string) netip.Prefix {
+	prefix, _ := netip.ParsePrefix(msg.Fields[field])
+	return prefix
+}
+
+func isIPv4(prefix netip.Prefix) bool { return prefix.Addr().Is4() }
+
+func anyContains(prefixes []netip.Prefix, address netip.Addr) bool {
+	return slices.ContainsFunc(prefixes, func(prefix netip.Prefix) bool { return prefix.Contains(address) })
+}
+
+// eachNode reports whether the finding has nodes, and all are known and pass a test.
+func eachNode(m rule.Match, test func(*evidence.Node) bool) bool {
+	return len(m.Nodes) > 0 && !slices.ContainsFunc(m.Nodes, func(name string) bool {
+		return m.Facts.Node(name) == nil || !test(m.Facts.Node(name))
+	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/sandbox"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -25,12 +26,10 @@ var staleBridge = rule.Detector{
 	Causes:    []detector.ID{"cidr-mismatch"},
 	Rules:     []rule.Rule{addressDiffers},
 	Checks: []rule.Check{
-		{Reasons: []detector.Reason{"outside-subnet"}, From: needBridges, Find: outsideSubnet},
+		{Reasons: []detector.Reason{"outside-subnet"}, From: need.OnHosts("ip addr", hasBridge), Find: outsideSubnet},
 		{Reasons: []detector.Reason{"outside-config"}, Signs: []evidence.Sign{configuredSubnet, configuredBridge}, Find: outsideConfig},
 	},
 }
-
-var needBridges = need.OnHosts("ip addr", hasBridge)
 
 var addressDiffers = rule.Rule{
 	Reason: "address-differs",
@@ -57,9 +56,8 @@ var addressDiffers = rule.Rule{
 }
 
 func lacksWantedAddress(f *rule.Facts, msg message.Message) rule.State {
-	host := f.Host(msg.Node)
-	wanted, err := netip.ParsePrefix(msg.Fields["wanted"])
-	if host == nil || !host.AllInterfaces || err != nil {
+	host, wanted := f.Host(msg.Node), prefixIn(msg, "wanted")
+	if host == nil || !host.AllInterfaces || !wanted.IsValid() {
 		return rule.Unknown
 	}
 	has := addressesOn(host, cmp.Or(msg.Fields["bridge"], k3s.PodBridge))
@@ -102,23 +100,16 @@ func outsideSubnet(f *rule.Facts) []detector.Finding {
 				if !isBridge || slices.ContainsFunc(subnets, fits) || slices.ContainsFunc(addressesOn(host, k3s.VXLANDevice), fits) {
 					continue
 				}
-				if len(nodes) == 0 {
-					found.Message = fmt.Sprintf("%s on %s has %s, which is not in the node's subnet.",
-						k3s.PodBridge, say.Nodes(host.Node), address)
-				}
+				found.Message = cmp.Or(found.Message,
+					fmt.Sprintf("cni0 on %s has %s, which is not in the node's subnet.", say.Nodes(host.Node), address))
 				nodes = append(nodes, host.Node)
 				found.Culprits = append(found.Culprits, detector.Culprit{Node: host.Node, Input: host.Input, Device: &device})
 				found.Evidence = append(found.Evidence,
-					say.Quote(device.Source, "%s has %s, and the node's subnet starts at %s", k3s.PodBridge, address, subnets[0].Addr()))
+					say.Quote(device.Source, "cni0 has %s, and the node's subnet starts at %s", address, subnets[0].Addr()))
 			}
 		}
 	}
-	if len(nodes) == 0 {
-		return nil
-	}
-	found.Objects = say.NodeRefs(nodes...)
-	found.Fixes = f.On(nodes...).Advise(deleteBridge(k3s.PodBridge))
-	return []detector.Finding{found}
+	return onNodes(f, nodes, found, deleteBridge(k3s.PodBridge))
 }
 
 // subnetsOf returns all that says which subnet a host has.
@@ -127,7 +118,7 @@ func subnetsOf(f *rule.Facts, host *evidence.Host) []netip.Prefix {
 	// A paste may hold several nodes' devices, so a bridge is stale only if a flannel.1 lacks its bridge too.
 	severalNodes := host.Node == "" && len(bridges) > 1
 	subnets := slices.DeleteFunc(addressesOn(host, k3s.VXLANDevice), func(vtep netip.Prefix) bool {
-		return severalNodes && slices.ContainsFunc(bridges, func(bridge netip.Prefix) bool { return bridge.Contains(vtep.Addr()) })
+		return severalNodes && anyContains(bridges, vtep.Addr())
 	})
 	if node := f.Node(host.Node); node != nil {
 		subnets = append(subnets, node.PodCIDRs...)
@@ -183,31 +174,24 @@ func outsideConfig(f *rule.Facts) []detector.Finding {
 			names = []string{k3s.PodBridge}
 		}
 		for _, device := range host.Interfaces {
-			addresses := slices.DeleteFunc(slices.Clone(device.Addresses), func(address netip.Prefix) bool { return !address.Addr().Is4() })
+			addresses := lists.Filter(device.Addresses, isIPv4)
 			ofPods := slices.Contains(names, device.Name) && !strings.Contains(device.Name, "podman") &&
 				!strings.Contains(device.Name, "nerdctl")
-			if !ofPods || len(addresses) == 0 || slices.ContainsFunc(addresses, inAnyOf(subnets)) {
+			mayHold := func(msg message.Message) bool {
+				subnet := prefixIn(msg, "subnet")
+				return !subnet.IsValid() || slices.ContainsFunc(addresses, func(a netip.Prefix) bool { return subnet.Contains(a.Addr()) })
+			}
+			if !ofPods || len(addresses) == 0 || subnets.Any(mayHold) {
 				continue
 			}
-			return []detector.Finding{{
+			return onNodes(f, []string{host.Node}, detector.Finding{
 				Severity: detector.Warning,
 				Message: fmt.Sprintf("%s on %s has %s, but its CNI config gives pods addresses from %s.",
 					device.Name, say.Nodes(host.Node), addresses[0], say.List(subnets.Values("subnet"))),
-				Objects:  say.NodeRefs(host.Node),
 				Culprits: []detector.Culprit{{Node: host.Node, Input: host.Input, Device: &device}},
 				Evidence: append([]evidence.Quote{say.Quote(device.Source, "%s has %s", device.Name, addresses[0])}, subnets.Quotes()...),
-				Fixes:    f.On(host.Node).Advise(deleteBridge(device.Name)),
-			}}
+			}, deleteBridge(device.Name))
 		}
 	}
 	return nil
-}
-
-func inAnyOf(subnets message.List) func(netip.Prefix) bool {
-	return func(address netip.Prefix) bool {
-		return subnets.Any(func(msg message.Message) bool {
-			subnet, err := netip.ParsePrefix(msg.Fields["subnet"])
-			return err != nil || subnet.Contains(address.Addr())
-		})
-	}
 }

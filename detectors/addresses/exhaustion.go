@@ -12,6 +12,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/podcidr"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -26,7 +27,7 @@ var cidrExhaustion = rule.Detector{
 		Signs: podcidr.Signs, Context: podcidr.Context, Find: findExhaustion,
 	}},
 	Undecided: func(f *rule.Facts) error {
-		if s := shortageOf(f); s.waiting.Any() && (!s.waiting.Whole || !s.known) {
+		if s := shortageOf(f.Evidence); s.waiting.Any() && (!s.waiting.Whole || !s.known) {
 			return errors.New(
 				"it needs the pod range and every node's podCIDR (kubectl get nodes -o json), or the controller manager's events")
 		}
@@ -37,7 +38,7 @@ var cidrExhaustion = rule.Detector{
 // leastBlock is the fewest subnets for which an exactly filled CIDR is unlikely to be chance.
 const leastBlock = 16
 
-// shortage is the evidence about a full range.
+// shortage is the evidence about how full the pod range is.
 type shortage struct {
 	ev      *evidence.Evidence
 	waiting podcidr.Waiting
@@ -46,16 +47,26 @@ type shortage struct {
 	pool  capacity.Pool
 	usage capacity.Usage
 	known bool
+	// trusted is false for the copies of kube-proxy and flannel. They can be wrong, and do not show the node mask.
+	trusted bool
 }
 
-var shortageOf = rule.Once(func(f *rule.Facts) shortage {
-	s := shortage{ev: f.Evidence, waiting: podcidr.Read(f.Evidence), ranges: capacity.RangesOf(f.Evidence)}
-	s.pool, s.usage, s.known = s.ranges.Tightest(capacity.Held(f.Nodes))
+func shortageOf(ev *evidence.Evidence) shortage {
+	s := shortage{ev: ev, waiting: podcidr.Read(ev), ranges: capacity.RangesOf(ev)}
+	s.pool, s.usage, s.known = s.ranges.Tightest(capacity.Held(ev.Nodes))
+	s.trusted = s.known && s.ranges.Origin != evidence.FromKubeProxy && s.ranges.Origin != evidence.FromFlannel
 	return s
-})
+}
+
+func (s shortage) quotePool() []evidence.Quote {
+	if !s.known {
+		return nil
+	}
+	return []evidence.Quote{say.Quote(s.ranges.Source, "pod range %s in /%d subnets", s.pool.Range, s.pool.NodeMask)}
+}
 
 func findExhaustion(f *rule.Facts) []detector.Finding {
-	s := shortageOf(f)
+	s := shortageOf(f.Evidence)
 	switch severity, says := s.judge(); {
 	case says != "" && !s.waiting.Matters():
 		return []detector.Finding{s.harmless()}
@@ -75,8 +86,10 @@ func findExhaustion(f *rule.Facts) []detector.Finding {
 func (s shortage) judge() (detector.Severity, string) {
 	w, total := s.waiting, max(facts.CountNodes(s.ev), len(s.waiting.Bare))
 	holds := fmt.Sprintf("%s holds %s", s.pool.Range, say.Count(s.usage.Capacity, "node subnet"))
-	// kube-proxy and flannel hold only copies of the range, which can be wrong.
-	trusted := s.known && s.ranges.Origin != evidence.FromKubeProxy && s.ranges.Origin != evidence.FromFlannel
+	lacking := say.Have(w.Names()...) + " none"
+	if len(w.Bare) > 0 {
+		lacking = fmt.Sprintf("%d of %d nodes %s none", len(w.Bare), total, say.Agree(len(w.Bare), "has", "have"))
+	}
 	// A table of nodes shows no podCIDRs, but flannel needs one for each.
 	onlyCounted := w.Seen == 0 && w.Plugin == facts.Flannel
 
@@ -85,17 +98,12 @@ func (s shortage) judge() (detector.Severity, string) {
 	case s.ranges.AllocationOff && len(w.Refusals) == 0:
 		return "", ""
 	case s.known && s.usage.Free == 0 && w.Any():
-		taken := say.Agree(s.usage.Capacity, "it is taken", "all are taken")
-		if len(w.Bare) == 0 {
-			return detector.Error, fmt.Sprintf("%s and %s; %s none.", holds, taken, say.Have(w.Names()...))
-		}
-		return detector.Error, fmt.Sprintf("%s and %s; %d of %d nodes %s none.",
-			holds, taken, len(w.Bare), total, say.Agree(len(w.Bare), "has", "have"))
-	case trusted && w.Whole:
+		return detector.Error, fmt.Sprintf("%s and %s; %s.", holds, say.Agree(s.usage.Capacity, "it is taken", "all are taken"), lacking)
+	case s.trusted && w.Whole:
 		return "", ""
 	case len(w.Refusals) > 0:
 		says := fmt.Sprintf("the pod range has no subnet left for %s.", say.Nodes(w.Names()...))
-		if trusted {
+		if s.trusted {
 			says = fmt.Sprintf("%s, and none is left for %s.", holds, say.Nodes(w.Names()...))
 		}
 		// The node that takes the last subnet can be refused once too.
@@ -105,7 +113,7 @@ func (s shortage) judge() (detector.Severity, string) {
 		return detector.Error, says
 	case tooManyNodes && (w.Any() || onlyCounted):
 		severity := detector.Warning
-		if w.Any() && trusted {
+		if w.Any() && s.trusted {
 			severity = detector.Error
 		}
 		return severity, fmt.Sprintf("%s, but the cluster has %d nodes.", holds, total)
@@ -114,15 +122,14 @@ func (s shortage) judge() (detector.Severity, string) {
 	}
 	if block, full := filledBlock(capacity.Held(s.ev.Nodes)); full && !s.known && len(w.Bare) > 0 {
 		return detector.Warning, fmt.Sprintf(
-			"the nodes' subnets fill %s exactly, which is probably the whole pod range; %d of %d nodes %s none.",
-			block, len(w.Bare), total, say.Agree(len(w.Bare), "has", "have"))
+			"the nodes' subnets fill %s exactly, which is probably the whole pod range; %s.", block, lacking)
 	}
 	return "", ""
 }
 
 // filledBlock returns the CIDR that the IPv4 subnets fill with no gap, if there is one.
 func filledBlock(held []netip.Prefix) (netip.Prefix, bool) {
-	held = slices.DeleteFunc(held, func(subnet netip.Prefix) bool { return !subnet.Addr().Is4() })
+	held = lists.Filter(held, isIPv4)
 	if len(held) < leastBlock {
 		return netip.Prefix{}, false
 	}
@@ -138,43 +145,30 @@ func filledBlock(held []netip.Prefix) (netip.Prefix, bool) {
 func (s shortage) finding(severity detector.Severity, says string) detector.Finding {
 	names := s.waiting.Names()
 	found := detector.Finding{Severity: severity, Message: says, Objects: say.NodeRefs(names...)}
-	if s.known {
-		found.Evidence = append(found.Evidence, say.Quote(s.ranges.Source, "pod range %s in /%d subnets", s.pool.Range, s.pool.NodeMask))
-	}
 	// A complaint links this finding to its symptom when no node is named, so one comes before the quotes that may be cut.
 	complaints := s.waiting.Complaints.Quotes()
 	first := min(1, len(complaints))
-	found.Evidence = slices.Concat(found.Evidence, complaints[:first], s.waiting.Refusals.Quotes(), s.waiting.BareQuotes(),
+	found.Evidence = slices.Concat(s.quotePool(), complaints[:first], s.waiting.Refusals.Quotes(), s.waiting.BareQuotes(),
 		complaints[first:])
 
 	if s.waiting.Plugin == facts.UnknownPlugin && len(s.waiting.Complaints) == 0 {
 		found.Details = append(found.Details, "Some network plugins, such as Calico, Cilium and the clouds' own, usually ignore podCIDRs. "+
 			"The evidence does not show which one runs: if pods start on the node, this does no harm.")
 	}
-	if s.usage.Reserved > 0 {
-		found.Details = append(found.Details, fmt.Sprintf("The service range takes up %s more.", say.Count(s.usage.Reserved, "subnet")))
-	}
-	dead := podcidr.DeadHolders(s.ev)
-	if len(dead) > 0 {
-		found.Details = append(found.Details, podcidr.DescribeDead(s.ev, dead))
-	}
+	dead := s.describeWaste(&found)
 
 	short := max(1, len(names), len(s.waiting.Bare))
 	if s.known && s.waiting.Seen == 0 {
 		short = max(short, facts.CountNodes(s.ev)-s.usage.Capacity)
 	}
 	if s.mayHaveDeadHolder() {
-		found.Fixes = append(found.Fixes, s.deleteDead(dead, names, short))
+		found.Fixes = append(found.Fixes, s.freeSubnets(dead, names, short))
 	}
 	if s.known {
 		// Subnets that look free are held by nodes whose podCIDRs were not seen.
-		if widen, whyNot := podcidr.Widen(s.ev, s.ranges, s.pool, short+s.usage.Free); whyNot == "" {
-			found.Fixes = append(found.Fixes, widen)
-		} else {
-			found.Details = append(found.Details, whyNot)
-		}
+		s.adviseWidening(&found, short+s.usage.Free)
 	}
-	found.Fixes = append(found.Fixes, podcidr.Rebuild(s.ev, s.pool, max(facts.CountNodes(s.ev), s.usage.Capacity+short)))
+	found.Fixes = append(found.Fixes, s.rebuild(max(facts.CountNodes(s.ev), s.usage.Capacity+short)))
 	return found
 }
 
@@ -192,10 +186,10 @@ func (s shortage) mayHaveDeadHolder() bool {
 	return !sawEveryStatus && !hasOneSubnet
 }
 
-func (s shortage) deleteDead(dead []*evidence.Node, names []string, short int) detector.Fix {
-	fix := podcidr.DeleteDead(s.ev, dead, short)
+func (s shortage) freeSubnets(dead []evidence.Node, names []string, short int) detector.Fix {
+	fix := s.deleteDead(dead, short)
 	fix.Summary += " Then annotate the waiting nodes, or the allocator may not try them again for many minutes."
-	fix.Commands = append(fix.Commands, podcidr.Nudge(names)...)
+	fix.Commands = append(fix.Commands, nudge(names)...)
 	fix.RehearsedBy = say.Agree(short, "cidr-exhaustion/delete-dead-node", "cidr-exhaustion-270/delete-dead-nodes")
 	// The operator's end-to-end test runs these commands, in the form that has nothing left to fill in.
 	if len(names) > 0 && !strings.Contains(strings.Join(fix.Commands, " "), "DEAD_NODE") {
@@ -215,6 +209,109 @@ func (s shortage) harmless() detector.Finding {
 		Fixes: []detector.Fix{{
 			Summary: "To stop the events, run the controller manager with --allocate-node-cidrs=false.",
 			Caution: "Not if the plugin reads podCIDRs, as Calico does with host-local IPAM and Cilium with ipam=kubernetes.",
+		}},
+	}
+}
+
+var cidrHeadroom = rule.Detector{
+	ID:        "cidr-headroom",
+	Summary:   "The pod range is nearly or just full, and no node waits yet.",
+	Scenarios: []string{"cidr-exhaustion"},
+	Checks: []rule.Check{{
+		Reasons: []detector.Reason{"range-nearly-full", "leases-nearly-full", "range-too-small"},
+		From:    need.OfNodes("the pod range and every node's podCIDR (kubectl get nodes -o json)", canCountSubnets),
+		Context: slices.Concat(podcidr.Signs, podcidr.Context),
+		Find:    findLowHeadroom,
+	}},
+}
+
+func isNearlyFull(usage capacity.Usage) bool {
+	const percent = 80
+	return 100*usage.Taken >= percent*usage.Capacity
+}
+
+// canCountSubnets also holds where there is nothing to count, since nodes get no podCIDRs or need none.
+func canCountSubnets(ev *evidence.Evidence) bool {
+	s := shortageOf(ev)
+	if _, hasStore := capacity.LeasesOf(ev.FlannelStore); hasStore || !s.waiting.Matters() || s.ranges.AllocationOff {
+		return true
+	}
+	allSeen := s.waiting.Seen > 0 && s.waiting.Seen == len(ev.Nodes)
+	missesNodes := facts.Live(ev) && !s.waiting.Whole
+	return s.known && allSeen && !missesNodes
+}
+
+func findLowHeadroom(f *rule.Facts) (findings []detector.Finding) {
+	if leases, hasStore := capacity.LeasesOf(f.FlannelStore); hasStore && isNearlyFull(leases.Usage) {
+		findings = append(findings, leasesNearlyFull(f.FlannelStore, leases))
+	}
+	s := shortageOf(f.Evidence)
+	// Once a node waits on a full range, cidr-exhaustion says all this.
+	outnumbered := s.usage.Taken == 0 && facts.CountNodes(s.ev) > s.usage.Capacity
+	exhausted := s.waiting.Any() && (s.usage.Free == 0 || outnumbered)
+	ready := lists.Filter(f.Nodes, func(node evidence.Node) bool { return node.Readiness == evidence.Ready })
+	switch {
+	case !s.known || exhausted || !s.waiting.Matters() || s.ranges.AllocationOff:
+	// If more nodes are Ready than fit, either the cluster does not use this range, or cidr-exhaustion reports it.
+	case s.usage.Taken == 0 && s.usage.Capacity <= 1 && s.trusted && len(ready) <= s.usage.Capacity:
+		findings = append(findings, s.tooSmall())
+	case s.usage.Taken > 0 && isNearlyFull(s.usage):
+		findings = append(findings, s.nearlyFull())
+	}
+	return findings
+}
+
+// tooSmall needs no Nodes, since the range is too small for any two.
+func (s shortage) tooSmall() detector.Finding {
+	const advisedSubnets = 16
+	says := "the pod range %s holds only 1 node subnet of /%d, so a second node gets no podCIDR and cannot run pods."
+	if s.usage.Capacity == 0 {
+		says = "outside the service range, the pod range %s holds no node subnet of /%d, so no node gets a podCIDR."
+	}
+	return s.warn(advisedSubnets, detector.Finding{
+		Reason:  "range-too-small",
+		Message: fmt.Sprintf(says, s.pool.Range, s.pool.NodeMask),
+		Details: []string{"The range is for the whole cluster, and each node takes one subnet of it."},
+	})
+}
+
+// warn completes a warning. It advises a wider range with so many free subnets or, if there is none, a new cluster.
+func (s shortage) warn(free int, found detector.Finding) detector.Finding {
+	found.Severity, found.Evidence = detector.Warning, s.quotePool()
+	if !s.adviseWidening(&found, free) {
+		found.Fixes = append(found.Fixes, s.rebuild(s.usage.Capacity))
+	}
+	return found
+}
+
+func (s shortage) nearlyFull() detector.Finding {
+	outlook := fmt.Sprintf("only %s can join", say.Count(s.usage.Free, "more node"))
+	if s.usage.Free == 0 {
+		outlook = "the next node to join will get none"
+	}
+	found := detector.Finding{Message: fmt.Sprintf("%s holds %s, with %d taken and %d free; %s.",
+		s.pool.Range, say.Count(s.usage.Capacity, "node subnet"), s.usage.Taken, s.usage.Free, outlook)}
+	if dead := s.describeWaste(&found); len(dead) > 0 {
+		fix := s.deleteDead(dead, len(dead))
+		fix.Summary = "Delete the Nodes that are permanently gone. Each frees one subnet."
+		fix.RehearsedBy = "node-churn/delete-dead-nodes"
+		found.Fixes = []detector.Fix{fix}
+	}
+	return s.warn(s.usage.Free+1, found)
+}
+
+func leasesNearlyFull(store *evidence.FlannelStore, leases capacity.Leases) detector.Finding {
+	return detector.Finding{
+		Reason:   "leases-nearly-full",
+		Severity: detector.Warning,
+		Message: fmt.Sprintf("flannel's range in etcd, %s to %s, holds %s, with %d taken and %d free.",
+			leases.First, leases.Last, say.Count(leases.Capacity, "lease"), leases.Taken, leases.Free),
+		Evidence: []evidence.Quote{quoteNetwork(store)},
+		Fixes: []detector.Fix{{
+			Summary:     "Widen Network, SubnetMin or SubnetMax in flannel's config before more hosts join.",
+			Commands:    []string{"etcdctl get " + configKey},
+			Caution:     "The wider range must contain every existing lease, and no other network that the hosts reach.",
+			RehearsedBy: "flannel-out-of-subnets/widen-range",
 		}},
 	}
 }

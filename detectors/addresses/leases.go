@@ -11,6 +11,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -47,13 +48,11 @@ var noLeaseLeft = rule.Rule{
 	Amend:    describeLeaseRange,
 }
 
-var holdersOf = rule.Once(leaseHolders)
-
 func storeIsFull(f *rule.Facts, msg message.Message) rule.State {
 	store := f.FlannelStore
 	leases, counted := capacity.LeasesOf(store)
 	switch {
-	case holdersOf(f)[msg.Node]:
+	case msg.Node != "" && leaseHolders(f)[msg.Node]:
 		return rule.Gone
 	case !counted:
 		return rule.Unknown
@@ -70,8 +69,7 @@ func storeIsFull(f *rule.Facts, msg message.Message) rule.State {
 func describeLeaseRange(m rule.Match, found *detector.Finding) {
 	store, hosts := m.Facts.FlannelStore, cmp.Or(say.List(m.Nodes), "a host")
 	leases, counted := capacity.LeasesOf(store)
-	found.Message, found.Fixes = fmt.Sprintf("flannel has no subnet left to lease to %s.", hosts),
-		leaseFixes(store, leases, counted, m.Nodes)
+	found.Message, found.Fixes = "flannel has no subnet left to lease to "+hosts+".", leaseFixes(store, m.Nodes)
 	if ranges := m.Facts.Find(picking).With("first"); len(ranges) > 0 {
 		latest := ranges[len(ranges)-1]
 		first, last := latest.Fields["first"], latest.Fields["last"]
@@ -83,7 +81,7 @@ func describeLeaseRange(m rule.Match, found *detector.Finding) {
 		}
 	}
 	if counted {
-		found.Evidence = append(found.Evidence, say.Quote(store.Source, "flannel network %s", store.Network))
+		found.Evidence = append(found.Evidence, quoteNetwork(store))
 	}
 	if counted && leases.Free == 0 {
 		found.Message = fmt.Sprintf("flannel's range, %s to %s in %s, holds %s and %s; none is left for %s.", leases.First, leases.Last,
@@ -98,7 +96,7 @@ func describeLeaseRange(m rule.Match, found *detector.Finding) {
 func addressesOf(f *rule.Facts) map[netip.Addr]string {
 	owners := map[netip.Addr]string{}
 	for _, msg := range f.Find(facts.FlannelAddress) {
-		if address, err := netip.ParseAddr(msg.Fields["address"]); err == nil && msg.Node != "" {
+		if address := addressIn(msg); address.IsValid() && msg.Node != "" {
 			owners[address] = msg.Node
 		}
 	}
@@ -110,23 +108,17 @@ func addressesOf(f *rule.Facts) map[netip.Addr]string {
 	return owners
 }
 
-func leaseHolders(f *rule.Facts) map[string]bool {
-	if f.FlannelStore == nil {
-		return nil
-	}
+var leaseHolders = rule.Once(func(f *rule.Facts) map[string]bool {
 	owners, holding := addressesOf(f), map[string]bool{}
-	for _, lease := range f.FlannelStore.Leases {
-		if owner := owners[lease.PublicIP]; owner != "" {
-			holding[owner] = true
-		}
+	for _, lease := range cmp.Or(f.FlannelStore, &evidence.FlannelStore{}).Leases {
+		holding[owners[lease.PublicIP]] = true
 	}
 	return holding
-}
+})
 
 func describeLeases(f *rule.Facts) []string {
 	owners := addressesOf(f)
-	var described []string
-	for _, lease := range f.FlannelStore.Leases {
+	return lists.Map(f.FlannelStore.Leases, func(lease evidence.FlannelLease) string {
 		text := lease.Subnet.String()
 		if lease.PublicIP.IsValid() {
 			text += " held by " + lease.PublicIP.String()
@@ -134,22 +126,26 @@ func describeLeases(f *rule.Facts) []string {
 		if owner := owners[lease.PublicIP]; owner != "" {
 			text += " (" + owner + ")"
 		}
-		described = append(described, text)
-	}
-	return described
+		return text
+	})
 }
 
-func leaseFixes(store *evidence.FlannelStore, leases capacity.Leases, counted bool, refused []string) []detector.Fix {
-	const key = "/coreos.com/network/config"
+func quoteNetwork(store *evidence.FlannelStore) evidence.Quote {
+	return say.Quote(store.Source, "flannel network %s", store.Network)
+}
+
+const configKey = "/coreos.com/network/config"
+
+func leaseFixes(store *evidence.FlannelStore, refused []string) []detector.Fix {
+	const listLeases = "etcdctl get --prefix /coreos.com/network/subnets"
 	widen := detector.Fix{
-		Summary: "Widen Network, or SubnetMin and SubnetMax, in flannel's config. " +
-			"Then start flannel again on the hosts that were refused.",
-		Commands: []string{"etcdctl get " + key, "etcdctl put " + key + " WIDER_CONFIG"},
+		Summary:  "Widen Network, or SubnetMin and SubnetMax, in flannel's config.",
+		Commands: []string{"etcdctl get " + configKey, "etcdctl put " + configKey + " WIDER_CONFIG"},
 		Caution: "Keep the current Backend and SubnetLen, and every existing lease inside the range. " +
 			"If Network changes, restart flannel on every host, and make sure that no other network uses it.",
 		RehearsedBy: "flannel-out-of-subnets/widen-range",
 	}
-	if counted {
+	if leases, counted := capacity.LeasesOf(store); counted {
 		pool := capacity.Pool{Range: store.Network, NodeMask: leases.First.Bits()}
 		var err error
 		if pool.Subnets()-1 <= leases.Capacity {
@@ -158,16 +154,15 @@ func leaseFixes(store *evidence.FlannelStore, leases capacity.Leases, counted bo
 		if err == nil {
 			filter := fmt.Sprintf(`.Network="%s" | .SubnetLen=%d | del(.SubnetMin, .SubnetMax)`, pool.Range, pool.NodeMask)
 			widen.Commands[1] = fmt.Sprintf(`etcdctl put %s "$(etcdctl get %s --print-value-only | jq -c %s)"`,
-				key, key, shellescape.Quote(filter))
-			widen.Summary = fmt.Sprintf("Let flannel lease from all of %s, which holds %d leases. ", pool.Range, pool.Subnets()-1) +
-				"Then start flannel again on the hosts that were refused."
+				configKey, configKey, shellescape.Quote(filter))
+			widen.Summary = fmt.Sprintf("Let flannel lease from all of %s, which holds %d leases.", pool.Range, pool.Subnets()-1)
 		}
 	}
-	widen.Commands = append(widen.Commands, say.On("sudo systemctl restart flanneld", refused...),
-		"etcdctl get --prefix /coreos.com/network/subnets")
+	widen.Summary += " Then start flannel again on the hosts that were refused."
+	widen.Commands = append(widen.Commands, say.On("sudo systemctl restart flanneld", refused...), listLeases)
 	return []detector.Fix{widen, {
 		Summary:  "Delete the leases of hosts that are gone. They expire by themselves after 24 hours.",
-		Commands: []string{"etcdctl get --prefix /coreos.com/network/subnets", "etcdctl del /coreos.com/network/subnets/SUBNET"},
+		Commands: []string{listLeases, "etcdctl del /coreos.com/network/subnets/SUBNET"},
 		Caution:  "A host that still runs loses its pod network with its lease.",
 	}}
 }

@@ -67,7 +67,7 @@ var cidrMismatch = rule.Detector{
 		Context: facts.PluginSigns,
 		Find:    compareRanges,
 	}, {
-		Reasons: []detector.Reason{serverRangesDiffer}, Find: compareServers,
+		Reasons: []detector.Reason{"server-ranges-differ"}, Find: compareServers,
 	}},
 }
 
@@ -77,10 +77,10 @@ const (
 )
 
 var needRanges = need.Any(need.OfNodes("the pod range and the nodes' podCIDRs", func(ev *evidence.Evidence) bool {
-	return newComparison(rule.NewFacts(ev)).possible()
+	c := comparisonOf(rule.NewFacts(ev))
+	withNodes, withFlannel := len(c.ranges.Pools) > 0 && len(c.held) > 0, c.flannel != nil && len(c.podRanges) > 0
+	return withNodes || withFlannel
 }), need.SubnetEnv, need.NodeLog)
-
-var comparisonOf = rule.Once(newComparison)
 
 // compareRanges leaves out a mismatch that a program's error has already reported.
 func compareRanges(f *rule.Facts) []detector.Finding {
@@ -135,7 +135,7 @@ var refusedByFlannel = rule.Rule{
 }
 
 func adviseOnFlannel(m rule.Match, found *detector.Finding) {
-	found.Fixes = []detector.Fix{comparisonOf(m.Facts).alignFlannel(m.Nodes)}
+	found.Fixes = m.Advise(comparisonOf(m.Facts).alignFlannel())
 }
 
 var loggedByFlannel = rule.Rule{
@@ -161,9 +161,8 @@ var (
 )
 
 func statesStraySubnet(msg message.Message) bool {
-	network, networkErr := netip.ParsePrefix(msg.Fields["range"])
-	subnet, subnetErr := netip.ParsePrefix(msg.Fields["subnet"])
-	return networkErr == nil && subnetErr == nil && outside([]netip.Prefix{network}, subnet)
+	network, subnet := prefixIn(msg, "range"), prefixIn(msg, "subnet")
+	return network.IsValid() && subnet.IsValid() && outside([]netip.Prefix{network}, subnet)
 }
 
 var editRange = rule.EditOnServers("{{distro.ControllerManagerConfig}}")
@@ -214,8 +213,6 @@ var restoreRange = []rule.Fix{
 	},
 }
 
-const serverRangesDiffer detector.Reason = "server-ranges-differ"
-
 // compareServers compares the ranges that the running servers were last started with.
 func compareServers(f *rule.Facts) []detector.Finding {
 	latest := map[string]evidence.Setting{}
@@ -234,18 +231,15 @@ func compareServers(f *rule.Facts) []detector.Finding {
 	for _, name := range servers {
 		quotes = append(quotes, say.Quote(latest[name].Source, "%s runs with the pod range %s", name, latest[name].ClusterCIDRs[0]))
 	}
-	return []detector.Finding{{
-		Reason:   serverRangesDiffer,
+	return onNodes(f, servers, detector.Finding{
 		Severity: detector.Warning,
 		Message: fmt.Sprintf("the servers %s run with different pod ranges, and only the one that holds the lease hands out subnets.",
 			say.List(servers)),
 		Details:  []string{"Once a node has a subnet outside a server's range, that server exits whenever it takes the lease."},
-		Objects:  say.NodeRefs(servers...),
 		Evidence: quotes,
-		Fixes: f.On(servers...).Advise(rule.Fix{
-			Summary:  "Give every server the widest of these ranges, and restart them one at a time, and then the agents.",
-			Commands: []rule.Command{rule.EditServerConfigs, rule.RestartServers},
-			Caution:  "The range must hold every node's podCIDR.",
-		}),
-	}}
+	}, rule.Fix{
+		Summary:  "Give every server the widest of these ranges, and restart them one at a time, and then the agents.",
+		Commands: []rule.Command{rule.EditServerConfigs, rule.RestartServers},
+		Caution:  "The range must hold every node's podCIDR.",
+	})
 }

@@ -16,7 +16,7 @@ import (
 
 // comparison holds the ranges that each source states, to find mismatches that nothing logs.
 type comparison struct {
-	ev     *rule.Facts
+	f      *rule.Facts
 	ranges capacity.Ranges
 	// podRanges is empty when only flannel states a range.
 	podRanges []netip.Prefix
@@ -27,12 +27,10 @@ type comparison struct {
 	rangeHoldsAllNodes, flannelHoldsAllNodes bool
 }
 
-func newComparison(f *rule.Facts) comparison {
-	c := comparison{ev: f, ranges: capacity.RangesOf(f.Evidence), held: capacity.Held(f.Nodes), plugin: facts.PluginOf(f.Evidence)}
+var comparisonOf = rule.Once(func(f *rule.Facts) comparison {
+	c := comparison{f: f, ranges: capacity.RangesOf(f.Evidence), held: capacity.Held(f.Nodes), plugin: facts.PluginOf(f.Evidence)}
 	if c.ranges.Origin != evidence.FromFlannel {
-		for _, pool := range c.ranges.Pools {
-			c.podRanges = append(c.podRanges, pool.Range)
-		}
+		c.podRanges = c.ranges.Pods()
 	}
 	for i, s := range f.Settings {
 		if s.Origin == evidence.FromFlannel && len(s.ClusterCIDRs) > 0 {
@@ -42,26 +40,26 @@ func newComparison(f *rule.Facts) comparison {
 	c.rangeHoldsAllNodes = c.holdsAllNodes(c.podRanges)
 	c.flannelHoldsAllNodes = c.flannel != nil && c.holdsAllNodes(c.flannel.ClusterCIDRs)
 	return c
-}
+})
 
 func (c comparison) findings() []detector.Finding {
 	return slices.Concat(c.nodesAgainstRange(), c.flannelAgainstCluster(), c.subnetFiles())
 }
 
-func (c comparison) possible() bool {
-	withNodes, withFlannel := len(c.ranges.Pools) > 0 && len(c.held) > 0, c.flannel != nil && len(c.podRanges) > 0
-	return withNodes || withFlannel
+// outside reports whether, for one of the subnets, there are ranges of its family and none contains it.
+func outside(ranges []netip.Prefix, subnets ...netip.Prefix) bool {
+	return slices.ContainsFunc(subnets, func(subnet netip.Prefix) bool {
+		return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return isIPv4(r) == isIPv4(subnet) }) &&
+			!slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return capacity.Contains(r, subnet) })
+	})
 }
 
-// outside reports whether there are ranges of the subnet's family, and none contains it.
-func outside(ranges []netip.Prefix, subnet netip.Prefix) bool {
-	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() == subnet.Addr().Is4() }) &&
-		!slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return capacity.Contains(r, subnet) })
+func quoteRange(ranges capacity.Ranges, pods ...netip.Prefix) evidence.Quote {
+	return say.Quote(ranges.Source, "pod range %s", say.List(pods))
 }
 
 func (c comparison) nodesOutside(ranges []netip.Prefix) (names []string, quotes []evidence.Quote) {
-	for i := range c.ev.Nodes {
-		node := &c.ev.Nodes[i]
+	for _, node := range c.f.Nodes {
 		if at := slices.IndexFunc(node.PodCIDRs, func(subnet netip.Prefix) bool { return outside(ranges, subnet) }); at >= 0 {
 			names = append(names, node.Name)
 			quotes = append(quotes, say.Quote(node.Source, "Node %s has podCIDR %s", node.Name, node.PodCIDRs[at]))
@@ -72,29 +70,27 @@ func (c comparison) nodesOutside(ranges []netip.Prefix) (names []string, quotes 
 
 func (c comparison) holdsAllNodes(ranges []netip.Prefix) bool {
 	names, _ := c.nodesOutside(ranges)
-	return c.ev.Live() && c.ev.HasAll(evidence.NodeList) && len(ranges) > 0 && len(names) == 0
+	return c.f.Live() && c.f.HasAll(evidence.NodeList) && len(ranges) > 0 && len(names) == 0
 }
 
 func (c comparison) nodesAgainstRange() []detector.Finding {
 	names, quotes := c.nodesOutside(c.podRanges)
 	// Managed clusters add ranges of which kube-proxy is not told.
 	mayBeManaged := c.ranges.Origin == evidence.FromKubeProxy && c.plugin != facts.Flannel
-	if len(names) == 0 || c.ranges.AllocationOff || mayBeManaged {
+	if c.ranges.AllocationOff || mayBeManaged {
 		return nil
 	}
-	return []detector.Finding{{
+	return onNodes(c.f, names, detector.Finding{
 		Reason:   outsideRangeReason,
 		Severity: detector.Warning,
 		Message: fmt.Sprintf("%s a podCIDR outside the pod range %s; a controller manager with that range cannot start.",
 			say.Have(names...), say.List(c.podRanges)),
-		Objects:  say.NodeRefs(names...),
-		Evidence: append([]evidence.Quote{say.Quote(c.ranges.Source, "pod range %s", say.List(c.podRanges))}, quotes...),
-		Fixes:    c.ev.On(names...).Advise(restoreRange...),
-	}}
+		Evidence: append([]evidence.Quote{quoteRange(c.ranges, c.podRanges...)}, quotes...),
+	}, restoreRange...)
 }
 
 func (c comparison) flannelAgainstCluster() []detector.Finding {
-	if c.flannel == nil || c.plugin != facts.Flannel || c.ev.FlannelStore != nil {
+	if c.flannel == nil || c.plugin != facts.Flannel || c.f.FlannelStore != nil {
 		return nil
 	}
 	network := say.List(c.flannel.ClusterCIDRs)
@@ -105,91 +101,73 @@ func (c comparison) flannelAgainstCluster() []detector.Finding {
 		found.Severity, found.Objects, found.Evidence = detector.Error, say.NodeRefs(names...), append(found.Evidence, quotes...)
 		found.Reason, found.Message = outsideFlannelReason,
 			fmt.Sprintf("%s a podCIDR outside flannel's network %s.", say.Have(names...), network)
-	case slices.ContainsFunc(c.podRanges, func(r netip.Prefix) bool { return outside(c.flannel.ClusterCIDRs, r) }):
+	case outside(c.flannel.ClusterCIDRs, c.podRanges...):
 		found.Reason, found.Severity = "range-outside-flannel", detector.Warning
 		found.Message = fmt.Sprintf("flannel's network %s does not contain the pod range %s, so flannel cannot serve every node.",
 			network, say.List(c.podRanges))
-		found.Evidence = append(found.Evidence, say.Quote(c.ranges.Source, "pod range %s", say.List(c.podRanges)))
+		found.Evidence = append(found.Evidence, quoteRange(c.ranges, c.podRanges...))
 	default:
 		return nil
 	}
-	found.Fixes = []detector.Fix{c.alignFlannel(names)}
+	found.Fixes = c.f.On(names...).Advise(c.alignFlannel())
 	return []detector.Finding{found}
 }
 
 // flannelIsBuiltIn is true on k3s, whose flannel has no config of its own.
 func (c comparison) flannelIsBuiltIn() bool {
-	d := c.ev.Distro()
+	d := c.f.Distro()
 	return c.flannel == nil && !d.FlannelInPods() && !d.Assumed
 }
 
-func (c comparison) alignFlannel(nodes []string) detector.Fix {
-	podRange, d := cmp.Or(say.List(c.podRanges), "the cluster's pod range"), c.ev.Distro()
+func (c comparison) alignFlannel() rule.Fix {
+	podRange := cmp.Or(say.List(c.podRanges), "the cluster's pod range")
 	if c.flannelIsBuiltIn() {
-		return detector.Fix{
-			Summary:  fmt.Sprintf("Restart k3s on the nodes, which take %s from the server only as they start.", podRange),
-			Commands: d.RestartFlannel(nodes...),
+		return rule.Fix{
+			Summary:  "Restart k3s on the nodes, which take " + podRange + " from the server only as they start.",
+			Commands: []rule.Command{rule.RestartFlannel},
 		}
 	}
-	fix := detector.Fix{
-		Summary:  fmt.Sprintf("Set Network in flannel's net-conf.json to %s, and restart flannel on every node.", podRange),
-		Commands: []string{d.EditFlannelConfig(), "kubectl delete pod -A -l 'k8s-app in (flannel,canal)'"},
+	return rule.Fix{
+		Summary: "Set Network in flannel's net-conf.json to " + podRange + ", and restart flannel on every node." +
+			"{{if distro.Assumed}} On k3s, restarting the agent does both.{{end}}",
+		Commands: []rule.Command{
+			rule.Run("{{distro.EditFlannelConfig}}"), rule.Run("kubectl delete pod -A -l 'k8s-app in (flannel,canal)'"),
+		},
 	}
-	if d.Assumed {
-		fix.Summary += " On k3s, restarting the agent does both."
-	}
-	return fix
 }
 
 // subnetFiles compares each subnet.env with itself, its node and the cluster.
 func (c comparison) subnetFiles() []detector.Finding {
-	wrong, narrow := detector.Finding{Reason: "subnet-env-wrong"}, detector.Finding{Reason: "subnet-env-narrow"}
+	wrong := detector.Finding{Reason: "subnet-env-wrong", Severity: detector.Error}
+	narrow := detector.Finding{Reason: "subnet-env-narrow", Severity: detector.Warning}
 	var wrongNodes, narrowNodes []string
-	for _, host := range c.ev.Hosts {
-		env := host.SubnetEnv
+	for _, host := range c.f.Hosts {
+		env, node := host.SubnetEnv, c.f.Node(host.Node)
 		if env == nil || len(env.Subnets) == 0 {
 			continue
 		}
 		quote := say.Quote(env.Source, "FLANNEL_NETWORK=%s FLANNEL_SUBNET=%s", say.List(env.Networks), say.List(env.Subnets))
-		if fault := c.faultOf(env, c.ev.Node(host.Node)); fault != "" {
-			if wrong.Message == "" {
-				wrong.Message = fmt.Sprintf("in the subnet.env of %s, %s.", say.Nodes(host.Node), fault)
-			}
+		if fault := c.faultOf(env, node); fault != "" {
+			wrong.Message = cmp.Or(wrong.Message, fmt.Sprintf("in the subnet.env of %s, %s.", say.Nodes(host.Node), fault))
 			wrongNodes, wrong.Evidence = append(wrongNodes, host.Node), append(wrong.Evidence, quote)
-		} else if c.ev.Node(host.Node) != nil &&
-			slices.ContainsFunc(c.podRanges, func(r netip.Prefix) bool { return outside(env.Networks, r) }) {
+		} else if node != nil && outside(env.Networks, c.podRanges...) {
 			narrowNodes, narrow.Evidence = append(narrowNodes, host.Node), append(narrow.Evidence, quote)
 		}
 	}
-
-	var findings []detector.Finding
-	if len(wrongNodes) > 0 {
-		wrong.Severity, wrong.Objects = detector.Error, say.NodeRefs(wrongNodes...)
-		if len(wrong.Objects) > 1 {
-			wrong.Details = []string{"The file is wrong on " + say.Nodes(wrongNodes...) + "."}
-		}
-		wrong.Fixes = []detector.Fix{
-			{
-				Summary:  "If the file was written by hand, restart flannel, which writes it again.",
-				Commands: c.ev.Distro().RestartFlannel(wrongNodes...),
-				Caution:  "Pods that started with the wrong subnet must then be deleted.",
-			},
-			c.alignFlannel(wrongNodes),
-		}
-		if c.flannelIsBuiltIn() {
-			wrong.Fixes = wrong.Fixes[:1]
-		}
-		findings = append(findings, wrong)
+	if len(say.Names(wrongNodes)) > 1 {
+		wrong.Details = []string{"The file is wrong on " + say.Nodes(wrongNodes...) + "."}
 	}
-	if len(narrowNodes) > 0 {
-		narrow.Severity, narrow.Objects = detector.Warning, say.NodeRefs(narrowNodes...)
-		narrow.Message = fmt.Sprintf("flannel on %s runs with a network that does not cover the pod range %s, "+
-			"so traffic to the rest of the range is masqueraded.",
-			say.Nodes(narrowNodes...), say.List(c.podRanges))
-		narrow.Fixes = []detector.Fix{c.alignFlannel(narrowNodes)}
-		findings = append(findings, narrow)
+	narrow.Message = fmt.Sprintf("flannel on %s runs with a network that does not cover the pod range %s, "+
+		"so traffic to the rest of the range is masqueraded.", say.Nodes(narrowNodes...), say.List(c.podRanges))
+	rewrite := []rule.Fix{{
+		Summary:  "If the file was written by hand, restart flannel, which writes it again.",
+		Commands: []rule.Command{rule.RestartFlannel},
+		Caution:  "Pods that started with the wrong subnet must then be deleted.",
+	}}
+	if !c.flannelIsBuiltIn() {
+		rewrite = append(rewrite, c.alignFlannel())
 	}
-	return findings
+	return append(onNodes(c.f, wrongNodes, wrong, rewrite...), onNodes(c.f, narrowNodes, narrow, c.alignFlannel())...)
 }
 
 func (c comparison) faultOf(env *evidence.SubnetEnv, node *evidence.Node) string {
@@ -197,7 +175,7 @@ func (c comparison) faultOf(env *evidence.SubnetEnv, node *evidence.Node) string
 		switch {
 		case outside(env.Networks, subnet):
 			return fmt.Sprintf("the subnet %s is outside flannel's network %s", subnet.Masked(), say.List(env.Networks))
-		case c.ev.FlannelStore != nil:
+		case c.f.FlannelStore != nil:
 			// In etcd mode, flannel takes no notice of podCIDRs.
 		case node != nil && outside(node.PodCIDRs, subnet):
 			return fmt.Sprintf("the subnet %s is not the node's podCIDR, %s", subnet.Masked(), say.List(node.PodCIDRs))

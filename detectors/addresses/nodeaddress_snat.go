@@ -1,6 +1,7 @@
 package addresses
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -20,74 +21,64 @@ import (
 
 // leftoverSNAT is a rule that gives pods' packets a source that their node does not have.
 type leftoverSNAT struct {
-	node, chain string
-
-	rule    *evidence.Rule
-	culprit detector.Culprit
-	// losesTraffic means that the sweep lost a connection which the rule can have rewritten.
-	losesTraffic bool
+	detector.Culprit
+	snat *evidence.Rule
 }
 
 func findLeftoverSNAT(f *rule.Facts) []detector.Finding {
-	d := f.Distro()
-	nodes, ranges := f.NodesByName(), capacity.RangesOf(f.Evidence)
-	lost := lostConnections(f)
-	var found []leftoverSNAT
+	// An address that is routed to the node works without being on a device, so only failing traffic makes this an error.
+	found := detector.Finding{Severity: detector.Warning}
+	ranges, lost := capacity.RangesOf(f.Evidence), lostConnections(f)
+	var worst leftoverSNAT
+	var names []string
 	for i := range f.Hosts {
 		host := &f.Hosts[i]
 		// Only the whole of `ip addr` shows that an address is not the node's.
 		if host.Firewall == nil || !host.AllInterfaces {
 			continue
 		}
-		own := facts.Addresses(host)
-		if node := nodes[host.Node]; node != nil {
+		own, node := facts.Addresses(host), f.Node(host.Node)
+		if node != nil {
 			own = append(own, node.ExternalIPs...)
 		}
-		for _, l := range podSourceNAT(host, podNetworks(host, nodes[host.Node], ranges)) {
-			l.losesTraffic = slices.ContainsFunc(lost[host.Node], l.explains)
-			unused := l.rule.Packets != nil && *l.rule.Packets == 0 && !l.losesTraffic
-			if !slices.Contains(own, l.rule.NATAddress) && !unused {
-				found = append(found, l)
+		for _, l := range podSourceNAT(host, podNetworks(host, node, ranges)) {
+			losesTraffic := slices.ContainsFunc(lost[host.Node], l.explains)
+			unused := l.snat.Packets != nil && *l.snat.Packets == 0 && !losesTraffic
+			if slices.Contains(own, l.snat.NATAddress) || unused {
+				continue
 			}
+			worst = cmp.Or(worst, l)
+			if losesTraffic && found.Severity != detector.Error {
+				found.Severity, worst = detector.Error, l
+			}
+			names, found.Evidence = append(names, l.Node), append(found.Evidence, l.snat.Quote)
+			found.Culprits = append(found.Culprits, l.Culprit)
 		}
 	}
-	if len(found) == 0 {
+	if len(names) == 0 {
 		return nil
 	}
-
-	// An address that is routed to the node works without being on a device, so only failing traffic makes this an error.
-	finding := detector.Finding{Severity: detector.Warning}
-	fix := detector.Fix{
-		Summary:     "Delete the rule, and remove it from whatever loads it at boot. Then restart the pods that failed.",
+	d, address, chain := f.Distro(), worst.snat.NATAddress, shellescape.Quote(worst.Rule.Chain)
+	found.Message = fmt.Sprintf("an SNAT rule in the nat table's %s chain on %s rewrites pod traffic to come from %s, "+
+		"which is not that node's address, so replies go elsewhere.", worst.Rule.Chain, say.Nodes(worst.Node), address)
+	if owner := ownerOf(f, address); owner != "" {
+		found.Details = []string{fmt.Sprintf("%s belongs to %s. The node may have been cloned from it.", address, owner)}
+	}
+	if len(names) > 1 {
+		found.Details = append(found.Details, fmt.Sprintf("There are %d such rules, on %s.", len(names), say.Nodes(names...)))
+	}
+	found.Objects = say.NodeRefs(names...)
+	found.Fixes = []detector.Fix{{
+		Summary: "Delete the rule, and remove it from whatever loads it at boot. Then restart the pods that failed.",
+		Commands: []string{
+			d.On("sudo iptables -t nat -L "+chain+" -n --line-numbers", worst.Node),
+			d.On(fmt.Sprintf("sudo iptables -t nat -D %s %d", chain, worst.Rule.Position), worst.Node),
+			d.On("sudo grep -rFw "+address.String()+" /etc", worst.Node),
+		},
 		Caution:     "Check the rule's number first: it changes whenever the chain does.",
 		RehearsedBy: "cloned-node/remove-leftover",
-	}
-	var names []string
-	for _, l := range found {
-		names, finding.Evidence = append(names, l.node), append(finding.Evidence, l.rule.Quote)
-		finding.Culprits = append(finding.Culprits, l.culprit)
-		if l.losesTraffic && finding.Severity != detector.Error {
-			finding.Severity, found[0] = detector.Error, l
-		}
-	}
-	l := found[0]
-	finding.Message = fmt.Sprintf("an SNAT rule in the nat table's %s chain on %s rewrites pod traffic to come from %s, "+
-		"which is not that node's address, so replies go elsewhere.",
-		l.chain, say.Nodes(l.node), l.rule.NATAddress)
-	if owner := ownerOf(f, l.rule.NATAddress); owner != "" {
-		finding.Details = append(finding.Details,
-			fmt.Sprintf("%s belongs to %s. The node may have been cloned from it.", l.rule.NATAddress, owner))
-	}
-	if len(found) > 1 {
-		finding.Details = append(finding.Details, fmt.Sprintf("There are %d such rules, on %s.", len(found), say.Nodes(names...)))
-	}
-	fix.Commands = []string{
-		d.On("sudo iptables -t nat -L "+shellescape.Quote(l.chain)+" -n --line-numbers", l.node),
-		d.On(fmt.Sprintf("sudo iptables -t nat -D %s %d", shellescape.Quote(l.chain), l.culprit.Rule.Position), l.node),
-		d.On("sudo grep -rFw "+l.rule.NATAddress.String()+" /etc", l.node),
-	}
-	finding.Objects, finding.Fixes = say.NodeRefs(names...), []detector.Fix{fix}
-	return []detector.Finding{finding}
+	}}
+	return []detector.Finding{found}
 }
 
 func podNetworks(host *evidence.Host, node *evidence.Node, ranges capacity.Ranges) []netip.Prefix {
@@ -100,10 +91,7 @@ func podNetworks(host *evidence.Host, node *evidence.Node, ranges capacity.Range
 			networks = append(networks, device.Addresses...)
 		}
 	}
-	for _, pool := range ranges.Pools {
-		networks = append(networks, pool.Range)
-	}
-	return networks
+	return append(networks, ranges.Pods()...)
 }
 
 // podSourceNAT returns the SNAT rules that packets from pods can reach from POSTROUTING.
@@ -130,7 +118,7 @@ func podSourceNAT(host *evidence.Host, pods []netip.Prefix) []leftoverSNAT {
 			}
 			if r.Target == "SNAT" && r.NATAddress.IsGlobalUnicast() && len(pods) > 0 {
 				culprit := detector.Culprit{Node: host.Node, Input: host.Input, Rule: detector.RuleIn(chain, r)}
-				found = append(found, leftoverSNAT{node: host.Node, chain: name, rule: r, culprit: culprit})
+				found = append(found, leftoverSNAT{culprit, r})
 			}
 			follow(r.Target)
 		}
@@ -145,9 +133,9 @@ func ownerOf(f *rule.Facts, address netip.Addr) string {
 			return host.Node
 		}
 	}
-	for i := range f.Nodes {
-		if slices.Contains(f.Nodes[i].InternalIPs, address) {
-			return f.Nodes[i].Name
+	for _, node := range f.Nodes {
+		if slices.Contains(node.InternalIPs, address) {
+			return node.Name
 		}
 	}
 	return ""
@@ -179,9 +167,9 @@ func lostConnections(f *rule.Facts) map[string][]lostConnection {
 	}
 
 	var servers []netip.Addr
-	for i := range f.Nodes {
-		if f.Nodes[i].Server {
-			servers = append(servers, f.Nodes[i].InternalIPs...)
+	for _, node := range f.Nodes {
+		if node.Server {
+			servers = append(servers, node.InternalIPs...)
 		}
 	}
 	hostsWithoutAPI := f.Tried(evidence.SweepNodeToAPI).Failed().Senders()
@@ -197,9 +185,9 @@ func lostConnections(f *rule.Facts) map[string][]lostConnection {
 // explains reports whether the rule can be why a connection was lost.
 func (l leftoverSNAT) explains(connection lostConnection) bool {
 	// A rule that names the pods as the source leaves the node's own connections alone.
-	if connection.fromHostToo && l.rule.From.IsValid() {
+	if connection.fromHostToo && l.snat.From.IsValid() {
 		return false
 	}
-	isDestinationKnown := l.rule.To.IsValid() && len(connection.to) > 0
-	return !isDestinationKnown || slices.ContainsFunc(connection.to, l.rule.To.Contains)
+	isDestinationKnown := l.snat.To.IsValid() && len(connection.to) > 0
+	return !isDestinationKnown || slices.ContainsFunc(connection.to, l.snat.To.Contains)
 }

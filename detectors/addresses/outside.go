@@ -47,11 +47,8 @@ var serviceOutside = rule.Rule{
 		),
 	}},
 	// Kubernetes 1.17.0 also logs this for addresses that are inside the range.
-	When: func(_ *rule.Facts, msg message.Message) bool {
-		stated, err := netip.ParsePrefix(msg.Fields["range"])
-		return err != nil || !stated.Contains(addressIn(msg))
-	},
-	Now: serviceStillOutside,
+	When: func(_ *rule.Facts, msg message.Message) bool { return !prefixIn(msg, "range").Contains(addressIn(msg)) },
+	Now:  serviceStillOutside,
 	// The API server checks all Services every three minutes.
 	Passed:   []rule.Ending{logs.StoppedFor(10 * time.Minute)},
 	Severity: detector.Warning,
@@ -91,11 +88,8 @@ func findPodsOutside(f *rule.Facts) []detector.Finding {
 	if !f.Live() || f.FlannelStore != nil || facts.PluginOf(f.Evidence) != facts.Flannel {
 		return nil
 	}
-	var ranges []netip.Prefix
-	for _, pool := range capacity.RangesOf(f.Evidence).Pools {
-		ranges = append(ranges, pool.Range)
-	}
-	isOutside := func(address netip.Addr) bool { return outside(ranges, netip.PrefixFrom(address, address.BitLen())) }
+	ranges := capacity.RangesOf(f.Evidence).Pods()
+	isOutside := func(address netip.Addr) bool { return outside(ranges, facts.Single(address)) }
 	// A podCIDR or a subnet.env that is still outside the range is cidr-mismatch.
 	hasMoved := func(node *evidence.Node) bool {
 		if node == nil || node.Flannel == nil || capacity.Dead(node) || len(node.PodCIDRs) == 0 {
@@ -117,18 +111,9 @@ func findPodsOutside(f *rule.Facts) []detector.Finding {
 			nodes, quotes = append(nodes, pod.Node), append(quotes, say.Quote(pod.Source, "%s has %s", pod.Ref(), pod.IPs[0]))
 		}
 	}
-	if len(nodes) == 0 {
-		return nil
-	}
-	m := f.On(nodes...)
-	return []detector.Finding{{
-		Severity: detector.Warning,
-		Message: fmt.Sprintf("the pod range %s does not contain the %s of %s on %s, so other nodes have no route there.",
-			say.List(ranges), say.Agree(len(quotes), "address", "addresses"), say.Count(len(quotes), "running pod"), say.Nodes(m.Nodes...)),
-		Objects:  say.NodeRefs(m.Nodes...),
-		Evidence: quotes,
-		Fixes:    m.Advise(renumberPods),
-	}}
+	says := fmt.Sprintf("the pod range %s does not contain the %s of %s on %s, so other nodes have no route there.",
+		say.List(ranges), say.Agree(len(quotes), "address", "addresses"), say.Count(len(quotes), "running pod"), say.Nodes(nodes...))
+	return onNodes(f, nodes, detector.Finding{Severity: detector.Warning, Message: says, Evidence: quotes}, renumberPods)
 }
 
 // addressedByFlannel returns a test of whether a pod has its address from an earlier subnet of flannel, and not from another plugin.
@@ -140,8 +125,7 @@ func addressedByFlannel(f *rule.Facts) func(*evidence.Pod) bool {
 	// Canal's Calico annotates the Nodes, but takes addresses from the podCIDR.
 	runsFlannelPods := slices.ContainsFunc(f.Pods, facts.IsFlannelPod)
 	return func(pod *evidence.Pod) bool {
-		holdsPod := func(bridge netip.Prefix) bool { return bridge.Contains(pod.IPs[0]) }
-		if host := f.Host(pod.Node); host != nil && slices.ContainsFunc(addressesOn(host, k3s.PodBridge), holdsPod) {
+		if host := f.Host(pod.Node); host != nil && anyContains(addressesOn(host, k3s.PodBridge), pod.IPs[0]) {
 			return true
 		}
 		node := f.Node(pod.Node)

@@ -1,6 +1,7 @@
 package addresses
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -8,7 +9,6 @@ import (
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
-	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/text/say"
@@ -85,22 +85,16 @@ var clashesOf = rule.Once(func(f *rule.Facts) (found clashes) {
 })
 
 func findHostOverlaps(f *rule.Facts) []detector.Finding {
-	var findings []detector.Finding
-	for _, clashes := range [][]clash{clashesOf(f).ofPods, clashesOf(f).ofServices} {
-		if len(clashes) > 0 {
-			findings = append(findings, hostOverlapFinding(f.Distro(), clashes))
-		}
-	}
-	return findings
+	return append(reportClashes(f, clashesOf(f).ofPods), reportClashes(f, clashesOf(f).ofServices)...)
 }
 
-func hostOverlapFinding(d distro.Distribution, clashes []clash) detector.Finding {
+func reportClashes(f *rule.Facts, clashes []clash) []detector.Finding {
+	if len(clashes) == 0 {
+		return nil
+	}
 	// A node subnet comes first, because it is broken now. Then wider networks come before single addresses.
 	slices.SortStableFunc(clashes, func(a, b clash) int {
-		if a.ours.role != b.ours.role {
-			return int(b.ours.role - a.ours.role)
-		}
-		return a.theirs.prefix.Bits() - b.theirs.prefix.Bits()
+		return cmp.Or(int(b.ours.role-a.ours.role), a.theirs.prefix.Bits()-b.theirs.prefix.Bits())
 	})
 	worst := clashes[0]
 	found := detector.Finding{
@@ -122,7 +116,6 @@ func hostOverlapFinding(d distro.Distribution, clashes []clash) detector.Finding
 			others = append(others, c.theirs.label)
 		}
 	}
-	found.Objects = say.NodeRefs(nodes...)
 	if len(others) > 0 {
 		found.Details = []string{"Also overlapped: " + say.List(say.Names(others)) + "."}
 	}
@@ -130,30 +123,23 @@ func hostOverlapFinding(d distro.Distribution, clashes []clash) detector.Finding
 		found.Details = append(found.Details,
 			"The evidence does not state that range, so the default is assumed. Give --cluster-cidr if that is wrong.")
 	}
-	if isDockerBridge(worst.theirs.device) {
-		found.Fixes = append(found.Fixes, detector.Fix{
-			Summary: `Move Docker's networks, with "bip" and "default-address-pools".`,
-			Commands: []string{
-				d.OnHost("sudoedit /etc/docker/daemon.json", nodes...), d.OnHost("sudo systemctl restart docker", nodes...),
-				d.OnHost("ip route", nodes...),
-			},
-			Caution: "Restarting Docker stops its containers, and networks that it has already created keep their ranges.",
-		})
-	}
 	flag := "--cluster-cidr"
 	if worst.ours.role == serviceRange {
 		found.Reason, flag = "services-on-host-network", "--service-cidr"
 	}
-	found.Fixes = append(found.Fixes, detector.Fix{
-		Summary: fmt.Sprintf(
-			"Move one of the two: renumber the other network, or build the cluster again with a %s that no route leads to.", flag),
-		Commands: []string{d.On("ip route", nodes...)},
-		Caution:  keepRange,
+	return onNodes(f, nodes, found, rule.Fix{
+		If:      func(rule.Match) bool { return isDockerBridge(worst.theirs.device) },
+		Summary: `Move Docker's networks, with "bip" and "default-address-pools".`,
+		Commands: []rule.Command{
+			rule.OnHosts("sudoedit /etc/docker/daemon.json"), rule.OnHosts("sudo systemctl restart docker"), rule.OnHosts("ip route"),
+		},
+		Caution: "Restarting Docker stops its containers, and networks that it has already created keep their ranges.",
+	}, rule.Fix{
+		Summary:  "Move one of the two: renumber the other network, or build the cluster again with a " + flag + " that no route leads to.",
+		Commands: []rule.Command{rule.OnNodes("ip route")},
+		Caution:  "Do not move the range of a running cluster: a server does not start while any node's podCIDR is outside it.",
 	})
-	return found
 }
-
-const keepRange = "Do not move the range of a running cluster: a server does not start while any node's podCIDR is outside it."
 
 // pluginRefuses has the words of Weave, Kube-OVN and OpenShift SDN, which check for an overlap as they start.
 var pluginRefuses = rule.Rule{
@@ -185,10 +171,9 @@ var pluginRefuses = rule.Rule{
 var refusedRoute = rule.Rule{
 	Reason: "route-refused", From: hostsNetworks, Signs: []evidence.Sign{routeRefused}, Require: []string{"invalid"},
 	When: func(f *rule.Facts, msg message.Message) bool {
-		host := f.Host(msg.Node)
-		subnet, err := netip.ParsePrefix(msg.Fields["subnet"])
+		host, subnet := f.Host(msg.Node), prefixIn(msg, "subnet")
 		devicesWereRead := host != nil && host.AllInterfaces
-		explainedByDevices := err == nil && (onOwnBridge(f.Evidence, subnet) || devicesWereRead)
+		explainedByDevices := subnet.IsValid() && (onOwnBridge(f.Evidence, subnet) || devicesWereRead)
 		return !explainedByDevices && len(clashesOf(f).ofPods) == 0
 	},
 	Severity: detector.Warning,
@@ -226,7 +211,7 @@ func findServiceOverlap(f *rule.Facts) []detector.Finding {
 			Message: fmt.Sprintf("the pod range %s overlaps the service range %s, which takes %d of its %d node subnets.",
 				pool.Range, pool.Services[at], usage.Reserved, pool.Subnets()),
 			Details:  []string{"The allocator skips those subnets, but rules that match the pod range also match Services."},
-			Evidence: []evidence.Quote{say.Quote(ranges.Source, "pod range %s", pool.Range)},
+			Evidence: []evidence.Quote{quoteRange(ranges, pool.Range)},
 			Fixes:    []detector.Fix{{Summary: "When the cluster is next built, choose ranges that do not overlap."}},
 		}}
 	}

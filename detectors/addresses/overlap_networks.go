@@ -44,7 +44,7 @@ type network struct {
 
 // ownNetworks finds overlaps in logarithmic time, since there is a subnet for every node.
 type ownNetworks struct {
-	all, ranges []network
+	ranges []network
 	// subnets are sorted by address.
 	subnets []network
 }
@@ -66,9 +66,13 @@ func clusterNetworks(f *rule.Facts) ownNetworks {
 	var own ownNetworks
 	seen := map[netip.Prefix]bool{}
 	add := func(r role, prefix netip.Prefix, quote evidence.Quote) {
-		if prefix = prefix.Masked(); prefix.Bits() > 0 && !prefix.IsSingleIP() && isUsableNetwork(prefix) && !seen[prefix] {
+		if prefix = prefix.Masked(); !prefix.IsSingleIP() && isUsableNetwork(prefix) && !seen[prefix] {
 			seen[prefix] = true
-			own.all = append(own.all, network{prefix: prefix, role: r, quote: quote})
+			if n := (network{prefix: prefix, role: r, quote: quote}); r == nodeSubnet {
+				own.subnets = append(own.subnets, n)
+			} else {
+				own.ranges = append(own.ranges, n)
+			}
 		}
 	}
 	// Cloud plugins number pods from the nodes' own network, by design.
@@ -80,45 +84,43 @@ func clusterNetworks(f *rule.Facts) ownNetworks {
 	for _, services := range ranges.Services {
 		add(serviceRange, services, say.Quote(ranges.Source, "service range %s", services))
 	}
-	if plugin != facts.OtherPlugin {
-		own.all = append(own.all, rancherDefaults(f, own.all)...)
-	}
-	for _, n := range own.all {
-		if n.role == nodeSubnet {
-			own.subnets = append(own.subnets, n)
-		} else {
-			own.ranges = append(own.ranges, n)
-		}
+	if plugin != facts.OtherPlugin && len(seen) == 0 {
+		own.ranges = rancherDefaults(f)
 	}
 	slices.SortFunc(own.subnets, func(a, b network) int { return a.prefix.Addr().Compare(b.prefix.Addr()) })
 	return own
 }
 
 func addPodNetworks(f *rule.Facts, ranges capacity.Ranges, add func(role, netip.Prefix, evidence.Quote)) {
+	// assumeDefault takes the pod range to be a default one, if part of the pod network lies in it.
+	assumeDefault := func(part netip.Prefix, quote evidence.Quote) bool {
+		at := slices.IndexFunc(defaultRanges, part.Overlaps)
+		if at >= 0 {
+			quote.Text += ", so the pod range is assumed to be the default, " + defaultRanges[at].String()
+			add(podRange, defaultRanges[at], quote)
+		}
+		return at >= 0
+	}
 	for _, pool := range ranges.Pools {
-		add(podRange, pool.Range, say.Quote(ranges.Source, "pod range %s", pool.Range))
+		add(podRange, pool.Range, quoteRange(ranges, pool.Range))
 	}
 	if store := f.FlannelStore; store != nil {
-		add(podRange, store.Network, say.Quote(store.Source, "flannel network %s", store.Network))
+		add(podRange, store.Network, quoteNetwork(store))
 	}
-	for i := range f.Nodes {
-		for _, subnet := range f.Nodes[i].PodCIDRs {
-			add(nodeSubnet, subnet, say.Quote(f.Nodes[i].Source, "Node %s has podCIDR %s", f.Nodes[i].Name, subnet))
+	for _, node := range f.Nodes {
+		for _, subnet := range node.PodCIDRs {
+			add(nodeSubnet, subnet, say.Quote(node.Source, "Node %s has podCIDR %s", node.Name, subnet))
 		}
 	}
 	for i := 0; i < len(f.Pods) && len(ranges.Pools) == 0; i++ {
 		// Tables do not say which pods use the host's network, but CoreDNS does not.
 		if pod := &f.Pods[i]; strings.HasPrefix(pod.Name, "coredns-") && len(pod.IPs) > 0 && !pod.HostNetwork {
-			address := netip.PrefixFrom(pod.IPs[0], pod.IPs[0].BitLen())
-			assumeDefault(network{prefix: address, quote: say.Quote(pod.Source, "%s has %s", pod.Name, pod.IPs[0])}, add)
+			assumeDefault(facts.Single(pod.IPs[0]), say.Quote(pod.Source, "%s has %s", pod.Name, pod.IPs[0]))
 		}
 	}
 	for _, msg := range f.Find(flannelNetwork, routeRefused) {
-		if prefix, err := netip.ParsePrefix(msg.Fields["network"]); err == nil {
-			add(podRange, prefix, msg.Quote)
-		} else if prefix, err := netip.ParsePrefix(msg.Fields["subnet"]); err == nil {
-			add(nodeSubnet, prefix, msg.Quote)
-		}
+		add(podRange, prefixIn(msg, "network"), msg.Quote)
+		add(nodeSubnet, prefixIn(msg, "subnet"), msg.Quote)
 	}
 	for _, host := range f.Hosts {
 		if env := host.SubnetEnv; env != nil {
@@ -136,7 +138,7 @@ func addPodNetworks(f *rule.Facts, ranges capacity.Ranges, add func(role, netip.
 			}
 			isFlannels := n.device == k3s.PodBridge || n.device == k3s.VXLANDevice
 			unstated := len(ranges.Pools) == 0 && host.SubnetEnv == nil && isFlannels
-			if unstated && !assumeDefault(n, add) && n.prefix.IsSingleIP() && n.prefix.Addr().Is4() {
+			if unstated && !assumeDefault(n.prefix, n.quote) && n.prefix.IsSingleIP() && n.prefix.Addr().Is4() {
 				add(podRange, netip.PrefixFrom(n.prefix.Addr(), nodeSubnetBits), n.quote)
 			}
 		}
@@ -144,12 +146,12 @@ func addPodNetworks(f *rule.Facts, ranges capacity.Ranges, add func(role, netip.
 }
 
 // rancherDefaults returns the ranges of a k3s or RKE2 cluster that shows no sign of others.
-func rancherDefaults(f *rule.Facts, seen []network) []network {
+func rancherDefaults(f *rule.Facts) []network {
 	d := f.Distro()
 	movedDNS := slices.ContainsFunc(f.Pods, func(pod evidence.Pod) bool {
 		return strings.Contains(pod.Name, "coredns-") && len(pod.IPs) > 0 && !rancherPods.Contains(pod.IPs[0])
 	})
-	if !d.IsRancher() || d.Assumed || len(seen) > 0 || movedDNS {
+	if !d.IsRancher() || d.Assumed || movedDNS {
 		return nil
 	}
 	defaults := []network{{role: podRange, prefix: rancherPods}}
@@ -169,18 +171,8 @@ var rancherPods, rancherServices = k3s.PodRange(), k3s.ServiceRange()
 
 var defaultRanges = []netip.Prefix{rancherPods, netip.MustParsePrefix("10.244.0.0/16")}
 
-// assumeDefault takes the pod range to be a default one, if part of the pod network lies in it.
-func assumeDefault(n network, add func(role, netip.Prefix, evidence.Quote)) bool {
-	at := slices.IndexFunc(defaultRanges, n.prefix.Overlaps)
-	if at >= 0 {
-		add(podRange, defaultRanges[at],
-			say.Quote(n.quote.Source, "%s, so the pod range is assumed to be the default, %s", n.quote.Text, defaultRanges[at]))
-	}
-	return at >= 0
-}
-
 func isUsableNetwork(prefix netip.Prefix) bool {
-	return prefix.IsValid() && prefix.Addr().IsGlobalUnicast()
+	return prefix.Bits() > 0 && prefix.Addr().IsGlobalUnicast()
 }
 
 func networksOf(host evidence.Host) []network {
@@ -212,7 +204,7 @@ func networksOf(host evidence.Host) []network {
 		}
 		networks = append(networks, n)
 	}
-	return slices.DeleteFunc(networks, func(n network) bool { return !isUsableNetwork(n.prefix) || n.prefix.Bits() == 0 })
+	return slices.DeleteFunc(networks, func(n network) bool { return !isUsableNetwork(n.prefix) })
 }
 
 // hostNetworks returns the networks that are not the cluster's own.
@@ -230,16 +222,15 @@ func hostNetworks(f *rule.Facts, ours ownNetworks) []network {
 	}
 	addAddress := func(address netip.Addr, node string, quote evidence.Quote) {
 		label := fmt.Sprintf("%s, the address of %s", address, say.Nodes(node))
-		networks = append(networks, network{prefix: netip.PrefixFrom(address, address.BitLen()), node: node, label: label, quote: quote})
+		networks = append(networks, network{prefix: facts.Single(address), node: node, label: label, quote: quote})
 	}
-	for i := range f.Nodes {
-		node := &f.Nodes[i]
+	for _, node := range f.Nodes {
 		for _, address := range node.InternalIPs {
 			addAddress(address, node.Name, say.Quote(node.Source, "Node %s has InternalIP %s", node.Name, address))
 		}
 	}
 	for _, msg := range f.Find(facts.FlannelAddress, kubeletAddress) {
-		if address, err := netip.ParseAddr(msg.Fields["address"]); err == nil && !f.Live() {
+		if address := addressIn(msg); address.IsValid() && !f.Live() {
 			addAddress(address, msg.Node, msg.Quote)
 		}
 	}

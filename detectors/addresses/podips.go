@@ -8,15 +8,15 @@ import (
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
-	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/sandbox"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
 )
 
-// These describes are host-local's. Calico's and the clouds' shortages use others.
+// These words are host-local's. Calico's and the clouds' shortages use others.
 var rangeFull = evidence.Sign{
 	ID: "host-local-full",
 	Phrases: []string{
@@ -45,11 +45,9 @@ var subnetFull = rule.Rule{
 	Signs:  []evidence.Sign{rangeFull},
 	Unless: []string{"podman"},
 	Observed: func(f *rule.Facts) message.List {
-		var messages message.List
-		for _, u := range usageWhere(f, subnetUsage.full) {
-			messages = append(messages, message.Observation(u.node, u.quote()))
-		}
-		return messages
+		return lists.Map(usageWhere(f, subnetUsage.full), func(u subnetUsage) message.Message {
+			return message.Observation(u.node, u.quote())
+		})
 	},
 	Now: func(f *rule.Facts, msg message.Message) rule.State {
 		if u, counted := usageByNode(f)[msg.Node]; counted && msg.Node != "" {
@@ -90,8 +88,8 @@ var (
 	})
 )
 
-func usageWhere(f *rule.Facts, test func(subnetUsage) bool) []subnetUsage {
-	return slices.DeleteFunc(slices.Clone(usageOf(f)), func(u subnetUsage) bool { return !test(u) })
+func usageWhere(f *rule.Facts, test func(subnetUsage) bool) usages {
+	return lists.Filter(usageOf(f), test)
 }
 
 func addCounts(m rule.Match, found *detector.Finding) {
@@ -115,7 +113,7 @@ func addCounts(m rule.Match, found *detector.Finding) {
 	}
 	counts, messages := m.Messages.Split(message.Message.IsObservation)
 	found.Message = fmt.Sprintf("%s; %s.", full[0], m.Say("{{blocked}}"))
-	found.Details = append(describeOthers(full), found.Details...)
+	found.Details = append(full.describeOthers(), found.Details...)
 	found.Evidence = slices.Concat(messages[:min(len(messages), 2)], counts).Quotes()
 	if full[0].pods >= full[0].reserved {
 		found.Fixes = []detector.Fix{{Summary: fmt.Sprintf(
@@ -130,30 +128,23 @@ func nearlyFull(f *rule.Facts) []detector.Finding {
 	if len(tight) == 0 || f.Alarmed() {
 		return nil
 	}
-	var quotes []evidence.Quote
-	for _, u := range tight {
-		quotes = append(quotes, u.quote())
-	}
-	return []detector.Finding{{
-		Severity: detector.Warning, Message: tight[0].String() + ".", Details: describeOthers(tight),
-		Objects: say.NodeRefs(nodesOf(tight)...), Evidence: quotes, Fixes: f.On(nodesOf(tight)...).Advise(removeLeaked),
-	}}
+	found := detector.Finding{Severity: detector.Warning, Message: tight[0].String() + ".", Details: tight.describeOthers()}
+	found.Evidence = lists.Map(tight, subnetUsage.quote)
+	return onNodes(f, tight.nodes(), found, removeLeaked)
+}
+
+type usages []subnetUsage
+
+func (all usages) nodes() []string {
+	return lists.Map(all, func(u subnetUsage) string { return u.node })
 }
 
 // describeOthers names all but the first, which the message describes.
-func describeOthers(all []subnetUsage) []string {
+func (all usages) describeOthers() []string {
 	if len(all) < 2 {
 		return nil
 	}
-	return []string{"The same is true of " + say.Nodes(nodesOf(all[1:])...) + "."}
-}
-
-func nodesOf(all []subnetUsage) []string {
-	var nodes []string
-	for _, u := range all {
-		nodes = append(nodes, u.node)
-	}
-	return nodes
+	return []string{"The same is true of " + say.Nodes(all[1:].nodes()...) + "."}
 }
 
 // subnetUsage is one node's reservations against its subnet and its pods.
@@ -186,9 +177,8 @@ func (u subnetUsage) quote() evidence.Quote {
 
 func podsWithAddresses(ev *evidence.Evidence) map[string]int {
 	counts := map[string]int{}
-	for i := range ev.Pods {
+	for _, pod := range ev.Pods {
 		// Pods that have ended still show the address that they gave back.
-		pod := &ev.Pods[i]
 		ended := slices.Contains([]string{"Completed", "Succeeded", "Failed", "Evicted"}, pod.Status)
 		if len(pod.IPs) > 0 && !pod.HostNetwork && !ended {
 			counts[pod.Node]++
@@ -198,9 +188,9 @@ func podsWithAddresses(ev *evidence.Evidence) map[string]int {
 }
 
 func readUsage(f *rule.Facts) []subnetUsage {
-	ev, inUse := f.Evidence, podsWithAddresses(f.Evidence)
+	inUse := podsWithAddresses(f.Evidence)
 	var all []subnetUsage
-	for _, host := range ev.Hosts {
+	for _, host := range f.Hosts {
 		if host.Reservations == nil {
 			continue
 		}
@@ -220,12 +210,8 @@ func readUsage(f *rule.Facts) []subnetUsage {
 			u := subnetUsage{
 				node: host.Node, source: host.Reservations.Source, subnet: subnet.Masked(), size: capacity.PodAddresses(subnet), pods: -1,
 			}
-			for _, address := range host.Reservations.Addresses {
-				if subnet.Contains(address) {
-					u.reserved++
-				}
-			}
-			if host.Node != "" && facts.Complete(ev, evidence.PodList) {
+			u.reserved = len(lists.Filter(host.Reservations.Addresses, subnet.Contains))
+			if host.Node != "" && f.HasAll(evidence.PodList) {
 				u.pods = inUse[host.Node]
 			}
 			if i == 0 || u.size-u.reserved < tightest.size-tightest.reserved {

@@ -144,9 +144,7 @@ const notInstalled detector.Reason = "flannel-not-installed"
 // explainMissingFile adds the cause if the evidence shows one, and ranks the causes if not.
 func explainMissingFile(m rule.Match, found *detector.Finding) {
 	f := m.Facts
-	hasPodCIDR := len(m.Nodes) > 0 && !slices.ContainsFunc(m.Nodes, func(name string) bool {
-		return f.Node(name) == nil || len(f.Node(name).PodCIDRs) == 0
-	})
+	hasPodCIDR := eachNode(m, func(node *evidence.Node) bool { return len(node.PodCIDRs) > 0 })
 	if hasPodCIDR {
 		found.Message = fmt.Sprintf("%s; %s a podCIDR, so the cause is not exhaustion.",
 			strings.TrimSuffix(found.Message, "."), say.Agree(len(m.Nodes), "it has", "each has"))

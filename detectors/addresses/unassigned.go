@@ -30,11 +30,8 @@ var podCIDRUnassigned = rule.Detector{
 }
 
 func findUnassigned(f *rule.Facts) []detector.Finding {
-	ev, d := f.Evidence, f.Distro()
-	w, ranges := podcidr.Read(ev), capacity.RangesOf(ev)
-	_, usage, known := ranges.Tightest(capacity.Held(ev.Nodes))
-	full := known && usage.Free == 0
-
+	s, d := shortageOf(f.Evidence), f.Distro()
+	w, full := s.waiting, s.known && s.usage.Free == 0
 	refused := len(w.Bare) > 0 && (full || len(w.Refusals) > 0)
 	overdue := len(w.Bare) > len(w.Joining) || refused
 	switch {
@@ -61,35 +58,31 @@ func findUnassigned(f *rule.Facts) []detector.Finding {
 		found.Severity = detector.Warning
 	}
 	switch {
-	case ranges.AllocationOff:
+	case s.ranges.AllocationOff:
 		found.Reason, found.Details = "allocation-off", []string{"The controller manager does not allocate podCIDRs."}
-		found.Fixes = []detector.Fix{turnAllocationOn(d, ranges)}
+		found.Fixes = []detector.Fix{turnAllocationOn(d, s.ranges)}
 	case full:
 	case w.Seen > 1 && len(w.Bare) == w.Seen:
 		found.Reason, found.Details = "allocation-off", []string{"No node has one, so the range is not used up."}
 		found.PossibleCauses = []detector.PossibleCause{allocationOff, controllerDown}
-		found.Fixes = []detector.Fix{turnAllocationOn(d, ranges)}
-	case known && w.Whole:
+		found.Fixes = []detector.Fix{turnAllocationOn(d, s.ranges)}
+	case s.known && w.Whole:
 		found.Reason = "range-has-room"
-		found.Details = []string{fmt.Sprintf("The range has %s free, so it is not used up now.", say.Count(usage.Free, "subnet"))}
+		found.Details = []string{fmt.Sprintf("The range has %s free, so it is not used up now.", say.Count(s.usage.Free, "subnet"))}
 		found.PossibleCauses = []detector.PossibleCause{backingOff, controllerDown}
 		found.Fixes = []detector.Fix{{
 			Summary:     "Annotate the waiting nodes, so that the allocator tries them again at once.",
-			Commands:    podcidr.Nudge(names),
+			Commands:    nudge(names),
 			RehearsedBy: "cidr-exhaustion/delete-dead-node",
 		}}
-	case w.SomeHaveOne(), d.IsRancher() && !fromFlannelPod(w.Complaints):
+	// A flannel pod's message names the node, and k3s's does not.
+	case w.SomeHaveOne(), d.IsRancher() && len(w.Complaints.With("node")) == 0:
 		// k3s always allocates, and so does a cluster in which some node has a subnet.
 		found.PossibleCauses = []detector.PossibleCause{usedUp, controllerDown, allocationOff}
 	default:
 		found.PossibleCauses = []detector.PossibleCause{allocationOff, usedUp, controllerDown}
 	}
 	return []detector.Finding{found}
-}
-
-// fromFlannelPod is true for flannel's own message, which names the node. k3s's does not.
-func fromFlannelPod(complaints message.List) bool {
-	return len(complaints.With("node")) > 0
 }
 
 var (
@@ -100,7 +93,7 @@ var (
 	}
 	backingOff = detector.PossibleCause{
 		Summary: "The range was full, and the allocator has not yet tried these nodes again.",
-		Command: "kubectl get events -A --field-selector reason=CIDRNotAvailable",
+		Command: usedUp.Command,
 	}
 	controllerDown = detector.PossibleCause{
 		Summary: "The controller manager is not running. Then its lease, if it has one, is not being renewed.",

@@ -19,9 +19,7 @@ var docs embed.FS
 
 // Detectors returns them all.
 func Detectors() []detector.Detector {
-	return rule.BuildAll(docs,
-		quorumLost, peerUnreachable, spaceExceeded, datastoreSlow, databaseUnreachable,
-	)
+	return rule.BuildAll(docs, quorumLost, peerUnreachable, spaceExceeded, datastoreSlow, databaseUnreachable)
 }
 
 // etcdctl is the command with a server's own client certificate.

@@ -207,8 +207,7 @@ func serversDown(f *rule.Facts) []detector.Finding {
 	found := detector.Finding{Severity: detector.Warning}
 	var down []string
 	servers := 0
-	for i := range f.Nodes {
-		node := &f.Nodes[i]
+	for _, node := range f.Nodes {
 		if !node.Server || slices.Contains(node.K3sArgs, "--disable-etcd") {
 			continue
 		}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/detectors/rule"
-	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -45,7 +44,7 @@ var noLeader = rule.Rule{
 			"etcd then recovers by itself and loses nothing.",
 		Commands: []rule.Command{rule.OnServers(etcdctl + " endpoint status -w table")},
 	}, {
-		If:      func(m rule.Match) bool { return rule.IfRancher(m) && m.Facts.Distro().Name != distro.K3d },
+		If:      rule.IfSystemd,
 		Summary: "Only if a majority is permanently gone: make one server a cluster of its own, and join the others to it again.",
 		Commands: []rule.Command{
 			rule.OnServers("sudo systemctl stop {{distro.ServerUnit}}"),
@@ -139,11 +138,10 @@ func memberMessages(f *rule.Facts, signs ...evidence.Sign) message.List {
 
 // withoutTemporary takes a temporary etcd's repeats out of a message, and reports whether any other is left.
 func withoutTemporary(f *rule.Facts, msg message.Message) (message.Message, bool) {
-	start, hasStart := inSameLog(f, msg, temporaryStarted)
-	if !hasStart {
+	start, done := inSameLog(f, msg, temporaryStarted), inSameLog(f, msg, temporaryDone)
+	if start.Sign == "" {
 		return msg, true
 	}
-	done, _ := inSameLog(f, msg, temporaryDone)
 	// Lines give the order within a second, but only the line of each message's last repeat is known.
 	line := msg.Quote.Source.Line
 	doneBefore := start.Quote.Source.Line < done.Quote.Source.Line && done.Quote.Source.Line < line
@@ -163,13 +161,13 @@ func withoutTemporary(f *rule.Facts, msg message.Message) (message.Message, bool
 	return msg, true
 }
 
-func inSameLog(f *rule.Facts, msg message.Message, sign evidence.Sign) (message.Message, bool) {
+func inSameLog(f *rule.Facts, msg message.Message, sign evidence.Sign) message.Message {
 	for _, other := range f.Find(sign) {
 		if other.SameInput(msg) && other.Origin() == msg.Origin() {
-			return other, true
+			return other
 		}
 	}
-	return message.Message{}, false
+	return message.Message{}
 }
 
 // duringTemporary compares whole seconds, which is all that k3s's own lines give.

@@ -67,16 +67,12 @@ var (
 // The client of a bad certificate tries again within moments.
 var certificateFixed = []rule.Ending{rule.RanOn(time.Minute, facts.Started), rule.WriterRecovered, logs.StoppedFor(5 * time.Minute)}
 
-func belongsElsewhere(msg message.Message) bool {
-	return msg.Has("webhook", "service") && !msg.Has("cluster", "kubelet")
-}
-
 var notYetValid = rule.Rule{
 	Reason:   "not-yet-valid",
 	From:     need.NodeLog,
 	Signs:    []evidence.Sign{outOfDate, certificateListed},
 	Require:  []string{"early"},
-	Passed:   append([]rule.Ending{rule.After(admitted, facts.NodeUp)}, certificateFixed...),
+	Passed:   orAfter(certificateFixed, admitted, facts.NodeUp),
 	Severity: detector.Error,
 	Says:     "a certificate is not yet valid for {{nodes}}: its clock is behind, or the issuer's clock was ahead.",
 	Said:     "a certificate was not yet valid for {{nodes}}",
@@ -95,9 +91,10 @@ var otherServiceInvalid = rule.Rule{
 	From:   need.NodeLog,
 	Signs:  []evidence.Sign{outOfDate, lacksName},
 	When: func(_ *rule.Facts, msg message.Message) bool {
+		belongsElsewhere := msg.Has("webhook", "service") && !msg.Has("cluster", "kubelet")
 		// If an outside service shows a certificate for another name, the request reached the wrong host.
 		// The certificate is not at fault.
-		return belongsElsewhere(msg) && (msg.Sign == outOfDate.ID || msg.Has("webhook"))
+		return belongsElsewhere && (msg.Sign == outOfDate.ID || msg.Has("webhook"))
 	},
 	Passed:   certificateFixed,
 	Severity: detector.Warning,
@@ -129,12 +126,10 @@ var renewCertificates = []rule.Fix{{
 }}
 
 var expired = rule.Rule{
-	Reason: "expired",
-	From:   need.NodeLog,
-	Signs:  []evidence.Sign{outOfDate, certificateListed},
-	When: func(_ *rule.Facts, msg message.Message) bool {
-		return msg.Sign == outOfDate.ID || msg.Has("expired", "date")
-	},
+	Reason:   "expired",
+	From:     need.NodeLog,
+	Signs:    []evidence.Sign{outOfDate, certificateListed},
+	When:     onlyWith(certificateListed, "expired", "date"),
 	Passed:   certificateFixed,
 	Severity: detector.Error,
 	Says:     `a certificate of the cluster {{if .date}}expired on {{.date}}{{else}}has expired, or a clock is wrong{{end}}.`,
@@ -206,7 +201,7 @@ var serverLacksName = rule.Rule{
 	From:     need.NodeLog,
 	Signs:    []evidence.Sign{lacksName},
 	Require:  []string{"cluster"},
-	Passed:   append([]rule.Ending{rule.After(admitted)}, certificateFixed...),
+	Passed:   orAfter(certificateFixed, admitted),
 	Severity: detector.Error,
 	Says:     `the server's certificate is not valid for {{or .name "the name that the client uses"}}.`,
 	Said:     `the server's certificate was not valid for {{or .name "the name that the client used"}}`,
@@ -239,7 +234,7 @@ var otherAuthority = rule.Rule{
 	}},
 	Require:  []string{"cluster"},
 	Unless:   []string{"pod"},
-	Passed:   append([]rule.Ending{rule.After(admitted, facts.NodeUp)}, certificateFixed...),
+	Passed:   orAfter(certificateFixed, admitted, facts.NodeUp),
 	Severity: detector.Error,
 	Says:     "a certificate in the cluster is not signed by the CA that its client trusts.",
 	Said:     "a certificate in the cluster was from another CA",
@@ -256,10 +251,10 @@ var otherAuthority = rule.Rule{
 func expiredFiles(f *rule.Facts) []detector.Finding {
 	var nodes []string
 	var quotes []evidence.Quote
-	for i := range f.Hosts {
-		for _, file := range f.Hosts[i].Certificates {
+	for _, host := range f.Hosts {
+		for _, file := range host.Certificates {
 			if f.Live() && file.NotAfter.Before(f.CollectedAt) && !file.NotAfter.IsZero() && !f.Alarmed("expired") {
-				nodes = append(nodes, f.Hosts[i].Node)
+				nodes = append(nodes, host.Node)
 				quotes = append(quotes, say.Quote(file.Source, "%s expired on %s", file.Path, file.NotAfter.Format(time.DateOnly)))
 			}
 		}

@@ -2,11 +2,11 @@ package nodes
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -73,14 +73,13 @@ var agreed = []struct {
 }
 
 func serversDiffer(f *rule.Facts) []detector.Finding {
-	servers := slices.DeleteFunc(slices.Clone(f.Settings), func(s evidence.Setting) bool {
-		return s.Origin != evidence.FromK3sServer || s.Node == ""
-	})
 	var keys, nodes []string
 	var quotes []evidence.Quote
 	for _, setting := range agreed {
-		stated := slices.DeleteFunc(slices.Clone(servers), func(s evidence.Setting) bool { return setting.value(s) == "" })
-		if !slices.ContainsFunc(stated, func(s evidence.Setting) bool { return setting.value(s) != setting.value(stated[0]) }) {
+		stated := lists.Filter(f.Settings, func(s evidence.Setting) bool {
+			return s.Origin == evidence.FromK3sServer && s.Node != "" && setting.value(s) != ""
+		})
+		if len(lists.GroupBy(stated, setting.value)) < 2 {
 			continue
 		}
 		keys = append(keys, setting.key)
@@ -96,7 +95,7 @@ func serversDiffer(f *rule.Facts) []detector.Finding {
 		Severity: detector.Warning,
 		Message:  fmt.Sprintf("the servers differ in %s.", strings.Join(keys, " and ")),
 		Details:  []string{"Servers are compared only when one joins. An agent takes the values of the first server that answers."},
-		Objects:  say.NodeRefs(say.Names(nodes)...),
+		Objects:  say.NodeRefs(nodes...),
 		Evidence: quotes,
 		Fixes: f.On(nodes...).Advise(rule.Fix{
 			Summary:  "Give every server the values that the cluster runs on, and restart those that you changed, one at a time.",

@@ -9,6 +9,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -110,10 +111,8 @@ var noSnapshotter = rule.Rule{
 		},
 		Details: rule.Details(`"(?P<snapshotter>[\w-]+)" snapshotter`, `snapshotter "(?P<snapshotter>[\w-]+)"`),
 	}, overlayMountFailed},
-	When: func(_ *rule.Facts, msg message.Message) bool {
-		return msg.Sign != overlayMountFailed.ID || msg.Has("invalid")
-	},
-	Passed:   append([]rule.Ending{rule.After(facts.NodeUp)}, startsNow...),
+	When:     onlyWith(overlayMountFailed, "invalid"),
+	Passed:   orAfter(startsNow, facts.NodeUp),
 	Severity: detector.Error,
 	Says:     `containerd on {{nodes}} cannot use the {{or .snapshotter "overlayfs"}} snapshotter, so no pod can start there.`,
 	Said:     "containerd on {{nodes}} could not use its snapshotter",
@@ -188,17 +187,17 @@ var wrongSysctl = rule.Rule{
 	}},
 }
 
+var noWatches = evidence.Sign{
+	ID: "inotify-watches-used-up", Phrases: []string{"inotify_add_watch"}, Details: rule.Details(`(?P<full>no space left on device)`),
+}
+
 var noInotify = rule.Rule{
 	Reason: "inotify-limit",
 	From:   need.NodeLog,
 	Signs: []evidence.Sign{{ID: "inotify-used-up", Phrases: []string{
 		"inotify_init: too many open files", "fsnotify watcher: too many open files", "inotify fd: too many open files",
-	}}, {
-		ID: "inotify-watches-used-up", Phrases: []string{"inotify_add_watch"}, Details: rule.Details(`(?P<full>no space left on device)`),
-	}},
-	When: func(_ *rule.Facts, msg message.Message) bool {
-		return msg.Sign == "inotify-used-up" || msg.Has("full")
-	},
+	}}, noWatches},
+	When:     onlyWith(noWatches, "full"),
 	Passed:   []rule.Ending{rule.RanOn(time.Minute, facts.Started), rule.WriterRecovered, logs.StoppedFor(backOff)},
 	Severity: detector.Warning,
 	Says:     "{{nodes}} has used up the kernel's inotify instances or watches, so programs that watch files fail.",
@@ -280,11 +279,7 @@ func moduleLoaded(f *rule.Facts, msg message.Message) rule.State {
 }
 
 func nameModules(m rule.Match, found *detector.Finding) {
-	var modules []string
-	for _, msg := range m.Messages {
-		modules = append(modules, moduleOf[msg.Sign])
-	}
-	modules = say.Names(modules)
+	modules := say.Names(lists.Map(m.Messages, func(msg message.Message) string { return moduleOf[msg.Sign] }))
 	names := strings.Join(modules, " ")
 	found.Message = m.Say("the kernel of {{nodes}} lacks " + say.List(modules) + ", so the pod network cannot be set up.")
 	found.Fixes = m.Advise(rule.Fix{

@@ -6,6 +6,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -41,12 +42,10 @@ var passwordRejected = rule.Detector{
 }
 
 var passwordDiffers = rule.Rule{
-	Reason: "password-differs",
-	From:   need.Any(need.ServerLog, need.NodeLog),
-	Signs:  []evidence.Sign{passwordRefused, passwordUnverified},
-	When: func(_ *rule.Facts, msg message.Message) bool {
-		return msg.Sign == passwordRefused.ID || msg.Has("mismatch")
-	},
+	Reason:   "password-differs",
+	From:     need.Any(need.ServerLog, need.NodeLog),
+	Signs:    []evidence.Sign{passwordRefused, passwordUnverified},
+	When:     onlyWith(passwordUnverified, "mismatch"),
 	Passed:   []rule.Ending{rule.EndsWhen(admittedSince, passwordAccepted, facts.NodeUp)},
 	Severity: detector.Error,
 	Says:     "the server rejects the password of {{nodes}}: the name was registered by another machine, or before a reinstall.",
@@ -67,10 +66,7 @@ var passwordDiffers = rule.Rule{
 
 func deleteSecrets(m rule.Match) []string {
 	suffix := cmp.Or(m.Facts.Distro().PasswordSuffix, ".node-password.k3s")
-	var secrets []string
-	for _, node := range m.Nodes {
-		secrets = append(secrets, node+suffix)
-	}
+	secrets := lists.Map(m.Nodes, func(node string) string { return node + suffix })
 	return []string{"kubectl -n kube-system delete secret " + say.Operands("NODE"+suffix, secrets...)}
 }
 

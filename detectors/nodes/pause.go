@@ -6,7 +6,6 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/sandbox"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
-	"github.com/k3repro/k3repro/pkg/message"
 )
 
 var sandboxImagePull = rule.Detector{
@@ -23,19 +22,17 @@ var pauseDetails = rule.Details(
 	sandbox.PodDetail,
 )
 
-var sandboxImage = evidence.Sign{ID: "sandbox-image-missing", Details: pauseDetails, Phrases: []string{
-	"failed to get sandbox image", "unable to pull sandbox image",
+var anyImage = evidence.Sign{ID: "image-missing", Details: pauseDetails, Phrases: []string{
+	"failed pulling image", "failed to get image from containerd", "failed to pull and unpack image", "initializing source docker://",
 }}
 
 var pauseMissing = rule.Rule{
 	Reason: "pull-fails",
 	From:   need.NodeLogOrEvents,
-	Signs: []evidence.Sign{sandboxImage, {ID: "image-missing", Details: pauseDetails, Phrases: []string{
-		"failed pulling image", "failed to get image from containerd", "failed to pull and unpack image", "initializing source docker://",
-	}}},
-	When: func(_ *rule.Facts, msg message.Message) bool {
-		return msg.Sign == sandboxImage.ID || msg.Has("image")
-	},
+	Signs: []evidence.Sign{{ID: "sandbox-image-missing", Details: pauseDetails, Phrases: []string{
+		"failed to get sandbox image", "unable to pull sandbox image",
+	}}, anyImage},
+	When:     onlyWith(anyImage, "image"),
 	Passed:   []rule.Ending{rule.PodStarted},
 	Severity: detector.Error,
 	Says:     `{{nodes}} cannot get the pause image{{if .image}} {{.image}}{{end}}, so {{blocked}}.`,

@@ -33,7 +33,7 @@ var cannotListen = rule.Rule{
 		),
 	}},
 	Unless:   []string{"optional"},
-	Passed:   append([]rule.Ending{rule.After(facts.NodeUp)}, startsNow...),
+	Passed:   orAfter(startsNow, facts.NodeUp),
 	Severity: detector.Error,
 	Says:     `{{if .port}}port {{.port}}{{else}}a port{{end}} on {{nodes}} is already in use, so the program that needs it cannot start.`,
 	Said:     `{{if .port}}port {{.port}}{{else}}a port{{end}} on {{nodes}} was in use`,
@@ -50,7 +50,7 @@ var vxlanPortTaken = rule.Rule{
 	Signs: []evidence.Sign{{ID: "vxlan-port-taken", Phrases: []string{
 		"to UP state: address already in use", "cilium_vxlan: address already in use",
 	}}},
-	Passed:   append([]rule.Ending{rule.After(facts.FlannelUp)}, startsNow...),
+	Passed:   orAfter(startsNow, facts.FlannelUp),
 	Severity: detector.Error,
 	Says:     "another device or program on {{nodes}} holds the overlay's UDP port, so its VXLAN device cannot come up.",
 	Said:     "the overlay's UDP port on {{nodes}} was in use",

@@ -10,6 +10,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -19,7 +20,7 @@ import (
 var knownBadRelease = rule.Detector{
 	ID:      "known-bad-release",
 	Summary: "The symptom is a known regression of the release that the node runs.",
-	Rules:   regressionRules(),
+	Rules:   lists.Map(regressions, regression.rule),
 }
 
 // regression is a fault of some releases of k3s. It is reported only where its message is seen too.
@@ -56,31 +57,27 @@ var regressions = []regression{{
 	effects: []detector.ID{"missing-subnet-env"},
 }}
 
-func regressionRules() []rule.Rule {
-	var rules []rule.Rule
-	for _, r := range regressions {
-		sign := evidence.Sign{ID: evidence.SignID("regression-" + r.reason), Phrases: r.phrases}
-		if r.unless != "" {
-			sign.Details = rule.Details("(?P<otherFault>" + r.unless + ")")
-		}
-		rules = append(rules, rule.Rule{
-			Reason: r.reason, From: need.NodeLogOrEvents, Effects: r.effects, Severity: detector.Warning,
-			Signs: []evidence.Sign{sign},
-			When: func(f *rule.Facts, msg message.Message) bool {
-				return !msg.Has("otherFault") && r.fixFor(releaseOn(f, msg.Node)) != ""
-			},
-			Passed: []rule.Ending{rule.SilentFor(time.Hour)},
-			Amend: func(m rule.Match, found *detector.Finding) {
-				release := releaseOn(m.Facts, m.Messages[0].Node)
-				found.Message = fmt.Sprintf("k3s %s on %s has a known fault: %s.", release, say.Nodes(m.Nodes...), r.what)
-				found.Details = []string{"See " + r.issue + "."}
-				found.Fixes = []detector.Fix{{
-					Summary: "Upgrade to " + r.fixFor(release) + " or later. If the servers are older, upgrade them first.",
-				}}
-			},
-		})
+func (r regression) rule() rule.Rule {
+	sign := evidence.Sign{ID: evidence.SignID("regression-" + r.reason), Phrases: r.phrases}
+	if r.unless != "" {
+		sign.Details = rule.Details("(?P<otherFault>" + r.unless + ")")
 	}
-	return rules
+	return rule.Rule{
+		Reason: r.reason, From: need.NodeLogOrEvents, Effects: r.effects, Severity: detector.Warning,
+		Signs: []evidence.Sign{sign},
+		When: func(f *rule.Facts, msg message.Message) bool {
+			return !msg.Has("otherFault") && r.fixFor(releaseOn(f, msg.Node)) != ""
+		},
+		Passed:  []rule.Ending{rule.SilentFor(time.Hour)},
+		Details: []string{"See " + r.issue + "."},
+		Amend: func(m rule.Match, found *detector.Finding) {
+			release := releaseOn(m.Facts, m.Messages[0].Node)
+			found.Message = fmt.Sprintf("k3s %s on %s has a known fault: %s.", release, say.Nodes(m.Nodes...), r.what)
+			found.Fixes = []detector.Fix{{
+				Summary: "Upgrade to " + r.fixFor(release) + " or later. If the servers are older, upgrade them first.",
+			}}
+		},
+	}
 }
 
 // fixFor returns the release that fixes the fault, or "" if this release does not have it.
@@ -121,8 +118,8 @@ func releaseOn(f *rule.Facts, name string) string {
 			releases = append(releases, seen.Version)
 		}
 	}
-	for i := range f.Nodes {
-		releases = append(releases, f.Nodes[i].KubeletVersion)
+	for _, node := range f.Nodes {
+		releases = append(releases, node.KubeletVersion)
 	}
 	if releases = say.Names(releases); len(releases) == 1 {
 		return releases[0]

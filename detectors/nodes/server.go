@@ -57,9 +57,7 @@ var wrongURL = rule.Rule{
 		"only https:// URLs are supported", "Only https:// URLs are supported", "Initial server URL host is not defined",
 		"Invalid server url, failed to parse", `msg="--server is required`, "] --server is required",
 	}}},
-	When: func(_ *rule.Facts, msg message.Message) bool {
-		return msg.Sign != joinFails.ID || msg.Has("answer")
-	},
+	When:     onlyWith(joinFails, "answer"),
 	Passed:   joined,
 	Severity: detector.Error,
 	Says:     `the server URL of {{nodes}} {{if .answer}}leads to something that does not accept joining nodes{{else}}is not valid{{end}}.`,
@@ -102,7 +100,7 @@ var serverNameUnknown = rule.Rule{
 	From:     need.NodeLog,
 	Signs:    []evidence.Sign{serverLookupFailed},
 	Require:  []string{"name"},
-	Passed:   append([]rule.Ending{rule.After(tunnelUp, answered)}, joined...),
+	Passed:   orAfter(joined, tunnelUp, answered),
 	Severity: detector.Error,
 	Says:     "{{nodes}} cannot reach its server, because the name {{.name}} does not resolve there.",
 	Fixes: []rule.Fix{{
@@ -122,7 +120,7 @@ var cannotJoin = rule.Rule{
 		isExplained := f.Alarmed(serverNameUnknown.Reason) && logs.Beside(f, msg, serverLookupFailed)
 		return !isExplained && (!msg.Has("validating") || msg.Has("noConnection"))
 	},
-	Passed:   append([]rule.Ending{rule.After(tunnelUp, answered)}, joined...),
+	Passed:   orAfter(joined, tunnelUp, answered),
 	Severity: detector.Error,
 	Says:     "{{nodes}} cannot reach its server{{if .address}} at {{.address}}{{end}}.",
 	Details: []string{

@@ -23,7 +23,7 @@ var configInvalid = rule.Detector{
 }
 
 // configAccepted ends a fault that stops each start at once.
-var configAccepted = append([]rule.Ending{rule.After(admitted, facts.NodeUp)}, startsNow...)
+var configAccepted = orAfter(startsNow, admitted, facts.NodeUp)
 
 // ofProgram sets the field "program" for a line of the journal.
 const ofProgram = ` (?P<program>[\w.-]+)\[\d+\]: `
@@ -185,8 +185,7 @@ var badCorefile = rule.Rule{
 func serverFlagsOnAgents(f *rule.Facts) []detector.Finding {
 	found := detector.Finding{Severity: detector.Warning}
 	var nodes, flags []string
-	for i := range f.Hosts {
-		host := &f.Hosts[i]
+	for _, host := range f.Hosts {
 		for _, unit := range host.Units {
 			for _, arg := range unit.Args {
 				if unit.Name != k3s.AgentUnit || !slices.Contains(serverOnlyFlags, arg.Name) || f.Reported(host.Node) {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/distro"
-	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -29,43 +28,38 @@ var versionSkew = rule.Detector{
 	}},
 }
 
-var versionsOf = rule.Once(func(f *rule.Facts) versions { return readVersions(f.Evidence) })
-
-var skewOf = rule.Once(func(f *rule.Facts) (s struct{ newer, older []program }) {
-	s.newer, s.older = versionsOf(f).outOfPolicy()
-	return s
-})
+var versionsOf = rule.Once(readVersions)
 
 // skewMessageRules returns the rules for messages.
 // They are silent when the versions themselves show the skew, and that finding then quotes their messages.
 func skewMessageRules() []rule.Rule {
 	csiNode := csiNodeMissing
 	csiNode.Observed = needCSINode
-	csiNode.When = func(f *rule.Facts, _ message.Message) bool { return len(skewOf(f).newer) == 0 }
+	csiNode.When = func(f *rule.Facts, _ message.Message) bool { return len(versionsOf(f).newer) == 0 }
 	rules := []rule.Rule{csiNode}
 	for _, r := range skewRules {
 		own := r.When
 		r.When = func(f *rule.Facts, msg message.Message) bool {
-			return len(skewOf(f).newer)+len(skewOf(f).older) == 0 && (own == nil || own(f, msg))
+			return len(versionsOf(f).newer)+len(versionsOf(f).older) == 0 && (own == nil || own(f, msg))
 		}
 		rules = append(rules, r)
 	}
 	return rules
 }
 
-func outOfPolicy(f *rule.Facts) []detector.Finding {
-	var findings []detector.Finding
-	if newer := skewOf(f).newer; len(newer) > 0 {
-		findings = append(findings, newerKubelets(f, versionsOf(f), newer))
+func outOfPolicy(f *rule.Facts) (findings []detector.Finding) {
+	v := versionsOf(f)
+	if len(v.newer) > 0 {
+		findings = append(findings, newerKubelets(f, v))
 	}
-	if older := skewOf(f).older; len(older) > 0 {
-		findings = append(findings, olderKubelets(versionsOf(f), older))
+	if len(v.older) > 0 {
+		findings = append(findings, olderKubelets(v))
 	}
 	return findings
 }
 
-func newerKubelets(f *rule.Facts, v versions, newer []program) detector.Finding {
-	nodes, texts, quotes := describePrograms(newer)
+func newerKubelets(f *rule.Facts, v versions) detector.Finding {
+	nodes, texts, quotes := describePrograms(v.newer)
 	found := detector.Finding{
 		Severity: detector.Warning,
 		Message: fmt.Sprintf("the kubelet of %s is %s and the server is %s, but a kubelet must never be newer than the API server.",
@@ -81,22 +75,25 @@ func newerKubelets(f *rule.Facts, v versions, newer []program) detector.Finding 
 		messages = append(messages, r.Current(f)...)
 	}
 	found.Evidence = slices.Concat(quotes[:1], []evidence.Quote{v.server.quote}, messages.Quotes(), quotes[1:])
-	farAhead := v.exact && slices.ContainsFunc(newer, func(p program) bool { return p.minor > v.server.minor+1 })
-	if len(messages) > 0 || farAhead || showsEnvFailure(f, nodes) {
+	farAhead := v.exact && slices.ContainsFunc(v.newer, func(p program) bool { return p.minor > v.server.minor+1 })
+	lacksServices := f.Find(servicesUnread).Any(func(msg message.Message) bool {
+		return msg.Node == "" || slices.Contains(nodes, msg.Node)
+	})
+	if len(messages) > 0 || farAhead || lacksServices {
 		found.Severity = detector.Error
 	}
 	return found
 }
 
-func olderKubelets(v versions, older []program) detector.Finding {
-	nodes, texts, quotes := describePrograms(older)
+func olderKubelets(v versions) detector.Finding {
+	nodes, texts, quotes := describePrograms(v.older)
 	first, repeat := rule.FirstInTurn(nodes)
 	return detector.Finding{
 		Reason:   "kubelet-older",
 		Severity: detector.Warning,
 		Message: fmt.Sprintf("the kubelet of %s is %s and the server is %s, "+
 			"but such a kubelet may be at most %d minor versions older than the API server.",
-			say.Nodes(nodes...), say.List(texts), v.server.text, older[0].allowedLag()),
+			say.Nodes(nodes...), say.List(texts), v.server.text, v.older[0].allowedLag()),
 		Objects:  say.NodeRefs(nodes...),
 		Evidence: append([]evidence.Quote{v.server.quote}, quotes...),
 		Fixes: []detector.Fix{{
@@ -116,7 +113,7 @@ const csiMigrationGone = "The `CSIMigration: false` workaround no longer exists:
 func needCSINode(f *rule.Facts) message.List {
 	var messages message.List
 	for _, kubelet := range versionsOf(f).kubelets {
-		if kubelet.minor >= csiNodeSince && lacksCSINode(f.Evidence) {
+		if kubelet.minor >= csiNodeSince && csiNodeLack(f) == rule.Holds {
 			messages = append(messages, message.Observation(kubelet.node,
 				say.Quote(evidence.Source{Name: "API discovery"}, "storage.k8s.io/v1 has no csinodes")))
 		}
@@ -214,13 +211,12 @@ type versions struct {
 	// exact means that server is the API server's own version, and not a control plane kubelet's, which may lag.
 	exact    bool
 	kubelets []program
+	// newer and older are the kubelets that the skew policy does not allow.
+	newer, older []program
 }
 
-func readVersions(ev *evidence.Evidence) versions {
-	var v versions
-	listed := ev.NodesByName()
-	for i := range ev.Nodes {
-		node := &ev.Nodes[i]
+func readVersions(f *rule.Facts) (v versions) {
+	for _, node := range f.Nodes {
 		kubelet, ok := parseProgram(node.Name, "the kubelet of "+node.Name, node.KubeletVersion, node.Source)
 		if !ok {
 			continue
@@ -230,7 +226,7 @@ func readVersions(ev *evidence.Evidence) versions {
 			v.server, v.exact = kubelet, strings.Contains(kubelet.text, "k3s") || strings.Contains(kubelet.text, "rke2")
 		}
 		// A kubelet that cannot make its CSINode stops reporting, but is still there.
-		gone := facts.Live(ev) && node.Readiness == evidence.Unreachable && !lacksCSINode(ev)
+		gone := f.Live() && node.Readiness == evidence.Unreachable && csiNodeLack(f) != rule.Holds
 		if !gone {
 			v.kubelets = append(v.kubelets, kubelet)
 		}
@@ -238,15 +234,24 @@ func readVersions(ev *evidence.Evidence) versions {
 	fromServerNode := v.server
 	// A log can hold several starts, and the last one counts.
 	stated := map[string]bool{}
-	for _, seen := range slices.Backward(ev.Versions) {
+	for _, seen := range slices.Backward(f.Versions) {
 		p, ok := parseProgram(seen.Node, string(seen.Component), seen.Version, seen.Source)
 		isBetter := p.minor >= fromServerNode.minor || !v.exact
 		switch {
 		case !ok:
 		case seen.Component == evidence.APIServer && !stated[""] && isBetter:
 			v.server, v.exact, stated[""] = p, true, true
-		case seen.Component == evidence.Kubelet && listed[seen.Node] == nil && !facts.Live(ev) && !stated["/"+seen.Node]:
+		case seen.Component == evidence.Kubelet && f.Node(seen.Node) == nil && !f.Live() && !stated["/"+seen.Node]:
 			v.kubelets, stated["/"+seen.Node] = append(v.kubelets, p), true
+		}
+	}
+	for _, kubelet := range v.kubelets {
+		switch {
+		case !v.comparable():
+		case kubelet.minor > v.server.minor:
+			v.newer = append(v.newer, kubelet)
+		case v.server.minor-kubelet.minor > kubelet.allowedLag():
+			v.older = append(v.older, kubelet)
 		}
 	}
 	return v
@@ -254,30 +259,12 @@ func readVersions(ev *evidence.Evidence) versions {
 
 func (v versions) comparable() bool { return v.server.text != "" && len(v.kubelets) > 0 }
 
-func (v versions) outOfPolicy() (newer, older []program) {
-	if !v.comparable() {
-		return nil, nil
-	}
-	for _, kubelet := range v.kubelets {
-		if kubelet.minor > v.server.minor {
-			newer = append(newer, kubelet)
-		} else if v.server.minor-kubelet.minor > kubelet.allowedLag() {
-			older = append(older, kubelet)
-		}
-	}
-	return newer, older
-}
-
-func servesCSINode(ev *evidence.Evidence) (served, asked bool) {
-	for _, api := range ev.APIs {
+// csiNodeLack says whether the server was seen to lack the CSINode API.
+func csiNodeLack(f *rule.Facts) rule.State {
+	for _, api := range f.APIs {
 		if api.GroupVersion == "storage.k8s.io/v1" && api.Resource == "csinodes" {
-			return api.Served, true
+			return rule.HoldsIf(!api.Served)
 		}
 	}
-	return false, false
-}
-
-func lacksCSINode(ev *evidence.Evidence) bool {
-	served, asked := servesCSINode(ev)
-	return asked && !served
+	return rule.Unknown
 }

@@ -34,7 +34,7 @@ var (
 )
 
 var needVersions = need.Any(need.OfNodes("the versions of the server and the nodes", func(ev *evidence.Evidence) bool {
-	return readVersions(ev).comparable()
+	return readVersions(rule.NewFacts(ev)).comparable()
 }), need.NodeLog)
 
 // Informers list at once, so a symptom shows again within seconds of a start.
@@ -42,10 +42,7 @@ var restartedCleanly = rule.RanOn(5*time.Second, informersStarted)
 
 var csiNodeMissing = rule.Rule{
 	Reason: "csinode-missing", From: needVersions, Signs: []evidence.Sign{csiNodeFailed}, Require: []string{"unknown"},
-	Now: func(f *rule.Facts, _ message.Message) rule.State {
-		served, _ := servesCSINode(f.Evidence)
-		return rule.GoneIf(served)
-	},
+	Now:      func(f *rule.Facts, _ message.Message) rule.State { return rule.GoneIf(csiNodeLack(f) == rule.Gone) },
 	Passed:   []rule.Ending{restartedCleanly, rule.NodeReady, rule.After(becameReady)},
 	Severity: detector.Error,
 	Says:     "the API server does not serve CSINode (storage.k8s.io/v1), without which the kubelet of {{nodes}} cannot start.",
@@ -127,15 +124,9 @@ func nodePortsMissing() rule.Rule {
 
 // stillSkewed uses versions only from a running cluster, since only those are known to be newer than the messages.
 func stillSkewed(f *rule.Facts, msg message.Message) rule.State {
-	if !f.Live() {
-		return rule.Unknown
-	}
 	v, node := versionsOf(f), f.Node(msg.Node)
 	left := node != nil && node.Readiness == evidence.Unreachable
 	matches := func(kubelet program) bool { return kubelet.node == msg.Node && kubelet.minor <= v.server.minor }
-	return rule.GoneIf(left || v.comparable() && slices.ContainsFunc(v.kubelets, matches))
-}
-
-func showsEnvFailure(f *rule.Facts, nodes []string) bool {
-	return f.Find(servicesUnread).Any(func(msg message.Message) bool { return msg.Node == "" || slices.Contains(nodes, msg.Node) })
+	isInStep := v.comparable() && slices.ContainsFunc(v.kubelets, matches)
+	return rule.GoneIf(f.Live() && (left || isInStep))
 }

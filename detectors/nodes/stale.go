@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/k3repro/k3repro/detectors/need"
@@ -17,17 +18,13 @@ var stateStale = rule.Detector{
 	Rules:   []rule.Rule{removedMember, duplicateMember, newerFiles, identityOfDeletedNode},
 }
 
-var rejoined = append([]rule.Ending{rule.After(facts.NodeUp, evidence.Sign{ID: "etcd-rejoining", Phrases: []string{
+var rejoined = orAfter(startsNow, facts.NodeUp, evidence.Sign{ID: "etcd-rejoining", Phrases: []string{
 	"tombstone file has been detected, removing", "ETCD server is now running", "etcd data store connection OK",
-}})}, startsNow...)
+}})
 
-// restartWithout stops a unit, renames some files or folders, and starts the unit again.
-func restartWithout(unit string, folders ...string) rule.Command {
-	command := "sudo systemctl stop " + unit
-	for _, folder := range folders {
-		command += " && sudo mv " + folder + " " + folder + ".old"
-	}
-	return rule.OnNodes(command + " && sudo systemctl start " + unit)
+// restartWithout stops a unit, renames a file or a folder, and starts the unit again.
+func restartWithout(unit, path string) rule.Command {
+	return rule.OnNodes(fmt.Sprintf("sudo systemctl stop %[1]s && sudo mv %[2]s %[2]s.old && sudo systemctl start %[1]s", unit, path))
 }
 
 var removedMember = rule.Rule{

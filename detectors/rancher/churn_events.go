@@ -1,14 +1,16 @@
 package rancher
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/k3repro/k3repro/detectors/rule"
-	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -20,16 +22,6 @@ var scaled = regexp.MustCompile(`Scaled (up|down) replica set (\S+)-([^\s-]+) (?
 type start struct {
 	time time.Time
 	hash string
-}
-
-// history is what events say of one Deployment.
-type history struct {
-	starts []start
-	counts map[string]int
-	uids   map[string]bool
-	// scaledDown means that a ReplicaSet was seen scaled down, which a deletion does not do.
-	scaledDown bool
-	quotes     []evidence.Quote
 }
 
 // eventTimes places ages before the zero time, since only their order and distance matter.
@@ -47,101 +39,232 @@ func eventTimes(e *evidence.Event) (first, last time.Time) {
 	return first, last
 }
 
-func inEvents(f *rule.Facts) []trace {
-	var deployments []evidence.Ref
-	histories := map[evidence.Ref]*history{}
-	seen := map[string]bool{}
-	for i := range f.Events {
-		e := &f.Events[i]
-		if !strings.Contains(e.Message, "replica set") {
-			continue
-		}
+func quoteEvent(e *evidence.Event) evidence.Quote {
+	return evidence.Quote{Source: e.Source, Text: e.Message}
+}
+
+func inEvents(f *rule.Facts) (traces []trace) {
+	scalings := lists.Filter(f.Events, func(e evidence.Event) bool {
+		return strings.Contains(e.Message, "replica set") && scaled.MatchString(e.Message)
+	})
+	for _, events := range lists.GroupBy(scalings, scaledDeployment) {
+		traces = append(traces, inScalings(events, f.CollectedAt)...)
+	}
+	return traces
+}
+
+func scaledDeployment(e evidence.Event) evidence.Ref {
+	return deployment(e.Object.Namespace, scaled.FindStringSubmatch(e.Message)[2])
+}
+
+// inScalings reads the events of one Deployment.
+func inScalings(events []evidence.Event, now time.Time) []trace {
+	var starts []start
+	var quotes []evidence.Quote
+	counts, uids, seen := map[string]int{}, map[string]bool{}, map[string]bool{}
+	// A deletion scales no ReplicaSet down.
+	total, scaledDown := 0, false
+	for _, e := range events {
 		match := scaled.FindStringSubmatch(e.Message)
-		if match == nil {
-			continue
-		}
-		deployment := evidence.Ref{Kind: "Deployment", Namespace: e.Object.Namespace, Name: match[2]}
-		h := histories[deployment]
-		if h == nil {
-			h = &history{counts: map[string]int{}, uids: map[string]bool{}}
-			histories[deployment], deployments = h, append(deployments, deployment)
-		}
 		hash, from := match[3], match[4]+match[6]
-		first, last := eventTimes(e)
+		first, last := eventTimes(&e)
 		// A watch prints an event more than once.
-		key := fmt.Sprint(deployment, hash, last, e.UID)
+		key := fmt.Sprint(hash, last, e.UID)
 		isFromZero := from == "0" || from == "" && match[5] == "1"
 		switch {
 		case match[1] == "down":
-			h.scaledDown = true
+			scaledDown = true
 		case isFromZero && !seen[key]:
-			seen[key] = true
+			seen[key], uids[e.UID] = true, true
+			starts, quotes = append(starts, start{last, hash}), append(quotes, quoteEvent(&e))
+			count := 1
 			// Events that were merged count other messages too.
-			count := max(1, e.Count)
-			if strings.HasPrefix(e.Message, "(combined") {
-				first, count = last, 1
+			if e.Count > 1 && !strings.HasPrefix(e.Message, "(combined") {
+				count, starts = e.Count, append(starts, start{first, hash})
 			}
-			h.counts[hash] += count
-			h.uids[e.UID] = true
-			h.starts = append(h.starts, start{last, hash})
-			if count > 1 {
-				h.starts = append(h.starts, start{first, hash})
-			}
-			h.quotes = append(h.quotes, evidence.Quote{Source: e.Source, Text: e.Message})
+			counts[hash] += count
+			total += count
 		}
 	}
-	var traces []trace
-	for _, deployment := range deployments {
-		if t, found := histories[deployment].trace(deployment, f.CollectedAt); found {
-			traces = append(traces, t)
+	if total < fewestRecreations {
+		return nil
+	}
+	slices.SortStableFunc(starts, func(a, b start) int { return a.time.Compare(b.time) })
+	last := starts[len(starts)-1].time
+	interval := last.Sub(starts[0].time) / time.Duration(total-1)
+	repeated := len(lists.Filter(slices.Collect(maps.Values(counts)), func(count int) bool { return count > 1 }))
+
+	t, pace := newTrace(scaledDeployment(events[0]), quotes, ""), every(interval)
+	switch {
+	case interval > longestPeriod:
+		return nil
+	case repeated > 1 && switches(lists.Map(starts, func(s start) string { return s.hash })) > 1:
+		t.severity, t.what = detector.Error, fmt.Sprintf("was replaced %d times%s, and %d ReplicaSets alternate", total, pace, repeated)
+	case len(uids) > fewestRecreations || len(uids) == fewestRecreations && total > fewestRecreations:
+		t.severity, t.what = detector.Error, fmt.Sprintf("was deleted and recreated %d times%s", len(uids)-1, pace)
+	case len(uids) == 1 && uids[""] && len(counts) == 1 && !scaledDown && len(starts) > fewestRecreations:
+		t.what = fmt.Sprintf("was scaled up from 0 replicas %d times%s, and was never scaled down", total, pace)
+	case len(counts) >= fewestRewrites:
+		t.what = fmt.Sprintf("was rolled out %d times%s", total, pace)
+	default:
+		return nil
+	}
+	return []trace{t.orStopped(now, last, interval)}
+}
+
+// switches counts the hashes that differ from the one before.
+func switches(hashes []string) int { return len(slices.Compact(hashes)) - 1 }
+
+var podMadeOrDeleted = regexp.MustCompile(`^(?:Created|Deleted) pod: (\S+)`)
+
+// lifespan is what events show of one pod.
+type lifespan struct {
+	workload          evidence.Ref
+	born, ended       time.Time
+	wasBorn, hasEnded bool
+	quote             evidence.Quote
+}
+
+// inPodEvents finds loops in the events of pods, for DaemonSets and for excerpts that lack the Deployment's.
+func inPodEvents(f *rule.Facts) (traces []trace) {
+	var all []*lifespan
+	byPod, isScaled := map[string]*lifespan{}, map[evidence.Ref]bool{}
+	for i := range f.Events {
+		e := &f.Events[i]
+		if e.Reason == "ScalingReplicaSet" || e.Reason == "SuccessfulRescale" {
+			isScaled[deployment(e.Object.Namespace, e.Object.Name)] = true
+		}
+		workload, pod, found := podOf(e)
+		if !found {
+			continue
+		}
+		key := workload.String() + " " + pod
+		l := byPod[key]
+		if l == nil {
+			l = &lifespan{workload: workload, quote: quoteEvent(e)}
+			byPod[key], all = l, append(all, l)
+		}
+		if _, last := eventTimes(e); e.Reason == "SuccessfulCreate" || e.Reason == "Scheduled" {
+			l.born, l.wasBorn = last, true
+		} else {
+			l.ended, l.hasEnded = last, true
+		}
+	}
+
+	for _, lives := range lists.GroupBy(all, func(l *lifespan) evidence.Ref { return l.workload }) {
+		workload := lives[0].workload
+		generations, fewest := successive(byBirth(lives)), fewestFlips
+		if replicas, isAgent := agentReplicas(f, workload.Name); isAgent {
+			generations, fewest = byBirth(lives), fewestRecreations*replicas+1
+		}
+		count := len(generations)
+		// Scaling also makes pods come and go, and the Deployment's own events tell the two apart.
+		if count < fewest || isScaled[workload] {
+			continue
+		}
+		last := generations[count-1].born
+		if interval := last.Sub(generations[0].born) / time.Duration(count-1); interval <= longestPeriod {
+			quotes := lists.Map(generations, func(l *lifespan) evidence.Quote { return l.quote })
+			t := newTrace(workload, quotes, "has had %d new pods, one after another%s", count, every(interval))
+			traces = append(traces, t.orStopped(f.CollectedAt, last, interval))
 		}
 	}
 	return traces
 }
 
-func (h *history) trace(deployment evidence.Ref, now time.Time) (trace, bool) {
-	slices.SortStableFunc(h.starts, func(a, b start) int { return a.time.Compare(b.time) })
-	total, repeated, switches := 0, 0, 0
-	for _, count := range h.counts {
-		total += count
-		if count > 1 {
-			repeated++
-		}
-	}
-	for i := 1; i < len(h.starts); i++ {
-		if h.starts[i].hash != h.starts[i-1].hash {
-			switches++
-		}
-	}
-	if total < fewestRecreations {
-		return trace{}, false
-	}
-	last := h.starts[len(h.starts)-1].time
-	interval := last.Sub(h.starts[0].time) / time.Duration(total-1)
-
-	t := trace{workload: deployment, severity: detector.Error, quotes: h.quotes}
+// podOf returns the pod whose start or end an event reports, and its workload.
+func podOf(e *evidence.Event) (workload evidence.Ref, pod string, found bool) {
 	switch {
-	case interval > longestPeriod:
-		return trace{}, false
-	case repeated > 1 && switches > 1:
-		t.what = fmt.Sprintf("was replaced %d times%s, and %s alternate", total, every(interval), say.Count(repeated, "ReplicaSet"))
-	case len(h.uids) > fewestRecreations || len(h.uids) == fewestRecreations && total > fewestRecreations:
-		t.what = fmt.Sprintf("was deleted and recreated %d times%s", len(h.uids)-1, every(interval))
-	case len(h.uids) == 1 && h.uids[""] && len(h.counts) == 1 && !h.scaledDown && len(h.starts) > fewestRecreations:
-		t.what, t.severity = fmt.Sprintf("was scaled up from 0 replicas %d times%s, and was never scaled down", total, every(interval)),
-			detector.Warning
-	case len(h.counts) >= fewestRewrites:
-		t.what, t.severity = fmt.Sprintf("was rolled out %d times%s", total, every(interval)), detector.Warning
+	case e.Reason == "SuccessfulCreate" || e.Reason == "SuccessfulDelete":
+		match := podMadeOrDeleted.FindStringSubmatch(e.Message)
+		if match == nil || e.Object.Kind == "Job" {
+			return workload, "", false
+		}
+		if e.Object.Kind == "DaemonSet" {
+			return e.Object, match[1], true
+		}
+		pod = match[1]
+	// A container that fails its probe is killed too, but in other words.
+	case e.Reason == "Scheduled" || e.Reason == "Killing" && strings.HasPrefix(e.Message, "Stopping container"):
+		pod = e.Object.Name
 	default:
-		return trace{}, false
+		return workload, "", false
 	}
-	if loopStopped(now, last, interval) {
-		t.severity = detector.Info
-	}
-	return t, true
+	name, _, found := deploymentOf(pod)
+	return deployment(e.Object.Namespace, name), pod, found
 }
 
-// loopStopped allows a second, since that is how finely events are timed.
-func loopStopped(now, last time.Time, interval time.Duration) bool {
-	return !now.IsZero() && last.After(time.Time{}) && now.Sub(last) > quietPeriods*interval+time.Second
+func byBirth(lives []*lifespan) []*lifespan {
+	born := lists.Filter(lives, func(l *lifespan) bool { return l.wasBorn })
+	slices.SortFunc(born, func(a, b *lifespan) int {
+		return cmp.Or(a.born.Compare(b.born), cmp.Compare(a.quote.Source.Line, b.quote.Source.Line),
+			cmp.Compare(a.quote.Text, b.quote.Text))
+	})
+	return born
+}
+
+func (l *lifespan) follows(earlier *lifespan) bool {
+	return !l.born.Before(earlier.ended) && l.born.After(earlier.born)
+}
+
+// successive returns pods of which each was born after the one before had ended. A rollout of any size has two.
+func successive(born []*lifespan) (generations []*lifespan) {
+	for _, l := range born {
+		if l.hasEnded && (len(generations) == 0 || l.follows(generations[len(generations)-1])) {
+			generations = append(generations, l)
+		}
+	}
+	return generations
+}
+
+// fewestCreations is more pods than a drain or a few deletions by hand make a ReplicaSet replace.
+const fewestCreations = 8
+
+var podMade = regexp.MustCompile(`Created pod: (\S+)`)
+
+// creation is an Event that reports a ReplicaSet's new pod.
+type creation struct {
+	*evidence.Event
+	deployment, hash string
+}
+
+// inOneReplicaSet finds a ReplicaSet that makes pod after pod, where only its own events were kept.
+// Scaling and rollouts do that too, but they leave other events, and a scale-up makes its pods at once.
+func inOneReplicaSet(f *rule.Facts) (traces []trace) {
+	var all []creation
+	isScaled := map[string]bool{}
+	for i := range f.Events {
+		switch e := &f.Events[i]; e.Reason {
+		case "ScalingReplicaSet", "SuccessfulRescale":
+			isScaled[e.Object.Name] = true
+		case "SuccessfulDelete":
+			name, _, _ := deploymentOf(e.Message[strings.LastIndex(e.Message, " ")+1:])
+			isScaled[name] = true
+		case "SuccessfulCreate":
+			if pod := podMade.FindStringSubmatch(e.Message); pod != nil && e.Object.Kind != "Job" {
+				if name, hash, found := deploymentOf(pod[1]); found {
+					all = append(all, creation{e, name, hash})
+				}
+			}
+		}
+	}
+	for _, made := range lists.GroupBy(all, func(c creation) [3]string { return [3]string{c.Object.Namespace, c.deployment, c.hash} }) {
+		var times []time.Time
+		var quotes []evidence.Quote
+		name, count := made[0].deployment, 0
+		for _, c := range made {
+			first, last := eventTimes(c.Event)
+			count, times, quotes = count+max(1, c.Count), append(times, first, last), append(quotes, quoteEvent(c.Event))
+		}
+		slices.SortFunc(times, time.Time.Compare)
+		turns := separateTurns(times)
+		interval, outnumbered := period(turns), count > fewestRecreations*statedReplicas(f)[name]
+		if len(turns) >= fewestCreations && outnumbered && !isScaled[name] && interval <= young {
+			t := newTrace(deployment(made[0].Object.Namespace, name), quotes,
+				"has had %d pods created by one ReplicaSet%s, with no sign of scaling", count, every(interval))
+			t.reason = podsReplaced
+			traces = append(traces, t.orStopped(f.CollectedAt, turns[len(turns)-1], interval))
+		}
+	}
+	return traces
 }

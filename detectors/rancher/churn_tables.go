@@ -2,7 +2,6 @@ package rancher
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -10,7 +9,7 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/detectors/rule"
-	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -20,37 +19,19 @@ import (
 const young = 15 * time.Minute
 
 // inTables reads the output of kubectl get --watch, in which a recreated workload's age starts again.
-func inTables(f *rule.Facts) []trace {
-	type row struct {
-		object evidence.Ref
-		input  string
-	}
-	var rows []row
-	ages, resets := map[row]time.Duration{}, map[row][]evidence.Quote{}
-	for i := range f.Workloads {
-		w := &f.Workloads[i]
-		if w.Age == nil || w.Object.Kind == "ReplicaSet" {
-			continue
-		}
-		r := row{w.Object, w.Source.Name}
-		previous, seen := ages[r]
-		if !seen {
-			rows = append(rows, r)
-		}
-		if seen && *w.Age < previous-oneTurn && *w.Age < young {
-			resets[r] = append(resets[r], say.Quote(w.Source, "the age of %s falls from %s to %s", w.Object.Name, previous, *w.Age))
-		}
-		ages[r] = *w.Age
-	}
-	var traces []trace
-	for _, r := range rows {
-		// Two resets of the age mean three generations.
-		if n := len(resets[r]); n >= fewestRecreations-1 {
-			t := trace{
-				workload: r.object, severity: detector.Warning, quotes: resets[r],
-				what: fmt.Sprintf("was deleted and recreated %d times while it was watched", n),
+func inTables(f *rule.Facts) (traces []trace) {
+	rows := lists.Filter(f.Workloads, func(w evidence.Workload) bool { return w.Age != nil && w.Object.Kind != "ReplicaSet" })
+	for _, watch := range lists.GroupBy(rows, func(w evidence.Workload) string { return w.Object.String() + " " + w.Source.Name }) {
+		var resets []evidence.Quote
+		for i, w := range watch[1:] {
+			if previous := *watch[i].Age; *w.Age < previous-oneTurn && *w.Age < young {
+				resets = append(resets, say.Quote(w.Source, "the age of %s falls from %s to %s", w.Object.Name, previous, *w.Age))
 			}
-			if n >= fewestRecreations {
+		}
+		// Two resets of the age mean three generations.
+		if len(resets) >= fewestRecreations-1 {
+			t := newTrace(watch[0].Object, resets, "was deleted and recreated %d times while it was watched", len(resets))
+			if len(resets) >= fewestRecreations {
 				t.severity = detector.Error
 			}
 			traces = append(traces, t)
@@ -59,58 +40,59 @@ func inTables(f *rule.Facts) []trace {
 	return traces
 }
 
-func ageOf(ev *evidence.Evidence, w *evidence.Workload) (time.Duration, bool) {
+func ageOf(f *rule.Facts, w *evidence.Workload) (time.Duration, bool) {
 	if w.Age != nil {
 		return *w.Age, true
 	}
-	return ev.CollectedAt.Sub(w.Created), facts.Live(ev) && !w.Created.IsZero()
+	return f.CollectedAt.Sub(w.Created), f.Live() && !w.Created.IsZero()
+}
+
+// ownerOf returns a ReplicaSet's Deployment, or else the workload itself.
+func ownerOf(w evidence.Workload) evidence.Ref {
+	if w.Object.Kind != "ReplicaSet" {
+		return w.Object
+	}
+	return deployment(w.Object.Namespace, w.Object.Name[:max(0, strings.LastIndex(w.Object.Name, "-"))])
 }
 
 // manyRevisions is more than people roll out at a loop's pace.
 const manyRevisions = 20
 
 // inRevisions reads the rollouts that Deployments and ReplicaSets have counted.
-func inRevisions(f *rule.Facts) []trace {
-	var traces []trace
-	var owners []evidence.Ref
-	fresh := map[evidence.Ref]map[string]evidence.Quote{}
-	for i := range f.Workloads {
-		w := &f.Workloads[i]
-		age, aged := ageOf(f.Evidence, w)
+func inRevisions(f *rule.Facts) (traces []trace) {
+	// Events give more detail, and also show whether the loop has ended.
+	if f.HasAll(evidence.EventList) {
+		return nil
+	}
+	var fresh []evidence.Workload
+	for _, w := range f.Workloads {
+		age, aged := ageOf(f, &w)
 		rolledOutOften := aged && w.Revision >= manyRevisions && age/time.Duration(w.Revision) < young
-		if w.Object.Kind == "Deployment" && rolledOutOften && !f.HasAll(evidence.EventList) {
-			traces = append(traces, trace{
-				workload: w.Object, severity: detector.Warning,
-				what:   fmt.Sprintf("has been rolled out %d times in %s", w.Revision, say.Duration(age)),
-				quotes: []evidence.Quote{say.Quote(w.Source, "%s is at revision %d", w.Object.Name, w.Revision)},
-			})
+		if w.Object.Kind == "Deployment" && rolledOutOften {
+			quote := say.Quote(w.Source, "%s is at revision %d", w.Object.Name, w.Revision)
+			traces = append(traces,
+				newTrace(w.Object, []evidence.Quote{quote}, "has been rolled out %d times in %s", w.Revision, say.Duration(age)))
 		}
-		// Events give more detail, and also show whether the loop has ended.
-		if w.Object.Kind != "ReplicaSet" || f.HasAll(evidence.EventList) {
+		if w.Object.Kind != "ReplicaSet" {
 			continue
 		}
-		owner := evidence.Ref{
-			Kind: "Deployment", Namespace: w.Object.Namespace, Name: w.Object.Name[:max(0, strings.LastIndex(w.Object.Name, "-"))],
-		}
-		if past := w.PastRevisions; w.Desired > 0 && keepsReturning(w) {
-			traces = append(traces, trace{
-				workload: owner, severity: detector.Warning, what: "has gone back and forth between its ReplicaSets",
-				quotes: []evidence.Quote{say.Quote(w.Source, "%s was current at revisions %s", w.Object.Name, say.List(past))},
-			})
+		if w.Desired > 0 && keepsReturning(&w) {
+			quote := say.Quote(w.Source, "%s was current at revisions %s", w.Object.Name, say.List(w.PastRevisions))
+			traces = append(traces, newTrace(ownerOf(w), []evidence.Quote{quote}, "has gone back and forth between its ReplicaSets"))
 		}
 		if aged && age < 2*young {
-			if fresh[owner] == nil {
-				fresh[owner], owners = map[string]evidence.Quote{}, append(owners, owner)
-			}
-			fresh[owner][w.Object.Name] = say.Quote(w.Source, "%s is %s old", w.Object.Name, age)
+			w.Age = &age
+			fresh = append(fresh, w)
 		}
 	}
-	for _, owner := range owners {
-		if sets := fresh[owner]; len(sets) >= fewestRewrites {
-			traces = append(traces, trace{
-				workload: owner, severity: detector.Warning, quotes: sortedQuotes(sets),
-				what: fmt.Sprintf("has %d ReplicaSets that are under %s old", len(sets), say.Duration(2*young)),
-			})
+	for _, rows := range lists.GroupBy(fresh, ownerOf) {
+		sets := map[string]evidence.Quote{}
+		for _, w := range rows {
+			sets[w.Object.Name] = say.Quote(w.Source, "%s is %s old", w.Object.Name, *w.Age)
+		}
+		if len(sets) >= fewestRewrites {
+			traces = append(traces, newTrace(ownerOf(rows[0]), sortedQuotes(sets),
+				"has %d ReplicaSets that are under %s old", len(sets), say.Duration(2*young)))
 		}
 	}
 	return traces
@@ -124,12 +106,7 @@ func keepsReturning(w *evidence.Workload) bool {
 }
 
 func sortedQuotes(byName map[string]evidence.Quote) []evidence.Quote {
-	var quotes []evidence.Quote
-	for _, quote := range byName {
-		quotes = append(quotes, quote)
-	}
-	slices.SortFunc(quotes, func(a, b evidence.Quote) int { return strings.Compare(a.Text, b.Text) })
-	return quotes
+	return slices.SortedFunc(maps.Values(byName), func(a, b evidence.Quote) int { return strings.Compare(a.Text, b.Text) })
 }
 
 var deploymentPod = regexp.MustCompile(`^(.+)-([a-z0-9]{8,10})-[a-z0-9]{5}$`)
@@ -149,12 +126,8 @@ var usualReplicas = map[string]int{"fleet-agent": 1, "cattle-cluster-agent": 2}
 
 var statedReplicas = rule.Once(func(f *rule.Facts) map[string]int {
 	replicas := map[string]int{}
-	for i := range f.Workloads {
-		w := &f.Workloads[i]
-		name := w.Object.Name
-		if w.Object.Kind == "ReplicaSet" {
-			name = name[:max(0, strings.LastIndex(name, "-"))]
-		}
+	for _, w := range f.Workloads {
+		name := ownerOf(w).Name
 		replicas[name] = max(replicas[name], w.Desired)
 	}
 	return replicas
@@ -166,50 +139,38 @@ func agentReplicas(f *rule.Facts, name string) (replicas int, isAgent bool) {
 }
 
 // inPods reads tables of pods, in which a loop shows as new names. A crash loop keeps its name.
-func inPods(f *rule.Facts) []trace {
-	var deployments []evidence.Ref
-	pods, hashes := map[evidence.Ref]map[string]evidence.Quote{}, map[evidence.Ref]map[string]bool{}
-	// A list is sorted, and a watched rollout shows its old pods first. Only a loop goes back and forth.
-	lastHash, switches := map[evidence.Ref]string{}, map[evidence.Ref]int{}
+func inPods(f *rule.Facts) (traces []trace) {
 	births, watched := firstRows(f, podBorn), map[string]bool{}
 	for pod := range births {
 		name, _, _ := deploymentOf(pod)
 		watched[name] = true
 	}
-	for i := range f.Pods {
-		pod := &f.Pods[i]
-		failed := pod.Restarts > 0 || !slices.Contains([]string{"Running", "Terminating", "Pending", "ContainerCreating"}, pod.Status)
-		if !pod.Created.IsZero() || pod.Age >= young || failed {
-			continue
-		}
-		name, hash, found := deploymentOf(pod.Name)
-		if !found {
-			continue
-		}
-		deployment := evidence.Ref{Kind: "Deployment", Namespace: pod.Namespace, Name: name}
-		if pods[deployment] == nil {
-			pods[deployment], hashes[deployment], deployments = map[string]evidence.Quote{}, map[string]bool{},
-				append(deployments, deployment)
-		}
-		// An excerpt of a watch may first show an old pod as it is deleted.
-		_, born := births[pod.Name]
-		if _, seen := pods[deployment][pod.Name]; !seen && (born || !watched[name]) {
-			if last := lastHash[deployment]; last != "" && last != hash {
-				switches[deployment]++
-			}
-			lastHash[deployment] = hash
-		}
-		pods[deployment][pod.Name], hashes[deployment][hash] = say.Quote(pod.Source, "%s is %s", pod.Name, pod.Status), true
+	owner := func(pod evidence.Pod) evidence.Ref {
+		name, _, _ := deploymentOf(pod.Name)
+		return deployment(pod.Namespace, name)
 	}
-	var traces []trace
-	for _, d := range deployments {
-		replicas, isAgent := agentReplicas(f, d.Name)
-		tooMany := isAgent && len(pods[d]) > fewestRecreations*replicas
-		if len(hashes[d]) >= fewestFlips || switches[d] >= fewestFlips || tooMany {
-			traces = append(traces, trace{
-				workload: d, severity: detector.Warning, quotes: sortedQuotes(pods[d]),
-				what: fmt.Sprintf("has had %d new pods within %s, none of which crashed", len(pods[d]), say.Duration(young)),
-			})
+	fresh := lists.Filter(f.Pods, func(pod evidence.Pod) bool {
+		failed := pod.Restarts > 0 || !slices.Contains([]string{"Running", "Terminating", "Pending", "ContainerCreating"}, pod.Status)
+		return pod.Created.IsZero() && pod.Age < young && !failed && owner(pod).Name != ""
+	})
+	for _, rows := range lists.GroupBy(fresh, owner) {
+		// A list is sorted, and a watched rollout shows its old pods first. Only a loop goes back and forth.
+		var order []string
+		pods, hashes := map[string]evidence.Quote{}, map[string]bool{}
+		for _, pod := range rows {
+			name, hash, _ := deploymentOf(pod.Name)
+			// An excerpt of a watch may first show an old pod as it is deleted.
+			_, born := births[pod.Name]
+			if _, seen := pods[pod.Name]; !seen && (born || !watched[name]) {
+				order = append(order, hash)
+			}
+			pods[pod.Name], hashes[hash] = say.Quote(pod.Source, "%s is %s", pod.Name, pod.Status), true
+		}
+		replicas, isAgent := agentReplicas(f, owner(rows[0]).Name)
+		tooMany := isAgent && len(pods) > fewestRecreations*replicas
+		if len(hashes) >= fewestFlips || switches(order) >= fewestFlips || tooMany {
+			traces = append(traces, newTrace(owner(rows[0]), sortedQuotes(pods),
+				"has had %d new pods within %s, none of which crashed", len(pods), say.Duration(young)))
 		}
 	}
 	return traces
@@ -237,7 +198,7 @@ func firstRows(f *rule.Facts, sign evidence.Sign) map[string]evidence.Source {
 
 // inPodWatch finds a Deployment's pods of which each was made after the one before was deleted.
 // A rollout of any size and its rollback make two such generations.
-func inPodWatch(f *rule.Facts) []trace {
+func inPodWatch(f *rule.Facts) (traces []trace) {
 	births, ends := firstRows(f, podBorn), firstRows(f, podEnding)
 	pods := slices.SortedFunc(maps.Keys(births), func(a, b string) int { return cmp.Or(births[a].Line-births[b].Line, cmp.Compare(a, b)) })
 	generations := map[string][]string{}
@@ -253,17 +214,11 @@ func inPodWatch(f *rule.Facts) []trace {
 		}
 		generations[name] = append(generations[name], pod)
 	}
-	var traces []trace
 	for _, name := range slices.Sorted(maps.Keys(generations)) {
-		if count := len(generations[name]); count >= fewestRecreations {
-			var quotes []evidence.Quote
-			for _, pod := range generations[name] {
-				quotes = append(quotes, say.Quote(births[pod], "%s is made", pod))
-			}
-			traces = append(traces, trace{
-				workload: evidence.Ref{Kind: "Deployment", Name: name}, severity: detector.Warning, quotes: quotes,
-				what: fmt.Sprintf("had %d new pods, one after another, while it was watched", count),
-			})
+		quotes := lists.Map(generations[name], func(pod string) evidence.Quote { return say.Quote(births[pod], "%s is made", pod) })
+		if count := len(quotes); count >= fewestRecreations {
+			traces = append(traces, newTrace(deployment("", name), quotes,
+				"had %d new pods, one after another, while it was watched", count))
 		}
 	}
 	return traces
@@ -272,31 +227,26 @@ func inPodWatch(f *rule.Facts) []trace {
 var statefulPod = regexp.MustCompile(`^(.+)-\d{1,3}$`)
 
 // inReusedNames finds a StatefulSet's pod that is listed several times. Readers list a pod again only when its age restarts from zero.
-func inReusedNames(f *rule.Facts) []trace {
-	var reused []evidence.Ref
-	known, successors := map[evidence.Ref]bool{}, map[evidence.Ref][]evidence.Quote{}
+func inReusedNames(f *rule.Facts) (traces []trace) {
+	var successors []*evidence.Pod
+	known := map[evidence.Ref]bool{}
 	for i := range f.Pods {
-		pod := &f.Pods[i]
-		if pod.UID != "" || !pod.Created.IsZero() {
-			continue
-		}
-		ref := pod.Ref()
-		if known[ref] && pod.Age < young {
-			if successors[ref] = append(successors[ref],
-				say.Quote(pod.Source, "%s is a new pod again", pod.Name)); len(successors[ref]) == 1 {
-				reused = append(reused, ref)
+		if pod := &f.Pods[i]; pod.UID == "" && pod.Created.IsZero() {
+			if known[pod.Ref()] && pod.Age < young {
+				successors = append(successors, pod)
 			}
+			known[pod.Ref()] = true
 		}
-		known[ref] = true
 	}
-	var traces []trace
-	for _, pod := range reused {
+	for _, pods := range lists.GroupBy(successors, (*evidence.Pod).Ref) {
+		name := pods[0].Name
 		// Two replacements mean three generations.
-		if set, count := statefulPod.FindStringSubmatch(pod.Name), len(successors[pod]); set != nil && count >= fewestRecreations-1 {
-			traces = append(traces, trace{
-				workload: evidence.Ref{Kind: "StatefulSet", Namespace: pod.Namespace, Name: set[1]}, severity: detector.Warning,
-				quotes: successors[pod], what: fmt.Sprintf("had its pod %s replaced %d times while it was watched", pod.Name, count),
+		if set := statefulPod.FindStringSubmatch(name); set != nil && len(pods) >= fewestRecreations-1 {
+			quotes := lists.Map(pods, func(pod *evidence.Pod) evidence.Quote {
+				return say.Quote(pod.Source, "%s is a new pod again", name)
 			})
+			traces = append(traces, newTrace(evidence.Ref{Kind: "StatefulSet", Namespace: pods[0].Namespace, Name: set[1]}, quotes,
+				"had its pod %s replaced %d times while it was watched", name, len(pods)))
 		}
 	}
 	return traces

@@ -10,6 +10,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -26,30 +27,19 @@ const (
 
 // loop is a run of changes that each replace a workload's pods.
 type loop struct {
-	workload evidence.Ref
-	turns    []evidence.Change
-	period   time.Duration
+	turns  []evidence.Change
+	period time.Duration
 }
 
-func findInWatch(watch *evidence.Watch) []detector.Finding {
+func findInWatch(watch *evidence.Watch) (findings []detector.Finding) {
 	if watch == nil {
 		return nil
 	}
-	var objects []evidence.Ref
-	changes := map[evidence.Ref][]evidence.Change{}
-	for _, change := range watch.Changes {
-		if changes[change.Object] == nil {
-			objects = append(objects, change.Object)
-		}
-		changes[change.Object] = append(changes[change.Object], change)
-	}
-	var findings []detector.Finding
-	for _, object := range objects {
-		if !slices.Contains([]string{"Deployment", "DaemonSet", "StatefulSet"}, object.Kind) {
-			continue
-		}
-		if l, found := latestLoop(object, turnsOf(changes[object])); found {
-			findings = append(findings, l.finding(watch, l.driver(objects, changes)))
+	byObject := lists.GroupBy(watch.Changes, func(change evidence.Change) evidence.Ref { return change.Object })
+	for _, changes := range byObject {
+		isWorkload := slices.Contains([]string{"Deployment", "DaemonSet", "StatefulSet"}, changes[0].Object.Kind)
+		if l, found := latestLoop(turnsOf(changes)); found && isWorkload {
+			findings = append(findings, l.finding(watch, l.driver(byObject)))
 		}
 	}
 	return findings
@@ -60,9 +50,7 @@ func turnsOf(changes []evidence.Change) []evidence.Change {
 	var turns []evidence.Change
 	deleted := false
 	for _, change := range changes {
-		change.Fields = slices.DeleteFunc(slices.Clone(change.Fields), func(f evidence.FieldChange) bool {
-			return !strings.HasPrefix(f.Path, "spec.template")
-		})
+		change.Fields = lists.Filter(change.Fields, func(f evidence.FieldChange) bool { return strings.HasPrefix(f.Path, "spec.template") })
 		recreates, rewrites := change.Type == evidence.Created && deleted, change.Type == evidence.Updated && len(change.Fields) > 0
 		deleted = change.Type == evidence.Deleted
 		isNewTurn := len(turns) == 0 || change.Time.Sub(turns[len(turns)-1].Time) >= oneTurn || undoes(change, turns[len(turns)-1])
@@ -79,16 +67,15 @@ func undoes(change, previous evidence.Change) bool {
 	})
 }
 
-func latestLoop(workload evidence.Ref, turns []evidence.Change) (loop, bool) {
+func latestLoop(turns []evidence.Change) (loop, bool) {
 	// Two competing writers alternate at uneven intervals. The median is then the longer one.
-	limit := breakPeriods * max(period(timesOf(turns)), oneTurn)
+	limit := breakPeriods * loopOf(turns).period
 	for end := len(turns); end > 0; {
 		start := end - 1
 		for start > 0 && turns[start].Time.Sub(turns[start-1].Time) <= limit {
 			start--
 		}
-		l := loop{workload: workload, turns: turns[start:end]}
-		if l.period = max(period(timesOf(l.turns)), oneTurn); l.qualifies() {
+		if l := loopOf(turns[start:end]); l.qualifies() {
 			return l, true
 		}
 		end = start
@@ -96,22 +83,12 @@ func latestLoop(workload evidence.Ref, turns []evidence.Change) (loop, bool) {
 	return loop{}, false
 }
 
-func timesOf(changes []evidence.Change) []time.Time {
-	times := make([]time.Time, len(changes))
-	for i, change := range changes {
-		times[i] = change.Time
-	}
-	return times
+func loopOf(turns []evidence.Change) loop {
+	return loop{turns, max(period(lists.Map(turns, func(turn evidence.Change) time.Time { return turn.Time })), oneTurn)}
 }
 
 func (l loop) recreations() int {
-	count := 0
-	for _, turn := range l.turns {
-		if turn.Type == evidence.Created {
-			count++
-		}
-	}
-	return count
+	return len(lists.Filter(l.turns, func(turn evidence.Change) bool { return turn.Type == evidence.Created }))
 }
 
 func (l loop) qualifies() bool {
@@ -157,16 +134,15 @@ func commonestField(changes []evidence.Change) field {
 }
 
 // driver returns the changes of the Fleet Cluster that come just before most of the loop's turns.
-func (l loop) driver(objects []evidence.Ref, changes map[evidence.Ref][]evidence.Change) []evidence.Change {
+func (l loop) driver(byObject [][]evidence.Change) []evidence.Change {
 	var best []evidence.Change
 	var bestDelay time.Duration
-	for _, object := range objects {
-		if object.Kind != "Cluster" {
+	for _, writes := range byObject {
+		if writes[0].Object.Kind != "Cluster" {
 			continue
 		}
 		var triggers []evidence.Change
 		var delay time.Duration
-		writes := changes[object]
 		for _, turn := range l.turns {
 			// Separate watches can report a cause a moment after its effect.
 			latest := turn.Time.Add(min(oneTurn, l.period/4))
@@ -190,7 +166,7 @@ func (l loop) driver(objects []evidence.Ref, changes map[evidence.Ref][]evidence
 	return best
 }
 
-func managersOf(changes []evidence.Change) string {
+func managersOf(changes ...evidence.Change) string {
 	var managers []string
 	for _, change := range changes {
 		managers = append(managers, change.Managers...)
@@ -199,20 +175,20 @@ func managersOf(changes []evidence.Change) string {
 }
 
 func (l loop) finding(watch *evidence.Watch, driver []evidence.Change) detector.Finding {
-	verb := "rewritten"
+	workload, verb := l.turns[0].Object, "rewritten"
 	if 2*l.recreations() > len(l.turns) {
 		verb = "deleted and recreated"
 	}
 	found := detector.Finding{
 		Severity: detector.Error,
-		Message:  fmt.Sprintf("%s was %s %d times by %s%s", l.workload, verb, len(l.turns), managersOf(l.turns), every(l.period)),
-		Objects:  []evidence.Ref{l.workload},
+		Message:  fmt.Sprintf("%s was %s %d times by %s%s", workload, verb, len(l.turns), managersOf(l.turns...), every(l.period)),
+		Objects:  []evidence.Ref{workload},
 	}
 	source, changed := l.turns, commonestField(l.turns)
 	if driver != nil {
 		source, changed = driver, commonestField(driver)
 		found.Objects = append(found.Objects, driver[0].Object)
-		found.Message += fmt.Sprintf(", after %s changed %s of %s", managersOf(driver), changed.latest.Path, driver[0].Object)
+		found.Message += fmt.Sprintf(", after %s changed %s of %s", managersOf(driver...), changed.latest.Path, driver[0].Object)
 	} else if changed.changes > 1 {
 		found.Message += ", with changes to " + changed.latest.Path
 	}
@@ -224,7 +200,7 @@ func (l loop) finding(watch *evidence.Watch, driver []evidence.Change) detector.
 	}
 	for _, change := range slices.Backward(slices.Concat(l.turns[len(l.turns)-2:], driver[max(0, len(driver)-1):])) {
 		found.Evidence = append(found.Evidence, say.Quote(evidence.Source{Name: "watch"}, "%s %s %s by %s",
-			change.Time.UTC().Format(time.RFC3339), change.Object, change.Type, managersOf([]evidence.Change{change})))
+			change.Time.UTC().Format(time.RFC3339), change.Object, change.Type, managersOf(change)))
 	}
 
 	if quiet := watch.End.Sub(l.turns[len(l.turns)-1].Time); quiet >= quietPeriods*l.period {
@@ -233,38 +209,30 @@ func (l loop) finding(watch *evidence.Watch, driver []evidence.Change) detector.
 		return found
 	}
 	found.Message += "."
-	found.Fixes = churnFixes(source[0].Object, managersOf(source), changed)
+	found.Fixes = churnFixes(source[0].Object, managersOf(source...), changed)
 	return found
 }
 
 func churnFixes(object evidence.Ref, managers string, changed field) []detector.Fix {
-	const verify, noReinstall = "k3repro diagnose --watch 10m", " Reinstalling the workload does nothing."
 	resource := strings.ToLower(object.Kind)
 	if object.Kind == "Cluster" {
 		resource = "clusters.fleet.cattle.io"
 	}
 	show := fmt.Sprintf("kubectl get %s %s --namespace=%s -o yaml --show-managed-fields",
 		resource, say.Operands("NAME", object.Name), shellescape.Quote(object.Namespace))
-	if !changed.onlyOrder() {
-		return []detector.Fix{{
-			Summary: fmt.Sprintf("Stop, correct or upgrade what writes as %s, so that it leaves one value in place.", managers) +
-				noReinstall,
-			Commands: []string{show, verify},
-		}}
+	summary := fmt.Sprintf("Stop, correct or upgrade what writes as %s, so that it leaves one value in place.", managers)
+	if changed.onlyOrder() {
+		summary = fmt.Sprintf("Make %s write %s in a fixed order, which usually means upgrading it.", managers, changed.latest.Path)
 	}
-	all := []detector.Fix{{
-		Summary: fmt.Sprintf("Make %s write %s in a fixed order, which usually means upgrading it.", managers, changed.latest.Path) +
-			noReinstall,
-		Commands: []string{show, verify},
-	}}
-	if changed.latest.Path == "spec.agentTolerations" {
+	all := []detector.Fix{{Summary: summary + " Reinstalling the workload does nothing.", Commands: []string{show, watchCommand}}}
+	if changed.onlyOrder() && changed.latest.Path == "spec.agentTolerations" {
 		all = append(all, detector.Fix{
 			Summary: "Until then, leave one taint on the control-plane nodes: the tolerations are copied from them, " +
 				"and a single taint cannot change its order.",
 			Commands: []string{
 				"kubectl get nodes -o custom-columns='NAME:.metadata.name,TAINTS:.spec.taints[*].key'",
 				"kubectl taint nodes -l node-role.kubernetes.io/control-plane " + spareTaint(changed.latest.After),
-				verify,
+				watchCommand,
 			},
 			Caution:     "Pods that only the removed taint kept away may then run on those nodes.",
 			RehearsedBy: "agent-churn/leave-one-taint",
@@ -282,13 +250,9 @@ func spareTaint(tolerations string) string {
 			keys = append(keys, toleration.Key)
 		}
 	}
-	keys = say.Names(keys)
-	keep := max(0, slices.Index(keys, "node-role.kubernetes.io/control-plane"))
-	var removals []string
-	for i, key := range keys {
-		if i != keep {
-			removals = append(removals, key+"-")
-		}
+	if keys = say.Names(keys); len(keys) > 0 {
+		keep := max(0, slices.Index(keys, "node-role.kubernetes.io/control-plane"))
+		keys = slices.Delete(keys, keep, keep+1)
 	}
-	return say.Operands("KEY-", removals...)
+	return say.Operands("KEY-", lists.Map(keys, func(key string) string { return key + "-" })...)
 }

@@ -116,9 +116,7 @@ func byAnAgent(f *rule.Facts, msg message.Message) bool {
 	case msg.Has("program"):
 		return strings.HasSuffix(msg.Fields["program"], "system-agent")
 	}
-	input := msg.Quote.Source.Name
-	marked := f.Find(agentMark).Any(func(mark message.Message) bool { return mark.Quote.Source.Name == input })
-	return marked || onlyAgentsFail(f)[input]
+	return f.Find(agentMark).Any(msg.SameInput) || onlyAgentsFail(f)[msg.Quote.Source.Name]
 }
 
 // onlyAgentsFail marks the inputs in which all failing pods are agents.
@@ -154,8 +152,8 @@ var outOfMemory = rule.Rule{
 
 func killedForMemory(f *rule.Facts) message.List {
 	var killed message.List
-	for i := range f.Pods {
-		if pod := &f.Pods[i]; isAgent(*pod) && strings.HasSuffix(pod.Status, "OOMKilled") {
+	for _, pod := range f.Pods {
+		if isAgent(pod) && strings.HasSuffix(pod.Status, "OOMKilled") {
 			msg := message.Observation(pod.Node, say.Quote(pod.Source, "%s is OOMKilled", pod.Name))
 			msg.Object = pod.Ref()
 			killed = append(killed, msg)

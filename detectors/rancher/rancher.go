@@ -17,9 +17,7 @@ var docs embed.FS
 
 // Detectors returns them all.
 func Detectors() []detector.Detector {
-	return rule.BuildAll(docs,
-		agentUnreachable, agentChurn, agentRejected, agentCrashing,
-	)
+	return rule.BuildAll(docs, agentUnreachable, agentChurn, agentRejected, agentCrashing)
 }
 
 var (

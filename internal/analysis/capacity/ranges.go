@@ -1,9 +1,11 @@
 package capacity
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -47,15 +49,7 @@ func RangesOf(ev *evidence.Evidence) Ranges {
 			if len(ranges.Services) == 0 {
 				ranges.Services = s.ServiceCIDRs
 			}
-			if mask4 == 0 {
-				mask4 = s.NodeMaskIPv4
-			}
-			if mask6 == 0 {
-				mask6 = s.NodeMaskIPv6
-			}
-			if allocates == nil {
-				allocates = s.AllocatesNodeCIDRs
-			}
+			mask4, mask6, allocates = cmp.Or(mask4, s.NodeMaskIPv4), cmp.Or(mask6, s.NodeMaskIPv6), cmp.Or(allocates, s.AllocatesNodeCIDRs)
 		}
 	}
 	ranges.AllocationOff = allocates != nil && !*allocates
@@ -70,6 +64,11 @@ func RangesOf(ev *evidence.Evidence) Ranges {
 		ranges.Pools = append(ranges.Pools, Pool{Range: podRange.Masked(), NodeMask: mask, Services: ranges.Services})
 	}
 	return ranges
+}
+
+// Pods returns the pod range of each address family.
+func (r Ranges) Pods() []netip.Prefix {
+	return lists.Map(r.Pools, func(pool Pool) netip.Prefix { return pool.Range })
 }
 
 // Held returns every podCIDR that the nodes hold.
@@ -90,10 +89,7 @@ func Dead(node *evidence.Node) bool {
 // from every pool, so this one limits the cluster.
 func (r Ranges) Tightest(held []netip.Prefix) (tightest Pool, usage Usage, found bool) {
 	for _, pool := range r.Pools {
-		if pool.Validate() != nil {
-			continue
-		}
-		if use := pool.Use(held); !found || use.Free < usage.Free {
+		if use := pool.Use(held); pool.Validate() == nil && (!found || use.Free < usage.Free) {
 			tightest, usage, found = pool, use, true
 		}
 	}

@@ -1,12 +1,14 @@
 package distro
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 )
 
@@ -117,14 +119,10 @@ func (d Distribution) RestartFlannel(nodes ...string) []string {
 		return d.Service("restart", nodes...)
 	}
 	const deletePod = "kubectl delete pod -A -l 'k8s-app in (flannel,canal)' --field-selector spec.nodeName="
-	var commands []string
-	for _, name := range say.Names(nodes) {
-		commands = append(commands, deletePod+say.Operands("NODE", name))
-	}
-	if len(commands) == 0 {
+	if nodes = say.Names(nodes); len(nodes) == 0 {
 		return []string{deletePod + "NODE"}
 	}
-	return commands
+	return lists.Map(nodes, func(name string) string { return deletePod + say.Operands("NODE", name) })
 }
 
 // FlannelLog shows what flannel logged.
@@ -142,8 +140,7 @@ func (d Distribution) FlannelLog(nodes ...string) string {
 func (d Distribution) Log(pattern string, nodes ...string) string {
 	grep := " | grep -iE " + shellescape.Quote(pattern)
 	if d.Name == K3d {
-		nodes = say.Names(nodes)
-		return "docker logs " + say.Operands("NODE", nodes[:min(1, len(nodes))]...) + " 2>&1" + grep
+		return "docker logs " + firstOf(nodes) + " 2>&1" + grep
 	}
 	return say.On("sudo journalctl -b "+d.unitFlags()+grep, nodes...)
 }
@@ -156,6 +153,8 @@ func (d Distribution) LastLog(node string) string {
 	return say.On("sudo journalctl --no-pager -n 100 "+d.unitFlags(), node)
 }
 
+func firstOf(nodes []string) string { return say.Operands("NODE", cmp.Or(say.Names(nodes)...)) }
+
 func (d Distribution) unitFlags() string {
 	if d.AgentUnit == d.ServerUnit {
 		return "-u " + d.ServerUnit
@@ -166,8 +165,7 @@ func (d Distribution) unitFlags() string {
 // Edit opens a file on nodes.
 func (d Distribution) Edit(path string, nodes ...string) string {
 	if d.Name == K3d {
-		nodes = say.Names(nodes)
-		return "docker exec -it " + say.Operands("NODE", nodes[:min(1, len(nodes))]...) + " vi " + path
+		return "docker exec -it " + firstOf(nodes) + " vi " + path
 	}
 	return say.On("sudoedit "+path, nodes...)
 }

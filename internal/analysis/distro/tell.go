@@ -59,13 +59,12 @@ var marks = []struct {
 // Of detects the distribution. The cluster's own objects count before anything that a text mentions.
 func Of(ev *evidence.Evidence) Distribution {
 	d := Distribution{nodes: ev.NodesByName(), flannelPods: slices.ContainsFunc(ev.Pods, facts.IsFlannelPod)}
-	var known bool
-	if d.Layout, known = fromObjects(ev); known {
+	if d.Layout = fromObjects(ev); d.Name != "" {
 		return d
 	}
 	// k3s and RKE2 put their names in the kubelet's version.
 	upstream := slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return n.KubeletVersion != "" })
-	if d.Layout, known = fromText(ev); known && (!upstream || d.Name == Kubeadm) {
+	if d.Layout = fromText(ev); d.Name == Kubeadm || d.Name != "" && !upstream {
 		return d
 	}
 	d.Layout, d.Assumed = k3sLayout, true
@@ -77,29 +76,29 @@ func Of(ev *evidence.Evidence) Distribution {
 	return d
 }
 
-func fromObjects(ev *evidence.Evidence) (Layout, bool) {
+func fromObjects(ev *evidence.Evidence) Layout {
 	hasVersion := func(part string) bool {
 		return slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return strings.Contains(n.KubeletVersion, part) }) ||
 			slices.ContainsFunc(ev.Versions, func(v evidence.Version) bool { return strings.Contains(v.Version, part) })
 	}
 	switch {
 	case hasVersion("+rke2"), slices.ContainsFunc(ev.Pods, func(p evidence.Pod) bool { return strings.HasPrefix(p.Name, "rke2-") }):
-		return rke2, true
+		return rke2
 	case slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return strings.HasPrefix(n.Name, "k3d-") }):
-		return k3d, true
+		return k3d
 	case hasVersion("k3s"), slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return len(n.K3sArgs) > 0 }):
-		if layout, _ := fromText(ev); layout.Name == K3d {
-			return k3d, true
+		if fromText(ev).Name == K3d {
+			return k3d
 		}
-		return k3sLayout, true
+		return k3sLayout
 	case hasSetting(ev, evidence.FromKubeadm),
 		slices.ContainsFunc(ev.Versions, func(v evidence.Version) bool { return v.Component == evidence.Kubeadm }):
-		return kubeadm, true
+		return kubeadm
 	}
-	return Layout{}, false
+	return Layout{}
 }
 
-func fromText(ev *evidence.Evidence) (Layout, bool) {
+func fromText(ev *evidence.Evidence) Layout {
 	for _, mark := range marks {
 		// Rancher's own log names the distributions of the clusters that it manages.
 		named := slices.ContainsFunc(ev.Sightings, func(s evidence.Sighting) bool { return s.Sign == mark.sign && s.Pod.Name == "" })
@@ -108,10 +107,13 @@ func fromText(ev *evidence.Evidence) (Layout, bool) {
 			return slices.Contains(input.Programs, mark.layout.Program)
 		})
 		if named || logged || quoted(ev, mark.words...) {
-			return mark.layout, true
+			return mark.layout
 		}
 	}
-	return k3sLayout, hasSetting(ev, evidence.FromK3sConfig)
+	if hasSetting(ev, evidence.FromK3sConfig) {
+		return k3sLayout
+	}
+	return Layout{}
 }
 
 func quoted(ev *evidence.Evidence, words ...string) bool {

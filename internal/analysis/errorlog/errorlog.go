@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/logline"
 	"github.com/k3repro/k3repro/internal/text/phrase"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -112,23 +113,19 @@ func writerOf(line Line) writer {
 
 // LastStops returns each writer's last fatal, panic or exit line, the latest first.
 func LastStops(all []Line) []Line {
-	all = slices.DeleteFunc(slices.Clone(all), func(line Line) bool { return line.Level <= logline.Error })
+	all = lists.Filter(all, func(line Line) bool { return line.Level > logline.Error })
 	slices.SortStableFunc(all, func(a, b Line) int {
 		return cmp.Or(b.Last.Compare(a.Last), b.Quote.Source.Line-a.Quote.Source.Line)
 	})
-	var last []Line
-	positions := map[writer]int{}
-	for _, line := range all {
-		i, seen := positions[writerOf(line)]
-		switch {
-		case !seen:
-			positions[writerOf(line)], last = len(last), append(last, line)
-		// systemd only says that a program has exited. The fatal line before that says why.
-		case last[i].Level == logline.Exit && line.Level == logline.Fatal && sameStop(last[i], line):
-			last[i] = line
+	return lists.Map(lists.GroupBy(all, writerOf), func(stops []Line) Line {
+		for _, line := range stops {
+			// systemd only says that a program has exited. The fatal line before that says why.
+			if stops[0].Level == logline.Exit && line.Level == logline.Fatal && sameStop(stops[0], line) {
+				return line
+			}
 		}
-	}
-	return last
+		return stops[0]
+	})
 }
 
 func sameStop(a, b Line) bool {
@@ -153,8 +150,8 @@ func overIn(ev *evidence.Evidence, index *message.Index) func(evidence.ErrorLine
 		reached[milestone.Origin()] = append(reached[milestone.Origin()], milestone)
 	}
 	settledPods := map[evidence.Ref]bool{}
-	for i := range ev.Pods {
-		if pod := &ev.Pods[i]; pod.Ready && facts.Live(ev) && ev.CollectedAt.Sub(pod.RunningSince) > settled {
+	for _, pod := range ev.Pods {
+		if pod.Ready && facts.Live(ev) && ev.CollectedAt.Sub(pod.RunningSince) > settled {
 			settledPods[pod.Ref()] = true
 		}
 	}
@@ -191,4 +188,14 @@ func Explains(quote, stop evidence.Quote) bool {
 		return strings.Contains(stop.Text, "panic: ")
 	}
 	return level == logline.Exit
+}
+
+// Stop is a program that has stopped, for a reason that no finding explains.
+type Stop struct {
+	// Message is one sentence that says what stopped.
+	Message string       `json:"message"`
+	Node    string       `json:"node,omitempty"`
+	Pod     evidence.Ref `json:"pod,omitzero"`
+	// Quote is its last fatal, panic or exit line, or else the end of its log. It is empty if the log was not read.
+	Quote evidence.Quote `json:"quote,omitzero"`
 }

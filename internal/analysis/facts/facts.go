@@ -2,6 +2,7 @@
 package facts
 
 import (
+	"cmp"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -37,17 +38,14 @@ func Hosts(ev *evidence.Evidence) map[string]*evidence.Host {
 // CountNodes does not count twice a node that a paste shows both by name and as a fragment.
 func CountNodes(ev *evidence.Evidence) int {
 	named, withPodCIDR := 0, 0
-	for i := range ev.Nodes {
-		if node := &ev.Nodes[i]; node.Name != "" {
+	for _, node := range ev.Nodes {
+		if node.Name != "" {
 			named++
 		} else if len(node.PodCIDRs) > 0 {
 			withPodCIDR++
 		}
 	}
-	if named > 0 {
-		return named
-	}
-	return withPodCIDR
+	return cmp.Or(named, withPodCIDR)
 }
 
 // Addresses returns the addresses of a host's interfaces.
@@ -68,9 +66,15 @@ var podDevices = []string{
 }
 
 // IsPodDevice reports whether a device belongs to the cluster's own network.
-func IsPodDevice(name string) bool {
-	return slices.ContainsFunc(podDevices, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+func IsPodDevice(name string) bool { return HasPrefix(name, podDevices...) }
+
+// HasPrefix reports whether a name begins with one of the prefixes.
+func HasPrefix(name string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
+
+// Single returns the prefix that holds only one address.
+func Single(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
 
 // The signs that several detectors read.
 var (

@@ -2,7 +2,6 @@ package facts
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
@@ -39,6 +38,7 @@ var (
 
 // PluginOf prefers current state to old messages. Canal shows both flannel and Calico, so flannel is tested first at each step.
 func PluginOf(ev *evidence.Evidence) Plugin {
+	hasOtherAnnotation := slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return n.OtherCNI != "" })
 	switch index := message.NewIndex(ev); {
 	case slices.ContainsFunc(ev.Pods, IsFlannelPod):
 		return Flannel
@@ -49,11 +49,12 @@ func PluginOf(ev *evidence.Evidence) Plugin {
 			return OtherPlugin
 		}
 		return Flannel
-	case slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return n.OtherCNI != "" }) && Live(ev):
+	case hasOtherAnnotation && Live(ev):
 		return OtherPlugin
 	case backend(ev) != "" || showsFlannel(ev) || index.Seen(flannelAtWork):
 		return Flannel
-	case showsOtherPlugin(ev) || index.Seen(otherPluginAtWork):
+	case hasOtherAnnotation, hasDevice(ev, otherPluginDevices...), slices.ContainsFunc(ev.Pods, IsOtherPluginPod),
+		index.Seen(otherPluginAtWork):
 		return OtherPlugin
 	// flannel's chains outlast a change of plugin, until the next boot.
 	case hasFlannelChain(ev):
@@ -69,7 +70,7 @@ func flannelWasReplaced(ev *evidence.Evidence) bool {
 }
 
 // IsOtherPluginPod reports whether a pod belongs to a network plugin other than flannel.
-func IsOtherPluginPod(pod evidence.Pod) bool { return hasPrefix(pod.Name, otherPluginPods...) }
+func IsOtherPluginPod(pod evidence.Pod) bool { return HasPrefix(pod.Name, otherPluginPods...) }
 
 // NoCNIConfig reports whether a host's captures show no CNI config that names the plugin, or with "" none at all.
 func NoCNIConfig(host *evidence.Host, plugin string) bool {
@@ -79,13 +80,13 @@ func NoCNIConfig(host *evidence.Host, plugin string) bool {
 
 // IsFlannelPod reports whether a pod runs flannel.
 func IsFlannelPod(pod evidence.Pod) bool {
-	return hasPrefix(pod.Name, "kube-flannel", "flannel-", "canal-", "rke2-canal-")
+	return HasPrefix(pod.Name, "kube-flannel", "flannel-", "canal-", "rke2-canal-")
 }
 
 // Backend returns flannel's backend, or "" if it was not seen.
 func Backend(ev *evidence.Evidence) string {
-	for i := range ev.Nodes {
-		if flannel := ev.Nodes[i].Flannel; flannel != nil && flannel.Backend != "" {
+	for _, node := range ev.Nodes {
+		if flannel := node.Flannel; flannel != nil && flannel.Backend != "" {
 			return flannel.Backend
 		}
 	}
@@ -109,30 +110,20 @@ func showsFlannel(ev *evidence.Evidence) bool {
 
 func hasFlannelChain(ev *evidence.Evidence) bool {
 	isFlannels := func(chain evidence.Chain) bool {
-		return hasPrefix(chain.Name, "FLANNEL-") || chain.Table == "ip flannel-ipv4" ||
-			slices.ContainsFunc(chain.Rules, func(rule evidence.Rule) bool { return hasPrefix(rule.Target, "FLANNEL-") })
+		return HasPrefix(chain.Name, "FLANNEL-") || chain.Table == "ip flannel-ipv4" ||
+			slices.ContainsFunc(chain.Rules, func(rule evidence.Rule) bool { return HasPrefix(rule.Target, "FLANNEL-") })
 	}
 	return slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool {
 		return h.Firewall != nil && slices.ContainsFunc(h.Firewall.Chains, isFlannels)
 	})
 }
 
-func showsOtherPlugin(ev *evidence.Evidence) bool {
-	return hasDevice(ev, otherPluginDevices...) ||
-		slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return n.OtherCNI != "" }) ||
-		slices.ContainsFunc(ev.Pods, IsOtherPluginPod)
-}
-
 // hasDevice counts only devices in use: the kernel makes a bare tunl0 whenever ipip is loaded.
 func hasDevice(ev *evidence.Evidence, prefixes ...string) bool {
 	return slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool {
-		return slices.ContainsFunc(h.Routes, func(r evidence.Route) bool { return hasPrefix(r.Device, prefixes...) }) ||
+		return slices.ContainsFunc(h.Routes, func(r evidence.Route) bool { return HasPrefix(r.Device, prefixes...) }) ||
 			slices.ContainsFunc(h.Interfaces, func(i evidence.Interface) bool {
-				return len(i.Addresses) > 0 && hasPrefix(i.Name, prefixes...)
+				return len(i.Addresses) > 0 && HasPrefix(i.Name, prefixes...)
 			})
 	})
-}
-
-func hasPrefix(name string, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -33,7 +34,7 @@ func DivertingRule(host *evidence.Host, from, to netip.Addr) (*evidence.RoutingR
 		if r.Table == "main" {
 			break
 		}
-		table := slices.DeleteFunc(slices.Clone(host.PolicyRoutes), func(route evidence.Route) bool { return route.Table != r.Table })
+		table := lists.Filter(host.PolicyRoutes, func(route evidence.Route) bool { return route.Table == r.Table })
 		if route := RouteTo(to, table); r.Type != "" || route != nil && route.Type != "throw" {
 			return &host.RoutingRules[i], route
 		}

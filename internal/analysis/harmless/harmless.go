@@ -1,7 +1,10 @@
 // Package harmless lists messages that look alarming but mean no fault.
 package harmless
 
-import "github.com/k3repro/k3repro/pkg/evidence"
+import (
+	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
 
 // Message is one kind of harmless message.
 type Message struct {
@@ -65,9 +68,5 @@ var Messages = []Message{
 
 // Signs are for the readers to look for.
 func Signs() []evidence.Sign {
-	signs := make([]evidence.Sign, len(Messages))
-	for i, message := range Messages {
-		signs[i] = message.Sign
-	}
-	return signs
+	return lists.Map(Messages, func(m Message) evidence.Sign { return m.Sign })
 }

@@ -1,4 +1,4 @@
-// Package podcidr finds the nodes that wait for a pod subnet, and plans how to make room for them.
+// Package podcidr finds the nodes that wait for a pod subnet, and the room that could be made for them.
 package podcidr
 
 import (
@@ -90,10 +90,9 @@ func Read(ev *evidence.Evidence) Waiting {
 	w.Needed = flannelNeedsThem || w.Plugin == facts.UnknownPlugin && w.SomeHaveOne()
 
 	nodes, index := ev.NodesByName(), message.NewIndex(ev)
-	assignments := index.Find(assigned)
 	timeline := index.Timeline(facts.FlannelUp, assigned)
 	assignedAt := map[string]time.Time{}
-	for _, msg := range assignments.With("node") {
+	for _, msg := range index.Find(assigned).With("node") {
 		assignedAt[msg.Node] = msg.Last
 	}
 	stillWaits := func(msg message.Message) bool {
@@ -177,16 +176,6 @@ func (w Waiting) BareQuotes() []evidence.Quote {
 
 // ListCommand shows every node's podCIDR.
 const ListCommand = "kubectl get nodes -o custom-columns=NAME:.metadata.name,PODCIDR:.spec.podCIDR"
-
-// Nudge returns the commands that make the allocator retry some nodes, and that show the result.
-// A freed subnet triggers no retry, but any update of a Node does.
-func Nudge(names []string) []string {
-	nodes := say.Operands("NODE", names...)
-	return []string{
-		"kubectl annotate node " + nodes + ` --overwrite k3repro/retry="$(date +%s)"`,
-		"kubectl get node " + nodes + " -o custom-columns=NAME:.metadata.name,PODCIDR:.spec.podCIDR",
-	}
-}
 
 // worksWithout reports whether no node has a podCIDR and none needs one, as when flannel leases subnets from etcd.
 // The flannel in k3s has no such mode.

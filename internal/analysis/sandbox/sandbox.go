@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -70,7 +71,7 @@ func Read(ev *evidence.Evidence, messages message.List) *Pods {
 		switch {
 		case facts.IsFlannelPod(*pod):
 			p.flannelDown = p.flannelDown || pod.Status != "Running"
-		case onHostNetwork(pod):
+		case pod.HostNetwork, facts.HasPrefix(pod.Name, hostNetworkPods...):
 		case waitsForNetwork(pod):
 			p.stuck[pod.Node] = append(p.stuck[pod.Node], pod)
 		case pod.Status == "Running":
@@ -100,10 +101,6 @@ var hostNetworkPods = []string{
 	"kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd-", "calico-node", "kube-vip",
 }
 
-func onHostNetwork(pod *evidence.Pod) bool {
-	return pod.HostNetwork || slices.ContainsFunc(hostNetworkPods, func(prefix string) bool { return strings.HasPrefix(pod.Name, prefix) })
-}
-
 func waitsForNetwork(pod *evidence.Pod) bool {
 	if pod.Ready || len(pod.IPs) > 0 && pod.Status != "Unknown" {
 		return false
@@ -129,21 +126,18 @@ func (p *Pods) StillFails(msg message.Message) bool {
 	if p.supersededByEvent(msg) || !msg.Last.IsZero() && p.newestServed[msg.Node].After(msg.Last) {
 		return false
 	}
-	if name, pod := p.podOf(msg); pod != nil {
+	if pod := p.podOf(msg); pod != nil {
 		sameUID := msg.Event == nil || msg.Event.UID == "" || pod.UID == "" || msg.Event.UID == pod.UID
 		notSeenRunning := !p.complete && !pod.Ready && pod.Status != "Running"
 		return sameUID && (waitsForNetwork(pod) || notSeenRunning)
-	} else if name != "" && p.complete {
-		return false
 	}
-	return !p.complete || p.anyStuck(msg.Node)
+	return !p.complete || podNamedBy(msg).Name == "" && p.anyStuck(msg.Node)
 }
 
 // OnlyAtBoot reports whether a failure that healthy nodes have at boot looks
 // like no more than that: it was brief, and the pods that were seen all run.
 func (p *Pods) OnlyAtBoot(msg message.Message) bool {
-	_, pod := p.podOf(msg)
-	return pod == nil && brief(msg) && p.served && !p.flannelDown && !p.anyStuck(msg.Node)
+	return p.podOf(msg) == nil && brief(msg) && p.served && !p.flannelDown && !p.anyStuck(msg.Node)
 }
 
 func (p *Pods) anyStuck(node string) bool {
@@ -156,13 +150,10 @@ func (p *Pods) anyStuck(node string) bool {
 
 // supersededByEvent reports whether the pod has started since, or now fails in another way. The second needs the whole list of pods.
 func (p *Pods) supersededByEvent(msg message.Message) bool {
-	if msg.Event == nil {
+	if msg.Event == nil || len(p.outcomes[subjectOf(msg.Event)]) == 0 {
 		return false
 	}
 	events := p.outcomes[subjectOf(msg.Event)]
-	if len(events) == 0 {
-		return false
-	}
 	last := events[len(events)-1]
 	order := compareLast(last, msg.Event)
 	if last.Reason != failedReason {
@@ -189,16 +180,15 @@ func podNamedBy(msg message.Message) evidence.Ref {
 	return evidence.Ref{Namespace: namespace, Name: name}
 }
 
-func (p *Pods) podOf(msg message.Message) (name string, found *evidence.Pod) {
+func (p *Pods) podOf(msg message.Message) *evidence.Pod {
 	ref := podNamedBy(msg)
 	if ref.Name == "" {
-		return "", nil
+		return nil
 	}
-	found = p.byRef[ref]
-	if unplaced := p.byRef[evidence.Ref{Name: ref.Name}]; found == nil && unplaced != nil && unplaced.Namespace == "" {
-		found = unplaced
+	if unplaced := p.byRef[evidence.Ref{Name: ref.Name}]; unplaced != nil && unplaced.Namespace == "" {
+		return cmp.Or(p.byRef[ref], unplaced)
 	}
-	return ref.Name, found
+	return p.byRef[ref]
 }
 
 // brief reports whether a failure was repeated only a few times and for a moment, as at a boot.
@@ -222,7 +212,7 @@ func (p *Pods) Blocked(nodes []string, messages message.List) int {
 	}
 	named := map[string]bool{}
 	for _, msg := range messages {
-		if name, _ := p.podOf(msg); name != "" {
+		if name := podNamedBy(msg).Name; name != "" {
 			named[name] = true
 		}
 	}
