@@ -236,3 +236,10 @@ func TestVersions(t *testing.T) {
 		assert.Equal(t, want, string(version.Component)+" "+version.Version)
 	}
 }
+
+func TestNFTChainAfterALoneBraceIsRead(t *testing.T) {
+	const ruleset = "table inet filter {\n\tset nodes\n\t{\n\t\ttype ipv4_addr\n\t}\n\tchain input {\n\t\tudp dport 8472 drop\n\t}\n}\n"
+	chain := only(t, only(t, read(t, ruleset).Hosts).Firewall.Chains)
+	assert.Equal(t, "input", chain.Name)
+	assert.Equal(t, "DROP", only(t, chain.Rules).Target)
+}

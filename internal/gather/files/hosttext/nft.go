@@ -78,7 +78,8 @@ func (p *Parser) readNFT(line transcript.Line) bool {
 		// The ruleset was cut, and other text follows.
 		return false
 	case at.kind == "" && slices.Contains(f, "{"):
-		at.kind, at.name, at.setType = f[0], f[1], ""
+		// A brace that stands alone has no name after it.
+		at.kind, at.name, at.setType = f[0], after(f, f[0]), ""
 	case at.kind == "":
 		if f[0] == "flags" && strings.Contains(line.Text, "dormant") {
 			at.skipped = true
