@@ -3,6 +3,8 @@ package evidence
 import (
 	"maps"
 	"slices"
+
+	"github.com/k3repro/k3repro/internal/lists"
 )
 
 // MostQuotes is how many quotes one finding shows.
@@ -17,15 +19,7 @@ func (ev *Evidence) Tried(checks ...SweepCheck) Attempts {
 }
 
 // Where keeps the attempts that pass a test.
-func (a Attempts) Where(keep func(SweepResult) bool) Attempts {
-	var kept Attempts
-	for _, result := range a {
-		if keep(result) {
-			kept = append(kept, result)
-		}
-	}
-	return kept
-}
+func (a Attempts) Where(keep func(SweepResult) bool) Attempts { return lists.Filter(a, keep) }
 
 // With keeps the attempts that have one of the statuses.
 func (a Attempts) With(statuses ...SweepStatus) Attempts {

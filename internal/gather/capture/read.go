@@ -11,6 +11,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/gather/files/hosttext"
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/internal/text/say"
@@ -210,7 +211,7 @@ func (s section) addTo(host *evidence.Host) (failure string) {
 		return t.Evidence.Gaps[0].Reason
 	}
 	for _, part := range t.Evidence.Hosts {
-		if !hosttext.Combine(host, part) {
+		if !merge.CombineHost(host, part) {
 			return "it contradicts the other captures"
 		}
 	}

@@ -29,7 +29,7 @@ func (w *walk) container(start []byte) func(Origin, source, int) error {
 		}
 	}
 	switch {
-	case bytes.HasPrefix(start, []byte("PK\x03\x04")) || bytes.HasPrefix(start, []byte("PK\x05\x06")):
+	case hasMagic("PK\x03\x04", "PK\x05\x06")(start):
 		return w.readZip
 	case startsTar(start):
 		return w.readTar
@@ -81,37 +81,27 @@ func explain(format string, err error) error {
 	return fmt.Errorf("the %s data is damaged: %w", format, err)
 }
 
-// countedReader adds the bytes that it reads to a total. check, if set, can replace the error of each read.
-type countedReader struct {
-	io.Reader
-	total *int64
-	check func(read []byte, err error) error
-}
-
-func (r countedReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	*r.total += int64(n)
-	if r.check != nil && !errors.Is(err, io.EOF) {
-		err = r.check(p[:n], err)
-	}
-	return n, err
-}
-
 // countInput counts the bytes of the outermost archive.
 func (w *walk) countInput(input io.Reader) io.Reader {
 	if w.size > 0 {
 		return input
 	}
 	w.size = 1
-	return countedReader{Reader: input, total: &w.size}
+	return filter{input, func(read []byte, err error) error {
+		w.size += int64(len(read))
+		return err
+	}}
 }
 
 // limitOutput stops a decompressor that exceeds the limits.
 func (w *walk) limitOutput(format string, output io.Reader) io.Reader {
-	return countedReader{output, &w.expanded, func(read []byte, err error) error {
+	return filter{output, func(read []byte, err error) error {
+		w.expanded += int64(len(read))
 		w.expandedLines += int64(bytes.Count(read, []byte("\n")))
 		isLarge := w.expanded > w.limits.ratioFrom || w.expandedLines > w.limits.ratioFromLines
 		switch {
+		case errors.Is(err, io.EOF):
+			return err
 		case w.expanded > w.limits.expanded:
 			return limitError(fmt.Sprintf("it expands to more than %d GiB", w.limits.expanded>>30))
 		case isLarge && w.expanded > w.size*w.limits.ratio:
@@ -135,8 +125,8 @@ func memberOf(archive Origin, name string) (origin Origin, cleanName string) {
 }
 
 func (w *walk) readTar(origin Origin, input source, depth int) error {
-	failure := &firstError{Reader: w.countInput(input)}
-	rest := bufio.NewReader(failure)
+	outer := &stream{Reader: w.countInput(input), walk: w}
+	rest := bufio.NewReader(outer)
 	archive := tar.NewReader(rest)
 	var links []string
 	for {
@@ -147,11 +137,12 @@ func (w *walk) readTar(origin Origin, input source, depth int) error {
 			continue
 		case errors.Is(err, io.EOF):
 			// The checksum of a gzip around the archive comes last.
-			_, err = io.Copy(io.Discard, failure)
+			_, err = io.Copy(io.Discard, outer)
 			w.noteLinks(origin.Name, links, archiveLinkAdvice)
 			return w.orNothingRead(err)
-		case failure.err != nil && err != nil:
-			return failure.err
+		case err != nil && outer.err != nil && !errors.Is(outer.err, io.EOF):
+			// The error is in the stream that holds the archive.
+			return outer.err
 		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
 			return explain("tar", err)
 		case header.Typeflag == tar.TypeSymlink && leavesArchive(header.Name, header.Linkname):
@@ -162,7 +153,7 @@ func (w *walk) readTar(origin Origin, input source, depth int) error {
 		}
 		member, name := memberOf(origin, header.Name)
 		// Only a sparse member is larger than its bytes in the archive, so only it counts against the limits here.
-		var content io.Reader = tarMember{archive}
+		var content io.Reader = filter{archive, explainCutMember}
 		if header.PAXRecords["GNU.sparse.major"] != "" || header.PAXRecords["GNU.sparse.size"] != "" {
 			content = w.limitOutput("tar", archive)
 		}
@@ -172,32 +163,11 @@ func (w *walk) readTar(origin Origin, input source, depth int) error {
 	}
 }
 
-// tarMember names the cause when an archive ends inside a member.
-type tarMember struct{ io.Reader }
-
-func (m tarMember) Read(p []byte) (int, error) {
-	n, err := m.Reader.Read(p)
+func explainCutMember(_ []byte, err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) {
-		err = truncatedError{"tar"}
+		return truncatedError{"tar"}
 	}
-	return n, err
-}
-
-// firstError remembers an error of the stream that holds an archive, to distinguish it from an error in the archive itself.
-type firstError struct {
-	io.Reader
-	err error
-}
-
-func (r *firstError) Read(p []byte) (int, error) {
-	if r.err != nil {
-		return 0, r.err
-	}
-	n, err := r.Reader.Read(p)
-	if !errors.Is(err, io.EOF) {
-		r.err = err
-	}
-	return n, err
+	return err
 }
 
 func (w *walk) readZip(origin Origin, input source, depth int) error {

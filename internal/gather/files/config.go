@@ -1,8 +1,6 @@
 package files
 
 import (
-	"errors"
-	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,6 +10,8 @@ import (
 	"github.com/k3repro/k3repro/internal/gather/files/configtext"
 	"github.com/k3repro/k3repro/internal/gather/files/paste"
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/internal/text/yamlslip"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -124,18 +124,8 @@ func parseYAML(lines []paste.Line) []*yaml.Node {
 	for _, line := range lines {
 		text.WriteString(line.Text + "\n")
 	}
-	var documents []*yaml.Node
-	for decoder := yaml.NewDecoder(strings.NewReader(text.String())); ; {
-		document := &yaml.Node{}
-		if err := decoder.Decode(document); errors.Is(err, io.EOF) {
-			return documents
-		} else if err != nil {
-			return nil
-		}
-		if slices.ContainsFunc(document.Content, func(root *yaml.Node) bool { return root.Kind == yaml.MappingNode }) {
-			documents = append(documents, document)
-		}
-	}
+	roots, _ := yamlslip.Parse([]byte(text.String()))
+	return lists.Filter(roots, func(root *yaml.Node) bool { return root.Kind == yaml.MappingNode })
 }
 
 // readConfig first reads each line by itself, since a file may also hold versions, flags and messages. The parsed documents

@@ -23,30 +23,23 @@ var otherFormats = []struct{ magic, advice string }{
 	{"%PDF-", "a PDF; paste the text itself"},
 }
 
-// peek returns a reader of a whole input, and the input's start. An error after the first byte is left for that reader to
-// return, since the bytes before it are still worth reading.
-func peek(buffered *bufio.Reader, input io.Reader) (*bufio.Reader, []byte, error) {
-	buffered.Reset(input)
-	start, err := buffered.Peek(bufferSize)
-	switch {
-	case err == nil || errors.Is(err, io.EOF):
-		return buffered, start, nil
-	case len(start) == 0:
-		return nil, nil, err
+// peek makes a buffer read an input, and returns the input's start. It ignores an error after the first byte, since the bytes
+// before it are still worth reading. The input must repeat that error.
+func peek(buffer *bufio.Reader, input io.Reader) ([]byte, error) {
+	buffer.Reset(input)
+	start, err := buffer.Peek(bufferSize)
+	if len(start) > 0 || errors.Is(err, io.EOF) {
+		return start, nil
 	}
-	return bufio.NewReaderSize(io.MultiReader(bytes.NewReader(start), failedReader{err}), bufferSize), start, nil
+	return nil, err
 }
 
-type failedReader struct{ err error }
-
-func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
-
 // decode returns the input as UTF-8, with its start. It refuses an input that is not text.
-func decode(buffer *bufio.Reader, input io.Reader, rawStart []byte) (*bufio.Reader, []byte, error) {
+func decode(text *bufio.Reader, input io.Reader, rawStart []byte) (*bufio.Reader, []byte, error) {
 	if hasMagic("\xff\xfe", "\xfe\xff")(rawStart) {
 		input = &onlyUTF16{Reader: input}
 	}
-	text, start, err := peek(buffer, transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
+	start, err := peek(text, transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -58,7 +51,7 @@ func decode(buffer *bufio.Reader, input io.Reader, rawStart []byte) (*bufio.Read
 		return nil, nil, refusal
 	}
 	if lines := bytes.TrimSpace(start); bytes.IndexByte(lines, '\n') < 0 && bytes.IndexByte(lines, '\r') >= 0 {
-		return bufio.NewReaderSize(bareReturns{text}, bufferSize), bytes.ReplaceAll(start, []byte("\r"), []byte("\n")), nil
+		return bufio.NewReaderSize(filter{text, returnsToNewlines}, bufferSize), bytes.ReplaceAll(start, []byte("\r"), []byte("\n")), nil
 	}
 	return text, start, nil
 }
@@ -112,17 +105,9 @@ func (r *onlyUTF16) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-// bareReturns reads text whose lines end in a carriage return alone.
-type bareReturns struct{ io.Reader }
-
-func (r bareReturns) Read(buffer []byte) (int, error) {
-	n, err := r.Reader.Read(buffer)
-	for i, b := range buffer[:n] {
-		if b == '\r' {
-			buffer[i] = '\n'
-		}
-	}
-	return n, err
+func returnsToNewlines(read []byte, err error) error {
+	copy(read, bytes.ReplaceAll(read, []byte("\r"), []byte("\n")))
+	return err
 }
 
 // isBinary reports whether a file has too many control characters to be text. It allows the run of zeros that a power cut

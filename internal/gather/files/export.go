@@ -13,6 +13,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/gather/files/paste"
 	"github.com/k3repro/k3repro/internal/gather/files/sightings"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/logline"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -151,9 +152,5 @@ func (in *interpreter) readCell(text string, number int) {
 
 // tableRow prints cells as kubectl would.
 func tableRow(cells []string) string {
-	printed := make([]string, len(cells))
-	for i, cell := range cells {
-		printed[i] = cmp.Or(strings.TrimSpace(cell), "<none>")
-	}
-	return strings.Join(printed, "   ")
+	return strings.Join(lists.Map(cells, func(cell string) string { return cmp.Or(strings.TrimSpace(cell), "<none>") }), "   ")
 }

@@ -4,6 +4,7 @@ package files
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -127,7 +128,7 @@ func (w *walk) buffersAt(depth int) buffers {
 // readStream reads one file or member. depth is the number of archives around it.
 func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
 	buffers := w.buffersAt(depth)
-	buffered, start, err := peek(buffers.raw, &interruptibleReader{Reader: input, walk: w})
+	start, err := peek(buffers.raw, &stream{Reader: input, walk: w})
 	if err != nil {
 		return err
 	}
@@ -135,9 +136,9 @@ func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
 		if depth >= w.limits.nesting {
 			return fmt.Errorf("its archives are nested more than %d deep", w.limits.nesting)
 		}
-		return open(origin, source{buffered, input}, depth+1)
+		return open(origin, source{buffers.raw, input}, depth+1)
 	}
-	buffered, start, err = decode(buffers.text, buffered, start)
+	buffered, start, err := decode(buffers.text, buffers.raw, start)
 	switch {
 	case err != nil:
 		return err
@@ -158,22 +159,28 @@ func (w *walk) readStream(origin Origin, input io.Reader, depth int) error {
 	return err
 }
 
-// interruptibleReader stops between reads when the context ends. It also remembers the end of the input, which a terminal
-// reports only once.
-type interruptibleReader struct {
+// stream stops between reads when the context ends. It repeats its first error, because a bufio.Reader reports an error only
+// once, and so does a terminal at the end of its input.
+type stream struct {
 	io.Reader
-	walk  *walk
-	ended bool
+	walk *walk
+	err  error
 }
 
-func (r *interruptibleReader) Read(p []byte) (int, error) {
-	if err := r.walk.ctx.Err(); err != nil {
-		return 0, err
+func (s *stream) Read(p []byte) (n int, err error) {
+	if s.err = cmp.Or(s.walk.ctx.Err(), s.err); s.err == nil {
+		n, s.err = s.Reader.Read(p)
 	}
-	if r.ended {
-		return 0, io.EOF
-	}
-	n, err := r.Reader.Read(p)
-	r.ended = errors.Is(err, io.EOF)
-	return n, err
+	return n, s.err
+}
+
+// filter passes the result of each read to a function, which may change the bytes and returns the error to report.
+type filter struct {
+	io.Reader
+	apply func(read []byte, err error) error
+}
+
+func (f filter) Read(p []byte) (int, error) {
+	n, err := f.Reader.Read(p)
+	return n, f.apply(p[:n], err)
 }

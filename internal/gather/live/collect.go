@@ -14,6 +14,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/internal/gather/objects"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -94,46 +95,46 @@ func (c *client) readObjects(ctx context.Context, ev *evidence.Evidence, logs []
 	if err := c.readVersion(ctx, ev); err != nil {
 		return nil, err
 	}
-	lists := make([]part, len(listings))
+	parts := make([]part, len(listings))
 	var settings, apis part
 	group, ctx := errgroup.WithContext(ctx)
 	for i, l := range listings {
-		group.Go(func() error { return c.readList(ctx, l.resource, logs, &lists[i]) })
+		group.Go(func() error { return c.readList(ctx, l.resource, logs, &parts[i]) })
 	}
 	group.Go(func() error { return c.readConfigMaps(ctx, &settings.Evidence) })
 	group.Go(func() error { return c.readCSINodeAPI(ctx, &apis.Evidence) })
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	if err := requireMainList(lists); err != nil {
+	if err := requireMainList(parts); err != nil {
 		return nil, err
 	}
 
 	var logPods []logPod
 	merged := merge.New()
 	merged.Add(ev)
-	for _, p := range append(lists, settings, apis) {
+	for _, p := range append(parts, settings, apis) {
 		merged.Add(&p.Evidence)
 		logPods = append(logPods, p.logPods...)
 	}
 	*ev = *merged.Evidence()
-	ev.Complete = complete(lists)
+	ev.Complete = complete(parts)
 	return logPods, nil
 }
 
 // requireMainList fails if none of nodes, pods and events could be listed. The other lists cannot show a fault by
 // themselves, so "nothing found" would mislead.
-func requireMainList(lists []part) error {
+func requireMainList(parts []part) error {
 	var failure error
 	for i, l := range listings {
 		if !slices.Contains([]evidence.List{evidence.NodeList, evidence.PodList, evidence.EventList}, l.completes) {
 			continue
 		}
-		if lists[i].refusal == nil {
+		if parts[i].refusal == nil {
 			return nil
 		}
 		if failure == nil || apierrors.IsForbidden(failure) {
-			failure = lists[i].refusal
+			failure = parts[i].refusal
 		}
 	}
 	if apierrors.IsForbidden(failure) {
@@ -142,10 +143,10 @@ func requireMainList(lists []part) error {
 	return failure
 }
 
-func complete(lists []part) []evidence.List {
+func complete(parts []part) []evidence.List {
 	var whole, partial []evidence.List
 	for i, l := range listings {
-		if len(lists[i].Gaps) > 0 {
+		if len(parts[i].Gaps) > 0 {
 			partial = append(partial, l.completes)
 		} else if l.completes != "" && !slices.Contains(whole, l.completes) {
 			whole = append(whole, l.completes)
@@ -198,29 +199,17 @@ func (c *client) readConfigMaps(ctx context.Context, ev *evidence.Evidence) erro
 	return nil
 }
 
-// gapList groups objects by the reason that they were not read, so that each reason makes one Gap.
-type gapList struct {
-	reasons []string
-	names   map[string][]string
-}
+// gapList has a Gap for each object that was not read.
+type gapList []evidence.Gap
 
-func (g *gapList) add(name, reason string) {
-	if g.names == nil {
-		g.names = map[string][]string{}
-	}
-	if g.names[reason] == nil {
-		g.reasons = append(g.reasons, reason)
-	}
-	if !slices.Contains(g.names[reason], name) {
-		g.names[reason] = append(g.names[reason], name)
-	}
-}
+func (g *gapList) add(name, reason string) { *g = append(*g, evidence.Gap{What: name, Reason: reason}) }
 
-func (g *gapList) gaps(noun string) []evidence.Gap {
+// gaps returns one Gap for each reason.
+func (g gapList) gaps(noun string) []evidence.Gap {
 	const named = 3
-	var gaps []evidence.Gap
-	for _, reason := range g.reasons {
-		gaps = append(gaps, evidence.Gap{What: noun + " " + say.ListUpTo(named, g.names[reason]), Reason: reason})
-	}
-	return gaps
+	groups := lists.GroupBy(lists.Unique(g), func(gap evidence.Gap) string { return gap.Reason })
+	return lists.Map(groups, func(same []evidence.Gap) evidence.Gap {
+		names := lists.Map(same, func(gap evidence.Gap) string { return gap.What })
+		return evidence.Gap{What: noun + " " + say.ListUpTo(named, names), Reason: same[0].Reason}
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -98,12 +99,7 @@ func diffLists(at path, before, after jsonList) []difference {
 }
 
 func sortedItems(list jsonList) []string {
-	items := make([]string, len(list))
-	for i, item := range list {
-		items[i] = encode(item)
-	}
-	slices.Sort(items)
-	return items
+	return slices.Sorted(slices.Values(lists.Map(list, encode)))
 }
 
 // byName indexes a list by its items' names. It returns nil unless every item has a unique name.
@@ -132,13 +128,9 @@ func encode(value jsonValue) string {
 }
 
 func fieldChanges(differences []difference) []evidence.FieldChange {
-	var fields []evidence.FieldChange
-	for _, d := range differences[:min(len(differences), maxFields)] {
-		fields = append(fields, evidence.FieldChange{
-			Path: d.path.String(), Before: bounded(d.before), After: bounded(d.after), OrderOnly: d.orderOnly,
-		})
-	}
-	return fields
+	return lists.Map(differences[:min(len(differences), maxFields)], func(d difference) evidence.FieldChange {
+		return evidence.FieldChange{Path: d.path.String(), Before: bounded(d.before), After: bounded(d.after), OrderOnly: d.orderOnly}
+	})
 }
 
 // bounded encodes a value. A huge one is shortened and gets a checksum, so that a change to it still shows.

@@ -122,8 +122,7 @@ func (c *client) readLogs(ctx context.Context, ev *evidence.Evidence, pods []log
 		if len(f.text) == logBytes {
 			missed.add(f.pod.path(), fmt.Sprintf("only %d MiB of a log is read", logBytes>>20))
 		}
-		ref := evidence.Ref{Kind: "Pod", Namespace: f.pod.Namespace, Name: f.pod.Name}
-		if err := options.ReadLog(ctx, f.name(), f.pod.Node, ref, bytes.NewReader(f.text)); err != nil {
+		if err := options.ReadLog(ctx, f.name(), f.pod.Node, f.pod.Ref(), bytes.NewReader(f.text)); err != nil {
 			missed.add(f.pod.path(), reason(err))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 )
 
@@ -22,11 +23,7 @@ type managedFields struct {
 type fieldSet map[string]fieldSet
 
 func writes(entries []managedFields) []write {
-	all := make([]write, len(entries))
-	for i, entry := range entries {
-		all[i] = entry.write
-	}
-	return all
+	return lists.Map(entries, func(entry managedFields) write { return entry.write })
 }
 
 func creators(entries []managedFields) []string {
@@ -116,10 +113,6 @@ func identifies(itemKey string, item jsonObject) bool {
 }
 
 func managerNames(entries []managedFields) []string {
-	var names []string
-	for _, entry := range entries {
-		names = append(names, safetext.Clean(entry.Manager))
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	names := lists.Map(entries, func(entry managedFields) string { return safetext.Clean(entry.Manager) })
+	return slices.Compact(slices.Sorted(slices.Values(names)))
 }

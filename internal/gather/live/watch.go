@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/maphash"
@@ -91,10 +92,7 @@ func (w *Watch) follow(ctx context.Context, r resource) error {
 func (w *Watch) Snapshot() *evidence.Watch {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	end := time.Now().UTC()
-	if !w.stopped.IsZero() {
-		end = w.stopped
-	}
+	end := cmp.Or(w.stopped, time.Now().UTC())
 	if f := w.followers[0]; !f.failingSince.IsZero() && f.failingSince.Before(end) {
 		end = f.failingSince
 	}
@@ -125,9 +123,7 @@ func (w *Watch) Gaps() []evidence.Gap {
 // Stop ends the watch. Snapshot and Gaps still work after it.
 func (w *Watch) Stop() {
 	w.mu.Lock()
-	if w.stopped.IsZero() {
-		w.stopped = time.Now().UTC()
-	}
+	w.stopped = cmp.Or(w.stopped, time.Now().UTC())
 	w.mu.Unlock()
 	w.cancel()
 	w.running.Wait()

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -49,8 +50,8 @@ func (m *Merger) add(more *evidence.Evidence) {
 	for _, gap := range take(&rest.Gaps) {
 		all.Gaps = append(all.Gaps, evidence.Gap{What: safetext.Clean(gap.What), Reason: safetext.Clean(gap.Reason)})
 	}
-	all.Complete = appendNew(all.Complete, take(&rest.Complete))
-	all.APIs = appendNew(all.APIs, take(&rest.APIs))
+	all.Complete = lists.Unique(slices.Concat(all.Complete, take(&rest.Complete)))
+	all.APIs = lists.Unique(slices.Concat(all.APIs, take(&rest.APIs)))
 	all.Sought = soughtInBoth(all.Sought, take(&rest.Sought))
 	for _, node := range take(&rest.Nodes) {
 		m.addNode(node, live)
@@ -86,15 +87,6 @@ func (m *Merger) addOtherFields(more *evidence.Evidence) {
 			field.Set(value)
 		}
 	}
-}
-
-func appendNew[T comparable](known, more []T) []T {
-	for _, item := range more {
-		if !slices.Contains(known, item) {
-			known = append(known, item)
-		}
-	}
-	return known
 }
 
 // soughtInBoth returns the signs that both inputs were searched for. nil means that an input had no text to search.

@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/k3repro/k3repro/internal/gather/files/hosttext"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -33,7 +32,7 @@ func positionOf[K comparable](positions map[K]int, key K, next int) (position in
 }
 
 // fillFrom sets an object's unknown fields from another copy of it.
-func fillFrom[T evidence.Node | evidence.Pod | evidence.Host | evidence.FlannelStore](object, other *T) {
+func fillFrom[T evidence.Node | evidence.Pod | evidence.Host | evidence.Interface | evidence.FlannelStore](object, other *T) {
 	to, from := reflect.ValueOf(object).Elem(), reflect.ValueOf(other).Elem()
 	for i := range to.NumField() {
 		if to.Field(i).IsZero() {
@@ -138,7 +137,7 @@ func (m *Merger) addEvents(more []evidence.Event) {
 // addHost keeps apart two descriptions of a machine that contradict each other.
 func (m *Merger) addHost(host evidence.Host) {
 	name := machine{host.Node, host.Input}
-	if i, seen := m.hosts[name]; seen && hosttext.Combine(&m.all.Hosts[i], host) {
+	if i, seen := m.hosts[name]; seen && CombineHost(&m.all.Hosts[i], host) {
 		fillFrom(&m.all.Hosts[i], &host)
 		return
 	}

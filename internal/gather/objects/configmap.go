@@ -68,7 +68,7 @@ func flannelSetting(netConf string) (evidence.Setting, error) {
 
 func kubeProxySetting(document string) (evidence.Setting, error) {
 	var config struct {
-		ClusterCIDR string `json:"clusterCIDR"`
+		ClusterCIDR string
 	}
 	err := yaml.Unmarshal([]byte(document), &config)
 	return evidence.Setting{Origin: evidence.FromKubeProxy, ClusterCIDRs: Prefixes(config.ClusterCIDR)}, err
@@ -77,12 +77,12 @@ func kubeProxySetting(document string) (evidence.Setting, error) {
 func kubeadmSetting(document string) (evidence.Setting, error) {
 	var config struct {
 		Networking struct {
-			PodSubnet     string `json:"podSubnet"`
-			ServiceSubnet string `json:"serviceSubnet"`
+			PodSubnet     string
+			ServiceSubnet string
 		} `json:"networking"`
 		ControllerManager struct {
-			ExtraArgs extraArgs `json:"extraArgs"`
-		} `json:"controllerManager"`
+			ExtraArgs extraArgs
+		}
 	}
 	err := yaml.Unmarshal([]byte(document), &config)
 	flags := Flags(config.ControllerManager.ExtraArgs)

@@ -55,9 +55,9 @@ func (e event) addTo(ev *evidence.Evidence, source evidence.Source, _ string) {
 		Reason:  e.Reason,
 		Message: string(cmp.Or(e.Message, e.Note)),
 		Count:   max(1, e.Count, e.DeprecatedCount, e.Series.Count),
-		First:   firstTime(e.First, e.DeprecatedFirst, e.EventTime, e.Metadata.Created),
+		First:   cmp.Or(e.First, e.DeprecatedFirst, e.EventTime, e.Metadata.Created).Time,
 	}
-	out.Last = firstTime(e.Series.Last, e.Last, e.DeprecatedLast, timestamp{out.First})
+	out.Last = cmp.Or(e.Series.Last, e.Last, e.DeprecatedLast, timestamp{out.First}).Time
 	switch {
 	case about.Kind == "Node":
 		out.Node, out.Object.Namespace = out.Object.Name, ""

@@ -17,23 +17,16 @@ import (
 // Add appends the evidence in one object to ev. kind is a parameter because the items of an API list lack it. known is false
 // for a kind that holds no evidence. Add does not look for duplicates, and changes nothing on error.
 func Add(ev *evidence.Evidence, source evidence.Source, kind string, objectJSON []byte) (known bool, err error) {
-	switch kind {
-	case "Node":
-		return add[node](ev, source, kind, objectJSON)
-	case "Pod":
-		return add[pod](ev, source, kind, objectJSON)
-	case "Event":
-		return add[event](ev, source, kind, objectJSON)
-	case "Service":
-		return add[service](ev, source, kind, objectJSON)
-	case "ConfigMap":
-		return add[configMap](ev, source, kind, objectJSON)
-	case "PersistentVolume":
-		return add[volume](ev, source, kind, objectJSON)
-	case "Deployment", "DaemonSet", "StatefulSet", "ReplicaSet":
-		return add[workload](ev, source, kind, objectJSON)
+	if read := readers[kind]; read != nil {
+		return read(ev, source, kind, objectJSON)
 	}
 	return false, nil
+}
+
+var readers = map[string]func(*evidence.Evidence, evidence.Source, string, []byte) (bool, error){
+	"Node": add[node], "Pod": add[pod], "Event": add[event], "Service": add[service],
+	"ConfigMap": add[configMap], "PersistentVolume": add[volume],
+	"Deployment": add[workload], "DaemonSet": add[workload], "StatefulSet": add[workload], "ReplicaSet": add[workload],
 }
 
 type object interface {

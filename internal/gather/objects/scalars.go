@@ -51,15 +51,6 @@ func (t *timestamp) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-func firstTime(candidates ...timestamp) time.Time {
-	for _, t := range candidates {
-		if !t.IsZero() {
-			return t.Time
-		}
-	}
-	return time.Time{}
-}
-
 // SplitList returns the items of a list that is written with commas or spaces, and perhaps with brackets and quotes.
 func SplitList(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" \t\n,[]\"'\\", r) })

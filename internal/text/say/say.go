@@ -11,6 +11,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -41,10 +42,7 @@ func List[T any](items []T) string { return ListUpTo(listed, items) }
 
 // ListUpTo names at most so many items: "a, b and 3 more".
 func ListUpTo[T any](most int, items []T) string {
-	var words []string
-	for _, item := range items[:min(len(items), most)] {
-		words = append(words, fmt.Sprint(item))
-	}
+	words := lists.Map(items[:min(len(items), most)], func(item T) string { return fmt.Sprint(item) })
 	if len(items) > most {
 		words = append(words, fmt.Sprintf("%d more", len(items)-most))
 	}
@@ -78,11 +76,7 @@ func Have(names ...string) string {
 
 // NodeRefs refers to the named nodes.
 func NodeRefs(names ...string) []evidence.Ref {
-	var refs []evidence.Ref
-	for _, name := range Names(names) {
-		refs = append(refs, evidence.Ref{Kind: "Node", Name: name})
-	}
-	return refs
+	return lists.Map(Names(names), func(name string) evidence.Ref { return evidence.Ref{Kind: "Node", Name: name} })
 }
 
 // Duration rounds to the one unit that matters.

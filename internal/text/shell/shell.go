@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/k3repro/k3repro/internal/lists"
 )
 
 // unknown replaces a part of a word that is known only at run time, such as a variable.
@@ -119,10 +121,7 @@ func (s *Script) readCall(args []*syntax.Word, redirects []*syntax.Redirect, lin
 	readInner := func(word *syntax.Word) {
 		_ = s.read(strings.ReplaceAll(textOf(word.Parts), unknown, "${x}"), lineOf(word))
 	}
-	words := make([]string, len(args))
-	for i, arg := range args {
-		words[i] = textOf(arg.Parts)
-	}
+	words := lists.Map(args, func(arg *syntax.Word) string { return textOf(arg.Parts) })
 	s.Calls = append(s.Calls, Call{lineOf(args[0]), words})
 
 	program := path.Base(words[0])
@@ -205,16 +204,10 @@ func (s *Script) Assumed() []string {
 	for _, word := range slices.Concat(checked, s.functions) {
 		own[path.Base(word)] = true
 	}
-	var programs []string
-	seen := map[string]bool{}
-	for _, call := range s.Calls {
-		program := call.Words[0]
-		if !seen[program] && programName.MatchString(program) && !own[path.Base(program)] && !s.handles(program) {
-			programs = append(programs, program)
-		}
-		seen[program] = true
-	}
-	return programs
+	called := lists.Unique(lists.Map(s.Calls, func(call Call) string { return call.Words[0] }))
+	return lists.Filter(called, func(program string) bool {
+		return programName.MatchString(program) && !own[path.Base(program)] && !s.handles(program)
+	})
 }
 
 // handles reports whether the script names a program's path or its folder elsewhere, and so may put the program there.

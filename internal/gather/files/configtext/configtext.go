@@ -4,6 +4,7 @@ package configtext
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -22,6 +23,8 @@ type Parser struct {
 	t        *transcript.Transcript
 	settings map[place]int
 	versions map[program]int
+	// leases has the position of each lease in flannel's store, counting from 1.
+	leases map[netip.Prefix]int
 
 	// program is the program whose flags are being read.
 	program evidence.SettingOrigin
@@ -47,15 +50,16 @@ type program struct {
 
 // New returns a Parser for one text.
 func New(t *transcript.Transcript) *Parser {
-	return &Parser{t: t, settings: map[place]int{}, versions: map[program]int{}}
+	return &Parser{t: t, settings: map[place]int{}, versions: map[program]int{}, leases: map[netip.Prefix]int{}}
 }
 
 // Starts reports whether a line is the start of one that Read knows.
 func Starts(line transcript.Line) bool {
 	name, _, _ := strings.Cut(line.Fields[0], ":")
 	_, isSetting := keyNamed(name)
+	_, isVersion := versionLine(line.Text)
 	isFlannelJSON := strings.HasPrefix(line.Text, `{"Network"`) || strings.HasPrefix(line.Text, `{"PublicIP"`)
-	if isSetting || isFlannelJSON || startsVersion(line.Text) || etcdKey(line.Fields[0]) != nil {
+	if isSetting || isFlannelJSON || isVersion || etcdKey(line.Fields[0]) != nil {
 		return true
 	}
 	isIndented := line.Text[0] <= ' '
@@ -97,11 +101,11 @@ func (p *Parser) node() string { return cmp.Or(p.t.Input.Node, p.t.Machine) }
 
 // setting returns the Setting of a program on a node, and adds it if it is new.
 func (p *Parser) setting(origin evidence.SettingOrigin, node string, source evidence.Source) *evidence.Setting {
-	ev, at := p.t.Evidence, place{origin, strings.Clone(node)}
+	ev, at := p.t.Evidence, place{origin, node}
 	i, seen := p.settings[at]
 	if !seen {
 		i, p.settings[at] = len(ev.Settings), len(ev.Settings)
-		ev.Settings = append(ev.Settings, evidence.Setting{Source: source, Origin: origin, Node: at.node})
+		ev.Settings = append(ev.Settings, evidence.Setting{Source: source, Origin: origin, Node: node})
 	}
 	return &ev.Settings[i]
 }

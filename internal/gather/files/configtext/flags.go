@@ -158,7 +158,7 @@ func setFlags(s *evidence.Setting, flags objects.Flags) {
 	overwrite(&s.NodeExternalIPs, objects.Addresses(flags["node-external-ip"]...))
 	objects.ReadAllocator(s, flags)
 	if backend, _, _ := strings.Cut(flags.Last("flannel-backend"), "="); slices.Contains(backends, backend) {
-		s.FlannelBackend = strings.Clone(backend)
+		s.FlannelBackend = backend
 	}
 }
 

@@ -22,8 +22,7 @@ var (
 type flannelState struct {
 	inEtcd, inConfig bool
 	// lease is the position of the last lease named, counting from 1.
-	lease  int
-	leases map[netip.Prefix]int
+	lease int
 }
 
 func etcdKey(word string) []string {
@@ -80,17 +79,11 @@ func (p *Parser) readFlannel(line transcript.Line) bool {
 
 func (p *Parser) nameLease(subnet netip.Prefix, source evidence.Source) {
 	store := p.store(source)
-	if p.flannel.leases == nil {
-		p.flannel.leases = map[netip.Prefix]int{}
-		for i, lease := range store.Leases {
-			p.flannel.leases[lease.Subnet] = i + 1
-		}
-	}
-	if p.flannel.leases[subnet] == 0 {
+	if p.leases[subnet] == 0 {
 		store.Leases = append(store.Leases, evidence.FlannelLease{Source: source, Subnet: subnet})
-		p.flannel.leases[subnet] = len(store.Leases)
+		p.leases[subnet] = len(store.Leases)
 	}
-	p.flannel.lease = p.flannel.leases[subnet]
+	p.flannel.lease = p.leases[subnet]
 }
 
 func setStoreValue(store *evidence.FlannelStore, key, value string) {
@@ -118,7 +111,7 @@ func setConfigValue(setting *evidence.Setting, key, value string) {
 			setting.ClusterCIDRs = append(ipv4, objects.Prefixes(value)...)
 		}
 	case "Type":
-		setting.FlannelBackend = strings.Clone(strings.ToLower(value))
+		setting.FlannelBackend = strings.ToLower(value)
 	case "Port":
 		setting.FlannelPort, _ = strconv.Atoi(value)
 	}

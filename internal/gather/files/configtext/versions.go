@@ -1,6 +1,7 @@
 package configtext
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -25,14 +26,14 @@ var (
 	loggedVersion = regexp.MustCompile(`(Starting k3s agent |Starting k3s |kubeletVersion=\\*")(v1\.\d+\.\d+[\w.+-]*)`)
 )
 
-func startsVersion(text string) bool {
-	text = strings.TrimSpace(text)
+// versionLine returns the component whose version a line starts to give. It is "" for a version that is not kept.
+func versionLine(text string) (component evidence.Component, found bool) {
 	for _, known := range versionLines {
-		if strings.HasPrefix(text, known.start) {
-			return true
+		if strings.HasPrefix(strings.TrimSpace(text), known.start) {
+			return known.component, true
 		}
 	}
-	return false
+	return "", false
 }
 
 func (p *Parser) readVersion(line transcript.Line) bool {
@@ -41,22 +42,18 @@ func (p *Parser) readVersion(line transcript.Line) bool {
 	if i := strings.Index(text, "Server Version:"); i > 0 {
 		text = text[i:]
 	}
-	var component evidence.Component
+	component, isVersion := versionLine(text)
 	switch key := strings.Trim(line.Fields[0], `":`); {
 	case key == "serverVersion":
 		p.versionOf = evidence.APIServer
 		return true
 	case key == "gitVersion":
-		component, p.versionOf = p.versionOf, ""
+		component, p.versionOf = cmp.Or(component, p.versionOf), ""
+	case isVersion:
 	case len(line.Fields) == 1 && p.t.Command.Has("kubeadm") && p.t.Command.Has("version"):
 		component = evidence.Kubeadm
-	case !startsVersion(text):
+	default:
 		return false
-	}
-	for _, known := range versionLines {
-		if strings.HasPrefix(text, known.start) {
-			component = known.component
-		}
 	}
 	// kubelet --version prints two words. A longer line is a sentence.
 	if component == evidence.Kubelet && (len(line.Fields) > 2 || !p.t.Command.Mentions("kubelet")) {
@@ -73,9 +70,6 @@ func (p *Parser) readVersion(line transcript.Line) bool {
 }
 
 func (p *Parser) readLoggedVersion(line transcript.Line, node string) bool {
-	if !strings.Contains(line.Text, "Starting k3s") && !strings.Contains(line.Text, "kubeletVersion=") {
-		return false
-	}
 	match := loggedVersion.FindStringSubmatch(line.Text)
 	if match == nil {
 		return false
@@ -97,8 +91,8 @@ func (p *Parser) readLoggedVersion(line transcript.Line, node string) bool {
 // date.
 func (p *Parser) addVersion(component evidence.Component, node, version string, source evidence.Source, replaces bool) {
 	const mostUnplaced = 100
-	ev, of := p.t.Evidence, program{component, strings.Clone(node)}
-	found := evidence.Version{Source: source, Component: component, Node: of.node, Version: strings.Clone(version)}
+	ev, of := p.t.Evidence, program{component, node}
+	found := evidence.Version{Source: source, Component: component, Node: node, Version: version}
 	p.t.NoteFormat("versions")
 	i, seen := p.versions[of]
 	if seen && (replaces || len(ev.Versions) > mostUnplaced) {

@@ -6,6 +6,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/k3repro/k3repro/internal/gather/objects"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -28,11 +29,7 @@ func itemsOf(value *yaml.Node) []string {
 	if value = unaliased(value); value.Kind == yaml.SequenceNode {
 		values = value.Content
 	}
-	var items []string
-	for _, item := range values {
-		items = append(items, strings.Join(strings.Fields(unaliased(item).Value), " "))
-	}
-	return items
+	return lists.Map(values, func(item *yaml.Node) string { return strings.Join(strings.Fields(unaliased(item).Value), " ") })
 }
 
 func unaliased(node *yaml.Node) *yaml.Node {
@@ -43,12 +40,10 @@ func unaliased(node *yaml.Node) *yaml.Node {
 }
 
 // IsConfig reports whether a document has a setting of k3s at its top level.
-func IsConfig(document *yaml.Node) bool {
-	for _, root := range document.Content {
-		for i := 0; i < len(root.Content); i += 2 {
-			if key, known := keyNamed(root.Content[i].Value); known && key.origin == evidence.FromK3sConfig {
-				return true
-			}
+func IsConfig(root *yaml.Node) bool {
+	for i := 0; i < len(root.Content); i += 2 {
+		if key, _ := keyNamed(root.Content[i].Value); key.origin == evidence.FromK3sConfig {
+			return true
 		}
 	}
 	return false

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -118,7 +119,7 @@ func (p *Parser) Finish() {
 	for blocks := p.blocks; len(blocks) > 0; {
 		n, whole, agree := 1, blocks[0].Host, true
 		for ; n < len(blocks) && blocks[n].section == blocks[0].section; n++ {
-			agree = agree && Combine(&whole, blocks[n].Host)
+			agree = agree && merge.CombineHost(&whole, blocks[n].Host)
 		}
 		if agree {
 			hosts = append(hosts, whole)

@@ -31,7 +31,8 @@ func (p *Parser) readSysctl(line transcript.Line) bool {
 	if match != nil {
 		b := p.blockFor("sysctls", "")
 		// The last value counts, because people paste a value and then the command that changed it.
-		b.Sysctls = combineValues(b.Sysctls, []evidence.HostValue{{Source: line.Source, Name: match[1], Value: match[2]}})
+		b.Sysctls = slices.DeleteFunc(b.Sysctls, func(earlier evidence.HostValue) bool { return earlier.Name == match[1] })
+		b.Sysctls = append(b.Sysctls, evidence.HostValue{Source: line.Source, Name: match[1], Value: match[2]})
 	}
 	return match != nil
 }

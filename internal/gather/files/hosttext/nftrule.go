@@ -61,16 +61,12 @@ func parseNFTRule(quote evidence.Quote, text string) []evidence.Rule {
 		switch {
 		case r.take("vmap"):
 			return r.expandMap(match)
-		case len(match.Fields) == 0:
+		case isUnmodelled(match):
 			addUnmodelled(&r.rule)
 		case r.take("set"):
 			r.readAssignment(match)
 		default:
-			if match = r.readComparison(match); len(match.Fields) > 0 {
-				addMatch(&r.rule, match)
-			} else {
-				addUnmodelled(&r.rule)
-			}
+			addMatch(&r.rule, r.readComparison(match))
 		}
 	}
 	return []evidence.Rule{r.rule}

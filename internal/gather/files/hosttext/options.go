@@ -63,10 +63,9 @@ func readOptions(rule *evidence.Rule, words []string) {
 			}
 		case o.name == "--comment" || o.name == "--nfacct-name" || setPlainField(rule, o) || readTargetOption(rule, o):
 		default:
-			if match := matchOfOption(o); len(match.Fields) > 0 {
+			// An unknown option after the target belongs to the target.
+			if match := matchOfOption(o); !isUnmodelled(match) || rule.Target == "" {
 				addMatch(rule, match)
-			} else if rule.Target == "" {
-				addUnmodelled(rule)
 			}
 		}
 	}

@@ -13,27 +13,20 @@ import (
 )
 
 // addUnmodelled records that a rule has a match that k3repro does not model.
-func addUnmodelled(rule *evidence.Rule) {
-	if !slices.ContainsFunc(rule.Matches, func(match evidence.Match) bool { return len(match.Fields) == 0 }) {
-		addMatch(rule, evidence.Match{})
-	}
-}
+func addUnmodelled(rule *evidence.Rule) { addMatch(rule, evidence.Match{}) }
 
+func isUnmodelled(match evidence.Match) bool { return len(match.Fields) == 0 }
+
+// addMatch keeps only one of a rule's unmodelled matches.
 func addMatch(rule *evidence.Rule, match evidence.Match) {
-	rule.Matches, rule.OtherMatches = append(rule.Matches, match), true
+	if !isUnmodelled(match) || !slices.ContainsFunc(rule.Matches, isUnmodelled) {
+		rule.Matches, rule.OtherMatches = append(rule.Matches, match), true
+	}
 }
 
 // matchOf compares one field with a list of values. It is not modelled if one of them cannot be read.
 func matchOf(field evidence.PacketField, negated bool, texts ...string) evidence.Match {
-	match := evidence.Match{Fields: []evidence.PacketField{field}, Negated: negated}
-	for _, text := range texts {
-		value, ok := parseValue(field, text)
-		if !ok {
-			return evidence.Match{}
-		}
-		match.Elements = append(match.Elements, evidence.Element{value})
-	}
-	return match
+	return withElements(evidence.Match{Fields: []evidence.PacketField{field}, Negated: negated}, texts)
 }
 
 // parseValue reads a value in the spelling of iptables or of nft.

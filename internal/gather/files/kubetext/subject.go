@@ -75,8 +75,7 @@ func (s *subject) read(e entry, line transcript.Line, command transcript.Command
 	if s.last = e; e.value == "" || e.value == "[" {
 		s.block = e
 	}
-	value := strings.Clone(e.value)
-	switch {
+	switch value := e.value; {
 	case e.key == "Name" && !s.described:
 		s.described, s.object.Name, s.nameIndent = isName(value), value, e.indent
 	case e.key == "name" && s.object.Name == "" && s.nameIndent > 0 && e.indent == s.nameIndent && !e.item:
@@ -87,7 +86,7 @@ func (s *subject) read(e entry, line transcript.Line, command transcript.Command
 		s.object.Namespace = value
 	case e.key == "CreationTimestamp" || e.key == "Start Time":
 		s.created = parseDescribedTime(value)
-	case s.readNodeEntry(e, value):
+	case s.readNodeEntry(e):
 		if s.object.Kind == "" {
 			s.object.Kind, s.source = "Node", line.Source
 			if named := command.Operands("describe"); s.object.Name == "" && len(named) == 2 && isName(named[1]) {
@@ -95,13 +94,13 @@ func (s *subject) read(e entry, line transcript.Line, command transcript.Command
 			}
 		}
 	case s.described:
-		s.readWorkloadEntry(e, value)
+		s.readWorkloadEntry(e)
 	}
 }
 
 // readNodeEntry reports whether the entry is one that only a Node has.
-func (s *subject) readNodeEntry(e entry, value string) bool {
-	node := &s.node
+func (s *subject) readNodeEntry(e entry) bool {
+	node, value := &s.node, e.value
 	switch e.key {
 	case "Roles":
 		node.Server = isServerRole(value)
@@ -123,7 +122,7 @@ func (s *subject) readNodeEntry(e entry, value string) bool {
 		s.address = value
 		return false
 	case "type":
-		return (value == "InternalIP" || value == "ExternalIP") && s.readNodeEntry(entry{key: value}, s.address)
+		return (value == "InternalIP" || value == "ExternalIP") && s.readNodeEntry(entry{key: value, value: s.address})
 	case "Taints":
 		s.addTaint(value)
 	case "pods":
@@ -140,7 +139,7 @@ func (s *subject) readNodeEntry(e entry, value string) bool {
 		if !isNodeAnnotation(e.key) {
 			return false
 		}
-		s.annotations[strings.Clone(e.key)] = value
+		s.annotations[e.key] = value
 		return s.object.Namespace == ""
 	}
 	return true
@@ -159,7 +158,7 @@ func (s *subject) addPodCIDRs(list string) {
 
 func (s *subject) addTaint(text string) {
 	if strings.Contains(text, ":No") || strings.Contains(text, ":PreferNo") {
-		s.node.Taints = append(s.node.Taints, strings.Clone(text))
+		s.node.Taints = append(s.node.Taints, text)
 	}
 }
 
@@ -175,17 +174,17 @@ func (s *subject) readContinuation(line string) bool {
 	case key == "Taints":
 		s.addTaint(text)
 	case isNodeAnnotation(key) && s.annotations[key] == "":
-		s.annotations[strings.Clone(key)] = strings.Clone(transcript.Unquote(text))
+		s.annotations[key] = transcript.Unquote(text)
 	}
 	return line[0] == ' '
 }
 
 var desiredReplicas = regexp.MustCompile(`^(\d+) desired .* (\d+) available`)
 
-func (s *subject) readWorkloadEntry(e entry, value string) {
-	pod, top := &s.pod, e.indent == s.nameIndent
+func (s *subject) readWorkloadEntry(e entry) {
+	pod, value := &s.pod, e.value
 	switch {
-	case e.key == "Node" && top:
+	case e.key == "Node" && e.indent == s.nameIndent:
 		s.object.Kind = "Pod"
 		if name, _, _ := strings.Cut(value, "/"); isName(name) {
 			pod.Node = name

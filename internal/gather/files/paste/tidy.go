@@ -34,9 +34,7 @@ func TidyLine(line string) string {
 	if utf8.RuneCountInString(line) != len(line) {
 		line = typography.Replace(frame.ReplaceAllString(line, ""))
 	}
-	if strings.IndexByte(line, 0) >= 0 {
-		line = strings.ReplaceAll(line, "\x00", "")
-	}
+	line = strings.ReplaceAll(line, "\x00", "")
 	if strings.HasPrefix(line, ">") {
 		line = quoteMarks.ReplaceAllString(line, "$1")
 	}
@@ -91,10 +89,8 @@ func TidyRecord(text string) string {
 	if strings.Contains(text, "&") {
 		text = strings.ReplaceAll(entity.ReplaceAllStringFunc(text, html.UnescapeString), "\u00a0", " ")
 	}
-	if strings.Contains(text, "`") {
-		text = strings.Trim(text, "`")
-	}
-	if strings.Contains(text, "**") && !strings.Contains(text, "***") {
+	text = strings.Trim(text, "`")
+	if !strings.Contains(text, "***") {
 		text = strings.ReplaceAll(text, "**", "")
 	}
 	return strings.TrimRight(text, " \t")

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/phrase"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -73,11 +74,7 @@ func (s *compiledSign) fields(spellings []string) map[string]string {
 			}
 		}
 	}
-	plain := make([]string, len(spellings))
-	for i, text := range spellings {
-		plain[i] = s.own.Plain(text)
-	}
-	return phrase.Fields(s.Details, plain...)
+	return phrase.Fields(s.Details, lists.Map(spellings, s.own.Plain)...)
 }
 
 var digits = regexp.MustCompile(`\d+`)

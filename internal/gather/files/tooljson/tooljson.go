@@ -14,48 +14,48 @@ import (
 var Starts = []string{`{"ifindex"`, `{"dst"`, `{"info"`, `{"major"`, `{"clientVersion"`}
 
 type version struct {
-	GitVersion string `json:"gitVersion"`
+	GitVersion string
 }
 
 type device struct {
-	Index     int      `json:"ifindex"`
-	Name      string   `json:"ifname"`
-	Flags     []string `json:"flags"`
-	MTU       int      `json:"mtu"`
-	Master    string   `json:"master"`
-	OperState string   `json:"operstate"`
-	LinkType  string   `json:"link_type"`
-	MAC       string   `json:"address"`
+	Index     int    `json:"ifindex"`
+	Name      string `json:"ifname"`
+	Flags     []string
+	MTU       int
+	Master    string
+	OperState string
+	LinkType  string `json:"link_type"`
+	MAC       string `json:"address"`
 	LinkInfo  struct {
 		Kind string `json:"info_kind"`
 		Data struct {
-			ID    json.Number `json:"id"`
-			Local string      `json:"local"`
-			Link  string      `json:"link"`
-			Port  json.Number `json:"port"`
+			ID    json.Number
+			Local string
+			Link  string
+			Port  json.Number
 		} `json:"info_data"`
-	} `json:"linkinfo"`
+	}
 	Addresses []struct {
-		Family string `json:"family"`
-		Local  string `json:"local"`
-		Bits   int    `json:"prefixlen"`
-		Scope  string `json:"scope"`
+		Family string
+		Local  string
+		Bits   int `json:"prefixlen"`
+		Scope  string
 	} `json:"addr_info"`
 }
 
 // route is a route or, if it has a state, a neighbour.
 type route struct {
-	Type        string      `json:"type"`
-	Destination string      `json:"dst"`
-	Gateway     string      `json:"gateway"`
-	Device      string      `json:"dev"`
-	Table       string      `json:"table"`
-	Protocol    string      `json:"protocol"`
-	Scope       string      `json:"scope"`
-	Source      string      `json:"prefsrc"`
-	Metric      json.Number `json:"metric"`
-	MAC         string      `json:"lladdr"`
-	State       []string    `json:"state"`
+	Type        string
+	Destination string `json:"dst"`
+	Gateway     string
+	Device      string `json:"dev"`
+	Table       string
+	Protocol    string
+	Scope       string
+	Source      string `json:"prefsrc"`
+	Metric      json.Number
+	MAC         string `json:"lladdr"`
+	State       []string
 }
 
 // Lines returns the text form of an object, or nil if the object is of no known tool.
@@ -67,8 +67,8 @@ func Lines(object []byte) []string {
 		version
 		JournalMessage json.RawMessage `json:"MESSAGE"`
 		JournalTime    string          `json:"__REALTIME_TIMESTAMP"`
-		Info           version         `json:"info"`
-		Server         version         `json:"serverVersion"`
+		Info           version
+		Server         version `json:"serverVersion"`
 	}
 	if json.Unmarshal(object, &known) != nil {
 		return nil

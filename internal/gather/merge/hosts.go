@@ -1,4 +1,4 @@
-package hosttext
+package merge
 
 import (
 	"cmp"
@@ -8,9 +8,9 @@ import (
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-// Combine adds more to host. It returns false if they contradict each other, which means two machines or two points in time.
-// It does not modify the slices that they hold.
-func Combine(host *evidence.Host, more evidence.Host) bool {
+// CombineHost adds more to host. It returns false if they contradict each other, which means two machines or two points in
+// time. It does not modify the slices that they hold.
+func CombineHost(host *evidence.Host, more evidence.Host) bool {
 	interfaces, interfacesAgree := combineInterfaces(host.Interfaces, more.Interfaces)
 	routes, routesAgree := combineRoutes(host.Routes, more.Routes)
 	firewall, firewallsAgree := combineFirewalls(host.Firewall, more.Firewall)
@@ -68,10 +68,7 @@ func combineInterfaces(known, more []evidence.Interface) ([]evidence.Interface, 
 		if len(device.Addresses) > len(old.Addresses) {
 			old.Addresses, old.Source = device.Addresses, device.Source
 		}
-		old.MAC, old.MTU = cmp.Or(old.MAC, device.MAC), cmp.Or(old.MTU, device.MTU)
-		old.VXLANLocal, old.VXLANPort = cmp.Or(old.VXLANLocal, device.VXLANLocal), cmp.Or(old.VXLANPort, device.VXLANPort)
-		old.VXLANID, old.VXLANDevice = cmp.Or(old.VXLANID, device.VXLANID), cmp.Or(old.VXLANDevice, device.VXLANDevice)
-		old.Down, old.NoCarrier, old.Master = old.Down || device.Down, old.NoCarrier || device.NoCarrier, cmp.Or(old.Master, device.Master)
+		fillFrom(old, &device)
 		if device.Offloads != nil {
 			old.Offloads = device.Offloads
 		}
