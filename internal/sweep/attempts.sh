@@ -162,28 +162,42 @@ transfer() {
   return 1
 }
 
-# is_blocked FORBIDDEN-URL ALLOWED-URL POD opens two connections, and succeeds if neither gets an answer, though a later one to
-# the allowed port does. It does not wait for them to fail: the kernel can ignore a REJECT until it sends again after a second.
+# is_unanswered CLIENT succeeds if a client's connection has failed, or has sent its first packet and got no answer. It reads the
+# state from the kernel, where 02 is SYN_SENT, so a client that lacks CPU cannot look blocked.
+is_unanswered() {
+  case " $failed " in *" $1 "*) return 0 ;; esac
+  while kill -0 "$1" 2>/dev/null; do
+    state=$({ ls -l /proc/"$1"/fd; cat /proc/net/tcp /proc/net/tcp6; } 2>/dev/null |
+      awk '/socket:/ { owned[$NF] = 1; next } ("socket:[" $10 "]") in owned { print $4 }')
+    [ -z "$state" ] || { [ "$state" = 02 ]; return; }
+    [ "$(centiseconds)" -lt "$give_up" ] || return 1
+  done
+  wait "$1"
+  [ $? -eq 1 ] && failed="$failed $1"
+}
+
+# is_blocked FORBIDDEN-URL ALLOWED-URL POD opens two connections, and succeeds if neither has an answer, though a later one to
+# the allowed port has ended. It does not wait for them to fail: the kernel can ignore a REJECT until it sends again after a second.
 is_blocked() {
-  rm -f "$answered"
-  # A subshell would keep the exec's output open until it ends.
-  for _ in 1 2; do sh -c 'timeout 2 wget -q -Y off -O /dev/null "$1" && : >"$2"' sh "$1/name" "$answered" >/dev/null 2>&1 & done
-  usleep 100000
-  [ ! -e "$answered" ] || return 1
-  reach "$2" "$3" >/dev/null
-  usleep 100000
-  [ ! -e "$answered" ]
+  failed= give_up=$(($(centiseconds) + 200))
+  wget -q -Y off -O /dev/null "$1/name" >/dev/null 2>&1 &
+  first=$!
+  wget -q -Y off -O /dev/null "$1/name" >/dev/null 2>&1 &
+  second=$!
+  is_unanswered $first && is_unanswered $second && { control=$(reach "$2" "$3"); is_unanswered $first && is_unanswered $second; }
+  status=$?
+  kill $first $second 2>/dev/null
+  return $status
 }
 
 # policy FORBIDDEN-URL ALLOWED-URL POD retries, because the controller needs time to apply a new policy.
 policy() {
-  answered=/dev/shm/k3repro-answered-$number
-  touch "$answered" || { echo "the pod cannot write to /dev/shm"; return 2; }
   for _ in $(seq 20); do
     if is_blocked "$@"; then
-      why=$(reach "$2" "$3") || { echo "a connection that a policy allows fails: $why"; return 1; }
-      [ -e "$answered" ] || return 0
+      [ -z "$control" ] || { echo "a connection that a policy allows fails: $control"; return 1; }
+      return 0
     fi
+    usleep 100000
   done
   echo "a connection that a policy forbids passes"
   return 1
