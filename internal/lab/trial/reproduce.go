@@ -249,12 +249,12 @@ func (t *trial) tryDiagnosis(ctx context.Context, expect scenario.Expect) (detai
 	}
 	recordSweep(&t.Result.Scenario.Sweeps, result.BeforeFix, t.brokenSweep.results)
 	// Early evidence may lack a cause that shows late, so it is used only if the scenario names the cause to wait for.
-	if t.earlyEvidence == nil || len(expect.AllCauses()) == 0 {
-		t.earlyEvidence = new(t.collect(ctx))
+	gathered := t.earlyEvidence
+	if t.earlyEvidence = nil; gathered == nil || len(expect.AllCauses()) == 0 {
+		gathered = new(t.collect(ctx))
 	}
 	swept := hideFailuresExcept(t.brokenSweep.results, t.brokenSweep.unmet)
-	diagnosis, err := t.diagnoseFrom(ctx, *t.earlyEvidence, brokenEvidence, swept)
-	t.earlyEvidence = nil
+	diagnosis, err := t.diagnoseFrom(ctx, *gathered, brokenEvidence, swept)
 	if logsMayShowCause := errors.Is(err, errAPIUnread) && expect.HasFault(); err != nil && !logsMayShowCause {
 		return "", true, err
 	}

@@ -188,7 +188,10 @@ func (t *trial) settleSweep(ctx context.Context, begun bool) (swept evidence.Att
 		if err == nil && len(swept.Failed()) == 0 {
 			break
 		}
-		if !t.starvedSince(began) {
+		if errors.Is(err, errAPIDown) { // That sweep ended at once, so it does not count as a try.
+			poll.Announce(ctx, "the API to answer again")
+			poll.Pause(ctx, poll.Interval)
+		} else if !t.starvedSince(began) {
 			failed++
 		}
 	}
