@@ -66,12 +66,12 @@ break:
       atBoot: writer
       script: |
         # The writer. The file holds the command that orders the taints, so that a fix can replace it.
-        [ -f /tmp/order-taints ] || echo 'if [ $((round % 2)) = 0 ]; then sort; else sort -r; fi' >/tmp/order-taints
+        [ -f /etc/order-taints ] || echo 'if [ $((round % 2)) = 0 ]; then sort; else sort -r; fi' >/etc/order-taints
         set +e
         round=0
         while :; do
           if taints=$(kubectl get node server-0 --output=jsonpath='{range .spec.taints[*]}{"{"}"key":"{.key}","operator":"Exists","effect":"{.effect}"{"}\n"}{end}'); then
-            tolerations=$(echo "$taints" | . /tmp/order-taints | tr '\n' ',' | sed 's/,$//')
+            tolerations=$(echo "$taints" | . /etc/order-taints | tr '\n' ',' | sed 's/,$//')
             kubectl patch clusters.fleet.cattle.io local --namespace=fleet-local --field-manager=rancher \
               --type=merge --patch='{"spec":{"agentTolerations":['"$tolerations"']}}' >/dev/null
           fi
@@ -90,9 +90,9 @@ break:
             --output=jsonpath='{.spec.agentTolerations}{"\n"}' |
           while read -r tolerations; do
             hash=$(echo "$tolerations" | sha256sum)
-            [ "$hash" = "$(cat /tmp/deployed-hash 2>/dev/null)" ] && continue
+            [ "$hash" = "$(cat /var/lib/deployed-hash 2>/dev/null)" ] && continue
             kubectl delete deployment fleet-agent --namespace=cattle-fleet-local-system --ignore-not-found --wait=false >/dev/null
-            kubectl create --field-manager=fleetcontroller --validate=false --filename=- >/dev/null <<END && echo "$hash" >/tmp/deployed-hash
+            kubectl create --field-manager=fleetcontroller --validate=false --filename=- >/dev/null <<END && echo "$hash" >/var/lib/deployed-hash
         apiVersion: apps/v1
         kind: Deployment
         metadata: {name: fleet-agent, namespace: cattle-fleet-local-system}
@@ -120,7 +120,7 @@ fixes:
     summary: Make the script that models Rancher sort the tolerations, as the upstream fix does.
     modelled: This fix only edits the scenario's own script. On production, upgrade Rancher. No upgrade was tested.
     steps:
-      - exec: {node: server-0, script: echo sort >/tmp/order-taints}
+      - exec: {node: server-0, script: echo sort >/etc/order-taints}
   - name: leave-one-taint
     summary: Remove one of the two taints, so that there is only one order.
     steps:
@@ -130,4 +130,4 @@ fixes:
     verdict: ineffective
     steps:
       - kubectl: [delete, deployment, fleet-agent, --namespace=cattle-fleet-local-system, --ignore-not-found]
-      - exec: {node: server-0, command: [rm, -f, /tmp/deployed-hash]}
+      - exec: {node: server-0, command: [rm, -f, /var/lib/deployed-hash]}
