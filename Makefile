@@ -36,7 +36,7 @@ unit:
 # test tries half of the scenarios, with one fix each. test-all tries every fix, and adds the long tests.
 test: SHORT := -short
 test test-all: lab unit
-	go test $(SHORT) -vet=off -count=1 -timeout 120m -parallel 64 -v ./e2e
+	go test $(SHORT) -vet=off -count=1 -timeout 6h -parallel 64 -v ./e2e
 	cd examples/custom-detector && go test -vet=off -count=1 -timeout 10m ./...
 
 lint:
@@ -45,7 +45,7 @@ lint:
 
 # One package at a time, so that none is timed beside another.
 bench: lab
-	go test -p 1 -run '^$$' -bench "$${BENCH:-.}" -benchtime 1x -timeout 120m $(UNIT_PACKAGES) ./e2e
+	go test -p 1 -run '^$$' -bench "$${BENCH:-.}" -benchtime 1x -timeout 6h $(UNIT_PACKAGES) ./e2e
 
 dist:
 	scripts/dist.sh

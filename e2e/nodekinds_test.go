@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -23,9 +24,12 @@ func TestEveryFixOnHosts(t *testing.T) {
 		"ranges-in-unit":   {"cluster-cidr", "service-cidr", "flannel-backend", "kube-controller-manager-arg"},
 	} {
 		for _, name := range catalog.Names() {
+			s := load(t, name)
+			if inUnit != nil && s.Cluster.Network == (scenario.Network{}) {
+				continue // It sets no range, so its hosts would be the same in both layouts.
+			}
 			t.Run(layout+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				s := load(t, name)
 				s.Cluster.NodeKind, s.Cluster.InUnit = scenario.HostNode, inUnit
 				assertVerdicts(t, s, run(t, s, runner.Options{}))
 			})
@@ -57,27 +61,40 @@ func assertVerdicts(t *testing.T, s *scenario.Scenario, got result.Scenario) {
 	}
 }
 
-// BenchmarkHostAgainstPlainNodes times each built-in scenario, with all its fixes, on one kind of node and then on the other.
+// BenchmarkHostAgainstPlainNodes times the built-in scenarios as one suite, on one kind of node and then on the other. Each has its
+// first fix that works. The fixes that fail mostly wait for a deadline, which would hide a difference.
 func BenchmarkHostAgainstPlainNodes(b *testing.B) {
-	u := newUser(b)
-	u.timed(u.command("run", "healthy", "--node-kind", "host", "--durable=false", "--out", "first")) // This builds the image.
-	var allPlain, allHost time.Duration
-	for _, name := range catalog.Names() {
-		s, err := runner.Load(name, nil)
-		require.NoError(b, err)
-		if s.Cluster.NodeKind == scenario.HostNode {
-			continue
-		}
+	for name, skipRestarts := range map[string]bool{"with-restarts": false, "without-restarts": true} {
 		b.Run(name, func(b *testing.B) {
-			u := newUser(b)
-			plain := u.timed(u.command("run", name, "--node-kind", "plain", "--out", "plain"))
-			host := u.timed(u.command("run", name, "--node-kind", "host", "--out", "host"))
-			allPlain, allHost = allPlain+plain, allHost+host
+			host, plain := timeSuite(b, scenario.HostNode, skipRestarts), timeSuite(b, scenario.PlainNode, skipRestarts)
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(plain.Seconds(), "s-plain")
 			b.ReportMetric(host.Seconds(), "s-host")
 			b.ReportMetric(float64(host)/float64(plain), "host/plain")
-			b.ReportMetric(float64(allHost)/float64(allPlain), "host/plain-so-far")
 		})
 	}
+}
+
+// timeSuite leaves out the time before the first cluster starts, in which the images are built and loaded.
+func timeSuite(b *testing.B, kind scenario.NodeKind, skipRestarts bool) time.Duration {
+	var suite []*scenario.Scenario
+	for _, name := range catalog.Names() {
+		s, err := runner.Load(name, nil)
+		require.NoError(b, err)
+		if s.Cluster.NodeKind != scenario.HostNode {
+			s.Fixes = firstThatWorks(s)
+			suite = append(suite, s)
+		}
+	}
+	options := runner.Options{NodeKind: kind, SkipRestarts: skipRestarts, Image: image, OutDir: b.TempDir(), Progress: os.Stderr}
+	report, err := runner.Run(b.Context(), suite, options)
+	require.NoError(b, err)
+	began := time.Now()
+	for _, s := range report.Scenarios {
+		assert.Equal(b, result.Passed, s.Outcome, "%s on %s nodes: %s", s.Name, kind, s.Reason)
+		if len(s.Stages) > 0 && s.Stages[0].Started.Before(began) {
+			began = s.Stages[0].Started
+		}
+	}
+	return time.Since(began)
 }

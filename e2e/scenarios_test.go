@@ -52,17 +52,26 @@ func TestScenarios(t *testing.T) {
 	}
 }
 
-// fixesToTry leaves some fixes to the second opinion. With -short it gives the first that works, without its further stages.
+// fixesToTry leaves some fixes to the second opinion. With -short it gives only the first that works.
 func fixesToTry(s *scenario.Scenario) []scenario.Fix {
-	if works := slices.IndexFunc(s.Fixes, func(fix scenario.Fix) bool { return fix.Expected() == scenario.Fixed }); testing.Short() && works >= 0 {
-		fix := s.Fixes[works]
-		fix.Durable, fix.Rollback, fix.RollbackVerdict = false, nil, ""
-		return []scenario.Fix{fix}
+	if testing.Short() {
+		return firstThatWorks(s)
 	}
 	opinion := secondOpinions[string(s.Name)]
 	return slices.DeleteFunc(s.Fixes, func(fix scenario.Fix) bool {
 		return string(fix.Name) == opinion.works || string(fix.Name) == opinion.harms
 	})
+}
+
+// firstThatWorks returns that fix alone, without its further stages. If no fix works, it returns all of them.
+func firstThatWorks(s *scenario.Scenario) []scenario.Fix {
+	for _, fix := range s.Fixes {
+		if fix.Expected() == scenario.Fixed {
+			fix.Durable, fix.Rollback, fix.RollbackVerdict = false, nil, ""
+			return []scenario.Fix{fix}
+		}
+	}
+	return s.Fixes
 }
 
 // sentences are the errors and warnings of a diagnosis.

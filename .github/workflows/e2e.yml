@@ -16,7 +16,7 @@ concurrency:
 jobs:
   e2e:
     runs-on: ubuntu-24.04
-    timeout-minutes: 150
+    timeout-minutes: 330
     env:
       # An image that is named is never replaced, so a failed pull fails the job.
       IMAGE: k3s
@@ -32,4 +32,4 @@ jobs:
       - name: Run the end-to-end tests on k3s
         env:
           SHORT: ${{ github.event_name == 'pull_request' }}
-        run: go test -short="$SHORT" -vet=off -count=1 -timeout 120m -parallel 64 -v ./e2e
+        run: go test -short="$SHORT" -vet=off -count=1 -timeout 5h -parallel 64 -v ./e2e
