@@ -3,7 +3,6 @@ package need
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
@@ -101,7 +100,5 @@ func missed(ev *evidence.Evidence, from []string, wanted func(*evidence.Node) bo
 
 // Named picks the pods whose names begin with one of the prefixes.
 func Named(prefixes ...string) func(evidence.Pod) bool {
-	return func(pod evidence.Pod) bool {
-		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(pod.Name, prefix) })
-	}
+	return func(pod evidence.Pod) bool { return facts.HasPrefix(pod.Name, prefixes...) }
 }

@@ -187,7 +187,7 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried evide
 	local.Port = outbound.Port
 	outward.Out = link.Device
 	toHost.Port = k3s.APIPort
-	fromHost.Path, fromHost.In, fromHost.From = firewall.Output, "", outbound.From.Prev()
+	fromHost.Direction, fromHost.In, fromHost.From = firewall.Outbound, "", outbound.From.Prev()
 	hostToPeer := fromHost
 	hostToPeer.Out, hostToPeer.To = outbound.Out, outbound.To
 
@@ -288,8 +288,8 @@ func firstIPv4(addresses []netip.Addr) netip.Addr {
 }
 
 func reply(p firewall.Packet) firewall.Packet {
-	if p.Path == firewall.Output {
-		p.Path = firewall.Input
+	if p.Direction == firewall.Outbound {
+		p.Direction = firewall.Inbound
 	}
 	p.Service = netip.Addr{}
 	p.In, p.Out, p.From, p.To, p.Established = p.Out, p.In, p.To, p.From, true
@@ -320,7 +320,7 @@ func droppingRule(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *
 			verdict := wall.Follow(flow.packet)
 			switch {
 			// A network policy matches real pods' addresses, and these flows use an address that no pod has.
-			case verdict.Chain != nil && hasPrefix(verdict.Chain.Name, "KUBE-POD-FW-"):
+			case verdict.Chain != nil && facts.HasPrefix(verdict.Chain.Name, "KUBE-POD-FW-"):
 			case fails && verdict.ExplainsFailure():
 				return droppedFlow(flow, verdict)
 			// The controller may only be a moment behind a new pod.
@@ -347,8 +347,8 @@ var podAddresses = rule.Once(func(f *rule.Facts) map[string][]netip.Addr {
 
 func hasChain(host *evidence.Host, prefixes ...string) bool {
 	return host.Firewall != nil && slices.ContainsFunc(host.Firewall.Chains, func(chain evidence.Chain) bool {
-		return hasPrefix(chain.Name, prefixes...) ||
-			slices.ContainsFunc(chain.Rules, func(r evidence.Rule) bool { return hasPrefix(r.Target, prefixes...) })
+		return facts.HasPrefix(chain.Name, prefixes...) ||
+			slices.ContainsFunc(chain.Rules, func(r evidence.Rule) bool { return facts.HasPrefix(r.Target, prefixes...) })
 	})
 }
 

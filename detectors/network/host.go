@@ -72,7 +72,7 @@ func uplinkOf(f *rule.Facts, host *evidence.Host) *evidence.Interface {
 		if slices.ContainsFunc(d.Addresses, func(a netip.Prefix) bool { return a.Addr() == own }) {
 			return d
 		}
-		if hasIPv4(d) && !facts.IsPodDevice(d.Name) && !hasPrefix(d.Name, "docker", "br-", "virbr", "lo") {
+		if hasIPv4(d) && !facts.IsPodDevice(d.Name) && !facts.HasPrefix(d.Name, "docker", "br-", "virbr", "lo") {
 			candidates = append(candidates, d)
 		}
 	}
@@ -118,8 +118,4 @@ func routeArgs(route *evidence.Route) []string {
 
 func quoteRoute(route *evidence.Route) evidence.Quote {
 	return evidence.Quote{Source: route.Source, Text: strings.Join(routeArgs(route), " ")}
-}
-
-func hasPrefix(name string, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }

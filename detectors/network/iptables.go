@@ -289,7 +289,7 @@ func duplicateRules(host *evidence.Host) *fault {
 		return nil
 	}
 	for _, chain := range host.Firewall.Chains {
-		if cmp.Or(chain.Table, "filter") != "filter" && !hasPrefix(chain.Name, "POSTROUTING", "FLANNEL-") {
+		if cmp.Or(chain.Table, "filter") != "filter" && !facts.HasPrefix(chain.Name, "POSTROUTING", "FLANNEL-") {
 			continue
 		}
 		copies, most := map[string]int{}, evidence.Quote{}
@@ -366,7 +366,7 @@ func masquerades(rules *evidence.Firewall, pods []netip.Prefix) bool {
 	}
 	return slices.ContainsFunc(rules.Chains, func(chain evidence.Chain) bool {
 		// kube-proxy, host ports and Tailscale masquerade only what they have marked.
-		onlyMarked := hasPrefix(chain.Name, "KUBE-", "CNI-HOSTPORT-", "ts-") || strings.HasSuffix(chain.Table, "kube-proxy")
+		onlyMarked := facts.HasPrefix(chain.Name, "KUBE-", "CNI-HOSTPORT-", "ts-") || strings.HasSuffix(chain.Table, "kube-proxy")
 		isInUse := called[chain.Name] || chain.Hook != ""
 		return isInUse && !onlyMarked && slices.ContainsFunc(chain.Rules, takesPods)
 	})

@@ -279,7 +279,7 @@ func kubeletBlocked(drops []hostfirewall.Drop, results evidence.Attempts) detect
 	found := detector.Finding{
 		Reason: "port-blocked", Severity: detector.Error, Attributes: drop.Attributes(),
 		Message: fmt.Sprintf("node %s drops %s TCP 10250 in %s, so %s",
-			drop.Host.Node, drop.Direction(), drop.Place(), whatFails(results)),
+			drop.Host.Node, drop.Direction, drop.Place(), whatFails(results)),
 		Objects:  say.NodeRefs(drop.Host.Node),
 		Evidence: append([]evidence.Quote{drop.Quote()}, lists.Map(results, quoteKubelet)...),
 	}

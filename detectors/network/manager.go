@@ -152,7 +152,7 @@ func borrowedAddress(host *evidence.Host) (*evidence.Interface, netip.Prefix) {
 	ofUplinks := map[netip.Prefix]bool{}
 	for _, d := range host.Interfaces {
 		for _, address := range d.Addresses {
-			if !facts.IsPodDevice(d.Name) && !hasPrefix(d.Name, "docker", "br-") && address.Addr().IsGlobalUnicast() {
+			if !facts.IsPodDevice(d.Name) && !facts.HasPrefix(d.Name, "docker", "br-") && address.Addr().IsGlobalUnicast() {
 				ofUplinks[address] = true
 			}
 		}

@@ -33,8 +33,7 @@ func prefixes(texts ...string) []netip.Prefix { return lists.Map(texts, netip.Mu
 var rangesOf = rule.Once(func(f *rule.Facts) capacity.Ranges { return capacity.RangesOf(f.Evidence) })
 
 func isPodAddress(f *rule.Facts, text string) bool {
-	stated := lists.Map(rangesOf(f).Pools, func(pool capacity.Pool) netip.Prefix { return pool.Range })
-	return inRanges(f, text, stated, usualPodRanges)
+	return inRanges(f, text, rangesOf(f).Pods(), usualPodRanges)
 }
 
 func isServiceAddress(f *rule.Facts, text string) bool {
@@ -76,9 +75,9 @@ func inSameLog(f *rule.Facts, msg message.Message, signs ...evidence.Sign) bool 
 func isOneOf(value string, values ...string) bool { return slices.Contains(values, value) }
 
 func podRangeOf(f *rule.Facts) string {
-	for _, pool := range rangesOf(f).Pools {
-		if pool.Range.Addr().Is4() {
-			return pool.Range.String()
+	for _, pods := range rangesOf(f).Pods() {
+		if pods.Addr().Is4() {
+			return pods.String()
 		}
 	}
 	return "POD_NETWORK"

@@ -115,7 +115,7 @@ func sizesOf(f *rule.Facts, host *evidence.Host) sizes {
 
 // isPodPort is true for the host's end of a pod's link.
 func isPodPort(d *evidence.Interface) bool {
-	return d.Master == k3s.PodBridge || hasPrefix(d.Name, "cali")
+	return d.Master == k3s.PodBridge || facts.HasPrefix(d.Name, "cali")
 }
 
 // widestHost is the first of the hosts whose pods send the largest packets.

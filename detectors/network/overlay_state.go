@@ -123,7 +123,7 @@ func (o hostOverlay) tunnelFault() *fault {
 	}
 	tunnel := device(o.Host, k3s.VXLANDevice)
 	switch {
-	case tunnel == nil && slices.ContainsFunc(o.Interfaces, func(d evidence.Interface) bool { return hasPrefix(d.Name, "flannel.") }):
+	case tunnel == nil && slices.ContainsFunc(o.Interfaces, func(d evidence.Interface) bool { return facts.HasPrefix(d.Name, "flannel.") }):
 		return nil
 	case tunnel == nil:
 		return o.fault("device", say.Quote(o.own.Source, "Node %s has backend-type vxlan", o.Node),
@@ -175,7 +175,7 @@ func (o hostOverlay) peerFault(peer lease) *fault {
 	x := o.routeFault(peer, "the pods of node "+peer.Name, func(r *evidence.Route) bool {
 		viaVXLAN := r.Device == k3s.VXLANDevice && r.Via == gateway
 		tunnelled = tunnelled || viaVXLAN
-		otherTunnel := hasPrefix(r.Device, "flannel") && r.Device != k3s.VXLANDevice
+		otherTunnel := facts.HasPrefix(r.Device, "flannel") && r.Device != k3s.VXLANDevice
 		return viaVXLAN || r.Via == peer.Flannel.PublicIP || otherTunnel
 	})
 	if x != nil || !tunnelled {
@@ -301,7 +301,7 @@ func lostInPaste(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *f
 	bridge := slices.IndexFunc(host.Routes, func(r evidence.Route) bool { return r.Device == k3s.PodBridge })
 	leadsToPeer := func(r evidence.Route) bool {
 		mayBeHostGW := r.Via.IsValid() && r.Destination.Bits() > 0 && r.Destination.Addr().IsPrivate()
-		return hasPrefix(r.Device, "flannel") || mayBeHostGW
+		return facts.HasPrefix(r.Device, "flannel") || mayBeHostGW
 	}
 	switch {
 	case tunnel != nil && tunnel.Down && isOneOf(backend, "", "vxlan"):

@@ -3,7 +3,6 @@ package network
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"regexp"
 	"strings"
 
@@ -130,7 +129,7 @@ func peersRoutedIntoVPN(f *rule.Facts, host *evidence.Host, tried evidence.Attem
 		}
 		now := deleteRoute(route)
 		if diverting != nil {
-			now = lookUpMainFirst(cmp.Or(link.Network, netip.PrefixFrom(link.PeerAddress, link.PeerAddress.BitLen())).String(), diverting)
+			now = lookUpMainFirst(cmp.Or(link.Network, facts.Single(link.PeerAddress)).String(), diverting)
 		}
 		return &fault{
 			failed: failed, culprit: detector.Culprit{Route: route},

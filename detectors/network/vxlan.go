@@ -157,7 +157,7 @@ func vxlanFinding(alike []blockage) detector.Finding {
 		}
 	}
 	found.Message = fmt.Sprintf("the firewall drops flannel's VXLAN packets (UDP %d) %s on %s, so pods there cannot talk to pods on %s.",
-		port, first.Direction(), say.Nodes(nodes...), peers)
+		port, first.Direction, say.Nodes(nodes...), peers)
 	found.Details = []string{fmt.Sprintf("They are dropped in %s.", first.Place())}
 	if failed > 0 {
 		found.Details = append(found.Details,

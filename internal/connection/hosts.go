@@ -139,14 +139,14 @@ func (p *Path) packetsOn(ev *evidence.Evidence, host *evidence.Host, b *backend)
 		return ""
 	}
 	packet := firewall.Packet{
-		Path: firewall.Forward, In: deviceToward(from), Out: deviceToward(to), From: from, To: to,
+		Direction: firewall.Forwarded, In: deviceToward(from), Out: deviceToward(to), From: from, To: to,
 		Protocol: "tcp", Port: int(b.address.Port()), Length: firstPacketLength,
 	}
 	switch {
 	case host.Node == sender && !hasPodNetwork(p.source):
-		packet.Path, packet.In = firewall.Output, ""
+		packet.Direction, packet.In = firewall.Outbound, ""
 	case host.Node == b.node && !hasPodNetwork(b.pod):
-		packet.Path, packet.Out = firewall.Input, ""
+		packet.Direction, packet.Out = firewall.Inbound, ""
 	}
 	peer := sender
 	if host.Node == sender {

@@ -56,7 +56,7 @@ func (c *firewallCopy) findLabAccess() {
 	link := firewall.Links(c.labMap.ev, c.host)[0]
 	need := func(packet firewall.Packet, peer, purpose string) {
 		if verdict := c.index.Evaluate(packet); verdict.Outcome != firewall.Accepted && slices.Contains(c.chains, verdict.Base) {
-			c.labAccess = append(c.labAccess, acceptRule{verdict.Base, peer, packet.Path == firewall.Output, "tcp", packet.Port})
+			c.labAccess = append(c.labAccess, acceptRule{verdict.Base, peer, packet.Direction == firewall.Outbound, "tcp", packet.Port})
 			c.differ("On %s, an added rule %s, which the source's rules may forbid.", c.node, purpose)
 		}
 	}

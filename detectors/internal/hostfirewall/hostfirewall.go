@@ -127,7 +127,7 @@ func BlameForFailures(f *rule.Facts, found *detector.Finding, failed evidence.At
 	}
 	first := drops[0]
 	found.Details = append(found.Details,
-		fmt.Sprintf("Node %s drops %s TCP %d in %s.", first.Host.Node, first.Direction(), first.Packet.Port, first.Place()))
+		fmt.Sprintf("Node %s drops %s TCP %d in %s.", first.Host.Node, first.Direction, first.Packet.Port, first.Place()))
 	found.Attributes, found.PossibleCauses = first.Attributes(), nil
 	found.Evidence = slices.Insert(found.Evidence, 0, first.Quote())
 	Blame(found, found.Fixes[0], drops...)

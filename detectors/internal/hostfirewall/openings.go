@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/k3repro/k3repro/detectors/rule"
@@ -97,18 +96,18 @@ func (w *Firewall) neededPackets(link firewall.Link) []firewall.Packet {
 }
 
 func (d Drop) ownOpenings() []opening {
-	o := opening{Drop: d, port: d.Packet.Port, toPeers: d.Path == firewall.Output}
-	if d.Path != firewall.Forward && !facts.IsPodDevice(d.Packet.In) && !facts.IsPodDevice(d.Packet.Out) {
+	o := opening{Drop: d, port: d.Packet.Port, toPeers: d.Direction == firewall.Outbound}
+	if d.Direction != firewall.Forwarded && !facts.IsPodDevice(d.Packet.In) && !facts.IsPodDevice(d.Packet.Out) {
 		return lists.Map(d.peerNetworks(), func(peers netip.Prefix) opening {
 			o.peers = peers
 			return o
 		})
 	}
 	o.ofPods, o.peers = true, d.podRange()
-	if d.Path != firewall.Input || d.Packet.Established {
+	if d.Direction != firewall.Inbound || d.Packet.Established {
 		o.port = 0
 	}
-	if d.Path != firewall.Forward {
+	if d.Direction != firewall.Forwarded {
 		return []opening{o}
 	}
 	// Forwarding needs both directions.
@@ -126,7 +125,7 @@ func (w *Firewall) peerNetworks() []netip.Prefix {
 			shared = netip.Prefix{}
 		}
 		if address != w.Links[0].Address {
-			addresses = append(addresses, netip.PrefixFrom(address, address.BitLen()))
+			addresses = append(addresses, facts.Single(address))
 		}
 	}
 	switch {
@@ -140,7 +139,7 @@ func (w *Firewall) peerNetworks() []netip.Prefix {
 
 // podRange falls back on the node's own subnet, and is zero if that is not known either.
 func (w *Firewall) podRange() netip.Prefix {
-	ranges := slices.Clone(clusterOf(w.facts).pods)
+	ranges := clusterOf(w.facts).Pods()
 	if env := w.Host.SubnetEnv; env != nil {
 		ranges = append(ranges, env.Networks...)
 	}
@@ -156,18 +155,16 @@ func firstIPv4(ranges []netip.Prefix) netip.Prefix {
 
 // cluster is what the advice for every host depends on.
 type cluster struct {
-	runsFlannel, usesVXLAN  bool
-	pods, services, subnets []netip.Prefix
-	addresses               []netip.Addr
+	capacity.Ranges
+	runsFlannel, usesVXLAN bool
+	subnets                []netip.Prefix
+	addresses              []netip.Addr
 }
 
 var clusterOf = rule.Once(func(f *rule.Facts) cluster {
-	ranges, backend := capacity.RangesOf(f.Evidence), facts.Backend(f.Evidence)
-	c := cluster{runsFlannel: facts.PluginOf(f.Evidence) == facts.Flannel, services: ranges.Services, subnets: capacity.Held(f.Nodes)}
-	c.usesVXLAN = c.runsFlannel && (backend == "" || backend == "vxlan")
-	for _, pool := range ranges.Pools {
-		c.pods = append(c.pods, pool.Range)
-	}
+	c := cluster{Ranges: capacity.RangesOf(f.Evidence), subnets: capacity.Held(f.Nodes)}
+	c.runsFlannel = facts.PluginOf(f.Evidence) == facts.Flannel
+	c.usesVXLAN = c.runsFlannel && cmp.Or(facts.Backend(f.Evidence), "vxlan") == "vxlan"
 	for i := range f.Nodes {
 		if address := firewall.UnderlayAddress(&f.Nodes[i]); address.IsValid() && !capacity.Dead(&f.Nodes[i]) {
 			c.addresses = append(c.addresses, address)

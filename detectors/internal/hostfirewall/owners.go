@@ -82,14 +82,14 @@ func ownedByUFW(d Drop) bool {
 
 func ufwCommand(o opening) string {
 	words := []string{"ufw"}
-	if o.Path == firewall.Forward {
+	if o.Direction == firewall.Forwarded {
 		words = append(words, "route")
 	}
 	// ufw takes the first rule that matches, and appends new ones.
 	if strings.HasPrefix(o.Chain.Name, "ufw-user-") {
 		words = append(words, "prepend")
 	}
-	if words = append(words, "allow"); o.Path == firewall.Output {
+	if words = append(words, "allow"); o.Direction == firewall.Outbound {
 		words = append(words, "out")
 	}
 	if o.toPeers {
@@ -105,7 +105,7 @@ func ufwCommand(o opening) string {
 
 // ownedByFirewalld handles both of firewalld's backends. Zones do not filter what the host sends.
 func ownedByFirewalld(d Drop) bool {
-	if d.Path == firewall.Output {
+	if d.Direction == firewall.Outbound {
 		return false
 	}
 	if d.Chain.Backend == evidence.NFTables {
@@ -124,7 +124,7 @@ func firewalldCommands(all []opening) []string {
 		var change []string
 		if o.ofPods {
 			change = []string{"--zone=trusted", "--add-source=" + o.network()}
-			if services := firstIPv4(clusterOf(o.facts).services); services.IsValid() {
+			if services := firstIPv4(clusterOf(o.facts).Services); services.IsValid() {
 				change = append(change, "--add-source="+services.String())
 			}
 		} else {
@@ -227,7 +227,7 @@ func savedRulesCommand(o opening) string {
 	switch {
 	case o.Rule == nil:
 		place[0] = "-A"
-	case o.Path == firewall.Forward && o.Chain == o.Base:
+	case o.Direction == firewall.Forwarded && o.Chain == o.Base:
 		place = append(place, strconv.Itoa(o.Culprit().Rule.Position))
 	}
 	edit := fmt.Sprintf(`/^\*%s/,/^COMMIT/ s|^COMMIT|-I %s %s\nCOMMIT|`, o.Table(), o.Base.Name, strings.Join(iptablesRule(o), " "))

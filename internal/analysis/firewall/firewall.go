@@ -10,29 +10,29 @@ import (
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-// Path is the way that a packet takes through a host.
-type Path string
+// Direction is the way that a packet takes through a host.
+type Direction string
 
-// The paths.
+// The directions.
 const (
-	Input   Path = "input"
-	Output  Path = "output"
-	Forward Path = "forward"
+	Inbound   Direction = "inbound"
+	Outbound  Direction = "outbound"
+	Forwarded Direction = "forwarded"
 )
 
-// hooks are the places where each path meets chains, in order.
-var hooks = map[Path][]string{
-	Input:   {"ingress", "prerouting", "input"},
-	Output:  {"output", "postrouting", "egress"},
-	Forward: {"ingress", "prerouting", "forward", "postrouting", "egress"},
+// hooks are the places where each direction meets chains, in order.
+var hooks = map[Direction][]string{
+	Inbound:   {"ingress", "prerouting", "input"},
+	Outbound:  {"output", "postrouting", "egress"},
+	Forwarded: {"ingress", "prerouting", "forward", "postrouting", "egress"},
 }
 
 // Packet is an IPv4 packet after any DNAT. A zero field is unknown: an unknown device is one of the
 // host's uplinks, an unknown address is another machine's, and an unknown source port is ephemeral.
 type Packet struct {
-	Path     Path
-	In, Out  string
-	From, To netip.Addr
+	Direction Direction
+	In, Out   string
+	From, To  netip.Addr
 	// Service is the destination that the rules before DNAT see, if the packet was sent to a Service.
 	Service netip.Addr
 	// Protocol is tcp, udp or icmp.
@@ -153,12 +153,12 @@ func (p Packet) destinationAt(base *evidence.Chain) netip.Addr {
 // chain, so the packet must get through all of them.
 func (r *Rules) Evaluate(packet Packet) Verdict {
 	w := walk{Rules: r, packet: packet, known: map[entry][]ending{}}
-	verdict := Verdict{Outcome: Accepted, Path: packet.Path}
+	verdict := Verdict{Outcome: Accepted, Direction: packet.Direction}
 	if len(r.chains) == 0 && !r.whole {
 		verdict.Outcome = Unknown
 	}
 	states := []state{{}}
-	for _, hook := range hooks[packet.Path] {
+	for _, hook := range hooks[packet.Direction] {
 		for _, base := range r.byHook[hook] {
 			// The cached results of chains are valid for one destination only.
 			if to := packet.destinationAt(base); to != w.packet.To {
@@ -167,14 +167,14 @@ func (r *Rules) Evaluate(packet Packet) Verdict {
 			var drops []ending
 			states, drops = w.throughBase(base, states)
 			if w.gaveUp {
-				return Verdict{Outcome: Unknown, Path: packet.Path}
+				return Verdict{Outcome: Unknown, Direction: packet.Direction}
 			}
 			if len(states) == 0 {
 				// The last drop is the certain one. Earlier ones only may match.
-				return drops[len(drops)-1].verdict(Dropped, base, packet.Path)
+				return drops[len(drops)-1].verdict(Dropped, base, packet.Direction)
 			}
 			for _, drop := range drops {
-				if suspect := drop.verdict(Unknown, base, packet.Path); suspect.suspicion() > verdict.suspicion() {
+				if suspect := drop.verdict(Unknown, base, packet.Direction); suspect.suspicion() > verdict.suspicion() {
 					verdict = suspect
 				}
 			}

@@ -136,11 +136,11 @@ func (l Link) VXLAN(direction Direction) Packet {
 
 // TCP opens a connection between the two hosts.
 func (l Link) TCP(direction Direction, port int) Packet {
-	packet := Packet{Path: Input, In: l.Device, From: l.PeerAddress, To: l.Address}
+	packet := Packet{In: l.Device, From: l.PeerAddress, To: l.Address}
 	if direction == Outbound {
-		packet = Packet{Path: Output, Out: l.Device, From: l.Address, To: l.PeerAddress}
+		packet = Packet{Out: l.Device, From: l.Address, To: l.PeerAddress}
 	}
-	packet.Protocol, packet.Port, packet.Length = "tcp", port, synLength
+	packet.Direction, packet.Protocol, packet.Port, packet.Length = direction, "tcp", port, synLength
 	return packet
 }
 
@@ -167,7 +167,7 @@ func (l Link) Pods(direction Direction) Packet {
 	if direction == Outbound {
 		packet = Packet{In: k3s.PodBridge, Out: l.tunnel, From: l.ownPod, To: l.peerPod}
 	}
-	packet.Path, packet.Protocol, packet.Length = Forward, "tcp", synLength
+	packet.Direction, packet.Protocol, packet.Length = Forwarded, "tcp", synLength
 	return packet
 }
 

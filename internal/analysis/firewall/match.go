@@ -139,9 +139,9 @@ func (p Packet) has(field evidence.PacketField, value evidence.Value, s state) c
 	case evidence.FieldEitherPort:
 		return max(p.has(evidence.FieldSourcePort, value, s), p.has(evidence.FieldDestinationPort, value, s))
 	case evidence.FieldIn:
-		return min(known(p.Path != Output), isDevice(p.In, value.Name))
+		return min(known(p.Direction != Outbound), isDevice(p.In, value.Name))
 	case evidence.FieldOut:
-		return min(known(p.Path != Input), isDevice(p.Out, value.Name))
+		return min(known(p.Direction != Inbound), isDevice(p.Out, value.Name))
 	case evidence.FieldState:
 		return known(value.Name == p.connectionState(s))
 	case evidence.FieldMark:
@@ -149,9 +149,9 @@ func (p Packet) has(field evidence.PacketField, value evidence.Value, s state) c
 	case evidence.FieldLength:
 		return within(value, p.Length, cmp.Or(p.Length, math.MaxUint16))
 	case evidence.FieldSourceType:
-		return isAddressType(value.Name, p.Path == Output)
+		return isAddressType(value.Name, p.Direction == Outbound)
 	case evidence.FieldDestinationType:
-		return isAddressType(value.Name, p.Path == Input)
+		return isAddressType(value.Name, p.Direction == Inbound)
 	default:
 		return maybe
 	}
@@ -207,7 +207,7 @@ func isDevice(device, pattern string) certainty {
 }
 
 func isNoUplink(device string) bool {
-	return device == "lo" || facts.IsPodDevice(device) || strings.HasPrefix(device, "docker") || strings.HasPrefix(device, "virbr")
+	return device == "lo" || facts.IsPodDevice(device) || facts.HasPrefix(device, "docker", "virbr")
 }
 
 func (p Packet) connectionState(s state) string {

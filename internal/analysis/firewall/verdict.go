@@ -20,20 +20,10 @@ const (
 	Unknown Outcome = "unknown"
 )
 
-// Direction is the word that findings use for a path.
-type Direction string
-
-// The directions.
-const (
-	Inbound   Direction = "inbound"
-	Outbound  Direction = "outbound"
-	Forwarded Direction = "forwarded"
-)
-
 // Verdict is an outcome with what decides it.
 type Verdict struct {
-	Outcome Outcome
-	Path    Path
+	Outcome   Outcome
+	Direction Direction
 	// Chain and Rule drop the packet, or for Unknown are the likeliest to. Rule is nil for a chain's
 	// policy, and Chain is nil if nothing is known to drop it. Base is where the kernel enters their table.
 	Base, Chain *evidence.Chain
@@ -42,11 +32,6 @@ type Verdict struct {
 	AllowList bool
 	// Limiter, if set, is an earlier rule that allows such packets only up to a rate, or by chance. The rest are dropped.
 	Limiter *evidence.Rule
-}
-
-// Direction describes the verdict's path.
-func (v Verdict) Direction() Direction {
-	return map[Path]Direction{Input: Inbound, Output: Outbound, Forward: Forwarded}[v.Path]
 }
 
 // Table is the table that drops the packet: "raw", or for nft "inet filter".
@@ -63,7 +48,7 @@ func (v Verdict) Attributes() map[string]string {
 	if v.Chain != nil && v.Chain.Backend == evidence.NFTables {
 		table = string(evidence.NFTables)
 	}
-	return map[string]string{"table": table, "direction": string(v.Direction())}
+	return map[string]string{"table": table, "direction": string(v.Direction)}
 }
 
 // Counted reports whether what drops the packet is known to have dropped some.

@@ -50,8 +50,8 @@ type ending struct {
 	rule  *evidence.Rule
 }
 
-func (e ending) verdict(outcome Outcome, base *evidence.Chain, path Path) Verdict {
-	verdict := Verdict{Outcome: outcome, Path: path, Base: base, Chain: e.chain, Rule: e.rule}
+func (e ending) verdict(outcome Outcome, base *evidence.Chain, direction Direction) Verdict {
+	verdict := Verdict{Outcome: outcome, Direction: direction, Base: base, Chain: e.chain, Rule: e.rule}
 	if outcome == Unknown {
 		verdict.AllowList, verdict.Limiter = e.state.unlisted, e.state.limiter
 	}
