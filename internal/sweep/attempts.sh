@@ -190,10 +190,11 @@ is_blocked() {
   return $status
 }
 
-# policy FORBIDDEN-URL ALLOWED-URL POD retries, because the controller needs time to apply a new policy.
+# policy FORBIDDEN-URL ALLOWED-URL POD retries, because the controller needs time to apply a new policy. It asks for two blocked
+# rounds in a row, because lost packets or a busy receiver can imitate one.
 policy() {
   for _ in $(seq 20); do
-    if is_blocked "$@"; then
+    if is_blocked "$@" && is_blocked "$@"; then
       [ -z "$control" ] || { echo "a connection that a policy allows fails: $control"; return 1; }
       return 0
     fi
