@@ -87,7 +87,9 @@ func (g *gatherer) addFile(name string, size int64) {
 var (
 	ownFolder = regexp.MustCompile(`\{\{\s*playbook_dir\s*\}\}/`)
 	// word finds the names in a value such as "src=a.j2 dest=/etc/a" or "{{ lookup('file', 'a.txt') }}".
-	word     = regexp.MustCompile(`[\w./+@-]+`)
+	word = regexp.MustCompile(`[\w./+@-]+`)
+	// loginKey matches the variables that name the user's own SSH key or inventory.
+	loginKey = regexp.MustCompile(`(?i)(ssh|deploy).*key|^private_?key|identity_?file|inventory(_file|_path)?$`)
 	fileKeys = []string{"src", "dir", "file", "script", "vars_files", "role", "roles"}
 	roleKeys = []string{"name", "role", "roles", "dependencies", "include_role", "import_role", "loop", "with_items"}
 )
@@ -95,7 +97,8 @@ var (
 // follow adds the roles and files that a YAML file refers to.
 func (g *gatherer) follow(file string, data []byte) {
 	eachValue(file, data, func(key string, value *yaml.Node) {
-		if strings.HasPrefix(key, "ansible_") || key == "msg" {
+		isPublic := strings.Contains(key, "authorized") || strings.HasSuffix(value.Value, ".pub")
+		if strings.HasPrefix(key, "ansible_") || key == "msg" || loginKey.MatchString(key) && !isPublic {
 			return
 		}
 		text := ownFolder.ReplaceAllString(value.Value, "")

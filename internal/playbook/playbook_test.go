@@ -16,7 +16,7 @@ func TestOnlyWhatThePlaybookUsesIsRead(t *testing.T) {
 	const main = `
 - hosts: agent
   vars_files: [../shared.yml]
-  vars: {ansible_ssh_private_key_file: deploy.pem}
+  vars: {ansible_ssh_private_key_file: deploy.pem, ssh_key: keys/prod.pem, ssh_public_key: keys/prod.pub, my_inventory: inventory.yml}
   roles: [firewall, {role: beside}]
   tasks:
     - name: Unlike inventory.yml
@@ -27,12 +27,12 @@ func TestOnlyWhatThePlaybookUsesIsRead(t *testing.T) {
     - include_tasks: more.yml
 `
 	used := []string{
-		"ops/a.j2", "ops/c.txt", "ops/conf/b", "ops/group_vars/all.yml", "ops/more.yml", "ops/roles/base/tasks/main.yml",
+		"ops/a.j2", "ops/keys/prod.pub", "ops/c.txt", "ops/conf/b", "ops/group_vars/all.yml", "ops/more.yml", "ops/roles/base/tasks/main.yml",
 		"ops/roles/firewall/meta/main.yml", "ops/templates/t.j2", "roles/beside/tasks/main.yml", "shared.yml",
 	}
 	unused := []string{
 		"ops/inventory.yml", "ops/hosts", "ops/ansible.cfg", "ops/deploy.pem", "ops/.ssh/id_rsa",
-		"ops/roles/other/tasks/main.yml",
+		"ops/roles/other/tasks/main.yml", "ops/keys/prod.pem",
 	}
 	fsys := fstest.MapFS{}
 	for _, name := range slices.Concat(used, unused) {
