@@ -27,6 +27,8 @@ break:
         if setpriv --dump | grep 'Capability bounding set' | grep -E 'sys_time|sys_module'; then exit 1; fi
         sudo modprobe br_netfilter
         sudo sysctl -w fs.inotify.max_queued_events=12345 net.core.rmem_max=7500000 net.core.somaxconn=777
+        sudo sysctl -w net.ipv4.tcp_mem='1 2 3' net.ipv6.neigh.default.gc_thresh3=9000 net.core.netdev_budget=600
+        [ "$(cat /proc/sys/net/ipv4/conf/flannel.1/forwarding)" = 1 ]
         [ "$(sysctl -n fs.inotify.max_queued_events)" = 12345 ]
 
         . /etc/systemd/system/k3s-agent.service.env
@@ -41,6 +43,7 @@ break:
       script: |
         [ "$(sysctl -n net.ipv4.tcp_keepalive_time)" = 123 ]
         [ "$(sysctl -n net.core.somaxconn)" != 777 ]
+        [ "$(cat /run/k3repro/real-sysctl/net/ipv4/tcp_keepalive_time)" = 123 ]
         [ "$(journalctl --list-boots --quiet | wc -l)" = 2 ]
   - exec: {node: server-0, script: "timeout 30 sh -c 'until kubectl get node agent-0 | grep v1.31; do sleep 0.5; done'"}
 `
