@@ -36,8 +36,8 @@ func (plainNode) restartK3s(ctx context.Context, c *Cluster, m *Machine, _ strin
 	return c.awaitRestart(ctx, m)
 }
 
-// startByCommand runs a command that starts k3s, waits for k3s, and returns the command's output. A failure before k3s starts
-// fails the step. A later failure is left to the probes, as on a plain node.
+// startByCommand runs a command that starts k3s, waits for k3s, and returns the command's output. If k3s starts and does not
+// come up, that is left to the probes, as on a plain node. Any other failure of the command fails the step.
 func (c *Cluster) startByCommand(
 	ctx context.Context, m *Machine, command []string, wait func(context.Context, *Machine) error,
 ) (output string, err error) {
@@ -70,17 +70,22 @@ func (c *Cluster) startByCommand(
 		case <-time.After(poll.Interval):
 		}
 	}
-	return "", c.awaitResult(ctx, m, func(ctx context.Context, m *Machine) error {
+	var failedWithK3sUp error
+	err = c.awaitResult(ctx, m, func(ctx context.Context, m *Machine) error {
 		if err := wait(ctx, m); err != nil {
 			return err
 		}
 		select {
 		case <-ended:
+			if m.Death() == nil {
+				failedWithK3sUp = failure
+			}
 		case <-ctx.Done():
 		case <-time.After(lastCheck):
 		}
 		return nil
 	})
+	return "", cmp.Or(err, failedWithK3sUp)
 }
 
 // ResetEtcd makes a server the only member of its etcd cluster. A host node runs the script to do so.
