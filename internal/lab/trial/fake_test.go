@@ -36,15 +36,17 @@ type world struct {
 	retired  []scenario.Target
 	symptom  bool
 	// swept holds the attempts that do not pass.
-	swept      map[evidence.SweepAttempt]evidence.SweepStatus
-	sweepErr   error
-	finding    detector.Severity
-	notChecked bool
-	starved    bool
-	running    bool
-	labErr     error
-	untried    error
-	midSweep   bool
+	swept    map[evidence.SweepAttempt]evidence.SweepStatus
+	sweepErr error
+	// sweepLingers is how long a sweep goes on after it has its results.
+	sweepLingers time.Duration
+	finding      detector.Severity
+	notChecked   bool
+	starved      bool
+	running      bool
+	labErr       error
+	untried      error
+	midSweep     bool
 	// sweeps counts those that have begun.
 	sweeps int
 	// causes are findings beside that of the fault.
@@ -196,6 +198,7 @@ func (f *fakeCluster) sweep(ctx context.Context) (swept evidence.Attempts, _ err
 	f.mu.Unlock()
 	poll.Pause(ctx, 3*time.Second)
 	w := f.now()
+	poll.Pause(ctx, w.sweepLingers)
 	if w.sweepErr != nil {
 		return nil, w.sweepErr
 	}

@@ -139,6 +139,10 @@ func TestVerdicts(t *testing.T) {
 		"a check breaks beside the fault": {
 			after: both(theFault, checkFails(evidence.SweepUDP, "c")), want: harmful, says: "udp fails on c",
 		},
+		"a check fails once, in a sweep that outlasts the deadline": {
+			after: until(15*second, both(checkFails(evidence.SweepUDP, "c"), always(func(w *world) { w.sweepLingers = 80 * second }))),
+			want:  fixed,
+		},
 		"a check fails once": {after: until(15*second, checkFails(evidence.SweepUDP, "c")), want: fixed},
 		"a check fails once at the deadline": {
 			after: both(theFault, between(60*second, 65*second, checkFails(evidence.SweepUDP, "c"))), want: ineffective,

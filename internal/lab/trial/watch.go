@@ -105,7 +105,7 @@ func (w *watch) await(ctx context.Context) (problems []string, err error) {
 		}
 		// A quiet window that began in time may end after the deadline.
 		failsOrRelapsed := len(problems) > 0 || w.disturbed.After(w.deadline)
-		if now.After(w.deadline) && failsOrRelapsed {
+		if now.After(w.deadline) && failsOrRelapsed && !w.lastSweepIsStale(now) {
 			if !w.isQuiet(now) && w.disturbance != "" {
 				problems = append(problems, w.disturbance)
 			}
@@ -117,6 +117,14 @@ func (w *watch) await(ctx context.Context) (problems []string, err error) {
 		poll.Announce(ctx, w.awaited(problems))
 	}
 	return nil, context.Cause(ctx)
+}
+
+// lastSweepIsStale reports whether the last sweep failed long before the deadline, and another can be taken. A sweep that waits
+// for CoreDNS can take minutes, and its other failures may have ended meanwhile.
+func (w *watch) lastSweepIsStale(now time.Time) bool {
+	const longestUsualSweep = 30 * time.Second
+	last := w.lastSweep()
+	return len(last.problems) > 0 && last.began.Before(w.deadline.Add(-longestUsualSweep)) && w.isSteady(now.Add(sweepLead))
 }
 
 // pause returns the time until the next observation, or until the end of the quiet window if that is sooner.
