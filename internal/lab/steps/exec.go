@@ -92,6 +92,9 @@ func (r Runner) exec(ctx context.Context, m *cluster.Machine, exec scenario.Exec
 		command, err = r.Cluster.ExpandAll(exec.Command) // A side host may have no shell.
 	case !m.HasSystemd():
 		command, err = r.Cluster.ExpandAll(cluster.Script(execScript(exec, withoutSystemd)))
+	case r.Record == nil:
+		// A scenario's own step finds k3s's programs, as it does on a plain node. A fix must find them as it would in production.
+		command = cluster.Script("PATH=$PATH:" + k3s.CNIBinDir + "; " + script)
 	}
 	if err != nil {
 		return err
