@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -65,6 +66,7 @@ type Cluster struct {
 	subnet  netip.Prefix
 	// membersReset is set once etcd has been reset. Stopped servers then no longer count towards its quorum.
 	membersReset bool
+	clearsTmp    atomic.Bool
 	// lifetime cancels the goroutines that follow logs, watch servers and renew leases.
 	lifetime context.Context //nolint:containedctx // They outlast the calls that start them.
 	end      context.CancelFunc

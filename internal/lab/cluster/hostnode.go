@@ -18,8 +18,6 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-// hostFiles are laid over the root of each host node.
-//
 // hostFiles are copied over the root of each host node.
 //
 //go:embed hostfiles

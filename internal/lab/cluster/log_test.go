@@ -80,3 +80,19 @@ func TestAKeyThatK3sDoesNotKnowIsNoVerdict(t *testing.T) {
 		assert.NoError(t, refusedSettings(m))
 	}
 }
+
+func TestTheLaunchersRefusalNamesItsSetting(t *testing.T) {
+	for message, setting := range map[string]string{
+		`line 2: the offline launcher does not know the key \"secrets-encryption\"`:             "secrets-encryption",
+		`the offline launcher does not know the flag --selinux`:                                 "--selinux",
+		`flannel-backend: the offline launcher has vxlan and host-gw, not \"wireguard-native\"`: "wireguard-native",
+		`expected keys with values`: "",
+	} {
+		m := &Machine{Name: "server-0", Log: &Log{}}
+		fmt.Fprint(&lineWriter{log: m.Log}, `level=ERROR error="`+message+"\"\n"+supervisorDeath+"78\n")
+		var lacks LauncherLacksError
+		if assert.ErrorAs(t, refusedSettings(m), &lacks) {
+			assert.Equal(t, setting, lacks.Setting())
+		}
+	}
+}

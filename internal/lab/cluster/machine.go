@@ -47,8 +47,9 @@ type Machine struct {
 	up            atomic.Bool
 	stopped, dead atomic.Bool
 	// rebooted is set when a host node reboots itself, and cleared when a step has waited for that.
-	rebooted atomic.Bool
-	boots    atomic.Int32
+	rebooted     atomic.Bool
+	boots        atomic.Int32
+	hasListedTmp atomic.Bool
 }
 
 // Up reports whether the machine has booted and is not meant to be off.

@@ -114,6 +114,7 @@ func (c *Cluster) bootFiles(ctx context.Context, m, server *Machine, keys scenar
 	files := map[string]*io.SectionReader{
 		imagesDir + "k3repro.tar":    c.options.Archive.Reader(),
 		"/bin/k3d-entrypoint-dns.sh": readerOf(c.resolverScript()),
+		"/bin/k3d-entrypoint-tmp.sh": readerOf([]byte(clearTmp)),
 	}
 
 	switch {

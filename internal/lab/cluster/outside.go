@@ -3,10 +3,14 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
 	"github.com/testcontainers/testcontainers-go"
 	"github.com/testcontainers/testcontainers-go/wait"
 
@@ -22,6 +26,7 @@ const (
 // outsideCorefile resolves OutsideName. In the denied zone it refuses every other name that has a dot, so that no query waits
 // for an unreachable server. Other queries go to Docker's resolver, which knows the side hosts.
 const outsideCorefile = `. {
+    log . "answered {rcode} for {name}"
     health :%[1]d
     template IN A {
         match %[2]s
@@ -46,6 +51,30 @@ const outsideCorefile = `. {
 // the egress check.
 func (c *Cluster) OutsideAddress() netip.Addr { return c.addressEndingIn(254) }
 
+// outsideContainer has an underscore, which avoids a clash with a machine of the same name in a scenario.
+func (c *Cluster) outsideContainer() string { return c.networkName() + "_outside" }
+
+var failedLookup = regexp.MustCompile(`(?m)answered (?:NXDOMAIN|SERVFAIL) for ([\w.-]+\.([a-z]+))\.$`)
+
+// UnresolvedNames returns the names that the outside host has failed to resolve so far, except for those in the lab's own
+// domains.
+func (c *Cluster) UnresolvedNames(ctx context.Context) (map[string]bool, error) {
+	output, err := c.options.Engine.Docker.ContainerLogs(ctx, c.outsideContainer(), container.LogsOptions{ShowStdout: true})
+	if err != nil {
+		return nil, machineError("cannot read the log of the outside host: %w", err)
+	}
+	defer output.Close()
+	var log strings.Builder
+	_, err = stdcopy.StdCopy(&log, io.Discard, output)
+	names := map[string]bool{}
+	for _, match := range failedLookup.FindAllStringSubmatch(log.String(), -1) {
+		if !slices.Contains([]string{"test", "local", "svc"}, match[2]) {
+			names[match[1]] = true
+		}
+	}
+	return names, err
+}
+
 func (c *Cluster) startOutside(ctx context.Context) error {
 	image, err := c.options.Images.CoreDNS(ctx)
 	if err != nil {
@@ -58,8 +87,7 @@ func (c *Cluster) startOutside(ctx context.Context) error {
 	}
 	corefile := fmt.Sprintf(outsideCorefile, OutsidePort, "^"+regexp.QuoteMeta(OutsideName+".")+"$", c.OutsideAddress(), deniedZone)
 
-	// The underscore avoids a clash with a machine of the same name in a scenario.
-	m := &Machine{Name: scenario.Outside, Container: c.networkName() + "_outside", Address: c.OutsideAddress()}
+	m := &Machine{Name: scenario.Outside, Container: c.outsideContainer(), Address: c.OutsideAddress()}
 	request := c.sideHostRequest(m, image)
 	request.NetworkAliases = nil
 	request.Cmd = []string{"-conf", "/Corefile"}

@@ -49,7 +49,7 @@ func (c *Cluster) powerOn(ctx context.Context, m *Machine) error {
 	m.stopped.Store(false)
 	m.dead.Store(false)
 	m.up.Store(true)
-	return nil
+	return c.listTmp(ctx, m)
 }
 
 // awaitStart waits until the supervisor has started k3s again.

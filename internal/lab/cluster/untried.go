@@ -19,7 +19,7 @@ const (
 	UntriedRelease UntriedKind = "release"
 	// UntriedDownload is a download or a package. It failed.
 	UntriedDownload UntriedKind = "download"
-	// UntriedFeature is a command of k3s that the offline launcher lacks. It failed.
+	// UntriedFeature is a command or a setting of k3s that the offline launcher lacks. It failed.
 	UntriedFeature UntriedKind = "feature"
 )
 

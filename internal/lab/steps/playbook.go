@@ -97,7 +97,7 @@ func (r Runner) playbook(ctx context.Context, book scenario.Playbook) error {
 	var watches []watched
 	for _, m := range append(slices.Clone(nodes), controller.Machine) {
 		w := watched{cluster.Job{Machine: m, Mark: job.Mark}, sources}
-		if err := record.watch(ctx, w); err != nil {
+		if err := record.watch(ctx, r.Cluster, w); err != nil {
 			return err
 		}
 		r.Jobs.add(w.job, r.step)
@@ -110,7 +110,7 @@ func (r Runner) playbook(ctx context.Context, book scenario.Playbook) error {
 		if err := r.Cluster.AwaitReboot(ctx, w.job.Machine); err != nil {
 			return cmp.Or(playErr, err)
 		}
-		untried, err := w.take(ctx)
+		untried, err := record.take(ctx, w, results)
 		reasons, playErr = append(reasons, record.classify(w, untried)...), cmp.Or(playErr, err)
 	}
 	if err := cmp.Or(notTried(reasons), nameAs(book.File, playErr)); err != nil {

@@ -28,6 +28,7 @@ type Record struct {
 	rechecks []func(context.Context)
 	// watched are the jobs so far. Their background processes may still call something that the lab lacks.
 	watched []watched
+	lookups lookups
 }
 
 // output keeps the end of what a step printed on one machine.

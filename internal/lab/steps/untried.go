@@ -42,7 +42,10 @@ type watched struct {
 }
 
 // watch sets traps for the programs that the texts call. Before a machine's first job, it discards what the machine had recorded.
-func (r *Record) watch(ctx context.Context, w watched) error {
+func (r *Record) watch(ctx context.Context, c *cluster.Cluster, w watched) error {
+	if err := r.lookups.start(ctx, c); err != nil {
+		return err
+	}
 	m := w.job.Machine
 	if !slices.ContainsFunc(r.watched, func(earlier watched) bool { return earlier.job.Machine == m }) {
 		if _, err := m.TakeUntried(ctx); err != nil {
@@ -60,15 +63,16 @@ func (r *Record) watch(ctx context.Context, w watched) error {
 	return nil
 }
 
-// take returns what the machine has recorded since the last call. A machine that is off returns nothing.
-func (w watched) take(ctx context.Context) ([]cluster.Untried, error) {
+// take returns what a job could not try since the last call. A machine that is off returns nothing.
+func (r *Record) take(ctx context.Context, w watched, output string) ([]cluster.Untried, error) {
 	m := w.job.Machine
 	if !m.Up() {
 		return nil, nil
 	}
 	untried, err := m.TakeUntried(ctx)
+	untried, lookupErr := r.lookups.addDownloads(ctx, w, output, untried)
 	missing, missingErr := w.job.TakeMissingPrograms(ctx)
-	return append(untried, asPrograms(missing)...), errors.Join(err, missingErr)
+	return append(untried, asPrograms(missing)...), errors.Join(err, lookupErr, missingErr)
 }
 
 func asPrograms(names []string) (programs []cluster.Untried) {
@@ -96,19 +100,6 @@ func (w watched) missingPrograms(output string) (programs []string) {
 		}
 	}
 	return programs
-}
-
-// unresolved matches the error of a Go program, such as kubectl, that cannot resolve a name.
-var unresolved = regexp.MustCompile(`\blookup ([\w.-]+\.([a-z]+))(?: on \S+)?: no such host`)
-
-// downloadsIn finds failed downloads that used neither curl nor wget, as in `kubectl apply -f URL`.
-func downloadsIn(output string) (downloads []cluster.Untried) {
-	for _, match := range unresolved.FindAllStringSubmatch(output, -1) {
-		if isOfTheLab := slices.Contains([]string{"test", "local", "svc"}, match[2]); !isOfTheLab {
-			downloads = append(downloads, cluster.Untried{Kind: cluster.UntriedDownload, What: match[1]})
-		}
-	}
-	return downloads
 }
 
 // place returns the file and the line that caused something untried, or "". It searches both by name and by similar command.
@@ -199,7 +190,7 @@ func (r *Record) Recheck(ctx context.Context) error {
 	taken := map[*cluster.Machine][]cluster.Untried{}
 	for _, w := range r.watched {
 		m := w.job.Machine
-		fresh, _ := w.take(ctx) // A machine that cannot be asked fails its probes.
+		fresh, _ := r.take(ctx, w, "") // A machine that cannot be asked fails its probes.
 		// The scenario's own processes may be the callers, so only what a step's text names is counted.
 		var named, others []cluster.Untried
 		for _, untried := range append(taken[m], fresh...) {
@@ -214,6 +205,21 @@ func (r *Record) Recheck(ctx context.Context) error {
 	return notTried(reasons)
 }
 
+// NameRefusedLine returns an ErrNotTried if err means that the offline launcher lacks a setting which a step's text names.
+func (r *Record) NameRefusedLine(err error) error {
+	lacks, isRefusal := errors.AsType[cluster.LauncherLacksError](err)
+	if !isRefusal || lacks.Setting() == "" {
+		return nil
+	}
+	untried := cluster.Untried{Kind: cluster.UntriedFeature, What: lacks.Setting()}
+	for _, w := range r.watched {
+		if w.place(untried) != "" {
+			return notTried(r.classify(w, []cluster.Untried{untried}))
+		}
+	}
+	return nil
+}
+
 // runWatched runs a user's command on a machine. If the command starts a reboot, it waits for the reboot to end.
 func (r Runner) runWatched(ctx context.Context, job cluster.Job, text source, command []string) error {
 	m, w := job.Machine, watched{job, []source{text}}
@@ -221,7 +227,7 @@ func (r Runner) runWatched(ctx context.Context, job cluster.Job, text source, co
 	isWatched := r.Record != nil
 	if isWatched {
 		// A side host may have no shell, and then runs no script either.
-		if err := r.Record.watch(ctx, w); err != nil && m.Role != cluster.SideHost {
+		if err := r.Record.watch(ctx, r.Cluster, w); err != nil && m.Role != cluster.SideHost {
 			return err
 		} else if err != nil {
 			isWatched = false
@@ -238,9 +244,9 @@ func (r Runner) runWatched(ctx context.Context, job cluster.Job, text source, co
 	if !isWatched {
 		return runErr
 	}
-	untried, err := w.take(ctx)
 	output := string(r.Record.outputOf(r.current, m.Name).end)
-	untried = slices.Concat(untried, asPrograms(w.missingPrograms(output)), downloadsIn(output))
+	untried, err := r.Record.take(ctx, w, output)
+	untried = append(untried, asPrograms(w.missingPrograms(output))...)
 	return cmp.Or(notTried(r.Record.classify(w, untried)), runErr, err)
 }
 

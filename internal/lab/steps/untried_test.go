@@ -59,10 +59,19 @@ Error from server (NotFound): nodes "g" not found
 `))
 }
 
-func TestAnOutsideNameThatKubectlCannotResolveIsADownload(t *testing.T) {
-	assert.Equal(t, []cluster.Untried{{Kind: cluster.UntriedDownload, What: "example.com"}}, downloadsIn(
-		"Unable to connect to the server: dial tcp: lookup example.com on 172.28.0.254:53: no such host\n"+
-			"dial tcp: lookup db.shop.svc: no such host\n"))
+func TestAFailedLookupCountsOnlyIfTheJobNamesItsHost(t *testing.T) {
+	for text, isNamed := range map[string]bool{
+		"kubectl apply -f https://example.com/all.yaml 2>/dev/null": true,
+		"curl -sfL example.com | sh":                                true,
+		"HOST=Example.com":                                          true,
+		"git clone git@example.com:ops/fixes":                       true,
+		"sync # See https://example.com/issues/1":                   false,
+		"kubectl label node a role.example.com/b=":                  false,
+		"curl https://example.com.svc https://example.company":      false,
+	} {
+		assert.Equal(t, isNamed, watchedOn("agent-0", shellSource("fix.sh", 0, text)).names("example.com", ""), text)
+	}
+	assert.True(t, watchedOn("agent-0").names("example.com", "wget: bad address 'example.com'"))
 }
 
 func TestATaskThatTheLabCannotRunIsNamedInItsOwnFile(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/lab/images"
 	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -59,7 +60,7 @@ func (t *trial) fixCaveats() (caveats []string) {
 			"If your provisioning brings the cause back, this verdict does not show it.")
 	}
 	upgrades := func(step scenario.Step) bool { return step.Upgrade != nil }
-	if slices.ContainsFunc(fix.Steps, upgrades) {
+	if t.changedVersion || slices.ContainsFunc(fix.Steps, upgrades) {
 		unseen := "A release of k3s also upgrades its add-ons, such as Traefik from 2 to 3 in 1.32. " +
 			"Add-ons that the scenario does not list were disabled."
 		if t.Cluster.Images.Offline() {
@@ -68,4 +69,18 @@ func (t *trial) fixCaveats() (caveats []string) {
 		caveats = append(caveats, unseen)
 	}
 	return caveats
+}
+
+// versionsDiffer reports whether a node that is in both has changed its version.
+func versionsDiffer(before, after *evidence.Evidence) bool {
+	if before == nil || after == nil {
+		return false
+	}
+	versions := map[string]string{}
+	for i := range before.Nodes {
+		versions[before.Nodes[i].Name] = before.Nodes[i].KubeletVersion
+	}
+	return slices.ContainsFunc(after.Nodes, func(node evidence.Node) bool {
+		return versions[node.Name] != "" && versions[node.Name] != node.KubeletVersion
+	})
 }

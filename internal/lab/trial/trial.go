@@ -114,7 +114,9 @@ type trial struct {
 	// The stocks are taken only for a fix.
 	healthyStock, stockBefore stock.Stock
 	diagnosedBefore           diagnosis
-	lifetime                  context.Context //nolint:containedctx // Watches outlast the step that starts them.
+	// changedVersion is set if a node runs another version after the fix.
+	changedVersion bool
+	lifetime       context.Context //nolint:containedctx // Watches outlast the step that starts them.
 }
 
 // Run runs a trial, and then deletes or keeps its cluster. Any error is recorded in the result.
@@ -178,13 +180,17 @@ func (t *trial) stages(ctx context.Context) error {
 	if err := t.stage(ctx, result.Diagnosed, t.diagnoseBeforeFix); err != nil {
 		return err
 	}
-	return t.newJudge().try(ctx, t.Soak)
+	j := t.newJudge()
+	err = j.try(ctx, t.Soak)
+	t.changedVersion = versionsDiffer(t.diagnosedBefore.evidence, j.diagnosed.evidence)
+	return err
 }
 
 // diagnoseBeforeFix also takes stock and starts the fix's custom checks, in parallel with the diagnosis.
 func (t *trial) diagnoseBeforeFix(ctx context.Context) (string, error) {
 	var parallel errgroup.Group
 	parallel.Go(func() error { return t.noteStockBefore(ctx) })
+	parallel.Go(func() error { return t.cluster.ClearTmpFromNowOn(ctx) })
 	parallel.Go(func() error {
 		t.monitor.AddChecks(t.Plan.Fix.Checks)
 		return nil
@@ -241,6 +247,9 @@ func (t *trial) conclude(ctx context.Context, err error) {
 		if broken := t.cluster.CheckMachine(ctx); broken != nil {
 			err, isMachine = broken, true
 		}
+	}
+	if named := t.record.NameRefusedLine(err); named != nil {
+		err, isMachine = named, false
 	}
 	if failed, ok := errors.AsType[expectationError](err); ok {
 		t.fail(failed.outcome, err)

@@ -5,6 +5,7 @@ set -e
 lib=/usr/local/lib/k3repro
 mkdir /run/k3repro
 /bin/k3d-entrypoint-dns.sh
+/bin/k3d-entrypoint-tmp.sh
 $lib/fence
 mount --make-rshared /
 [ -s /etc/machine-id ] || systemd-id128 new >/etc/machine-id
