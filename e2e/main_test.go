@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/e2e-framework/pkg/env"
 
 	"github.com/k3repro/k3repro/internal/lab/engine"
+	"github.com/k3repro/k3repro/internal/lab/images"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/runner"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -96,4 +97,16 @@ func run(t *testing.T, s *scenario.Scenario, options runner.Options) result.Scen
 	report, err := runner.Run(t.Context(), []*scenario.Scenario{s}, options)
 	require.NoError(t, err)
 	return report.Scenarios[0]
+}
+
+// buildHostImages is for a test that runs the command line with host nodes. That process runs beside a private engine, where it
+// cannot download Debian.
+func buildHostImages(t *testing.T) {
+	t.Helper()
+	set, err := images.Choose(t.Context(), lab, image, func(string) {})
+	require.NoError(t, err)
+	_, err = set.HostNode(t.Context(), "", false)
+	require.NoError(t, err)
+	_, err = set.Ansible(t.Context())
+	require.NoError(t, err)
 }

@@ -43,11 +43,18 @@ func TestOtherStepsOnBothKinds(t *testing.T) {
 	t.Parallel()
 	const released = "../tools/internal/released/testdata/74e8510/scenarios/"
 	for _, kind := range []scenario.NodeKind{scenario.PlainNode, scenario.HostNode} {
-		for _, file := range []string{"testdata/verbs.yaml", released + "etcd-quorum-lost.yaml", released + "dns-upstream-unreachable.yaml"} {
+		for file, skipRestarts := range map[string]bool{
+			"testdata/verbs.yaml":                      true,
+			"testdata/reset-on-joined-server.yaml":     true,
+			"testdata/state-in-tmp.yaml":               false,
+			released + "agent-churn.yaml":              false,
+			released + "etcd-quorum-lost.yaml":         true,
+			released + "dns-upstream-unreachable.yaml": true,
+		} {
 			t.Run(string(kind)+"/"+filepath.Base(file), func(t *testing.T) {
 				t.Parallel()
 				s := load(t, file)
-				assertVerdicts(t, s, run(t, s, runner.Options{NodeKind: kind, SkipRestarts: true}))
+				assertVerdicts(t, s, run(t, s, runner.Options{NodeKind: kind, SkipRestarts: skipRestarts}))
 			})
 		}
 	}

@@ -38,6 +38,7 @@ setup:
 
 func TestTheAdviceOfAFirewallManagerLastsOnAReplica(t *testing.T) {
 	onlyInTestAll(t)
+	buildHostImages(t)
 	t.Parallel()
 	u := newUser(t)
 	u.reserve(engine.Size{Servers: 1, Agents: 2})
@@ -96,6 +97,7 @@ func TestTheAdviceOfAFirewallManagerLastsOnAReplica(t *testing.T) {
 // The check that finds each fault also shows that the fix before it worked, since no other cause may be left.
 func TestAHostFaultFromCheckToItsFixOnProduction(t *testing.T) {
 	onlyInTestAll(t)
+	buildHostImages(t)
 	t.Parallel()
 	u := newUser(t)
 	u.reserve(engine.Size{Servers: 2, Agents: 2})
@@ -146,4 +148,58 @@ func TestAHostFaultFromCheckToItsFixOnProduction(t *testing.T) {
 	status, causes := check()
 	assert.Zero(t, status)
 	assert.Empty(t, causes)
+}
+
+// Each replica must fail as its source does, and its own fix must last.
+func TestOtherHostFaultsAreReplicatedAndFixed(t *testing.T) {
+	onlyInTestAll(t)
+	buildHostImages(t)
+	t.Parallel()
+	for name, c := range map[string]struct {
+		size            engine.Size
+		node, plant     string
+		copied, wantFix string
+	}{
+		"fail2ban bans a server": {
+			engine.Size{Servers: 3}, "server-1",
+			`iptables -N f2b-sshd; iptables -A f2b-sshd -j RETURN; iptables -I INPUT -j f2b-sshd
+			iptables -I f2b-sshd -s "$(kubectl get node server-2 -o jsonpath='{.status.addresses[0].address}')" -j REJECT`,
+			"f2b-sshd", "remove-rule",
+		},
+		"nftables.service drops the overlay": {
+			engine.Size{Servers: 1, Agents: 1}, "agent-0",
+			`printf 'table inet filter {\n chain input {\n type filter hook input priority 0;\n udp dport 8472 drop\n }\n}\n' >/etc/nftables.conf
+			systemctl enable --now nftables`,
+			"/etc/nftables.conf", "as-advised",
+		},
+		"the overlay's routes are lost": {
+			engine.Size{Servers: 1, Agents: 1}, "agent-0", "ip route flush dev flannel.1", "flannel.1", "restart-k3s",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			u := newUser(t)
+			u.reserve(c.size)
+			u.write("production.yaml", fmt.Sprintf("{apiVersion: k3repro/v1, kind: Scenario, name: source, "+
+				"cluster: {nodeKind: host, servers: %d, agents: %d}}", c.size.Servers, c.size.Agents))
+			made := u.startRun(u.command("run", "production.yaml", "--no-fix", "--keep", "--out", "production")).wait()
+			require.Zero(t, made.status, made.all())
+			u.succeed("shell", "source", "--node", c.node, "--", "sh", "-ec", c.plant)
+			kubeconfig := filepath.Join("production", "source", "kubeconfig")
+			checked := u.finish(u.command("check", "--hosts", "--yes", "--kubeconfig", kubeconfig, "--save", "evidence.json"))
+			require.Equal(t, 1, checked.status, checked.all())
+			u.succeed("clean", "--kept")
+
+			replica := u.succeed("replicate", "evidence.json")
+			t.Log(checked.all(), replica)
+			assert.Contains(t, replica, c.copied)
+			u.write("replica.yaml", replica)
+			rehearsed := u.startRun(u.command("run", "replica.yaml", "--out", "rehearsal")).wait()
+			require.Zero(t, rehearsed.status, rehearsed.all())
+			fixes := u.report("rehearsal").Scenarios[0].Fixes
+			require.Len(t, fixes, 1)
+			assert.EqualValues(t, c.wantFix, fixes[0].Name)
+			assert.Equal(t, scenario.Fixed, fixes[0].Verdict)
+		})
+	}
 }

@@ -213,7 +213,9 @@ func (u *user) succeed(args ...string) string {
 
 func (u *user) write(name, text string) {
 	u.t.Helper()
-	require.NoError(u.t, os.WriteFile(filepath.Join(u.dir, name), []byte(text), 0o600))
+	file := filepath.Join(u.dir, name)
+	require.NoError(u.t, os.MkdirAll(filepath.Dir(file), 0o700))
+	require.NoError(u.t, os.WriteFile(file, []byte(text), 0o600))
 }
 
 func (u *user) report(out string) (report result.Report) {
