@@ -11,6 +11,7 @@ RUN set -e; \
     cd "/opt/k3s/$RELEASE"; \
     sed -i "s/^release=.*/release=$RELEASE/" k3s; \
     chmod +x k3s; \
+    ln -s /opt/cni/bin/* bin/; \
     architecture=$(dpkg --print-architecture); \
     ln -s k3s "k3s-$architecture"; \
     sha256sum k3s "k3s-$architecture" >"sha256sum-$architecture.txt"; \
