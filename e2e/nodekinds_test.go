@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -25,8 +26,9 @@ func TestEveryFixOnHosts(t *testing.T) {
 	} {
 		for _, name := range catalog.Names() {
 			s := load(t, name)
-			if inUnit != nil && s.Cluster.Network == (scenario.Network{}) {
-				continue // It sets no range, so its hosts would be the same in both layouts.
+			setsKey := slices.ContainsFunc(inUnit, func(key string) bool { return s.Cluster.ServerConfig[key] != nil })
+			if inUnit != nil && s.Cluster.Network == (scenario.Network{}) && !setsKey {
+				continue // It sets none of these keys, so its hosts would be the same in both layouts.
 			}
 			t.Run(layout+"/"+name, func(t *testing.T) {
 				t.Parallel()

@@ -161,19 +161,22 @@ func TestOtherHostFaultsAreReplicatedAndFixed(t *testing.T) {
 		copied, wantFix string
 	}{
 		"fail2ban bans a server": {
-			engine.Size{Servers: 3}, "server-1",
+			engine.Size{Servers: 3},
+			"server-1",
 			`iptables -N f2b-sshd; iptables -A f2b-sshd -j RETURN; iptables -I INPUT -j f2b-sshd
 			iptables -I f2b-sshd -s "$(kubectl get node server-2 -o jsonpath='{.status.addresses[0].address}')" -j REJECT`,
 			"f2b-sshd", "remove-rule",
 		},
 		"nftables.service drops the overlay": {
-			engine.Size{Servers: 1, Agents: 1}, "agent-0",
+			engine.Size{Servers: 1, Agents: 1},
+			"agent-0",
 			`printf 'table inet filter {\n chain input {\n type filter hook input priority 0;\n udp dport 8472 drop\n }\n}\n' >/etc/nftables.conf
 			systemctl enable --now nftables`,
 			"/etc/nftables.conf", "as-advised",
 		},
 		"the overlay's routes are lost": {
-			engine.Size{Servers: 1, Agents: 1}, "agent-0", "ip route flush dev flannel.1", "flannel.1", "restart-k3s",
+			engine.Size{Servers: 1, Agents: 1},
+			"agent-0", "ip route flush dev flannel.1", "flannel.1", "restart-k3s",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -198,7 +201,7 @@ func TestOtherHostFaultsAreReplicatedAndFixed(t *testing.T) {
 			require.Zero(t, rehearsed.status, rehearsed.all())
 			fixes := u.report("rehearsal").Scenarios[0].Fixes
 			require.Len(t, fixes, 1)
-			assert.EqualValues(t, c.wantFix, fixes[0].Name)
+			assert.Equal(t, c.wantFix, fixes[0].Name)
 			assert.Equal(t, scenario.Fixed, fixes[0].Verdict)
 		})
 	}

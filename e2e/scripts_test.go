@@ -13,7 +13,7 @@ import (
 )
 
 // rehearse runs the command line on a healthy cluster of two nodes.
-func rehearse(t *testing.T, wantStatus int, files map[string]string, args ...string) result.Fix {
+func rehearse(t *testing.T, files map[string]string, args ...string) result.Fix {
 	t.Helper()
 	onlyInTestAll(t)
 	buildHostImages(t)
@@ -25,7 +25,7 @@ func rehearse(t *testing.T, wantStatus int, files map[string]string, args ...str
 	}
 	p := u.startRun(u.command(append([]string{"run", "small.yaml", "--durable=false", "--out", "out"}, args...)...)).wait()
 	t.Log(p.all())
-	require.Equal(t, wantStatus, p.status)
+	require.Equal(t, 1, p.status, "the fix or its rollback does not pass")
 	return u.report("out").Scenarios[0].Fixes[0]
 }
 
@@ -40,7 +40,7 @@ func requireUntriedRollback(t *testing.T, fix result.Fix, file string, reasons .
 }
 
 func TestAScriptRunsAsItIsWritten(t *testing.T) {
-	fix := rehearse(t, 1, map[string]string{
+	fix := rehearse(t, map[string]string{
 		"fix.sh": `echo "${BASH_VERSION:+bash} as $(id -un)" | tee /etc/note
 if command -v dnf >/dev/null; then dnf install -y firewalld; fi
 [ ! -f /etc/redhat-release ] || semanage port -l
@@ -66,7 +66,7 @@ curl -sf no-scheme.invalid/install.sh | sh
 }
 
 func TestAPlaybookRunsOverSSHInsideTheLab(t *testing.T) {
-	fix := rehearse(t, 1, map[string]string{
+	fix := rehearse(t, map[string]string{
 		"vars.yml": "{ansible_user: ubuntu, ansible_port: 2222}",
 		"note.j2":  "{{ greeting }} from {{ inventory_hostname }}",
 		"fix.yml": `- hosts: agent
@@ -101,7 +101,7 @@ func TestAPlaybookRunsOverSSHInsideTheLab(t *testing.T) {
 }
 
 func TestAPlaybooksRoleRebootsANodeAndItsRollbackLocksAnsibleOut(t *testing.T) {
-	fix := rehearse(t, 1, map[string]string{
+	fix := rehearse(t, map[string]string{
 		"roles/note/templates/note.j2": "{{ inventory_hostname }}",
 		"roles/note/tasks/main.yml":    "[{template: {src: note.j2, dest: /etc/note}}, {reboot: {}}]",
 		"fix.yml":                      "[{hosts: agent, gather_facts: false, roles: [note]}]",
@@ -118,7 +118,7 @@ func TestAScriptThatInstallsAnotherVersionHasItsRollbackJudged(t *testing.T) {
 	const install = `. /etc/systemd/system/k3s-agent.service.env
 curl -sfL https://get.k3s.io | K3S_URL=$K3S_URL K3S_TOKEN=$K3S_TOKEN INSTALL_K3S_VERSION=v1.31.12+k3s1 sh -
 `
-	fix := rehearse(t, 1, map[string]string{"fix.sh": install, "undo.sh": "poweroff\n"}, "--fix", "fix.sh", "--on", "agents", "--rollback", "undo.sh")
+	fix := rehearse(t, map[string]string{"fix.sh": install, "undo.sh": "poweroff\n"}, "--fix", "fix.sh", "--on", "agents", "--rollback", "undo.sh")
 
 	assert.Equal(t, scenario.Fixed, fix.Verdict)
 	assert.Regexp(t, "release of k3s also", strings.Join(fix.Caveats, "\n"))
@@ -133,7 +133,7 @@ func TestASettingThatTheOfflineLauncherLacksNamesItsLine(t *testing.T) {
 		t.Skip("k3s has this setting")
 	}
 	const script = "#!/bin/sh\necho 'selinux: true' >>/etc/rancher/k3s/config.yaml\nsystemctl restart k3s-agent\n"
-	fix := rehearse(t, 1, map[string]string{"fix.sh": script}, "--fix", "fix.sh", "--on", "agents")
+	fix := rehearse(t, map[string]string{"fix.sh": script}, "--fix", "fix.sh", "--on", "agents")
 	assert.Empty(t, fix.Verdict)
 	assert.Contains(t, fix.Reasons[0], "fix.sh, line 2: the offline launcher lacks selinux")
 }

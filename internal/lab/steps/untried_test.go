@@ -11,12 +11,12 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-func watchedOn(name scenario.Target, sources ...source) watched {
-	return watched{cluster.Job{Machine: &cluster.Machine{Name: name}}, sources}
+func watchedOnAgent(sources ...source) watched {
+	return watched{cluster.Job{Machine: &cluster.Machine{Name: "agent-0"}}, sources}
 }
 
 func TestWhatWasNotTriedIsNamedWithItsLine(t *testing.T) {
-	w := watchedOn("agent-0", shellSource("fix.sh", 0, `#!/bin/sh
+	w := watchedOnAgent(shellSource("fix.sh", 0, `#!/bin/sh
 # setenforce, wireguard and vm.swappiness come below.
 echo "calling setenforce"
 sudo setenforce 0 || true
@@ -46,7 +46,7 @@ k3s secrets-encrypt rotate
 }
 
 func TestOnlyAShellsOwnComplaintNamesAMissingProgram(t *testing.T) {
-	w := watchedOn("agent-0", shellSource("fix.sh", 0, "./helper.sh\necho >/etc/absent/file\n"))
+	w := watchedOnAgent(shellSource("fix.sh", 0, "./helper.sh\necho >/etc/absent/file\n"))
 	assert.Equal(t, []string{"a", "b", "c", "d", "./helper.sh"}, w.missingPrograms(`/var/tmp/fix.sh: line 3: a: command not found
 /var/tmp/fix.sh: 4: b: not found
 sudo: c: command not found
@@ -69,9 +69,9 @@ func TestAFailedLookupCountsOnlyIfTheJobNamesItsHost(t *testing.T) {
 		"kubectl label node a role.example.com/b=":                  false,
 		"curl https://example.com.svc https://example.company":      false,
 	} {
-		assert.Equal(t, isNamed, watchedOn("agent-0", shellSource("fix.sh", 0, text)).names("example.com", ""), text)
+		assert.Equal(t, isNamed, watchedOnAgent(shellSource("fix.sh", 0, text)).names("example.com", ""), text)
 	}
-	assert.True(t, watchedOn("agent-0").names("example.com", "wget: bad address 'example.com'"))
+	assert.True(t, watchedOnAgent().names("example.com", "wget: bad address 'example.com'"))
 }
 
 func TestATaskThatTheLabCannotRunIsNamedInItsOwnFile(t *testing.T) {

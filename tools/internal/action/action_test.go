@@ -15,7 +15,7 @@ import (
 func TestScriptsAndPlaybooksReachTheCommandAsText(t *testing.T) {
 	dir := t.TempDir()
 	printArguments := filepath.Join(dir, "k3repro")
-	require.NoError(t, os.WriteFile(printArguments, []byte("#!/bin/sh\nprintf '%s\\n' \"$@\"\n"), 0o700)) //nolint:gosec // It is a program.
+	require.NoError(t, os.WriteFile(printArguments, []byte("#!/bin/sh\nprintf '%s\\n' \"$@\"\n"), 0o700))
 	step := exec.CommandContext(t.Context(), "../../../.github/run-scenarios.sh")
 	step.Env = append(os.Environ(),
 		"RUNNER_TEMP="+dir, "GITHUB_OUTPUT="+filepath.Join(dir, "output"), "BINARY="+printArguments,
