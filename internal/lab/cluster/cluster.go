@@ -66,7 +66,8 @@ type Cluster struct {
 	subnet  netip.Prefix
 	// membersReset is set once etcd has been reset. Stopped servers then no longer count towards its quorum.
 	membersReset bool
-	clearsTmp    atomic.Bool
+	// clearsTmp is set by ClearTmpFromNowOn.
+	clearsTmp atomic.Bool
 	// lifetime cancels the goroutines that follow logs, watch servers and renew leases.
 	lifetime context.Context //nolint:containedctx // They outlast the calls that start them.
 	end      context.CancelFunc

@@ -22,7 +22,7 @@ type lookups struct {
 }
 
 func (l *lookups) start(ctx context.Context, c *cluster.Cluster) (err error) {
-	if l.cluster == nil {
+	if l.known == nil {
 		l.cluster = c
 		l.known, err = c.UnresolvedNames(ctx)
 	}
