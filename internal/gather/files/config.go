@@ -1,6 +1,8 @@
 package files
 
 import (
+	"errors"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,7 +13,6 @@ import (
 	"github.com/k3repro/k3repro/internal/gather/files/paste"
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
 	"github.com/k3repro/k3repro/internal/lists"
-	"github.com/k3repro/k3repro/internal/text/yamlslip"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -124,8 +125,17 @@ func parseYAML(lines []paste.Line) []*yaml.Node {
 	for _, line := range lines {
 		text.WriteString(line.Text + "\n")
 	}
-	roots, _ := yamlslip.Parse([]byte(text.String()))
-	return lists.Filter(roots, func(root *yaml.Node) bool { return root.Kind == yaml.MappingNode })
+	// yamlslip.Parse would reject the whole text for one wide space, and so lose its other keys.
+	var roots []*yaml.Node
+	for decoder := yaml.NewDecoder(strings.NewReader(text.String())); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return roots
+		} else if err != nil {
+			return nil
+		}
+		roots = append(roots, lists.Filter(document.Content, func(root *yaml.Node) bool { return root.Kind == yaml.MappingNode })...)
+	}
 }
 
 // readConfig first reads each line by itself, since a file may also hold versions, flags and messages. The parsed documents

@@ -70,6 +70,10 @@ func (p *Parser) readVersion(line transcript.Line) bool {
 }
 
 func (p *Parser) readLoggedVersion(line transcript.Line, node string) bool {
+	// This is called for every line of a log, and is much faster than the pattern.
+	if !strings.Contains(line.Text, "Starting k3s") && !strings.Contains(line.Text, "kubeletVersion=") {
+		return false
+	}
 	match := loggedVersion.FindStringSubmatch(line.Text)
 	if match == nil {
 		return false

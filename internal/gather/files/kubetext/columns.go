@@ -14,7 +14,10 @@ func (p *Parser) readCustomColumns(line transcript.Line) bool {
 	if p.isNodeHeader() {
 		return p.readUnderHeader(line)
 	}
-	return p.t.Command.Mentions("spec.podCIDR") && p.readPodCIDRs(line)
+	if p.t.Command.Mentions("spec.podCIDR") {
+		return p.readPodCIDRs(line)
+	}
+	return false
 }
 
 // isNodeHeader reports whether the header is one of custom columns for nodes. It rules out kubectl's built-in tables, and
@@ -35,7 +38,7 @@ func (p *Parser) readUnderHeader(line transcript.Line) bool {
 	if len(cells) != len(p.header) || !isName(cells[0]) {
 		return false
 	}
-	node := evidence.Node{Source: line.Source, Name: cells[0]}
+	node := evidence.Node{Source: line.Source, Name: strings.Clone(cells[0])}
 	understood := false
 	for i, cell := range cells[1:] {
 		column, addresses := strings.ToUpper(p.header[i+1]), objects.Addresses(cell)
@@ -48,7 +51,7 @@ func (p *Parser) readUnderHeader(line transcript.Line) bool {
 			node.PodCIDRsSeen = node.PodCIDRs != nil || cell == "<none>"
 			understood = understood || node.PodCIDRsSeen
 		case isVersion(cell):
-			node.KubeletVersion, understood = cell, true
+			node.KubeletVersion, understood = strings.Clone(cell), true
 		case isStatus:
 			node.Readiness = readiness
 		case column == "READY":
@@ -99,7 +102,7 @@ func (p *Parser) readPodCIDRs(line transcript.Line) bool {
 		len(line.Fields) == 2 && line.Fields[1] == "<none>",
 		// jsonpath prints nothing for a missing range, but a lone word may be prose.
 		len(line.Fields) == 1 && p.t.Command.Mentions("metadata.name") && strings.ContainsAny(name, "-0123456789"):
-		nodes = append(nodes, evidence.Node{Name: name, PodCIDRs: ranges})
+		nodes = append(nodes, evidence.Node{Name: strings.Clone(name), PodCIDRs: ranges})
 	}
 	for _, node := range nodes {
 		node.Source, node.PodCIDRsSeen = line.Source, true

@@ -68,7 +68,7 @@ func (p *Parser) ReadEvent(line transcript.Line) bool {
 	if i < 0 {
 		return false
 	}
-	event := evidence.Event{Source: line.Source, Reason: f[i+1], Count: 1}
+	event := evidence.Event{Source: line.Source, Reason: strings.Clone(f[i+1]), Count: 1}
 	var message []string
 	if i == 0 {
 		message = p.readDescribedEvent(&event, f[2:])
@@ -121,7 +121,7 @@ func readReporter(event *evidence.Event, f []string) (rest []string) {
 		return f
 	case strings.HasSuffix(f[0], ",") || f[0][0] == '{':
 		if strings.Trim(f[0], "{,") == "kubelet" {
-			event.Node = strings.TrimSuffix(f[1], "}")
+			event.Node = strings.Clone(strings.TrimSuffix(f[1], "}"))
 		}
 		return f[2:]
 	}
@@ -179,9 +179,9 @@ func (p *Parser) readOldEvent(event *evidence.Event, before []string, counted in
 	}
 	p.closeSubject()
 	name := eventNameSuffix.ReplaceAllString(cells[0], "")
-	event.Object = evidence.Ref{Kind: cells[1], Namespace: p.t.Command.Namespace(), Name: name}
+	event.Object = evidence.Ref{Kind: strings.Clone(cells[1]), Namespace: p.t.Command.Namespace(), Name: strings.Clone(name)}
 	if counted > 2 {
-		event.Object.Namespace = before[0]
+		event.Object.Namespace = strings.Clone(before[0])
 	}
 	return readReporter(event, f)
 }
@@ -191,7 +191,7 @@ func (p *Parser) readOldEvent(event *evidence.Event, before []string, counted in
 func (p *Parser) readListedEvent(event *evidence.Event, before, f []string) (message []string) {
 	namespace := p.t.Command.Namespace()
 	if isName(before[0]) && !isAge(before[0]) {
-		namespace, before = before[0], before[1:]
+		namespace, before = strings.Clone(before[0]), before[1:]
 	}
 	if rest, ok := readAges(event, before); !ok || len(rest) > 0 || len(f) < 2 {
 		return nil

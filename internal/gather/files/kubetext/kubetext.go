@@ -136,8 +136,8 @@ var kinds = map[string]string{
 func parseRef(text string) evidence.Ref {
 	kind, name, qualified := strings.Cut(text, "/")
 	if !qualified {
-		return evidence.Ref{Name: text}
+		return evidence.Ref{Name: strings.Clone(text)}
 	}
 	kind, _, _ = strings.Cut(kind, ".")
-	return evidence.Ref{Kind: cmp.Or(kinds[strings.ToLower(kind)], kind), Name: name}
+	return evidence.Ref{Kind: cmp.Or(kinds[strings.ToLower(kind)], strings.Clone(kind)), Name: strings.Clone(name)}
 }

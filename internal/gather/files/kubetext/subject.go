@@ -75,7 +75,8 @@ func (s *subject) read(e entry, line transcript.Line, command transcript.Command
 	if s.last = e; e.value == "" || e.value == "[" {
 		s.block = e
 	}
-	switch value := e.value; {
+	value := strings.Clone(e.value)
+	switch {
 	case e.key == "Name" && !s.described:
 		s.described, s.object.Name, s.nameIndent = isName(value), value, e.indent
 	case e.key == "name" && s.object.Name == "" && s.nameIndent > 0 && e.indent == s.nameIndent && !e.item:
@@ -86,7 +87,7 @@ func (s *subject) read(e entry, line transcript.Line, command transcript.Command
 		s.object.Namespace = value
 	case e.key == "CreationTimestamp" || e.key == "Start Time":
 		s.created = parseDescribedTime(value)
-	case s.readNodeEntry(e):
+	case s.readNodeEntry(e, value):
 		if s.object.Kind == "" {
 			s.object.Kind, s.source = "Node", line.Source
 			if named := command.Operands("describe"); s.object.Name == "" && len(named) == 2 && isName(named[1]) {
@@ -94,13 +95,13 @@ func (s *subject) read(e entry, line transcript.Line, command transcript.Command
 			}
 		}
 	case s.described:
-		s.readWorkloadEntry(e)
+		s.readWorkloadEntry(e, value)
 	}
 }
 
 // readNodeEntry reports whether the entry is one that only a Node has.
-func (s *subject) readNodeEntry(e entry) bool {
-	node, value := &s.node, e.value
+func (s *subject) readNodeEntry(e entry, value string) bool {
+	node := &s.node
 	switch e.key {
 	case "Roles":
 		node.Server = isServerRole(value)
@@ -122,7 +123,7 @@ func (s *subject) readNodeEntry(e entry) bool {
 		s.address = value
 		return false
 	case "type":
-		return (value == "InternalIP" || value == "ExternalIP") && s.readNodeEntry(entry{key: value, value: s.address})
+		return (value == "InternalIP" || value == "ExternalIP") && s.readNodeEntry(entry{key: value}, s.address)
 	case "Taints":
 		s.addTaint(value)
 	case "pods":
@@ -139,7 +140,7 @@ func (s *subject) readNodeEntry(e entry) bool {
 		if !isNodeAnnotation(e.key) {
 			return false
 		}
-		s.annotations[e.key] = value
+		s.annotations[strings.Clone(e.key)] = value
 		return s.object.Namespace == ""
 	}
 	return true
@@ -158,7 +159,7 @@ func (s *subject) addPodCIDRs(list string) {
 
 func (s *subject) addTaint(text string) {
 	if strings.Contains(text, ":No") || strings.Contains(text, ":PreferNo") {
-		s.node.Taints = append(s.node.Taints, text)
+		s.node.Taints = append(s.node.Taints, strings.Clone(text))
 	}
 }
 
@@ -174,17 +175,17 @@ func (s *subject) readContinuation(line string) bool {
 	case key == "Taints":
 		s.addTaint(text)
 	case isNodeAnnotation(key) && s.annotations[key] == "":
-		s.annotations[key] = transcript.Unquote(text)
+		s.annotations[strings.Clone(key)] = strings.Clone(transcript.Unquote(text))
 	}
 	return line[0] == ' '
 }
 
 var desiredReplicas = regexp.MustCompile(`^(\d+) desired .* (\d+) available`)
 
-func (s *subject) readWorkloadEntry(e entry) {
-	pod, value := &s.pod, e.value
+func (s *subject) readWorkloadEntry(e entry, value string) {
+	pod, top := &s.pod, e.indent == s.nameIndent
 	switch {
-	case e.key == "Node" && e.indent == s.nameIndent:
+	case e.key == "Node" && top:
 		s.object.Kind = "Pod"
 		if name, _, _ := strings.Cut(value, "/"); isName(name) {
 			pod.Node = name

@@ -47,7 +47,7 @@ func (p *Parser) readRow(line transcript.Line) bool {
 		}
 		r := row{line.Source, parseRef(f[name]), f[name+1:]}
 		if r.object.Namespace = p.t.Command.Namespace(); hasNamespace {
-			r.object.Namespace = f[0]
+			r.object.Namespace = strings.Clone(f[0])
 		}
 		isNode := !hasNamespace && p.readNodeRow(r)
 		known = isNode || p.readPodRow(r) || p.readServiceRow(r) || p.readWorkloadRow(r)
@@ -148,7 +148,7 @@ func (p *Parser) readNodeRow(r row) bool {
 	}
 	node := evidence.Node{Source: r.source, Name: r.object.Name, Readiness: readiness, Server: isServerRole(r.cells[1])}
 	if len(rest) > 0 && isVersion(rest[0]) && strings.Count(rest[0], ".") > 1 {
-		node.KubeletVersion = rest[0]
+		node.KubeletVersion = strings.Clone(rest[0])
 	}
 	// Before 1.11 there was no INTERNAL-IP column. A cell that ends the line may be cut.
 	if len(rest) > 2 && (rest[2] == "<none>" || objects.Addresses(rest[2]) != nil) {
@@ -173,7 +173,7 @@ func (p *Parser) readPodRow(r row) bool {
 	}
 	pod := evidence.Pod{
 		Source: r.source, Namespace: r.object.Namespace, Name: r.object.Name,
-		Status: r.cells[1], Ready: ready == containers && ready > 0,
+		Status: strings.Clone(r.cells[1]), Ready: ready == containers && ready > 0,
 	}
 	rest := r.cells[2:]
 	if len(rest) > 0 {
@@ -192,7 +192,7 @@ func (p *Parser) readPodRow(r row) bool {
 	}
 	if len(rest) > 2 && (rest[1] == "<none>" || strings.ContainsAny(rest[1], ".:")) {
 		if pod.IPs = objects.Addresses(rest[1]); isName(rest[2]) {
-			pod.Node = rest[2]
+			pod.Node = strings.Clone(rest[2])
 		}
 	}
 	p.t.Evidence.Pods, p.listed.pods = append(p.t.Evidence.Pods, pod), true
