@@ -27,7 +27,7 @@ var cidrExhaustion = rule.Detector{
 		Signs: podcidr.Signs, Context: podcidr.Context, Find: findExhaustion,
 	}},
 	Undecided: func(f *rule.Facts) error {
-		if s := shortageOf(f.Evidence); s.waiting.Any() && (!s.waiting.Whole || !s.known) {
+		if s := shortageOf(f); s.waiting.Any() && (!s.waiting.Whole || !s.known) {
 			return errors.New(
 				"it needs the pod range and every node's podCIDR (kubectl get nodes -o json), or the controller manager's events")
 		}
@@ -51,12 +51,12 @@ type shortage struct {
 	trusted bool
 }
 
-func shortageOf(ev *evidence.Evidence) shortage {
-	s := shortage{ev: ev, waiting: podcidr.Read(ev), ranges: capacity.RangesOf(ev)}
-	s.pool, s.usage, s.known = s.ranges.Tightest(capacity.Held(ev.Nodes))
+var shortageOf = rule.Once(func(f *rule.Facts) shortage {
+	s := shortage{ev: f.Evidence, waiting: podcidr.Read(f.Evidence), ranges: capacity.RangesOf(f.Evidence)}
+	s.pool, s.usage, s.known = s.ranges.Tightest(capacity.Held(f.Nodes))
 	s.trusted = s.known && s.ranges.Origin != evidence.FromKubeProxy && s.ranges.Origin != evidence.FromFlannel
 	return s
-}
+})
 
 func (s shortage) quotePool() []evidence.Quote {
 	if !s.known {
@@ -66,7 +66,7 @@ func (s shortage) quotePool() []evidence.Quote {
 }
 
 func findExhaustion(f *rule.Facts) []detector.Finding {
-	s := shortageOf(f.Evidence)
+	s := shortageOf(f)
 	switch severity, says := s.judge(); {
 	case says != "" && !s.waiting.Matters():
 		return []detector.Finding{s.harmless()}
@@ -136,7 +136,7 @@ func filledBlock(held []netip.Prefix) (netip.Prefix, bool) {
 	pool := capacity.Pool{Range: held[0], NodeMask: held[0].Bits()}
 	for _, subnet := range held {
 		for !capacity.Contains(pool.Range, subnet) {
-			pool.Range = netip.PrefixFrom(pool.Range.Addr(), pool.Range.Bits()-1).Masked()
+			pool.Range = capacity.Doubled(pool.Range)
 		}
 	}
 	return pool.Range, pool.Use(held).Free == 0
@@ -232,7 +232,7 @@ func isNearlyFull(usage capacity.Usage) bool {
 
 // canCountSubnets also holds where there is nothing to count, since nodes get no podCIDRs or need none.
 func canCountSubnets(ev *evidence.Evidence) bool {
-	s := shortageOf(ev)
+	s := shortageOf(rule.NewFacts(ev))
 	if _, hasStore := capacity.LeasesOf(ev.FlannelStore); hasStore || !s.waiting.Matters() || s.ranges.AllocationOff {
 		return true
 	}
@@ -245,7 +245,7 @@ func findLowHeadroom(f *rule.Facts) (findings []detector.Finding) {
 	if leases, hasStore := capacity.LeasesOf(f.FlannelStore); hasStore && isNearlyFull(leases.Usage) {
 		findings = append(findings, leasesNearlyFull(f.FlannelStore, leases))
 	}
-	s := shortageOf(f.Evidence)
+	s := shortageOf(f)
 	// Once a node waits on a full range, cidr-exhaustion says all this.
 	outnumbered := s.usage.Taken == 0 && facts.CountNodes(s.ev) > s.usage.Capacity
 	exhausted := s.waiting.Any() && (s.usage.Free == 0 || outnumbered)

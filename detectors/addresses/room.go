@@ -127,7 +127,7 @@ func (s shortage) adviseWidening(found *detector.Finding, free int) (possible bo
 		Commands: append(d.SetPodRange(strings.Join(cidrs, ",")), podcidr.ListCommand),
 	}
 	doubled := pool
-	doubled.Range = netip.PrefixFrom(pool.Range.Addr(), pool.Range.Bits()-1).Masked()
+	doubled.Range = capacity.Doubled(pool.Range)
 	if doubled.Capacity() == pool.Capacity() {
 		fix.Summary += fmt.Sprintf(" %s adds none, because its other half is the service range.", doubled.Range)
 	}

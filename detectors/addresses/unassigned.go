@@ -30,7 +30,7 @@ var podCIDRUnassigned = rule.Detector{
 }
 
 func findUnassigned(f *rule.Facts) []detector.Finding {
-	s, d := shortageOf(f.Evidence), f.Distro()
+	s, d := shortageOf(f), f.Distro()
 	w, full := s.waiting, s.known && s.usage.Free == 0
 	refused := len(w.Bare) > 0 && (full || len(w.Refusals) > 0)
 	overdue := len(w.Bare) > len(w.Joining) || refused

@@ -37,8 +37,10 @@ func findInWatch(watch *evidence.Watch) (findings []detector.Finding) {
 	}
 	byObject := lists.GroupBy(watch.Changes, func(change evidence.Change) evidence.Ref { return change.Object })
 	for _, changes := range byObject {
-		isWorkload := slices.Contains([]string{"Deployment", "DaemonSet", "StatefulSet"}, changes[0].Object.Kind)
-		if l, found := latestLoop(turnsOf(changes)); found && isWorkload {
+		if !slices.Contains([]string{"Deployment", "DaemonSet", "StatefulSet"}, changes[0].Object.Kind) {
+			continue
+		}
+		if l, found := latestLoop(turnsOf(changes)); found {
 			findings = append(findings, l.finding(watch, l.driver(byObject)))
 		}
 	}

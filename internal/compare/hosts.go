@@ -132,13 +132,10 @@ func managerLines(host *evidence.Host) (lines []string) {
 	return lines
 }
 
-// podVeth matches the host's end of a pod's link.
-var podVeth = regexp.MustCompile(`^(veth|cali|lxc)`)
-
 func deviceLines(host *evidence.Host) (lines []string) {
 	for _, device := range host.Interfaces {
-		if podVeth.MatchString(device.Name) {
-			continue
+		if facts.HasPrefix(device.Name, "veth", "cali", "lxc") {
+			continue // It is the host's end of a pod's link.
 		}
 		lines = append(lines, fmt.Sprintf("%s mtu %d", device.Name, device.MTU))
 		if device.Down {

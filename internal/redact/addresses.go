@@ -13,6 +13,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
 )
@@ -37,12 +38,6 @@ var (
 
 func prefixes(list string) []netip.Prefix {
 	return lists.Map(strings.Fields(list), netip.MustParsePrefix)
-}
-
-func single(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
-
-func doubled(prefix netip.Prefix) netip.Prefix {
-	return netip.PrefixFrom(prefix.Addr(), prefix.Bits()-1).Masked()
 }
 
 type addresses struct {
@@ -101,9 +96,9 @@ func (a *addresses) seeRange(first, last netip.Addr) {
 }
 
 func enclosing(first, last netip.Addr) netip.Prefix {
-	prefix := single(first)
+	prefix := facts.Single(first)
 	for !prefix.Contains(last) {
-		prefix = doubled(prefix)
+		prefix = capacity.Doubled(prefix)
 	}
 	return prefix
 }
@@ -187,11 +182,11 @@ func (a *addresses) classify(staying []netip.Prefix) (homes, blocks map[netip.Pr
 	}
 	for address := range a.singles {
 		if !edges[address] {
-			blocks[blockOf(single(address))] = true
+			blocks[blockOf(facts.Single(address))] = true
 		}
 	}
 	maps.DeleteFunc(blocks, func(block netip.Prefix, _ bool) bool {
-		_, isInner := narrowest(blocks, doubled(block))
+		_, isInner := narrowest(blocks, capacity.Doubled(block))
 		return isInner || slices.ContainsFunc(staying, block.Overlaps)
 	})
 	return homes, blocks
@@ -212,7 +207,7 @@ func narrowest[V any](set map[netip.Prefix]V, prefix netip.Prefix) (netip.Prefix
 func (a *addresses) alias(prefix netip.Prefix) netip.Prefix {
 	address := prefix.Addr()
 	isNetwork := !prefix.IsSingleIP() && prefix == prefix.Masked()
-	within := single(address)
+	within := facts.Single(address)
 	if isNetwork {
 		within = prefix
 	}

@@ -9,6 +9,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -66,7 +67,7 @@ func (r *redactor) learnEvidence(ev *evidence.Evidence) {
 				r.learnText(strings.Join(*value, " "))
 			}
 		case *netip.Addr:
-			r.addresses.see(single(value.Unmap()))
+			r.addresses.see(facts.Single(value.Unmap()))
 		case *netip.Prefix:
 			r.addresses.see(*value)
 		case *evidence.Value:
@@ -125,7 +126,7 @@ func (r *redactor) evidence(ev *evidence.Evidence) {
 			*value = r.text(*value)
 		case *netip.Addr:
 			if value.IsValid() {
-				*value = r.addresses.alias(single(value.Unmap())).Addr()
+				*value = r.addresses.alias(facts.Single(value.Unmap())).Addr()
 			}
 		case *netip.Prefix:
 			if value.IsValid() {

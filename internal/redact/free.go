@@ -4,6 +4,8 @@ import (
 	"net/netip"
 
 	"go4.org/netipx"
+
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
 )
 
 // freeSpace holds the unused networks of each region, by prefix length. The first map has those in the spare ranges.
@@ -13,7 +15,7 @@ type freeSpace map[netip.Prefix][2]map[int][]netip.Prefix
 func newFreeSpace(homes map[netip.Prefix]bool, used []netip.Prefix) freeSpace {
 	inner := map[netip.Prefix][]netip.Prefix{}
 	for home := range homes {
-		if outer, found := narrowest(homes, doubled(home)); found {
+		if outer, found := narrowest(homes, capacity.Doubled(home)); found {
 			inner[outer] = append(inner[outer], home)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 )
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
@@ -125,7 +127,7 @@ func addressAt(text string, at int) (found written, length int) {
 	if length == 0 {
 		return written{}, 0
 	}
-	found.Prefix = single(address)
+	found.Prefix = facts.Single(address)
 	if after, isCut := strings.CutPrefix(rest[length:], "/"); isCut && !found.isDashed {
 		digits := span(after, isAlphanumeric)
 		isNetmask := digits+1 < len(after) && after[digits] == '.' && isDigit(after[digits+1])

@@ -44,7 +44,7 @@ func (b *builder) widenFixes(c *nodePlan) []scenario.Fix {
 			if c.freeIn(pools[i]) >= need {
 				continue
 			}
-			pools[i].Range = doubled(pools[i].Range)
+			pools[i].Range = capacity.Doubled(pools[i].Range)
 			if obstacle := b.obstacle(c.unmoved[i], pools[i]); obstacle != "" {
 				b.omit("A fix that widens the pod range far enough: a /%d %s.", pools[i].Range.Bits(), obstacle)
 				return fixes

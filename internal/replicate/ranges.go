@@ -9,6 +9,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/distro"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -120,7 +121,7 @@ func inferServices(services []evidence.Service, pods []netip.Prefix) []netip.Pre
 	var start netip.Addr
 	for _, service := range services {
 		for _, address := range service.ClusterIPs {
-			addresses = append(addresses, netip.PrefixFrom(address, address.BitLen()))
+			addresses = append(addresses, facts.Single(address))
 			if service.Name == "kubernetes" && cmp.Or(service.Namespace, "default") == "default" {
 				start = address.Prev()
 			}
@@ -134,7 +135,7 @@ func inferServices(services []evidence.Service, pods []netip.Prefix) []netip.Pre
 		}
 		anchored := start.IsValid() && start.Is4() == is4
 		if anchored {
-			family = append(family, netip.PrefixFrom(start, start.BitLen()))
+			family = append(family, facts.Single(start))
 		}
 		found, usual := enclosing(family), byFamily(is4, 16, 112)
 		if capacity.Contains(kubeadmServices, found) {
@@ -162,14 +163,10 @@ func defaultServices(pods netip.Prefix, held []netip.Prefix, isK3s bool) netip.P
 
 // widen doubles a prefix until it has that many bits, or until the next step is not allowed.
 func widen(prefix netip.Prefix, bits int, allowed func(netip.Prefix) bool) netip.Prefix {
-	for prefix.Bits() > bits && allowed(doubled(prefix)) {
-		prefix = doubled(prefix)
+	for prefix.Bits() > bits && allowed(capacity.Doubled(prefix)) {
+		prefix = capacity.Doubled(prefix)
 	}
 	return prefix
-}
-
-func doubled(prefix netip.Prefix) netip.Prefix {
-	return netip.PrefixFrom(prefix.Addr(), prefix.Bits()-1).Masked()
 }
 
 // enclosing is the smallest prefix that holds all of one family's prefixes.
@@ -177,7 +174,7 @@ func enclosing(prefixes []netip.Prefix) netip.Prefix {
 	outer := prefixes[0].Masked()
 	for _, prefix := range prefixes {
 		for !capacity.Contains(outer, prefix) {
-			outer = doubled(outer)
+			outer = capacity.Doubled(outer)
 		}
 	}
 	return outer

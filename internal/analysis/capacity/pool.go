@@ -181,3 +181,8 @@ func PodAddresses(subnet netip.Prefix) int {
 	}
 	return max(0, 1<<min(30, subnet.Addr().BitLen()-subnet.Bits())-unusable)
 }
+
+// Doubled returns the range of twice the size that contains prefix.
+func Doubled(prefix netip.Prefix) netip.Prefix {
+	return netip.PrefixFrom(prefix.Addr(), prefix.Bits()-1).Masked()
+}

@@ -113,8 +113,8 @@ func (p printer) traffic(traffic *evidence.Traffic, results evidence.Attempts) {
 // describeTraffic sums up the pairs. If exactly one node is in every failing pair, it names that node.
 func describeTraffic(duration time.Duration, results evidence.Attempts) string {
 	all, failed := grid.Count(results), results.Failed()
-	nodes := failed.Ends()
-	common := lists.Filter(nodes, func(node string) bool { return len(failed.At(node)) == all.Failed })
+	nodes, byNode := failed.Ends(), failed.ByNode()
+	common := lists.Filter(nodes, func(node string) bool { return len(byNode[node]) == all.Failed })
 	pairs := say.Count(all.All, "pair")
 	failing := fmt.Sprintf("In %s, %d of %s lost connections", duration, all.Failed, pairs)
 	switch {
