@@ -108,7 +108,10 @@ func keepChecked(t *testing.T) checked {
 	outside := c.on(t, "server-0", `awk '$1 == "nameserver" {print $2}' /etc/resolv.conf`)
 	c.egress = net.JoinHostPort(strings.TrimSpace(outside), strconv.Itoa(cluster.OutsidePort))
 	// The outside host's name server stands for Rancher, since it takes connections on a port that no other check uses.
-	c.on(t, "server-0", fmt.Sprintf(`kubectl run agent --image %s --env CATTLE_SERVER=http://%s:53 --overrides '{"spec": {"nodeName": "agent-0"}}' --command -- sleep 9999
+	// The agent's hostPort makes check try one on that node.
+	c.on(t, "server-0", fmt.Sprintf(`kubectl run agent --image %s --env CATTLE_SERVER=http://%s:53 --override-type strategic \
+		--overrides '{"spec": {"nodeName": "agent-0", "containers": [{"name": "agent", "ports": [{"containerPort": 80, "hostPort": 8088}]}]}}' \
+		--command -- sleep 9999
 		kubectl wait --for=condition=Ready pod/agent --timeout=120s`, images.ProbeRef, strings.TrimSpace(outside)))
 	return c
 }

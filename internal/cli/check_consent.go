@@ -38,7 +38,8 @@ func (o *checkOptions) announce(cmd *cobra.Command, s *sweep.Sweep, server strin
 	line("  %s (%s), a service account with no rights, and a Job that ends the pods if check is killed",
 		say.Count(kinds["Service"], "Service"), say.Count(nodePorts, "NodePort"))
 	if o.path == nil {
-		line("  a free hostPort above 61000 on each node, and a burst of 2,000 pings and 3 MB from each node to one other")
+		line("  a free hostPort above 61000 on each node where one of your pods has a hostPort")
+		line("  a burst of 2,000 pings and 3 MB from each node to one other")
 	}
 	if kinds["NetworkPolicy"] > 0 {
 		line("  a NetworkPolicy, which selects only these pods")

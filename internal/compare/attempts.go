@@ -46,6 +46,8 @@ func notRepeated(before, now Check) (missing evidence.Attempts) {
 		peerIsGone := result.To != "" && registered[result.To] == nil
 		switch {
 		case result.Status == evidence.SweepNotChecked:
+		case result.Status == evidence.SweepPassed && result.Check == evidence.SweepHostPort && again.Optional:
+			// The pod that had a hostPort has left this node.
 		case isListed && again.Status == evidence.SweepNotChecked:
 			missing = append(missing, again)
 		case isListed, registered[result.From] == nil, peerIsGone:

@@ -95,11 +95,13 @@ func TestEachDifferenceHasItsPlace(t *testing.T) {
 		return func(c *Check) { c.Sweep[0].Status, c.Sweep[0].Detail = status, "why" }
 	}
 	fails, untried := status(evidence.SweepFailed), status(evidence.SweepNotChecked)
+	hostPort := func(c *Check) { c.Sweep[0].Check = evidence.SweepHostPort }
 	for _, test := range []struct {
 		before, now func(*Check)
 		want        string
 	}{
 		{same, same, ""},
+		{hostPort, func(c *Check) { hostPort(c); untried(c); c.Sweep[0].Optional = true }, ""},
 		{same, fails, "worse: pod-traffic, a to b: it passed, and now fails: why"},
 		{untried, fails, "worse: pod-traffic, a to b: it was not checked before, and fails: why"},
 		{fails, same, "better: pod-traffic, a to b: it failed, and now passes"},

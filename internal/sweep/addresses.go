@@ -18,7 +18,6 @@ type addressBook struct {
 	clashes map[string]outcome
 	// agentServers lists the servers of the Rancher agents on each node.
 	agentServers map[string][]agentServer
-	hasHostPorts bool
 }
 
 type heldAddress struct{ address, pod string }
@@ -37,7 +36,6 @@ func (s *Sweep) readAddresses(ctx context.Context) (*addressBook, error) {
 	running := metav1.ListOptions{FieldSelector: "status.phase=Running"}
 	err := EachListed(ctx, running, s.client.CoreV1().Pods(metav1.NamespaceAll).List, func(pod *corev1.Pod) {
 		book.noteAgent(pod)
-		book.hasHostPorts = book.hasHostPorts || hasHostPort(pod)
 		if pod.Spec.HostNetwork || pod.DeletionTimestamp != nil || !reports[pod.Spec.NodeName] || !runsContainer(pod) {
 			return
 		}

@@ -79,22 +79,18 @@ func TestAHostPortIsTakenOnlyWhereItIsFreeAndAllowed(t *testing.T) {
 	assert.Zero(t, nodesWithAHostPort(f))
 }
 
-func TestAHostPortMustWorkOnFlannelOrWhereAPodHasOne(t *testing.T) {
+func TestAUsersNodeNeverGetsItsFirstHostPort(t *testing.T) {
 	t.Parallel()
-	for name, prepare := range map[string]func(*fakeAPI){
-		"":        func(*fakeAPI) {},
-		"flannel": func(f *fakeAPI) { f.nodes[0].Annotations = map[string]string{flannelAnnotation: "vxlan"} },
-		"in use": func(f *fakeAPI) {
-			f.pods = []corev1.Pod{{Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{HostPort: 80}}}}}}}
-		},
-	} {
-		f := newFakeAPI(t, 1)
-		prepare(f)
-		f.answer = failing("reach", "refused")
-		results, err := Run(t.Context(), f.config(), Options{RetryPeriod: 1, Checks: []evidence.SweepCheck{evidence.SweepHostPort}})
-		require.NoError(t, err)
-		assert.Equal(t, name != "", results[0].FallsShort(), name)
-	}
+	f := newFakeAPI(t, 4)
+	// The portmap plugin has not run for a pod in the host's network, or for one that has no address yet.
+	f.serviceLB = f.serviceLB[:3]
+	f.serviceLB[1].Spec.HostNetwork, f.serviceLB[2].Status.PodIP = true, ""
+	f.answer = failing("reach", "refused")
+	results, err := Run(t.Context(), f.config(), Options{RetryPeriod: 1, Checks: []evidence.SweepCheck{evidence.SweepHostPort}})
+	require.NoError(t, err)
+	assert.Equal(t, []string{"host-port n0>n0"}, keys(having(evidence.SweepFailed, results)))
+	assert.Empty(t, untried(results))
+	assert.Equal(t, 1, nodesWithAHostPort(f))
 }
 
 func TestThePortsAreThoseThatPodsServe(t *testing.T) {

@@ -37,6 +37,8 @@ import (
 type fakeAPI struct {
 	*httptest.Server
 	nodes []corev1.Node
+	// serviceLB has a pod with a hostPort for each node, as k3s has by default.
+	serviceLB []corev1.Pod
 	// refuse may answer a request with an error.
 	refuse func(call) *apierrors.StatusError
 	// admit may give the words of a policy that refuses a new object.
@@ -88,6 +90,10 @@ func newFakeAPI(t testing.TB, nodes int) *fakeAPI {
 				Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 				Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: fmt.Sprintf("198.18.%d.%d", i/256, i%256)}},
 			},
+		})
+		containers := []corev1.Container{{Ports: []corev1.ContainerPort{{HostPort: 80}}}}
+		f.serviceLB = append(f.serviceLB, corev1.Pod{
+			Spec: corev1.PodSpec{NodeName: f.nodes[i].Name, Containers: containers}, Status: corev1.PodStatus{PodIP: "10.39.0.1"},
 		})
 	}
 	f.Server = httptest.NewServer(f)
@@ -182,7 +188,7 @@ func (f *fakeAPI) handle(c call, body []byte, dryRun bool) runtime.Object {
 		return &corev1.NodeList{Items: f.nodes}
 	case "list pods":
 		inNamespace := func(pod corev1.Pod) bool { return c.namespace == "" || pod.Namespace == c.namespace }
-		return &corev1.PodList{Items: lists.Filter(f.pods, inNamespace)}
+		return &corev1.PodList{Items: lists.Filter(slices.Concat(f.serviceLB, f.pods), inNamespace)}
 	case "list events":
 		return &corev1.EventList{}
 	case "delete priorityclasses":

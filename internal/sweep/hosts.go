@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -19,7 +20,6 @@ import (
 const (
 	etcdLabel             = "node-role.kubernetes.io/etcd"
 	etcdAddressAnnotation = "etcd.k3s.cattle.io/node-address"
-	flannelAnnotation     = "flannel.alpha.coreos.com/backend-type"
 	// The sweep's hostPort lies above the NodePorts and Linux's ephemeral ports.
 	firstHostPort, lastHostPort = 61000, 65535
 )
@@ -101,8 +101,10 @@ func (s *Sweep) noHostPort(n *node) outcome {
 		return optional("%s has no internal address", n.name)
 	case n.hostPortTaken:
 		return notChecked("the port %d, which was picked at random, is in use on %s", s.hostPort, n.name)
+	case s.hostPortRefused.isSet() || s.options.Strict || s.usesHostPorts[n.name]:
+		return s.hostPortRefused
 	}
-	return s.hostPortRefused
+	return optional("no pod on %s has a hostPort", n.name)
 }
 
 // dryRunHostPort asks whether the cluster admits a pod with a hostPort. If it refused the real pods, no other check could run.
@@ -125,23 +127,25 @@ func (s *Sweep) dryRunHostPort(ctx context.Context) error {
 	return err
 }
 
-// waiveUnusedHostPorts waives a failure if hostPorts may be disabled on purpose: no pod has one, and the network is not flannel.
-func (s *Sweep) waiveUnusedHostPorts(ctx context.Context, attempts []*attempt) {
-	if s.options.Strict {
-		return
+// findHostPortUsers notes the nodes on which one of the user's pods has a hostPort. Only those are tested on a user's cluster,
+// because a node's first hostPort makes the portmap plugin add firewall chains and set route_localnet, and it never undoes that.
+func (s *Sweep) findHostPortUsers(ctx context.Context) error {
+	if s.options.Strict || !s.wants(evidence.SweepHostPort) {
+		return nil
 	}
-	var book *addressBook
-	for _, a := range attempts {
-		if a.check.id != evidence.SweepHostPort || !a.outcome.failed() || a.to.object.Annotations[flannelAnnotation] != "" {
-			continue
+	s.usesHostPorts = map[string]bool{}
+	unfinished := metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}
+	err := EachListed(ctx, unfinished, s.client.CoreV1().Pods(metav1.NamespaceAll).List, func(pod *corev1.Pod) {
+		if hasSandbox := pod.Status.PodIP != ""; hasSandbox && hasHostPort(pod) {
+			s.usesHostPorts[pod.Spec.NodeName] = true
 		}
-		if book == nil {
-			book, _ = s.readAddresses(ctx) // The check unique-addresses reports the error.
-		}
-		if !book.hasHostPorts {
-			a.outcome = optional("hostPorts are not served, and no pod has one")
-		}
+	})
+	if isAPIError(err) {
+		s.hostPortRefused = podListError(err)
+	} else if err != nil {
+		return fmt.Errorf("listing pods: %w", err)
 	}
+	return nil
 }
 
 func hasHostPort(pod *corev1.Pod) bool {

@@ -99,6 +99,8 @@ type Sweep struct {
 	// hostPort is opened by each node's new pod, unless the cluster refuses hostPorts.
 	hostPort        int32
 	hostPortRefused outcome
+	// usesHostPorts is by node name. A Strict sweep does not need it.
+	usesHostPorts map[string]bool
 	// ports are tested by the check "ports". The new pods listen on the TCP ones.
 	ports        map[corev1.Protocol][]string
 	portsUnknown outcome
@@ -126,7 +128,7 @@ type Sweep struct {
 	background     sync.WaitGroup
 }
 
-// New reads the cluster's nodes and its Services' ports, and writes nothing.
+// New reads the cluster's nodes and the ports that it uses, and writes nothing.
 func New(ctx context.Context, config *rest.Config, options Options) (*Sweep, error) {
 	s := &Sweep{options: options, config: rest.CopyConfig(config), id: "sweep-" + rand.String(5), groups: map[string]*group{}}
 	if s.namespace = StandingNamespace; !options.Standing {
@@ -147,12 +149,11 @@ func New(ctx context.Context, config *rest.Config, options Options) (*Sweep, err
 	if s.client, err = kubernetes.NewForConfigAndClient(s.config, s.http); err != nil {
 		return nil, err
 	}
-	if err = s.findNodes(ctx); err == nil {
-		err = s.findPorts(ctx)
-	}
-	if err != nil {
-		utilnet.CloseIdleConnectionsFor(s.http.Transport)
-		return nil, err
+	for _, find := range []func(context.Context) error{s.findNodes, s.findPorts, s.findHostPortUsers} {
+		if err := find(ctx); err != nil {
+			utilnet.CloseIdleConnectionsFor(s.http.Transport)
+			return nil, err
+		}
 	}
 	s.hostPort = int32(rand.IntnRange(firstHostPort, lastHostPort))
 	if s.controller = s.findController(); options.EnforcedPolicies {
@@ -199,7 +200,6 @@ func (s *Sweep) Try(ctx context.Context) ([]evidence.SweepResult, error) {
 		return nil, err
 	}
 	waiveUnusedPaths(attempts)
-	s.waiveUnusedHostPorts(ctx, attempts)
 	s.waivePolicyFailures(ctx, attempts)
 	results := s.results(attempts)
 	s.allPassed = !slices.ContainsFunc(results, evidence.SweepResult.FallsShort)

@@ -107,7 +107,7 @@ func TestWorkGrowsLinearly(t *testing.T) {
 		requests := f.count(isSweepWork)
 		t.Logf("%d nodes: %d objects, %d requests, %d attempts", nodes, len(f.created), requests, len(results))
 		assert.Equal(t, 4*nodes+7, len(f.created)) //nolint:testifylint // Len would print them all.
-		assert.Equal(t, 9*nodes+20, requests)
+		assert.Equal(t, 9*nodes+21, requests)
 		assert.Equal(t, 59*nodes-4, len(results)) //nolint:testifylint // As above.
 		limited := f.count(func(c call) bool { return c.verb != "watch" && c.resource+c.verb != "pods/execget" })
 		assert.GreaterOrEqual(t, int(config.RateLimiter.(*countingLimiter).passed.Load()), limited, "a request went round the rate limit")
