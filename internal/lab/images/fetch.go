@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/cli/cli/command"
@@ -15,6 +16,9 @@ import (
 	"github.com/docker/docker/pkg/jsonmessage"
 )
 
+// providing is shared by all the runs of this process, so that parallel ones build an image only once.
+var providing sync.Mutex
+
 // ensure loads or pulls an image that the engine lacks.
 func (s *Set) ensure(ctx context.Context, ref string) error {
 	return s.provide(ctx, ref, "get", func() error { return s.fetch(ctx, ref) })
@@ -22,8 +26,8 @@ func (s *Set) ensure(ctx context.Context, ref string) error {
 
 // provide calls add if the engine lacks an image, and checks that the image can run there. action names add in an error.
 func (s *Set) provide(ctx context.Context, ref, action string, add func() error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	providing.Lock()
+	defer providing.Unlock()
 	if s.present[ref] {
 		return nil
 	}

@@ -53,7 +53,7 @@ type Set struct {
 	// named is the node image that the user asked for, if any.
 	named string
 
-	mu      sync.Mutex
+	// present is guarded by providing.
 	present map[string]bool
 
 	// files are shared by all the clusters of the run. The key is the image that each is made from.
