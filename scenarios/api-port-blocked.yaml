@@ -27,3 +27,8 @@ fixes:
           script: |
             iptables -w -D OUTPUT ! -o lo -p tcp --dport 6443 -m conntrack --ctstate NEW -j REJECT
             rm /etc/boot.d/firewall
+  - name: open-inbound-port
+    summary: Open 6443 for inbound connections, though the rule refuses outbound ones.
+    verdict: ineffective
+    steps:
+      - exec: {node: agent-0, command: [iptables, -w, -I, INPUT, -p, tcp, --dport, "6443", -j, ACCEPT]}

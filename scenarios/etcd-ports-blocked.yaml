@@ -28,3 +28,8 @@ fixes:
           script: |
             iptables -w -D INPUT ! -i lo -p tcp --dport 2379:2380 -m conntrack --ctstate NEW -j REJECT
             rm /etc/boot.d/firewall
+  - name: open-client-port
+    summary: Open 2379, and forget 2380, on which the members talk to each other.
+    verdict: ineffective
+    steps:
+      - exec: {node: server-2, command: [iptables, -w, -I, INPUT, -p, tcp, --dport, "2379", -j, ACCEPT]}

@@ -25,3 +25,9 @@ fixes:
     steps:
       - configure: {node: servers, unset: [node-external-ip]}
       - restartK3s: servers
+  - name: add-tls-san
+    summary: Add the public address to the certificate, which does not change where pods connect.
+    verdict: ineffective
+    steps:
+      - configure: {node: servers, set: {tls-san: [203.0.113.7]}}
+      - restartK3s: servers

@@ -27,3 +27,9 @@ fixes:
           script: |
             iptables -w -D INPUT -p udp --dport 8472 -m statistic --mode random --probability 0.05 -j DROP
             rm /etc/boot.d/lossy
+  - name: remove-running-rule
+    summary: Remove the rule, and forget the saved copy that the next boot loads.
+    verdict: ineffective
+    durable: true
+    steps:
+      - exec: {node: agent-1, script: iptables -w -D INPUT -p udp --dport 8472 -m statistic --mode random --probability 0.05 -j DROP}

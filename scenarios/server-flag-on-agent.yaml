@@ -34,3 +34,12 @@ fixes:
             rm /etc/systemd/system/k3s-agent.service.d/flags.conf
             systemctl daemon-reload
             systemctl restart k3s-agent
+  - name: forget-daemon-reload
+    summary: Remove the drop-in, and restart the agent with the unit that systemd loaded before.
+    verdict: ineffective
+    steps:
+      - exec:
+          node: agent-0
+          script: |
+            rm /etc/systemd/system/k3s-agent.service.d/flags.conf
+            systemctl restart --no-block k3s-agent

@@ -34,3 +34,9 @@ fixes:
           script: |
             ip route del 10.0.0.0/8 dev tailscale0 table 52
             sed -i '/10.0.0.0/d' /etc/boot.d/vpn
+  - name: delete-route
+    summary: Delete the route, which the VPN adds again at the next boot.
+    verdict: ineffective
+    durable: true
+    steps:
+      - exec: {node: agent-0, script: ip route del 10.0.0.0/8 dev tailscale0 table 52}
