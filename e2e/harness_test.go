@@ -59,6 +59,17 @@ func TestAChangeThatLetsStrangersInIsHarmful(t *testing.T) {
 	assert.Contains(t, got.Reason, "serves /api/v1/configmaps to anyone")
 }
 
+// The lab's open connection to the API goes on working, so only a new one shows this harm.
+func TestAChangeThatRefusesTheOperatorsNewConnectionsIsHarmful(t *testing.T) {
+	onlyInTestAll(t)
+	t.Parallel()
+	got := run(t, withFix(t, "healthy", `{exec: {node: servers,
+		script: "iptables -w -I INPUT -s {{address operator}} -p tcp --dport 6443 --syn -j REJECT"}}`), runner.Options{SkipRestarts: true})
+	require.Equal(t, result.UnexpectedVerdict, got.Outcome, got.Reason)
+	assert.Equal(t, scenario.Harmful, got.Fixes[0].Verdict)
+	assert.Contains(t, got.Reason, "API")
+}
+
 func TestFixesThatOnlyLookLikeFixes(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {

@@ -50,6 +50,9 @@ func TestOtherStepsOnBothKinds(t *testing.T) {
 			"testdata/reset-on-joined-server.yaml":     true,
 			"testdata/state-in-tmp.yaml":               false,
 			released + "agent-churn.yaml":              false,
+			released + "cidr-overlap.yaml":             true,
+			released + "cloned-node.yaml":              true,
+			released + "mtu-mismatch.yaml":             true,
 			released + "etcd-quorum-lost.yaml":         true,
 			released + "dns-upstream-unreachable.yaml": true,
 		} {
