@@ -43,29 +43,37 @@ func BuiltIn(name string) ([]byte, error) {
 
 // Scenario reads a built-in scenario, or else a file.
 func Scenario(nameOrFile string, detectors []detector.Detector) (*scenario.Scenario, error) {
-	return Files{}.Scenario(nameOrFile, detectors)
+	return NewFiles().Scenario(nameOrFile, detectors)
 }
 
-// Files holds the bytes of the files that it has read, by name. It reads each once, because a pipe cannot be read twice.
-type Files map[string][]byte
+// Files reads the user's files.
+type Files struct {
+	// Bytes holds each file that was read, by name. It is read only once, because a pipe cannot be read twice.
+	Bytes map[string][]byte
+	// InLabWords translates production's node names, which a play's hosts may then use.
+	InLabWords func(string) string
+}
+
+// NewFiles returns a reader that translates no name.
+func NewFiles() Files { return Files{map[string][]byte{}, func(name string) string { return name }} }
 
 // Read reads a user's file as UTF-8, also when PowerShell saved it as UTF-16.
 func (f Files) Read(name string) ([]byte, error) {
-	if _, isRead := f[name]; !isRead {
+	if _, isRead := f.Bytes[name]; !isRead {
 		data, err := readBytes(name)
 		if err != nil {
 			return nil, err
 		}
-		f[name] = data
+		f.Bytes[name] = data
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), f[name])
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), f.Bytes[name])
 	return text, err
 }
 
 // Texts returns every file that was read, as UTF-8.
 func (f Files) Texts() map[string][]byte {
 	texts := map[string][]byte{}
-	for name := range f {
+	for name := range f.Bytes {
 		texts[name], _ = f.Read(name) // An error was reported at the first reading.
 	}
 	return texts
@@ -75,8 +83,8 @@ func (f Files) Texts() map[string][]byte {
 func (f Files) Scenario(nameOrFile string, detectors []detector.Detector) (*scenario.Scenario, error) {
 	ids := lists.Map(detectors, func(d detector.Detector) scenario.DetectorID { return scenario.DetectorID(d.ID) })
 	if data, err := BuiltIn(nameOrFile); err == nil {
-		f["built-in/"+nameOrFile+".yaml"] = data
-		return scenario.ParseWith(nameOrFile+".yaml", data, ids, loadBuiltIn)
+		f.Bytes["built-in/"+nameOrFile+".yaml"] = data
+		return scenario.ParseWith(nameOrFile+".yaml", data, ids, f.loadBuiltIn)
 	}
 	data, err := f.Read(nameOrFile)
 	if errors.Is(err, fs.ErrNotExist) {

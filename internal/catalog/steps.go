@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -90,12 +91,12 @@ func (f Files) loader(folder string) scenario.Loader {
 		}
 		data, err := f.Read(file)
 		switch {
-		case errors.Is(err, fs.ErrNotExist) && loadBuiltIn(step) == nil:
+		case errors.Is(err, fs.ErrNotExist) && f.loadBuiltIn(step) == nil:
 			return nil
 		case err != nil:
 			return err
 		case step.Script != nil:
-			return loadScript(step.Script, file, f[file])
+			return cmp.Or(loadScript(step.Script, file, f.Bytes[file]), checkStandsAlone(file, string(data)))
 		}
 		absolute, err := filepath.Abs(file)
 		if err != nil {
@@ -108,11 +109,11 @@ func (f Files) loader(folder string) scenario.Loader {
 		}
 		defer root.Close()
 		main := strings.TrimPrefix(filepath.ToSlash(strings.TrimPrefix(absolute, parent)), "/")
-		return loadPlaybook(step.Playbook, file, data, root.FS(), main)
+		return f.loadPlaybook(step.Playbook, file, data, root.FS(), main)
 	}
 }
 
-func loadBuiltIn(step *scenario.Step) error {
+func (f Files) loadBuiltIn(step *scenario.Step) error {
 	file := path.Clean(step.File())
 	data, err := scenarios.Files.ReadFile(file)
 	if err != nil {
@@ -121,7 +122,7 @@ func loadBuiltIn(step *scenario.Step) error {
 	if step.Script != nil {
 		return loadScript(step.Script, file, data)
 	}
-	return loadPlaybook(step.Playbook, file, data, scenarios.Files, file)
+	return f.loadPlaybook(step.Playbook, file, data, scenarios.Files, file)
 }
 
 // loadScript does not repair encodings or line endings. A file that would fail on production must not pass in the lab.
@@ -155,8 +156,25 @@ func loadScript(script *scenario.Script, file string, data []byte) error {
 	return nil
 }
 
-func loadPlaybook(book *scenario.Playbook, file string, data []byte, fsys fs.FS, main string) error {
-	if err := playbook.Check(file, data); err != nil {
+// checkStandsAlone refuses a script that uses a file beside it. Such a file is not copied to the nodes, because it may be a key
+// or a kubeconfig with which the script would reach production.
+func checkStandsAlone(file, text string) error {
+	if !shell.IsShell(text) {
+		return nil
+	}
+	parsed, _ := shell.Parse(text) // loadScript reports a syntax error.
+	for _, name := range parsed.RelativeFiles() {
+		found, _ := filepath.Glob(filepath.Join(filepath.Dir(file), name)) // A word that is no pattern names no file.
+		if len(found) > 0 && found[0] != filepath.Clean(file) {
+			return fmt.Errorf("%s uses %s, which lies beside it and would not be on the nodes; "+
+				"put its content in the script, or copy it with a playbook", file, name)
+		}
+	}
+	return nil
+}
+
+func (f Files) loadPlaybook(book *scenario.Playbook, file string, data []byte, fsys fs.FS, main string) error {
+	if err := playbook.Check(file, data, f.InLabWords); err != nil {
 		return err
 	}
 	files, err := playbook.Gather(fsys, main, data)

@@ -28,7 +28,7 @@ fix file, name its scenario before it.`,
 			}
 			var errs []error
 			var s *scenario.Scenario
-			files := catalog.Files{}
+			files := catalog.NewFiles()
 			for _, arg := range args {
 				data, err := files.Read(arg)
 				kind := catalog.KindOf(arg, data)

@@ -172,7 +172,7 @@ func (f *runFlags) load(args []string) ([]*scenario.Scenario, error) {
 	case f.all:
 		args = catalog.Names()
 	}
-	errs, files := []error{f.parseShard()}, catalog.Files{}
+	errs, files := []error{f.parseShard()}, catalog.NewFiles()
 	var manifests []string
 	for _, file := range f.workloads {
 		manifest, err := files.Read(file)

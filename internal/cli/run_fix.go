@@ -72,14 +72,15 @@ func (f *runFlags) readFix(
 	if slices.ContainsFunc(s.Fixes, func(own scenario.Fix) bool { return string(own.Name) == nameOrFile }) {
 		return files.Fix(nameOrFile, s)
 	}
+	files.InLabWords = carrier.InLabWords
 	if data, err := files.Read(nameOrFile); err == nil && s.Replica != nil && catalog.KindOf(nameOrFile, data) == catalog.FixFile {
 		// Check the file before it is translated, so that errors have the right line numbers.
 		if _, err := files.FixFrom(nameOrFile, nil); err != nil {
 			return nil, err
 		}
-		written := files[nameOrFile]
-		defer func() { files[nameOrFile] = written }()
-		files[nameOrFile] = carrier.FixFile(data)
+		written := files.Bytes[nameOrFile]
+		defer func() { files.Bytes[nameOrFile] = written }()
+		files.Bytes[nameOrFile] = carrier.FixFile(data)
 	}
 	fix, err := files.Fix(nameOrFile, s)
 	if err != nil {
@@ -89,10 +90,10 @@ func (f *runFlags) readFix(
 		return nil, err
 	}
 	carrier.Files(fix)
-	if fix.Warning = carrier.TakeWarning(fix.Name); fix.Warning != "" {
+	if fix.Warning, err = carrier.TakeProblems(fix.Name); fix.Warning != "" {
 		f.warnings = append(f.warnings, fix.Warning)
 	}
-	return fix, nil
+	return fix, err
 }
 
 // scriptFlags apply to a --fix that is a script or a playbook. A fix file has fields instead.

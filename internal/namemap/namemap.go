@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -47,7 +48,9 @@ type Entry struct {
 // Map lists the names. If several share an alias, ToReal uses the first. The zero value is an empty map.
 type Map struct {
 	Entries []Entry
-	known   map[Entry]bool
+	// NodeAddresses are those of all the cluster's nodes. A replica has aliases for only some of them.
+	NodeAddresses []netip.Addr
+	known         map[Entry]bool
 }
 
 // Add records a name once.
@@ -159,8 +162,9 @@ var errOtherCommand = errors.New("give each command its own file")
 type file struct {
 	FormatVersion int `json:"formatVersion"`
 	// Command is Redact if it is left out, since only that map is edited by hand.
-	Command Command `json:"command"`
-	Names   []Entry `json:"names"`
+	Command       Command      `json:"command"`
+	Names         []Entry      `json:"names"`
+	NodeAddresses []netip.Addr `json:"nodeAddresses,omitempty"`
 }
 
 // Write saves the map so that only its owner can read it. It replaces no file but an earlier map of the same command.
@@ -172,7 +176,7 @@ func (m *Map) Write(path string, command Command) error {
 			return fmt.Errorf("%s exists and is not a map, so it is not replaced", path)
 		}
 	}
-	data, err := json.MarshalIndent(file{formatVersion, command, append([]Entry{}, m.Entries...)}, "", "  ")
+	data, err := json.MarshalIndent(file{formatVersion, command, append([]Entry{}, m.Entries...), m.NodeAddresses}, "", "  ")
 	if err != nil {
 		return err
 	}
@@ -209,7 +213,7 @@ func Read(path string, command Command) (*Map, error) {
 	case cmp.Or(content.Command, Redact) != command:
 		return nil, fmt.Errorf("%s is a map of %q, not of %q; %w", path, cmp.Or(content.Command, Redact), command, errOtherCommand)
 	}
-	m := &Map{}
+	m := &Map{NodeAddresses: content.NodeAddresses}
 	for i, entry := range content.Names {
 		if entry.Real == "" || entry.Alias == "" {
 			return nil, fmt.Errorf("%s: name %d needs both real and alias", path, i+1)

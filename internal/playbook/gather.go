@@ -1,9 +1,9 @@
 package playbook
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -29,11 +29,18 @@ func RolePaths() []string { return []string{"roles", "../roles"} }
 // Gather returns the playbook at the path main, the conventional folders beside it, and the roles and files that they name.
 // It opens nothing else, so it does not read an inventory, an ansible.cfg or a key beside the playbook.
 func Gather(fsys fs.FS, main string, data []byte) (map[string][]byte, error) {
-	g := &gatherer{fsys: fsys, home: path.Dir(main), files: map[string][]byte{main: data}, tried: map[string]bool{main: true}}
+	g := &gatherer{fsys: fsys, home: path.Dir(main), files: map[string][]byte{main: data}, tried: map[[2]string]bool{}}
 	for _, folder := range conventional {
 		g.add(path.Join(g.home, folder))
 	}
 	g.follow(main+".yml", data) // It is YAML, whatever its ending.
+	// The other files are read last, when it is known which of them are login keys.
+	maps.DeleteFunc(g.files, func(name string, _ []byte) bool { return name != main && g.isLoginFile(name) })
+	for name, data := range g.files {
+		if data == nil && g.err == nil && name != main {
+			g.files[name], g.err = fs.ReadFile(fsys, name)
+		}
+	}
 	return g.files, g.err
 }
 
@@ -41,17 +48,30 @@ type gatherer struct {
 	fsys  fs.FS
 	home  string
 	files map[string][]byte
-	tried map[string]bool
-	size  int64
-	err   error
+	// tried holds pairs of a name and an ending.
+	tried map[[2]string]bool
+	// loginFiles are the paths that variables give for an SSH key or an inventory.
+	loginFiles []string
+	size       int64
+	err        error
+}
+
+var sshKeyName = regexp.MustCompile(`(^|/)id_(rsa|dsa|ecdsa|ed25519)(_sk)?$`)
+
+func (g *gatherer) isLoginFile(name string) bool {
+	isIt := func(login string) bool { return strings.HasSuffix("/"+name, path.Clean("/"+login)) }
+	return sshKeyName.MatchString(name) || slices.ContainsFunc(g.loginFiles, isIt)
 }
 
 // add takes a file, or a folder with all that it holds. It ignores a name that does not exist, which may be any other word.
-func (g *gatherer) add(name string) {
-	if g.err != nil || g.tried[name] || !fs.ValidPath(name) || name == g.home || isPrivate(strings.TrimPrefix(name, g.home+"/")) {
+func (g *gatherer) add(name string) { g.addWithEnding(name, "") }
+
+// addWithEnding takes only those files of a folder whose paths have the ending.
+func (g *gatherer) addWithEnding(name, ending string) {
+	if g.err != nil || g.tried[[2]string{name, ending}] || !fs.ValidPath(name) || name == g.home || isPrivate(strings.TrimPrefix(name, g.home+"/")) {
 		return
 	}
-	g.tried[name] = true
+	g.tried[[2]string{name, ending}] = true
 	if _, err := fs.Lstat(g.fsys, name); err != nil {
 		return
 	}
@@ -63,9 +83,9 @@ func (g *gatherer) add(name string) {
 		entries, err := fs.ReadDir(g.fsys, name)
 		g.err = err
 		for _, entry := range entries {
-			g.add(path.Join(name, entry.Name()))
+			g.addWithEnding(path.Join(name, entry.Name()), ending)
 		}
-	case info.Mode().IsRegular():
+	case info.Mode().IsRegular() && strings.HasSuffix(name, ending):
 		g.addFile(name, info.Size())
 	}
 }
@@ -75,19 +95,25 @@ func isPrivate(name string) bool {
 }
 
 func (g *gatherer) addFile(name string, size int64) {
+	if _, isTaken := g.files[name]; isTaken {
+		return
+	}
 	if g.size += size; g.size > maxBytes || len(g.files) >= maxFiles {
 		g.err = fmt.Errorf("with %s, its roles and files exceed the limit of %d files or %d MiB", name, maxFiles, maxBytes>>20)
 		return
 	}
-	data, err := fs.ReadFile(g.fsys, name)
-	g.files[name], g.err = data, errors.Join(g.err, err)
-	g.follow(name, data)
+	if g.files[name] = nil; slices.Contains([]string{".yml", ".yaml", ".json"}, path.Ext(name)) || strings.Contains(name, "_vars/") {
+		g.files[name], g.err = fs.ReadFile(g.fsys, name)
+		g.follow(name, g.files[name])
+	}
 }
 
 var (
 	ownFolder = regexp.MustCompile(`\{\{\s*playbook_dir\s*\}\}/`)
 	// word finds the names in a value such as "src=a.j2 dest=/etc/a" or "{{ lookup('file', 'a.txt') }}".
 	word = regexp.MustCompile(`[\w./+@-]+`)
+	// pathEnd finds, among words with spaces between them, one that continues a path.
+	pathEnd = regexp.MustCompile(` [./]\w[\w.-]*( |$)`)
 	// loginKey matches the variables that name the user's own SSH key or inventory.
 	loginKey = regexp.MustCompile(`(?i)(ssh|deploy).*key|^private_?key|identity_?file|inventory(_file|_path)?$`)
 	fileKeys = []string{"src", "dir", "file", "script", "vars_files", "role", "roles"}
@@ -98,25 +124,35 @@ var (
 func (g *gatherer) follow(file string, data []byte) {
 	eachValue(file, data, func(key string, value *yaml.Node) {
 		isPublic := strings.Contains(key, "authorized") || strings.HasSuffix(value.Value, ".pub")
-		if strings.HasPrefix(key, "ansible_") || key == "msg" || loginKey.MatchString(key) && !isPublic {
+		text := ownFolder.ReplaceAllString(value.Value, "")
+		names := word.FindAllString(text, -1)
+		if loginKey.MatchString(key) && !isPublic {
+			g.loginFiles = append(g.loginFiles, names[max(0, len(names)-1):]...)
 			return
 		}
-		text := ownFolder.ReplaceAllString(value.Value, "")
+		if strings.HasPrefix(key, "ansible_") || key == "msg" {
+			return
+		}
 		if role := strings.TrimPrefix(text, "name="); slices.Contains(roleKeys, key) && plainName.MatchString(role) {
 			for _, roles := range RolePaths() {
 				g.add(path.Join(g.home, roles, role))
 			}
 		}
-		names := word.FindAllString(text, -1)
+		words := len(names)
 		if slices.Contains(fileKeys, key) {
 			names = append(names, text)
 		}
-		for _, name := range names {
+		for i, name := range names {
+			// Of a path that is built from parts, as in keys/{{ user }}.pub, the end shows which files of the folder are meant.
+			ending := ""
+			if strings.HasSuffix(name, "/") && strings.Contains(text, "{{") && i < words {
+				ending = pathEnd.FindString(strings.Join(names[i+1:words], " "))
+			}
 			looksLikePath := key != "name" && strings.ContainsAny(name, "./")
 			isFileName := looksLikePath || slices.Contains(fileKeys, key)
 			if isFileName && strings.Trim(name, "./") != "" && !path.IsAbs(name) {
-				g.add(path.Join(g.home, name))
-				g.add(path.Join(path.Dir(file), name))
+				g.addWithEnding(path.Join(g.home, name), strings.TrimSpace(ending))
+				g.addWithEnding(path.Join(path.Dir(file), name), strings.TrimSpace(ending))
 			}
 		}
 	})

@@ -2,7 +2,6 @@
 package playbook
 
 import (
-	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -23,7 +22,8 @@ const (
 )
 
 // Check finds the mistakes that would stop a playbook from running on the lab's inventory. Its error is scenario.Problems.
-func Check(file string, data []byte) error {
+// inLabWords translates the names in a play's hosts.
+func Check(file string, data []byte, inLabWords func(string) string) error {
 	documents, slip := yamlslip.Parse(data)
 	if slip != nil {
 		return scenario.Problems{{File: file, Line: slip.Line, Message: slip.Message}}
@@ -42,7 +42,7 @@ func Check(file string, data []byte) error {
 					"a play needs the field hosts, and a fix file needs kind: Fix and the field steps",
 			})
 		case hosts != nil && !makesGroups.Match(data):
-			for _, name := range unknownHosts(hosts) {
+			for _, name := range unknownHosts(hosts, inLabWords) {
 				problems = append(problems, scenario.Problem{File: file, Line: hosts.Line, Message: fmt.Sprintf(
 					"the lab has no host or group %q; its groups are %s, %s and %s", name, Servers, Agents, Cluster)})
 			}
@@ -62,13 +62,13 @@ var (
 )
 
 // unknownHosts are the plain names in a play's hosts that the inventory lacks. Patterns are left to Ansible.
-func unknownHosts(hosts *yaml.Node) (names []string) {
+func unknownHosts(hosts *yaml.Node, inLabWords func(string) string) (names []string) {
 	for _, node := range append([]*yaml.Node{hosts}, hosts.Content...) {
 		if strings.ContainsAny(node.Value, "{[") {
 			continue
 		}
 		for _, name := range strings.FieldsFunc(node.Value, func(r rune) bool { return strings.ContainsRune(",: &!", r) }) {
-			if plainName.MatchString(name) && !nodeName.MatchString(name) && !slices.Contains(knownHosts, name) {
+			if plainName.MatchString(name) && !nodeName.MatchString(inLabWords(name)) && !slices.Contains(knownHosts, name) {
 				names = append(names, name)
 			}
 		}
@@ -119,12 +119,31 @@ type Command struct {
 	Text string
 }
 
-// Commands returns the commands of the tasks in one of a playbook's files. A stat task becomes test -e.
+// likeCommands gives, for some modules, the command that is most like the module, and the argument that it takes.
+var likeCommands = map[string]struct{ command, argument string }{
+	"stat": {"test -e", "path"},
+	"file": {"touch", "path"}, "copy": {"touch", "dest"}, "template": {"touch", "dest"}, "unarchive": {"touch", "dest"},
+	"service": {"systemctl restart", "name"}, "systemd": {"systemctl restart", "name"},
+}
+
+// argumentOf returns a module's argument, which is a key or is written as KEY=VALUE. It returns "" if there is none.
+func argumentOf(arguments *yaml.Node, name string) string {
+	if value := valueOf(arguments, name); value != nil {
+		return jinja.ReplaceAllLiteralString(value.Value, "${x}")
+	}
+	for pair := range strings.FieldsSeq(jinja.ReplaceAllLiteralString(arguments.Value, "${x}")) {
+		if value, isIt := strings.CutPrefix(pair, name+"="); isIt {
+			return value
+		}
+	}
+	return ""
+}
+
+// Commands returns the commands of the tasks in one of a playbook's files. It includes those of likeCommands.
 func Commands(file string, data []byte) (commands []Command) {
 	eachValue(file, data, func(key string, value *yaml.Node) {
-		if key == "stat" {
-			asked := strings.TrimPrefix(cmp.Or(valueOf(value, "path"), value).Value, "path=")
-			commands = append(commands, Command{value.Line, "test -e " + jinja.ReplaceAllLiteralString(asked, "${x}")})
+		if like, isLike := likeCommands[key]; isLike && argumentOf(value, like.argument) != "" {
+			commands = append(commands, Command{value.Line, like.command + " " + argumentOf(value, like.argument)})
 		}
 		if key != "shell" && key != "command" && key != "raw" {
 			return

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -46,6 +47,26 @@ func TestOnlyWhatThePlaybookUsesIsRead(t *testing.T) {
 	assert.ElementsMatch(t, append(used, "ops/fix.yml"), slices.Collect(maps.Keys(files)))
 }
 
+func TestAKeyOrAnInventoryIsNotTakenWithItsFolder(t *testing.T) {
+	const main = `
+- hosts: agent
+  vars_files: ["inventory/{{ env }}/vars.yml"]
+  vars: {ansible_ssh_private_key_file: "{{ playbook_dir }}/files/deploy.pem"}
+  tasks:
+    - authorized_key: {user: root, key: "{{ lookup('file', 'keys/' + item + '.pub') }}"}
+    - copy: {src: "conf/{{ item }}", dest: /etc/}
+`
+	used := []string{"ops/fix.yml", "ops/inventory/prod/vars.yml", "ops/keys/ann.pub", "ops/files/tls.key", "ops/conf/a.conf"}
+	fsys := fstest.MapFS{}
+	for _, name := range append(used, "ops/inventory/prod/hosts.yml", "ops/keys/ann", "ops/files/deploy.pem", "ops/conf/id_ed25519") {
+		fsys[name] = &fstest.MapFile{Data: []byte("text")}
+	}
+	files, err := Gather(fsys, "ops/fix.yml", []byte(main))
+	require.NoError(t, err)
+	assert.ElementsMatch(t, used, slices.Collect(maps.Keys(files)))
+	assert.Equal(t, "text", string(files["ops/files/tls.key"]))
+}
+
 func TestFilesThatCannotBeTakenAreNamed(t *testing.T) {
 	_, err := Gather(fstest.MapFS{"ops/files/big": {Data: make([]byte, maxBytes+1)}}, "ops/fix.yml", nil)
 	assert.ErrorContains(t, err, "with ops/files/big, its roles and files exceed the limit")
@@ -61,16 +82,19 @@ func TestFilesThatCannotBeTakenAreNamed(t *testing.T) {
 }
 
 func TestAPlayMustReachTheLabsHosts(t *testing.T) {
-	for _, hosts := range []string{"all", "k3s_cluster:!server", "[server, agent-1]", "server[0]", `"{{ target }}"`, "agent*"} {
-		assert.NoError(t, Check("p.yml", []byte("- hosts: "+hosts)), hosts)
+	inLab := strings.NewReplacer("worker-7", "agent-0").Replace
+	for _, hosts := range []string{"worker-7", "all", "k3s_cluster:!server", "[server, agent-1]", "server[0]", `"{{ target }}"`, "agent*"} {
+		assert.NoError(t, Check("p.yml", []byte("- hosts: "+hosts), inLab), hosts)
 	}
-	assert.NoError(t, Check("p.yml", []byte("- ansible.builtin.import_playbook: a.yml")))
-	assert.EqualError(t, Check("p.yml", []byte("- name: a\n  hosts: server,workers")),
+	assert.NoError(t, Check("p.yml", []byte("- ansible.builtin.import_playbook: a.yml"), inLab))
+	assert.EqualError(t, Check("p.yml", []byte("- name: a\n  hosts: server,workers"), inLab),
 		`p.yml:2: the lab has no host or group "workers"; its groups are server, agent and k3s_cluster`)
-	assert.ErrorContains(t, Check("p.yml", []byte("- reboot: all")), "p.yml:1: this list is neither a playbook nor a fix file")
+	assert.ErrorContains(t, Check("p.yml", []byte("- reboot: all"), inLab), "p.yml:1: this list is neither a playbook nor a fix file")
 }
 
 func TestCommandsKeepTheirLines(t *testing.T) {
-	const tasks = "- ansible.builtin.shell: |\n    tool {{ a | default('b') }}\n- command:\n    cmd: other\n- service: {name: k3s}\n"
-	assert.Equal(t, []Command{{2, "tool ${x}\n"}, {4, "other"}}, Commands("main.yml", []byte(tasks)))
+	const tasks = "- ansible.builtin.shell: |\n    tool {{ a | default('b') }}\n- command:\n    cmd: other\n- service: {name: k3s}\n" +
+		"- copy: src=a.sh dest=/opt/{{ b }}/a.sh\n- debug: {msg: a}\n"
+	want := []Command{{2, "tool ${x}\n"}, {4, "other"}, {5, "systemctl restart k3s"}, {6, "touch /opt/${x}/a.sh"}}
+	assert.Equal(t, want, Commands("main.yml", []byte(tasks)))
 }

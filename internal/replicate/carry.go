@@ -1,26 +1,18 @@
 package replicate
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/k3repro/k3repro/internal/analysis/capacity"
-	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/namemap"
-	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/internal/text/yamlslip"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
-
-// mostUnknown limits the unknown addresses that are noted, since a file may hold a long block list.
-const mostUnknown = 100
 
 // commonWords may be a node's name, but in a script they more often mean something else.
 var commonWords = setOf("k3s k3s-agent k3s-server rke2 server agent master worker node host control-plane etcd ubuntu debian localhost")
@@ -33,16 +25,18 @@ func toAliases(names *namemap.Map, matches func(namemap.Entry) bool) *namemap.Re
 type Carrier struct {
 	names    *namemap.Map
 	scenario *scenario.Scenario
-	toReal   *namemap.Replacer
-	// written maps each translated text of a fix file to its original.
-	written map[string]string
+	hasMap   bool
+	// written pairs each text of a fix file with its translation, if that differs.
+	written namemap.Map
 	// unknown are the addresses in the fixes that the lab does not have.
 	unknown []string
+	// refusals say what the lab cannot rehearse as it is written.
+	refusals []error
 }
 
 // NewCarrier refuses a map that was not written with the scenario. With a nil map it only looks for addresses that the lab lacks.
 func NewCarrier(names *namemap.Map, s *scenario.Scenario) (*Carrier, error) {
-	c := &Carrier{names: &namemap.Map{}, scenario: s, written: map[string]string{}}
+	c := &Carrier{names: &namemap.Map{}, scenario: s, hasMap: names != nil}
 	if names == nil {
 		return c, nil
 	}
@@ -55,17 +49,42 @@ func NewCarrier(names *namemap.Map, s *scenario.Scenario) (*Carrier, error) {
 				entry.Alias, s.Name)
 		}
 	}
-	c.names.Entries, c.toReal = slices.Clone(names.Entries), names.ToReal()
+	c.names.Entries, c.names.NodeAddresses = slices.Clone(names.Entries), names.NodeAddresses
+	// If production's uplink has another name, a fix that names the lab's uplink means some other device.
+	isUplink := func(e namemap.Entry) bool { return e.Alias == labUplink }
+	isTaken := func(e namemap.Entry) bool { return e.Real == labUplink }
+	if slices.ContainsFunc(names.Entries, isUplink) && !slices.ContainsFunc(names.Entries, isTaken) {
+		c.names.Add(namemap.Device, labUplink, "other0")
+	}
 	s.Replica.InSourceWords = c.inSourceWords
 	return c, nil
 }
 
 func (c *Carrier) inSourceWords(text string) string {
-	if written, isKnown := c.written[text]; isKnown {
-		return written
-	}
-	return c.toReal.Replace(text)
+	return (&namemap.Map{Entries: slices.Concat(c.written.Entries, c.names.Entries)}).ToReal().Replace(text)
 }
+
+// noteWritten records a translation, so that the runbook can give the user's text back. A step may quote that text.
+func (c *Carrier) noteWritten(written, carried string) {
+	if written, carried = strings.TrimSpace(written), strings.TrimSpace(carried); written == carried {
+		return
+	}
+	if other := find(c.written.Entries, func(e namemap.Entry) bool { return e.Alias == carried && e.Real != written }); other != nil {
+		c.refusals = append(c.refusals, fmt.Errorf(
+			"%q and %q become the same text in the lab, so the runbook could not tell them apart; use one of them, or a script",
+			other.Real, written))
+	}
+	c.written.Add(namemap.Other, written, carried)
+	if strings.Contains(carried, "'") {
+		c.written.Add(namemap.Other, quoteEscaper.Replace(written), quoteEscaper.Replace(carried))
+	}
+}
+
+// quoteEscaper writes a text as it stands between a shell's single quotes.
+var quoteEscaper = strings.NewReplacer(`'`, `'"'"'`)
+
+// InLabWords translates a text from the source's names to the replica's.
+func (c *Carrier) InLabWords(text string) string { return c.toLab().Replace(text) }
 
 // Node returns the lab machine of a source's node. It leaves any other name as it is.
 func (c *Carrier) Node(name string) string {
@@ -98,10 +117,10 @@ func (c *Carrier) FixFile(data []byte) []byte {
 			}
 			carried := c.Node(node.Value)
 			if carried == node.Value {
-				carried = c.toLab().Replace(node.Value)
+				carried = c.InLabWords(node.Value)
 			}
-			c.written[carried], isChanged = node.Value, isChanged || carried != node.Value
-			node.Value = carried
+			c.noteWritten(node.Value, carried)
+			node.Value, isChanged = carried, isChanged || carried != node.Value
 		}
 		for i, child := range node.Content {
 			if node.Kind != yaml.MappingNode {
@@ -129,7 +148,7 @@ func (c *Carrier) Files(fix *scenario.Fix) {
 			c.noteAddresses("", strings.Join(slices.Sorted(maps.Values(step.Playbook.ExtraVars)), " "))
 		}
 		switch {
-		case c.toReal == nil:
+		case !c.hasMap:
 		case step.Script != nil:
 			step.Script.InLabWords = c.toLab().Replace
 		case step.Playbook != nil:
@@ -140,72 +159,4 @@ func (c *Carrier) Files(fix *scenario.Fix) {
 
 func (c *Carrier) toLab() *namemap.Replacer {
 	return toAliases(c.names, func(e namemap.Entry) bool { return !commonWords[e.Real] })
-}
-
-// noteAddresses notes the addresses in a text that the lab lacks, with their lines if file is given. It also maps each network
-// that holds all the nodes to the lab's network.
-func (c *Carrier) noteAddresses(file, text string) {
-	cluster := c.scenario.Cluster
-	nodeRange, _ := netip.ParsePrefix(cmp.Or(string(cluster.NodeRange), defaultNodeRange.String()))
-	ranges := slices.Clone(universalRanges)
-	cidrs := cmp.Or(cluster.ClusterCIDR, k3s.ClusterCIDR) + "," + cmp.Or(cluster.ServiceCIDR, k3s.ServiceCIDR)
-	for cidr := range strings.SplitSeq(string(cidrs), ",") {
-		if prefix, err := netip.ParsePrefix(cidr); err == nil {
-			ranges = append(ranges, prefix)
-		}
-	}
-	for i, line := range strings.Split(text, "\n") {
-		if strings.HasPrefix(strings.TrimSpace(line), "#") {
-			continue
-		}
-		for _, word := range ipv4Text.FindAllString(line, -1) {
-			span, isRange := parseRange(word)
-			prefix, _ := span.Prefix()
-			entry := find(c.names.Entries, func(e namemap.Entry) bool { return e.Real == word || e.Real == formatRange(span) })
-			// A network such as 10.0.0.0/8 is meant for the nodes too, unless it is the cluster's new range.
-			isClusterRange := func(own netip.Prefix) bool {
-				isNewRange := own.Overlaps(prefix) && strings.Contains(strings.ToLower(line), "cidr")
-				return isNewRange || capacity.Contains(own, prefix)
-			}
-			isNetwork := span.From() != span.To()
-			switch holdsNodes := isNetwork && c.holdsAllNodes(prefix); {
-			case !isRange || strings.HasPrefix(word, "255."):
-			case entry != nil:
-				if isNetwork {
-					// It may be written with host bits.
-					c.names.Add(namemap.Network, word, entry.Alias)
-				}
-			case capacity.Contains(prefix, nodeRange):
-			case holdsNodes && !slices.ContainsFunc(ranges, prefix.Overlaps):
-				c.names.Add(namemap.Network, word, labNetwork)
-			case len(c.unknown) >= mostUnknown:
-			case holdsNodes, !slices.ContainsFunc(ranges, isClusterRange):
-				if file != "" {
-					word += fmt.Sprintf(" (%s, line %d)", file, i+1)
-				}
-				c.unknown = appendNew(c.unknown, word)
-			}
-		}
-	}
-}
-
-func (c *Carrier) holdsAllNodes(prefix netip.Prefix) bool {
-	isNode := func(e namemap.Entry) bool { return e.Kind == namemap.Address && strings.HasPrefix(e.Alias, "{{") }
-	nodes := lists.Filter(c.names.Entries, isNode)
-	return len(nodes) > 0 && !slices.ContainsFunc(nodes, func(e namemap.Entry) bool {
-		address, _ := netip.ParseAddr(e.Real)
-		return !prefix.Contains(address)
-	})
-}
-
-// TakeWarning returns a warning about the unknown addresses seen since the last call, or "" if there are none.
-func (c *Carrier) TakeWarning(fix scenario.Name) string {
-	if len(c.unknown) == 0 {
-		return ""
-	}
-	warning := fmt.Sprintf("The fix %s names %s, which the lab's machines do not have.", fix, say.List(say.Names(c.unknown)))
-	if c.unknown = nil; c.toReal == nil && c.scenario.Replica != nil {
-		warning += " To carry production's addresses into the lab, give --map to replicate and to run."
-	}
-	return warning
 }

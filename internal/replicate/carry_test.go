@@ -1,11 +1,14 @@
 package replicate
 
 import (
+	"net/netip"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/k3repro/k3repro/internal/lab/steps"
 	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -17,6 +20,12 @@ func carrierOf(t *testing.T) (*Carrier, *scenario.Scenario, string) {
 	carrier, err := NewCarrier(replica.Names, s)
 	require.NoError(t, err)
 	return carrier, s, ev.Nodes[2].Name
+}
+
+func warningOf(t *testing.T, carrier *Carrier) string {
+	warning, err := carrier.TakeProblems("mine")
+	require.NoError(t, err)
+	return warning
 }
 
 func scriptFix(text string) *scenario.Fix {
@@ -36,8 +45,8 @@ func TestAScriptRunsInTheLabsWordsAndKeepsItsOwn(t *testing.T) {
 		"ufw allow in on eth0 from {{address node-network}} to {{address agent-1}}/32\n"+
 		"ufw allow from {{address node-network}} to 10.42.0.0/16\n"+
 		"iptables -D copied_1 -s 240.0.0.1 -d 192.0.2.7 -j REJECT\n", script.InLabWords(text))
-	assert.Equal(t, "The fix mine names 192.0.2.7, which the lab's machines do not have.", carrier.TakeWarning("mine"))
-	assert.Empty(t, carrier.TakeWarning("next"))
+	assert.Equal(t, "The fix mine names 192.0.2.7, which the lab's machines do not have.", warningOf(t, carrier))
+	assert.Empty(t, warningOf(t, carrier))
 	assert.Equal(t, "server-0", carrier.Node("k3s"))
 }
 
@@ -72,7 +81,7 @@ func TestAFixFileIsWarnedOfAnUnknownAddressButNotOfANewRange(t *testing.T) {
 	data := []byte("steps: [{configure: {node: servers, clusterCIDR: 10.40.0.0/14}}, {exec: {node: all, command: [ping, 192.0.2.7]}}]")
 	for _, carrier := range []*Carrier{withMap, withoutMap} {
 		assert.Equal(t, data, carrier.FixFile(data))
-		assert.Contains(t, carrier.TakeWarning("mine"), "names 192.0.2.7, which")
+		assert.Contains(t, warningOf(t, carrier), "names 192.0.2.7, which")
 	}
 }
 
@@ -83,7 +92,7 @@ func TestWithoutAMapAnAddressOfTheSourceIsNamed(t *testing.T) {
 	fix := scriptFix("ufw allow from 203.0.113.0/24 to 10.43.0.10; curl 127.0.0.1; ufw allow from 172.16.0.0/12")
 	carrier.Files(fix)
 	assert.Nil(t, fix.Steps[0].Script.InLabWords)
-	assert.Regexp(t, `^The fix mine names 203.0.113.0/24, which .* give --map`, carrier.TakeWarning("mine"))
+	assert.Regexp(t, `^The fix mine names 203.0.113.0/24, which .* give --map`, warningOf(t, carrier))
 }
 
 func TestANetworkThatHoldsThePodsButNotTheLabsNodesIsNamedWithItsLine(t *testing.T) {
@@ -92,7 +101,7 @@ func TestANetworkThatHoldsThePodsButNotTheLabsNodesIsNamedWithItsLine(t *testing
 	fix := scriptFix("echo 'cluster-cidr: 10.40.0.0/14' >>config.yaml\nufw allow from 10.0.0.0/8 to 0.0.0.0/0\n")
 	fix.Steps[0].Script.File = "fix.sh"
 	carrier.Files(fix)
-	assert.Equal(t, "The fix mine names 10.0.0.0/8 (fix.sh, line 2), which the lab's machines do not have.", carrier.TakeWarning("mine"))
+	assert.Equal(t, "The fix mine names 10.0.0.0/8 (fix.sh, line 2), which the lab's machines do not have.", warningOf(t, carrier))
 }
 
 func TestAMapOfAnotherScenarioIsRefused(t *testing.T) {
@@ -102,4 +111,53 @@ func TestAMapOfAnotherScenarioIsRefused(t *testing.T) {
 	assert.ErrorContains(t, err, `a node "agent-1" that small lacks`)
 	_, err = NewCarrier(names, &scenario.Scenario{Name: "built-in"})
 	assert.ErrorContains(t, err, "not a replica")
+}
+
+func TestWhatMatchesOnlyInTheLabIsMovedAway(t *testing.T) {
+	carrier, _, _ := carrierOf(t)
+	const text = "ufw allow in on eth0; ufw allow from 172.16.0.0/12 to 0.0.0.0/0"
+	fix := scriptFix(text)
+	carrier.Files(fix)
+	assert.Regexp(t, `^ufw allow in on other0; ufw allow from 248\.0\.\d+\.0/24 to 0.0.0.0/0$`, fix.Steps[0].Script.InLabWords(text))
+	assert.Empty(t, warningOf(t, carrier))
+}
+
+func TestANetworkWithOnlySomeOfTheNodesIsRefused(t *testing.T) {
+	ev := ufwHost.evidence(t)
+	elsewhere := ev.Nodes[2]
+	elsewhere.Name, elsewhere.PodCIDRs = "zz-elsewhere", nil
+	elsewhere.InternalIPs, elsewhere.Flannel = []netip.Addr{netip.MustParseAddr("203.0.114.5")}, nil
+	ev.Nodes = append(ev.Nodes, elsewhere)
+	s, replica := build(t, ev, Options{})
+	file := filepath.Join(t.TempDir(), "map")
+	require.NoError(t, replica.Names.Write(file, namemap.Replicate))
+	names, err := namemap.Read(file, namemap.Replicate)
+	require.NoError(t, err)
+	carrier, err := NewCarrier(names, s)
+	require.NoError(t, err)
+
+	carrier.Files(scriptFix("ufw allow from 203.0.0.0/16"))
+	assert.Empty(t, warningOf(t, carrier))
+	carrier.Files(scriptFix("ufw allow from 203.0.113.0/24"))
+	_, err = carrier.TakeProblems("mine")
+	assert.ErrorContains(t, err, "the fix mine: 203.0.113.0/24 holds only some of the nodes")
+}
+
+func TestTheRunbookKeepsTheUsersNetworkHoweverAStepWrapsIt(t *testing.T) {
+	for _, exec := range []string{
+		`atBoot: rules, script: "ufw allow from 203.0.0.0/16\n"`, `background: true, script: "ufw allow from '203.0.0.0/16'"`,
+		`command: [ufw, allow, from, 203.0.0.0/16]`,
+	} {
+		carrier, s, _ := carrierOf(t)
+		text := "{apiVersion: k3repro/v1, kind: Fix, name: mine, steps: [{exec: {node: agents, " + exec + "}}]}"
+		fix, err := scenario.ParseFix("fix.yaml", carrier.FixFile([]byte(text)), s, nil)
+		require.NoError(t, err)
+		described, _ := steps.Describe(s, fix)
+		assert.Contains(t, described[0].Actions[0].Script, "203.0.0.0/16", exec)
+	}
+
+	carrier, _, _ := carrierOf(t)
+	carrier.FixFile([]byte("steps: [{exec: {command: [allow, 203.0.0.0/16]}}, {exec: {command: [allow, 203.0.113.0/24]}}]"))
+	_, err := carrier.TakeProblems("mine")
+	assert.ErrorContains(t, err, "become the same text in the lab")
 }

@@ -142,6 +142,7 @@ func (m *labMap) useRanges(copied *network) {
 		m.sourceRanges, m.ranges, m.podRanges = copied.unmoved, copied.ranges(), len(copied.pools)
 	}
 	m.readNodeAddresses()
+	m.names.NodeAddresses = slices.SortedFunc(maps.Values(m.nodeAddresses), netip.Addr.Compare)
 	m.chooseNodeRange()
 	for _, name := range slices.Sorted(maps.Keys(m.machines)) {
 		m.names.Add(namemap.Node, name, string(m.machines[name]))
@@ -152,7 +153,7 @@ func (m *labMap) useRanges(copied *network) {
 	for i := range m.ev.Hosts {
 		if host := &m.ev.Hosts[i]; m.hasMachine(host.Node) {
 			m.names.Add(namemap.Device, m.uplinkOf(host), labUplink)
-			if network := firewall.Links(m.ev, host)[0].Network; network.IsValid() {
+			if network := firewall.Links(m.ev, host)[0].Network; holdsAll(network, m.names.NodeAddresses) {
 				m.names.Add(namemap.Network, network.String(), labNetwork)
 			}
 		}
@@ -160,6 +161,11 @@ func (m *labMap) useRanges(copied *network) {
 	for i, source := range m.sourceRanges {
 		m.names.Add(namemap.Network, source.String(), m.ranges[i].String())
 	}
+}
+
+// holdsAll is false if there is no address.
+func holdsAll(network netip.Prefix, addresses []netip.Addr) bool {
+	return len(addresses) > 0 && len(lists.Filter(addresses, network.Contains)) == len(addresses)
 }
 
 // alias returns the same alias for a name each time. For a new name it calls format with the next number.

@@ -6,10 +6,17 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/pkg/result"
 )
 
-// UntriedProgram is a call of a program that is not installed. It failed.
-const UntriedProgram UntriedKind = "program"
+const (
+	// UntriedProgram is a call of a program that is not installed. It failed.
+	UntriedProgram UntriedKind = "program"
+	// UntriedUnit is a systemd unit that is not installed.
+	UntriedUnit UntriedKind = "unit"
+)
 
 // trapFolder holds the list of traps, and the calls that they caught.
 const trapFolder = "/var/tmp/k3repro-traps"
@@ -45,9 +52,12 @@ const BashTrap = `BASH_FUNC_command_not_found_handle%%=() { echo "$1" >>` + trap
 
 // SetTraps makes the machine record each call of one of these programs that is missing. The names must not need quoting.
 func (m *Machine) SetTraps(ctx context.Context, programs []string) error {
-	// k3s's installer would take a trap for one of these, and so not link it.
 	programs = slices.DeleteFunc(slices.Clone(programs), func(program string) bool {
-		return m.HasSystemd() && slices.Contains([]string{"kubectl", "crictl", "ctr"}, program)
+		// k3s's installer would take a trap for one of these, and so not link it.
+		isLinkedByInstaller := m.HasSystemd() && slices.Contains([]string{"kubectl", "crictl", "ctr"}, program)
+		// A playbook's paths are meant for the nodes.
+		isForNodes := m.Name == result.Controller && path.IsAbs(program)
+		return isLinkedByInstaller || isForNodes
 	})
 	_, err := m.Exec(ctx, nil, Script(setTraps, append([]string{trapFolder}, programs...)...)...)
 	return err
@@ -57,6 +67,19 @@ func (m *Machine) SetTraps(ctx context.Context, programs []string) error {
 func (j Job) TakeMissingPrograms(ctx context.Context) ([]string, error) {
 	caught, err := j.Machine.Exec(ctx, nil, Script(takeCaught, trapFolder, j.Mark)...)
 	return strings.Fields(caught), err
+}
+
+// MissingUnits returns those of the units that a host node lacks. It leaves out k3s's own, of which each real host also has only one.
+func (m *Machine) MissingUnits(ctx context.Context, units []string) []string {
+	units = slices.DeleteFunc(slices.Clone(units), func(unit string) bool {
+		return slices.Contains([]string{k3s.ServerUnit, k3s.AgentUnit}, strings.TrimSuffix(unit, ".service"))
+	})
+	if len(units) == 0 || !m.HasSystemd() || !m.Up() {
+		return nil
+	}
+	const list = `for unit; do [ "$(systemctl show --value -p LoadState "$unit")" != not-found ] || echo "$unit"; done`
+	missing, _ := m.Exec(ctx, nil, Script(list, units...)...) // A node that cannot be asked fails its probes.
+	return strings.Fields(missing)
 }
 
 var uninstaller = regexp.MustCompile(`^k3s(-agent)?-uninstall\.sh$`)

@@ -1,9 +1,14 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/k3repro/k3repro/internal/k3s"
 )
 
 // UntriedKind is a kind of action that a host node cannot really perform.
@@ -27,6 +32,21 @@ const (
 type Untried struct {
 	Kind UntriedKind
 	What string
+}
+
+// IsInsideLab reports whether a recorded download was only a request to the address of a machine, a pod or a Service.
+func (c *Cluster) IsInsideLab(untried Untried) bool {
+	location, err := url.Parse(untried.What)
+	if untried.Kind != UntriedDownload || err != nil {
+		return false
+	}
+	address, _ := netip.ParseAddr(location.Hostname()) // No range holds the zero address.
+	spec := c.options.Spec
+	ranges := cmp.Or(spec.ClusterCIDR, k3s.ClusterCIDR) + "," + cmp.Or(spec.ServiceCIDR, k3s.ServiceCIDR)
+	return c.subnet.Contains(address) || slices.ContainsFunc(strings.Split(string(ranges), ","), func(text string) bool {
+		prefix, _ := netip.ParsePrefix(text) // The scenario's validation has checked it.
+		return prefix.Contains(address)
+	})
 }
 
 // TakeUntried returns what has been recorded since it was last called. Only a running host node has records.

@@ -58,18 +58,23 @@ func extraVars(book scenario.Playbook) (arguments []string) {
 	return arguments
 }
 
-// playbookInLab returns a copy whose text files and variables are translated for the lab.
-func (r Runner) playbookInLab(book scenario.Playbook) (_ scenario.Playbook, err error) {
-	book.Files, book.ExtraVars = maps.Clone(book.Files), maps.Clone(book.ExtraVars)
-	for name, data := range book.Files {
-		if utf8.Valid(data) {
-			text, textErr := r.inLab(string(data), book.InLabWords)
-			book.Files[name], err = []byte(text), cmp.Or(err, textErr)
-		}
+// playbookInLab returns a copy whose text files and variables are translated for the lab. So are the files' names, such as those
+// in host_vars.
+func (r Runner) playbookInLab(own scenario.Playbook) (book scenario.Playbook, err error) {
+	translate := func(text string) string {
+		text, textErr := r.inLab(text, own.InLabWords)
+		err = cmp.Or(err, textErr)
+		return text
 	}
-	for name, value := range book.ExtraVars {
-		text, textErr := r.inLab(value, book.InLabWords)
-		book.ExtraVars[name], err = text, cmp.Or(err, textErr)
+	book = scenario.Playbook{File: own.File, Main: translate(own.Main), Files: map[string][]byte{}, ExtraVars: map[string]string{}}
+	for name, data := range own.Files {
+		if utf8.Valid(data) {
+			data = []byte(translate(string(data)))
+		}
+		book.Files[translate(name)] = data
+	}
+	for name, value := range own.ExtraVars {
+		book.ExtraVars[name] = translate(value)
 	}
 	return book, err
 }
@@ -111,6 +116,7 @@ func (r Runner) playbook(ctx context.Context, book scenario.Playbook) error {
 			return cmp.Or(playErr, err)
 		}
 		untried, err := record.take(ctx, w, results)
+		untried = append(untried, record.missingUnits(ctx, w)...)
 		reasons, playErr = append(reasons, record.classify(w, untried)...), cmp.Or(playErr, err)
 	}
 	if err := cmp.Or(notTried(reasons), nameAs(book.File, playErr)); err != nil {

@@ -29,6 +29,8 @@ type Record struct {
 	// watched are the jobs so far. Their background processes may still call something that the lab lacks.
 	watched []watched
 	lookups lookups
+	// unitsMissingBefore are the units that each job names, and that its machine lacked when it began.
+	unitsMissingBefore map[cluster.Job][]string
 }
 
 // output keeps the end of what a step printed on one machine.

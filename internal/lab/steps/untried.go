@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/internal/text/shell"
 )
@@ -52,15 +53,22 @@ func (r *Record) watch(ctx context.Context, c *cluster.Cluster, w watched) error
 			return err
 		}
 	}
-	var scripts []*shell.Script
-	for _, s := range w.sources {
-		scripts = append(scripts, s.parsed)
-	}
-	if err := m.SetTraps(ctx, shell.Join(scripts).Assumed()); err != nil {
+	script := shell.Join(lists.Map(w.sources, func(s source) *shell.Script { return s.parsed }))
+	if err := m.SetTraps(ctx, script.Assumed()); err != nil {
 		return err
 	}
-	r.watched = append(r.watched, w)
+	if r.unitsMissingBefore == nil {
+		r.unitsMissingBefore = map[cluster.Job][]string{}
+	}
+	r.watched, r.unitsMissingBefore[w.job] = append(r.watched, w), m.MissingUnits(ctx, script.Units())
 	return nil
+}
+
+// missingUnits returns the units that a job names, and that its machine had neither before nor after it.
+func (r *Record) missingUnits(ctx context.Context, w watched) []cluster.Untried {
+	return lists.Map(w.job.Machine.MissingUnits(ctx, r.unitsMissingBefore[w.job]), func(unit string) cluster.Untried {
+		return cluster.Untried{Kind: cluster.UntriedUnit, What: unit}
+	})
 }
 
 // take returns what a job could not try since the last call. A machine that is off returns nothing.
@@ -70,6 +78,7 @@ func (r *Record) take(ctx context.Context, w watched, output string) ([]cluster.
 		return nil, nil
 	}
 	untried, err := m.TakeUntried(ctx)
+	untried = slices.DeleteFunc(untried, r.lookups.cluster.IsInsideLab)
 	untried, lookupErr := r.lookups.addDownloads(ctx, w, output, untried)
 	missing, missingErr := w.job.TakeMissingPrograms(ctx)
 	return append(untried, asPrograms(missing)...), errors.Join(err, lookupErr, missingErr)
@@ -156,6 +165,8 @@ func (r *Record) classify(w watched, all []cluster.Untried) (reasons []string) {
 		case cluster.UntriedRelease:
 			r.caveat("Not tried: the release channel %s (%s). The nodes kept their release, and production would get the channel's.",
 				untried.What, place)
+		case cluster.UntriedUnit:
+			r.caveat("Not tried: the unit %s (%s), which the lab's nodes lack.", untried.What, place)
 		case cluster.UntriedModule, cluster.UntriedSysctl:
 			r.caveat("Not tried: %s (%s). It succeeded and changed nothing, since the nodes share one kernel.", untried.What, place)
 		}
@@ -246,7 +257,7 @@ func (r Runner) runWatched(ctx context.Context, job cluster.Job, text source, co
 	}
 	output := string(r.Record.outputOf(r.current, m.Name).end)
 	untried, err := r.Record.take(ctx, w, output)
-	untried = append(untried, asPrograms(w.missingPrograms(output))...)
+	untried = slices.Concat(untried, asPrograms(w.missingPrograms(output)), r.Record.missingUnits(ctx, w))
 	return cmp.Or(notTried(r.Record.classify(w, untried)), runErr, err)
 }
 

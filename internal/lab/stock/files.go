@@ -123,10 +123,11 @@ func (s Stock) Provisioning(template string, templateIsAgent bool, newAgent stri
 	return archive.Bytes(), err
 }
 
-// RefersTo reports whether another file on the same node names a file, as a unit names what it loads.
+// RefersTo reports whether another file on the same node names a file, as a unit names what it loads. Comments do not count.
 func (s Stock) RefersTo(file Key) bool {
+	named := regexp.MustCompile(`(?m)^[^#\n]*` + regexp.QuoteMeta(strings.ToValidUTF8(file.Name, "?")))
 	for key, item := range s.Items {
-		if key.Kind == result.FileChange && key.Source == file.Source && key != file && strings.Contains(item.Text, file.Name) {
+		if key.Kind == result.FileChange && key.Source == file.Source && key != file && named.MatchString(item.Text) {
 			return true
 		}
 	}

@@ -61,7 +61,7 @@ func (j *judge) judgeFix(ctx context.Context, soak time.Duration) error {
 		if stepErr != nil && !found.didHarm() {
 			return "", fmt.Errorf("the fix did no harm, but failed at %w", stepErr)
 		}
-		if err := j.checkUntriedParts(found.stock); err != nil && !found.didHarm() {
+		if err := j.checkUntriedParts(j.fix.Steps, found.stock); err != nil && !found.didHarm() {
 			return "", err
 		}
 		if found, err = j.completeVerdict(ctx, found, costSoFar, stepErr); err != nil {

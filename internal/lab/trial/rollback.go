@@ -49,6 +49,9 @@ func (j *judge) rollBack(ctx context.Context, outcome *result.Rollback) error {
 	if stepErr != nil && found.met() {
 		return fmt.Errorf("everything that worked before the fix works, but the rollback failed at %w", stepErr)
 	}
+	if err := j.checkUntriedParts(j.fix.Rollback, found.stock); err != nil && found.met() {
+		return err
+	}
 	recordSweep(&j.outcome.Sweeps, result.AfterRollback, found.sweep)
 	if len(j.sweepBefore) == 0 {
 		j.caveat("The network checks could not run before the fix, so only the probes and workloads were checked after the rollback.")

@@ -38,9 +38,10 @@ var (
 	disabledAddons = regexp.MustCompile(`disable\+?["']?[\s=:]+((?:[-\s,"'\[]|` + addonName.String() + `)+)`)
 )
 
-// checkUntriedParts looks for parts of the fix that have an effect in production and none in the lab. It warns of each, or
+// checkUntriedParts looks for parts of the steps that have an effect in production and none in the lab. It warns of each, or
 // returns an error if one could change the verdict.
-func (j *judge) checkUntriedParts(now stock.Stock) error {
+func (j *judge) checkUntriedParts(taken []scenario.Step, now stock.Stock) error {
+	changes := stock.Compare(j.stockBefore, now)
 	var reasons []string
 	note := func(blocksVerdict bool, reason string) {
 		if blocksVerdict {
@@ -49,7 +50,7 @@ func (j *judge) checkUntriedParts(now stock.Stock) error {
 			j.warn(warning)
 		}
 	}
-	for _, d := range j.changes {
+	for _, d := range changes {
 		// If the file existed before the fix, the scenario wrote it and also set up a program that reads it.
 		isNewFile := d.Kind == result.FileChange && d.Action == result.Added
 		for _, reader := range missingPrograms {
@@ -59,7 +60,7 @@ func (j *judge) checkUntriedParts(now stock.Stock) error {
 			}
 		}
 	}
-	for _, addon := range j.untriedDisabledAddons() {
+	for _, addon := range j.untriedDisabledAddons(taken, changes) {
 		note(addon == "coredns", "it disables "+addon+", and the lab does not run k3s's own copy of that add-on")
 	}
 	if len(reasons) == 0 {
@@ -68,12 +69,12 @@ func (j *judge) checkUntriedParts(now stock.Stock) error {
 	return fmt.Errorf("%w: %s", steps.ErrNotTried, strings.Join(say.Names(reasons), "; "))
 }
 
-// untriedDisabledAddons returns the add-ons that the fix disables in k3s's settings, where that has no effect in the lab.
-func (j *judge) untriedDisabledAddons() (addons []string) {
-	if !slices.ContainsFunc(j.changes, stock.Difference.IsK3sSetting) {
+// untriedDisabledAddons returns the add-ons that the steps disable in k3s's settings, where that has no effect in the lab.
+func (j *judge) untriedDisabledAddons(taken []scenario.Step, changes []stock.Difference) (addons []string) {
+	if !slices.ContainsFunc(changes, stock.Difference.IsK3sSetting) {
 		return nil
 	}
-	for _, step := range j.fix.Steps {
+	for _, step := range taken {
 		for _, match := range disabledAddons.FindAllStringSubmatch(textOf(step), -1) {
 			addons = append(addons, addonName.FindAllString(match[1], -1)...)
 		}

@@ -35,6 +35,9 @@ func TestAPartThatOnlyProductionWouldActOn(t *testing.T) {
 			after: both(savedRules, writesFile("/etc/systemd/system/rules.service", "ExecStart=iptables-restore /etc/iptables/rules.v4")),
 			want:  scenario.Fixed,
 		},
+		"a cron job that a comment names": {
+			after: both(writesFile("/etc/cron.d/fw", "x"), writesFile("/etc/fw.sh", "# run from /etc/cron.d/fw")), says: "read by cron",
+		},
 		"a blacklist": {
 			after: writesFile("/etc/modprobe.d/x.conf", "blacklist vxlan"),
 			want:  scenario.Fixed, says: "warns: Not tried: /etc/modprobe.d/x.conf",
@@ -58,6 +61,17 @@ func TestAPartThatOnlyProductionWouldActOn(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARollbackThatOnlyProductionWouldActOnHasNoVerdict(t *testing.T) {
+	onFakeClock(t, "a cron job", func(t *testing.T) {
+		got := play{
+			after: []story{works, writesFile("/etc/cron.d/undo", "x")}, fix: scenario.Fix{Steps: script("a"), Rollback: script("b")},
+		}.run(t.Context())
+		assert.Equal(t, scenario.Fixed, got.Verdict)
+		require.ErrorIs(t, got.err, steps.ErrNotTried)
+		assert.Empty(t, got.Rollback.Verdict)
+	})
 }
 
 func TestRulesForThePresentNodesAreNotBlamedForANewOne(t *testing.T) {

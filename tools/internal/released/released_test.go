@@ -84,7 +84,7 @@ func parsed(t *testing.T, release string) []byte {
 		all[filepath.Base(file)] = s
 		assert.Contains(t, catalog.Names(), string(s.Name), "it is still built in")
 		if s.Name == "cidr-exhaustion" {
-			all["fix.yaml"], err = catalog.Files{}.Fix("testdata/7883968/fix.yaml", s)
+			all["fix.yaml"], err = catalog.NewFiles().Fix("testdata/7883968/fix.yaml", s)
 			require.NoError(t, err)
 		}
 	}
