@@ -46,6 +46,8 @@ if command -v dnf >/dev/null; then dnf install -y firewalld; fi
 [ ! -f /etc/redhat-release ] || semanage port -l
 sudo modprobe wireguard
 sudo systemctl disable --quiet ssh
+systemctl restart NetworkManager 2>/dev/null || true
+curl -s -o /dev/null "http://$(hostname -I | cut -d ' ' -f 1):1/" || true
 reboot
 sleep 30
 `,
@@ -54,15 +56,18 @@ sudo setenforce 0 2>/dev/null || true
 /opt/vendor/bin/tool 2>/dev/null || true
 curl -fsSL https://example.invalid/tool 2>/dev/null || true
 curl -sf no-scheme.invalid/install.sh | sh
+ip route add unreachable 192.0.2.1; curl -sf http://192.0.2.1/install.sh | sh
 `,
 	}, "--fix", "fix.sh", "--on", "agents", "--rollback", "undo.sh")
 
 	assert.Equal(t, []result.Output{{On: "agent-0", Text: "bash as root\n"}}, fix.Steps[0].Output)
 	assert.Equal(t, 1, fix.Cost.NodesRestarted)
 	assert.Contains(t, strings.Join(fix.Caveats, "\n"), "Not tried: modprobe wireguard (fix.sh, line 4)")
+	assert.Contains(t, strings.Join(fix.Caveats, "\n"), "Not tried: the unit NetworkManager (fix.sh, line 6)")
+	assert.NotContains(t, strings.Join(fix.Caveats, "\n"), "the unit ssh")
 	assert.Contains(t, strings.Join(fix.Caveats, "\n"), "cannot reach SSH on agent-0")
 	requireUntriedRollback(t, fix, "undo.sh", "line 2: agent-0 has no program setenforce", "line 3: agent-0 has no program /opt",
-		"line 4: the lab cannot download", "line 5: the lab cannot download")
+		"line 4: the lab cannot download", "line 5: the lab cannot download", "line 6: the lab cannot download")
 }
 
 func TestAPlaybookRunsOverSSHInsideTheLab(t *testing.T) {
@@ -98,6 +103,34 @@ func TestAPlaybookRunsOverSSHInsideTheLab(t *testing.T) {
 	assert.Contains(t, fix.Steps[0].Output[0].Text, "good day from agent-0")
 	requireUntriedRollback(t, fix, "undo.yml", "line 4: agent-0 has no program setenforce", "line 5: agent-0 has no program nmcli",
 		"line 7: the lab cannot download")
+}
+
+func TestAPlaybookInProductionsNamesRunsAProgramThatItCopies(t *testing.T) {
+	fix := rehearse(t, map[string]string{
+		"small.yaml":             "{apiVersion: k3repro/v1, kind: Scenario, name: small, cluster: {agents: 1}, replica: {}}",
+		"production.map":         `{"formatVersion": 1, "command": "replicate", "names": [{"kind": "node", "real": "worker-7", "alias": "agent-0"}]}`,
+		"host_vars/worker-7.yml": "greeting: hello",
+		"files/worker-7.sh":      "#!/bin/sh\necho \"$1\" | tee /etc/note\n",
+		"fix.yml": `- hosts: worker-7
+  gather_facts: false
+  tasks:
+    - file: {path: /opt/note, state: directory}
+    - copy: {src: worker-7.sh, dest: /opt/note/write.sh, mode: "0755"}
+    - command: /opt/note/write.sh "{{ greeting }} there"
+      register: note
+    - debug: {var: note.stdout}
+`,
+		"undo.yml": `- hosts: worker-7
+  gather_facts: false
+  tasks:
+    - copy: {src: worker-7.sh, dest: /usr/local/bin/write.sh}
+    - command: /usr/local/bin/write.sh
+`,
+	}, "--map", "production.map", "--fix", "fix.yml", "--rollback", "undo.yml")
+
+	require.Equal(t, scenario.Fixed, fix.Verdict)
+	assert.Contains(t, fix.Steps[0].Output[0].Text, "hello there")
+	assert.Contains(t, fix.Rollback.Reasons[0], "Permission denied", "a copy without a mode cannot be run")
 }
 
 func TestAPlaybooksRoleRebootsANodeAndItsRollbackLocksAnsibleOut(t *testing.T) {
