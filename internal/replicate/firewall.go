@@ -72,6 +72,7 @@ func (c *firewallCopy) isManaged(chain *evidence.Chain, rule *evidence.Rule) boo
 func (c *firewallCopy) steps() []scenario.Step {
 	c.findLabAccess()
 	c.copyManagers()
+	c.loadedEarlier = c.isManaged
 	var now []string
 	for _, manager := range c.managers {
 		now = append(now, manager.commands...)
@@ -113,7 +114,7 @@ func (c *firewallCopy) steps() []scenario.Step {
 func (c *firewallCopy) copyManagers() {
 	for i := range c.host.Managers {
 		manager := &c.host.Managers[i]
-		before := len(c.skipped)
+		before, differencesBefore := len(c.skipped), len(c.differences)
 		var made *managerCopy
 		switch manager.Name {
 		case evidence.UFW:
@@ -125,18 +126,22 @@ func (c *firewallCopy) copyManagers() {
 		case evidence.NetfilterPersistent, evidence.IPTablesService:
 			made = c.copySavedRules(manager)
 		case evidence.Fail2ban:
-			c.differ("fail2ban does not run in the replica. Its present bans are copied as rules, and it makes no new ones.")
+			c.differ("fail2ban does not run in the replica. It makes no new bans, and lifts none.")
 			continue
 		default:
 			continue
 		}
+		problem := "cannot be copied"
 		if made != nil {
-			c.managers = append(c.managers, made)
-			continue
+			if made.loadsLive || !c.hasDrifted(manager, made.owns) {
+				c.managers = append(c.managers, made)
+				continue
+			}
+			problem = "differs from its loaded rules, as after a change that was not saved or not reloaded"
 		}
-		c.skipped = c.skipped[:before]
-		c.warn("The configuration of %s on %s cannot be copied. "+
-			"The replica has the rules without the program, so a fix that uses its commands fails here.", manager.Name, c.node)
+		c.skipped, c.differences = c.skipped[:before], c.differences[:differencesBefore]
+		c.warn("The configuration of %s on %s %s. "+
+			"The replica has the rules without the program, so a fix that uses its commands fails here.", manager.Name, c.node, problem)
 	}
 	isFromManager := func(chain *evidence.Chain) bool { return isUFWChain(chain.Name) || chain.Table == firewalldTable }
 	if !slices.Contains(c.host.Captured, evidence.CaptureManagers) && slices.ContainsFunc(c.chains, isFromManager) {

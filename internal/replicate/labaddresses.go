@@ -86,6 +86,11 @@ func (m *labMap) addresses(list string) []string {
 	return all
 }
 
+func isUniversal(prefix netip.Prefix) bool {
+	holdsIt := func(common netip.Prefix) bool { return capacity.Contains(common, prefix) }
+	return prefix.Bits() == 0 || slices.ContainsFunc(universalRanges, holdsIt)
+}
+
 func kindOfRange(span netipx.IPRange) namemap.Kind {
 	if span.From() == span.To() {
 		return namemap.Address
@@ -96,8 +101,7 @@ func kindOfRange(span netipx.IPRange) namemap.Kind {
 // counterparts returns the lab's addresses for a range of the source. They are empty, and known, if the lab has none.
 func (m *labMap) counterparts(span netipx.IPRange) (words []string, isKnown bool) {
 	prefix, isPrefix := span.Prefix()
-	isCommon := slices.ContainsFunc(universalRanges, func(common netip.Prefix) bool { return capacity.Contains(common, prefix) })
-	if prefix.Bits() == 0 || isCommon {
+	if isUniversal(prefix) {
 		return []string{formatRange(span)}, true
 	}
 	nodes := m.nodesIn(span)

@@ -102,7 +102,15 @@ func wantedNodes(ev *evidence.Evidence, faults []hostFault) (wanted, onlyPeers [
 	return append(wanted, byFirewallSize(ev)...), slices.DeleteFunc(victims, isFaulty)
 }
 
+// liveNodes are the captured hosts if the evidence has no Nodes, as in archives from collect.
 func liveNodes(ev *evidence.Evidence) []evidence.Node {
+	if len(ev.Nodes) == 0 {
+		isServer := func(unit evidence.Unit) bool { return unit.Name == k3s.ServerUnit || unit.Name == "rke2-server" }
+		hosts := lists.Filter(ev.Hosts, func(host evidence.Host) bool { return host.Node != "" && isCaptured(host) })
+		return lists.Map(hosts, func(host evidence.Host) evidence.Node {
+			return evidence.Node{Name: host.Node, Server: slices.ContainsFunc(host.Units, isServer)}
+		})
+	}
 	return lists.Filter(ev.Nodes, func(node evidence.Node) bool { return node.Name != "" && !capacity.Dead(&node) })
 }
 
@@ -182,7 +190,7 @@ func (m *labMap) alias(kind namemap.Kind, name string, format func(int) string) 
 
 // name keeps the name of a chain, a table, a set or a zone if it is made of the vocabulary. Any other gets an alias.
 func (m *labMap) name(source string) string {
-	if namePattern.MatchString(source) && isSafeWord(source) {
+	if namePattern.MatchString(source) && isSafeWord(source) && !twoNumbers.MatchString(source) {
 		return source
 	}
 	return m.alias(namemap.Firewall, source, func(n int) string { return fmt.Sprint("copied_", n) })

@@ -19,6 +19,8 @@ type liveRules struct {
 	// ipsets are lines for ipset restore, and nftSets the lines that declare each table's sets.
 	ipsets  []string
 	nftSets map[string][]string
+	// loadedEarlier selects the rules that a manager loads before the others are added.
+	loadedEarlier selection
 }
 
 // ruleCopy is a translated rule without the name of its chain, or the reason why it was skipped.
@@ -29,6 +31,8 @@ type ruleCopy struct {
 
 // selection reports whether a rule is selected. With a nil rule it reports whether the chain itself is.
 type selection func(*evidence.Chain, *evidence.Rule) bool
+
+func selectsNothing(*evidence.Chain, *evidence.Rule) bool { return false }
 
 func (w *hostMap) liveRules() *liveRules {
 	l := &liveRules{hostMap: w, index: firewall.Of(w.host), copies: map[*evidence.Rule]ruleCopy{}, nftSets: map[string][]string{}}
@@ -87,10 +91,18 @@ func (l *liveRules) copySets(names map[string]map[string]bool) {
 		case set.Table == "":
 			l.ipsets, names[""][set.Name] = append(l.ipsets, iptablesMap{hostMap: l.hostMap}.ipset(set, len(fields))...), true
 		default:
-			lines := nftMap{hostMap: l.hostMap}.set(set, fields)
+			lines := nftMap{hostMap: l.hostMap}.set(set, fields, l.isFilledByRules(set))
 			l.nftSets[set.Table], names[set.Table][set.Name] = append(l.nftSets[set.Table], lines...), lines != nil
 		}
 	}
+}
+
+// isFilledByRules reports whether a rule adds to an nft set, as one that limits a rate does.
+func (l *liveRules) isFilledByRules(set *evidence.Set) bool {
+	adds := func(rule evidence.Rule) bool {
+		return strings.Contains(rule.Quote.Text, "add @"+set.Name+" ") || strings.Contains(rule.Quote.Text, "update @"+set.Name+" ")
+	}
+	return slices.ContainsFunc(l.chains, func(c *evidence.Chain) bool { return c.Table == set.Table && slices.ContainsFunc(c.Rules, adds) })
 }
 
 func (l *liveRules) copyRule(chain *evidence.Chain, rule *evidence.Rule, names, ipsets map[string]bool) ruleCopy {
@@ -211,9 +223,15 @@ func (l *liveRules) forIPTables(selected selection) (lines []string) {
 	return lines
 }
 
-// iptablesRules inserts the rules that come before Kubernetes' own, and appends the rest.
+// iptablesRules inserts the rules that come before Kubernetes' own or a manager's, and appends the rest.
 func (l *liveRules) iptablesRules(chain *evidence.Chain, selected selection) (lines []string) {
 	ahead := l.rulesBeforeKubernetes(chain)
+	// In FORWARD, Kubernetes accepts the pods' packets, so no rule may move ahead of its own.
+	if isBuiltIn(chain) && chain.Name != "FORWARD" {
+		ahead = max(ahead, slices.IndexFunc(chain.Rules, func(rule evidence.Rule) bool {
+			return isHostRule(rule) && l.loadedEarlier(chain, &rule) && !selected(chain, &rule)
+		}))
+	}
 	for i := range chain.Rules {
 		if rule := &chain.Rules[i]; selected(chain, rule) {
 			for _, options := range l.copies[rule].lines {

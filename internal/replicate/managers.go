@@ -78,7 +78,7 @@ END`
 
 func (c *firewallCopy) copySavedRules(manager *evidence.FirewallManager) *managerCopy {
 	if len(manager.Files) == 0 {
-		return &managerCopy{owns: func(*evidence.Chain, *evidence.Rule) bool { return false }}
+		return &managerCopy{owns: selectsNothing}
 	}
 	file := manager.Files[0]
 	if !canRestore(file) {
@@ -125,6 +125,9 @@ func (c *firewallCopy) copyNFTablesService(manager *evidence.FirewallManager) *m
 			return nil
 		}
 		commands = append(commands, writeFile(inLab, lines))
+	}
+	if text.changesOrder(manager.Files) {
+		c.warn("The replica gives other names to the files that nftables includes on %s, so a pattern loads them in another order.", c.node)
 	}
 	return &managerCopy{
 		commands: append(commands, "nft --check -f "+nftablesConf), loadsLive: true,
@@ -211,15 +214,54 @@ func (c *firewallCopy) copyUFW(manager *evidence.FirewallManager) *managerCopy {
 	for _, hook := range manager.Hooks {
 		c.skip(hook, "a hook script, which is never run")
 	}
-	ownsChain := c.ownsChains(func(name string) bool { return isUFWChain(name) || declared[name] })
+	if c.isUFWStopped() {
+		return &managerCopy{
+			commands: append(commands, "sed -i 's/^ENABLED=.*/ENABLED=yes/' /etc/ufw/ufw.conf", atBoot("ufw", manager)), owns: selectsNothing,
+		}
+	}
+	targets := targetsIn(manager.Files)
 	return &managerCopy{
 		commands: append(commands, "ufw --force enable", atBoot("ufw", manager)),
 		flushes:  slices.ContainsFunc(manager.Files, func(f evidence.ConfigFile) bool { return settingsOf(f)["MANAGE_BUILTINS"] == "yes" }),
 		owns: func(chain *evidence.Chain, rule *evidence.Rule) bool {
-			isPolicy := rule == nil && isIPTablesFilter(chain) && isBuiltIn(chain)
-			return isPolicy || ownsChain(chain, rule)
+			switch {
+			case chain.Backend == evidence.NFTables:
+				return false
+			case isUFWChain(chain.Name):
+				return true
+			case rule != nil:
+				return isUFWChain(rule.Target) || targets[chainTarget{tableOf(chain), chain.Name, rule.Target}]
+			case isBuiltIn(chain):
+				return isIPTablesFilter(chain) // ufw sets the policies.
+			}
+			return declared[chain.Name]
 		},
 	}
+}
+
+// isUFWStopped reports whether ufw's rules are not loaded. Its own settings still say that it is on after `systemctl stop ufw`.
+func (c *firewallCopy) isUFWStopped() bool {
+	hasRules := func(chain *evidence.Chain) bool { return isUFWChain(chain.Name) && len(chain.Rules) > 0 }
+	return slices.ContainsFunc(c.chains, isIPTablesFilter) && !slices.ContainsFunc(c.chains, hasRules)
+}
+
+type chainTarget struct{ table, chain, target string }
+
+var addedRule = regexp.MustCompile(`^\s*-[AI] (\S+) .*-[jg] (\S+)`)
+
+// targetsIn returns the targets of the rules in files for iptables-restore.
+func targetsIn(files []evidence.ConfigFile) map[chainTarget]bool {
+	targets, table := map[chainTarget]bool{}, ""
+	for _, file := range files {
+		for _, line := range file.Lines {
+			if header := iptablesTable.FindStringSubmatch(strings.TrimSpace(line)); header != nil {
+				table = header[1]
+			} else if rule := addedRule.FindStringSubmatch(line); rule != nil {
+				targets[chainTarget{table, rule[1], rule[2]}] = true
+			}
+		}
+	}
+	return targets
 }
 
 // copyUFWSysctls copies the sysctls for forwarding and reverse-path filtering. The others do not affect a cluster's traffic.

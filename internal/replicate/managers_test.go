@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/k3repro/k3repro/internal/namemap"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -68,6 +69,7 @@ COMMIT`,
 		iifname "hunter2eth" goto filter_IN_hunter2
 	}
 	chain filter_IN_hunter2 {
+		ip saddr 203.0.113.10 tcp dport 10250 accept
 		reject with icmpx admin-prohibited
 	}
 }`, []string{
@@ -180,6 +182,88 @@ func TestAConfigurationThatCannotBeCopiedIsAWarning(t *testing.T) {
 		assert.NotContains(t, scriptsOf(s.Break), "include")
 		assert.Contains(t, scriptsOf(s.Break), "# agent-1 firewall\nnft -f -", "the rules are loaded without their manager")
 	}
+}
+
+// with returns the host with one text of its loaded rules replaced.
+func (m managed) with(old, changed string) managed {
+	m.rules = strings.Replace(m.rules, old, changed, 1)
+	return m
+}
+
+func (m managed) withFile(path, text string) managed {
+	m.files = append(slices.Clone(m.files), path, text)
+	return m
+}
+
+func TestLoadedRulesThatDifferFromTheFilesAreLoadedWithoutTheirManager(t *testing.T) {
+	const zoneEnd, lastRule = "reject with icmpx", "-A f2b-hunter2"
+	for name, host := range map[string]managed{
+		"a ban of a node":          firewalldHost.with(zoneEnd, "ip saddr 203.0.113.11 drop\n"+zoneEnd),
+		"a port that is not saved": firewalldHost.with(zoneEnd, "tcp dport 2379-2380 accept\n"+zoneEnd),
+		"a source with no reload": firewalldHost.withFile("/etc/firewalld/zones/trusted.xml",
+			"<zone target=\"ACCEPT\">\n  <source address=\"10.42.0.0/16\"/>\n</zone>"),
+		"a rule typed into ufw's chain": ufwHost.with(lastRule, "-A ufw-user-input -s 203.0.113.11/32 -j DROP\n"+lastRule),
+	} {
+		s, replica := build(t, host.evidence(t), Options{})
+		assert.Contains(t, replica.Warning, "differs from its loaded rules", name)
+		assert.NotRegexp(t, "systemctl start firewalld|ufw --force", scriptsOf(s.Break), name)
+		assert.NotEmpty(t, s.Break, name)
+	}
+
+	s, replica := build(t, firewalldHost.with(zoneEnd, "ip saddr 198.51.100.7 drop\n"+zoneEnd).evidence(t), Options{})
+	assert.Empty(t, replica.Warning, "a ban of an outside address changes nothing in the lab")
+	assert.Contains(t, scriptsOf(s.Break), "systemctl start firewalld")
+	assert.Contains(t, fmt.Sprint(replica.LeftOut), "198.51.100.7")
+}
+
+func TestOtherRulesKeepTheirPlaceBesideAManagers(t *testing.T) {
+	const ban, kubernetes = "-A INPUT -p tcp -m tcp --dport 22 -j f2b-hunter2\n", "-A INPUT -j KUBE-FIREWALL\n"
+	host := ufwHost.with(ban+kubernetes, kubernetes+ban).with("*filter", "*raw\n-A PREROUTING -p udp -m udp --dport 4789 -j DROP\nCOMMIT\n*filter")
+	host = host.withFile("/etc/ufw/before.rules", "*nat\n:PREROUTING ACCEPT [0:0]\nCOMMIT")
+	s, _ := build(t, host.evidence(t), Options{})
+	assert.Contains(t, scriptsOf(s.Break), "-I INPUT 1 -p tcp -m tcp --dport 22 -j copied_1")
+	assert.Contains(t, scriptsOf(s.Break), "*raw\n-I PREROUTING 1 -p udp -m udp --dport 4789 -j DROP")
+}
+
+func TestAStoppedUFWStaysStopped(t *testing.T) {
+	host := ufwHost
+	host.rules = dropVXLAN
+	s, _ := build(t, host.evidence(t), Options{})
+	assert.Contains(t, scriptsOf(s.Break), "ENABLED=yes/")
+	assert.NotContains(t, scriptsOf(s.Break), "ufw --force enable")
+}
+
+func TestIncludesThatTheReplicaWouldLoadDifferentlyAreAWarning(t *testing.T) {
+	for want, host := range map[string]managed{
+		"cannot be copied": nftablesHost.withFile("/etc/nftables.d/20-more.nft", `include "/etc/nftables/*.nft"`),
+		"in another order": nftablesHost.withFile("/etc/nftables.d/drop.nft", "accept").withFile("/etc/nftables.d/k3s.nft", "accept"),
+	} {
+		_, replica := build(t, host.evidence(t), Options{})
+		assert.Contains(t, replica.Warning, want)
+	}
+}
+
+func TestASetThatARuleFillsIsDynamicAndItsNameHidesItsAddress(t *testing.T) {
+	s, _ := build(t, cutOffBy(`table inet filter {
+	set deny_203_0_113_7 {
+		type ipv4_addr
+		flags dynamic,timeout
+	}
+	chain input {
+		type filter hook input priority 0; policy accept;
+		ip saddr @deny_203_0_113_7 drop
+		tcp dport 22 limit rate over 10/minute add @deny_203_0_113_7 { ip saddr }
+		udp dport 8472 drop
+	}
+}`).evidence(t), Options{})
+	assert.Contains(t, scriptsOf(s.Break), "set copied_1 {\n\t\ttype ipv4_addr\n\t\tflags dynamic,timeout\n")
+}
+
+func TestWithoutNodesEachCapturedHostGetsAMachine(t *testing.T) {
+	hosts := savedRulesHost.evidence(t).Hosts
+	hosts[0].Units = []evidence.Unit{{Name: "k3s"}}
+	_, replica := build(t, &evidence.Evidence{Hosts: hosts}, Options{})
+	assert.Contains(t, replica.Names.Entries, namemap.Entry{Kind: namemap.Node, Real: hosts[0].Node, Alias: "server-0"})
 }
 
 // Hostile text goes into a random place of a file, of a file's path or of a live rule.

@@ -159,7 +159,7 @@ func (t nftMap) file(source evidence.ConfigFile, all []evidence.ConfigFile) (lin
 		}
 		line, why := t.statement(tokens)
 		if tokens[0] == "include" {
-			if line, why = t.include(tokens, all), ""; line == "" {
+			if line, why = t.include(tokens, source, all), ""; line == "" {
 				return nil, false
 			}
 		}
@@ -176,8 +176,8 @@ func (t nftMap) file(source evidence.ConfigFile, all []evidence.ConfigFile) (lin
 
 const mostTokens = 4000
 
-// include returns "" unless the replica itself writes the included files.
-func (t nftMap) include(tokens []string, files []evidence.ConfigFile) string {
+// include returns "" unless the replica itself writes the included files. Only the main file's patterns were followed on the host.
+func (t nftMap) include(tokens []string, in evidence.ConfigFile, files []evidence.ConfigFile) string {
 	if len(tokens) < 2 {
 		return ""
 	}
@@ -187,7 +187,8 @@ func (t nftMap) include(tokens []string, files []evidence.ConfigFile) string {
 	}
 	isRead := slices.ContainsFunc(files[1:], func(file evidence.ConfigFile) bool { return file.Path == pattern })
 	inLab := t.includedPath(pattern)
-	if isWritten := isRead || strings.Contains(inLab, "*"); isWritten && inLab != "" {
+	isFollowed := strings.Contains(inLab, "*") && in.Path == files[0].Path
+	if isWritten := isRead || isFollowed; isWritten && inLab != "" {
 		return fmt.Sprintf("include %q", inLab)
 	}
 	return ""
@@ -209,6 +210,15 @@ func (t nftMap) includedPath(source string) string {
 	return inLab
 }
 
+var includesPattern = regexp.MustCompile(`^\s*include\s[^#]*\*`)
+
+// changesOrder reports whether a pattern in the main file would load the others in another order under the lab's names.
+func (t nftMap) changesOrder(files []evidence.ConfigFile) bool {
+	paths := lists.Map(files[1:], func(file evidence.ConfigFile) string { return file.Path })
+	slices.Sort(paths)
+	return slices.ContainsFunc(files[0].Lines, includesPattern.MatchString) && !slices.IsSorted(lists.Map(paths, t.includedPath))
+}
+
 // nftTypes give the type of a set from the packet field that it is matched with.
 var nftTypes = map[evidence.PacketField]string{
 	evidence.FieldSource: "ipv4_addr", evidence.FieldDestination: "ipv4_addr", evidence.FieldProtocol: "inet_proto",
@@ -217,12 +227,16 @@ var nftTypes = map[evidence.PacketField]string{
 }
 
 // set returns nil for a set whose type is not known.
-func (t nftMap) set(set *evidence.Set, fields []evidence.PacketField) []string {
+func (t nftMap) set(set *evidence.Set, fields []evidence.PacketField, isDynamic bool) []string {
 	types := lists.Map(fields, func(field evidence.PacketField) string { return nftTypes[field] })
 	if len(types) == 0 || slices.Contains(types, "") {
 		return nil
 	}
-	lines := []string{"\tset " + t.name(set.Name) + " {", "\t\ttype " + strings.Join(types, " . "), "\t\tflags interval"}
+	flags := "interval"
+	if isDynamic {
+		flags = "dynamic,timeout" // The kernel lets no rule add to a set of intervals.
+	}
+	lines := []string{"\tset " + t.name(set.Name) + " {", "\t\ttype " + strings.Join(types, " . "), "\t\tflags " + flags}
 	if elements := t.elements(set, " . "); len(elements) > 0 {
 		lines = append(lines, "\t\telements = { "+strings.ReplaceAll(strings.Join(elements, ", "), "+", "*")+" }")
 	}

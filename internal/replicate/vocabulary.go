@@ -46,7 +46,9 @@ var (
 	// amount matches numbers, marks, probabilities and spans of time.
 	amount         = regexp.MustCompile(`^(\d{1,6}|0x[0-9a-f]{1,8}|0\.\d{1,12}|(\d{1,5}(d|h|ms|m|s))+)$`)
 	safeCharacters = regexp.MustCompile(`^[A-Za-z0-9,:/_=.-]+$`)
-	namePattern    = regexp.MustCompile(`^[A-Za-z][\w-]{0,60}$`)
+	// twoNumbers in a name may be part of an address, as in allow_203_0_113_7.
+	twoNumbers  = regexp.MustCompile(`[_-]\d+[_-](.*[_-])?\d`)
+	namePattern = regexp.MustCompile(`^[A-Za-z][\w-]{0,60}$`)
 )
 
 // isSafeWord reports whether a word is made of the vocabulary and of numbers, as --dport, 8000:9000 and icmp-host-prohibited are.
@@ -66,6 +68,7 @@ const (
 	unknownWord     skipReason = "a match, a target or a name that replicate does not know"
 	unknownAddress  skipReason = "addresses that have no counterpart in the lab"
 	unknownListener skipReason = "it sends packets on to a program that the lab lacks"
+	notConfigured   skipReason = "the rule is loaded, but is not in its manager's files"
 	unknownHook     skipReason = "an nft chain for NAT, or for a device that the lab lacks"
 )
 
