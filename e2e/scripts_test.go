@@ -56,7 +56,7 @@ sudo setenforce 0 2>/dev/null || true
 /opt/vendor/bin/tool 2>/dev/null || true
 curl -fsSL https://example.invalid/tool 2>/dev/null || true
 curl -sf no-scheme.invalid/install.sh | sh
-ip route add unreachable 192.0.2.1; curl -sf http://192.0.2.1/install.sh | sh
+ip route add unreachable 192.0.2.1; curl -sf 192.0.2.1/install.sh | sh
 `,
 	}, "--fix", "fix.sh", "--on", "agents", "--rollback", "undo.sh")
 

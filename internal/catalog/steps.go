@@ -162,8 +162,7 @@ func checkStandsAlone(file, text string) error {
 	if !shell.IsShell(text) {
 		return nil
 	}
-	parsed, _ := shell.Parse(text) // loadScript reports a syntax error.
-	for _, name := range parsed.RelativeFiles() {
+	for _, name := range shell.RelativeFiles(text) {
 		found, _ := filepath.Glob(filepath.Join(filepath.Dir(file), name)) // A word that is no pattern names no file.
 		if len(found) > 0 && found[0] != filepath.Clean(file) {
 			return fmt.Errorf("%s uses %s, which lies beside it and would not be on the nodes; "+

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/k3repro/k3repro/internal/lists"
 )
 
 const (
@@ -48,7 +50,7 @@ type gatherer struct {
 	fsys  fs.FS
 	home  string
 	files map[string][]byte
-	// tried holds pairs of a name and an ending.
+	// tried holds pairs of a name and a piece.
 	tried map[[2]string]bool
 	// loginFiles are the paths that variables give for an SSH key or an inventory.
 	loginFiles []string
@@ -64,14 +66,14 @@ func (g *gatherer) isLoginFile(name string) bool {
 }
 
 // add takes a file, or a folder with all that it holds. It ignores a name that does not exist, which may be any other word.
-func (g *gatherer) add(name string) { g.addWithEnding(name, "") }
+func (g *gatherer) add(name string) { g.addMatching(name, "") }
 
-// addWithEnding takes only those files of a folder whose paths have the ending.
-func (g *gatherer) addWithEnding(name, ending string) {
-	if g.err != nil || g.tried[[2]string{name, ending}] || !fs.ValidPath(name) || name == g.home || isPrivate(strings.TrimPrefix(name, g.home+"/")) {
+// addMatching takes only those files of a folder whose paths contain the piece.
+func (g *gatherer) addMatching(name, piece string) {
+	if g.err != nil || g.tried[[2]string{name, piece}] || !fs.ValidPath(name) || name == g.home || isPrivate(strings.TrimPrefix(name, g.home+"/")) {
 		return
 	}
-	g.tried[[2]string{name, ending}] = true
+	g.tried[[2]string{name, piece}] = true
 	if _, err := fs.Lstat(g.fsys, name); err != nil {
 		return
 	}
@@ -83,9 +85,9 @@ func (g *gatherer) addWithEnding(name, ending string) {
 		entries, err := fs.ReadDir(g.fsys, name)
 		g.err = err
 		for _, entry := range entries {
-			g.addWithEnding(path.Join(name, entry.Name()), ending)
+			g.addMatching(path.Join(name, entry.Name()), piece)
 		}
-	case info.Mode().IsRegular() && strings.HasSuffix(name, ending):
+	case info.Mode().IsRegular() && strings.Contains(name, piece):
 		g.addFile(name, info.Size())
 	}
 }
@@ -111,9 +113,8 @@ func (g *gatherer) addFile(name string, size int64) {
 var (
 	ownFolder = regexp.MustCompile(`\{\{\s*playbook_dir\s*\}\}/`)
 	// word finds the names in a value such as "src=a.j2 dest=/etc/a" or "{{ lookup('file', 'a.txt') }}".
-	word = regexp.MustCompile(`[\w./+@-]+`)
-	// pathEnd finds, among words with spaces between them, one that continues a path.
-	pathEnd = regexp.MustCompile(` [./]\w[\w.-]*( |$)`)
+	word          = regexp.MustCompile(`[\w./+@-]+`)
+	continuesPath = regexp.MustCompile(`^[./]\w`)
 	// loginKey matches the variables that name the user's own SSH key or inventory.
 	loginKey = regexp.MustCompile(`(?i)(ssh|deploy).*key|^private_?key|identity_?file|inventory(_file|_path)?$`)
 	fileKeys = []string{"src", "dir", "file", "script", "vars_files", "role", "roles"}
@@ -138,21 +139,23 @@ func (g *gatherer) follow(file string, data []byte) {
 				g.add(path.Join(g.home, roles, role))
 			}
 		}
-		words := len(names)
 		if slices.Contains(fileKeys, key) {
 			names = append(names, text)
 		}
-		for i, name := range names {
+		for _, name := range names {
 			// Of a path that is built from parts, as in keys/{{ user }}.pub, the end shows which files of the folder are meant.
-			ending := ""
-			if strings.HasSuffix(name, "/") && strings.Contains(text, "{{") && i < words {
-				ending = pathEnd.FindString(strings.Join(names[i+1:words], " "))
+			piece := ""
+			if _, rest, _ := strings.Cut(text, name); strings.HasSuffix(name, "/") && strings.Contains(text, "{{") {
+				rest, _, _ = strings.Cut(rest, " dest=")
+				for _, later := range lists.Filter(word.FindAllString(rest, -1), continuesPath.MatchString) {
+					piece = later
+				}
 			}
 			looksLikePath := key != "name" && strings.ContainsAny(name, "./")
 			isFileName := looksLikePath || slices.Contains(fileKeys, key)
 			if isFileName && strings.Trim(name, "./") != "" && !path.IsAbs(name) {
-				g.addWithEnding(path.Join(g.home, name), strings.TrimSpace(ending))
-				g.addWithEnding(path.Join(path.Dir(file), name), strings.TrimSpace(ending))
+				g.addMatching(path.Join(g.home, name), piece)
+				g.addMatching(path.Join(path.Dir(file), name), piece)
 			}
 		}
 	})

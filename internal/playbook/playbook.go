@@ -141,6 +141,9 @@ func argumentOf(arguments *yaml.Node, name string) string {
 
 // Commands returns the commands of the tasks in one of a playbook's files. It includes those of likeCommands.
 func Commands(file string, data []byte) (commands []Command) {
+	if documents, _ := yamlslip.Parse(data); len(documents) == 0 || documents[0].Kind != yaml.SequenceNode {
+		return nil // Only a list holds tasks.
+	}
 	eachValue(file, data, func(key string, value *yaml.Node) {
 		if like, isLike := likeCommands[key]; isLike && argumentOf(value, like.argument) != "" {
 			commands = append(commands, Command{value.Line, like.command + " " + argumentOf(value, like.argument)})

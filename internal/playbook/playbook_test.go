@@ -55,8 +55,11 @@ func TestAKeyOrAnInventoryIsNotTakenWithItsFolder(t *testing.T) {
   tasks:
     - authorized_key: {user: root, key: "{{ lookup('file', 'keys/' + item + '.pub') }}"}
     - copy: {src: "conf/{{ item }}", dest: /etc/}
+    - copy: src=sites/{{ env }}/manifests dest=/etc
+      with_fileglob: "rules/{{ env }}/deny-*.nft"
 `
 	used := []string{"ops/fix.yml", "ops/inventory/prod/vars.yml", "ops/keys/ann.pub", "ops/files/tls.key", "ops/conf/a.conf"}
+	used = append(used, "ops/sites/prod/manifests/web.yaml", "ops/rules/prod/deny-web.nft")
 	fsys := fstest.MapFS{}
 	for _, name := range append(used, "ops/inventory/prod/hosts.yml", "ops/keys/ann", "ops/files/deploy.pem", "ops/conf/id_ed25519") {
 		fsys[name] = &fstest.MapFile{Data: []byte("text")}
@@ -97,4 +100,5 @@ func TestCommandsKeepTheirLines(t *testing.T) {
 		"- copy: src=a.sh dest=/opt/{{ b }}/a.sh\n- debug: {msg: a}\n"
 	want := []Command{{2, "tool ${x}\n"}, {4, "other"}, {5, "systemctl restart k3s"}, {6, "touch /opt/${x}/a.sh"}}
 	assert.Equal(t, want, Commands("main.yml", []byte(tasks)))
+	assert.Empty(t, Commands("ingress.yaml", []byte("backend: {service: {name: web}}")), "a manifest has no tasks")
 }

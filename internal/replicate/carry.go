@@ -26,7 +26,9 @@ type Carrier struct {
 	names    *namemap.Map
 	scenario *scenario.Scenario
 	hasMap   bool
-	// written pairs each text of a fix file with its translation, if that differs.
+	// uplinks are the names that the source's nodes have for theirs.
+	uplinks []string
+	// written pairs each text of the latest fix file with its translation, if that differs.
 	written namemap.Map
 	// unknown are the addresses in the fixes that the lab does not have.
 	unknown []string
@@ -50,18 +52,30 @@ func NewCarrier(names *namemap.Map, s *scenario.Scenario) (*Carrier, error) {
 		}
 	}
 	c.names.Entries, c.names.NodeAddresses = slices.Clone(names.Entries), names.NodeAddresses
+	for _, entry := range names.Entries {
+		if entry.Kind == namemap.Device && entry.Alias == labUplink {
+			c.uplinks = append(c.uplinks, entry.Real)
+		}
+	}
 	// If production's uplink has another name, a fix that names the lab's uplink means some other device.
-	isUplink := func(e namemap.Entry) bool { return e.Alias == labUplink }
-	isTaken := func(e namemap.Entry) bool { return e.Real == labUplink }
-	if slices.ContainsFunc(names.Entries, isUplink) && !slices.ContainsFunc(names.Entries, isTaken) {
+	if len(c.uplinks) > 0 && !slices.ContainsFunc(names.Entries, func(e namemap.Entry) bool { return e.Real == labUplink }) {
 		c.names.Add(namemap.Device, labUplink, "other0")
 	}
-	s.Replica.InSourceWords = c.inSourceWords
+	for _, device := range lists.Filter(c.names.Entries, func(e namemap.Entry) bool { return e.Kind == namemap.Device }) {
+		c.names.Add(namemap.Other, "ansible_"+device.Real, "ansible_"+device.Alias) // Ansible has a fact for each device.
+	}
+	if len(c.uplinks) > 1 {
+		c.written.Add(namemap.Device, "THE_UPLINK", labUplink)
+	}
+	s.Replica.InSourceWords = c.takeWayBack()
 	return c, nil
 }
 
-func (c *Carrier) inSourceWords(text string) string {
-	return (&namemap.Map{Entries: slices.Concat(c.written.Entries, c.names.Entries)}).ToReal().Replace(text)
+// takeWayBack returns a translation to the source's names, which gives back each text that was noted since the last call.
+func (c *Carrier) takeWayBack() func(string) string {
+	back := namemap.Map{Entries: slices.Concat(c.written.Entries, c.names.Entries)}
+	c.written = namemap.Map{}
+	return back.ToReal().Replace
 }
 
 // noteWritten records a translation, so that the runbook can give the user's text back. A step may quote that text.
@@ -139,6 +153,9 @@ func (c *Carrier) FixFile(data []byte) []byte {
 
 // Files sets up the scripts and playbooks of a fix to be translated when they run. The runbook keeps their original text.
 func (c *Carrier) Files(fix *scenario.Fix) {
+	if c.hasMap {
+		fix.InSourceWords = c.takeWayBack()
+	}
 	for _, step := range slices.Concat(fix.Steps, fix.Rollback) {
 		sources := step.Sources()
 		for _, name := range slices.Sorted(maps.Keys(sources)) {

@@ -58,7 +58,8 @@ func TestAFixFileGoesIntoTheLabAndComesBack(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, scenario.Exec{Node: scenario.Targets{"agent-1"}, Command: []string{"ping", "{{address server-0}}"}}, *fix.Steps[0].Exec)
 	assert.Contains(t, fix.Steps[1].Exec.Script, "{{address node-network}}")
-	assert.Equal(t, script, s.Replica.InSourceWords(fix.Steps[1].Exec.Script))
+	carrier.Files(fix)
+	assert.Equal(t, script, fix.InSourceWords(fix.Steps[1].Exec.Script))
 	assert.Equal(t, "on "+node+": ping 203.0.113.10", s.Replica.InSourceWords("on agent-1: ping {{address server-0}}"))
 }
 
@@ -152,12 +153,30 @@ func TestTheRunbookKeepsTheUsersNetworkHoweverAStepWrapsIt(t *testing.T) {
 		text := "{apiVersion: k3repro/v1, kind: Fix, name: mine, steps: [{exec: {node: agents, " + exec + "}}]}"
 		fix, err := scenario.ParseFix("fix.yaml", carrier.FixFile([]byte(text)), s, nil)
 		require.NoError(t, err)
+		carrier.Files(fix)
 		described, _ := steps.Describe(s, fix)
 		assert.Contains(t, described[0].Actions[0].Script, "203.0.0.0/16", exec)
+		assert.Equal(t, "203.0.113.0/24", s.Replica.InSourceWords(labNetwork), "another fix keeps its own network")
 	}
 
 	carrier, _, _ := carrierOf(t)
 	carrier.FixFile([]byte("steps: [{exec: {command: [allow, 203.0.0.0/16]}}, {exec: {command: [allow, 203.0.113.0/24]}}]"))
 	_, err := carrier.TakeProblems("mine")
 	assert.ErrorContains(t, err, "become the same text in the lab")
+}
+
+func TestAFixThatTheLabWouldApplyToOtherNodesIsRefused(t *testing.T) {
+	s, replica := build(t, ufwHost.evidence(t), Options{})
+	replica.Names.Add(namemap.Device, "ens18", labUplink)
+	carrier, err := NewCarrier(replica.Names, s)
+	require.NoError(t, err)
+	assert.Equal(t, "ip link set THE_UPLINK up", s.Replica.InSourceWords("ip link set eth0 up"))
+	for text, want := range map[string]string{
+		"ufw allow in on ens18":                      "it names ens18, but the nodes' uplinks are",
+		"when: inventory_hostname == '203.0.113.12'": "compare it with ansible_host",
+	} {
+		carrier.Files(scriptFix(text))
+		_, err = carrier.TakeProblems("mine")
+		assert.ErrorContains(t, err, want)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/k3s"
@@ -35,6 +36,7 @@ func (c *Carrier) noteAddresses(file, text string) {
 		if strings.HasPrefix(strings.TrimSpace(line), "#") {
 			continue
 		}
+		c.refuseUplink(line)
 		for _, word := range ipv4Text.FindAllString(line, -1) {
 			span, isRange := parseRange(word)
 			if !isRange || strings.HasPrefix(word, "255.") {
@@ -55,6 +57,8 @@ func (c *Carrier) noteAddresses(file, text string) {
 			holdsNodes := isNetwork && holdsAll(prefix, c.names.NodeAddresses)
 			holdsOnlyLabNodes := prefix.Overlaps(nodeRange) && len(c.names.NodeAddresses) > 0 && !holdsNodes
 			switch {
+			case entry != nil && strings.Contains(line, "inventory_hostname"):
+				c.refusals = append(c.refusals, fmt.Errorf("%s is not a name in the lab's inventory; compare it with ansible_host", place))
 			case entry != nil:
 				if isNetwork {
 					// It may be written with host bits.
@@ -74,6 +78,20 @@ func (c *Carrier) noteAddresses(file, text string) {
 			case holdsNodes, !slices.ContainsFunc(ranges, isClusterRange):
 				c.unknown = appendNew(c.unknown, place)
 			}
+		}
+	}
+}
+
+// refuseUplink refuses a line that names an uplink which only some of the nodes have. In the lab, it would match on all.
+func (c *Carrier) refuseUplink(line string) {
+	if len(c.uplinks) < 2 {
+		return
+	}
+	isApart := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '.' }
+	for word := range strings.FieldsFuncSeq(line, isApart) {
+		if slices.Contains(c.uplinks, word) {
+			c.refusals = append(c.refusals, fmt.Errorf("it names %s, but the nodes' uplinks are %s, and all have one name in the lab; "+
+				"leave the device out, or read it from `ip route show default`", word, say.List(c.uplinks)))
 		}
 	}
 }

@@ -196,6 +196,8 @@ type Fix struct {
 	RollbackVerdict RollbackVerdict       `yaml:"rollbackVerdict,omitempty" oneOf:"restored,not-restored" help:"The expected verdict of the rollback. The default is restored."`
 	// Warning is a problem that was found when the fix was read. It is shown first with the verdict.
 	Warning string `yaml:"-"`
+	// InSourceWords takes the place of the Replica's, for a fix that was written in production's names.
+	InSourceWords func(string) string `yaml:"-"`
 }
 
 // WaiveState is the waiver of a fix that destroys objects or data on purpose.

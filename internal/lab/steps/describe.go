@@ -14,7 +14,7 @@ import (
 // Describe returns the steps of a fix and of its rollback, as the runbook prints them.
 func Describe(s *scenario.Scenario, fix *scenario.Fix) (steps, rollback []result.Step) {
 	p := newPlan(s)
-	if s.Replica != nil {
+	if p.inSourceWords = fix.InSourceWords; p.inSourceWords == nil && s.Replica != nil {
 		p.inSourceWords = s.Replica.InSourceWords
 	}
 	steps = p.describeAll(fix.Steps)

@@ -71,7 +71,13 @@ func (r Runner) playbookInLab(own scenario.Playbook) (book scenario.Playbook, er
 		if utf8.Valid(data) {
 			data = []byte(translate(string(data)))
 		}
-		book.Files[translate(name)] = data
+		if strings.Contains(name, "host_vars/") && own.InLabWords != nil {
+			// The user's inventory may name a host by its address. The lab's names it as a node.
+			name = scenario.ExpandAddresses(own.InLabWords(name), func(node scenario.Target) string { return string(node) })
+		} else {
+			name = translate(name)
+		}
+		book.Files[name] = data
 	}
 	for name, value := range own.ExtraVars {
 		book.ExtraVars[name] = translate(value)
@@ -110,13 +116,18 @@ func (r Runner) playbook(ctx context.Context, book scenario.Playbook) error {
 	}
 	results, playErr := controller.Play(ctx, job, book, extraVars(book))
 
-	reasons := untriedTasks(book, results)
+	reasons, nodesWithout := untriedTasks(book, results), map[cluster.Untried]int{}
 	for _, w := range watches {
 		if err := r.Cluster.AwaitReboot(ctx, w.job.Machine); err != nil {
 			return cmp.Or(playErr, err)
 		}
 		untried, err := record.take(ctx, w, results)
-		untried = append(untried, record.missingUnits(ctx, w)...)
+		// A play may install its unit on only some nodes.
+		for _, unit := range record.missingUnits(ctx, w) {
+			if nodesWithout[unit]++; nodesWithout[unit] == len(nodes) {
+				untried = append(untried, unit)
+			}
+		}
 		reasons, playErr = append(reasons, record.classify(w, untried)...), cmp.Or(playErr, err)
 	}
 	if err := cmp.Or(notTried(reasons), nameAs(book.File, playErr)); err != nil {

@@ -32,10 +32,6 @@ type Script struct {
 	checked []string
 	// mentioned are its words that are not run as programs.
 	mentioned []string
-	// written are the files to which it redirects output.
-	written []string
-	// findsOwnFolder is set if it uses $0 or $BASH_SOURCE.
-	findsOwnFolder bool
 }
 
 var shells = []string{"sh", "bash", "dash", "ash"}
@@ -86,12 +82,6 @@ func (s *Script) read(text string, firstLine int) error {
 		case *syntax.UnaryTest:
 			if word, isWord := node.X.(*syntax.Word); isWord && node.Op == syntax.TsExec {
 				s.checked = append(s.checked, textOf(word.Parts))
-			}
-		case *syntax.ParamExp:
-			s.findsOwnFolder = s.findsOwnFolder || node.Param != nil && slices.Contains([]string{"0", "BASH_SOURCE"}, node.Param.Value)
-		case *syntax.Redirect:
-			if node.Op == syntax.RdrOut {
-				s.written = append(s.written, textOf(node.Word.Parts))
 			}
 		case *syntax.Stmt:
 			if call, isCall := node.Cmd.(*syntax.CallExpr); isCall {

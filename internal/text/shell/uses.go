@@ -6,30 +6,60 @@ import (
 	"slices"
 	"strings"
 
+	"mvdan.cc/sh/v3/syntax"
+
 	"github.com/k3repro/k3repro/internal/lists"
 )
 
-// relativeName matches a name or a pattern with a dot or a slash, such as rules.v4 or ./conf/*.nft. Other words are seldom files.
-var relativeName = regexp.MustCompile(`^[\w.*+-]*(\w\.[\w*]|\*\.\w|/\w|\w/)[\w./*+-]*$`)
+var (
+	// relativeName matches a name or a pattern with a dot or a slash, such as rules.v4 or ./conf/*.nft. Other words are seldom files.
+	relativeName = regexp.MustCompile(`^[\w./*+-]*([./]\w|\w[./])[\w./*+-]*$`)
+	ownFolder    = regexp.MustCompile(`\b(dirname|realpath|readlink)\b[^\n)]*\$\{?(0|BASH_SOURCE)|\$\{(0|BASH_SOURCE[^}%]*)%/`)
+)
 
-// RelativeFiles returns the words that may name a file beside the script, as paths from its folder. It leaves out the files
-// that the script writes.
-func (s *Script) RelativeFiles() (names []string) {
-	movesAway := slices.ContainsFunc(s.Calls, func(call Call) bool {
-		return call.Words[0] == "cd" && len(call.Words) > 1 && path.IsAbs(call.Words[1])
-	})
-	programs := lists.Map(s.Calls, func(call Call) string { return call.Words[0] })
-	for _, word := range slices.Concat(programs, s.mentioned) {
-		name, isInAFolder := strings.CutPrefix(word[strings.LastIndex(word, "=")+1:], unknown+"/")
-		isBeside := isInAFolder && s.findsOwnFolder || !isInAFolder && !movesAway
-		if isInAFolder {
-			name = "./" + name
-		}
-		if isBeside && !path.IsAbs(name) && relativeName.MatchString(name) && !slices.Contains(s.written, word) {
-			names = append(names, path.Clean(name))
-		}
+// RelativeFiles returns the words of a script that may name a file beside it, as patterns from its folder.
+// It leaves out the files that the script has written.
+func RelativeFiles(text string) (patterns []string) {
+	file, _ := syntax.NewParser().Parse(strings.NewReader(text), "") // Parse reports a syntax error.
+	if file == nil {
+		return nil
 	}
-	return lists.Unique(names)
+	findsOwnFolder, hasMovedAway, written := ownFolder.MatchString(text), false, map[string]bool{}
+	syntax.Walk(file, func(node syntax.Node) bool {
+		switch node := node.(type) {
+		case *syntax.Redirect:
+			if node.Op == syntax.RdrOut {
+				written[textOf(node.Word.Parts)] = true
+			}
+		case *syntax.CallExpr:
+			words := lists.Map(node.Args, func(arg *syntax.Word) string { return textOf(arg.Parts) })
+			hasMovedAway = hasMovedAway || len(words) > 1 && words[0] == "cd" && path.IsAbs(words[1])
+			return !slices.Contains(words, "systemctl") // Its units are not files in the current folder.
+		case *syntax.Word:
+			word := textOf(node.Parts)
+			name, isInAFolder := strings.CutPrefix(word[strings.LastIndex(word, "=")+1:], unknown+"/")
+			isBeside := !hasMovedAway && !path.IsAbs(name)
+			if isInAFolder {
+				name, isBeside = "./"+name, findsOwnFolder
+			}
+			if strings.HasPrefix(name, "./") {
+				name = strings.ReplaceAll(name, unknown, "*")
+			}
+			if isBeside && relativeName.MatchString(name) && !written[word] && !hasQuotedStar(node) {
+				patterns = append(patterns, path.Clean(name))
+			}
+		}
+		return true
+	})
+	return lists.Unique(patterns)
+}
+
+// hasQuotedStar is true of a pattern that the shell passes on as it is, such as one for find.
+func hasQuotedStar(word *syntax.Word) bool {
+	return slices.ContainsFunc(word.Parts, func(part syntax.WordPart) bool {
+		_, isBare := part.(*syntax.Lit)
+		return !isBare && strings.Contains(textOf([]syntax.WordPart{part}), "*")
+	})
 }
 
 var (

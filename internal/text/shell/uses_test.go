@@ -17,10 +17,12 @@ func TestTheFilesThatMayLieBesideAScript(t *testing.T) {
 		`dir=/etc/rancher/k3s; cat "$dir/config.yaml"`:                       "",
 		`cd /etc/rancher/k3s; cat config.yaml`:                               "",
 		`iptables-save >rules.v4; iptables-restore <rules.v4`:                "",
+		`[ -f .env ] && . ./site.conf; cd /etc; cat a.conf`:                  ".env site.conf",
+		`f="$(dirname "$0")/rules/$(hostname).nft"`:                          "rules/*.nft",
+		`find /var -name '*.yaml'; sudo systemctl enable fw.service`:         "",
+		`echo "usage: $0"; cat "$K3S_DIR/config.yaml" "$name.yaml"`:          "",
 	} {
-		parsed, err := Parse(text)
-		require.NoError(t, err)
-		assert.Equal(t, want, strings.Join(parsed.RelativeFiles(), " "), text)
+		assert.Equal(t, want, strings.Join(RelativeFiles(text), " "), text)
 	}
 }
 
