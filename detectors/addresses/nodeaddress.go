@@ -279,7 +279,8 @@ var staleVTEPs = rule.Once(func(f *rule.Facts) []detector.Finding {
 		if at < 0 {
 			continue
 		}
-		if len(names) == 0 || certain && found.Severity != detector.Error {
+		isFirstCertain := certain && found.Severity != detector.Error
+		if len(names) == 0 || isFirstCertain {
 			found.Message = fmt.Sprintf("flannel.1 on %s has the MAC %s, but its peers use %s, so it drops their packets.",
 				say.Nodes(device.node), device.MAC, claims[at].mac)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/sandbox"
+	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -41,7 +42,7 @@ var podIPExhaustion = rule.Detector{
 var subnetFull = rule.Rule{
 	Reason: "subnet-full",
 	From: need.Any(need.NodeLogOrEvents,
-		need.OnHosts("a listing of /var/lib/cni/networks", func(h *evidence.Host) bool { return h.Reservations != nil })),
+		need.OnHosts("a listing of "+k3s.ReservationsDir, func(h *evidence.Host) bool { return h.Reservations != nil })),
 	Signs:  []evidence.Sign{rangeFull},
 	Unless: []string{"podman"},
 	Observed: func(f *rule.Facts) message.List {
@@ -68,7 +69,7 @@ var removeLeaked = rule.Fix{
 	Summary: "Remove the reservations whose sandboxes no longer exist. Waiting pods then start by themselves.",
 	Commands: []rule.Command{
 		// With no list of sandboxes, every reservation would look leaked.
-		rule.OnNodes(`sudo sh -c 'ids=$({{distro.Crictl}} pods -q) && [ -n "$ids" ] && for f in /var/lib/cni/networks/*/[0-9]*; do ` +
+		rule.OnNodes(`sudo sh -c 'ids=$({{distro.Crictl}} pods -q) && [ -n "$ids" ] && for f in ` + k3s.ReservationsDir + `/*/[0-9]*; do ` +
 			`echo "$ids" | grep -qxF "$(head -n 1 "$f" | tr -d "\r")" || rm -v "$f"; done'`),
 		rule.Run("kubectl get pods -A -o wide | grep ContainerCreating"),
 	},
@@ -102,7 +103,7 @@ func addCounts(m rule.Match, found *detector.Finding) {
 		found.PossibleCauses = m.Rank(
 			rule.Cause{
 				Summary: "Reservations have leaked. Then they far outnumber the node's pods.",
-				Command: rule.OnNodes("sudo find /var/lib/cni/networks -type f -name '[0-9]*' | wc -l"),
+				Command: rule.OnNodes("sudo find " + k3s.ReservationsDir + " -type f -name '[0-9]*' | wc -l"),
 			},
 			rule.Cause{
 				Summary: "The node runs as many pods as its subnet holds.",

@@ -11,6 +11,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/podcidr"
 	"github.com/k3repro/k3repro/internal/analysis/sandbox"
+	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -21,14 +22,14 @@ var subnetEnvUnreadable = evidence.Sign{
 	ID: "subnet-env-unreadable",
 	Phrases: []string{
 		"subnet.env: no such file", "loadFlannelSubnetEnv failed", "failed to load flannel 'subnet.env' file",
-		"subnet.env is missing FLANNEL_", "open /run/flannel/subnet.env",
+		"subnet.env is missing FLANNEL_", "open " + k3s.SubnetEnvFile,
 	},
 	Details: rule.Details(sandbox.PodDetail, `Couldn't \w+ (?P<previous>previous) FLANNEL_`),
 }
 
 var missingSubnetEnv = rule.Detector{
 	ID:        "missing-subnet-env",
-	Summary:   "Pods cannot start because flannel has not written /run/flannel/subnet.env.",
+	Summary:   "Pods cannot start because flannel has not written " + k3s.SubnetEnvFile + ".",
 	Scenarios: []string{"missing-subnet-env", "cidr-exhaustion"},
 	Causes: []detector.ID{
 		"podcidr-unassigned", "cidr-exhaustion", "flannel-lease-exhaustion", "cidr-mismatch", "version-skew", "stale-node-address",
@@ -55,7 +56,7 @@ var lacksFile = rule.Rule{
 		rule.EndsWhen(func(f *rule.Facts, msg message.Message) bool { return f.Timeline(facts.FlannelUp).InFlight(msg) }),
 	},
 	Severity: detector.Error,
-	Says:     "{{have}} no usable /run/flannel/subnet.env, so {{blocked}}.",
+	Says:     "{{have}} no usable " + k3s.SubnetEnvFile + ", so {{blocked}}.",
 }
 
 // withoutPodCIDR returns no advice, since its cause is another detector's finding.
@@ -72,7 +73,7 @@ func withoutPodCIDR() rule.Rule {
 func fileMissing() rule.Rule {
 	r := lacksFile
 	r.Reason, r.OtherReasons, r.Amend = "file-missing", []detector.Reason{notInstalled}, explainMissingFile
-	r.Said = "pods on {{nodes}} failed because /run/flannel/subnet.env was missing, which is normal while flannel starts"
+	r.Said = "pods on {{nodes}} failed because " + k3s.SubnetEnvFile + " was missing, which is normal while flannel starts"
 	for _, obstacle := range obstacles {
 		r.OtherReasons, r.Context = append(r.OtherReasons, obstacle.Reason), slices.Concat(r.Context, obstacle.Signs)
 	}
@@ -85,7 +86,7 @@ func missingOnHosts(f *rule.Facts) message.List {
 		host := &f.Hosts[i]
 		if host.SubnetEnv != nil && host.SubnetEnv.Missing && runsPods(f, host) && !facts.NoCNIConfig(host, "flannel") {
 			messages = append(messages,
-				message.Observation(host.Node, say.Quote(host.SubnetEnv.Source, "/run/flannel/subnet.env does not exist")))
+				message.Observation(host.Node, say.Quote(host.SubnetEnv.Source, k3s.SubnetEnvFile+" does not exist")))
 		}
 	}
 	if len(messages) > 0 && facts.PluginOf(f.Evidence) == facts.OtherPlugin {
@@ -97,7 +98,8 @@ func missingOnHosts(f *rule.Facts) message.List {
 // runsPods is false for a machine that is known not to be a Node.
 func runsPods(f *rule.Facts, host *evidence.Host) bool {
 	mayBeUnlisted := host.Node == "" || !f.HasAll(evidence.NodeList)
-	return f.Node(host.Node) != nil || !f.Live() && mayBeUnlisted
+	mayBeANode := !f.Live() && mayBeUnlisted
+	return f.Node(host.Node) != nil || mayBeANode
 }
 
 var flannelStarted = []rule.Ending{rule.After(facts.FlannelUp)}
@@ -184,7 +186,7 @@ func rankCauses(m rule.Match, found *detector.Finding, hasPodCIDR bool) {
 	stopped := rule.Cause{Summary: "flannel has stopped before writing the file. Its log says why.", Command: flannelLog}
 	restart := rule.Fix{
 		Summary:  "Restart flannel on {{nodes}}, which writes the file again. Running pods are not disturbed.",
-		Commands: []rule.Command{rule.RestartFlannel, rule.OnNodes("cat /run/flannel/subnet.env")},
+		Commands: []rule.Command{rule.RestartFlannel, rule.OnNodes("cat " + k3s.SubnetEnvFile)},
 		Caution:  "Do not write the file by hand: with another subnet in it, the node's running pods lose their traffic.",
 	}
 	if m.Facts.Distro().Name == distro.K3d {

@@ -34,8 +34,9 @@ func findUnassigned(f *rule.Facts) []detector.Finding {
 	w, full := s.waiting, s.known && s.usage.Free == 0
 	refused := len(w.Bare) > 0 && (full || len(w.Refusals) > 0)
 	overdue := len(w.Bare) > len(w.Joining) || refused
+	lacksNeededRange := w.Needed && overdue
 	switch {
-	case len(w.Complaints) > 0 || w.Needed && overdue:
+	case len(w.Complaints) > 0 || lacksNeededRange:
 	case len(w.PastComplaints) > 0:
 		return []detector.Finding{{
 			Severity: detector.Info,

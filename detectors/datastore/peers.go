@@ -83,7 +83,8 @@ var removeDeadServer = rule.Fix{
 
 func showsSilentPeer(f *rule.Facts, msg message.Message) bool {
 	// One broken stream is not an outage. On a running cluster it can be the first message of one.
-	if msg.Sign == peerLost.ID && !f.Live() || logs.Beside(f, msg, notAMember) {
+	isOneBrokenStream := msg.Sign == peerLost.ID && !f.Live()
+	if isOneBrokenStream || logs.Beside(f, msg, notAMember) {
 		return false
 	}
 	return msg.Has("address") || !logs.Beside(f, msg, slowWrite)

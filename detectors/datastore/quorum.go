@@ -86,7 +86,8 @@ func showsLostQuorum(f *rule.Facts, msg message.Message) bool {
 		// A leader with a slow disk loses its leadership, and another member is elected.
 		return false
 	}
-	return msg.Sign == leaderless.ID || msg.Sign == campaigning.ID && msg.Count > 1
+	keepsCampaigning := msg.Sign == campaigning.ID && msg.Count > 1
+	return msg.Sign == leaderless.ID || keepsCampaigning
 }
 
 // mayBeOneElection reports whether the log ends just after the leader was lost, so that an election may still succeed.

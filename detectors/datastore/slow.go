@@ -190,7 +190,7 @@ var timeouts = rule.Rule{
 func showsTimeouts(f *rule.Facts, msg message.Message) bool {
 	// A stall that makes a controller lose its lease counts even during a start.
 	costly := logs.IsExcerpt(f, msg) && logs.Beside(f, msg, leaseLost)
-	if logs.Meanwhile(f, msg, withoutMajority...) || !persists(f, msg) && !costly {
+	if matters := costly || persists(f, msg); !matters || logs.Meanwhile(f, msg, withoutMajority...) {
 		return false
 	}
 	switch {

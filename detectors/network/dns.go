@@ -123,7 +123,8 @@ func resolverOfPods(host *evidence.Host) *evidence.Resolver {
 	}
 	for i, file := range host.Resolvers {
 		usable := len(file.Nameservers) > 0 && !slices.ContainsFunc(file.Nameservers, netip.Addr.IsLoopback)
-		if file.Path == named || named == "" && usable {
+		isDefault := named == "" && usable
+		if file.Path == named || isDefault {
 			return &host.Resolvers[i]
 		}
 	}

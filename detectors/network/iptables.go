@@ -329,7 +329,8 @@ func masqueradeFlushed(f *rule.Facts, host *evidence.Host, tried evidence.Attemp
 	outside := toOutside(f, host, tried)
 	// Only k3s is sure to masquerade. Elsewhere pods' addresses may be routed.
 	isSure := rule.IfK3s(f.On()) && captured(host, evidence.CaptureIPTablesLegacy, evidence.CaptureNFTables)
-	if outside.AnyPassed() || len(outside) == 0 && !isSure {
+	mayBeRouted := len(outside) == 0 && !isSure
+	if outside.AnyPassed() || mayBeRouted {
 		return nil
 	}
 	return &fault{

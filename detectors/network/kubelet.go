@@ -195,7 +195,8 @@ func kubeletState(part evidence.SweepPart) func(*rule.Facts, message.Message) ru
 		}
 		attempts := triedByNode(f)[node.Name].Of(evidence.SweepKubelet).Part(part)
 		tried := slices.ContainsFunc(attempts, func(result evidence.SweepResult) bool { return kubeletOf(result) == node.Name })
-		return rule.GoneIf(tried || f.Live() && node.Readiness == evidence.Unreachable)
+		isDown := f.Live() && node.Readiness == evidence.Unreachable
+		return rule.GoneIf(tried || isDown)
 	}
 }
 

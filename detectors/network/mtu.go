@@ -209,7 +209,8 @@ func (s sizes) narrowerThan(widest sizes, tried evidence.Attempts) *fault {
 	shareNetwork := slices.ContainsFunc(s.uplink.Addresses, func(a netip.Prefix) bool {
 		return a.Addr().Is4() && slices.ContainsFunc(widest.uplink.Addresses, a.Overlaps)
 	})
-	if s.uplink.MTU >= widest.pod+widest.overhead || !tried.AnyFailed() && !shareNetwork {
+	fits, mayMatter := s.uplink.MTU >= widest.pod+widest.overhead, tried.AnyFailed() || shareNetwork
+	if fits || !mayMatter {
 		return nil
 	}
 	x := s.tooNarrow("nodes-differ", s.uplink, "node %s sends it packets of up to %d bytes", widest.host.Node, widest.pod+widest.overhead)

@@ -152,7 +152,8 @@ var coreDNSWaiting = rule.Rule{
 	When: func(_ *rule.Facts, msg message.Message) bool { return msg.Count > 5 },
 	Now: func(f *rule.Facts, msg message.Message) rule.State {
 		pod := f.Pod(msg.Writer)
-		return rule.GoneIf(len(f.Tried(evidence.SweepDNS)) > 0 || pod != nil && pod.Ready)
+		isReady := pod != nil && pod.Ready
+		return rule.GoneIf(len(f.Tried(evidence.SweepDNS)) > 0 || isReady)
 	},
 	Passed:   []rule.Ending{stopped},
 	Fallback: true,

@@ -118,7 +118,8 @@ func blockageOf(wall *hostfirewall.Firewall, direction firewall.Direction, tried
 		if b.isShown() {
 			failed, stopped = failed+b.failed, append(stopped, link.Peer)
 		}
-		if found.Chain == nil || b.isShown() && !found.isShown() {
+		isFirstShown := b.isShown() && !found.isShown()
+		if found.Chain == nil || isFirstShown {
 			found = b
 		}
 	}
@@ -141,7 +142,8 @@ func vxlanFinding(alike []blockage) detector.Finding {
 	var drops []hostfirewall.Drop
 	failed := 0
 	for _, b := range alike {
-		if b.failed > 0 || b.NamesPort() && b.Counted() {
+		hasDroppedVXLAN := b.NamesPort() && b.Counted()
+		if b.failed > 0 || hasDroppedVXLAN {
 			found.Severity = detector.Error
 		}
 		failed, nodes, found.Evidence = max(failed, b.failed), append(nodes, b.Host.Node), append(found.Evidence, b.Quote())

@@ -67,7 +67,8 @@ var (
 
 // vxlanInMessages reads what people paste in place of rules: a firewall's log or listing, or a capture.
 func vxlanInMessages(f *rule.Facts) []detector.Finding {
-	if isRuledOut, untried := vxlanRuledOut(f.Evidence); f.Alarmed() || isRuledOut && len(untried) == 0 {
+	isRuledOut, untried := vxlanRuledOut(f.Evidence)
+	if worksEverywhere := isRuledOut && len(untried) == 0; worksEverywhere || f.Alarmed() {
 		return nil
 	}
 	for _, find := range []func(*rule.Facts) []detector.Finding{vxlanInLog, vxlanInRefusals, vxlanInListings, vxlanInSilence} {

@@ -60,7 +60,10 @@ var noController = rule.Rule{
 	}},
 	Context: []evidence.Sign{controllerTable},
 	When: func(f *rule.Facts, msg message.Message) bool {
-		return msg.Sign != controllerRow.ID || msg.Fields["enabled"] == "0" && logs.Beside(f, msg, controllerTable)
+		if msg.Sign != controllerRow.ID {
+			return true
+		}
+		return msg.Fields["enabled"] == "0" && logs.Beside(f, msg, controllerTable)
 	},
 	Passed:   append([]rule.Ending{pastOwnCheck}, startsNow...),
 	Severity: detector.Error,

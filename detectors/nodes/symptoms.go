@@ -211,7 +211,10 @@ var (
 )
 
 func isSystemPod(pod evidence.Pod) bool {
-	return systemNamespace.MatchString(pod.Namespace) || pod.Namespace == "" && hasSystemName(pod)
+	if pod.Namespace == "" {
+		return hasSystemName(pod)
+	}
+	return systemNamespace.MatchString(pod.Namespace)
 }
 
 func isCrashing(pod evidence.Pod) bool {

@@ -100,7 +100,7 @@ func inScalings(events []evidence.Event, now time.Time) []trace {
 		return nil
 	case repeated > 1 && switches(lists.Map(starts, func(s start) string { return s.hash })) > 1:
 		t.severity, t.what = detector.Error, fmt.Sprintf("was replaced %d times%s, and %d ReplicaSets alternate", total, pace, repeated)
-	case len(uids) > fewestRecreations || len(uids) == fewestRecreations && total > fewestRecreations:
+	case len(uids) > fewestRecreations, len(uids) == fewestRecreations && total > fewestRecreations:
 		t.severity, t.what = detector.Error, fmt.Sprintf("was deleted and recreated %d times%s", len(uids)-1, pace)
 	case len(uids) == 1 && uids[""] && len(counts) == 1 && !scaledDown && len(starts) > fewestRecreations:
 		t.what = fmt.Sprintf("was scaled up from 0 replicas %d times%s, and was never scaled down", total, pace)
@@ -185,7 +185,7 @@ func podOf(e *evidence.Event) (workload evidence.Ref, pod string, found bool) {
 		}
 		pod = match[1]
 	// A container that fails its probe is killed too, but in other words.
-	case e.Reason == "Scheduled" || e.Reason == "Killing" && strings.HasPrefix(e.Message, "Stopping container"):
+	case e.Reason == "Scheduled", e.Reason == "Killing" && strings.HasPrefix(e.Message, "Stopping container"):
 		pod = e.Object.Name
 	default:
 		return workload, "", false

@@ -158,7 +158,8 @@ func (l loop) driver(byObject [][]evidence.Change) []evidence.Change {
 				triggers, delay = append(triggers, write), delay+wait.Abs()
 			}
 		}
-		if len(triggers) > len(best) || len(triggers) == len(best) && delay < bestDelay {
+		winsTie := len(triggers) == len(best) && delay < bestDelay
+		if len(triggers) > len(best) || winsTie {
 			best, bestDelay = triggers, delay
 		}
 	}

@@ -123,7 +123,8 @@ func byAnAgent(f *rule.Facts, msg message.Message) bool {
 var onlyAgentsFail = rule.Once(func(f *rule.Facts) map[string]bool {
 	inputs := map[string]bool{}
 	for _, pod := range f.Pods {
-		if pod.Restarts > 0 || !pod.Ready && pod.Status != "Completed" {
+		isDown := !pod.Ready && pod.Status != "Completed"
+		if pod.Restarts > 0 || isDown {
 			only, seen := inputs[pod.Source.Name]
 			inputs[pod.Source.Name] = isAgent(pod) && (only || !seen)
 		}

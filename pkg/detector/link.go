@@ -19,7 +19,8 @@ func candidates(detectors []Detector) map[ID][]candidate {
 	for _, d := range detectors {
 		for _, id := range d.Causes {
 			for _, other := range detectors {
-				if other.ID == id || id == AnyCause && !other.Symptom {
+				fitsAnyCause := id == AnyCause && !other.Symptom
+				if other.ID == id || fitsAnyCause {
 					causes[d.ID] = append(causes[d.ID], candidate{detector: other.ID})
 				}
 			}

@@ -56,6 +56,9 @@ func validate(detectors []Detector) error {
 func canCause(id, symptom ID, causes map[ID][]candidate, visited map[ID]bool) bool {
 	visited[symptom] = true
 	return slices.ContainsFunc(causes[symptom], func(cause candidate) bool {
-		return cause.detector == id || !visited[cause.detector] && canCause(id, cause.detector, causes, visited)
+		if cause.detector == id {
+			return true
+		}
+		return !visited[cause.detector] && canCause(id, cause.detector, causes, visited)
 	})
 }

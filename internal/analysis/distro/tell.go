@@ -64,7 +64,8 @@ func Of(ev *evidence.Evidence) Distribution {
 	}
 	// k3s and RKE2 put their names in the kubelet's version.
 	upstream := slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return n.KubeletVersion != "" })
-	if d.Layout = fromText(ev); d.Name == Kubeadm || d.Name != "" && !upstream {
+	d.Layout = fromText(ev)
+	if isUncontradicted := d.Name != "" && !upstream; isUncontradicted || d.Name == Kubeadm {
 		return d
 	}
 	d.Layout, d.Assumed = k3sLayout, true

@@ -35,7 +35,8 @@ func DivertingRule(host *evidence.Host, from, to netip.Addr) (*evidence.RoutingR
 			break
 		}
 		table := lists.Filter(host.PolicyRoutes, func(route evidence.Route) bool { return route.Table == r.Table })
-		if route := RouteTo(to, table); r.Type != "" || route != nil && route.Type != "throw" {
+		route := RouteTo(to, table)
+		if tableDecides := route != nil && route.Type != "throw"; tableDecides || r.Type != "" {
 			return &host.RoutingRules[i], route
 		}
 	}

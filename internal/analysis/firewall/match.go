@@ -199,7 +199,8 @@ func isDevice(device, pattern string) certainty {
 	case prefix == "":
 		return always
 	case device != "":
-		return known(device == pattern || isWildcard && strings.HasPrefix(device, prefix))
+		fitsWildcard := isWildcard && strings.HasPrefix(device, prefix)
+		return known(device == pattern || fitsWildcard)
 	case isNoUplink(prefix):
 		return never
 	}

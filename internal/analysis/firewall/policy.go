@@ -26,7 +26,8 @@ func (w *walk) throughPodChain(rule *evidence.Rule, s *state) (isAccepted bool) 
 		return false
 	}
 	s.mark |= policyAllowsMark
-	return p.Direction == Outbound || p.Established && !s.untracked
+	isKnownReply := p.Established && !s.untracked
+	return p.Direction == Outbound || isKnownReply
 }
 
 // PoliciesOmit reports whether the policy controller has rules on the host, but none for the pod with this address.

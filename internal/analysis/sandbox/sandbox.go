@@ -102,7 +102,8 @@ var hostNetworkPods = []string{
 }
 
 func waitsForNetwork(pod *evidence.Pod) bool {
-	if pod.Ready || len(pod.IPs) > 0 && pod.Status != "Unknown" {
+	hasAddress := len(pod.IPs) > 0 && pod.Status != "Unknown"
+	if pod.Ready || hasAddress {
 		return false
 	}
 	// A pod that lost its sandbox in a reboot shows as Unknown until it gets a new one.
@@ -123,7 +124,8 @@ func compareLast(a, b *evidence.Event) int {
 
 // StillFails reports whether a failure may still happen, as far as the pods show.
 func (p *Pods) StillFails(msg message.Message) bool {
-	if p.supersededByEvent(msg) || !msg.Last.IsZero() && p.newestServed[msg.Node].After(msg.Last) {
+	laterPodStarted := !msg.Last.IsZero() && p.newestServed[msg.Node].After(msg.Last)
+	if p.supersededByEvent(msg) || laterPodStarted {
 		return false
 	}
 	if pod := p.podOf(msg); pod != nil {
@@ -131,7 +133,8 @@ func (p *Pods) StillFails(msg message.Message) bool {
 		notSeenRunning := !p.complete && !pod.Ready && pod.Status != "Running"
 		return sameUID && (waitsForNetwork(pod) || notSeenRunning)
 	}
-	return !p.complete || podNamedBy(msg).Name == "" && p.anyStuck(msg.Node)
+	mayBeAStuckPod := podNamedBy(msg).Name == "" && p.anyStuck(msg.Node)
+	return !p.complete || mayBeAStuckPod
 }
 
 // OnlyAtBoot reports whether a failure that healthy nodes have at boot looks
@@ -145,7 +148,8 @@ func (p *Pods) anyStuck(node string) bool {
 		return len(p.stuck) > 0
 	}
 	// In a whole list, a pod with no node has not been scheduled.
-	return len(p.stuck[node]) > 0 || !p.complete && len(p.stuck[""]) > 0
+	mayBeOnNode := !p.complete && len(p.stuck[""]) > 0
+	return len(p.stuck[node]) > 0 || mayBeOnNode
 }
 
 // supersededByEvent reports whether the pod has started since, or now fails in another way. The second needs the whole list of pods.
@@ -162,7 +166,7 @@ func (p *Pods) supersededByEvent(msg message.Message) bool {
 		if msg.Event.Object.Name == "" {
 			return order >= 0 && linesLater >= 0 && linesLater <= linesPerEvent*len(events)
 		}
-		return order > 0 || order == 0 && linesLater > 0
+		return cmp.Or(order, linesLater) > 0
 	}
 	return p.complete && order > 0 && cause(last.Message) != cause(msg.Event.Message)
 }

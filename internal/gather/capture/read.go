@@ -12,6 +12,7 @@ import (
 	"github.com/k3repro/k3repro/internal/gather/files/hosttext"
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
 	"github.com/k3repro/k3repro/internal/gather/merge"
+	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/internal/text/say"
@@ -144,7 +145,7 @@ func dropLeftoverConfig(sections []section) {
 	if runs("k3s") == runs("rke2") {
 		return
 	}
-	leftoverDir := "/etc/rancher/k3s/"
+	leftoverDir := k3s.ConfigDir + "/"
 	if runs("k3s") {
 		leftoverDir = "/etc/rancher/rke2/"
 	}

@@ -231,7 +231,9 @@ func (in *interpreter) beginCommand(prompt transcript.Prompt) {
 	}
 	node := in.origin.Node
 	// A configuration file belongs to the machine that prints it. A log may have been copied there from another.
-	if command := prompt.Command; command.Has("cat") && !command.Has("exec") && (command.Mentions("/etc/") || command.Mentions(".conf")) {
+	command := prompt.Command
+	namesConfig := command.Mentions("/etc/") || command.Mentions(".conf")
+	if command.Has("cat") && !command.Has("exec") && namesConfig {
 		node = cmp.Or(node, prompt.Machine)
 	}
 	in.setWriter(sightings.Writer{Node: node, Pod: pod})

@@ -60,8 +60,8 @@ func Load(r io.Reader) (*evidence.Evidence, error) {
 	saved := file{Evidence: &evidence.Evidence{}}
 	decoder := json.NewDecoder(r)
 	err := decoder.Decode(&saved)
-	switch {
-	case saved.Kind == Kind && saved.FormatVersion != evidence.FormatVersion && (err == nil || saved.FormatVersion > 0):
+	switch versionWasRead := err == nil || saved.FormatVersion > 0; {
+	case saved.Kind == Kind && versionWasRead && saved.FormatVersion != evidence.FormatVersion:
 		return nil, fmt.Errorf("saved evidence has format version %d, and this k3repro reads version %d",
 			saved.FormatVersion, evidence.FormatVersion)
 	case err != nil:

@@ -33,7 +33,9 @@ func RelativeFiles(text string) (patterns []string) {
 			}
 		case *syntax.CallExpr:
 			words := lists.Map(node.Args, func(arg *syntax.Word) string { return textOf(arg.Parts) })
-			hasMovedAway = hasMovedAway || len(words) > 1 && words[0] == "cd" && path.IsAbs(words[1])
+			if len(words) > 1 && words[0] == "cd" && path.IsAbs(words[1]) {
+				hasMovedAway = true
+			}
 			return !slices.Contains(words, "systemctl") // Its units are not files in the current folder.
 		case *syntax.Word:
 			word := textOf(node.Parts)

@@ -239,5 +239,5 @@ func (r *ruleset) inSet(members []string, end string) string {
 // selects takes a missing selector for one that selects all, as the pod selector of a peer is.
 func selects(selector *metav1.LabelSelector, set labels.Set) bool {
 	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	return selector == nil || err == nil && parsed.Matches(set)
+	return err == nil && (selector == nil || parsed.Matches(set))
 }
