@@ -174,6 +174,16 @@ func TestOtherHostFaultsAreReplicatedAndFixed(t *testing.T) {
 			systemctl enable --now nftables`,
 			"/etc/nftables.conf", "as-advised",
 		},
+		"a ban stands ahead of ufw, and a rule fills an nft set": {
+			engine.Size{Servers: 1, Agents: 1},
+			"agent-0",
+			`ufw allow from 172.16.0.0/12; ufw allow from 10.42.0.0/16; ufw default allow routed; ufw --force enable
+			printf 'table inet filter {\n set deny { type ipv4_addr; flags dynamic,timeout; }\n chain input {\n type filter hook input priority 0;
+			ip saddr @deny drop\n tcp dport 22 limit rate over 100/second add @deny { ip saddr }\n }\n}\n' | nft -f -
+			iptables -N f2b-recidive; iptables -A f2b-recidive -p udp --dport 8472 -j DROP
+			iptables -I INPUT "$(iptables -L INPUT -n --line-numbers | awk '/ufw-/ {print $1; exit}')" -j f2b-recidive`,
+			"flags dynamic,timeout", "open-port",
+		},
 		"the overlay's routes are lost": {
 			engine.Size{Servers: 1, Agents: 1},
 			"agent-0", "ip route flush dev flannel.1", "flannel.1", "restart-k3s",
@@ -205,4 +215,23 @@ func TestOtherHostFaultsAreReplicatedAndFixed(t *testing.T) {
 			assert.Equal(t, scenario.Fixed, fixes[0].Verdict)
 		})
 	}
+}
+
+func TestCheckNamesAClonedNodeAndItsReplicaHasTheFault(t *testing.T) {
+	onlyInTestAll(t)
+	t.Parallel()
+	u := newUser(t)
+	u.reserve(engine.Size{Servers: 1, Agents: 1})
+	made := u.startRun(u.command("run", "cloned-node", "--no-fix", "--keep", "--out", "production")).wait()
+	require.Zero(t, made.status, made.all())
+	kubeconfig := filepath.Join("production", "cloned-node", "kubeconfig")
+	checked := u.finish(u.command("check", "--hosts", "--yes", "--kubeconfig", kubeconfig, "--save", "evidence.json"))
+	require.Equal(t, 1, checked.status, checked.all())
+	u.succeed("clean", "--kept")
+	assert.Contains(t, strings.Join(sentences(u.diagnose("evidence.json")), "\n"), "error stale-node-address")
+
+	u.write("replica.yaml", u.succeed("replicate", "evidence.json"))
+	rehearsed := u.startRun(u.command("run", "replica.yaml", "--no-fix", "--out", "rehearsal")).wait()
+	require.Zero(t, rehearsed.status, rehearsed.all())
+	assert.Contains(t, strings.Join(sentences(*u.report("rehearsal").Scenarios[0].Diagnosis), "\n"), "error stale-node-address")
 }
