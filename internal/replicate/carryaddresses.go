@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -19,6 +20,8 @@ import (
 
 // mostUnknown limits the unknown addresses that are noted, since a file may hold a long block list.
 const mostUnknown = 100
+
+var comparesHostName = regexp.MustCompile(`inventory_hostname\s*([=!]=|(not )?in\b)|[=!]=\s*inventory_hostname`)
 
 // noteAddresses notes the addresses in a text that the lab lacks, with their lines if file is given. It also maps each network
 // so that it holds the lab's nodes only if it holds production's.
@@ -57,7 +60,7 @@ func (c *Carrier) noteAddresses(file, text string) {
 			holdsNodes := isNetwork && holdsAll(prefix, c.names.NodeAddresses)
 			holdsOnlyLabNodes := prefix.Overlaps(nodeRange) && len(c.names.NodeAddresses) > 0 && !holdsNodes
 			switch {
-			case entry != nil && strings.Contains(line, "inventory_hostname"):
+			case entry != nil && !isNetwork && comparesHostName.MatchString(line):
 				c.refusals = append(c.refusals, fmt.Errorf("%s is not a name in the lab's inventory; compare it with ansible_host", place))
 			case entry != nil:
 				if isNetwork {

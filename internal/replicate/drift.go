@@ -20,7 +20,9 @@ var (
 	portList     = regexp.MustCompile(`ports?[ ="{]+([\d,: -]+)`)
 	portRange    = regexp.MustCompile(`(\d+)(?:[:-](\d+))?`)
 	// clusterService matches firewalld's stock services that hold a cluster's port. Their files are not in the evidence.
-	clusterService = regexp.MustCompile(`<service name="(kube|etcd|wireguard)`)
+	clusterService = regexp.MustCompile(`<(service name|include service)="(kube|etcd|wireguard)`)
+	// Older versions of firewalld load a forwardPort into another table.
+	forwardPort = regexp.MustCompile(`<forward-port [^>]*>`)
 	// zoneSource matches a source that makes its zone active. That of a rich rule is indented further.
 	zoneSource = regexp.MustCompile(`(?m)^ {0,2}<source `)
 )
@@ -90,7 +92,7 @@ func (c *firewallCopy) awaitsReload(manager *evidence.FirewallManager, loaded st
 		if isActive := isLoaded || zoneSource.MatchString(text); !isActive || path.Dir(file.Path) != firewalldFolder+"zones" {
 			return false
 		}
-		addresses, ports := namedIn(text)
+		addresses, ports := namedIn(forwardPort.ReplaceAllString(text, ""))
 		return len(without(ports, loadedPorts))+len(slices.DeleteFunc(without(addresses, loadedAddresses), c.isOutsideLab)) > 0
 	})
 }

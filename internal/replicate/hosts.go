@@ -62,6 +62,8 @@ func (b *builder) copyHealthyFirewall(host *evidence.Host, causes []detector.Fin
 		why = "it may hold a fault that the replica does not expect"
 	case facts.PluginOf(b.ev) == facts.OtherPlugin, backend != "" && backends[backend] == "", !usesDefaultVXLANPort(b.ev, host):
 		why = "the replica's pod network needs other ports"
+	case len(b.ev.Nodes) == 0 && len(b.lab.machines) < len(b.scenario.Cluster.NodeNames()):
+		why = "its rules may name nodes that the input lacks"
 	case b.copied == nil:
 		why = "the replica has other ranges"
 	case adds(func(step *scenario.Step) bool { return step.AddHost != nil }):

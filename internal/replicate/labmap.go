@@ -54,7 +54,8 @@ func assignMachines(ev *evidence.Evidence, faults []hostFault, mostServers, most
 		wanted, isServer[node.Name] = append(wanted, node.Name), node.Server
 	}
 	var serverNames, agentNames []string
-	needsAgents := servers(ev) >= len(isServer) && m.servers == 1
+	hasAgent := slices.Contains(slices.Collect(maps.Values(isServer)), false)
+	needsAgents := m.servers == 1 && (!hasAgent || servers(ev) >= len(isServer))
 	for _, name := range lists.Unique(wanted) {
 		// A server that gets no server machine can still be a peer, as an agent.
 		canBeAgent := !isServer[name] || needsAgents || slices.Contains(onlyPeers, name)
@@ -102,11 +103,11 @@ func wantedNodes(ev *evidence.Evidence, faults []hostFault) (wanted, onlyPeers [
 	return append(wanted, byFirewallSize(ev)...), slices.DeleteFunc(victims, isFaulty)
 }
 
-// liveNodes are the captured hosts if the evidence has no Nodes, as in archives from collect.
+// liveNodes are the captured hosts if the evidence has several and no Nodes, as in archives from collect.
 func liveNodes(ev *evidence.Evidence) []evidence.Node {
-	if len(ev.Nodes) == 0 {
+	hosts := lists.Filter(ev.Hosts, func(host evidence.Host) bool { return host.Node != "" && isCaptured(host) })
+	if len(ev.Nodes) == 0 && len(hosts) > 1 {
 		isServer := func(unit evidence.Unit) bool { return unit.Name == k3s.ServerUnit || unit.Name == "rke2-server" }
-		hosts := lists.Filter(ev.Hosts, func(host evidence.Host) bool { return host.Node != "" && isCaptured(host) })
 		return lists.Map(hosts, func(host evidence.Host) evidence.Node {
 			return evidence.Node{Name: host.Node, Server: slices.ContainsFunc(host.Units, isServer)}
 		})

@@ -32,8 +32,6 @@ type ruleCopy struct {
 // selection reports whether a rule is selected. With a nil rule it reports whether the chain itself is.
 type selection func(*evidence.Chain, *evidence.Rule) bool
 
-func selectsNothing(*evidence.Chain, *evidence.Rule) bool { return false }
-
 func (w *hostMap) liveRules() *liveRules {
 	l := &liveRules{hostMap: w, index: firewall.Of(w.host), copies: map[*evidence.Rule]ruleCopy{}, nftSets: map[string][]string{}}
 	if w.host.Firewall == nil {

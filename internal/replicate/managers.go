@@ -78,7 +78,7 @@ END`
 
 func (c *firewallCopy) copySavedRules(manager *evidence.FirewallManager) *managerCopy {
 	if len(manager.Files) == 0 {
-		return &managerCopy{owns: selectsNothing}
+		return &managerCopy{owns: func(*evidence.Chain, *evidence.Rule) bool { return false }}
 	}
 	file := manager.Files[0]
 	if !canRestore(file) {
@@ -216,7 +216,8 @@ func (c *firewallCopy) copyUFW(manager *evidence.FirewallManager) *managerCopy {
 	}
 	if c.isUFWStopped() {
 		return &managerCopy{
-			commands: append(commands, "sed -i 's/^ENABLED=.*/ENABLED=yes/' /etc/ufw/ufw.conf", atBoot("ufw", manager)), owns: selectsNothing,
+			commands: append(commands, "sed -i 's/^ENABLED=.*/ENABLED=yes/' /etc/ufw/ufw.conf", atBoot("ufw", manager)),
+			owns:     c.ownsChains(isUFWChain), // It leaves some empty chains behind, and fills them when it starts.
 		}
 	}
 	targets := targetsIn(manager.Files)

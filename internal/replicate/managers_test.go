@@ -210,8 +210,12 @@ func TestLoadedRulesThatDifferFromTheFilesAreLoadedWithoutTheirManager(t *testin
 		assert.NotEmpty(t, s.Break, name)
 	}
 
-	s, replica := build(t, firewalldHost.with(zoneEnd, "ip saddr 198.51.100.7 drop\n"+zoneEnd).evidence(t), Options{})
-	assert.Empty(t, replica.Warning, "a ban of an outside address changes nothing in the lab")
+	// None of these is a difference for the lab: a ban of an outside address, a stock service's port, and a forward port.
+	same := firewalldHost.with(zoneEnd, "ip saddr 198.51.100.7 drop\ntcp dport 6443 accept\n"+zoneEnd).
+		withFile("/etc/firewalld/services/k3s.xml", `<service><include service="kube-apiserver"/></service>`).
+		withFile("/etc/firewalld/zones/hunter2.xml", `<zone><forward-port port="443" protocol="tcp" to-addr="203.0.113.11"/></zone>`)
+	s, replica := build(t, same.evidence(t), Options{})
+	assert.Empty(t, replica.Warning)
 	assert.Contains(t, scriptsOf(s.Break), "systemctl start firewalld")
 	assert.Contains(t, fmt.Sprint(replica.LeftOut), "198.51.100.7")
 }
@@ -227,10 +231,10 @@ func TestOtherRulesKeepTheirPlaceBesideAManagers(t *testing.T) {
 
 func TestAStoppedUFWStaysStopped(t *testing.T) {
 	host := ufwHost
-	host.rules = dropVXLAN
+	host.rules = "*filter\n:ufw-before-input - [0:0]\n-A INPUT -j ufw-before-input\n-A INPUT -p udp -m udp --dport 8472 -j DROP\nCOMMIT"
 	s, _ := build(t, host.evidence(t), Options{})
 	assert.Contains(t, scriptsOf(s.Break), "ENABLED=yes/")
-	assert.NotContains(t, scriptsOf(s.Break), "ufw --force enable")
+	assert.NotRegexp(t, "ufw --force enable|:ufw-before-input", scriptsOf(s.Break))
 }
 
 func TestIncludesThatTheReplicaWouldLoadDifferentlyAreAWarning(t *testing.T) {
@@ -264,6 +268,14 @@ func TestWithoutNodesEachCapturedHostGetsAMachine(t *testing.T) {
 	hosts[0].Units = []evidence.Unit{{Name: "k3s"}}
 	_, replica := build(t, &evidence.Evidence{Hosts: hosts}, Options{})
 	assert.Contains(t, replica.Names.Entries, namemap.Entry{Kind: namemap.Node, Real: hosts[0].Node, Alias: "server-0"})
+
+	for i := range hosts {
+		hosts[i].Units = hosts[0].Units
+	}
+	for _, servers := range [][]evidence.Host{hosts, hosts[2:]} {
+		s, _ := build(t, &evidence.Evidence{Hosts: servers}, Options{})
+		assert.Positive(t, s.Cluster.Agents, "a fault between nodes needs two of them")
+	}
 }
 
 // Hostile text goes into a random place of a file, of a file's path or of a live rule.
