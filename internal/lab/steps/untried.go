@@ -120,8 +120,9 @@ func (w watched) place(untried cluster.Untried) string {
 	case cluster.UntriedModule:
 		name = name[strings.LastIndex(name, " ")+1:]
 	case cluster.UntriedDownload:
-		if strings.Contains(name, "://") {
-			command = "curl " + name // Only the URL is recorded, and the script may build it from variables.
+		if _, location, isURL := strings.Cut(name, "://"); isURL {
+			// Only the URL is recorded. The script may build it from variables, or leave its scheme out.
+			name, command = location, "curl "+name
 		}
 	default:
 	}
