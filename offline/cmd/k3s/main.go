@@ -66,7 +66,9 @@ func launch(role config.Role, args []string) error {
 	ready := process.Readiness()
 	slog.Info(version(), "role", role)
 	cfg, err := config.Load(role, args, os.Getenv)
-	if err != nil {
+	if errors.Is(err, config.ErrServerOnly) {
+		return err
+	} else if err != nil {
 		return fmt.Errorf("%w: %w", errRefused, err)
 	}
 	if len(cfg.Node.IPs) == 0 {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -92,7 +93,7 @@ func parseFlags(role Role, args []string) (settings, error) {
 		case !known:
 			return nil, fmt.Errorf("the offline launcher does not know the flag %s", flag)
 		case opt.serverOnly && role != Server:
-			return nil, fmt.Errorf("the flag %s is for servers only", flag)
+			return nil, fmt.Errorf("the flag %s is %w", flag, ErrServerOnly)
 		case !hasValue && opt.kind != boolean:
 			if i++; i == len(args) {
 				return nil, fmt.Errorf("the flag %s needs a value", flag)
@@ -103,6 +104,9 @@ func parseFlags(role Role, args []string) (settings, error) {
 	}
 	return parsed, nil
 }
+
+// ErrServerOnly means that an agent was given a server's flag. k3s exits for that too.
+var ErrServerOnly = errors.New("for servers only")
 
 func fromEnv(getenv func(string) string) settings {
 	var found settings
