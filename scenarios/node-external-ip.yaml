@@ -25,9 +25,8 @@ fixes:
     steps:
       - configure: {node: servers, unset: [node-external-ip]}
       - restartK3s: servers
-  - name: add-tls-san
-    summary: Add the public address to the certificate, which does not change where pods connect.
+  - name: forget-restart
+    summary: Remove node-external-ip, and do not restart k3s, which reads its settings only at its start.
     verdict: ineffective
     steps:
-      - configure: {node: servers, set: {tls-san: [203.0.113.7]}}
-      - restartK3s: servers
+      - configure: {node: servers, unset: [node-external-ip]}
