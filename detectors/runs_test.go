@@ -41,19 +41,22 @@ var warningsOfRuns = map[string][]detector.ID{
 	// Bridged packets bypass the rules of network policies too.
 	"bridge-netfilter-off/broken":                {"network-policy-blocks"},
 	"bridge-netfilter-off/after-restart-coredns": {"network-policy-blocks"},
+	// The unit's file is right again, and only k3s itself would log the flag that systemd still passes.
+	"server-flag-on-agent/after-forget-daemon-reload": {"node-not-ready"},
 	// Its peers are still gone.
 	"etcd-quorum-lost/after-restart-survivor": {"etcd-peer-unreachable"},
 }
 
 // errorsAfterChange replace the scenario's own errors.
 var errorsAfterChange = map[string][]detector.ID{
-	"cidr-exhaustion/after-move-to-new-range":     {"cidr-mismatch", "cidr-exhaustion", "missing-subnet-env"},
-	"cidr-exhaustion-ha/after-widen-one-server":   {"podcidr-unassigned", "missing-subnet-env"},
-	"missing-subnet-env/after-write-file-by-hand": {"cidr-mismatch", "kubelet-unreachable"},
-	"switch-to-host-gw/after-servers-only":        {"overlay-state-lost"},
-	"ufw-enabled/after-restrict-api":              {"server-unreachable", "service-unreachable"},
-	"firewalld-enabled/after-restrict-api":        {"server-unreachable", "service-unreachable"},
-	"upgrade/after-agents-first":                  {"version-skew"},
+	"cidr-exhaustion/after-move-to-new-range":         {"cidr-mismatch", "cidr-exhaustion", "missing-subnet-env"},
+	"cidr-exhaustion-ha/after-widen-one-server":       {"podcidr-unassigned", "missing-subnet-env"},
+	"missing-subnet-env/after-write-file-by-hand":     {"cidr-mismatch", "kubelet-unreachable"},
+	"switch-to-host-gw/after-servers-only":            {"overlay-state-lost"},
+	"ufw-enabled/after-restrict-api":                  {"server-unreachable", "service-unreachable"},
+	"firewalld-enabled/after-restrict-api":            {"server-unreachable", "service-unreachable"},
+	"server-flag-on-agent/after-forget-daemon-reload": {},
+	"upgrade/after-agents-first":                      {"version-skew"},
 }
 
 // loadRun reads a fixture as diagnose would, so that its logs are searched for today's signs.

@@ -82,6 +82,9 @@ var removeDeadServer = rule.Fix{
 }
 
 func showsSilentPeer(f *rule.Facts, msg message.Message) bool {
+	if len(failedToPeers(f)) > 0 {
+		return false // peersInSweep says more.
+	}
 	// One broken stream is not an outage. On a running cluster it can be the first message of one.
 	isOneBrokenStream := msg.Sign == peerLost.ID && !f.Live()
 	if isOneBrokenStream || logs.Beside(f, msg, notAMember) {
@@ -178,11 +181,15 @@ var otherCluster = rule.Rule{
 	}},
 }
 
-// peersInSweep leaves out servers that are down, which serversDown reports.
-func peersInSweep(f *rule.Facts) []detector.Finding {
-	failed := f.Tried(evidence.SweepEtcdPeers).Failed().Where(func(r evidence.SweepResult) bool {
+// failedToPeers leaves out servers that are down, which serversDown reports.
+var failedToPeers = rule.Once(func(f *rule.Facts) evidence.Attempts {
+	return f.Tried(evidence.SweepEtcdPeers).Failed().Where(func(r evidence.SweepResult) bool {
 		return f.Node(r.To) == nil || !capacity.Dead(f.Node(r.To))
 	})
+})
+
+func peersInSweep(f *rule.Facts) []detector.Finding {
+	failed := failedToPeers(f)
 	if len(failed) == 0 {
 		return nil
 	}
