@@ -13,6 +13,8 @@ break:
   - exec: {node: all, atBoot: nat, script: ip route add unreachable 203.0.113.7/32}
   - configure: {node: servers, set: {node-external-ip: 203.0.113.7}}
   - restartK3s: servers
+  # kube-proxy may be slow to reconnect. Until it has the new address, the fault is still spreading.
+  - exec: {node: all, script: "until iptables-save -t nat | grep -q 203.0.113.7:6443; do sleep 1; done"}
 expect:
   symptoms:
     - sweepFails: pod-to-api
