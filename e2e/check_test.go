@@ -33,6 +33,8 @@ const (
 	checkedName     = "to-be-checked"
 	checker         = "system:serviceaccount:kube-system:k3repro-checker"
 	checkedScenario = `{apiVersion: k3repro/v1, kind: Scenario, name: ` + checkedName + `, summary: Three healthy nodes., cluster: {agents: 2}}`
+	// hostPortNode is the only node with a pod that has a hostPort, so check tries one only there.
+	hostPortNode = "agent-0"
 )
 
 // checked is a kept cluster on whose hosts faults are planted.
@@ -108,11 +110,10 @@ func keepChecked(t *testing.T) checked {
 	outside := c.on(t, "server-0", `awk '$1 == "nameserver" {print $2}' /etc/resolv.conf`)
 	c.egress = net.JoinHostPort(strings.TrimSpace(outside), strconv.Itoa(cluster.OutsidePort))
 	// The outside host's name server stands for Rancher, since it takes connections on a port that no other check uses.
-	// The agent's hostPort makes check try one on that node.
 	c.on(t, "server-0", fmt.Sprintf(`kubectl run agent --image %s --env CATTLE_SERVER=http://%s:53 --override-type strategic \
-		--overrides '{"spec": {"nodeName": "agent-0", "containers": [{"name": "agent", "ports": [{"containerPort": 80, "hostPort": 8088}]}]}}' \
+		--overrides '{"spec": {"nodeName": %q, "containers": [{"name": "agent", "ports": [{"containerPort": 80, "hostPort": 8088}]}]}}' \
 		--command -- sleep 9999
-		kubectl wait --for=condition=Ready pod/agent --timeout=120s`, images.ProbeRef, strings.TrimSpace(outside)))
+		kubectl wait --for=condition=Ready pod/agent --timeout=120s`, images.ProbeRef, strings.TrimSpace(outside), hostPortNode))
 	return c
 }
 
@@ -214,7 +215,11 @@ func (c checked) raisesNoAlarm(t *testing.T) {
 	assert.Empty(t, printed.Findings)
 	require.NotEmpty(t, printed.Sweep)
 	for _, r := range printed.Sweep {
-		assert.Equal(t, evidence.SweepPassed, r.Status, r)
+		want := evidence.SweepPassed
+		if r.Check == evidence.SweepHostPort && r.To != hostPortNode {
+			want = evidence.SweepNotChecked
+		}
+		assert.Equal(t, want, r.Status, r)
 	}
 	assert.Zero(t, p.wait().status, p.stderr.String())
 	c.awaitRemoval(t)
