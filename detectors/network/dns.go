@@ -225,7 +225,7 @@ var unansweredOutside = rule.Once(func(f *rule.Facts) evidence.Attempts {
 	lookups := f.Tried(evidence.SweepDNS)
 	inside := lookups.Part(evidence.SweepServiceName).ByNode()
 	return lookups.Part(evidence.SweepOutsideName).Failed().Where(func(r evidence.SweepResult) bool {
-		return inside[r.From].AnyPassed() && !strings.Contains(r.Detail, "NXDOMAIN") && !isCaptured(r)
+		return inside[r.From].AnyPassed() && !r.NoSuchName() && !isCaptured(r)
 	})
 })
 

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
@@ -64,10 +62,10 @@ var dropLogged = rule.Rule{
 	From:   needFirewall,
 	Signs: []evidence.Sign{{
 		ID:      "pod-packet-logged",
-		Phrases: []string{"IN=cni0 OUT=", "IN=flannel", "IN=cali", "IN=vxlan.calico", "IN=tunl0", "IN=lxc", "IN=cilium_"},
+		Phrases: []string{"IN=" + k3s.PodBridge + " OUT=", "IN=flannel", "IN=cali", "IN=vxlan.calico", "IN=tunl0", "IN=lxc", "IN=cilium_"},
 		Details: rule.Details(
 			`(?i)(?P<dropped>block|reject|drop|denied|deny).*\bIN=`,
-			`\bIN=(?P<in>flannel\S*|cni0|cali|vxlan\.calico|tunl0|lxc|cilium_)`,
+			`\bIN=(?P<in>flannel\S*|`+k3s.PodBridge+`|cali|vxlan\.calico|tunl0|lxc|cilium_)`,
 			// Firewalls also log late packets of closed connections, and multicast.
 			`PROTO=(?P<opening>UDP|ICMP)|RES=\S+ (?:CWR ECE )?(?P<opening>SYN) `,
 			`DST=(?P<multicast>22[4-9]\.|23\d\.|255\.|[\d.]+\.255 |ff0)`,
@@ -234,9 +232,6 @@ func flowsOf(f *rule.Facts, host *evidence.Host, link firewall.Link, tried evide
 	return flows
 }
 
-// closedPort matches each port in the detail of the check "ports".
-var closedPort = regexp.MustCompile(`(\d+)/(tcp|udp)`)
-
 func flowsOfClosedPorts(link firewall.Link, failed evidence.Attempts) []flow {
 	var flows []flow
 	for _, attempt := range failed {
@@ -244,10 +239,9 @@ func flowsOfClosedPorts(link firewall.Link, failed evidence.Attempts) []flow {
 		if attempt.To == link.Peer {
 			packet = link.Pods(firewall.Outbound)
 		}
-		for _, port := range closedPort.FindAllStringSubmatch(attempt.Detail, -1) {
-			packet.Port, _ = strconv.Atoi(port[1])
-			packet.Protocol = port[2]
-			flows = append(flows, flow{name: "pods' packets for port " + port[0], packet: packet, tried: evidence.Attempts{attempt}})
+		for _, port := range attempt.BlockedPorts() {
+			packet.Port, packet.Protocol = port.Number, port.Protocol
+			flows = append(flows, flow{name: "pods' packets for port " + port.String(), packet: packet, tried: evidence.Attempts{attempt}})
 		}
 	}
 	return flows

@@ -2,7 +2,6 @@ package network
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/detectors/need"
@@ -24,8 +23,8 @@ var policies = rule.Detector{
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"connection-refused"}, Find: refusedConnection},
 		{Reasons: []detector.Reason{dnsClosed}, From: needPolicyTrial, Find: closedDNS},
-		misapplied(notEnforced, "forbids passes", "{{nodes}} lets through a connection that a NetworkPolicy forbids."),
-		misapplied(allowedRefused, "allows fails", "{{nodes}} refuses a connection that a NetworkPolicy allows."),
+		misapplied(notEnforced, evidence.SweepResult.ForbiddenPassed, "{{nodes}} lets through a connection that a NetworkPolicy forbids."),
+		misapplied(allowedRefused, evidence.SweepResult.AllowedFailed, "{{nodes}} refuses a connection that a NetworkPolicy allows."),
 	},
 }
 
@@ -106,11 +105,9 @@ func closedDNS(f *rule.Facts) []detector.Finding {
 }
 
 // misapplied reads the sweep's trial of a policy of its own.
-func misapplied(reason detector.Reason, inDetail, says string) rule.Check {
+func misapplied(reason detector.Reason, shows func(evidence.SweepResult) bool, says string) rule.Check {
 	find := func(f *rule.Facts) []detector.Finding {
-		failed := f.Tried(evidence.SweepNetworkPolicy).Failed().Where(func(r evidence.SweepResult) bool {
-			return strings.Contains(r.Detail, inDetail)
-		})
+		failed := f.Tried(evidence.SweepNetworkPolicy).Failed().Where(shows)
 		if len(failed) == 0 {
 			return nil
 		}

@@ -85,16 +85,14 @@ var ingressAnswered = rule.Rule{
 	Fixes:    dropSearchDomain,
 }
 
-var capturingDomain = regexp.MustCompile(`search domain (\S+) captures`)
-
-func isCaptured(r evidence.SweepResult) bool { return capturingDomain.MatchString(r.Detail) }
+func isCaptured(r evidence.SweepResult) bool { return r.CapturingDomain() != "" }
 
 func capturedNames(f *rule.Facts) []detector.Finding {
 	failed := f.Tried(evidence.SweepDNS).Failed().Where(isCaptured)
 	if len(failed) == 0 {
 		return nil
 	}
-	domains := lists.Map(failed, func(r evidence.SweepResult) string { return capturingDomain.FindStringSubmatch(r.Detail)[1] })
+	domains := lists.Map(failed, evidence.SweepResult.CapturingDomain)
 	nodes := failed.Senders()
 	return []detector.Finding{{
 		Severity: detector.Error,

@@ -72,7 +72,7 @@ func (p *Path) forBackends(judge func(*backend) evidence.Hop) []evidence.Hop {
 // nameHop blames a NetworkPolicy that blocks the pod's DNS queries, unless a lookup got an answer.
 func (p *Path) nameHop() evidence.Hop {
 	server := p.api.nameServer
-	isAnswered := p.name.Status == evidence.SweepFailed && !strings.Contains(p.name.Detail, noAnswer)
+	isAnswered := p.name.Status == evidence.SweepFailed && !evidence.TimedOut(p.name.Detail)
 	if !p.needsLookup() || p.isResolved || isAnswered || server == nil || !p.usesClusterDNS() {
 		return p.name
 	}

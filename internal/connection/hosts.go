@@ -97,7 +97,7 @@ func (p *Path) firewallHop(ev *evidence.Evidence, b *backend, isSender bool) evi
 		}
 		verdict := rules.Evaluate(packet)
 		// A rule that may or may not match is blamed only for a time-out. A refusal could also come from the other end.
-		canBeBlamed := verdict.Outcome == firewall.Dropped || strings.Contains(b.attempt.detail, noAnswer)
+		canBeBlamed := verdict.Outcome == firewall.Dropped || evidence.TimedOut(b.attempt.detail)
 		switch {
 		case verdict.Chain == nil:
 		case isPolicyChain(verdict.Chain) && p.policiesRefuse(b):

@@ -28,8 +28,6 @@ const (
 	frontendTries = 3
 	// maxSocketReads limits the failing backends whose listening sockets are read.
 	maxSocketReads = 4
-	// noAnswer is the scripts' text for a time-out.
-	noAnswer = "no answer"
 )
 
 // Runner runs a script in the network of a pod on a node, or with no pod in the node's own.

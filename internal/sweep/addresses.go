@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k3repro/k3repro/internal/k3s"
 )
 
 // addressBook covers the whole cluster, because a tested node can clash with one that is not tested.
@@ -113,12 +115,12 @@ func reservations(e ends) plan {
 	if err != nil {
 		return decide(podListError(err))
 	}
-	command := []string{"reserved"}
+	if len(book.byNode[e.from.name]) == 0 {
+		return decide(optional("%s runs no pod", e.from.name))
+	}
+	command := []string{"reserved", k3s.ReservationsDir}
 	for _, held := range book.byNode[e.from.name] {
 		command = append(command, held.address+"="+held.pod)
-	}
-	if len(command) == 1 {
-		return decide(optional("%s runs no pod", e.from.name))
 	}
 	return run(command...)
 }

@@ -310,14 +310,15 @@ agent_server() {
   return $status
 }
 
-# reserved ADDRESS=POD... looks for the file that host-local keeps for each address in use.
+# reserved FOLDER ADDRESS=POD... looks for the file that host-local keeps for each address in use.
 reserved() {
-  held=0 missing=0 example=
+  networks=$1 held=0 missing=0 example=
+  shift
   for pod; do
-    set -- /proc/1/root/var/lib/cni/networks/*/"${pod%%=*}"
+    set -- /proc/1/root"$networks"/*/"${pod%%=*}"
     if [ -e "$1" ]; then held=$((held + 1)); else missing=$((missing + 1)) example="${pod#*=} (${pod%%=*})"; fi
   done
-  [ $held -gt 0 ] || { echo "no pod's address is in /var/lib/cni/networks, so host-local may not be in use"; return 3; }
+  [ $held -gt 0 ] || { echo "no pod's address is in $networks, so host-local may not be in use"; return 3; }
   [ $missing -eq 0 ] || { echo "no reservation for $missing of $((held + missing)) running pods, such as $example"; return 1; }
 }
 

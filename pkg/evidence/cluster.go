@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"net/netip"
+	"strconv"
 	"time"
 )
 
@@ -152,6 +153,15 @@ type Pod struct {
 
 // Ref refers to the pod.
 func (p *Pod) Ref() Ref { return Ref{Kind: "Pod", Namespace: p.Namespace, Name: p.Name} }
+
+// Port is a port with its protocol.
+type Port struct {
+	Number int `json:"number"`
+	// Protocol is tcp, udp or sctp.
+	Protocol string `json:"protocol"`
+}
+
+func (p Port) String() string { return strconv.Itoa(p.Number) + "/" + p.Protocol }
 
 // Service is a Kubernetes Service.
 type Service struct {

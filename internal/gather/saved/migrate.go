@@ -22,7 +22,7 @@ func migrateProbes(ev *evidence.Evidence) {
 		}
 		result := evidence.SweepResult{SweepAttempt: attempt, Status: evidence.SweepPassed}
 		if !probe.Passed {
-			result.Status, result.Detail = evidence.SweepFailed, "no answer"
+			result.Status, result.Detail = evidence.SweepFailed, evidence.NoAnswer
 		}
 		ev.Sweep = append(ev.Sweep, result)
 	}
