@@ -17,10 +17,6 @@ import (
 // commonWords may be a node's name, but in a script they more often mean something else.
 var commonWords = setOf("k3s k3s-agent k3s-server rke2 server agent master worker node host control-plane etcd ubuntu debian localhost")
 
-func toAliases(names *namemap.Map, matches func(namemap.Entry) bool) *namemap.Replacer {
-	return (&namemap.Map{Entries: lists.Filter(names.Entries, matches)}).ToAliases()
-}
-
 // Carrier translates a user's fixes from the source's names to the replica's, and back again for the runbook.
 type Carrier struct {
 	names    *namemap.Map
@@ -175,5 +171,6 @@ func (c *Carrier) Files(fix *scenario.Fix) {
 }
 
 func (c *Carrier) toLab() *namemap.Replacer {
-	return toAliases(c.names, func(e namemap.Entry) bool { return !commonWords[e.Real] })
+	names := namemap.Map{Entries: lists.Filter(c.names.Entries, func(e namemap.Entry) bool { return !commonWords[e.Real] })}
+	return names.ToAliases()
 }

@@ -17,6 +17,7 @@ import (
 
 var (
 	clusterPorts = []int{k3s.APIPort, k3s.KubeletPort, k3s.EtcdClientPort, k3s.EtcdPeerPort, k3s.VXLANPort, k3s.WireGuardPort}
+	ipv4Text     = regexp.MustCompile(`\b\d{1,3}(\.\d{1,3}){3}(/\d{1,2})?\b`)
 	portList     = regexp.MustCompile(`ports?[ ="{]+([\d,: -]+)`)
 	portRange    = regexp.MustCompile(`(\d+)(?:[:-](\d+))?`)
 	// clusterService matches firewalld's stock services that hold a cluster's port. Their files are not in the evidence.

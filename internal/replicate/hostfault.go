@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -24,7 +25,9 @@ type hostFault struct {
 
 func (x hostFault) isRule() bool { return x.chain != nil }
 
-func (x hostFault) isForwarded() bool { return x.finding.Attributes["direction"] == "forwarded" }
+func (x hostFault) isForwarded() bool {
+	return x.finding.Attributes["direction"] == string(firewall.Forwarded)
+}
 
 // hostFaults returns the rules, MTUs, sysctls and lost state that a finding blames.
 func hostFaults(ev *evidence.Evidence, f detector.Finding) []hostFault {

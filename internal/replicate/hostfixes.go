@@ -1,7 +1,6 @@
 package replicate
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -77,7 +76,7 @@ func (c *firewallCopy) remedyFor(x hostFault) (remedy, []string) {
 		rule = &x.chain.Rules[x.Rule.Position-1]
 	}
 	if len(x.finding.Fixes) > 0 && c.isManaged(x.chain, rule) {
-		if commands := c.translateAdvice(x.finding.Fixes[0].Scripts); commands != nil {
+		if commands := c.advice(x.finding.Fixes[0].Openings); commands != nil {
 			return asAdvised, commands
 		}
 	}
@@ -95,13 +94,13 @@ func (c *firewallCopy) remedyFor(x hostFault) (remedy, []string) {
 	case isBan(rule):
 		return acceptOwn, []string{c.command(acceptRule{base: x.chain, peer: labNetwork})}
 	case x.finding.Detector == vxlanBlocked, x.finding.Detector == kubeletCutOff:
-		return openPorts, c.accept(x.finding.Openings)
+		return openPorts, lists.Map(c.rulesFor(x.finding.Openings), c.command)
 	}
-	return acceptOwn, c.accept(x.finding.Openings)
+	return acceptOwn, lists.Map(c.rulesFor(x.finding.Openings), c.command)
 }
 
-// accept returns the commands for the host's openings, or nil if the lab lacks the chain or the peers of one.
-func (c *firewallCopy) accept(openings []detector.Opening) (commands []string) {
+// rulesFor returns the rules for the host's openings, or nil if the lab lacks the chain or the peers of one.
+func (c *firewallCopy) rulesFor(openings []detector.Opening) (rules []acceptRule) {
 	for _, o := range openings {
 		if o.Node != c.host.Node {
 			continue
@@ -110,7 +109,35 @@ func (c *firewallCopy) accept(openings []detector.Opening) (commands []string) {
 		if !slices.Contains(c.chains, base) || len(peers) != 1 {
 			return nil
 		}
-		commands = append(commands, c.command(acceptRule{base, peers[0], o.Outbound, o.Protocol, o.Port}))
+		rules = append(rules, acceptRule{base, peers[0], o})
+	}
+	return rules
+}
+
+// advice returns the commands that production is advised to run, with the lab's names and addresses. It is nil if the lab lacks one.
+func (c *firewallCopy) advice(openings []detector.Opening) (commands []string) {
+	for _, r := range c.rulesFor(openings) {
+		a, source := c.inLab(r), r.Manager
+		if source.File != "" {
+			copied := find(c.names.Entries, func(e namemap.Entry) bool { return e.Kind == namemap.Other && e.Real == source.File })
+			if copied == nil {
+				return nil
+			}
+			a.File = copied.Alias
+		}
+		if source.Zone != "" {
+			if a.Zone = c.knownName(source.Zone); a.Zone == "" {
+				return nil
+			}
+		}
+		if source.Services.IsValid() {
+			services := c.addresses(source.Services.String())
+			if len(services) != 1 {
+				return nil
+			}
+			a.Services = services[0]
+		}
+		commands = append(commands, a.Commands()...)
 	}
 	return commands
 }
@@ -130,46 +157,4 @@ func isBan(rule *evidence.Rule) bool {
 		}
 	}
 	return hasSender
-}
-
-var (
-	ipv4Text = regexp.MustCompile(`\b\d{1,3}(\.\d{1,3}){3}(/\d{1,2})?\b`)
-	letters  = regexp.MustCompile(`\pL[\pL\d]*`)
-	// adviceWords add to the vocabulary. They name only programs that a host node has.
-	adviceWords = setOf(`sudo firewall cmd permanent rich family address prepend nft nftables iptables legacy printf tee sed grep
-		etc rules v4 commit a d i j n ncommit p q s t copied other eth0`)
-)
-
-// translateAdvice puts the lab's names and addresses in the advised commands, as run --map does with a user's script.
-// It returns nil if any word of the source would be left.
-func (c *firewallCopy) translateAdvice(scripts []detector.Script) (commands []string) {
-	advice := find(scripts, func(s detector.Script) bool { return s.Node == c.host.Node })
-	if advice == nil {
-		return nil
-	}
-	var tables []string
-	for _, chain := range c.chains {
-		if chain.Backend == evidence.NFTables {
-			tables = append(tables, "rule "+chain.Table+" ", "rule "+c.nftTable(chain.Table)+" ")
-		}
-	}
-	isName := func(e namemap.Entry) bool { return e.Kind == namemap.Firewall || e.Kind == namemap.Other }
-	ofTables, ofNames := strings.NewReplacer(tables...), toAliases(c.names, isName)
-	for _, command := range advice.Commands {
-		command = ofNames.Replace(ofTables.Replace(command))
-		isForeign := func(word string) bool { return !vocabulary[word] && !adviceWords[word] }
-		if slices.ContainsFunc(letters.FindAllString(strings.ToLower(command), -1), isForeign) {
-			return nil
-		}
-		isMapped := true
-		commands = append(commands, ipv4Text.ReplaceAllStringFunc(command, func(address string) string {
-			words := c.addresses(address)
-			isMapped = isMapped && len(words) == 1
-			return strings.Join(words, ",")
-		}))
-		if !isMapped {
-			return nil
-		}
-	}
-	return commands
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/k3repro/k3repro/detectors"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -79,4 +81,31 @@ func TestTheLabOpensOnlyThePortThatNodesJoinOn(t *testing.T) {
 		assert.Equal(t, isOpened, strings.Contains(s.Break[0].Exec.Script, opened), s.Break[0].Exec.Script)
 		assert.Equal(t, isOpened, strings.Contains(fmt.Sprint(s.Replica.Differences), "reach the API"))
 	}
+}
+
+func TestTheAdviceOfAReplicaIsProductionsWithTheLabsNames(t *testing.T) {
+	const forward = "*filter\n:FORWARD ACCEPT [9:90]\n-A FORWARD -p tcp -m tcp --dport 25 -j DROP\n-A FORWARD -j REJECT\nCOMMIT"
+	inLab := strings.NewReplacer(
+		"203.0.113.10/32", "{{address server-0}}", "203.0.113.11/32", "{{address agent-0}}",
+		"/etc/hunter2.rules", savedRules, "hunter2", "copied_2",
+	)
+	for _, host := range []managed{
+		ufwHost, firewalldHost, nftablesHost, savedRulesHost,
+		{evidence.IPTablesService, forward, []string{"/etc/hunter2.rules", forward}},
+	} {
+		ev := host.evidence(t)
+		diagnosis, err := detector.Diagnose(ev, detectors.All())
+		require.NoError(t, err)
+		advised := strings.Join(diagnosis.Findings[0].Fixes[0].Scripts[0].Commands, "\n") + "\n"
+		s, _ := build(t, ev, Options{})
+		assert.Equal(t, inLab.Replace(advised), s.Fixes[0].Steps[0].Exec.Script, host.name)
+	}
+}
+
+func TestAZoneThatTheLabLacksGetsPlainRules(t *testing.T) {
+	host := firewalldHost.with("ip saddr 203.0.113.10 tcp dport 10250 accept", "")
+	host.files = []string{firewalldConf, "DefaultZone=public"}
+	s, replica := build(t, host.evidence(t), Options{})
+	assert.EqualValues(t, "open-port", s.Fixes[0].Name)
+	assert.NotContains(t, string(replica.YAML), "hunter2")
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -16,38 +17,27 @@ const sshPort = 22
 // acceptRule is a rule that the replica adds at the start of a base chain.
 type acceptRule struct {
 	base *evidence.Chain
-	// peer is the packet's source, or its destination if outbound is set.
-	peer     string
-	outbound bool
-	// port is 0 if the rule accepts every protocol and port.
-	protocol string
-	port     int
+	// peer is the lab's word for the opening's Peers.
+	peer string
+	detector.Opening
+}
+
+// inLab gives the rule the lab's names for its table and its chain.
+func (c *firewallCopy) inLab(r acceptRule) firewall.Accept {
+	table := tableOf(r.base)
+	if r.base.Backend == evidence.NFTables {
+		table = c.nftTable(r.base.Table)
+	}
+	return firewall.Accept{Opening: r.Opening, Table: table, Chain: c.name(r.base.Name), Peers: r.peer}
 }
 
 // command returns the command that inserts the rule into the running firewall.
 func (c *firewallCopy) command(r acceptRule) string {
+	a := c.inLab(r)
 	if r.base.Backend == evidence.NFTables {
-		return "nft " + c.nftStatement(r)
+		return "nft " + a.NFTStatement()
 	}
-	side, port := "-s", ""
-	if r.outbound {
-		side = "-d"
-	}
-	if r.port > 0 {
-		port = fmt.Sprintf("-p %s --dport %d ", r.protocol, r.port)
-	}
-	return fmt.Sprintf("iptables -w -t %s -I %s %s%s %s -j ACCEPT", tableOf(r.base), c.name(r.base.Name), port, side, r.peer)
-}
-
-func (c *firewallCopy) nftStatement(r acceptRule) string {
-	side, port := "saddr", ""
-	if r.outbound {
-		side = "daddr"
-	}
-	if r.port > 0 {
-		port = fmt.Sprintf("%s dport %d ", r.protocol, r.port)
-	}
-	return fmt.Sprintf("insert rule %s %s ip %s %s %saccept", c.nftTable(r.base.Table), c.name(r.base.Name), side, r.peer, port)
+	return fmt.Sprintf("iptables -w -t %s -I %s %s", a.Table, a.Chain, a.IPTablesRule())
 }
 
 // findLabAccess finds the connections that the lab itself needs and that the copied rules may drop.
@@ -56,7 +46,8 @@ func (c *firewallCopy) findLabAccess() {
 	link := firewall.Links(c.labMap.ev, c.host)[0]
 	need := func(packet firewall.Packet, peer, purpose string) {
 		if verdict := c.index.Evaluate(packet); verdict.Outcome != firewall.Accepted && slices.Contains(c.chains, verdict.Base) {
-			c.labAccess = append(c.labAccess, acceptRule{verdict.Base, peer, packet.Direction == firewall.Outbound, "tcp", packet.Port})
+			opening := detector.Opening{Outbound: packet.Direction == firewall.Outbound, Protocol: "tcp", Port: packet.Port}
+			c.labAccess = append(c.labAccess, acceptRule{verdict.Base, peer, opening})
 			c.differ("On %s, an added rule %s, which the source's rules may forbid.", c.node, purpose)
 		}
 	}
@@ -83,8 +74,8 @@ func (c *firewallCopy) labAccessInFirewalld() []string {
 	const format = `  <rule family="ipv4"><source address="%s"/><port port="%d" protocol="tcp"/><accept/></rule>`
 	var rules []string
 	for _, r := range c.labAccess {
-		if r.base.Table == firewalldTable && !r.outbound {
-			rules = append(rules, fmt.Sprintf(format, r.peer, r.port))
+		if r.base.Table == firewalldTable && !r.Outbound {
+			rules = append(rules, fmt.Sprintf(format, r.peer, r.Port))
 		}
 	}
 	if len(rules) == 0 {

@@ -189,10 +189,18 @@ func (m *labMap) alias(kind namemap.Kind, name string, format func(int) string) 
 	return m.aliases[kind][name]
 }
 
-// name keeps the name of a chain, a table, a set or a zone if it is made of the vocabulary. Any other gets an alias.
-func (m *labMap) name(source string) string {
+// knownName keeps the name of a chain, a table, a set or a zone if it is made of the vocabulary. Otherwise it returns its alias, if any.
+func (m *labMap) knownName(source string) string {
 	if namePattern.MatchString(source) && isSafeWord(source) && !twoNumbers.MatchString(source) {
 		return source
+	}
+	return m.aliases[namemap.Firewall][source]
+}
+
+// name is like knownName, but invents an alias for a name that has none.
+func (m *labMap) name(source string) string {
+	if known := m.knownName(source); known != "" {
+		return known
 	}
 	return m.alias(namemap.Firewall, source, func(n int) string { return fmt.Sprint("copied_", n) })
 }

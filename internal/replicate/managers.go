@@ -116,7 +116,7 @@ func (c *firewallCopy) copyNFTablesService(manager *evidence.FirewallManager) *m
 			inLab, lines = nftablesConf, slices.Insert(lines, 0, "#!/usr/sbin/nft -f")
 			for _, r := range c.labAccess {
 				if isInTables(r.base, tables) {
-					lines = append(lines, c.nftStatement(r))
+					lines = append(lines, c.inLab(r).NFTStatement())
 				}
 			}
 			c.names.Add(namemap.Other, file.Path, inLab)

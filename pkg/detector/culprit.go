@@ -32,14 +32,29 @@ type FirewallRule struct {
 // Opening is a kind of packet that a host's firewall must accept.
 type Opening struct {
 	Node string
-	// Chain is the base chain in which the packet is dropped.
-	Chain FirewallRule
+	// Chain is the base chain in which the packet is dropped, and Rule drops it.
+	Chain, Rule FirewallRule
 	// Peers is the packet's source, or its destination if Outbound is set. It is zero if it is not known.
 	Peers    netip.Prefix
 	Outbound bool
 	// Port is 0 if the packets of every protocol and port must pass.
 	Protocol string
 	Port     int
+	// OfPods means that Peers is the pod range. Forwarded means that the packet only passes through the host.
+	OfPods, Forwarded bool
+	// Manager is set only in the openings of a Fix.
+	Manager Manager
+}
+
+// Manager is the program that loaded a firewall rule, with what its commands need.
+type Manager struct {
+	Name evidence.ManagerName
+	// Zone is the zone of firewalld to change, or "" for the default one. Services is added to it together with the pod range.
+	Zone     string
+	Services netip.Prefix
+	// File holds the rules that are loaded at boot. Unread means that it is only the usual one.
+	File   string
+	Unread bool
 }
 
 // Host returns the culprit's host, or nil if the evidence lacks it.

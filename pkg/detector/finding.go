@@ -83,6 +83,8 @@ type Fix struct {
 	RehearsedBy string `json:"rehearsedBy,omitempty"`
 	// Scripts are the same commands for a program to run. They are given only if they are the whole fix, with nothing to fill in.
 	Scripts []Script `json:"scripts,omitempty"`
+	// Openings are what the Scripts for a firewall manager were written from. They are not printed or saved.
+	Openings []Opening `json:"-"`
 }
 
 // Script is shell commands that are run in order on one node, exactly as the fix prints them.  They use sudo.

@@ -2,18 +2,12 @@ package hostfirewall
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
-
-	"al.essio.dev/pkg/shellescape"
 
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
-	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
 // Blame sets a finding's culprits, and adds a fix with the commands of the tool that owns each rule.
@@ -26,10 +20,7 @@ func Blame(found *detector.Finding, plain detector.Fix, drops ...Drop) {
 			found.Culprits = append(found.Culprits, drop.Culprit())
 		}
 		for _, o := range drop.openings(drop.hasSameRule) {
-			found.Openings = append(found.Openings, detector.Opening{
-				Node: drop.Host.Node, Chain: *detector.RuleIn(o.Base, nil),
-				Peers: o.peers, Outbound: o.toPeers, Protocol: o.Packet.Protocol, Port: o.port,
-			})
+			found.Openings = append(found.Openings, o.Opening)
 		}
 		byOwner[ownerOf(drop)] = append(byOwner[ownerOf(drop)], drop)
 	}
@@ -39,7 +30,7 @@ func Blame(found *detector.Finding, plain detector.Fix, drops ...Drop) {
 		}
 	}
 	if unowned := byOwner[nil]; len(unowned) > 0 {
-		scripts := scriptsFor(unowned, func(d Drop) []string { return lists.Map(d.openings(d.hasSameRule), plainCommand) })
+		scripts := scriptsFor(unowned, func(d Drop) []string { return acceptAll(d.openings(d.hasSameRule)) })
 		plain.Commands = append(printed(unowned[0].facts, scripts), plain.Commands...)
 		found.Fixes = append(found.Fixes, plain)
 	}
@@ -48,29 +39,39 @@ func Blame(found *detector.Finding, plain detector.Fix, drops ...Drop) {
 	}
 }
 
-// placeholder matches a word that the user must fill in.
-var placeholder = regexp.MustCompile(`\b[A-Z]+_NETWORK\b|\bNODE_ADDRESS\b`)
-
 // fix allows all the cluster's traffic that the tool drops, so that all findings for one host have the same fix.
 func (tool *owner) fix(drops []Drop, isWholeFix bool) detector.Fix {
 	var opened []opening
+	var managed []detector.Opening
 	scripts := scriptsFor(drops, func(d Drop) []string {
 		openings := d.openings(func(other Drop) bool { return ownerOf(other) == tool })
 		opened = append(opened, openings...)
-		return tool.commands(openings)
+		if tool.manager == nil {
+			return tool.commands(openings)
+		}
+		for i, o := range openings {
+			openings[i].Manager = tool.manager(o)
+			managed = append(managed, openings[i].Opening)
+		}
+		return acceptAll(openings)
 	})
 	fix := detector.Fix{
 		Summary:  fmt.Sprintf(tool.summary, say.List(slices.Sorted(slices.Values(describe(opened))))),
 		Caution:  tool.caution,
 		Commands: printed(drops[0].facts, scripts),
 	}
-	isIncomplete := func(script detector.Script) bool {
-		return script.Node == "" || slices.ContainsFunc(script.Commands, placeholder.MatchString)
-	}
-	if isWholeFix && !slices.ContainsFunc(scripts, isIncomplete) {
-		fix.Scripts = scripts
+	isIncomplete := func(o opening) bool { return o.Node == "" || tool.hasPlaceholder(o) }
+	if isWholeFix && !slices.ContainsFunc(opened, isIncomplete) {
+		fix.Scripts, fix.Openings = scripts, managed
 	}
 	return fix
+}
+
+func acceptAll(openings []opening) (commands []string) {
+	for _, o := range openings {
+		commands = append(commands, o.accept().Commands()...)
+	}
+	return commands
 }
 
 func describe(openings []opening) []string { return lists.Unique(lists.Map(openings, opening.String)) }
@@ -92,40 +93,4 @@ func printed(f *rule.Facts, scripts []detector.Script) []string {
 		}
 	}
 	return lists.Map(lists.Unique(commands), func(command string) string { return f.Distro().On(command, nodes[command]...) })
-}
-
-func sudo(words ...string) string { return "sudo " + shellescape.QuoteCommand(words) }
-
-// plainCommand changes only the rules that are loaded now.
-func plainCommand(o opening) string {
-	if o.Base.Backend == evidence.NFTables {
-		return sudo(append([]string{"nft"}, nftRule(o)...)...)
-	}
-	return iptablesCommand(o, "-I", o.Base.Name)
-}
-
-func nftRule(o opening) []string {
-	address := map[bool]string{false: "saddr", true: "daddr"}[o.toPeers]
-	words := slices.Concat([]string{"insert", "rule"}, strings.Fields(o.Table()), []string{o.Base.Name, "ip", address, o.network()})
-	if o.port > 0 {
-		words = append(words, o.Packet.Protocol, "dport", strconv.Itoa(o.port))
-	}
-	return append(words, "accept")
-}
-
-func iptablesCommand(o opening, place ...string) string {
-	program := "iptables"
-	if o.Base.Backend == evidence.IPTablesLegacy {
-		program = "iptables-legacy"
-	}
-	return sudo(slices.Concat([]string{program, "-t", o.Table()}, place, iptablesRule(o))...)
-}
-
-func iptablesRule(o opening) []string {
-	var words []string
-	if o.port > 0 {
-		words = []string{"-p", o.Packet.Protocol, "--dport", strconv.Itoa(o.port)}
-	}
-	address := map[bool]string{false: "-s", true: "-d"}[o.toPeers]
-	return append(words, address, o.network(), "-j", "ACCEPT")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/pkg/detector"
 )
 
 // mostPeers is how many nodes a fix lists by address, if they share no private network.
@@ -19,31 +20,17 @@ const mostPeers = 16
 
 // opening is a kind of packet that a fix lets through.
 type opening struct {
-	Drop
-	// peers is the other side: nodes, or the pod range. It is zero if it is not known.
-	peers  netip.Prefix
-	ofPods bool
-	// port is 0 if every packet is let through.
-	port int
-	// toPeers means that the peers are matched as the destination, and not as the source.
-	toPeers bool
+	detector.Opening
+	drop Drop
 }
 
-func (o opening) network() string {
-	switch {
-	case o.peers.IsValid():
-		return o.peers.String()
-	case o.ofPods:
-		return "POD_NETWORK"
-	}
-	return "NODE_NETWORK"
-}
+func (o opening) accept() firewall.Accept { return firewall.AcceptOf(o.Opening) }
 
 func (o opening) String() string {
-	if o.port == 0 {
+	if o.Port == 0 {
 		return "pods' traffic"
 	}
-	return fmt.Sprintf("%s %d", strings.ToUpper(o.Packet.Protocol), o.port)
+	return fmt.Sprintf("%s %d", strings.ToUpper(o.Protocol), o.Port)
 }
 
 // openings returns the blamed packet, and every other packet of the cluster that a similar rule drops.
@@ -96,23 +83,26 @@ func (w *Firewall) neededPackets(link firewall.Link) []firewall.Packet {
 }
 
 func (d Drop) ownOpenings() []opening {
-	o := opening{Drop: d, port: d.Packet.Port, toPeers: d.Direction == firewall.Outbound}
-	if d.Direction != firewall.Forwarded && !facts.IsPodDevice(d.Packet.In) && !facts.IsPodDevice(d.Packet.Out) {
+	o := opening{drop: d, Opening: detector.Opening{
+		Node: d.Host.Node, Chain: *detector.RuleIn(d.Base, nil), Rule: *d.Culprit().Rule, Protocol: d.Packet.Protocol, Port: d.Packet.Port,
+		Outbound: d.Direction == firewall.Outbound, Forwarded: d.Direction == firewall.Forwarded,
+	}}
+	if !o.Forwarded && !facts.IsPodDevice(d.Packet.In) && !facts.IsPodDevice(d.Packet.Out) {
 		return lists.Map(d.peerNetworks(), func(peers netip.Prefix) opening {
-			o.peers = peers
+			o.Peers = peers
 			return o
 		})
 	}
-	o.ofPods, o.peers = true, d.podRange()
+	o.OfPods, o.Peers = true, d.podRange()
 	if d.Direction != firewall.Inbound || d.Packet.Established {
-		o.port = 0
+		o.Port = 0
 	}
-	if d.Direction != firewall.Forwarded {
+	if !o.Forwarded {
 		return []opening{o}
 	}
 	// Forwarding needs both directions.
 	back := o
-	back.toPeers = true
+	back.Outbound = true
 	return []opening{o, back}
 }
 
