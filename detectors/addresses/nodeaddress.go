@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
@@ -37,8 +38,8 @@ var (
 	}
 	cannotListen = evidence.Sign{
 		ID:      "etcd-cannot-listen",
-		Phrases: []string{":2380: bind: cannot assign requested address"},
-		Details: rule.Details(`listen tcp (?P<address>[\d.]+):2380`),
+		Phrases: []string{logs.EtcdPeerPort + ": bind: cannot assign requested address"},
+		Details: rule.Details(`listen tcp (?P<address>[\d.]+)` + logs.EtcdPeerPort),
 	}
 	policyControllerUp = evidence.Sign{ID: "policy-controller-up", Phrases: []string{
 		"Starting network policy controller", "Starting the netpol controller",

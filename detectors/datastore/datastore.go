@@ -55,7 +55,7 @@ var (
 		`(?:peer|member) (?P<peer>[\da-f]{12,16})\b`,
 	)
 	peerFailureDetails = slices.Concat(peerDetails, rule.Details(
-		`(?:dial tcp |//|->)`+logs.Host+`:2380`, logs.NoConnection, logs.Certificate, `(?P<shutdown>context canceled)`,
+		`(?:dial tcp |//|->)`+logs.Host+logs.EtcdPeerPort, logs.NoConnection, logs.Certificate, `(?P<shutdown>context canceled)`,
 	))
 	peerSilent = evidence.Sign{ID: "etcd-peer-silent", Details: peerFailureDetails, Phrases: []string{
 		"prober detected unhealthy status", "health check for peer", "failed to reach the peer URL",
@@ -83,6 +83,7 @@ var (
 	// A member that has moved or was removed has another finding.
 	// A member whose peers have Services' names belongs to an application, and the advice here would harm it.
 	notAMember = evidence.Sign{ID: "etcd-outside-cluster", Phrases: []string{
-		"not a member of the etcd cluster", "has been permanently removed from the cluster", ".svc.cluster.local:2380", ".svc:2380",
+		"not a member of the etcd cluster", "has been permanently removed from the cluster",
+		".svc.cluster.local" + logs.EtcdPeerPort, ".svc" + logs.EtcdPeerPort,
 	}}
 )

@@ -10,11 +10,14 @@ import (
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
 )
+
+var etcdPorts = fmt.Sprintf("TCP %d and %d", k3s.EtcdClientPort, k3s.EtcdPeerPort)
 
 var peerUnreachable = rule.Detector{
 	ID:        "etcd-peer-unreachable",
@@ -51,19 +54,20 @@ var peerDoesNotAnswer = rule.Rule{
 	},
 	Fallback: true,
 	Severity: detector.Warning,
-	Says:     `etcd on {{nodes}} cannot reach {{if .address}}its peer at {{.address}}{{else}}{{or .peer "a peer"}}{{end}} on TCP 2380.`,
-	Details:  []string{"The API works only while a majority of the members can reach each other."},
-	Causes:   peerCauses,
-	Fixes:    []rule.Fix{removeDeadServer},
-	Amend:    namePeers,
+	Says: `etcd on {{nodes}} cannot reach {{if .address}}its peer at {{.address}}{{else}}{{or .peer "a peer"}}{{end}} ` +
+		fmt.Sprintf("on TCP %d.", k3s.EtcdPeerPort),
+	Details: []string{"The API works only while a majority of the members can reach each other."},
+	Causes:  peerCauses,
+	Fixes:   []rule.Fix{removeDeadServer},
+	Amend:   namePeers,
 }
 
 var peerCauses = []rule.Cause{{
 	Summary: `That server is stopped or keeps exiting. The error is then "connection refused".`,
 	Command: rule.Run("kubectl get nodes -o wide"),
 }, {
-	Summary: "A firewall, NAT or a proxy between the servers interferes with TCP 2379 and 2380.",
-	Command: rule.OnNodes(`nc -zv -w 5 {{or .address "PEER"}} 2380`),
+	Summary: "A firewall, NAT or a proxy between the servers interferes with " + etcdPorts + ".",
+	Command: rule.OnNodes(fmt.Sprintf(`nc -zv -w 5 {{or .address "PEER"}} %d`, k3s.EtcdPeerPort)),
 }, {
 	Detector: "stale-node-address",
 	Summary:  "The member is listed under an address that its server does not have, or that the others cannot route to.",
@@ -127,7 +131,7 @@ var joinStalls = rule.Rule{
 			"Failed to get member list from etcd cluster", "Failed to get etcd MemberList for",
 		},
 		Details: rule.Details(
-			`//`+logs.Host+`:2380`, logs.Certificate,
+			`//`+logs.Host+logs.EtcdPeerPort, logs.Certificate,
 			// A learner takes some seconds to start.
 			`RaftAppliedIndex=\d+ for [\d.]+(?P<brief>[mµn]?s)`,
 		),
@@ -199,7 +203,7 @@ func peersInSweep(f *rule.Facts) []detector.Finding {
 		Details:  []string{"Open connections keep working, so etcd works only until one of its members restarts."},
 		Objects:  say.NodeRefs(failed.Ends()...), Evidence: failed.Quotes(),
 		Fixes: []detector.Fix{{
-			Summary: "Open TCP 2379 and 2380 between all servers, in their own firewalls and in any between them.",
+			Summary: "Open " + etcdPorts + " between all servers, in their own firewalls and in any between them.",
 			Caution: "Do not restart any server until then. Keep the ports closed to all other hosts.",
 		}},
 	}

@@ -40,7 +40,7 @@ var noLeader = rule.Rule{
 	Says:     "etcd on {{nodes}} has no leader, because it does not hear from a majority of the members, so the API there is down.",
 	Details:  []string{"Pods that run keep running. etcd needs 2 of 2 members, 2 of 3, or 3 of 5."},
 	Fixes: []rule.Fix{{
-		Summary: "Bring the other servers back at their old addresses, with TCP 2379 and 2380 open between all servers. " +
+		Summary: "Bring the other servers back at their old addresses, with " + etcdPorts + " open between all servers. " +
 			"etcd then recovers by itself and loses nothing.",
 		Commands: []rule.Command{rule.OnServers(etcdctl + " endpoint status -w table")},
 	}, {

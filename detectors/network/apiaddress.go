@@ -8,6 +8,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -43,7 +44,8 @@ var advertisedExternals = rule.Once(func(f *rule.Facts) []evidence.Setting {
 var advertiseInternal = []rule.Fix{{
 	Summary:  "On every server, set advertise-address to its internal address, and restart it. Then restart the agents.",
 	Commands: []rule.Command{rule.EditServerConfigs, rule.RestartServers, rule.Run("kubectl get endpoints kubernetes")},
-	Caution:  "Every node must be able to reach that address. If some cannot, open TCP 6443 at the external address instead.",
+	Caution: fmt.Sprintf("Every node must be able to reach that address. If some cannot, open TCP %d at the external address instead.",
+		k3s.APIPort),
 }, {
 	Summary:     "Or, if nothing needs it, remove node-external-ip from the servers, and restart them.",
 	RehearsedBy: "node-external-ip/remove-external-ip",

@@ -20,6 +20,11 @@ import (
 	"github.com/k3repro/k3repro/pkg/message"
 )
 
+var (
+	kubeletPort         = fmt.Sprint("TCP ", k3s.KubeletPort)
+	showKubeletListener = rule.OnNodes(fmt.Sprintf("sudo ss -lntp 'sport = :%d'", k3s.KubeletPort))
+)
+
 var kubelet = rule.Detector{
 	ID:      "kubelet-unreachable",
 	Summary: "Logs, exec or metrics fail, at the kubelet's port or at k3s's tunnel.",
@@ -32,7 +37,7 @@ var (
 	needKubelet = need.Any(need.Swept(evidence.SweepKubelet), need.ServerLog)
 
 	kubeletFailures = rule.Details(
-		`(?://|dialing |dial tcp )`+logs.Host+`:10250`, logs.NoConnection, logs.Certificate,
+		`(?://|dialing |dial tcp )`+logs.Host+logs.KubeletPort, logs.NoConnection, logs.Certificate,
 		`(?P<refusal>code (?:40[13]|500)|401 Unauthorized|403 Forbidden|tls:? internal error|": Forbidden)`,
 		`(?P<noConnection>no preferred addresses)`,
 		`(?P<tunnel>code 50[23]|[Nn]o agent available|failed to find Session)`,
@@ -41,8 +46,9 @@ var (
 		`(?P<pod>metrics\.k8s\.io|calling webhook|trying to reach service)`,
 	)
 	kubeletRequestFailed = evidence.Sign{ID: "kubelet-dial-failed", Details: kubeletFailures, Phrases: []string{
-		":10250/containerLogs", ":10250/exec", ":10250/attach", ":10250/portForward", "error dialing backend",
-		"failed to find Session for client", "no preferred addresses found",
+		logs.KubeletPort + "/containerLogs", logs.KubeletPort + "/exec",
+		logs.KubeletPort + "/attach", logs.KubeletPort + "/portForward",
+		"error dialing backend", "failed to find Session for client", "no preferred addresses found",
 	}}
 	scrapeFailed = evidence.Sign{ID: "kubelet-scrape-failed", Details: kubeletFailures, Phrases: []string{
 		"Failed to scrape node", "unable to fully scrape metrics",
@@ -71,8 +77,8 @@ func kubeletRule(r rule.Rule) rule.Rule {
 var throughProxy = kubeletRule(rule.Rule{
 	Reason: "through-proxy",
 	Signs: []evidence.Sign{{
-		ID: "kubelet-call-proxied", Phrases: []string{":10250/containerLogs", ":10250/exec"},
-		Details: rule.Details(`//`+logs.Host+`:10250`,
+		ID: "kubelet-call-proxied", Phrases: []string{logs.KubeletPort + "/containerLogs", logs.KubeletPort + "/exec"},
+		Details: rule.Details(`//`+logs.Host+logs.KubeletPort,
 			`": (?P<answer>Not Found|Service Unavailable|Bad Gateway|Gateway Time-?out|Proxy Authentication Required|proxyconnect)`),
 	}},
 	Require:  []string{"answer"},
@@ -102,7 +108,7 @@ var noTunnel = kubeletRule(rule.Rule{
 		Command:  rule.Log("proxy|tunnel"),
 	}, {
 		Summary: "The kubelet is stopped, listens on an address that its Node does not show, or two machines have its name.",
-		Command: rule.OnNodes("sudo ss -lntp 'sport = :10250'"),
+		Command: showKubeletListener,
 	}},
 	Fixes: []rule.Fix{{
 		Summary:  "If the node reaches every server, restart it to open its tunnels again.",
@@ -113,8 +119,9 @@ var noTunnel = kubeletRule(rule.Rule{
 const whichKubelet = `{{if .node}}of {{nodes}}{{else if .address}}at {{.address}}{{else}}of a node{{end}}`
 
 var portCauses = []rule.Cause{{
-	Summary: "A firewall or a security group drops TCP 10250. k3repro check --hosts names the rule if it is on the node.",
-	Command: rule.Run(`curl -k --max-time 10 https://{{or .address "NODE_ADDRESS"}}:10250/healthz  # from a server; 401 is a good answer`),
+	Summary: "A firewall or a security group drops " + kubeletPort + ". k3repro check --hosts names the rule if it is on the node.",
+	Command: rule.Run(`curl -k --max-time 10 https://{{or .address "NODE_ADDRESS"}}` + logs.KubeletPort +
+		"/healthz  # from a server; 401 is a good answer"),
 }, {
 	Detector: staleNodeAddress,
 	Summary:  "The Node shows an address that others cannot reach, or its kubelet is stopped.",
@@ -279,13 +286,13 @@ func kubeletBlocked(drops []hostfirewall.Drop, results evidence.Attempts) detect
 	drop := drops[0]
 	found := detector.Finding{
 		Reason: "port-blocked", Severity: detector.Error, Attributes: drop.Attributes(),
-		Message: fmt.Sprintf("node %s drops %s TCP 10250 in %s, so %s",
-			drop.Host.Node, drop.Direction, drop.Place(), whatFails(results)),
+		Message: fmt.Sprintf("node %s drops %s %s in %s, so %s",
+			drop.Host.Node, drop.Direction, kubeletPort, drop.Place(), whatFails(results)),
 		Objects:  say.NodeRefs(drop.Host.Node),
 		Evidence: append([]evidence.Quote{drop.Quote()}, lists.Map(results, quoteKubelet)...),
 	}
 	hostfirewall.Blame(&found, detector.Fix{
-		Summary: "Let the nodes and the pods reach TCP 10250 on every node, or remove the rule.",
+		Summary: "Let the nodes and the pods reach " + kubeletPort + " on every node, or remove the rule.",
 		Caution: "Keep the port closed to other networks. Make the change in whatever writes these rules too, or a reboot undoes it.",
 	}, drops...)
 	return found
@@ -301,11 +308,11 @@ func kubeletFailing(f *rule.Facts, results evidence.Attempts) detector.Finding {
 		})
 	}
 	if slices.ContainsFunc(m.Nodes, func(node string) bool { return f.Host(node) == nil }) {
-		causes = append(causes, onHosts("", "The node's own firewall drops TCP 10250."))
+		causes = append(causes, onHosts("", "The node's own firewall drops "+kubeletPort+"."))
 	}
-	causes = append(causes, rule.Cause{Summary: "A security group or a firewall between the nodes drops TCP 10250."}, rule.Cause{
+	causes = append(causes, rule.Cause{Summary: "A security group or a firewall between the nodes drops " + kubeletPort + "."}, rule.Cause{
 		Detector: staleNodeAddress, Summary: "The kubelet listens on an address that its Node does not show.",
-		Command: rule.OnNodes("sudo ss -lntp 'sport = :10250'"),
+		Command: showKubeletListener,
 	})
 	return detector.Finding{
 		Reason: "check-failed", Severity: detector.Error, Message: whatFails(results),

@@ -1,11 +1,13 @@
 package network
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -119,7 +121,7 @@ var (
 	}
 
 	causesAcrossNodes = []rule.Cause{
-		onHosts(vxlanBlocked, "UDP 8472 is filtered, on a node or between them. This command also tests all the causes below."),
+		onHosts(vxlanBlocked, vxlanPort+" is filtered, on a node or between them. This command also tests all the causes below."),
 		hostFirewall,
 		{
 			Detector: staleNodeAddress, Summary: "A node advertises a wrong address to its peers.",
@@ -203,7 +205,10 @@ var wireGuardSilent = rule.Rule{
 	Severity: detector.Warning,
 	Says:     "WireGuard on {{nodes}} sends to a peer's pods and has never received anything back.",
 	Causes: []rule.Cause{
-		{Summary: "UDP 51820 is filtered on a node or between them.", Command: rule.OnNodes("sudo tcpdump -ni any udp port 51820")},
+		{
+			Summary: fmt.Sprintf("UDP %d is filtered on a node or between them.", k3s.WireGuardPort),
+			Command: rule.OnNodes(fmt.Sprintf("sudo tcpdump -ni any udp port %d", k3s.WireGuardPort)),
+		},
 		{
 			Detector: staleNodeAddress, Summary: "The peer advertises an address that cannot be reached from here, as behind NAT.",
 			Command: rule.Run("kubectl describe nodes | grep public-ip"),

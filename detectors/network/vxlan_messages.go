@@ -16,6 +16,8 @@ import (
 	"github.com/k3repro/k3repro/pkg/message"
 )
 
+var vxlanPort = fmt.Sprint("UDP ", k3s.VXLANPort)
+
 var (
 	loggedDrop = evidence.Sign{
 		ID:      "vxlan-packet-logged",
@@ -89,7 +91,7 @@ func vxlanInLog(f *rule.Facts) []detector.Finding {
 		direction = firewall.Inbound
 	}
 	return reportVXLAN("drop-logged", drops, nodes,
-		"the firewall logs that it drops flannel's VXLAN packets (UDP 8472) %s on %s.", direction, say.Nodes(nodes...))
+		"the firewall logs that it drops flannel's VXLAN packets (%s) %s on %s.", vxlanPort, direction, say.Nodes(nodes...))
 }
 
 func vxlanInRefusals(f *rule.Facts) []detector.Finding {
@@ -102,7 +104,7 @@ func vxlanInRefusals(f *rule.Facts) []detector.Finding {
 		return nil
 	}
 	return reportVXLAN("refusal-captured", refusals, nil,
-		"a capture shows %s refusing inbound VXLAN packets (UDP 8472).", cmp.Or(say.List(refusals.Values("host")), "a node"))
+		"a capture shows %s refusing inbound VXLAN packets (%s).", cmp.Or(say.List(refusals.Values("host")), "a node"), vxlanPort)
 }
 
 func vxlanInListings(f *rule.Facts) []detector.Finding {
@@ -113,11 +115,12 @@ func vxlanInListings(f *rule.Facts) []detector.Finding {
 	}
 	// Denying the port to all but the nodes is good practice.
 	if nodes := denied.Nodes(); len(denied) > 0 && len(listed.With("accepted")) == 0 {
-		return reportVXLAN("port-denied", denied, nodes, "the firewall of %s denies flannel's VXLAN port, UDP 8472.", say.Nodes(nodes...))
+		return reportVXLAN("port-denied", denied, nodes,
+			"the firewall of %s denies flannel's VXLAN port, %s.", say.Nodes(nodes...), vxlanPort)
 	}
 	if tcp := listed.With("tcp"); len(tcp) > 0 && len(listed.With("udp")) == 0 {
 		return reportVXLAN("tcp-only", tcp, tcp.Nodes(),
-			"the firewall of %s opens port 8472 inbound for TCP only, but flannel's VXLAN is UDP.", say.Nodes(tcp.Nodes()...))
+			"the firewall of %s opens port %d inbound for TCP only, but flannel's VXLAN is UDP.", say.Nodes(tcp.Nodes()...), k3s.VXLANPort)
 	}
 	zones := f.Find(zonePorts).With("zone")
 	mayBeOpen := len(listed)+len(zones.With("range")) > 0 || f.Seen(zoneTrusts) || f.Seen(droppedOnArrival)
@@ -125,7 +128,7 @@ func vxlanInListings(f *rule.Facts) []detector.Finding {
 		return nil
 	}
 	return reportVXLAN("port-not-opened", zones, zones.Nodes(),
-		"the firewall of %s opens Kubernetes' ports inbound, but not flannel's VXLAN port, UDP 8472.", say.Nodes(zones.Nodes()...))
+		"the firewall of %s opens Kubernetes' ports inbound, but not flannel's VXLAN port, %s.", say.Nodes(zones.Nodes()...), vxlanPort)
 }
 
 // hasNFTHooks means that nft's rules were read in their chains, so that one line of them says nothing by itself.
@@ -163,11 +166,12 @@ func reportVXLAN(reason detector.Reason, messages message.List, nodes []string, 
 		Objects:  say.NodeRefs(nodes...),
 		Evidence: messages.Quotes(),
 		Fixes: []detector.Fix{{
-			Summary: "Let UDP 8472 through between the nodes, in the firewall that they use.",
+			Summary: "Let " + vxlanPort + " through between the nodes, in the firewall that they use.",
 			Commands: []string{
-				say.On("sudo ufw allow from NODE_NETWORK to any port 8472 proto udp", nodes...),
+				say.On(fmt.Sprintf("sudo ufw allow from NODE_NETWORK to any port %d proto udp", k3s.VXLANPort), nodes...),
 				// A reload would flush the cluster's rules, so the change is made twice.
-				say.On("sudo firewall-cmd --add-port=8472/udp && sudo firewall-cmd --permanent --add-port=8472/udp", nodes...),
+				say.On(fmt.Sprintf("sudo firewall-cmd --add-port=%d/udp && sudo firewall-cmd --permanent --add-port=%[1]d/udp",
+					k3s.VXLANPort), nodes...),
 				watchPort(k3s.VXLANPort, nodes),
 			},
 			Caution: "VXLAN has no authentication: keep the port closed to all but the other nodes.",
@@ -229,17 +233,17 @@ func vxlanInSilence(f *rule.Facts) []detector.Finding {
 	var findings []detector.Finding
 	if sent := unanswered(f, runs); len(sent) > 0 {
 		findings = reportVXLAN("no-answer", sent, nil,
-			"a capture shows packets to another node getting no answer, so UDP 8472 is probably blocked between the nodes.")
+			"a capture shows packets to another node getting no answer, so %s is probably blocked between the nodes.", vxlanPort)
 	} else if failed := failedAcrossNodes(f); len(failed) > 0 {
 		findings = reportVXLAN("overlay-test-fails", failed, nil,
-			"the overlay test cannot ping pods on %s from other nodes, so UDP 8472 is probably blocked between the nodes.",
-			say.Nodes(failed.Values("to")...))
+			"the overlay test cannot ping pods on %s from other nodes, so %s is probably blocked between the nodes.",
+			say.Nodes(failed.Values("to")...), vxlanPort)
 	} else {
 		return nil
 	}
 	findings[0].PossibleCauses = []detector.PossibleCause{
 		{
-			Summary: "A firewall, a security group or VMware NSX drops UDP 8472. Then nothing from the peer shows here.",
+			Summary: "A firewall, a security group or VMware NSX drops " + vxlanPort + ". Then nothing from the peer shows here.",
 			Command: say.On("sudo tcpdump -ni flannel.1"),
 		},
 		{

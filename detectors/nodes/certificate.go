@@ -27,7 +27,7 @@ var certificateInvalid = rule.Detector{
 // These details identify whose certificate a message is about.
 var certificateOwners = rule.Details(
 	`(?P<cluster>:(?:644[34]|9345|23(?:79|80))\b|CA cert validation failed|Unable to connect to the server|\.0\.1:443)`,
-	`(?P<kubelet>:10250/(?:containerLogs|exec|attach|portForward|metrics|stats)|error dialing backend|to (?:fully )?scrape)`,
+	`(?P<kubelet>`+logs.KubeletPort+`/(?:containerLogs|exec|attach|portForward|metrics|stats)|error dialing backend|to (?:fully )?scrape)`,
 	`(?P<webhook>calling webhook)`, `(?P<service>pull(?:ing)? (?:and unpack )?image|sandbox image)`,
 	`(?P<service>/apis/metrics\.k8s\.io|https://[\w-]+\.[\w.-]*[a-z](?::443)?[/" ]|connect to proxy|dialer proxy error)`,
 )
@@ -59,7 +59,7 @@ var (
 		},
 		Details: append(rule.Details(
 			`(?:, not|validate certificate for|wanted to match) (?P<name>[\w.:<>-]*[\w>])`,
-			`:10250\b.* is valid for (?:127\.0\.0\.1, )?(?:::1, )?(?P<certified>[^"]{1,200}?), not `,
+			logs.KubeletPort+`\b.* is valid for (?:127\.0\.0\.1, )?(?:::1, )?(?P<certified>[^"]{1,200}?), not `,
 		), certificateOwners...),
 	}
 )

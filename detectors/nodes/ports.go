@@ -1,10 +1,13 @@
 package nodes
 
 import (
+	"fmt"
+
 	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
@@ -55,9 +58,11 @@ var vxlanPortTaken = rule.Rule{
 	Says:     "another device or program on {{nodes}} holds the overlay's UDP port, so its VXLAN device cannot come up.",
 	Said:     "the overlay's UDP port on {{nodes}} was in use",
 	Fixes: []rule.Fix{{
-		Summary: "Run one network plugin only: flannel and Cilium both use UDP 8472. " +
+		Summary: fmt.Sprintf("Run one network plugin only: flannel and Cilium both use UDP %d. ", k3s.VXLANPort) +
 			"Delete the device of the one that you removed, or reboot.",
-		Commands: []rule.Command{rule.OnNodes("ip -d link show type vxlan"), rule.OnHosts("sudo ss -lnup 'sport = :8472'")},
+		Commands: []rule.Command{
+			rule.OnNodes("ip -d link show type vxlan"), rule.OnHosts(fmt.Sprintf("sudo ss -lnup 'sport = :%d'", k3s.VXLANPort)),
+		},
 	}},
 }
 

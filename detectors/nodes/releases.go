@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/k3repro/k3repro/detectors/internal/logs"
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
@@ -45,9 +46,10 @@ var regressions = []regression{{
 	},
 }, {
 	reason: "kubelet-through-proxy", what: "logs and exec fail where the server has an HTTP proxy or a bind-address",
-	issue: "https://github.com/k3s-io/k3s/pull/5780", phrases: []string{":10250/containerLogs", ":10250/exec"},
+	issue:   "https://github.com/k3s-io/k3s/pull/5780",
+	phrases: []string{logs.KubeletPort + "/containerLogs", logs.KubeletPort + "/exec"},
 	// These show that the request went to the kubelet itself.
-	unless:  `x509: |dial tcp \S+:10250: `,
+	unless:  `x509: |dial tcp \S+` + logs.KubeletPort + ": ",
 	fixedIn: map[string]string{"v1.22.11+k3s1": "v1.22.11+k3s2", "v1.23.8+k3s1": "v1.23.8+k3s2", "v1.24.1+k3s1": "v1.24.2+k3s2"},
 	effects: []detector.ID{"kubelet-unreachable"},
 }, {

@@ -218,8 +218,9 @@ func apiInSweep(f *rule.Facts) []detector.Finding {
 		Objects:  say.NodeRefs(m.Nodes...),
 		Evidence: failed.Quotes(),
 		Fixes: m.Advise(rule.Fix{
-			Summary:  "Let every node reach TCP 6443 on every server, in the firewalls of both hosts and in any between them.",
-			Commands: []rule.Command{rule.OnNodes("curl -kv --max-time 10 https://SERVER:6443/ping")},
+			Summary: fmt.Sprintf("Let every node reach TCP %d on every server, in the firewalls of both hosts and in any between them.",
+				k3s.APIPort),
+			Commands: []rule.Command{rule.OnNodes(fmt.Sprintf("curl -kv --max-time 10 https://SERVER:%d/ping", k3s.APIPort))},
 		}),
 	}
 	hostfirewall.BlameForFailures(f, &found, failed, k3s.APIPort)

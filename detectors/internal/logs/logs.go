@@ -2,6 +2,7 @@
 package logs
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/k3repro/k3repro/detectors/rule"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
 )
@@ -114,6 +116,12 @@ func RepeatedFor(msg message.Message, while time.Duration) bool {
 	}
 	return msg.Last.Sub(start) >= while
 }
+
+// The ports as they follow a host in a message, with their colon.
+var (
+	KubeletPort  = fmt.Sprint(":", k3s.KubeletPort)
+	EtcdPeerPort = fmt.Sprint(":", k3s.EtcdPeerPort)
+)
 
 // Host matches an address or a host name before a port, and sets the field "address".
 const Host = `(?P<address>[\w.<>*-]+|\[[\da-f:]+\])`

@@ -23,7 +23,7 @@ type Distribution struct {
 var (
 	k3dNamed = evidence.Sign{ID: "distribution-k3d", Phrases: []string{"k3d cluster create", "k3d version v", "k3d-entrypoint"}}
 	k3sNamed = evidence.Sign{ID: "distribution-k3s", Phrases: []string{
-		"Starting k3s", "k3s version v", "/etc/rancher/k3s", "k3s.service", "k3s-agent.service", "get.k3s.io", "helm-install-traefik",
+		"Starting k3s", "k3s version v", k3s.ConfigDir, "k3s.service", "k3s-agent.service", "get.k3s.io", "helm-install-traefik",
 	}}
 	rke2Named = evidence.Sign{ID: "distribution-rke2", Phrases: []string{
 		"Starting rke2", "rke2 version v", "/etc/rancher/rke2", "rke2-server.service", "rke2-agent.service", "get.rke2.io",
