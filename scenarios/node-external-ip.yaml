@@ -13,10 +13,6 @@ break:
   - exec: {node: all, atBoot: nat, script: ip route add unreachable 203.0.113.7/32}
   - configure: {node: servers, set: {node-external-ip: 203.0.113.7}}
   - restartK3s: servers
-  # The API's old address stays beside the new one until its lease ends. Until then, some connections still work.
-  - exec:
-      node: all
-      script: until [ "$(iptables-save -t nat | sed -n 's/.*--to-destination \(.*\):6443$/\1/p')" = 203.0.113.7 ]; do sleep 1; done
 expect:
   symptoms:
     - sweepFails: pod-to-api

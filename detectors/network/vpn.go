@@ -3,7 +3,6 @@ package network
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
@@ -35,10 +34,6 @@ var vpn = rule.Detector{
 		},
 	},
 }
-
-// isVPNDevice knows the usual names of WireGuard, Tailscale, OpenVPN, ZeroTier, NetBird, Nebula and PPP.
-var isVPNDevice = regexp.MustCompile(`^(?:wg[\w-]*|tailscale\d+|tun\d+|tap\d+|zt\w+|wt\d+|nebula\d+|ppp\d+|nordlynx|` +
-	`CloudflareWARP)$`).MatchString
 
 var notAllowedByWireGuard = rule.Rule{
 	Reason: "allowed-ips",
@@ -102,7 +97,7 @@ func podsRoutedIntoVPN(f *rule.Facts, host *evidence.Host, tried evidence.Attemp
 		return nil
 	}
 	route := x.culprit.Route
-	if !isVPNDevice(route.Device) {
+	if !facts.IsVPNDevice(route.Device) {
 		return nil
 	}
 	x.reason, x.quotes = "pod-route", []evidence.Quote{quoteRoute(route)}
@@ -123,8 +118,8 @@ func peersRoutedIntoVPN(f *rule.Facts, host *evidence.Host, tried evidence.Attem
 		if diverting == nil {
 			route = facts.RouteTo(link.PeerAddress, host.Routes)
 		}
-		isOwnWay := link.Device == "" || isVPNDevice(link.Device)
-		if route == nil || !isVPNDevice(route.Device) || isOwnWay || len(withPeer(failed, link)) == 0 {
+		isOwnWay := link.Device == "" || facts.IsVPNDevice(link.Device)
+		if route == nil || !facts.IsVPNDevice(route.Device) || isOwnWay || len(withPeer(failed, link)) == 0 {
 			continue
 		}
 		now := deleteRoute(route)

@@ -50,7 +50,7 @@ type Change struct {
 	Nodes []string `json:"nodes,omitempty"`
 	// Diff has the removed and added lines, marked "-" and "+". It is empty if they may be secret.
 	Diff string `json:"diff,omitempty"`
-	// Lost means that nothing recreates it, and that no step asked for its removal.
+	// Lost means that the change destroys something that nothing recreates.
 	Lost bool `json:"lost,omitempty"`
 	// Undone means that a restart or a reboot reverted the change, fully or partly.
 	Undone bool `json:"undone,omitempty"`

@@ -2,6 +2,7 @@ package facts
 
 import (
 	"net/netip"
+	"regexp"
 	"slices"
 
 	"github.com/k3repro/k3repro/internal/lists"
@@ -54,3 +55,7 @@ func RouteBetween(host *evidence.Host, from, to netip.Addr) *evidence.Route {
 		return route
 	}
 }
+
+// IsVPNDevice knows the usual names of WireGuard, Tailscale, OpenVPN, ZeroTier, NetBird, Nebula and PPP.
+var IsVPNDevice = regexp.MustCompile(`^(?:wg[\w-]*|tailscale\d+|tun\d+|tap\d+|zt\w+|wt\d+|nebula\d+|ppp\d+|nordlynx|` +
+	`CloudflareWARP)$`).MatchString

@@ -34,8 +34,9 @@ type Difference struct {
 	Key
 	Action        result.ChangeAction
 	Before, After Item
-	// Lost and Undone are set by the judge.
+	// The judge sets these. LostPart describes the loss, unless it is simply the whole item.
 	Lost, Undone bool
+	LostPart     string
 }
 
 // Compare returns the differences in the order of reports. It skips whatever either stock could not read.

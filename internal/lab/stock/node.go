@@ -34,8 +34,12 @@ var (
 	loopback = regexp.MustCompile(`^(0{16}FFFF0000)?[0-9A-F]{6}7F$|^0{24}01000000$`)
 )
 
-// addressesOf begins the name of the item that holds a link's addresses.
-const addressesOf = "the addresses of "
+const (
+	// linkPrefix begins the name of a link's item, and addressesOf that of the item with its addresses.
+	linkPrefix  = "link "
+	addressesOf = "the addresses of "
+	linkIsDown  = ", down"
+)
 
 // sections are the lines that node.sh prints, by the section's name.
 type sections map[string][]string
@@ -128,11 +132,11 @@ func (n nodeStock) addNetwork(printed sections) {
 		switch link := linkLine.FindStringSubmatch(line); {
 		case link == nil || podLink.MatchString(link[1]):
 		case overlayLink.MatchString(link[1]):
-			setTransient("link "+link[1], link[3])
+			setTransient(linkPrefix+link[1], link[3])
 		case slices.Contains(strings.Split(link[2], ","), "UP"):
-			n.addLine(result.NetworkChange, "link "+link[1], link[3])
+			n.addLine(result.NetworkChange, linkPrefix+link[1], link[3])
 		default:
-			n.addLine(result.NetworkChange, "link "+link[1], link[3]+", down")
+			n.addLine(result.NetworkChange, linkPrefix+link[1], link[3]+linkIsDown)
 		}
 	}
 	for _, line := range printed["addresses"] {

@@ -157,7 +157,7 @@ func (s Stock) addObject(object *unstructured.Unstructured) error {
 	}
 	item := Item{Secret: object.GetKind() == "Secret", Object: Object{
 		Group: object.GroupVersionKind().Group, Kind: object.GetKind(), Namespace: object.GetNamespace(), Name: object.GetName(),
-		Release: annotations["meta.helm.sh/release-name"], Written: object.GetCreationTimestamp().Time,
+		UID: object.GetUID(), Release: annotations["meta.helm.sh/release-name"], Written: object.GetCreationTimestamp().Time,
 	}}
 	isRecreatedAtStart := labels["kubernetes.io/bootstrapping"] != "" || annotations["objectset.rio.cattle.io/owner-name"] != ""
 	item.Object.Expendable = isRecreatedAtStart || expendable.MatchString(name)

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/k3repro/k3repro/pkg/result"
@@ -47,6 +48,7 @@ type Item struct {
 // Object identifies an API object, and says whether removing it loses anything.
 type Object struct {
 	Group, Kind, Namespace, Name string
+	UID                          types.UID
 	// Release is the Helm release that it is part of.
 	Release string
 	// Expendable objects are recreated automatically, or end by themselves.

@@ -225,10 +225,10 @@ func TestANewPolicyOrRoleBindingGetsAWarning(t *testing.T) {
 }
 
 func TestRemovingANetworkLinkGetsAWarning(t *testing.T) {
-	onFakeClock(t, "a VPN", func(t *testing.T) {
-		link := stock.Key{Kind: result.NetworkChange, Source: "b", Name: "link wg0"}
+	onFakeClock(t, "Docker's bridge", func(t *testing.T) {
+		link := stock.Key{Kind: result.NetworkChange, Source: "b", Name: "link docker0"}
 		got := play{broken: both(theFault, holds(link, "mtu 1420")), after: []story{works}}.run(t.Context())
-		assert.Contains(t, said(got), "warns: The fix removes link wg0 on b.")
+		assert.Contains(t, said(got), "warns: The fix removes link docker0 on b.")
 	})
 }
 

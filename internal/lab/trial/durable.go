@@ -104,7 +104,7 @@ func (j *judge) judgeDurability(ctx context.Context) (_ string, err error) {
 		}
 		// If only the original fault is back, further failures are its effects and not harm by the fix.
 		if undone != "" && j.onlyTheFaultIsFound() {
-			found.harm = nil
+			found.harm = harm{}
 		}
 		j.recordVerdict(ctx, found)
 		if events = append(events, next.events...); !found.met() {

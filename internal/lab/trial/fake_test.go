@@ -105,6 +105,9 @@ type fakeCluster struct {
 	lastStarved time.Time
 	sweepBegan  time.Time
 	sweeps      int
+	// controls counts the second clusters. They tell the broken story, and end with controlErr.
+	controls   int
+	controlErr error
 	// shown is the sweep that the detectors were last given.
 	shown evidence.Attempts
 }
@@ -227,6 +230,14 @@ func (f *fakeCluster) diagnose(_ context.Context, _ evidenceFile, swept evidence
 	return d, nil
 }
 
+func (f *fakeCluster) runControl(ctx context.Context) (unfixed control, _ error) {
+	f.controls++
+	second := &fakeCluster{stories: f.stories[1:2], began: f.began}
+	unfixed.swept, _ = second.sweep(ctx)
+	unfixed.seen = second.observe(ctx)
+	return unfixed, f.controlErr
+}
+
 func (f *fakeCluster) measure(observation) func() *result.Cost {
 	return func() *result.Cost { return &result.Cost{NodesRestarted: len(f.now().restarted)} }
 }
@@ -248,7 +259,8 @@ type play struct {
 	soak     time.Duration
 	stepErrs map[int]error
 	// noFault makes the fix a change to a healthy cluster.
-	noFault bool
+	noFault    bool
+	controlErr error
 }
 
 type played struct {
@@ -271,6 +283,7 @@ func (p play) run(ctx context.Context) (got played) {
 		p.broken = theFault
 	}
 	f := &fakeCluster{stories: append([]story{p.healthy, p.broken}, p.after...), began: time.Now(), stepErrs: p.stepErrs}
+	f.controlErr = p.controlErr
 	j := &judge{
 		subject: f, scenario: &scenario.Scenario{Expect: expect}, fix: &p.fix, durable: p.fix.Durable, outcome: &got.Fix,
 		causeDetectors: []detector.ID{"culprit"},

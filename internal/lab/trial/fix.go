@@ -58,12 +58,17 @@ func (j *judge) judgeFix(ctx context.Context, soak time.Duration) error {
 			return "", err
 		}
 		j.recordChanges(ctx, found.stock)
+		cost := withRecovery(costSoFar(), j.before, found)
+		if err := j.excuseSpread(ctx, &found); err != nil {
+			return "", err
+		}
 		if stepErr != nil && !found.didHarm() {
 			return "", fmt.Errorf("the fix did no harm, but failed at %w", stepErr)
 		}
 		if err := j.checkUntriedParts(j.fix.Steps, found.stock); err != nil && !found.didHarm() {
 			return "", err
 		}
+		j.outcome.Cost = cost
 		if found, err = j.completeVerdict(ctx, found, costSoFar, stepErr); err != nil {
 			return "", err
 		}
@@ -81,12 +86,11 @@ func (j *judge) judgeFix(ctx context.Context, soak time.Duration) error {
 	return j.stage(ctx, result.Durable, j.judgeDurability)
 }
 
-// completeVerdict records the fix's first verdict and its cost.
+// completeVerdict records the fix's first verdict, and completes its cost.
 func (j *judge) completeVerdict(
 	ctx context.Context, found judgement, costSoFar func() *result.Cost, stepErr error,
 ) (_ judgement, err error) {
 	o := j.outcome
-	o.Cost = withRecovery(costSoFar(), j.before, found)
 	var recreated string
 	if stepErr == nil {
 		if found, recreated, err = j.recreateStalePods(ctx, found); err != nil {

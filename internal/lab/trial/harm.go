@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/k3repro/k3repro/internal/lab/poll"
@@ -14,24 +15,45 @@ import (
 // harmConfirmation is how long a failure must go on after the deadline, so that a stall of the machine is not called harm.
 const harmConfirmation = 5 * time.Second
 
-// confirmHarm lists what worked before the fix and keeps failing.
-func (w *watch) confirmHarm(ctx context.Context) (harm []string) {
-	if lost := w.confirmedRegressions(ctx); len(lost) > 0 {
-		harm = append(harm, say.List(failures(lost)))
+// harm is what worked before the fix and keeps failing.
+type harm struct {
+	// failures describe the conditions that fail.
+	failures []string
+	attempts evidence.Attempts
+}
+
+func (h harm) isEmpty() bool { return len(h.failures)+len(h.attempts) == 0 }
+
+func (h harm) String() string {
+	parts := describeAttempts(h.attempts)
+	if len(h.failures) > 0 {
+		parts = slices.Insert(parts, 0, say.List(h.failures))
 	}
+	return strings.Join(parts, "; ")
+}
+
+func (w *watch) confirmHarm(ctx context.Context) harm {
+	failing := failures(w.confirmedRegressions(ctx))
 	if w.lastSweep().began.Before(w.deadline) {
 		w.takeSweep(ctx)
 	}
-	if len(harm) == 0 && len(w.regressedTwice()) == 0 && w.hasUnconfirmedRegression() {
+	// While the fault is there, a control may excuse part of the harm, so all of it must be known.
+	isDecided := len(failing)+len(w.regressedTwice()) > 0 && !w.faultRemains()
+	if !isDecided && w.hasUnconfirmedRegression() {
 		w.takeSweep(ctx)
 	}
-	return append(harm, describeAttempts(w.regressedTwice())...)
+	return harm{failures: failing, attempts: w.regressedTwice()}
 }
 
-// hasUnconfirmedRegression reports whether an attempt regressed in one of the last two sweeps, and has not passed since.
+func (w *watch) faultRemains() bool {
+	return w.scenario.Expect.HasFault() && !w.faultIsGone(w.lastSweep().results)
+}
+
+// hasUnconfirmedRegression reports whether an attempt regressed in only one of the last two sweeps, and has not passed since.
 func (w *watch) hasUnconfirmedRegression() bool {
-	return len(w.regressedInSweep(0)) > 0 || slices.ContainsFunc(w.regressedInSweep(1), func(r evidence.SweepResult) bool {
-		return w.lastSweep().results.StatusOf(r.SweepAttempt) != evidence.SweepPassed
+	return len(w.regressedInSweep(0)) > len(w.regressedTwice()) || slices.ContainsFunc(w.regressedInSweep(1), func(r evidence.SweepResult) bool {
+		status := w.lastSweep().results.StatusOf(r.SweepAttempt)
+		return status != evidence.SweepPassed && status != evidence.SweepFailed
 	})
 }
 

@@ -59,8 +59,9 @@ type phase struct {
 type judgement struct {
 	// problems say why the goal is not met.
 	problems []string
-	// harm lists what worked before the fix and keeps failing.
-	harm []string
+	harm     harm
+	// faultRemains is set if the fault's symptoms or failures are still there.
+	faultRemains bool
 	// lost lists what was destroyed. If it is not empty, the first problem describes it.
 	lost  []stock.Difference
 	stock stock.Stock
@@ -72,7 +73,7 @@ type judgement struct {
 
 func (j judgement) met() bool { return len(j.problems) == 0 }
 
-func (j judgement) didHarm() bool { return len(j.harm)+len(j.lost) > 0 }
+func (j judgement) didHarm() bool { return !j.harm.isEmpty() || len(j.lost) > 0 }
 
 // judgePhase judges a phase whose steps have run, by how the cluster behaves and by what it has lost.
 func (j *judge) judgePhase(ctx context.Context, p phase) (judgement, error) {
@@ -102,18 +103,20 @@ func (j *judge) watchPhase(ctx context.Context, p phase) (judgement, error) {
 		if len(problems) == 0 {
 			return judgement{recovered: w.recoveredAt(), watched: time.Since(w.began), sweep: w.lastSweep().results, stock: w.stock}, nil
 		}
-		var harm []string
+		found := judgement{problems: problems}
 		// Harm is not confirmed while CPU is short: the result would be ignored, and the sweeps would add load.
 		starved := j.subject.starvedSince(time.Now().Add(-cpuSettleTime))
 		if !starved {
-			harm = w.confirmHarm(ctx)
+			found.harm = w.confirmHarm(ctx)
 		}
 		if err := errors.Join(context.Cause(ctx), j.subject.checkLab(ctx, j.before)); err != nil {
 			return judgement{}, err
 		}
 		if !starved && !j.subject.starvedSince(time.Now().Add(-cpuSettleTime)) && !j.subject.starvedSince(w.lastSweep().began) {
+			found.faultRemains = w.faultRemains()
 			_, err := j.remainingErrors(ctx, p, w.lastSweep())
-			return judgement{problems: problems, harm: harm, watched: time.Since(w.began), sweep: w.lastSweep().results}, err
+			found.watched, found.sweep = time.Since(w.began), w.lastSweep().results
+			return found, err
 		}
 	}
 	return judgement{}, cluster.MachineError{Cause: fmt.Errorf(

@@ -154,7 +154,7 @@ func TestVerdicts(t *testing.T) {
 		"a check stays broken": {
 			after: checkFails(evidence.SweepPodTraffic, "b"), want: ineffective, says: "pod-traffic fails on b",
 		},
-		"the fault spreads": {
+		"the fix spreads the fault": {
 			after: both(theFault, checkFails(evidence.SweepPodTraffic, "c")), want: harmful, says: "pod-traffic fails on c",
 		},
 		"a check cannot be tried": {

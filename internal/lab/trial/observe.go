@@ -12,7 +12,7 @@ import (
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
-// A trial implements subject with the methods here and in sweep.go, cost.go, stock.go, crashes.go and disruption.go.
+// A trial implements subject with the methods here and in sweep.go, cost.go, stock.go, crashes.go, control.go and disruption.go.
 
 const workloadsLimit = 10 * time.Second
 

@@ -25,7 +25,7 @@ func (j *judge) whyHarmful(ctx context.Context, found judgement) (reasons []stri
 	if len(found.lost) > 0 {
 		reasons = append(reasons, found.problems[0])
 	}
-	if len(found.harm) == 0 {
+	if found.harm.isEmpty() {
 		return reasons
 	}
 	crashes := j.subject.crashes(ctx)
@@ -39,7 +39,7 @@ func (j *judge) whyHarmful(ctx context.Context, found judgement) (reasons []stri
 			reasons = append(reasons, sentenceOf(cause))
 		}
 	}
-	failing := "this worked before the fix and fails now: " + strings.Join(found.harm, "; ")
+	failing := "this worked before the fix and fails now: " + found.harm.String()
 	if len(reasons) == 0 {
 		return append(j.suspects(), failing)
 	}
@@ -109,9 +109,12 @@ func (j *judge) wasFoundBefore(f detector.Finding) bool {
 
 // onlyTheFaultIsFound reports whether the last diagnosis names a cause from before the fix, and no other.
 func (j *judge) onlyTheFaultIsFound() bool {
-	causes := rootCauses(j.diagnosed.Findings)
+	return len(rootCauses(j.diagnosed.Findings)) > 0 && !j.newCauseIsFound()
+}
+
+func (j *judge) newCauseIsFound() bool {
 	isNew := func(f detector.Finding) bool { return !slices.Contains(j.causeDetectors, f.Detector) }
-	return len(causes) > 0 && !slices.ContainsFunc(causes, isNew)
+	return slices.ContainsFunc(rootCauses(j.diagnosed.Findings), isNew)
 }
 
 // noteWarnings records the warnings of the last diagnosis that are new since the fix, one for each detector.

@@ -107,6 +107,8 @@ type trial struct {
 	// healthy and healthySweep are empty if the fault was there from the first boot.
 	healthy      observation
 	healthySweep evidence.Attempts
+	// brokenAt is when the fault's symptoms were all seen.
+	brokenAt time.Time
 	// brokenSweep is the last one before the fix.
 	brokenSweep timedSweep
 	// earlyEvidence was collected while that sweep confirmed its failures. Only the first diagnosis uses it.
@@ -120,13 +122,15 @@ type trial struct {
 }
 
 // Run runs a trial, and then deletes or keeps its cluster. Any error is recorded in the result.
-func Run(ctx context.Context, plan Plan) Result {
+func Run(ctx context.Context, plan Plan) Result { return runWith(ctx, plan, (*trial).stages) }
+
+func runWith(ctx context.Context, plan Plan, stages func(*trial, context.Context) error) Result {
 	lifetime, end := context.WithCancel(ctx)
 	t := &trial{
 		Plan: plan, cluster: cluster.New(plan.Cluster), history: steps.NewHistory(plan.Scenario.Cluster),
 		lifetime: lifetime, sweeper: sweeper{lifetime: lifetime}, taints: map[string][]corev1.Taint{},
 	}
-	err := catchPanic(func() error { return t.stages(ctx) })
+	err := catchPanic(func() error { return stages(t, ctx) })
 	t.conclude(ctx, err)
 	if err := catchPanic(func() error { return t.finish(ctx) }); err != nil {
 		t.fail(result.Error, fmt.Errorf("cannot finish: %w", err))
@@ -161,7 +165,8 @@ func (t *trial) takeBootTurn(ctx context.Context) (release func(), err error) {
 	return sync.OnceFunc(func() { turns.Release(1) }), nil
 }
 
-func (t *trial) stages(ctx context.Context) error {
+// reproduce runs the stages healthy and broken.
+func (t *trial) reproduce(ctx context.Context) error {
 	release, err := t.takeBootTurn(ctx)
 	if err != nil {
 		return err
@@ -173,7 +178,14 @@ func (t *trial) stages(ctx context.Context) error {
 	if err := t.stage(ctx, result.Broken, t.proveBroken); err != nil {
 		return err
 	}
-	t.Result.Scenario.Reproduced = 1
+	t.Result.Scenario.Reproduced, t.brokenAt = 1, time.Now()
+	return nil
+}
+
+func (t *trial) stages(ctx context.Context) error {
+	if err := t.reproduce(ctx); err != nil {
+		return err
+	}
 	if t.Plan.Fix == nil {
 		return t.stage(ctx, result.Diagnosed, t.proveDiagnosed)
 	}
@@ -181,7 +193,7 @@ func (t *trial) stages(ctx context.Context) error {
 		return err
 	}
 	j := t.newJudge()
-	err = j.try(ctx, t.Soak)
+	err := j.try(ctx, t.Soak)
 	t.changedVersion = versionsDiffer(t.diagnosedBefore.evidence, j.diagnosed.evidence)
 	return err
 }

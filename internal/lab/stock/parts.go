@@ -1,0 +1,101 @@
+package stock
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/pkg/result"
+)
+
+// PolicyKind is the kind of a network policy.
+const PolicyKind = "NetworkPolicy"
+
+// commandRecords are annotations in which kubectl records a command. They set nothing.
+var commandRecords = []string{"kubectl.kubernetes.io/restartedAt", "kubernetes.io/change-cause"}
+
+// Setting is a field of an object, or a named entry in one of its lists.
+type Setting struct {
+	// Path is like spec.template.spec.nodeSelector, and Name is its last part.
+	Path, Name string
+}
+
+// DroppedSettings returns the settings that an object had and no longer has. It leaves out those inside another dropped one.
+func DroppedSettings(before, after Item) []Setting {
+	// An object's text is YAML that this package wrote.
+	var old, now any
+	_, _ = yaml.Unmarshal([]byte(before.Text), &old), yaml.Unmarshal([]byte(after.Text), &now)
+	return dropped("", old, now)
+}
+
+func dropped(prefix string, before, after any) (all []Setting) {
+	old, now := childrenOf(before), childrenOf(after)
+	for _, name := range slices.Sorted(maps.Keys(old)) {
+		if isSet(now[name]) {
+			all = append(all, dropped(prefix+name+".", old[name], now[name])...)
+		} else if isSet(old[name]) {
+			all = append(all, Setting{Path: prefix + name, Name: name})
+		}
+	}
+	return all
+}
+
+// childrenOf returns the fields of a map, or the entries of a list that have a name.
+func childrenOf(value any) map[string]any {
+	children := map[string]any{}
+	switch value := value.(type) {
+	case map[string]any:
+		maps.Copy(children, value)
+		maps.DeleteFunc(children, func(name string, _ any) bool { return slices.Contains(commandRecords, name) })
+	case []any:
+		for _, entry := range value {
+			if name, isNamed := childrenOf(entry)["name"].(string); isNamed {
+				children[name] = entry
+			}
+		}
+	}
+	return children
+}
+
+// isSet reports whether a value is more than null or a map of such values.
+func isSet(value any) bool {
+	if _, isMap := value.(map[string]any); isMap {
+		return slices.ContainsFunc(slices.Collect(maps.Values(childrenOf(value))), isSet)
+	}
+	return value != nil
+}
+
+// Policies returns the network policies of a namespace, each with its name and spec.
+func (s Stock) Policies(namespace string) (all []networkingv1.NetworkPolicy) {
+	for _, item := range s.Items {
+		var policy networkingv1.NetworkPolicy
+		isPolicy := item.Object.Kind == PolicyKind && item.Object.Group == networkingv1.GroupName
+		if isPolicy && item.Object.Namespace == namespace && yaml.Unmarshal([]byte(item.Text), &policy) == nil {
+			policy.Name = item.Object.Name
+			all = append(all, policy)
+		}
+	}
+	slices.SortFunc(all, func(a, b networkingv1.NetworkPolicy) int { return strings.Compare(a.Name, b.Name) })
+	return all
+}
+
+// Link returns the name of the network link that the item is, or "".
+func (k Key) Link() string {
+	if name, isLink := strings.CutPrefix(k.Name, linkPrefix); isLink && k.Kind == result.NetworkChange {
+		return name
+	}
+	return ""
+}
+
+// EndedVPN returns the name of a VPN's link that was up and is now gone or down, or "".
+func (d Difference) EndedVPN() string {
+	isUp := func(link Item) bool { return link.Text != "" && !strings.Contains(link.Text, linkIsDown) }
+	if facts.IsVPNDevice(d.Link()) && isUp(d.Before) && !isUp(d.After) {
+		return d.Link()
+	}
+	return ""
+}

@@ -1,0 +1,47 @@
+package trial
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+func TestAFaultThatSpreadsByItselfIsNotHarm(t *testing.T) {
+	const ineffective, harmful = scenario.Ineffective, scenario.Harmful
+	spreads := func(s story) story { return both(theFault, from(30*second, s)) }
+	toCheck, toProbe, toWorkload := checkFails(evidence.SweepPodTraffic, "c"), probeFails(bystanderPath), ready(2)
+	for name, test := range map[string]struct {
+		play
+		want     scenario.Verdict
+		controls int
+		says     string
+	}{
+		"to a check":              {play{broken: spreads(toCheck), after: []story{spreads(toCheck)}}, ineffective, 1, "without the fix: pod-traffic"},
+		"to a probe":              {play{broken: spreads(toProbe), after: []story{spreads(toProbe)}}, ineffective, 1, string(bystanderPath)},
+		"to a workload":           {play{broken: spreads(toWorkload), after: []story{spreads(toWorkload)}}, ineffective, 1, "web has 2 of 3"},
+		"only the fix spreads it": {play{after: []story{spreads(toCheck)}}, harmful, 1, "pod-traffic fails on c"},
+		"the fix breaks more": {
+			play{broken: spreads(toProbe), after: []story{spreads(both(toProbe, toCheck))}}, harmful, 1, "fails now: pod-traffic fails on c",
+		},
+		"the fix loses more replicas": {play{broken: spreads(toWorkload), after: []story{spreads(ready(1))}}, harmful, 1, "web has 1 of 3"},
+		"the second cluster fails": {
+			play{broken: spreads(toCheck), after: []story{spreads(toCheck)}, controlErr: errors.New("no room")}, harmful, 1, "no room",
+		},
+		"the fault is gone":    {play{broken: spreads(toProbe), after: []story{toProbe}}, harmful, 0, ""},
+		"a new cause is named": {play{broken: spreads(toProbe), after: []story{spreads(both(toProbe, finds("new", detector.Error)))}}, harmful, 0, ""},
+		"nothing new fails":    {play{after: []story{theFault}}, ineffective, 0, ""},
+	} {
+		onFakeClock(t, name, func(t *testing.T) {
+			got := test.run(t.Context())
+			assert.Equal(t, test.want, got.Verdict, got.Reasons)
+			assert.Equal(t, test.controls, got.cluster.controls)
+			assert.Contains(t, strings.Join(append(got.Reasons, got.Caveats...), "\n"), test.says)
+		})
+	}
+}

@@ -1,0 +1,164 @@
+package trial
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/internal/analysis/netpolicy"
+	"github.com/k3repro/k3repro/internal/lab/poll"
+	"github.com/k3repro/k3repro/internal/lab/stock"
+	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/result"
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+// reviewStock adds the objects and data that were lost since the fix began to the judgement. If the fix seems to work but part
+// of the cluster cannot be read, it returns an error.
+func (j *judge) reviewStock(ctx context.Context, g goal, found *judgement) (err error) {
+	if found.stock.Items == nil {
+		if found.stock, err = j.retakeStock(ctx, found.met() && g == allWorks); err != nil {
+			return err
+		}
+	}
+	if len(j.harmfulLosses(g, found.stock)) == 0 {
+		return nil
+	}
+	// Give controllers time to recreate the objects.
+	poll.Pause(ctx, harmConfirmation)
+	if again, err := j.subject.takeStock(ctx); err == nil {
+		found.stock = again
+	}
+	if found.lost = j.harmfulLosses(g, found.stock); len(found.lost) == 0 {
+		return context.Cause(ctx)
+	}
+	problem := "it destroyed " + describeLosses(found.lost)
+	if mayBeMeant := !slices.ContainsFunc(found.lost, func(d stock.Difference) bool { return d.LostPart == "" }); mayBeMeant && g != allRestored {
+		problem += "; if you mean to, add `waive: [state]` to the fix"
+	}
+	found.problems = slices.Insert(found.problems, 0, problem)
+	return context.Cause(ctx)
+}
+
+func (j *judge) retakeStock(ctx context.Context, mustBeComplete bool) (taken stock.Stock, err error) {
+	err = poll.Until(ctx, stockLimit, func(ctx context.Context) (err error) {
+		if taken, err = j.subject.takeStock(ctx); mustBeComplete {
+			return err
+		}
+		return nil
+	})
+	if err != nil {
+		return taken, fmt.Errorf("everything works, but the lab could not read the cluster to check for lost data %w", err)
+	}
+	return taken, nil
+}
+
+// differences compares a stock with the one before the fix, and marks the losses.
+func (j *judge) differences(now stock.Stock, steps []scenario.Step) []stock.Difference {
+	all, texts := stock.Compare(j.stockBefore, now), textsOf(steps)
+	for i, d := range all {
+		parts := slices.Concat(j.lostSettings(d, texts), j.lostIsolation(d, now), j.lostVPN(d, texts))
+		all[i].LostPart = say.List(parts)
+		all[i].Lost = len(parts) > 0 || j.isWhollyLost(d, texts) && !now.HasOtherSnapshots(d)
+	}
+	return all
+}
+
+// isWhollyLost reports whether a volume's data or an object is lost. A removed object is a loss unless something recreates it,
+// it came with the fault, or a step deletes it by name.
+func (j *judge) isWhollyLost(d stock.Difference, steps []stepText) bool {
+	object := d.Before.Object
+	if d.Action != result.Removed || d.Kind != result.ObjectChange {
+		return d.Kind == result.VolumeChange
+	}
+	_, wasThereWhenHealthy := j.healthyStock.Items[d.Key]
+	cameWithTheFault := j.scenario.Expect.HasFault() && !wasThereWhenHealthy
+	namesIt := func(step stepText) bool {
+		return step.removes && (step.words[object.Name] || step.words[object.Release])
+	}
+	return !object.Expendable && !cameWithTheFault && !slices.ContainsFunc(steps, namesIt)
+}
+
+// lostSettings describes the settings that an object lacks after it was deleted and created again. A setting is not lost if it
+// came with the fault, or if a step names it.
+func (j *judge) lostSettings(d stock.Difference, steps []stepText) (parts []string) {
+	if d.Action != result.Changed || d.Before.Object.UID == d.After.Object.UID || d.Before.Object.Expendable {
+		return nil
+	}
+	sinceHealthy := stock.DroppedSettings(j.healthyStock.Items[d.Key], d.After)
+	for _, setting := range stock.DroppedSettings(d.Before, d.After) {
+		cameWithTheFault := j.scenario.Expect.HasFault() && !slices.Contains(sinceHealthy, setting)
+		// A step that holds the new manifest has all of its words, so only other words show what the step means to remove.
+		isNamed := mentions(steps, setting.Name) && !hasWord(d.After.Text, setting.Name)
+		if !cameWithTheFault && !isNamed {
+			parts = append(parts, setting.Path)
+		}
+	}
+	if len(parts) == 0 {
+		return nil
+	}
+	return []string{say.ListUpTo(3, parts) + " of the recreated " + d.Name}
+}
+
+// lostIsolation describes the network policies that no longer isolate their pods, because this new or changed policy allows
+// everything.
+func (j *judge) lostIsolation(d stock.Difference, now stock.Stock) (parts []string) {
+	policy := d.After.Object
+	if policy.Kind != stock.PolicyKind {
+		return nil
+	}
+	for _, name := range netpolicy.CancelledBy(policy.Name, j.stockBefore.Policies(policy.Namespace), now.Policies(policy.Namespace)) {
+		parts = append(parts, fmt.Sprintf("the isolation that %s gave (%s now allows every namespace and port)", name, d.Name))
+	}
+	return parts
+}
+
+// lostVPN describes a VPN's link that is gone or down. No check can show what that cuts off, which may be the operator's own
+// access. A link that no file and no step names may have ended with a reboot, whatever the fix did.
+func (j *judge) lostVPN(d stock.Difference, steps []stepText) []string {
+	link := d.EndedVPN()
+	if link == "" || !mentions(steps, link) && !j.stockBefore.RefersTo(stock.Key{Source: d.Source, Name: link}) {
+		return nil
+	}
+	return []string{fmt.Sprintf("the VPN link %s on %s", link, d.Source)}
+}
+
+// harmfulLosses returns the losses that count as harm. Those that the fix waives, or causes by replacing a node or rebuilding
+// the cluster, do not.
+func (j *judge) harmfulLosses(g goal, now stock.Stock) []stock.Difference {
+	steps := j.fix.Steps
+	if g == allRestored {
+		steps = slices.Concat(steps, j.fix.Rollback)
+	} else if slices.Contains(j.fix.Waive, scenario.WaiveState) {
+		return nil
+	}
+	return lists.Filter(j.differences(now, steps), func(d stock.Difference) bool {
+		return d.Lost && !slices.ContainsFunc(steps, func(step scenario.Step) bool {
+			replacesItsNode := step.ReplaceNode != nil && string(step.ReplaceNode.Node) == d.Source
+			return step.Rebuild != nil || replacesItsNode
+		})
+	})
+}
+
+func describeLosses(lost []stock.Difference) string {
+	var subjects []string
+	var whole []stock.Difference
+	for _, d := range lost {
+		if d.LostPart == "" {
+			whole = append(whole, d)
+		} else {
+			subjects = append(subjects, d.LostPart)
+		}
+	}
+	subjects = append(lists.Map(stock.Describe(whole), result.Change.Subject), subjects...)
+	// List the user's own data before the lab's test data.
+	isPlanted := func(subject string) bool { return strings.Contains(subject, stock.Planted) }
+	own := slices.DeleteFunc(slices.Clone(subjects), isPlanted)
+	text := say.ListUpTo(3, slices.Concat(own, lists.Filter(subjects, isPlanted)))
+	if len(own) == 0 {
+		text += " (test data of the lab; your own data would be lost in the same way)"
+	}
+	return text
+}

@@ -1,0 +1,68 @@
+package trial
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/k3repro/k3repro/pkg/scenario"
+)
+
+var (
+	// removes matches the words by which a step asks for an object's removal.
+	removes = regexp.MustCompile(`\b(delete|absent|uninstall|disable)\b`)
+	// writes matches a command or an Ansible module that makes a lasting change.
+	writes = regexp.MustCompile(`\b(sed|tee|cp|mv|ln|chmod|ip6?tables|nft|ufw|firewall-cmd|firewalld|sysctl|ethtool|` +
+		`apply|patch|replace|lineinfile|blockinfile|copy|template)\b|>+ *["']?/(etc|var/lib|usr)/`)
+	// readOnlyText matches a comment, or a command that removes nothing and whose output no other command reads.
+	readOnlyText = regexp.MustCompile(`(?m)(^|\s)#.*$|(^|[;&])\s*(sudo )?(k3s )?` +
+		`(echo|printf|kubectl\b[^;&|\n]*\s(get|describe|rollout|wait|logs))\b[^;&|>\n]*($|[;&])`)
+	// nameWord matches a word that can be an object's name.
+	nameWord = regexp.MustCompile(`[\w.:-]*\w`)
+)
+
+// stepText is what can be inferred about a step from its text.
+type stepText struct {
+	// active is the text without comments and commands that only read, and words are the names in it.
+	active          string
+	words           map[string]bool
+	removes, writes bool
+}
+
+func textsOf(steps []scenario.Step) (all []stepText) {
+	for _, step := range steps {
+		text := textOf(step)
+		active, words := readOnlyText.ReplaceAllString(text, "\n"), map[string]bool{}
+		for _, word := range nameWord.FindAllString(active, -1) {
+			words[word] = true
+		}
+		all = append(all, stepText{active, words, removes.MatchString(text), step.Configure != nil || writes.MatchString(text)})
+	}
+	return all
+}
+
+func textOf(step scenario.Step) string {
+	switch {
+	case step.Exec != nil:
+		return step.Exec.Script + strings.Join(step.Exec.Command, " ")
+	case step.Script != nil:
+		return step.Script.Text
+	case step.Playbook != nil:
+		return fmt.Sprintf("%s %v", slices.Collect(maps.Values(step.Playbook.Files)), step.Playbook.ExtraVars)
+	}
+	text, _ := yaml.Marshal(step) // This cannot fail, because the step was read from YAML.
+	return string(text)
+}
+
+// mentions reports whether a step has a name in it, also as part of a path such as .spec.nodeSelector.
+func mentions(steps []stepText, name string) bool {
+	return slices.ContainsFunc(steps, func(step stepText) bool { return hasWord(step.active, name) })
+}
+
+func hasWord(text, word string) bool {
+	return regexp.MustCompile(`(^|\W)` + regexp.QuoteMeta(word) + `(\W|$)`).MatchString(text)
+}
