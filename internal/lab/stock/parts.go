@@ -1,7 +1,9 @@
 package stock
 
 import (
+	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -18,10 +20,12 @@ const PolicyKind = "NetworkPolicy"
 // commandRecords are annotations in which kubectl records a command. They set nothing.
 var commandRecords = []string{"kubectl.kubernetes.io/restartedAt", "kubernetes.io/change-cause"}
 
-// Setting is a field of an object, or a named entry in one of its lists.
+// Setting is a field of an object, or an entry in one of its lists.
 type Setting struct {
-	// Path is like spec.template.spec.nodeSelector, and Name is its last part.
-	Path, Name string
+	// Path is like spec.template.spec.nodeSelector. An entry without a name has its place in the list, as in args[2].
+	Path string
+	// Terms are its name, and the names and values inside it. They are not masked.
+	Terms []string
 }
 
 // DroppedSettings returns the settings that an object had and no longer has. It leaves out those inside another dropped one.
@@ -29,19 +33,56 @@ func DroppedSettings(before, after Item) []Setting {
 	// An object's text is YAML that this package wrote.
 	var old, now any
 	_, _ = yaml.Unmarshal([]byte(before.Text), &old), yaml.Unmarshal([]byte(after.Text), &now)
-	return dropped("", old, now)
+	return dropped("", "", old, now)
 }
 
-func dropped(prefix string, before, after any) (all []Setting) {
+func dropped(path, name string, before, after any) []Setting {
+	all := droppedEntries(path, name, before, after)
 	old, now := childrenOf(before), childrenOf(after)
-	for _, name := range slices.Sorted(maps.Keys(old)) {
-		if isSet(now[name]) {
-			all = append(all, dropped(prefix+name+".", old[name], now[name])...)
-		} else if isSet(old[name]) {
-			all = append(all, Setting{Path: prefix + name, Name: name})
+	// The type decides which other fields there can be, as in a Deployment's strategy.
+	hasNewType := !reflect.DeepEqual(old["type"], now["type"]) && isSet(now["type"])
+	for _, child := range slices.Sorted(maps.Keys(old)) {
+		childPath := strings.TrimPrefix(path+"."+child, ".")
+		if isSet(now[child]) {
+			all = append(all, dropped(childPath, child, old[child], now[child])...)
+		} else if isSet(old[child]) && !hasNewType {
+			all = append(all, Setting{Path: childPath, Terms: append(termsOf(old[child]), child)})
 		}
 	}
 	return all
+}
+
+// droppedEntries returns the entries without a name that a list has lost. In a list that is as long as before, they count as
+// changed.
+func droppedEntries(path, name string, before, after any) (all []Setting) {
+	old, _ := before.([]any)
+	now, _ := after.([]any)
+	for i, entry := range old {
+		isKept := slices.ContainsFunc(now, func(other any) bool { return reflect.DeepEqual(entry, other) })
+		if len(now) < len(old) && !isKept && childrenOf(entry)["name"] == nil {
+			all = append(all, Setting{Path: fmt.Sprintf("%s[%d]", path, i), Terms: append(termsOf(entry), name)})
+		}
+	}
+	return all
+}
+
+func termsOf(value any) (terms []string) {
+	switch value := value.(type) {
+	case map[string]any:
+		for name, field := range value {
+			if terms = append(terms, termsOf(field)...); name != "name" {
+				terms = append(terms, name)
+			}
+		}
+	case []any:
+		for _, entry := range value {
+			terms = append(terms, termsOf(entry)...)
+		}
+	case string:
+		flag, _, _ := strings.Cut(value, "=")
+		terms = append(terms, strings.TrimLeft(flag, "-"))
+	}
+	return terms
 }
 
 // childrenOf returns the fields of a map, or the entries of a list that have a name.
@@ -91,10 +132,14 @@ func (k Key) Link() string {
 	return ""
 }
 
-// EndedVPN returns the name of a VPN's link that was up and is now gone or down, or "".
+// EndedVPN returns the name of a VPN's link that is now gone, down or without an address. For any other difference it returns "".
 func (d Difference) EndedVPN() string {
 	isUp := func(link Item) bool { return link.Text != "" && !strings.Contains(link.Text, linkIsDown) }
-	if facts.IsVPNDevice(d.Link()) && isUp(d.Before) && !isUp(d.After) {
+	link, isAddresses := strings.CutPrefix(d.Name, addressesOf)
+	switch {
+	case isAddresses && facts.IsVPNDevice(link) && d.Action == result.Removed:
+		return link
+	case facts.IsVPNDevice(d.Link()) && isUp(d.Before) && !isUp(d.After):
 		return d.Link()
 	}
 	return ""

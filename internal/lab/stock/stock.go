@@ -71,6 +71,8 @@ type Stock struct {
 	// Read holds the sources that could be read.
 	Read  map[string]bool
 	Ports map[Port]bool
+	// Boots counts how often each node has booted.
+	Boots map[string]int
 	// volumes are the folders on the nodes that objects keep data in.
 	volumes map[string]bool
 	// unreadGroups are the API groups whose server or webhook did not answer.
@@ -93,6 +95,7 @@ type Cluster struct {
 	// Config is nil while the API does not answer.
 	Config *rest.Config
 	Nodes  map[string]Shell
+	Boots  map[string]int
 	// Volumes are folders to check, in addition to those of k3s's local-path provisioner.
 	Volumes []string
 }
@@ -100,6 +103,7 @@ type Cluster struct {
 // Take reads the API and all nodes in parallel. With an error, the stock still holds the sources that could be read.
 func Take(ctx context.Context, c Cluster) (Stock, error) {
 	all := New()
+	all.Boots = c.Boots
 	var errs []error
 	var mu sync.Mutex
 	var reads sync.WaitGroup

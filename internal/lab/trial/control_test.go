@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -16,6 +17,11 @@ func TestAFaultThatSpreadsByItselfIsNotHarm(t *testing.T) {
 	const ineffective, harmful = scenario.Ineffective, scenario.Harmful
 	spreads := func(s story) story { return both(theFault, from(30*second, s)) }
 	toCheck, toProbe, toWorkload := checkFails(evidence.SweepPodTraffic, "c"), probeFails(bystanderPath), ready(2)
+	firstSweepFails := func(w *world, since time.Duration) {
+		if w.sweeps == 1 {
+			toCheck(w, since)
+		}
+	}
 	for name, test := range map[string]struct {
 		play
 		want     scenario.Verdict
@@ -30,7 +36,14 @@ func TestAFaultThatSpreadsByItselfIsNotHarm(t *testing.T) {
 			play{broken: spreads(toProbe), after: []story{spreads(both(toProbe, toCheck))}}, harmful, 1, "fails now: pod-traffic fails on c",
 		},
 		"the fix loses more replicas": {play{broken: spreads(toWorkload), after: []story{spreads(ready(1))}}, harmful, 1, "web has 1 of 3"},
-		"the second cluster fails": {
+		"the fault alone loses more":  {play{broken: spreads(ready(1)), after: []story{spreads(toWorkload)}}, ineffective, 1, ""},
+		"the second cluster fails only once": {
+			play{broken: spreads(firstSweepFails), after: []story{spreads(toCheck)}}, harmful, 1, "pod-traffic fails on c",
+		},
+		"its cause is gone": {
+			play{broken: spreads(toCheck), after: []story{both(toCheck, checkFails(evidence.SweepPodTraffic, "b"))}}, harmful, 0, "",
+		},
+		"the second cluster cannot run": {
 			play{broken: spreads(toCheck), after: []story{spreads(toCheck)}, controlErr: errors.New("no room")}, harmful, 1, "no room",
 		},
 		"the fault is gone":    {play{broken: spreads(toProbe), after: []story{toProbe}}, harmful, 0, ""},

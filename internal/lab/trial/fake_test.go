@@ -230,12 +230,16 @@ func (f *fakeCluster) diagnose(_ context.Context, _ evidenceFile, swept evidence
 	return d, nil
 }
 
-func (f *fakeCluster) runControl(ctx context.Context) (unfixed control, _ error) {
-	f.controls++
-	second := &fakeCluster{stories: f.stories[1:2], began: f.began}
-	unfixed.swept, _ = second.sweep(ctx)
-	unfixed.seen = second.observe(ctx)
-	return unfixed, f.controlErr
+func (f *fakeCluster) runControl(ctx context.Context) (samples []sample, _ error) {
+	if f.controls++; f.controlErr != nil {
+		return nil, f.controlErr
+	}
+	control := &fakeCluster{stories: f.stories[1:2], began: f.began}
+	for range 2 {
+		swept, _ := control.sweep(ctx)
+		samples = append(samples, sample{control.observe(ctx), swept})
+	}
+	return samples, nil
 }
 
 func (f *fakeCluster) measure(observation) func() *result.Cost {

@@ -97,6 +97,14 @@ func (j *judge) completeVerdict(
 			return found, err
 		}
 	}
+	if recreated != "" {
+		if err := j.excuseSpread(ctx, &found); err != nil {
+			return found, err
+		}
+	}
+	if !found.didHarm() && !found.excused.isEmpty() {
+		j.caveat("These failures are new, but they are not harm. A second cluster has them without the fix: %s.", found.excused)
+	}
 	if found.met() && j.changedNothing(o.Cost) {
 		found.problems = []string{"it changed nothing: no object, file, firewall rule, unit or network setting differs"}
 	}

@@ -27,6 +27,8 @@ type condition struct {
 	name string
 	// failure is empty while the condition is true.
 	failure string
+	// ready counts a workload's ready pods.
+	ready int
 	// pods are set for a workload. None may restart or stop being ready during the quiet window.
 	pods map[types.UID]workload.Pod
 }
@@ -45,9 +47,9 @@ func (j *judge) conditions(g goal, seen observation) (all []condition) {
 	for _, state := range seen.workloads {
 		left := workloadHealthOf(j.healthy.workload(state.Name), j.before.workload(state.Name), j.before.at, j.scenario.QuietWindow())
 		if g == allWorks || left.untouched {
-			all = append(all, condition{name: state.Name, failure: state.Shortfall(state.Wanted), pods: state.Pods})
+			all = append(all, condition{name: state.Name, failure: state.Shortfall(state.Wanted), ready: state.Ready(), pods: state.Pods})
 		} else if left.steady > 0 {
-			all = append(all, condition{name: state.Name, failure: state.Shortfall(min(left.steady, state.Wanted))})
+			all = append(all, condition{name: state.Name, failure: state.Shortfall(min(left.steady, state.Wanted)), ready: state.Ready()})
 		}
 	}
 	for _, node := range j.before.nodes {

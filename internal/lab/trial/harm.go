@@ -17,23 +17,22 @@ const harmConfirmation = 5 * time.Second
 
 // harm is what worked before the fix and keeps failing.
 type harm struct {
-	// failures describe the conditions that fail.
-	failures []string
-	attempts evidence.Attempts
+	conditions []condition
+	attempts   evidence.Attempts
 }
 
-func (h harm) isEmpty() bool { return len(h.failures)+len(h.attempts) == 0 }
+func (h harm) isEmpty() bool { return len(h.conditions)+len(h.attempts) == 0 }
 
 func (h harm) String() string {
 	parts := describeAttempts(h.attempts)
-	if len(h.failures) > 0 {
-		parts = slices.Insert(parts, 0, say.List(h.failures))
+	if len(h.conditions) > 0 {
+		parts = slices.Insert(parts, 0, say.List(failures(h.conditions)))
 	}
 	return strings.Join(parts, "; ")
 }
 
 func (w *watch) confirmHarm(ctx context.Context) harm {
-	failing := failures(w.confirmedRegressions(ctx))
+	failing := w.confirmedRegressions(ctx)
 	if w.lastSweep().began.Before(w.deadline) {
 		w.takeSweep(ctx)
 	}
@@ -42,7 +41,7 @@ func (w *watch) confirmHarm(ctx context.Context) harm {
 	if !isDecided && w.hasUnconfirmedRegression() {
 		w.takeSweep(ctx)
 	}
-	return harm{failures: failing, attempts: w.regressedTwice()}
+	return harm{conditions: failing, attempts: w.regressedTwice()}
 }
 
 func (w *watch) faultRemains() bool {

@@ -44,6 +44,8 @@ type judge struct {
 	joined bool
 	// causeDetectors found an error before the fix. Each must still be able to run after it.
 	causeDetectors []detector.ID
+	// control is empty unless one has run.
+	control []sample
 	// stillRunning names the steps whose processes outlasted backgroundLimit.
 	stillRunning []string
 }
@@ -60,6 +62,8 @@ type judgement struct {
 	// problems say why the goal is not met.
 	problems []string
 	harm     harm
+	// excused is harm that the fault does without the fix too.
+	excused harm
 	// faultRemains is set if the fault's symptoms or failures are still there.
 	faultRemains bool
 	// lost lists what was destroyed. If it is not empty, the first problem describes it.

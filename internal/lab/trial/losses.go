@@ -36,7 +36,7 @@ func (j *judge) reviewStock(ctx context.Context, g goal, found *judgement) (err 
 	}
 	problem := "it destroyed " + describeLosses(found.lost)
 	if mayBeMeant := !slices.ContainsFunc(found.lost, func(d stock.Difference) bool { return d.LostPart == "" }); mayBeMeant && g != allRestored {
-		problem += "; if you mean to, add `waive: [state]` to the fix"
+		problem += "; if this is intended, add `waive: [state]` to the fix"
 	}
 	found.problems = slices.Insert(found.problems, 0, problem)
 	return context.Cause(ctx)
@@ -59,7 +59,7 @@ func (j *judge) retakeStock(ctx context.Context, mustBeComplete bool) (taken sto
 func (j *judge) differences(now stock.Stock, steps []scenario.Step) []stock.Difference {
 	all, texts := stock.Compare(j.stockBefore, now), textsOf(steps)
 	for i, d := range all {
-		parts := slices.Concat(j.lostSettings(d, texts), j.lostIsolation(d, now), j.lostVPN(d, texts))
+		parts := slices.Concat(j.lostSettings(d, texts), j.lostIsolation(d, now), j.lostVPN(d, now))
 		all[i].LostPart = say.List(parts)
 		all[i].Lost = len(parts) > 0 || j.isWhollyLost(d, texts) && !now.HasOtherSnapshots(d)
 	}
@@ -82,44 +82,44 @@ func (j *judge) isWhollyLost(d stock.Difference, steps []stepText) bool {
 }
 
 // lostSettings describes the settings that an object lacks after it was deleted and created again. A setting is not lost if it
-// came with the fault, or if a step names it.
-func (j *judge) lostSettings(d stock.Difference, steps []stepText) (parts []string) {
+// came with the fault, or if a step filters it out.
+func (j *judge) lostSettings(d stock.Difference, steps []stepText) []string {
 	if d.Action != result.Changed || d.Before.Object.UID == d.After.Object.UID || d.Before.Object.Expendable {
 		return nil
 	}
-	sinceHealthy := stock.DroppedSettings(j.healthyStock.Items[d.Key], d.After)
-	for _, setting := range stock.DroppedSettings(d.Before, d.After) {
-		cameWithTheFault := j.scenario.Expect.HasFault() && !slices.Contains(sinceHealthy, setting)
-		// A step that holds the new manifest has all of its words, so only other words show what the step means to remove.
-		isNamed := mentions(steps, setting.Name) && !hasWord(d.After.Text, setting.Name)
-		if !cameWithTheFault && !isNamed {
-			parts = append(parts, setting.Path)
-		}
-	}
-	if len(parts) == 0 {
+	pathOf := func(setting stock.Setting) string { return setting.Path }
+	sinceHealthy := lists.Map(stock.DroppedSettings(j.healthyStock.Items[d.Key], d.After), pathOf)
+	lost := slices.DeleteFunc(stock.DroppedSettings(d.Before, d.After), func(setting stock.Setting) bool {
+		cameWithTheFault := j.scenario.Expect.HasFault() && !slices.Contains(sinceHealthy, setting.Path)
+		return cameWithTheFault || slices.ContainsFunc(steps, func(step stepText) bool { return step.filtersOut(setting) })
+	})
+	if len(lost) == 0 {
 		return nil
 	}
-	return []string{say.ListUpTo(3, parts) + " of the recreated " + d.Name}
+	return []string{fmt.Sprintf("settings of %s (it was recreated without %s)", d.Name, say.ListUpTo(3, lists.Map(lost, pathOf)))}
 }
 
 // lostIsolation describes the network policies that no longer isolate their pods, because this new or changed policy allows
-// everything.
+// everything. A policy that is again as it was on the healthy cluster loses nothing.
 func (j *judge) lostIsolation(d stock.Difference, now stock.Stock) (parts []string) {
 	policy := d.After.Object
-	if policy.Kind != stock.PolicyKind {
+	isRestored := j.scenario.Expect.HasFault() && j.healthyStock.Items[d.Key].Text == d.After.Text
+	if policy.Kind != stock.PolicyKind || isRestored {
 		return nil
 	}
 	for _, name := range netpolicy.CancelledBy(policy.Name, j.stockBefore.Policies(policy.Namespace), now.Policies(policy.Namespace)) {
-		parts = append(parts, fmt.Sprintf("the isolation that %s gave (%s now allows every namespace and port)", name, d.Name))
+		parts = append(parts, fmt.Sprintf("the isolation by NetworkPolicy %s/%s (%s now allows every namespace on every port)",
+			policy.Namespace, name, policy.Name))
 	}
 	return parts
 }
 
-// lostVPN describes a VPN's link that is gone or down. No check can show what that cuts off, which may be the operator's own
-// access. A link that no file and no step names may have ended with a reboot, whatever the fix did.
-func (j *judge) lostVPN(d stock.Difference, steps []stepText) []string {
+// lostVPN describes a VPN's link that no longer works. No check can show what that cuts off, which may be the operator's own
+// access. A link that no file sets up would have ended with a reboot anyway.
+func (j *judge) lostVPN(d stock.Difference, now stock.Stock) []string {
 	link := d.EndedVPN()
-	if link == "" || !mentions(steps, link) && !j.stockBefore.RefersTo(stock.Key{Source: d.Source, Name: link}) {
+	wasRebooted := now.Boots[d.Source] != j.stockBefore.Boots[d.Source]
+	if link == "" || wasRebooted && !j.stockBefore.RefersTo(stock.Key{Source: d.Source, Name: link}) {
 		return nil
 	}
 	return []string{fmt.Sprintf("the VPN link %s on %s", link, d.Source)}
@@ -152,7 +152,7 @@ func describeLosses(lost []stock.Difference) string {
 			subjects = append(subjects, d.LostPart)
 		}
 	}
-	subjects = append(lists.Map(stock.Describe(whole), result.Change.Subject), subjects...)
+	subjects = append(lists.Map(stock.Describe(whole), result.Change.Subject), lists.Unique(subjects)...)
 	// List the user's own data before the lab's test data.
 	isPlanted := func(subject string) bool { return strings.Contains(subject, stock.Planted) }
 	own := slices.DeleteFunc(slices.Clone(subjects), isPlanted)

@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/k3repro/k3repro/internal/lab/stock"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -21,14 +22,16 @@ var (
 	// readOnlyText matches a comment, or a command that removes nothing and whose output no other command reads.
 	readOnlyText = regexp.MustCompile(`(?m)(^|\s)#.*$|(^|[;&])\s*(sudo )?(k3s )?` +
 		`(echo|printf|kubectl\b[^;&|\n]*\s(get|describe|rollout|wait|logs))\b[^;&|>\n]*($|[;&])`)
+	// filter matches a command or an expression that takes something out of a manifest.
+	filter = regexp.MustCompile(`\bdel\([^)]*|\b(sed|grep +-\w*v\w*) +(-\w+ +)*('[^']*'|"[^"]*"|\S+)|\bremove\b[^}\n]*|[\w./-]+"?: *null`)
 	// nameWord matches a word that can be an object's name.
 	nameWord = regexp.MustCompile(`[\w.:-]*\w`)
 )
 
 // stepText is what can be inferred about a step from its text.
 type stepText struct {
-	// active is the text without comments and commands that only read, and words are the names in it.
-	active          string
+	// filters are the parts that take something out of a manifest.
+	filters         []string
 	words           map[string]bool
 	removes, writes bool
 }
@@ -40,7 +43,7 @@ func textsOf(steps []scenario.Step) (all []stepText) {
 		for _, word := range nameWord.FindAllString(active, -1) {
 			words[word] = true
 		}
-		all = append(all, stepText{active, words, removes.MatchString(text), step.Configure != nil || writes.MatchString(text)})
+		all = append(all, stepText{filter.FindAllString(active, -1), words, removes.MatchString(text), step.Configure != nil || writes.MatchString(text)})
 	}
 	return all
 }
@@ -58,11 +61,10 @@ func textOf(step scenario.Step) string {
 	return string(text)
 }
 
-// mentions reports whether a step has a name in it, also as part of a path such as .spec.nodeSelector.
-func mentions(steps []stepText, name string) bool {
-	return slices.ContainsFunc(steps, func(step stepText) bool { return hasWord(step.active, name) })
-}
-
-func hasWord(text, word string) bool {
-	return regexp.MustCompile(`(^|\W)` + regexp.QuoteMeta(word) + `(\W|$)`).MatchString(text)
+// filtersOut reports whether the step takes a setting out of a manifest on purpose.
+func (s stepText) filtersOut(setting stock.Setting) bool {
+	return slices.ContainsFunc(setting.Terms, func(term string) bool {
+		asWord := regexp.MustCompile(`(^|\W)` + regexp.QuoteMeta(term) + `(\W|$)`)
+		return term != "" && slices.ContainsFunc(s.filters, asWord.MatchString)
+	})
 }

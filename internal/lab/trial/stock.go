@@ -13,13 +13,13 @@ const stockLimit = 30 * time.Second
 
 // stockSources returns the parts of the cluster that can be read now.
 func (t *trial) stockSources() stock.Cluster {
-	c := stock.Cluster{Nodes: map[string]stock.Shell{}, Volumes: t.healthyStock.Volumes()}
+	c := stock.Cluster{Nodes: map[string]stock.Shell{}, Boots: map[string]int{}, Volumes: t.healthyStock.Volumes()}
 	if t.apiAnswers() {
 		c.Config = t.cluster.API().Config
 	}
 	for _, node := range t.cluster.LiveNodes() {
 		if node.Up() {
-			c.Nodes[string(node.Name)] = node.Stream
+			c.Nodes[string(node.Name)], c.Boots[string(node.Name)] = node.Stream, node.Boots()
 		}
 	}
 	return c

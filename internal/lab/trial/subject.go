@@ -35,7 +35,8 @@ type subject interface {
 	// takeStock may run at the same time as diagnose. With an error, it also returns what it could read.
 	takeStock(ctx context.Context) (stock.Stock, error)
 	// runControl reproduces the fault on a second cluster, and leaves it there for as long as this cluster has had it.
-	runControl(ctx context.Context) (control, error)
+	// It returns two samples of what fails there.
+	runControl(ctx context.Context) ([]sample, error)
 	// measure starts to measure the cost. The function that it returns gives the cost so far.
 	measure(before observation) func() *result.Cost
 	starvedSince(time.Time) bool
