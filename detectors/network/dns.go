@@ -142,8 +142,9 @@ var upstream = rule.Detector{
 	Causes: []detector.ID{
 		forwardDropped, noDefaultRoute, hostNetworkManager, iptablesBroken, cidrOverlap, staleNodeAddress, cidrMismatch,
 	},
-	Rules:  []rule.Rule{noUpstream, upstreamSilent},
-	Checks: []rule.Check{{Reasons: []detector.Reason{"outside-names-fail"}, From: outsideLookups, Find: outsideNamesFail}},
+	Explains: func(cause, _ detector.Finding) bool { return cause.Reason != hostPortsLost },
+	Rules:    []rule.Rule{noUpstream, upstreamSilent},
+	Checks:   []rule.Check{{Reasons: []detector.Reason{"outside-names-fail"}, From: outsideLookups, Find: outsideNamesFail}},
 }
 
 // CoreDNS logs an upstream's silence only when it is asked for an outside name.

@@ -142,7 +142,7 @@ func (s symptom) finding(f *rule.Facts, failed evidence.Attempts, tried int) det
 		Summary: "No host explains it: their rules, routes and settings were read. Look at the network between them, where " +
 			"a security group, a firewall or VMware NSX may drop the tunnel's UDP, or a cloud may drop packets with pods' addresses. " +
 			"A capture at both ends shows packets that leave one node and never reach the other.",
-		Command: rule.OnNodes("sudo tcpdump -ni any udp port 8472"),
+		Command: rule.OnNodes(fmt.Sprintf("sudo tcpdump -ni any udp port %d", k3s.VXLANPort)),
 	})
 	return found
 }
@@ -241,6 +241,8 @@ func isOnPath(cause, symptom detector.Finding) bool {
 		return cause.Severity == detector.Error || symptom.Severity != detector.Error
 	case cause.Detector == apiAddressWrong:
 		return symptom.Reason == "api" || symptom.Severity != detector.Error
+	case cause.Reason == hostPortsLost:
+		return symptom.Reason == hostPortFails
 	case cause.Reason == masqueradeMissing:
 		return symptom.Reason == egress || symptom.Reason == outsideNamesOnlyFail.reason || symptom.Severity != detector.Error
 	}

@@ -319,7 +319,8 @@ var stoppersByName = map[string][]detector.ID{
 
 func explainsPod(cause, symptom detector.Finding) bool {
 	pod := symptom.Objects[0]
-	if slices.Contains(cause.Objects, pod) || slices.Contains(podStoppers, cause.Detector) {
+	stopsPods := slices.Contains(podStoppers, cause.Detector) && cause.Reason != "host-port-rules-missing"
+	if slices.Contains(cause.Objects, pod) || stopsPods {
 		return true
 	}
 	for part, causes := range stoppersByName {

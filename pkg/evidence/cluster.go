@@ -145,6 +145,8 @@ type Pod struct {
 	Restarts    int          `json:"restarts,omitempty"`
 	HostNetwork bool         `json:"hostNetwork,omitempty"`
 	IPs         []netip.Addr `json:"ips,omitempty"`
+	// HostPorts are the ports that its node must forward to it over IPv4. Evidence from earlier releases lacks them.
+	HostPorts []Port `json:"hostPorts,omitempty"`
 	// RunningSince is when its newest running container started.
 	RunningSince time.Time `json:"runningSince,omitzero"`
 	// ManagementURL is the CATTLE_SERVER of a Rancher agent.

@@ -118,6 +118,18 @@ status:
 	}}}, ev)
 }
 
+func TestHostPortsAreThoseThatTheNodeForwardsOverIPv4(t *testing.T) {
+	const ports = `[{ports: [{containerPort: 1}, {hostPort: 80},
+  {hostPort: 53, protocol: UDP, hostIP: 10.0.0.1}, {hostPort: 2, hostIP: "::"}]}]`
+	for spec, want := range map[string][]evidence.Port{
+		"containers":                    {{Number: 80, Protocol: "tcp"}, {Number: 53, Protocol: "udp"}},
+		"initContainers":                nil,
+		"hostNetwork: true, containers": nil,
+	} {
+		assert.Equal(t, want, read(t, "Pod", "{metadata: {name: p}, spec: {"+spec+": "+ports+"}}").Pods[0].HostPorts, spec)
+	}
+}
+
 func TestPodStatusIsKubectls(t *testing.T) {
 	const (
 		running  = "{ready: true, state: {running: {}}}"

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -19,6 +21,11 @@ type container struct {
 		Name  text `json:"name"`
 		Value text `json:"value"`
 	} `json:"env"`
+	Ports []struct {
+		HostPort text `json:"hostPort"`
+		HostIP   text `json:"hostIP"`
+		Protocol text `json:"protocol"`
+	} `json:"ports"`
 }
 
 type containerStatus struct {
@@ -91,6 +98,7 @@ func (p pod) addTo(ev *evidence.Evidence, source evidence.Source, _ string) {
 		Ready:         p.hasCondition("Ready"),
 		HostNetwork:   p.Spec.HostNetwork,
 		IPs:           Addresses(ips...),
+		HostPorts:     p.hostPorts(),
 		ManagementURL: p.managementURL(),
 	}
 	out.Status, out.Restarts = p.columns()
@@ -107,6 +115,21 @@ func (p pod) addTo(ev *evidence.Evidence, source evidence.Source, _ string) {
 func (p pod) hasCondition(conditionType string) bool {
 	return slices.ContainsFunc(p.Status.Conditions, func(c condition) bool { return c.Type == conditionType && c.is("True") })
 }
+
+// hostPorts leaves out init containers, whose ports the kubelet does not map, and the ports that have an IPv6 hostIP.
+func (p pod) hostPorts() (ports []evidence.Port) {
+	for _, c := range p.Spec.Containers {
+		for _, port := range c.Ports {
+			number, _ := strconv.Atoi(string(port.HostPort)) // Other text gives 0.
+			if number > 0 && !p.Spec.HostNetwork && !strings.Contains(string(port.HostIP), ":") {
+				ports = append(ports, evidence.Port{Number: number, Protocol: cmp.Or(protocols[port.Protocol], "tcp")})
+			}
+		}
+	}
+	return ports
+}
+
+var protocols = map[text]string{"UDP": "udp", "SCTP": "sctp"}
 
 // managementURL leaves out the parts of a URL that can hold a credential.
 func (p pod) managementURL() string {

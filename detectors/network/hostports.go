@@ -1,0 +1,152 @@
+package network
+
+import (
+	"fmt"
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/pkg/detector"
+	"github.com/k3repro/k3repro/pkg/evidence"
+)
+
+const (
+	hostPortsLost detector.Reason = "host-port-rules-missing"
+	hostPortFails detector.Reason = "host-port"
+
+	// portmapChain is the portmap plugin's first chain in iptables. Its nftables backend uses portmapTable instead.
+	portmapChain = "CNI-HOSTPORT-DNAT"
+	portmapTable = "ip cni_hostport"
+)
+
+// lostHostPorts finds the running pods whose hostPorts no nat rule translates. portmap writes a pod's rules once, when it starts.
+func lostHostPorts(f *rule.Facts) []detector.Finding {
+	var lost []evidence.Pod
+	var quotes []evidence.Quote
+	users := lists.Filter(f.Pods, func(pod evidence.Pod) bool { return len(pod.HostPorts) > 0 })
+	for _, pods := range lists.GroupBy(users, func(pod evidence.Pod) string { return pod.Node }) {
+		host := f.Host(pods[0].Node)
+		if pods[0].Node == "" || !showsAllNAT(host) || !usesPortmap(f, host) {
+			continue
+		}
+		rules := translations(host.Firewall)
+		for _, pod := range pods {
+			if ports := untranslatedPorts(pod, rules); len(ports) > 0 && ranAtCapture(pod, host) {
+				lost = append(lost, pod)
+				quotes = append(quotes, say.Quote(pod.Source, "%s runs on %s at %s, and no nat rule there leads %s to it",
+					pod.Name, pod.Node, firstIPv4(pod.IPs), say.List(ports)))
+			}
+		}
+	}
+	if len(lost) == 0 {
+		return nil
+	}
+	nodes := lists.Map(lost, func(pod evidence.Pod) string { return pod.Node })
+	return []detector.Finding{{
+		Severity: detector.Error,
+		Message: fmt.Sprintf("the hostPort rules of %s are gone from %s, so those ports do not answer.",
+			say.Count(len(lost), "running pod"), say.Nodes(nodes...)),
+		Details:  whatFlushes(f.Host(nodes[0])),
+		Objects:  append(say.NodeRefs(nodes...), lists.Map(lost, func(pod evidence.Pod) evidence.Ref { return pod.Ref() })...),
+		Evidence: quotes,
+		Fixes: []detector.Fix{{
+			Summary: "Recreate those pods, one at a time. Only a pod's start writes its rules, so a restart of k3s does not help.",
+			Commands: lists.Map(lost[:min(len(lost), evidence.MostQuotes)], func(pod evidence.Pod) string {
+				return "kubectl -n " + say.Operands("NAMESPACE", pod.Namespace) + " delete pod " + say.Operands("POD", pod.Name)
+			}),
+			Caution: "A pod without a controller does not come back. The next flush of the nat table removes the rules again.",
+		}},
+	}}
+}
+
+// showsAllNAT reports whether every backend that may hold portmap's rules was read in full. The host may be nil.
+func showsAllNAT(host *evidence.Host) bool {
+	if !captured(host, evidence.CaptureIPTables, evidence.CaptureIPTablesLegacy) || host.Firewall == nil {
+		return false
+	}
+	// If the host's iptables lacks the nft backend, only nft lists that backend's rules, and it may hide their targets.
+	isHidden := func(c evidence.Chain) bool { return c.Backend == evidence.NFTables && c.Name == portmapChain }
+	backendIsKnown := captured(host, evidence.CaptureNFTables) || hasChain(host, portmapChain)
+	return backendIsKnown && !slices.ContainsFunc(host.Firewall.Chains, isHidden)
+}
+
+// usesPortmap is false where eBPF may serve hostPorts. Cilium can do that even beside portmap.
+func usesPortmap(f *rule.Facts, host *evidence.Host) bool {
+	configs := lists.Filter(host.CNIConfigs, func(config evidence.CNIConfig) bool {
+		return path.Dir(config.Path) == f.Distro().CNIConfDir && isOneOf(path.Ext(config.Path), ".conf", ".conflist", ".json")
+	})
+	switch {
+	case hasDeviceNamed(host, "cilium_"):
+		return false
+	case len(configs) == 0:
+		return hasChain(host, portmapChain)
+	}
+	first := slices.MinFunc(configs, func(a, b evidence.CNIConfig) int { return strings.Compare(a.Path, b.Path) })
+	// Multus calls the plugins of another file.
+	isMultus := strings.Contains(strings.Join(first.Plugins, " "), "multus")
+	return slices.Contains(first.Plugins, "portmap") || isMultus && hasChain(host, portmapChain)
+}
+
+func hasDeviceNamed(host *evidence.Host, prefixes ...string) bool {
+	return slices.ContainsFunc(host.Interfaces, func(d evidence.Interface) bool { return facts.HasPrefix(d.Name, prefixes...) })
+}
+
+// ranAtCapture reports whether a pod had its network while the host was read. The API may have been read earlier or later.
+func ranAtCapture(pod evidence.Pod, host *evidence.Host) bool {
+	address := firstIPv4(pod.IPs)
+	// Both times are from the node's clock.
+	hadStarted := pod.Status == "Running" && !pod.RunningSince.IsZero() && pod.RunningSince.Before(host.CapturedAt)
+	// host-local keeps a reservation for each pod, and Calico keeps a route.
+	isReserved := host.Reservations != nil && slices.Contains(host.Reservations.Addresses, address)
+	isRouted := slices.ContainsFunc(host.Routes, func(r evidence.Route) bool { return r.Destination == facts.Single(address) })
+	// Reservations and the pod's status outlast a reboot, but pods' devices do not.
+	return address.IsValid() && hadStarted && (isReserved || isRouted) && hasDeviceNamed(host, "veth", "cali")
+}
+
+// translations returns the DNAT rules that packets from outside can reach, in any backend.
+func translations(rules *evidence.Firewall) (found []evidence.Rule) {
+	type name struct {
+		backend      evidence.FirewallBackend
+		table, chain string
+	}
+	unvisited := map[name][]evidence.Rule{}
+	for _, chain := range rules.Chains {
+		unvisited[name{chain.Backend, chain.Table, chain.Name}] = chain.Rules
+	}
+	var visit func(name)
+	visit = func(at name) {
+		inChain := unvisited[at]
+		delete(unvisited, at)
+		for _, r := range inChain {
+			if r.Target == "DNAT" {
+				found = append(found, r)
+			}
+			visit(name{at.backend, at.table, r.Target})
+		}
+	}
+	visit(name{evidence.IPTables, "nat", "PREROUTING"})
+	visit(name{evidence.IPTablesLegacy, "nat", "PREROUTING"})
+	visit(name{evidence.NFTables, portmapTable, "prerouting"})
+	return found
+}
+
+func untranslatedPorts(pod evidence.Pod, rules []evidence.Rule) []evidence.Port {
+	return lists.Filter(pod.HostPorts, func(port evidence.Port) bool {
+		return !slices.ContainsFunc(rules, func(r evidence.Rule) bool { return translates(r, port, firstIPv4(pod.IPs)) })
+	})
+}
+
+// translates needs the port too, because kube-proxy's rules for a Service lead to the same pod. The address of an nft rule is not read.
+func translates(r evidence.Rule, port evidence.Port, to netip.Addr) bool {
+	isPort := func(e evidence.Element) bool { return len(e) == 1 && int(e[0].Low) == port.Number }
+	matchesPort := func(m evidence.Match) bool {
+		return slices.Contains(m.Fields, evidence.FieldDestinationPort) && slices.ContainsFunc(m.Elements, isPort)
+	}
+	return (!r.NATAddress.IsValid() || r.NATAddress == to) && slices.ContainsFunc(firewall.Conditions(&r), matchesPort)
+}
