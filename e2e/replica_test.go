@@ -51,6 +51,8 @@ func TestTheAdviceOfAFirewallManagerLastsOnAReplica(t *testing.T) {
 	} {
 		u.succeed("shell", "firewalled", "--node", node, "--", "sh", "-ec", script)
 	}
+	// firewalld has flushed the hostPort rules of the lab's own pod, which would be a second fault.
+	u.succeed("shell", "firewalled", "--node", "server-0", "--", "sh", "-c", "kubectl delete pod -n k3repro -l k3repro.io/node=agent-1")
 	kubeconfig := filepath.Join("production", "firewalled", "kubeconfig")
 	checked := u.finish(u.command("check", "--hosts", "--yes", "--kubeconfig", kubeconfig, "--save", "evidence.json", "-o", "json"))
 	var diagnosis detector.Diagnosis

@@ -14,7 +14,8 @@ setup:
   - exec:
       node: agent-0
       script: |
-        echo '{"name": "cbr0", "cniVersion": "0.3.1", "plugins": [{"type": "flannel", "delegate": {"hairpinMode": true, "isDefaultGateway": true}}]}' \
+        echo '{"name": "cbr0", "cniVersion": "0.3.1", "plugins": [{"type": "flannel", "delegate": {"hairpinMode": true, "isDefaultGateway": true}},
+          {"type": "portmap", "capabilities": {"portMappings": true}}]}' \
           >/var/lib/rancher/k3s/agent/etc/cni/net.d/05-flannel.conflist
 break:
   - kubectl: [delete, node, agent-0]

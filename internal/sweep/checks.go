@@ -89,6 +89,10 @@ var checks = []check{
 	{id: evidence.SweepNodeToService, from: inHostNetwork, to: (*Sweep).next, toPod: true, needs: hostToPods, plan: newPodsService},
 	{id: evidence.SweepHairpin, from: inPod, to: (*Sweep).itself, needs: services, plan: hairpin},
 	{id: evidence.SweepHostPort, from: inHostNetwork, to: (*Sweep).hostPortEnds, toPod: true, needs: hostToPods, plan: hostPort},
+	{
+		id: evidence.SweepHostPort, part: evidence.SweepRunningPod,
+		from: inHostNetwork, to: (*Sweep).itselfIfStanding, toPod: true, toStanding: true, needs: hostToPods, plan: runningPodsHostPort,
+	},
 	{id: evidence.SweepClientAddress, from: inHostNetwork, to: (*Sweep).nextOther, toPod: true, needs: nodePorts, plan: clientAddress},
 	{id: evidence.SweepPorts, from: inPod, to: (*Sweep).nextOther, toPod: true, needs: datagrams, plan: servicePorts},
 	{

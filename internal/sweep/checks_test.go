@@ -93,6 +93,22 @@ func TestAUsersNodeNeverGetsItsFirstHostPort(t *testing.T) {
 	assert.Equal(t, 1, nodesWithAHostPort(f))
 }
 
+func TestTheLabAlsoTriesTheHostPortOfARunningPod(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 1)
+	for _, deployment := range StandingDeployments("n0", "busybox") {
+		pod := corev1.Pod{ObjectMeta: deployment.Spec.Template.ObjectMeta, Spec: deployment.Spec.Template.Spec}
+		pod.Name, pod.Namespace, pod.Spec.NodeName = deployment.Name, StandingNamespace, "n0"
+		f.run(pod)
+	}
+	port := f.pods[0].Spec.Containers[0].Ports[0].HostPort
+	f.answer = failing("reach "+urlOf("198.18.0.0", port), "refused")
+	options := Options{Standing: true, Strict: true, Hosts: true, RetryPeriod: 1, Checks: []evidence.SweepCheck{evidence.SweepHostPort}}
+	results := evidence.Attempts(f.sweep(t, options))
+	assert.True(t, results.Part("").AllPassed())
+	assert.True(t, results.Part(evidence.SweepRunningPod).AnyFailed())
+}
+
 func TestThePortsAreThoseThatPodsServe(t *testing.T) {
 	t.Parallel()
 	f := newFakeAPI(t, 2)

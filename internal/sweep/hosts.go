@@ -20,8 +20,9 @@ import (
 const (
 	etcdLabel             = "node-role.kubernetes.io/etcd"
 	etcdAddressAnnotation = "etcd.k3s.cattle.io/node-address"
-	// The sweep's hostPort lies above the NodePorts and Linux's ephemeral ports.
-	firstHostPort, lastHostPort = 61000, 65535
+	// The hostPorts lie above the NodePorts and Linux's ephemeral ports. The lab's standing pods have a fixed one.
+	standingHostPort            = 61000
+	firstHostPort, lastHostPort = standingHostPort + 1, 65535
 )
 
 func (n *node) runsEtcd() bool { return n.object != nil && n.object.Labels[etcdLabel] == "true" }
@@ -90,6 +91,22 @@ func hostPort(e ends) plan {
 	return run("reach", urlOf(e.to.ownAddress(), e.hostPort), e.receiver.Name)
 }
 
+// itselfIfStanding returns nothing on a user's cluster, where every pod of the sweep is new.
+func (s *Sweep) itselfIfStanding(n *node) []*node {
+	if !s.options.Standing {
+		return nil
+	}
+	return s.itself(n)
+}
+
+// runningPodsHostPort fails after a flush of the nat table. A new pod does not show that, because it gets new rules.
+func runningPodsHostPort(e ends) plan {
+	if missing := e.noHostPort(e.to); missing.isSet() {
+		return decide(missing)
+	}
+	return run("reach", urlOf(e.to.ownAddress(), standingHostPort), e.receiver.Name)
+}
+
 // noHostPort returns the reason why a node's new pod has no hostPort, if there is one.
 func (s *Sweep) noHostPort(n *node) outcome {
 	switch {
@@ -149,7 +166,7 @@ func (s *Sweep) findHostPortUsers(ctx context.Context) error {
 }
 
 func hasHostPort(pod *corev1.Pod) bool {
-	return !pod.Spec.HostNetwork && pod.Labels[sweepLabel] == "" && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+	return !pod.Spec.HostNetwork && pod.Labels[groupLabel] == "" && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
 		return slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 })
 	})
 }

@@ -52,16 +52,16 @@ func StandingDeployments(node, image string) []*appsv1.Deployment {
 	}}}
 	container := &pod.Containers[0]
 	container.VolumeMounts = []corev1.VolumeMount{{Name: "probe", MountPath: probeFolder}}
-	container.Ports = []corev1.ContainerPort{{Name: standingPortName, ContainerPort: PodPort}}
+	container.Ports = []corev1.ContainerPort{{Name: standingPortName, ContainerPort: PodPort, HostPort: standingHostPort}}
 	// With a small request, a busy node would starve the probes, and that would look like a fault.
 	container.Resources = corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}}
 
 	host := hostPodSpec(podSpec(image, corev1.PullNever, idleScript), node, true)
 	host.TerminationGracePeriodSeconds = new(int64(0))
-	return []*appsv1.Deployment{
-		deployment(metav1.ObjectMeta{Name: name}, map[string]string{nodeLabel: node}, pod),
-		deployment(metav1.ObjectMeta{Name: standingHostName(node)}, nil, host),
-	}
+	standing := deployment(metav1.ObjectMeta{Name: name}, map[string]string{nodeLabel: node}, pod)
+	// A rolling update would never end, because the old pod holds the hostPort.
+	standing.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
+	return []*appsv1.Deployment{standing, deployment(metav1.ObjectMeta{Name: standingHostName(node)}, nil, host)}
 }
 
 // StandingService returns a Service whose only endpoint is one node's standing pod, so that a probe always takes the same path.

@@ -108,6 +108,8 @@ const (
 	SweepReservations SweepPart = "reservations"
 	SweepFromPod      SweepPart = "from-pod"
 	SweepFromHost     SweepPart = "from-host"
+	// SweepRunningPod tries the hostPort of a pod that was there before the sweep. Only the lab has one.
+	SweepRunningPod SweepPart = "running-pod"
 	// SweepBurst sends small packets quickly. A failure reads "12 of 2000 packets are lost".
 	SweepBurst SweepPart = "burst"
 	// SweepTransfer downloads some megabytes.
