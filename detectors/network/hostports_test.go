@@ -74,7 +74,9 @@ func TestHostPortsOfRunningPods(t *testing.T) {
 		"a pod that has ended":     {change: with(func(_ *evidence.Pod, h *evidence.Host) { h.Reservations.Addresses = nil })},
 		"a reboot":                 {edits: []string{"5: veth1@if2", "5: dummy0"}, change: running},
 		"only IPv6":                {change: with(func(p *evidence.Pod, _ *evidence.Host) { p.IPs[0] = netip.IPv6Loopback() })},
-		"Calico's eBPF":            {change: with(func(_ *evidence.Pod, h *evidence.Host) { h.CNIConfigs[0].Plugins = []string{"calico"} })},
+		"Calico's eBPF": {change: with(func(_ *evidence.Pod, h *evidence.Host) {
+			h.CNIConfigs[0].Plugins = []string{"calico"}
+		})},
 		"Cilium beside portmap": {change: with(func(_ *evidence.Pod, h *evidence.Host) {
 			h.Interfaces = append(h.Interfaces, evidence.Interface{Name: "cilium_host"})
 		})},
