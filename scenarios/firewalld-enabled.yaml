@@ -16,9 +16,8 @@ break:
         firewall-offline-cmd --add-port=6443/tcp --add-port=10250/tcp --add-port=8472/udp
         systemctl enable --now firewalld
         firewall-cmd --state
-  # This release of firewalld removes the rules of flannel, kube-proxy and hostPorts as it starts.
+  # This release of firewalld removes flannel's and kube-proxy's rules as it starts.
   - restartK3s: all
-  - kubectl: [delete, pod, --namespace=k3repro, --selector=k3repro.io/node, --wait=false]
 expect:
   symptoms:
     - probeFails: {from: agent-0, to: server-0}

@@ -85,7 +85,7 @@ func (c *firewallCopy) steps() []scenario.Step {
 	c.noteSkippedRules(isLoadedOnce)
 	steps := scriptIfAny(c.node, "", now)
 	if slices.ContainsFunc(c.managers, func(m *managerCopy) bool { return m.flushes }) {
-		steps = append(steps, restart(c.node), recreateStandingPod(c.node))
+		steps = append(steps, restart(c.node))
 	}
 
 	once, everyBoot := c.load(isLoadedOnce), c.load(isUnmanaged)

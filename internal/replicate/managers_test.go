@@ -105,8 +105,6 @@ func scriptsOf(steps []scenario.Step) (text string) {
 	for _, step := range steps {
 		if step.Exec != nil {
 			text += fmt.Sprintf("# %s %s\n%s", step.Exec.Node[0], step.Exec.AtBoot, step.Exec.Script)
-		} else if step.Kubectl != nil {
-			text += fmt.Sprintf("# kubectl %v\n", step.Kubectl)
 		} else {
 			text += fmt.Sprintf("# restart %v\n", step.RestartK3s)
 		}
@@ -138,8 +136,7 @@ func TestAReplicaRunsTheSourcesManager(t *testing.T) {
 			"<zone target=\"%%REJECT%%\">\n  <service name=\"ssh\" />\n  <service name=\"copied_2\" />\n",
 			`<source address="{{address server-0}}" /> <port port="10250" protocol="tcp" /> <log /> <accept /> </rule>`,
 			"cat >/etc/firewalld/services/copied_2.xml", "--zone=copied_2 --change-interface=eth0",
-			"systemctl start firewalld\n",
-			"# restart [agent-1]\n# kubectl [delete pod --namespace=k3repro --selector=k3repro.io/node=agent-1",
+			"systemctl start firewalld\n", "# restart [agent-1]",
 		}, []string{"hunter2-unread"}, "sudo firewall-cmd --permanent --zone=copied_2 --add-rich-rule " +
 			"'rule family=ipv4 source address={{address server-0}}"},
 		{nftablesHost, []string{

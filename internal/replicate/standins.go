@@ -120,12 +120,6 @@ func configureServers(network scenario.Network, set scenario.Config) scenario.St
 	return scenario.Step{Configure: &scenario.Configure{Node: scenario.Targets{scenario.Servers}, Network: network, Set: set}}
 }
 
-// recreateStandingPod brings back the rules for the hostPort of the lab's own pod, after a flush.
-func recreateStandingPod(node scenario.Target) scenario.Step {
-	selector := "--selector=k3repro.io/node=" + string(node)
-	return scenario.Step{Kubectl: []string{"delete", "pod", "--namespace=k3repro", selector, "--wait=false"}}
-}
-
 func restart(target scenario.Target) scenario.Step {
 	return scenario.Step{RestartK3s: scenario.Targets{target}}
 }

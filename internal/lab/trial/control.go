@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -79,6 +80,9 @@ func (t *trial) runControl(ctx context.Context) (samples []sample, err error) {
 		return nil, err
 	}
 	defer os.RemoveAll(plan.OutDir)
+	if err := os.Mkdir(filepath.Join(plan.OutDir, "logs"), 0o700); err != nil {
+		return nil, err
+	}
 	ran := runWith(poll.WithListener(ctx, func(string) {}), plan, func(control *trial, ctx context.Context) (err error) {
 		if err := control.reproduce(ctx); err != nil {
 			return err

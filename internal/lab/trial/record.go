@@ -48,6 +48,7 @@ type collected struct {
 func (t *trial) collect(ctx context.Context) (c collected) {
 	t.sweeper.awaitRemoval(ctx) // A terminating pod would appear in only part of the evidence.
 	c.evidence, c.apiErr = t.collector.Collect(ctx, t.sweeper.latest)
+	hideStandingHostPorts(c.evidence)
 	return c
 }
 

@@ -65,7 +65,7 @@ func (t *trial) sweepWith(ctx context.Context, beforeRetries func(context.Contex
 			swept[i].Detail += "; the offline launcher only models k3s's controller"
 		}
 	}
-	return swept, err
+	return t.lostHostPorts.blameFix(swept, t.rulesBeforeFix != nil), err
 }
 
 func (t *trial) sweepOptions(ctx context.Context) sweep.Options {
