@@ -8,7 +8,8 @@ attempt() {
   # Hide the message that the shell prints when timeout kills a program.
   detail=$("$@" 2>/dev/null)
   status=$?
-  echo "$number $status $(echo "$detail" | tr '\n' ' ')"
+  [ -z "$detail" ] || detail=$(echo "$detail" | tr '\n' ' ')
+  echo "$number $status $detail"
 }
 
 # ask runs a client, and leaves its output in $reply.
@@ -378,6 +379,7 @@ keep_asking() {
       done <$folder/targets
     fi
     # The builtin sleep of k3s's shell ends as soon as any request does.
+    [ -n "$open" ] || { /bin/sleep 0.5; continue; }
     /bin/sleep 0.1
     collect_all
     /bin/sleep 0.4

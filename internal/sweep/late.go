@@ -154,8 +154,9 @@ func (s *Sweep) tryLate(ctx context.Context, r *round, attempts []*attempt) erro
 	return cmp.Or(err, s.removePolicy(ctx, r, policyAttempts))
 }
 
-// reopening tests that a new pod is reachable again after the policy is deleted. It is not reported.
-var reopening = check{id: evidence.SweepNetworkPolicy, from: inStandingPod, toPod: true, plan: toPeer("reach")}
+// reopening tests that a new pod is reachable again after the policy is deleted. It is not reported. The function
+// service retries a refusal sooner than another round would.
+var reopening = check{id: evidence.SweepNetworkPolicy, from: inStandingPod, toPod: true, plan: toPeer("service")}
 
 // removePolicy deletes the sweep's policy and waits until the new pods are reachable again.
 // In the lab it does not wait, because nothing uses the new pods afterwards.

@@ -38,7 +38,8 @@ func Run(ctx context.Context, client kubernetes.Interface, node string, services
 	changed := make(chan struct{}, 1)
 	core := client.CoreV1().RESTClient()
 	pods := follow(ctx, core, "pods", changed, func(old, now *corev1.Pod) bool {
-		return old.Status.Phase != now.Status.Phase || old.Status.PodIP != now.Status.PodIP || !maps.Equal(old.Labels, now.Labels)
+		hasRules := old.Status.PodIP+now.Status.PodIP != "" && !now.Spec.HostNetwork
+		return hasRules && (old.Status.Phase != now.Status.Phase || old.Status.PodIP != now.Status.PodIP || !maps.Equal(old.Labels, now.Labels))
 	})
 	namespaces := follow(ctx, core, "namespaces", changed, func(old, now *corev1.Namespace) bool { return !maps.Equal(old.Labels, now.Labels) })
 	policies := follow(ctx, client.NetworkingV1().RESTClient(), "networkpolicies", changed, func(old, now *networkingv1.NetworkPolicy) bool {
@@ -78,6 +79,12 @@ func follow[T any, P interface {
 		default:
 		}
 	}
+	update := func(old, now any) {
+		if matters(old.(P), now.(P)) {
+			signal(now)
+		}
+	}
+	add := func(object any) { update(P(new(T)), object) }
 	source := cache.NewListWatchFromClient(client, resource, metav1.NamespaceAll, fields.Everything())
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: &cache.ListWatch{
@@ -85,11 +92,7 @@ func follow[T any, P interface {
 			WatchFuncWithContext: untilAnswered[watch.Interface](source.WatchWithContext),
 		},
 		ObjectType: P(new(T)),
-		Handler: cache.ResourceEventHandlerFuncs{AddFunc: signal, DeleteFunc: signal, UpdateFunc: func(old, now any) {
-			if matters(old.(P), now.(P)) {
-				signal(now)
-			}
-		}},
+		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: add, UpdateFunc: update, DeleteFunc: signal},
 	})
 	go informer.RunWithContext(ctx)
 	return func() (objects []P) {

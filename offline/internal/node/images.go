@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/offline/internal/config"
 	"github.com/k3repro/k3repro/offline/internal/layout"
 )
 
@@ -20,7 +21,7 @@ import (
 const importRecord = containerdRoot + "/imported"
 
 // importImages logs a bad archive and carries on, as k3s does. It does nothing if no archive and no image has changed.
-func importImages(ctx context.Context, dir string) {
+func importImages(ctx context.Context, dir string, role config.Role) {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !os.IsNotExist(err) {
 		slog.Error("Could not list the image archives", "error", err)
@@ -32,7 +33,7 @@ func importImages(ctx context.Context, dir string) {
 	complete := true
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		err := importArchive(ctx, path)
+		err := importArchive(ctx, path, role)
 		if err == nil {
 			slog.Info("Imported images", "archive", path)
 		} else if ctx.Err() == nil {
@@ -62,7 +63,7 @@ func inventory(ctx context.Context, archives []os.DirEntry) string {
 	return text.String()
 }
 
-func importArchive(ctx context.Context, path string) error {
+func importArchive(ctx context.Context, path string, role config.Role) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -74,8 +75,8 @@ func importArchive(ctx context.Context, path string) error {
 			return err
 		}
 	}
-	// An image is unpacked when a pod first uses it, which on most nodes is never.
-	cmd := ctr(ctx, "images", "import", "--no-unpack", "-")
+	// A server unpacks its images while its API server starts. An agent unpacks one when a pod first uses it, which may be never.
+	cmd := ctr(ctx, "images", "import", fmt.Sprint("--no-unpack=", role == config.Agent), "-")
 	cmd.Stdin = archive
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))

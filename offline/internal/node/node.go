@@ -39,7 +39,7 @@ func Start(ctx context.Context, group *process.Group, cfg config.Config) error {
 	if err := startContainerd(ctx, group, cfg.Node.PauseImage); err != nil {
 		return err
 	}
-	importImages(ctx, layout.ImagesDir)
+	importImages(ctx, layout.ImagesDir, cfg.Role)
 	// A server's API server has 127.0.0.1 to itself, and its launcher answers on every other address.
 	joinAt, api, dial := "127.0.0.2:"+layout.APIPort, layout.LocalAPI, new(net.Dialer).DialContext
 	var balancer *relay.Balancer
