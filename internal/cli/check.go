@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -217,21 +219,25 @@ func (o *checkOptions) inspect(ctx context.Context, s *sweep.Sweep, reader *file
 			return unreadableCluster(err)
 		}
 	}
+	// The hosts are read at the same time as the API. Their output waits, because the reader serves one goroutine at a time.
+	readAPI := sync.OnceValue(func() error { return o.sources.readCluster(ctx, reader) })
+	var hosts errgroup.Group
 	if o.sweep.Hosts {
-		err := s.OnHosts(ctx, capture.Script(), func(node string, output []byte, err error) {
-			origin := files.Origin{Name: node + " captures", Node: node}
-			if len(output) > 0 {
-				err = errors.Join(err, reader.Read(ctx, origin, bytes.NewReader(output)))
-			}
-			if err != nil {
-				reader.Merge(&evidence.Evidence{Gaps: []evidence.Gap{{What: origin.Name, Reason: err.Error()}}})
-			}
+		hosts.Go(func() error {
+			return s.OnHosts(ctx, capture.Script(), func(node string, output []byte, err error) {
+				_ = readAPI() // inspect returns its error.
+				origin := files.Origin{Name: node + " captures", Node: node}
+				if len(output) > 0 {
+					err = errors.Join(err, reader.Read(ctx, origin, bytes.NewReader(output)))
+				}
+				if err != nil {
+					reader.Merge(&evidence.Evidence{Gaps: []evidence.Gap{{What: origin.Name, Reason: err.Error()}}})
+				}
+			})
 		})
-		if err != nil {
-			return err
-		}
 	}
-	return o.sources.readCluster(ctx, reader)
+	apiErr := readAPI()
+	return cmp.Or(hosts.Wait(), apiErr)
 }
 
 func (o *checkOptions) report(cmd *cobra.Command, ev *evidence.Evidence) error {

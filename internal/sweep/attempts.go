@@ -57,7 +57,7 @@ func (s *Sweep) nextRound(ctx context.Context, number int) (*round, error) {
 	for _, n := range s.nodes {
 		groups = append(groups, n.newPod, n.standingPod, n.hostPod)
 	}
-	err := s.awaitGroups(ctx, groups, 0)
+	err := s.awaitGroups(ctx, groups, 0, func(*group) {})
 	return &round{s, number, sync.OnceValues(func() (*addressBook, error) { return s.readAddresses(ctx) })}, err
 }
 

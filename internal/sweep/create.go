@@ -38,13 +38,10 @@ func (s *Sweep) create(ctx context.Context) error {
 	if err := s.createServices(ctx); err != nil {
 		return err
 	}
-	if err := s.guardForwarding(ctx); err != nil {
-		return err
-	}
 	if err := s.dryRunHostPort(ctx); err != nil {
 		return err
 	}
-	return s.eachNode(ctx, s.createPods)
+	return s.createPodsWhereForwarding(ctx)
 }
 
 func (s *Sweep) prepare(ctx, background context.Context) (what string, err error) {

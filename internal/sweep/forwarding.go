@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -8,8 +9,9 @@ import (
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
-	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -22,26 +24,41 @@ var (
 	forwardingIPv6 = forwardingSysctl{"IPv6 forwarding", "/proc/sys/net/ipv6/conf/all/forwarding"}
 )
 
-// guardForwarding starts no pod on a node unless its forwarding is on. A new pod would turn it on, which changes the host
-// and hides the fault. If the cluster refuses the host pod that reads the setting, pods start anyway, and Gaps reports that.
-func (s *Sweep) guardForwarding(ctx context.Context) error {
-	mustRead := func(n *node) bool {
-		return !n.newPod.blocked.isSet() && !n.hostRefused && !slices.Contains(s.options.KnownToForward, n.name)
+// createPodsWhereForwarding starts no pod on a node unless its forwarding is on. A new pod would turn it on, which changes the
+// host and hides the fault. If the cluster refuses the host pod that reads the setting, pods start anyway, and Gaps reports that.
+// No node waits for another's host pod.
+func (s *Sweep) createPodsWhereForwarding(ctx context.Context) error {
+	nodes, ctx := errgroup.WithContext(ctx)
+	// The group's own limit would hold up the wait for the host pods, which would then count as stalled.
+	turns := semaphore.NewWeighted(parallelism)
+	inTurn := func(n *node, do func(context.Context, *node) error) {
+		nodes.Go(func() error {
+			if turns.Acquire(ctx, 1) != nil {
+				return context.Cause(ctx)
+			}
+			defer turns.Release(1)
+			return do(ctx, n)
+		})
 	}
-	hosts := lists.Map(lists.Filter(s.nodes, mustRead), func(n *node) *group { return n.hostPod })
-	if err := s.awaitGroups(ctx, hosts, s.options.RetryPeriod); err != nil {
-		return err
+	var hosts []*group
+	for _, n := range s.nodes {
+		if n.newPod.blocked.isSet() || n.hostRefused || slices.Contains(s.options.KnownToForward, n.name) {
+			inTurn(n, s.createPods)
+		} else {
+			hosts = append(hosts, n.hostPod)
+		}
 	}
-	return s.eachNode(ctx, func(ctx context.Context, n *node) error {
-		if !mustRead(n) {
-			return nil
-		}
-		if obstacle := s.readForwarding(ctx, n); obstacle.isSet() {
-			n.newPod.block(obstacle)
-			n.standingPod.block(obstacle)
-		}
+	waitErr := s.awaitGroups(ctx, hosts, s.options.RetryPeriod, func(host *group) { inTurn(host.node, s.createPodsIfForwarding) })
+	return cmp.Or(nodes.Wait(), waitErr)
+}
+
+func (s *Sweep) createPodsIfForwarding(ctx context.Context, n *node) error {
+	if obstacle := s.readForwarding(ctx, n); obstacle.isSet() {
+		n.newPod.block(obstacle)
+		n.standingPod.block(obstacle)
 		return context.Cause(ctx)
-	})
+	}
+	return s.createPods(ctx, n)
 }
 
 // readForwarding returns the reason to start no pod on the node, if there is one.

@@ -19,11 +19,18 @@ const (
 	pullLimit      = 2 * time.Minute
 )
 
-// awaitGroups waits until each group runs or has an obstacle. A reported problem must last for retryPeriod to count.
-func (s *Sweep) awaitGroups(ctx context.Context, groups []*group, retryPeriod time.Duration) error {
+// awaitGroups waits until each group runs or has an obstacle, and calls settled for each as soon as it does.
+// A reported problem must last for retryPeriod to count.
+func (s *Sweep) awaitGroups(ctx context.Context, groups []*group, retryPeriod time.Duration, settled func(*group)) error {
 	waiting, progressed, stepsLeft := slices.Clone(groups), time.Now(), 0
 	for {
-		waiting = slices.DeleteFunc(waiting, func(g *group) bool { return s.updateObstacle(g, time.Since(progressed), retryPeriod) })
+		waiting = slices.DeleteFunc(waiting, func(g *group) bool {
+			isOver := s.updateObstacle(g, time.Since(progressed), retryPeriod)
+			if isOver {
+				settled(g)
+			}
+			return isOver
+		})
 		if len(waiting) == 0 {
 			return nil
 		}
