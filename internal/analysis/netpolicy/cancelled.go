@@ -41,10 +41,12 @@ func leastLabelsFor(selector metav1.LabelSelector) labels.Set {
 	set := labels.Set{}
 	maps.Copy(set, selector.MatchLabels)
 	for _, required := range selector.MatchExpressions {
-		if required.Operator == metav1.LabelSelectorOpIn {
+		switch required.Operator {
+		case metav1.LabelSelectorOpIn:
 			set[required.Key] = required.Values[0]
-		} else if required.Operator == metav1.LabelSelectorOpExists {
+		case metav1.LabelSelectorOpExists:
 			set[required.Key] = ""
+		default: // The other operators ask for a label to be absent.
 		}
 	}
 	return set
