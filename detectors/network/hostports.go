@@ -18,7 +18,6 @@ import (
 
 const (
 	hostPortsLost detector.Reason = "host-port-rules-missing"
-	hostPortFails detector.Reason = "host-port"
 
 	// portmapChain is the portmap plugin's first chain in iptables. Its nftables backend uses portmapTable instead.
 	portmapChain = "CNI-HOSTPORT-DNAT"
@@ -29,15 +28,19 @@ const (
 func lostHostPorts(f *rule.Facts) []detector.Finding {
 	var lost []evidence.Pod
 	var quotes []evidence.Quote
+	severity, effect := detector.Warning, "those ports answer only at the addresses of their LoadBalancer Services"
 	users := lists.Filter(f.Pods, func(pod evidence.Pod) bool { return len(pod.HostPorts) > 0 })
 	for _, pods := range lists.GroupBy(users, func(pod evidence.Pod) string { return pod.Node }) {
 		host := f.Host(pods[0].Node)
 		if pods[0].Node == "" || !showsAllNAT(host) || !usesPortmap(f, host) {
 			continue
 		}
-		rules := translations(host.Firewall)
+		rules := reachableNATRules(host.Firewall)
 		for _, pod := range pods {
 			if ports := untranslatedPorts(pod, rules); len(ports) > 0 && ranAtCapture(pod, host) {
+				if slices.ContainsFunc(ports, func(port evidence.Port) bool { return !kubeProxyServes(rules, host, port) }) {
+					severity, effect = detector.Error, "those ports do not answer"
+				}
 				lost = append(lost, pod)
 				quotes = append(quotes, say.Quote(pod.Source, "%s runs on %s at %s, and no nat rule there leads %s to it",
 					pod.Name, pod.Node, firstIPv4(pod.IPs), say.List(ports)))
@@ -49,20 +52,45 @@ func lostHostPorts(f *rule.Facts) []detector.Finding {
 	}
 	nodes := lists.Map(lost, func(pod evidence.Pod) string { return pod.Node })
 	return []detector.Finding{{
-		Severity: detector.Error,
-		Message: fmt.Sprintf("the hostPort rules of %s are gone from %s, so those ports do not answer.",
-			say.Count(len(lost), "running pod"), say.Nodes(nodes...)),
+		Severity: severity,
+		Message: fmt.Sprintf("the hostPort rules of %s are gone from %s, so %s.",
+			say.Count(len(lost), "running pod"), say.Nodes(nodes...), effect),
 		Details:  whatFlushes(f.Host(nodes[0])),
 		Objects:  append(say.NodeRefs(nodes...), lists.Map(lost, func(pod evidence.Pod) evidence.Ref { return pod.Ref() })...),
 		Evidence: quotes,
-		Fixes: []detector.Fix{{
-			Summary: "Recreate those pods, one at a time. Only a pod's start writes its rules, so a restart of k3s does not help.",
-			Commands: lists.Map(lost[:min(len(lost), evidence.MostQuotes)], func(pod evidence.Pod) string {
-				return "kubectl -n " + say.Operands("NAMESPACE", pod.Namespace) + " delete pod " + say.Operands("POD", pod.Name)
-			}),
-			Caution: "A pod without a controller does not come back. The next flush of the nat table removes the rules again.",
-		}},
+		Fixes:    []detector.Fix{recreate(lost)},
 	}}
+}
+
+// recreate gives a command only for a pod that its controller brings back.
+func recreate(lost []evidence.Pod) detector.Fix {
+	fix := detector.Fix{
+		Summary: "Recreate those pods, one at a time. Only a pod's start writes its rules, so a restart of k3s does not help.",
+		Caution: "The next flush of the nat table removes the rules again.",
+	}
+	var others []string
+	for _, pod := range lost {
+		if isOneOf(pod.Owner.Kind, "DaemonSet", "ReplicaSet", "Deployment", "StatefulSet") && len(fix.Commands) < evidence.MostQuotes {
+			fix.Commands = append(fix.Commands,
+				"kubectl -n "+say.Operands("NAMESPACE", pod.Namespace)+" delete pod "+say.Operands("POD", pod.Name))
+		} else {
+			others = append(others, pod.Namespace+"/"+pod.Name)
+		}
+	}
+	if len(others) > 0 {
+		fix.Caution += " There is no command here for " + say.List(others) + ". Before you delete a pod, check that it will come back."
+	}
+	return fix
+}
+
+// kubeProxyServes reports whether kube-proxy takes a port at one of the host's addresses, as it does for ServiceLB's Services.
+func kubeProxyServes(rules []evidence.Rule, host *evidence.Host, port evidence.Port) bool {
+	return slices.ContainsFunc(rules, func(r evidence.Rule) bool {
+		hasAddress := func(device evidence.Interface) bool {
+			return slices.ContainsFunc(device.Addresses, func(own netip.Prefix) bool { return r.To == facts.Single(own.Addr()) })
+		}
+		return strings.HasPrefix(r.Target, "KUBE-") && matchesPort(r, port) && slices.ContainsFunc(host.Interfaces, hasAddress)
+	})
 }
 
 // showsAllNAT reports whether every backend that may hold portmap's rules was read in full. The host may be nil.
@@ -76,13 +104,16 @@ func showsAllNAT(host *evidence.Host) bool {
 	return backendIsKnown && !slices.ContainsFunc(host.Firewall.Chains, isHidden)
 }
 
-// usesPortmap is false where eBPF may serve hostPorts. Cilium can do that even beside portmap.
+// usesPortmap is false where eBPF or CRI-O may serve hostPorts. Cilium and CRI-O do that even beside portmap.
 func usesPortmap(f *rule.Facts, host *evidence.Host) bool {
 	configs := lists.Filter(host.CNIConfigs, func(config evidence.CNIConfig) bool {
 		return path.Dir(config.Path) == f.Distro().CNIConfDir && isOneOf(path.Ext(config.Path), ".conf", ".conflist", ".json")
 	})
+	isOfCRIO := func(c evidence.Chain) bool {
+		return c.Name == "KUBE-HOSTPORTS" || strings.Contains(c.Table+c.Name, "crio")
+	}
 	switch {
-	case hasDeviceNamed(host, "cilium_"):
+	case hasDeviceNamed(host, "cilium_"), slices.ContainsFunc(host.Firewall.Chains, isOfCRIO):
 		return false
 	case len(configs) == 0:
 		return hasChain(host, portmapChain)
@@ -109,8 +140,8 @@ func ranAtCapture(pod evidence.Pod, host *evidence.Host) bool {
 	return address.IsValid() && hadStarted && (isReserved || isRouted) && hasDeviceNamed(host, "veth", "cali")
 }
 
-// translations returns the DNAT rules that packets from outside can reach, in any backend.
-func translations(rules *evidence.Firewall) (found []evidence.Rule) {
+// reachableNATRules returns the nat rules that packets from outside can reach, in any backend.
+func reachableNATRules(rules *evidence.Firewall) (found []evidence.Rule) {
 	type name struct {
 		backend      evidence.FirewallBackend
 		table, chain string
@@ -124,9 +155,7 @@ func translations(rules *evidence.Firewall) (found []evidence.Rule) {
 		inChain := unvisited[at]
 		delete(unvisited, at)
 		for _, r := range inChain {
-			if r.Target == "DNAT" {
-				found = append(found, r)
-			}
+			found = append(found, r)
 			visit(name{at.backend, at.table, r.Target})
 		}
 	}
@@ -144,9 +173,12 @@ func untranslatedPorts(pod evidence.Pod, rules []evidence.Rule) []evidence.Port 
 
 // translates needs the port too, because kube-proxy's rules for a Service lead to the same pod. The address of an nft rule is not read.
 func translates(r evidence.Rule, port evidence.Port, to netip.Addr) bool {
+	return r.Target == "DNAT" && (!r.NATAddress.IsValid() || r.NATAddress == to) && matchesPort(r, port)
+}
+
+func matchesPort(r evidence.Rule, port evidence.Port) bool {
 	isPort := func(e evidence.Element) bool { return len(e) == 1 && int(e[0].Low) == port.Number }
-	matchesPort := func(m evidence.Match) bool {
+	return slices.ContainsFunc(firewall.Conditions(&r), func(m evidence.Match) bool {
 		return slices.Contains(m.Fields, evidence.FieldDestinationPort) && slices.ContainsFunc(m.Elements, isPort)
-	}
-	return (!r.NATAddress.IsValid() || r.NATAddress == to) && slices.ContainsFunc(firewall.Conditions(&r), matchesPort)
+	})
 }

@@ -25,7 +25,7 @@ func TestHostPortsOfRunningPods(t *testing.T) {
 	with := func(change func(*evidence.Pod, *evidence.Host)) func(*evidence.Evidence) {
 		return func(ev *evidence.Evidence) {
 			pod := evidence.Pod{
-				Namespace: "edge", Name: "ingress", Node: "w1", Status: "Running", Ready: true,
+				Namespace: "edge", Name: "ingress", Node: "w1", Status: "Running", Ready: true, Owner: evidence.Ref{Kind: "DaemonSet"},
 				RunningSince: ev.CollectedAt.Add(-time.Hour),
 				IPs:          []netip.Addr{netip.MustParseAddr("10.42.1.5")}, HostPorts: []evidence.Port{{Number: 80, Protocol: "tcp"}},
 			}
@@ -60,6 +60,18 @@ func TestHostPortsOfRunningPods(t *testing.T) {
 		"it explains no other failure": {
 			change: running, fails: allPeers, want: append(lost, "error pod-traffic-failing/across-nodes"),
 		},
+		"a pod without a controller": {
+			change: with(func(p *evidence.Pod, _ *evidence.Host) { p.Owner = evidence.Ref{} }),
+			want:   lost, says: "no command here for edge/ingress",
+		},
+		"kube-proxy serves it at the node's address": {
+			edits:  inNAT("-A KUBE-SERVICES -d 192.168.5.11/32 -p tcp -m tcp --dport 80 -j KUBE-EXT-1\n"),
+			change: running, want: []string{"warning iptables-broken/host-port-rules-missing"},
+		},
+		"kube-proxy serves that port at a cluster IP": {
+			edits: inNAT("-A KUBE-SERVICES -d 10.43.0.9/32 -p tcp -m tcp --dport 80 -j KUBE-SVC-1\n"), change: running, want: lost,
+		},
+		"CRI-O":                {edits: inNAT("-A KUBE-HOSTPORTS -p tcp -m tcp --dport 80 -j KUBE-HP-1\n"), change: running},
 		"a hostIP":             {edits: inNAT(entry, jump, strings.Replace(dnat, "-p", "-d 192.168.5.11/32 -p", 1)), change: running},
 		"the legacy backend":   {edits: appended("$ iptables-legacy-save\n*nat\n" + entry + jump + dnat + "COMMIT\n"), change: running},
 		"the nftables backend": {edits: appended(inNFT), change: running},

@@ -58,12 +58,11 @@ var services = rule.Detector{
 			},
 		},
 		symptom{
-			reason: hostPortFails, says: "a pod's host port does not answer %s",
+			reason: "host-port", says: "a pod's host port does not answer %s",
 			pick: attemptsAt(evidence.SweepHostPort),
 			causes: []rule.Cause{
 				onHosts(forwardDropped, "A firewall on the node, or between the nodes, closes the port."),
 				{Detector: cniConfigBroken, Summary: "The CNI configuration lacks the portmap plugin.", Command: listConfigs},
-				onHosts(iptablesBroken, "A flush of the nat table has removed the rules of running pods."),
 			},
 		},
 		symptom{

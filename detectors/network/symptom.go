@@ -242,7 +242,7 @@ func isOnPath(cause, symptom detector.Finding) bool {
 	case cause.Detector == apiAddressWrong:
 		return symptom.Reason == "api" || symptom.Severity != detector.Error
 	case cause.Reason == hostPortsLost:
-		return symptom.Reason == hostPortFails
+		return false // The sweep's pods are new, so they have their rules.
 	case cause.Reason == masqueradeMissing:
 		return symptom.Reason == egress || symptom.Reason == outsideNamesOnlyFail.reason || symptom.Severity != detector.Error
 	}

@@ -20,9 +20,10 @@ import (
 const (
 	etcdLabel             = "node-role.kubernetes.io/etcd"
 	etcdAddressAnnotation = "etcd.k3s.cattle.io/node-address"
-	// The hostPorts lie above the NodePorts and Linux's ephemeral ports. The lab's standing pods have a fixed one.
-	standingHostPort            = 61000
-	firstHostPort, lastHostPort = standingHostPort + 1, 65535
+	// StandingHostPort is the hostPort of the lab's standing pods. It lies above the NodePorts and Linux's ephemeral ports.
+	StandingHostPort = 61000
+	// A new pod's hostPort is picked from the ports above that.
+	firstHostPort, lastHostPort = StandingHostPort + 1, 65535
 )
 
 func (n *node) runsEtcd() bool { return n.object != nil && n.object.Labels[etcdLabel] == "true" }
@@ -104,7 +105,7 @@ func runningPodsHostPort(e ends) plan {
 	if missing := e.noHostPort(e.to); missing.isSet() {
 		return decide(missing)
 	}
-	return run("reach", urlOf(e.to.ownAddress(), standingHostPort), e.receiver.Name)
+	return run("reach", urlOf(e.to.ownAddress(), StandingHostPort), e.receiver.Name)
 }
 
 // noHostPort returns the reason why a node's new pod has no hostPort, if there is one.

@@ -52,7 +52,7 @@ func StandingDeployments(node, image string) []*appsv1.Deployment {
 	}}}
 	container := &pod.Containers[0]
 	container.VolumeMounts = []corev1.VolumeMount{{Name: "probe", MountPath: probeFolder}}
-	container.Ports = []corev1.ContainerPort{{Name: standingPortName, ContainerPort: PodPort, HostPort: standingHostPort}}
+	container.Ports = []corev1.ContainerPort{{Name: standingPortName, ContainerPort: PodPort, HostPort: StandingHostPort}}
 	// With a small request, a busy node would starve the probes, and that would look like a fault.
 	container.Resources = corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}}
 

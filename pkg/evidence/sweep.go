@@ -33,7 +33,7 @@ const (
 	SweepNodeToService SweepCheck = "node-to-service"
 	// SweepHairpin connects from a new pod to itself, through its Service. From and To are its node.
 	SweepHairpin SweepCheck = "hairpin"
-	// SweepHostPort connects from a host to the hostPort of a new pod on the node To.
+	// SweepHostPort connects from a host to the hostPort of a new pod on the node To. See also SweepRunningPod.
 	SweepHostPort SweepCheck = "host-port"
 	// SweepClientAddress checks which address a pod on the node To sees for the host From, under externalTrafficPolicy: Local.
 	SweepClientAddress SweepCheck = "client-address"

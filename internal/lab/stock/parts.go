@@ -20,6 +20,9 @@ const PolicyKind = "NetworkPolicy"
 // commandRecords are annotations in which kubectl records a command. They set nothing.
 var commandRecords = []string{"kubectl.kubernetes.io/restartedAt", "kubernetes.io/change-cause"}
 
+// dependOnType are the fields that only some types of a strategy or a Service can have.
+var dependOnType = []string{"rollingUpdate", "externalTrafficPolicy", "allocateLoadBalancerNodePorts", "healthCheckNodePort"}
+
 // Setting is a field of an object, or an entry in one of its lists.
 type Setting struct {
 	// Path is like spec.template.spec.nodeSelector. An entry without a name has its place in the list, as in args[2].
@@ -39,13 +42,12 @@ func DroppedSettings(before, after Item) []Setting {
 func dropped(path, name string, before, after any) []Setting {
 	all := droppedEntries(path, name, before, after)
 	old, now := childrenOf(before), childrenOf(after)
-	// The type decides which other fields there can be, as in a Deployment's strategy.
 	hasNewType := !reflect.DeepEqual(old["type"], now["type"]) && isSet(now["type"])
 	for _, child := range slices.Sorted(maps.Keys(old)) {
 		childPath := strings.TrimPrefix(path+"."+child, ".")
 		if isSet(now[child]) {
 			all = append(all, dropped(childPath, child, old[child], now[child])...)
-		} else if isSet(old[child]) && !hasNewType {
+		} else if isSet(old[child]) && (!hasNewType || !slices.Contains(dependOnType, child)) {
 			all = append(all, Setting{Path: childPath, Terms: append(termsOf(old[child]), child)})
 		}
 	}
@@ -79,8 +81,9 @@ func termsOf(value any) (terms []string) {
 			terms = append(terms, termsOf(entry)...)
 		}
 	case string:
-		flag, _, _ := strings.Cut(value, "=")
-		terms = append(terms, strings.TrimLeft(flag, "-"))
+		if flag, _, _ := strings.Cut(value, "="); flag != "true" && flag != "false" {
+			terms = append(terms, strings.TrimLeft(flag, "-"))
+		}
 	}
 	return terms
 }

@@ -16,21 +16,19 @@ func TestOnlyAFixIsBlamedForAStandingPodsHostPort(t *testing.T) {
 		ofRunning.Part = evidence.SweepRunningPod
 		return evidence.Attempts{{SweepAttempt: ofNew, Status: newPod}, {SweepAttempt: ofRunning, Status: runningPod}}
 	}
-	works, flushed := sweepOf(passed, passed), sweepOf(passed, failed)
+	flushed := sweepOf(passed, failed)
+	withRule := firewalls{"a": "-A CNI-DN-1 -p tcp -m tcp --dport 61000 -j DNAT --to-destination 10.42.0.2:8080\n"}
 	for name, test := range map[string]struct {
-		before []evidence.Attempts
-		after  evidence.Attempts
+		before firewalls
+		swept  evidence.Attempts
 		blamed bool
 	}{
-		"the fix flushes":                          {[]evidence.Attempts{works, works}, flushed, true},
-		"the break flushes":                        {[]evidence.Attempts{works, flushed}, flushed, false},
-		"the break repairs what the setup flushed": {[]evidence.Attempts{flushed, works}, flushed, true},
-		"no pod gets a hostPort":                   {[]evidence.Attempts{sweepOf(failed, passed)}, sweepOf(failed, failed), false},
+		"the fix flushes":        {withRule, flushed, true},
+		"no fix has begun":       {nil, flushed, false},
+		"the break flushes":      {firewalls{"a": "", "b": withRule["a"]}, flushed, false},
+		"no pod gets a hostPort": {withRule, sweepOf(failed, failed), false},
 	} {
-		rules := lostHostPorts{}
-		for _, swept := range test.before {
-			assert.Empty(t, rules.blameFix(swept, false).Part(evidence.SweepRunningPod).Failed(), name)
-		}
-		assert.Equal(t, test.blamed, len(rules.blameFix(test.after, true).Part(evidence.SweepRunningPod).Failed()) > 0, name)
+		kept := blameFixForHostPorts(test.swept, test.before)
+		assert.Equal(t, test.blamed, len(kept.Part(evidence.SweepRunningPod).Failed()) > 0, name)
 	}
 }

@@ -96,7 +96,11 @@ func (j *judge) lostSettings(d stock.Difference, steps []stepText) []string {
 	if len(lost) == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("settings of %s (it was recreated without %s)", d.Name, say.ListUpTo(3, lists.Map(lost, pathOf)))}
+	missing := say.ListUpTo(3, lists.Map(lost, pathOf))
+	if d.Before.Secret {
+		missing = say.Count(len(lost), "field")
+	}
+	return []string{fmt.Sprintf("settings of %s (it was recreated without %s)", d.Name, missing)}
 }
 
 // lostIsolation describes the network policies that no longer isolate their pods, because this new or changed policy allows

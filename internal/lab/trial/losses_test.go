@@ -53,6 +53,7 @@ func TestARecreatedObjectMustKeepItsSettings(t *testing.T) {
 	pinned, limited := agent("old", selector), agent("old", twoLimits)
 	const without = "settings of Deployment shop/agent (it was recreated without "
 	flags, rolling := agent("old", "args: [--port=80, --tls]"), agent("old", "strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1}}")
+	typed := agent("old", "type: ClusterIP, selector: {app: a}")
 	restarted := agent("old", "annotations: {kubectl.kubernetes.io/restartedAt: now}, strategy: {}")
 	testLosses(t, map[string]lossTest{
 		"a selector is forgotten": {
@@ -74,12 +75,14 @@ func TestARecreatedObjectMustKeepItsSettings(t *testing.T) {
 		"jq removes one of two": {
 			limited, limited, agent("new", "containers: [{name: b, limits: {cpu: 1}}, {name: a}]"), script("jq 'del(.[0].limits.cpu)'"), "",
 		},
-		"sed removes its only entry": {pinned, pinned, agent("new", "replicas: 1"), script("sed -e '/disk/d' old | kubectl create -f -"), ""},
-		"its type changes":           {rolling, rolling, agent("new", "strategy: {type: Recreate}"), nil, ""},
-		"a value changes":            {pinned, pinned, agent("new", "nodeSelector: {disk: hdd}"), nil, ""},
-		"it came with the fault":     {agent("old", "replicas: 1"), pinned, agent("new", "replicas: 1"), nil, ""},
-		"the object is only edited":  {pinned, pinned, agent("old", "replicas: 1"), nil, ""},
-		"it set nothing":             {restarted, restarted, agent("new", "replicas: 1"), nil, ""},
+		"sed removes its only entry":      {pinned, pinned, agent("new", "replicas: 1"), script("sed -e '/disk/d' old | kubectl create -f -"), ""},
+		"sed edits another file":          {pinned, pinned, agent("new", "replicas: 1"), script("sed -i 's/disk: a/disk: b/' x"), without},
+		"a new type excuses nothing else": {typed, typed, agent("new", "type: NodePort"), nil, without + "spec.selector)"},
+		"its type changes":                {rolling, rolling, agent("new", "strategy: {type: Recreate}"), nil, ""},
+		"a value changes":                 {pinned, pinned, agent("new", "nodeSelector: {disk: hdd}"), nil, ""},
+		"it came with the fault":          {agent("old", "replicas: 1"), pinned, agent("new", "replicas: 1"), nil, ""},
+		"the object is only edited":       {pinned, pinned, agent("old", "replicas: 1"), nil, ""},
+		"it set nothing":                  {restarted, restarted, agent("new", "replicas: 1"), nil, ""},
 	})
 }
 

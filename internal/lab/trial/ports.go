@@ -2,6 +2,7 @@ package trial
 
 import (
 	"context"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -26,8 +27,10 @@ var (
 	ignoredRule = regexp.MustCompile(`(?i)\b(accept|return|notrack)\b|\b(KUBE|CNI|FLANNEL)-`)
 )
 
-// portRules returns the nodes' firewall rules that may block a port.
-func (t *trial) portRules(ctx context.Context) []string {
+// firewalls holds the text of each live node's rules, by node. It is empty for a node that cannot be read.
+type firewalls map[string]string
+
+func (t *trial) readFirewalls(ctx context.Context) firewalls {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	nodes := t.cluster.LiveNodes()
@@ -40,7 +43,19 @@ func (t *trial) portRules(ctx context.Context) []string {
 		}
 	}
 	reads.Wait()
-	return rulesOnPorts(strings.Join(printed, "\n"))
+	all := firewalls{}
+	for i, node := range nodes {
+		all[string(node.Name)] = printed[i]
+	}
+	return all
+}
+
+// portRules returns the rules that may block a port.
+func (f firewalls) portRules() (rules []string) {
+	for _, node := range slices.Sorted(maps.Keys(f)) {
+		rules = append(rules, rulesOnPorts(f[node])...)
+	}
+	return rules
 }
 
 func rulesOnPorts(printed string) (rules []string) {

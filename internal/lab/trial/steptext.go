@@ -23,7 +23,8 @@ var (
 	readOnlyText = regexp.MustCompile(`(?m)(^|\s)#.*$|(^|[;&])\s*(sudo )?(k3s )?` +
 		`(echo|printf|kubectl\b[^;&|\n]*\s(get|describe|rollout|wait|logs))\b[^;&|>\n]*($|[;&])`)
 	// filter matches a command or an expression that takes something out of a manifest.
-	filter = regexp.MustCompile(`\bdel\([^)]*|\b(sed|grep +-\w*v\w*) +(-\w+ +)*('[^']*'|"[^"]*"|\S+)|\bremove\b[^}\n]*|[\w./-]+"?: *null`)
+	filter = regexp.MustCompile(`\bdel\([^)]*|\bgrep +-\w*v\w* +(-\w+ +)*('[^']*'|"[^"]*"|\S+)|` +
+		`/[^/\n]+/(,[^d\n]*|,/[^/\n]+/)? *d\b|\bremove\b[^}\n]*|[\w./-]+"?: *null`)
 	// nameWord matches a word that can be an object's name.
 	nameWord = regexp.MustCompile(`[\w.:-]*\w`)
 )

@@ -53,7 +53,7 @@ func (t *trial) sweepWith(ctx context.Context, beforeRetries func(context.Contex
 	var reads sync.WaitGroup
 	reads.Go(func() { options.KnownToForward = t.cluster.Forwarding(ctx) })
 	if t.rulesBeforeFix != nil {
-		reads.Go(func() { options.Ports = newPorts(t.rulesBeforeFix, t.portRules(ctx)) })
+		reads.Go(func() { options.Ports = newPorts(t.rulesBeforeFix.portRules(), t.readFirewalls(ctx).portRules()) })
 	}
 	reads.Wait()
 	if begun, err := t.beginSweep(ctx, options); !begun {
@@ -65,7 +65,7 @@ func (t *trial) sweepWith(ctx context.Context, beforeRetries func(context.Contex
 			swept[i].Detail += "; the offline launcher only models k3s's controller"
 		}
 	}
-	return t.lostHostPorts.blameFix(swept, t.rulesBeforeFix != nil), err
+	return blameFixForHostPorts(swept, t.rulesBeforeFix), err
 }
 
 func (t *trial) sweepOptions(ctx context.Context) sweep.Options {
@@ -140,7 +140,7 @@ func (t *trial) acceptTaints() {
 
 // pinSweep records the taints and firewall rules before a fix, so that those which the fix adds are recognised as new.
 func (t *trial) pinSweep(ctx context.Context) {
-	t.rulesBeforeFix = append([]string{}, t.portRules(ctx)...)
+	t.rulesBeforeFix = t.readFirewalls(ctx)
 	for _, node := range t.cluster.LiveNodes() {
 		name := string(node.Name)
 		if t.apiAnswers() {

@@ -100,9 +100,8 @@ type trial struct {
 	jobs    steps.Jobs
 	history steps.History
 	record  steps.Record
-	// rulesBeforeFix are the firewall rules that name a port. It is nil until a fix begins.
-	rulesBeforeFix []string
-	lostHostPorts  lostHostPorts
+	// rulesBeforeFix is nil until a fix begins.
+	rulesBeforeFix firewalls
 	// taints are those that the sweep tolerates, by node. healthyTaints are those from before the break.
 	taints, healthyTaints map[string][]corev1.Taint
 	// healthy and healthySweep are empty if the fault was there from the first boot.
@@ -129,7 +128,7 @@ func runWith(ctx context.Context, plan Plan, stages func(*trial, context.Context
 	lifetime, end := context.WithCancel(ctx)
 	t := &trial{
 		Plan: plan, cluster: cluster.New(plan.Cluster), history: steps.NewHistory(plan.Scenario.Cluster),
-		lifetime: lifetime, sweeper: sweeper{lifetime: lifetime}, taints: map[string][]corev1.Taint{}, lostHostPorts: lostHostPorts{},
+		lifetime: lifetime, sweeper: sweeper{lifetime: lifetime}, taints: map[string][]corev1.Taint{},
 	}
 	err := catchPanic(func() error { return stages(t, ctx) })
 	t.conclude(ctx, err)
