@@ -85,11 +85,13 @@ func (s *Sweep) hostPortEnds(n *node) []*node {
 	return s.itselfAndNext(n)
 }
 
-func hostPort(e ends) plan {
+func hostPort(e ends) plan { return reachHostPort(e, e.hostPort) }
+
+func reachHostPort(e ends, port int32) plan {
 	if missing := e.noHostPort(e.to); missing.isSet() {
 		return decide(missing)
 	}
-	return run("reach", urlOf(e.to.ownAddress(), e.hostPort), e.receiver.Name)
+	return run("reach", urlOf(e.to.ownAddress(), port), e.receiver.Name)
 }
 
 // itselfIfStanding returns nothing on a user's cluster, where every pod of the sweep is new.
@@ -101,12 +103,7 @@ func (s *Sweep) itselfIfStanding(n *node) []*node {
 }
 
 // runningPodsHostPort fails after a flush of the nat table. A new pod does not show that, because it gets new rules.
-func runningPodsHostPort(e ends) plan {
-	if missing := e.noHostPort(e.to); missing.isSet() {
-		return decide(missing)
-	}
-	return run("reach", urlOf(e.to.ownAddress(), StandingHostPort), e.receiver.Name)
-}
+func runningPodsHostPort(e ends) plan { return reachHostPort(e, StandingHostPort) }
 
 // noHostPort returns the reason why a node's new pod has no hostPort, if there is one.
 func (s *Sweep) noHostPort(n *node) outcome {

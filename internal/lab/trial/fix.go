@@ -102,7 +102,7 @@ func (j *judge) completeVerdict(
 			return found, err
 		}
 	}
-	if !found.didHarm() && !found.excused.isEmpty() {
+	if !found.excused.isEmpty() {
 		j.caveat("These failures are new, but they are not harm. A second cluster has them without the fix: %s.", found.excused)
 	}
 	if found.met() && j.changedNothing(o.Cost) {

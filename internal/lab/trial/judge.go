@@ -62,7 +62,7 @@ type judgement struct {
 	// problems say why the goal is not met.
 	problems []string
 	harm     harm
-	// excused is harm that the fault does without the fix too.
+	// excused is set in place of harm if the fault does all of it without the fix too.
 	excused harm
 	// faultRemains is set if the fault's symptoms or failures are still there.
 	faultRemains bool

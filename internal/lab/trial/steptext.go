@@ -44,7 +44,10 @@ func textsOf(steps []scenario.Step) (all []stepText) {
 		for _, word := range nameWord.FindAllString(active, -1) {
 			words[word] = true
 		}
-		all = append(all, stepText{filter.FindAllString(active, -1), words, removes.MatchString(text), step.Configure != nil || writes.MatchString(text)})
+		all = append(all, stepText{
+			filters: filter.FindAllString(active, -1), words: words,
+			removes: removes.MatchString(text), writes: step.Configure != nil || writes.MatchString(text),
+		})
 	}
 	return all
 }
