@@ -142,9 +142,8 @@ var upstream = rule.Detector{
 	Causes: []detector.ID{
 		forwardDropped, noDefaultRoute, hostNetworkManager, iptablesBroken, cidrOverlap, staleNodeAddress, cidrMismatch,
 	},
-	Explains: func(cause, _ detector.Finding) bool { return cause.Reason != hostPortsLost },
-	Rules:    []rule.Rule{noUpstream, upstreamSilent},
-	Checks:   []rule.Check{{Reasons: []detector.Reason{"outside-names-fail"}, From: outsideLookups, Find: outsideNamesFail}},
+	Rules:  []rule.Rule{noUpstream, upstreamSilent},
+	Checks: []rule.Check{{Reasons: []detector.Reason{"outside-names-fail"}, From: outsideLookups, Find: outsideNamesFail}},
 }
 
 // CoreDNS logs an upstream's silence only when it is asked for an outside name.

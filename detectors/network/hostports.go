@@ -1,6 +1,7 @@
 package network
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"path"
@@ -16,9 +17,14 @@ import (
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-const (
-	hostPortsLost detector.Reason = "host-port-rules-missing"
+var hostPorts = rule.Detector{
+	ID:        "host-port-rules-missing",
+	Summary:   "A running pod has a hostPort, and no nat rule on its node leads to it.",
+	Checks:    []rule.Check{{Reasons: []detector.Reason{"no-nat-rule"}, From: needFirewall, Find: lostHostPorts}},
+	Undecided: doubtOfHostPorts,
+}
 
+const (
 	// portmapChain is the portmap plugin's first chain in iptables. Its nftables backend uses portmapTable instead.
 	portmapChain = "CNI-HOSTPORT-DNAT"
 	portmapTable = "ip cni_hostport"
@@ -60,6 +66,24 @@ func lostHostPorts(f *rule.Facts) []detector.Finding {
 		Evidence: quotes,
 		Fixes:    []detector.Fix{recreate(lost)},
 	}}
+}
+
+// doubtOfHostPorts says what is missing to compare the pods with their nodes' rules, or returns nil.
+func doubtOfHostPorts(f *rule.Facts) error {
+	// A table of pods shows neither their ports nor when they started.
+	if !slices.ContainsFunc(f.Pods, func(pod evidence.Pod) bool { return !pod.RunningSince.IsZero() }) {
+		return errors.New("it needs the running pods, as JSON or YAML")
+	}
+	var unread []string
+	for _, pod := range f.Pods {
+		if len(pod.HostPorts) > 0 && pod.Node != "" && !showsAllNAT(f.Host(pod.Node)) {
+			unread = append(unread, pod.Node)
+		}
+	}
+	if len(unread) > 0 {
+		return fmt.Errorf("it needs the nat rules of every backend on %s", say.Nodes(unread...))
+	}
+	return nil
 }
 
 // recreate gives a command only for a pod that its controller brings back.

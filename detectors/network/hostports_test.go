@@ -7,6 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
+	"github.com/k3repro/k3repro/detectors"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -45,7 +48,7 @@ func TestHostPortsOfRunningPods(t *testing.T) {
 			h.Captured = slices.DeleteFunc(h.Captured, func(c evidence.Capture) bool { return c == capture })
 		})
 	}
-	lost := []string{"error iptables-broken/host-port-rules-missing"}
+	lost := []string{"error host-port-rules-missing/no-nat-rule"}
 	run(t, map[string]planted{
 		"the rules are there": {edits: inNAT(entry, jump, dnat), change: running},
 		"a flush":             {change: running, want: lost, says: "kubectl -n edge delete pod ingress"},
@@ -66,7 +69,7 @@ func TestHostPortsOfRunningPods(t *testing.T) {
 		},
 		"kube-proxy serves it at the node's address": {
 			edits:  inNAT("-A KUBE-SERVICES -d 192.168.5.11/32 -p tcp -m tcp --dport 80 -j KUBE-EXT-1\n"),
-			change: running, want: []string{"warning iptables-broken/host-port-rules-missing"},
+			change: running, want: []string{"warning host-port-rules-missing/no-nat-rule"},
 		},
 		"kube-proxy serves that port at a cluster IP": {
 			edits: inNAT("-A KUBE-SERVICES -d 10.43.0.9/32 -p tcp -m tcp --dport 80 -j KUBE-SVC-1\n"), change: running, want: lost,
@@ -93,4 +96,14 @@ func TestHostPortsOfRunningPods(t *testing.T) {
 			h.Interfaces = append(h.Interfaces, evidence.Interface{Name: "cilium_host"})
 		})},
 	})
+
+	for doubt, change := range map[string]func(*evidence.Evidence){
+		"the running pods, as JSON or YAML":         nil,
+		"the nat rules of every backend on node w1": without(evidence.CaptureNFTables),
+	} {
+		_, err := detectors.Only("host-port-rules-missing")[0].Detect(planted{change: change}.evidence(t))
+		assert.EqualError(t, err, "it needs "+doubt)
+	}
+	_, err := detectors.Only("host-port-rules-missing")[0].Detect(planted{edits: inNAT(entry, jump, dnat), change: running}.evidence(t))
+	assert.NoError(t, err)
 }

@@ -23,7 +23,7 @@ const fullSync = 5 * time.Minute
 
 var iptables = rule.Detector{
 	ID:        iptablesBroken,
-	Summary:   "A node's iptables rules cannot be read or loaded, so Services, masquerading, hostPorts or network policies do not work.",
+	Summary:   "A node's iptables rules cannot be read or loaded, so Services, masquerading or network policies do not work.",
 	Scenarios: []string{"bridge-netfilter-off"},
 	Rules:     []rule.Rule{backendConflict, programMissing, policySyncFailed, loadFailed},
 	Checks: []rule.Check{{
@@ -33,9 +33,6 @@ var iptables = rule.Detector{
 	}, {
 		Reasons: []detector.Reason{masqueradeMissing},
 		Find:    onEachHost(masqueradeFlushed),
-	}, {
-		Reasons: []detector.Reason{hostPortsLost},
-		Find:    lostHostPorts,
 	}},
 }
 

@@ -44,7 +44,7 @@ var docs embed.FS
 // Detectors returns the causes, then the symptoms.
 func Detectors() []detector.Detector {
 	return rule.BuildAll(docs,
-		vpn, vxlan, forwarding, mtu, checksums, overlay, networkManager, defaultRoute, iptables, cni, loop, upstream, searchDomain, kubelet,
-		apiAddress, policies, loss, podTraffic, services, names,
+		vpn, vxlan, forwarding, mtu, checksums, overlay, networkManager, defaultRoute, iptables, hostPorts, cni, loop, upstream, searchDomain,
+		kubelet, apiAddress, policies, loss, podTraffic, services, names,
 	)
 }

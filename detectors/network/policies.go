@@ -16,8 +16,8 @@ var policies = rule.Detector{
 	Summary: "A NetworkPolicy refuses the traffic in question, or a node does not apply policies as they are written.",
 	Causes:  []detector.ID{iptablesBroken, forwardDropped},
 	// A host's fault can explain a policy that is applied wrongly. It cannot explain what a policy says.
-	Explains: func(cause, symptom detector.Finding) bool {
-		return cause.Reason != hostPortsLost && (symptom.Reason == notEnforced || symptom.Reason == allowedRefused)
+	Explains: func(_, symptom detector.Finding) bool {
+		return symptom.Reason == notEnforced || symptom.Reason == allowedRefused
 	},
 	Rules: []rule.Rule{policyDropLogged},
 	Checks: []rule.Check{

@@ -241,8 +241,6 @@ func isOnPath(cause, symptom detector.Finding) bool {
 		return cause.Severity == detector.Error || symptom.Severity != detector.Error
 	case cause.Detector == apiAddressWrong:
 		return symptom.Reason == "api" || symptom.Severity != detector.Error
-	case cause.Reason == hostPortsLost:
-		return false // The sweep's pods are new, so they have their rules.
 	case cause.Reason == masqueradeMissing:
 		return symptom.Reason == egress || symptom.Reason == outsideNamesOnlyFail.reason || symptom.Severity != detector.Error
 	}

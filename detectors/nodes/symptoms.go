@@ -319,8 +319,7 @@ var stoppersByName = map[string][]detector.ID{
 
 func explainsPod(cause, symptom detector.Finding) bool {
 	pod := symptom.Objects[0]
-	stopsPods := slices.Contains(podStoppers, cause.Detector) && cause.Reason != "host-port-rules-missing"
-	if slices.Contains(cause.Objects, pod) || stopsPods {
+	if slices.Contains(cause.Objects, pod) || slices.Contains(podStoppers, cause.Detector) {
 		return true
 	}
 	for part, causes := range stoppersByName {

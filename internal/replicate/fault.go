@@ -24,7 +24,6 @@ const (
 	kubeletCutOff = "kubelet-unreachable"
 
 	masqueradeMissing = "masquerade-missing"
-	hostPortsLost     = "host-port-rules-missing"
 )
 
 // rootCauses returns the faults that a replica should have, errors first. Beside an error with a known cause, it leaves out
@@ -117,10 +116,6 @@ func (b *builder) warning(causes []detector.Finding) string {
 	})
 	for _, f := range left {
 		b.differ("The source's %s %s is not added to the replica, so no verdict says whether a fix repairs it.", f.Detector, f.Severity)
-	}
-	// A firewall manager often flushes the hostPorts' rules too. The replica still has the fault that matters.
-	if len(b.reproduced) > 0 {
-		left = slices.DeleteFunc(left, func(f detector.Finding) bool { return f.Reason == hostPortsLost })
 	}
 	switch {
 	case len(left) > 0 && isError(left[0]):

@@ -88,6 +88,21 @@ func TestAnErrorDoesNotAccountForOtherFailuresOnItsNode(t *testing.T) {
 	assert.Contains(t, replica.Warning, "service-unreachable")
 }
 
+func TestAReplicaWarnsThatLostHostPortRulesAreNotCopied(t *testing.T) {
+	const hostPorts = "host-port-rules-missing"
+	lost := detector.Finding{Severity: detector.Error, Reason: "no-nat-rule"}
+	besideAnother := broken("pod-ip-exhaustion")
+	at := slices.IndexFunc(besideAnother, func(d detector.Detector) bool { return d.ID == hostPorts })
+	besideAnother[at].Detect = func(*evidence.Evidence) ([]detector.Finding, error) { return []detector.Finding{lost}, nil }
+
+	for copied, set := range map[scenario.DetectorID][]detector.Detector{"": finding(hostPorts, lost), "pod-ip-exhaustion": besideAnother} {
+		s, replica := buildWith(t, smallCluster(t).evidence(), set, Options{})
+		assert.Equal(t, copied, s.Expect.Cause)
+		assert.Contains(t, replica.Warning, "the lab cannot make this "+hostPorts+" fault")
+		assert.Contains(t, fmt.Sprint(s.Replica.Differences), hostPorts+" error is not added to the replica")
+	}
+}
+
 func TestAWarningIsNeverPassedOverInSilence(t *testing.T) {
 	set := finding(vxlanBlocked, detector.Finding{Severity: detector.Warning, Reason: "drop-logged"})
 	s, replica := buildWith(t, smallCluster(t).evidence(), set, Options{})
