@@ -2,28 +2,71 @@ package trial
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/sweep"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-// blameFixForHostPorts keeps a failure of a standing pod's hostPort only if the pod had its rule before the fix. That hostPort is
-// there only to show a fix that flushes the nat table, and the scenario's own steps may have flushed it first.
-func blameFixForHostPorts(swept evidence.Attempts, before firewalls) (kept evidence.Attempts) {
+// hostPorts says, by node, whether the standing pod had its hostPort before the fix. A node is absent if that is not known.
+// The hostPort is there only to show a fix that flushes the nat table, and the scenario's own steps may have flushed it first.
+type hostPorts map[string]bool
+
+// hostPortsIn needs both the last sweep and the rules. The fault may keep the sweep from running, and a node's tools may list the
+// rules of another backend than the one that portmap uses.
+func hostPortsIn(swept evidence.Attempts, rules firewalls) hostPorts {
+	had := hostPorts{}
+	for node, listed := range rules {
+		running := evidence.SweepAttempt{Check: evidence.SweepHostPort, Part: evidence.SweepRunningPod, From: node, To: node}
+		hasRule := strings.Contains(listed, fmt.Sprint("dport ", sweep.StandingHostPort, " "))
+		switch status := swept.StatusOf(running); {
+		case status == evidence.SweepPassed || hasRule:
+			had[node] = true
+		case status == "" && worksForNewPod(swept, running): // blameFix has left out its failure.
+			had[node] = false
+		}
+	}
+	return had
+}
+
+// blameFix keeps a failure of a standing pod's hostPort only if the pod had it before the fix. unknown names the nodes on which
+// it fails, and where that is not known.
+func (had hostPorts) blameFix(swept evidence.Attempts) (kept evidence.Attempts, unknown []string) {
 	for _, r := range swept {
 		if r.Part == evidence.SweepRunningPod && r.Status == evidence.SweepFailed {
-			hadRule := strings.Contains(before[r.From], fmt.Sprint("dport ", sweep.StandingHostPort, " "))
-			ofNewPod := r.SweepAttempt
-			ofNewPod.Part = ""
 			// If a new pod's hostPort fails too, that attempt decides.
-			if !hadRule || swept.StatusOf(ofNewPod) != evidence.SweepPassed {
+			if !worksForNewPod(swept, r.SweepAttempt) {
+				continue
+			}
+			if _, isKnown := had[r.From]; !isKnown {
+				unknown = append(unknown, r.From)
+			}
+			if !had[r.From] {
 				continue
 			}
 			r.Detail += "; running pods have lost their rules, as after a flush of the nat table; reboot the node, " +
 				"or recreate every pod with a hostPort, also those in the namespace " + sweep.StandingNamespace
 		}
 		kept = append(kept, r)
+	}
+	return kept, unknown
+}
+
+func worksForNewPod(swept evidence.Attempts, attempt evidence.SweepAttempt) bool {
+	attempt.Part = ""
+	return swept.StatusOf(attempt) == evidence.SweepPassed
+}
+
+// blameFixForHostPorts adds a caveat for each failure that may or may not come from the fix.
+func (t *trial) blameFixForHostPorts(swept evidence.Attempts) evidence.Attempts {
+	kept, unknown := t.hostPortsBeforeFix.blameFix(swept)
+	for _, node := range unknown {
+		caveat := "Running pods on " + node + " have lost their hostPorts, as after a flush of the nat table. " +
+			"The lab could not check them before the fix, so the fix may be the cause."
+		if fixHasBegun := t.hostPortsBeforeFix != nil; fixHasBegun && !slices.Contains(t.Result.Fix.Caveats, caveat) {
+			t.Result.Fix.Caveats = append(t.Result.Fix.Caveats, caveat)
+		}
 	}
 	return kept
 }

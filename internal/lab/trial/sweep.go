@@ -65,7 +65,7 @@ func (t *trial) sweepWith(ctx context.Context, beforeRetries func(context.Contex
 			swept[i].Detail += "; the offline launcher only models k3s's controller"
 		}
 	}
-	return blameFixForHostPorts(swept, t.rulesBeforeFix), err
+	return t.blameFixForHostPorts(swept), err
 }
 
 func (t *trial) sweepOptions(ctx context.Context) sweep.Options {
@@ -141,6 +141,7 @@ func (t *trial) acceptTaints() {
 // pinSweep records the taints and firewall rules before a fix, so that those which the fix adds are recognised as new.
 func (t *trial) pinSweep(ctx context.Context) {
 	t.rulesBeforeFix = t.readFirewalls(ctx)
+	t.hostPortsBeforeFix = hostPortsIn(t.brokenSweep.results, t.rulesBeforeFix)
 	for _, node := range t.cluster.LiveNodes() {
 		name := string(node.Name)
 		if t.apiAnswers() {

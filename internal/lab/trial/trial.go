@@ -100,8 +100,9 @@ type trial struct {
 	jobs    steps.Jobs
 	history steps.History
 	record  steps.Record
-	// rulesBeforeFix is nil until a fix begins.
-	rulesBeforeFix firewalls
+	// These are nil until a fix begins.
+	rulesBeforeFix     firewalls
+	hostPortsBeforeFix hostPorts
 	// taints are those that the sweep tolerates, by node. healthyTaints are those from before the break.
 	taints, healthyTaints map[string][]corev1.Taint
 	// healthy and healthySweep are empty if the fault was there from the first boot.
