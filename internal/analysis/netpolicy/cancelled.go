@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 )
 
 // stranger is a pod that no policy would allow by its namespace or labels, and unusedPort is a port that none would name.
@@ -20,20 +21,54 @@ const unusedPort = 61999
 // CancelledBy names the policies of one namespace that isolated their pods before, and that still exist but no longer do so,
 // because the named policy allows a stranger on any port. Policies add up, so one that allows everything cancels the others.
 func CancelledBy(name string, before, after []networkingv1.NetworkPolicy) (cancelled []string) {
-	named := slices.DeleteFunc(slices.Clone(after), func(policy networkingv1.NetworkPolicy) bool { return policy.Name != name })
 	for _, policy := range before {
-		pod := End{Namespace: "its own", Labels: leastLabelsFor(policy.Spec.PodSelector)}
-		isOpened := func(side func([]networkingv1.NetworkPolicy, Flow) Verdict, from, to End) bool {
-			flow := Flow{From: from, To: to, Protocol: corev1.ProtocolTCP, Port: unusedPort}
-			old, now := side(before, flow), side(named, flow)
+		pod := leastLabelsFor(policy.Spec.PodSelector)
+		isOpened := func(side func([]networkingv1.NetworkPolicy, labels.Set) Verdict) bool {
+			old, now := side(before, pod), side(named(name, after), pod)
 			return !old.Allowed && slices.Contains(old.Policies, policy.Name) && now.Allowed && len(now.Policies) > 0
 		}
-		exists := slices.ContainsFunc(after, func(other networkingv1.NetworkPolicy) bool { return other.Name == policy.Name })
-		if exists && (isOpened(Ingress, stranger, pod) || isOpened(Egress, pod, stranger)) {
+		if exists := len(named(policy.Name, after)) > 0; exists && (isOpened(fromStranger) || isOpened(toStranger)) {
 			cancelled = append(cancelled, policy.Name)
 		}
 	}
 	return cancelled
+}
+
+// IsEmptied reports whether the named policy was edited so that it isolates no pod, and no other policy has taken over.
+// pods are the labels of the namespace's pods.
+func IsEmptied(name string, before, after []networkingv1.NetworkPolicy, pods []labels.Set) bool {
+	old, now := named(name, before), named(name, after)
+	if len(old) == 0 || len(now) == 0 {
+		return false
+	}
+	// The policy also guards pods that start later. If none of its pods runs, a new selector may be as good as the old one.
+	later := []labels.Set{leastLabelsFor(old[0].Spec.PodSelector)}
+	if !slices.ContainsFunc(pods, isolatedBy(old)) {
+		later = append(later, leastLabelsFor(now[0].Spec.PodSelector))
+	}
+	pods = slices.Concat(pods, later)
+	isFreed := func(pod labels.Set) bool {
+		return isolatedBy(old)(pod) && isolatedBy(before)(pod) && !isolatedBy(after)(pod)
+	}
+	return slices.ContainsFunc(pods, isFreed) && !slices.ContainsFunc(pods, isolatedBy(now))
+}
+
+func named(name string, policies []networkingv1.NetworkPolicy) []networkingv1.NetworkPolicy {
+	return lists.Filter(policies, func(policy networkingv1.NetworkPolicy) bool { return policy.Name == name })
+}
+
+func isolatedBy(policies []networkingv1.NetworkPolicy) func(pod labels.Set) bool {
+	return func(pod labels.Set) bool {
+		return !fromStranger(policies, pod).Allowed || !toStranger(policies, pod).Allowed
+	}
+}
+
+func fromStranger(policies []networkingv1.NetworkPolicy, pod labels.Set) Verdict {
+	return Ingress(policies, Flow{From: stranger, To: End{Namespace: "its own", Labels: pod}, Protocol: corev1.ProtocolTCP, Port: unusedPort})
+}
+
+func toStranger(policies []networkingv1.NetworkPolicy, pod labels.Set) Verdict {
+	return Egress(policies, Flow{From: End{Namespace: "its own", Labels: pod}, To: stranger, Protocol: corev1.ProtocolTCP, Port: unusedPort})
 }
 
 // leastLabelsFor returns the labels of a pod that has only what a selector asks for.

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-var fakeKinds = []string{"Node", "Secret", "ConfigMap", "Service", "PersistentVolume", "Event"}
+var fakeKinds = []string{"Node", "Secret", "ConfigMap", "Service", "PersistentVolume", "Event", "Pod", "Ingress", "CustomResourceDefinition"}
 
 // fakeAPI serves objects in pages. Each is YAML that begins with its kind, as in "Secret {metadata: {name: a}}".
 // Its group of metrics never answers.

@@ -16,13 +16,13 @@ import (
 
 var (
 	// autoWrittenFile matches the files that k3s and the system rewrite by themselves.
-	autoWrittenFile = regexp.MustCompile(`^/etc/(rancher/k3s/k3s\.yaml|mtab|adjtime|ld\.so\.cache|\.pwd\.lock|\.updated)$` +
+	autoWrittenFile = regexp.MustCompile(`^` + regexp.QuoteMeta(k3s.Kubeconfig) + `$|^/etc/(mtab|adjtime|ld\.so\.cache|\.pwd\.lock|\.updated)$` +
 		`|load-balancer\.json$|/agent/images/\.|/snapshots/etcd-snapshot-|/\.ssh/authorized_keys$|_history$`)
 	// secretFile matches the files whose content is never shown, because masking could miss a secret.
 	secretFile = regexp.MustCompile(`(?i)^/(root|home)/|shadow|passw(or)?d$|token|secret|credential|kubeconfig|encryption|` +
 		`[._-]key$|\.(pem|crt)$|/id_`)
 	// k3sSettings matches the files that k3s reads when it starts.
-	k3sSettings = regexp.MustCompile(`^/etc/(rancher/k3s/|systemd/system/k3s|(default|sysconfig)/k3s)`)
+	k3sSettings = regexp.MustCompile(`^` + k3s.ConfigDir + `/|^/etc/(systemd/system|default|sysconfig)/k3s`)
 	// setupFile matches the files that provisioning usually writes.
 	setupFile = regexp.MustCompile(`^/(etc|usr/local|opt)/`)
 	// identity matches the files that are unique to each machine.

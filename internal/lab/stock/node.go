@@ -10,12 +10,18 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/pkg/result"
 )
 
 //go:embed node.sh
 var nodeScript string
+
+// nodeVariables are set for node.sh.
+const nodeVariables = "k3s=" + k3s.DataDir + " storage=" + k3s.StorageDir + " snapshots=" + k3s.SnapshotsDir +
+	" manifests=" + k3s.ManifestsDir + " token=" + k3s.TokenFile + " tls=" + k3s.TLSDir + " images=" + k3s.ImagesDir +
+	" subnet_env=" + k3s.SubnetEnvFile + " vxlan=" + k3s.VXLANDevice + "\n"
 
 // firstNodePort is the lowest port that Kubernetes or the kernel assigns automatically.
 const firstNodePort = 30000
@@ -28,17 +34,21 @@ var (
 	// podLink matches the links that come and go with pods.
 	podLink = regexp.MustCompile(`^(lo$|veth|cali|lxc)`)
 	// overlayLink matches the links that flannel and its plugin create on first use.
-	overlayLink = regexp.MustCompile(`^(cni0|flannel)`)
+	overlayLink = regexp.MustCompile(`^(` + k3s.PodBridge + `|flannel)`)
 	linkLine    = regexp.MustCompile(`^\d+: ([^:@]+)\S* <([^>]*)> (mtu \d+)`)
+	// routeLink matches the link in a route.
+	routeLink = regexp.MustCompile(`\bdev (\S+)`)
 	// loopback matches 127.0.0.0/8 and ::1 as /proc/net writes them on a little-endian machine.
 	loopback = regexp.MustCompile(`^(0{16}FFFF0000)?[0-9A-F]{6}7F$|^0{24}01000000$`)
 )
 
 const (
-	// linkPrefix begins the name of a link's item, and addressesOf that of the item with its addresses.
-	linkPrefix  = "link "
-	addressesOf = "the addresses of "
-	linkIsDown  = ", down"
+	// These begin the names of the items for a link, for its addresses, and for a VPN's routes.
+	linkPrefix    = "link "
+	addressesOf   = "the addresses of "
+	routesThrough = "the routes through "
+
+	linkIsDown = ", down"
 )
 
 // sections are the lines that node.sh prints, by the section's name.
@@ -65,7 +75,8 @@ type nodeStock struct {
 
 func (s Stock) readNode(ctx context.Context, node string, shell Shell, volumes []string) error {
 	var archive, text bytes.Buffer
-	if err := shell(ctx, nil, &archive, &text, slices.Concat([]string{"sh", "-c", nodeScript, "sh"}, volumes)...); err != nil {
+	command := slices.Concat([]string{"sh", "-c", nodeVariables + nodeScript, "sh"}, volumes)
+	if err := shell(ctx, nil, &archive, &text, command...); err != nil {
 		return err
 	}
 	printed := sectionsOf(text.String())
@@ -145,9 +156,14 @@ func (n nodeStock) addNetwork(printed sections) {
 		}
 	}
 	for _, line := range printed["routes"] {
+		route := strings.TrimSuffix(line, " linkdown")
+		destination, nextHop, _ := strings.Cut(route, " ")
+		switch link := routeLink.FindStringSubmatch(route); {
+		case destination == "local" || destination == "broadcast":
+		case link != nil && facts.IsVPNDevice(link[1]):
+			n.addLine(result.NetworkChange, routesThrough+link[1], route)
 		// The kernel's routes follow from the addresses, and flannel's from the Nodes.
-		if !strings.Contains(line, "proto kernel") && !strings.Contains(line, "dev flannel") {
-			destination, nextHop, _ := strings.Cut(strings.TrimSuffix(line, " linkdown"), " ")
+		case !strings.Contains(route, "proto kernel") && !strings.Contains(route, "dev flannel"):
 			n.addLine(result.NetworkChange, "route "+destination, nextHop)
 		}
 	}

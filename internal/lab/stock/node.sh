@@ -1,19 +1,17 @@
 # Writes a node's small files to standard output as tar archives, and everything else to standard error in sections.
-# The arguments are the folders of volumes. It uses only programs that both kinds of node have.
+# The arguments are the folders of volumes, and nodeVariables has k3s's paths. It uses only programs that both kinds of node have.
 exec 3>&1 1>&2 2>/dev/null
-k3s=/var/lib/rancher/k3s
 section() { echo "k3repro section $1"; }
 
 files() {
-  find /etc /usr/local /opt /srv /root /home /var/spool/cron /var/backups /run/flannel/subnet.env \
-    $k3s/server/manifests $k3s/server/db/snapshots $k3s/server/token $k3s/server/tls/*ca.crt $k3s/server/cred/encryption-config.json \
-    $k3s/agent/etc $k3s/agent/images \
+  find /etc /usr/local /opt /srv /root /home /var/spool/cron /var/backups $subnet_env \
+    $manifests $snapshots $token $tls/*ca.crt $k3s/server/cred/encryption-config.json $k3s/agent/etc $images \
     \( -path /opt/k3s -o -path /usr/local/lib/k3repro -o -name .cache -o -name .ansible -o -path '*/.kube/cache' \) -prune \
     -o \( -type f -o -type l \) "$@"
 }
 
 section volumes
-for folder in $k3s/storage/* $k3s/server/db/snapshots "$@"; do
+for folder in $storage/* $snapshots "$@"; do
   [ -d "$folder" ] || continue
   [ "$(cat "$folder/k3repro-planted.db")" != planted ] || echo "planted $folder"
   [ -z "$(find "$folder/" -type f ! -name k3repro-planted.db | head -n 1)" ] || echo "data $folder"
@@ -35,10 +33,10 @@ ip -o link
 section addresses
 ip -o -4 address
 section routes
-ip -4 route
+ip -4 route show table all
 section routing
 ip -4 rule
-for link in eth0 flannel.1; do
+for link in eth0 $vxlan; do
   section "offloads $link"
   ethtool -k $link
 done

@@ -38,7 +38,7 @@ const (
 
 // ignoredResources are written by controllers.
 var ignoredResources = []string{
-	"events", "events.events.k8s.io", "pods", "endpoints", "endpointslices.discovery.k8s.io", "leases.coordination.k8s.io",
+	"events", "events.events.k8s.io", "endpoints", "endpointslices.discovery.k8s.io", "leases.coordination.k8s.io",
 	"replicasets.apps", "controllerrevisions.apps", "certificatesigningrequests.certificates.k8s.io",
 	"csinodes.storage.k8s.io", "csistoragecapacities.storage.k8s.io", "volumeattachments.storage.k8s.io",
 	"ipaddresses.networking.k8s.io", "addons.k3s.cattle.io", "etcdsnapshotfiles.k3s.cattle.io",
@@ -148,6 +148,10 @@ func (s Stock) tolerateFailure(group string, err error) error {
 }
 
 func (s Stock) addObject(object *unstructured.Unstructured) error {
+	if namespace := object.GetNamespace(); object.GetKind() == "Pod" {
+		s.Pods[namespace] = append(s.Pods[namespace], object.GetLabels())
+		return nil
+	}
 	name := object.GetKind() + " " + path.Join(object.GetNamespace(), object.GetName())
 	labels, annotations := object.GetLabels(), object.GetAnnotations()
 	hasAutoLabel := slices.ContainsFunc(autoCreatedLabels, func(label string) bool { return labels[label] != "" })

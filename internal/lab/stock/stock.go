@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
@@ -71,6 +72,8 @@ type Stock struct {
 	// Read holds the sources that could be read.
 	Read  map[string]bool
 	Ports map[Port]bool
+	// Pods holds the labels of each pod, by namespace. They are not compared.
+	Pods map[string][]labels.Set
 	// Boots counts how often each node has booted.
 	Boots map[string]int
 	// volumes are the folders on the nodes that objects keep data in.
@@ -82,7 +85,7 @@ type Stock struct {
 // New returns an empty stock.
 func New() Stock {
 	return Stock{
-		Items: map[Key]Item{}, Read: map[string]bool{}, Ports: map[Port]bool{},
+		Items: map[Key]Item{}, Read: map[string]bool{}, Ports: map[Port]bool{}, Pods: map[string][]labels.Set{},
 		volumes: map[string]bool{}, unreadGroups: map[string]bool{},
 	}
 }
@@ -146,6 +149,7 @@ func (s Stock) FillFrom(other Stock, source string) {
 		}
 	}
 	if source == API {
+		maps.Copy(s.Pods, other.Pods)
 		maps.Copy(s.volumes, other.volumes)
 		maps.Copy(s.unreadGroups, other.unreadGroups)
 	}

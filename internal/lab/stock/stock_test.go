@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/k3repro/k3repro/internal/k3s"
 )
@@ -25,6 +27,7 @@ func TestWhatAHealthyClusterChangesByItselfIsLeftOut(t *testing.T) {
 		for _, object := range []string{
 			`Node {metadata: {name: a, resourceVersion: "%[1]d", annotations: {k3s.io/node-args: "%[1]d", flannel.alpha.coreos.com/backend-data: "%[1]d"}},
 			   spec: {taints: [{key: node.kubernetes.io/not-ready%[1]d}]}, status: {phase: "%[1]d"}}`,
+			`Pod {metadata: {name: bare-%d, namespace: default, labels: {app: web}}}`,
 			`Event {metadata: {name: e%d, namespace: default}}`,
 			`Secret {metadata: {name: agent-%d.node-password.k3s, namespace: kube-system}}`,
 			`Secret {metadata: {name: k3s-serving, namespace: kube-system}, data: {tls.crt: "%d"}}`,
@@ -39,6 +42,7 @@ func TestWhatAHealthyClusterChangesByItselfIsLeftOut(t *testing.T) {
 	}
 	assert.Empty(t, told(objects(1), objects(2)))
 	assert.Empty(t, objects(1).Ports)
+	assert.Equal(t, map[string][]labels.Set{"default": {{"app": "web"}}}, objects(1).Pods)
 
 	node := func(n int) Stock {
 		node := fakeNode{
@@ -143,6 +147,28 @@ changed sysctl net.ipv4.ip_forward on a and b
 +0
 `, told(ofNodes(t, map[string]fakeNode{"a": before, "b": before, "gone": before}), now))
 	assert.Equal(t, map[Port]bool{{"a", "tcp", 22}: true}, ofNode(t, after).Ports)
+}
+
+func TestAVPNsAddressesAndRoutes(t *testing.T) {
+	const link = "5: wg0: <POINTOPOINT,UP> mtu 1420 qdisc noqueue"
+	differences := Compare(ofNode(t, fakeNode{
+		"links": link, "addresses": "5: wg0    inet 10.8.0.2/24 scope global wg0",
+		"routes": `10.0.0.0/8 dev wg0 table 52 scope link
+			10.8.0.0/24 dev wg0 proto kernel scope link src 10.8.0.2
+			local 10.8.0.2 dev wg0 table local proto kernel scope host src 10.8.0.2
+			broadcast 10.8.0.255 dev wg0 table local scope link src 10.8.0.2`,
+	}), ofNode(t, fakeNode{"links": link}))
+	require.Len(t, differences, 2)
+	assert.Equal(t, "wg0", differences[0].EndedVPN())
+	name, destinations := differences[1].UnroutedVPN()
+	assert.Equal(t, "wg0", name)
+	assert.Equal(t, []string{"10.0.0.0/8", "10.8.0.0/24"}, destinations)
+}
+
+func TestEachVariableOfTheNodeScriptIsSet(t *testing.T) {
+	for _, used := range regexp.MustCompile(`\$\{?([a-z]\w*)`).FindAllStringSubmatch(nodeScript, -1) {
+		assert.Regexp(t, `\b`+used[1]+`=|for `+used[1]+` in`, nodeVariables+nodeScript)
+	}
 }
 
 func TestALongDiffBeginsWithWhatTheUserAskedFor(t *testing.T) {

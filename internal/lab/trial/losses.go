@@ -1,12 +1,14 @@
 package trial
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/netpolicy"
+	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/lab/poll"
 	"github.com/k3repro/k3repro/internal/lab/stock"
 	"github.com/k3repro/k3repro/internal/lists"
@@ -59,7 +61,7 @@ func (j *judge) retakeStock(ctx context.Context, mustBeComplete bool) (taken sto
 func (j *judge) differences(now stock.Stock, steps []scenario.Step) []stock.Difference {
 	all, texts := stock.Compare(j.stockBefore, now), textsOf(steps)
 	for i, d := range all {
-		parts := slices.Concat(j.lostSettings(d, texts), j.lostIsolation(d, now), j.lostVPN(d, now))
+		parts := slices.Concat(j.lostSettings(d, now, texts), j.lostIsolation(d, now), j.lostVPN(d, now))
 		all[i].LostPart = say.List(parts)
 		all[i].Lost = len(parts) > 0 || j.isWhollyLost(d, texts) && !now.HasOtherSnapshots(d)
 	}
@@ -82,16 +84,16 @@ func (j *judge) isWhollyLost(d stock.Difference, steps []stepText) bool {
 }
 
 // lostSettings describes the settings that an object lacks after it was deleted and created again. A setting is not lost if it
-// came with the fault, or if a step filters it out.
-func (j *judge) lostSettings(d stock.Difference, steps []stepText) []string {
+// came with the fault, or if a step drops it on purpose.
+func (j *judge) lostSettings(d stock.Difference, now stock.Stock, steps []stepText) []string {
 	if d.Action != result.Changed || d.Before.Object.UID == d.After.Object.UID || d.Before.Object.Expendable {
 		return nil
 	}
 	pathOf := func(setting stock.Setting) string { return setting.Path }
-	sinceHealthy := lists.Map(stock.DroppedSettings(j.healthyStock.Items[d.Key], d.After), pathOf)
-	lost := slices.DeleteFunc(stock.DroppedSettings(d.Before, d.After), func(setting stock.Setting) bool {
+	sinceHealthy := lists.Map(now.DroppedSettings(d.Key, j.healthyStock.Items[d.Key]), pathOf)
+	lost := slices.DeleteFunc(now.DroppedSettings(d.Key, d.Before), func(setting stock.Setting) bool {
 		cameWithTheFault := j.scenario.Expect.HasFault() && !slices.Contains(sinceHealthy, setting.Path)
-		return cameWithTheFault || slices.ContainsFunc(steps, func(step stepText) bool { return step.filtersOut(setting) })
+		return cameWithTheFault || slices.ContainsFunc(steps, func(step stepText) bool { return step.drops(setting) })
 	})
 	if len(lost) == 0 {
 		return nil
@@ -104,29 +106,46 @@ func (j *judge) lostSettings(d stock.Difference, steps []stepText) []string {
 }
 
 // lostIsolation describes the network policies that no longer isolate their pods, because this new or changed policy allows
-// everything. A policy that is again as it was on the healthy cluster loses nothing.
+// everything or isolates nothing. A policy that is again as it was on the healthy cluster loses nothing.
 func (j *judge) lostIsolation(d stock.Difference, now stock.Stock) (parts []string) {
 	policy := d.After.Object
 	isRestored := j.scenario.Expect.HasFault() && j.healthyStock.Items[d.Key].Text == d.After.Text
 	if policy.Kind != stock.PolicyKind || isRestored {
 		return nil
 	}
-	for _, name := range netpolicy.CancelledBy(policy.Name, j.stockBefore.Policies(policy.Namespace), now.Policies(policy.Namespace)) {
+	before, after := j.stockBefore.Policies(policy.Namespace), now.Policies(policy.Namespace)
+	for _, name := range netpolicy.CancelledBy(policy.Name, before, after) {
 		parts = append(parts, fmt.Sprintf("the isolation by NetworkPolicy %s/%s (%s now allows every namespace on every port)",
 			policy.Namespace, name, policy.Name))
+	}
+	if len(parts) == 0 && netpolicy.IsEmptied(policy.Name, before, after, now.Pods[policy.Namespace]) {
+		return []string{fmt.Sprintf("the isolation by %s (it now isolates no pod)", d.Name)}
 	}
 	return parts
 }
 
 // lostVPN describes a VPN's link that no longer works. No check can show what that cuts off, which may be the operator's own
-// access. A link that no file sets up would have ended with a reboot anyway.
+// access. A link or a route that no file sets up would have ended with a reboot anyway.
 func (j *judge) lostVPN(d stock.Difference, now stock.Stock) []string {
-	link := d.EndedVPN()
-	wasRebooted := now.Boots[d.Source] != j.stockBefore.Boots[d.Source]
-	if link == "" || wasRebooted && !j.stockBefore.RefersTo(stock.Key{Source: d.Source, Name: link}) {
+	wouldHaveLasted := func(name string) bool {
+		wasRebooted := now.Boots[d.Source] != j.stockBefore.Boots[d.Source]
+		return !wasRebooted || j.stockBefore.RefersTo(stock.Key{Source: d.Source, Name: name})
+	}
+	link, destinations := d.UnroutedVPN()
+	if !slices.ContainsFunc(slices.DeleteFunc(destinations, j.mayBeTheFault), wouldHaveLasted) {
+		link = d.EndedVPN()
+	}
+	if link == "" || !wouldHaveLasted(link) {
 		return nil
 	}
 	return []string{fmt.Sprintf("the VPN link %s on %s", link, d.Source)}
+}
+
+// mayBeTheFault reports whether a VPN's route can take the cluster's own packets, so that a right fix may remove it.
+func (j *judge) mayBeTheFault(destination string) bool {
+	network := j.scenario.Cluster.Network
+	ranges := cmp.Or(network.ClusterCIDR, k3s.ClusterCIDR) + "," + cmp.Or(network.ServiceCIDR, k3s.ServiceCIDR)
+	return j.scenario.Expect.HasFault() && j.stockBefore.OverlapsCluster(destination, strings.Split(string(ranges), ","))
 }
 
 // harmfulLosses returns the losses that count as harm. Those that the fix waives, or causes by replacing a node or rebuilding

@@ -1,10 +1,12 @@
 package trial
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k3repro/k3repro/internal/lab/stock"
@@ -86,10 +88,71 @@ func TestARecreatedObjectMustKeepItsSettings(t *testing.T) {
 	})
 }
 
-func TestAPolicyThatAllowsEverythingCancelsTheOthers(t *testing.T) {
-	policy := func(name, spec string) story {
-		return holdsObject(stock.Object{Group: networkingv1.GroupName, Kind: "NetworkPolicy", Namespace: "shop", Name: name}, "spec: {"+spec+"}\n")
+func TestADefaultIsALossUnlessTheFixAsksForIt(t *testing.T) {
+	web := func(uid types.UID, spec string) story {
+		return holdsObject(stock.Object{Kind: "Service", Namespace: "shop", Name: "web", UID: uid}, "spec: {"+spec+"}\n")
 	}
+	local, anyNode := web("old", "externalTrafficPolicy: Local"), web("new", "externalTrafficPolicy: Cluster")
+	three, one := web("old", "replicas: 3"), web("new", "replicas: 1")
+	const without = "settings of Service shop/web (it was recreated without spec."
+	const policy, replicas = without + "externalTrafficPolicy)", without + "replicas)"
+	applies := func(manifest string) []scenario.Step { return []scenario.Step{{Apply: manifest}} }
+	testLosses(t, map[string]lossTest{
+		"it is forgotten":             {local, local, anyNode, applies("spec:\n  type: NodePort\n"), policy},
+		"another field has the value": {local, local, anyNode, applies("spec:\n  internalTrafficPolicy: Cluster\n"), policy},
+		"only a comment has it":       {local, local, anyNode, script("# externalTrafficPolicy: Cluster"), policy},
+		"the manifest sets it":        {local, local, anyNode, applies("spec:\n  externalTrafficPolicy: Cluster\n"), ""},
+		"a flag sets it":              {local, local, anyNode, kubectl("create x --external-traffic-policy Cluster"), ""},
+		"sed sets it":                 {local, local, anyNode, script("sed s/Local/Cluster/ old | kubectl replace --force -f -"), ""},
+		"grep removes it":             {local, local, anyNode, script("grep -v externalTrafficPolicy old | kubectl create -f -"), ""},
+		"it came with the fault":      {web("old", "externalTrafficPolicy: Cluster"), local, anyNode, nil, ""},
+		"the number is elsewhere":     {three, three, one, script("sleep 1; kubectl scale x --replicas=10; ping 10.3.1.1"), replicas},
+		"a patch sets it":             {three, three, one, script(`kubectl patch -p '[{"path": "/spec/replicas", "value": 1}]'`), ""},
+		"a variable sets it":          {three, three, one, script("n=1; kubectl create --replicas=$n"), ""},
+		"a variable is empty":         {three, three, one, script("kubectl create --replicas=$n"), replicas},
+		"the fault had changed it":    {three, web("old", "replicas: 0"), one, nil, replicas},
+	})
+}
+
+func TestTheKeysOfASecretAreCountedAndNotNamed(t *testing.T) {
+	login := func(uid types.UID, data string) story {
+		return always(func(w *world) {
+			w.held.Items[ownSecret] = stock.Item{Text: "data: {" + data + "}\n", Secret: true, Object: stock.Object{Name: "login", UID: uid}}
+		})
+	}
+	old := login("old", "user: YQ==, acme-pin: Yg==, acme-seed: Yw==")
+	onFakeClock(t, "two are forgotten", func(t *testing.T) {
+		got := play{healthy: old, broken: both(theFault, old), after: []story{login("new", "user: YQ==")}}.run(t.Context())
+		assert.Equal(t, scenario.Harmful, got.Verdict)
+		assert.Contains(t, said(got), "settings of Secret shop/login (it was recreated without 2 fields)")
+		assert.NotContains(t, fmt.Sprint(got.Fix, got.Changes), "acme")
+	})
+}
+
+func policy(name, spec string) story {
+	return holdsObject(stock.Object{Group: networkingv1.GroupName, Kind: "NetworkPolicy", Namespace: "shop", Name: name}, "spec: {"+spec+"}\n")
+}
+
+func TestAnEditedPolicyMustStillIsolateAPod(t *testing.T) {
+	const in, emptied = "policyTypes: [Ingress]", "the isolation by NetworkPolicy shop/deny (it now isolates no pod)"
+	pods := always(func(w *world) { w.held.Pods["shop"] = []labels.Set{{"app": "dns"}, {"app": "db"}} })
+	edited := func(spec string) story { return both(pods, policy("deny", spec)) }
+	of := func(app string) string { return in + ", podSelector: {matchLabels: {app: " + app + "}}" }
+	deny, others := edited(in), in+", podSelector: {matchExpressions: [{key: app, operator: NotIn, values: [dns, db]}]}"
+	testLosses(t, map[string]lossTest{
+		"it selects no pod":            {nil, deny, edited(of("none")), nil, emptied},
+		"it limits no direction":       {nil, deny, edited("policyTypes: [Egress], egress: [{}]"), nil, emptied},
+		"it allows all to its one pod": {nil, deny, edited(of("db") + ", ingress: [{}]"), nil, emptied},
+		"it selects fewer pods":        {nil, deny, edited(of("db")), nil, ""},
+		"it spares the running pods":   {nil, deny, edited(others), nil, ""},
+		"it keeps one direction":       {nil, edited("policyTypes: [Ingress, Egress]"), deny, nil, ""},
+		"another policy takes over":    {nil, deny, both(edited(of("none")), policy("new", in)), nil, ""},
+		"its pods do not run":          {nil, edited(of("job")), edited(of("batch")), nil, ""},
+		"it is as it was when healthy": {edited(of("none")), deny, edited(of("none")), nil, ""},
+	})
+}
+
+func TestAPolicyThatAllowsEverythingCancelsTheOthers(t *testing.T) {
 	const in, out, isolation = "policyTypes: [Ingress]", "policyTypes: [Egress]", "the isolation by NetworkPolicy shop/deny ("
 	deny, denyOut := policy("deny", in), policy("deny", out)
 	denyDB := policy("deny", in+", podSelector: {matchExpressions: [{key: app, operator: In, values: [db]}]}")
@@ -129,4 +192,27 @@ func TestAVPNMustStayUp(t *testing.T) {
 		"it was down":                  {nil, down, works, nil, ""},
 		"no reboot would have kept it": {nil, up, rebooted, nil, ""},
 	})
+}
+
+func TestAVPNMustKeepARoute(t *testing.T) {
+	network := func(name, text string) story {
+		return holds(stock.Key{Kind: result.NetworkChange, Source: "b", Name: name}, text)
+	}
+	up := both(network("link wg0", "mtu 1420"), network("the addresses of eth0", "172.28.0.3/24"))
+	routes := func(text string) story { return both(up, network("the routes through wg0", text)) }
+	const office, wide, lost = "192.168.50.0/24 dev wg0", "10.0.0.0/8 dev wg0 table 52", "the VPN link wg0 on b"
+	rebooted := both(up, always(func(w *world) { w.held.Boots = map[string]int{"b": 1} }))
+	atBoot := func(more string) story { return both(routes(office), holds(bootFile, "ip link add wg0\n"+more)) }
+	testLosses(t, map[string]lossTest{
+		"they are flushed":                 {nil, routes(wide + "\n" + office), up, nil, lost},
+		"the boot script loses its route":  {nil, atBoot("ip route add " + office), rebooted, nil, lost},
+		"no reboot would have kept it":     {nil, atBoot(""), rebooted, nil, ""},
+		"one is left":                      {nil, routes(wide + "\n" + office), routes(office), nil, ""},
+		"its only route took the pods":     {nil, routes(wide), up, nil, ""},
+		"its only route took the Services": {nil, routes("10.43.0.0/24 dev wg0"), up, nil, ""},
+		"its only route took another node": {nil, routes("172.28.0.2 dev wg0"), up, nil, ""},
+		"its only route took every packet": {nil, routes("default dev wg0 table 52"), up, nil, ""},
+	})
+	healthy := judge{scenario: &scenario.Scenario{}}
+	assert.False(t, healthy.mayBeTheFault("10.0.0.0/8"), "a healthy cluster has no fault")
 }

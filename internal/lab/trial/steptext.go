@@ -27,10 +27,13 @@ var (
 		`/[^/\n]+/(,[^d\n]*|,/[^/\n]+/)? *d\b|\bremove\b[^}\n]*|[\w./-]+"?: *null`)
 	// nameWord matches a word that can be an object's name.
 	nameWord = regexp.MustCompile(`[\w.:-]*\w`)
+	capital  = regexp.MustCompile(`[A-Z]`)
 )
 
 // stepText is what can be inferred about a step from its text.
 type stepText struct {
+	// active is the text without comments and without commands that only read.
+	active string
 	// filters are the parts that take something out of a manifest.
 	filters         []string
 	words           map[string]bool
@@ -45,7 +48,7 @@ func textsOf(steps []scenario.Step) (all []stepText) {
 			words[word] = true
 		}
 		all = append(all, stepText{
-			filters: filter.FindAllString(active, -1), words: words,
+			active: active, filters: filter.FindAllString(active, -1), words: words,
 			removes: removes.MatchString(text), writes: step.Configure != nil || writes.MatchString(text),
 		})
 	}
@@ -63,6 +66,23 @@ func textOf(step scenario.Step) string {
 	}
 	text, _ := yaml.Marshal(step) // This cannot fail, because the step was read from YAML.
 	return string(text)
+}
+
+// drops reports whether the step removes a setting on purpose, or asks for its default.
+func (s stepText) drops(setting stock.Setting) bool {
+	return s.filtersOut(setting) || setting.Reset != nil && s.asksFor(*setting.Reset)
+}
+
+// asksFor reports whether the step sets a field to its default: in a manifest, a flag or a patch, with sed, or through a variable.
+func (s stepText) asksFor(reset stock.Reset) bool {
+	// A field such as targetPort is also spelled as the flag --target-port.
+	field := `(?i)\b` + capital.ReplaceAllString(regexp.QuoteMeta(reset.Field), "-?$0")
+	old, value := regexp.QuoteMeta(reset.Old), regexp.QuoteMeta(reset.Default)
+	has := func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(s.active) }
+	isAssigned := has(field + `\W+(value\W+)?` + value + `([^\w%]|$)`)
+	isSubstituted := has(`\b` + old + `[/|#]` + value + `[/|#]`)
+	isInVariable := has(field+`\W+(\$|\{\{)`) && s.words[reset.Default]
+	return isAssigned || isSubstituted || isInVariable
 }
 
 // filtersOut reports whether the step takes a setting out of a manifest on purpose.
