@@ -42,8 +42,7 @@ type Difference struct {
 // Compare returns the differences in the order of reports. It skips whatever either stock could not read.
 func Compare(before, after Stock) (all []Difference) {
 	add := func(key Key, action result.ChangeAction, present Item) {
-		group := present.Object.Group
-		wasRead := before.Read[key.Source] && after.Read[key.Source] && !before.unreadGroups[group] && !after.unreadGroups[group]
+		wasRead := before.covers(key, present) && after.covers(key, present)
 		cameOrWentByItself := present.Transient && action != result.Changed
 		if !wasRead || cameOrWentByItself {
 			return
@@ -72,6 +71,11 @@ func Compare(before, after Stock) (all []Difference) {
 	}
 	Sort(all)
 	return all
+}
+
+// covers reports whether the stock could read an item's source and API group.
+func (s Stock) covers(key Key, item Item) bool {
+	return s.Read[key.Source] && !s.unreadGroups[item.Object.Group]
 }
 
 // Sort puts differences in the order of reports.
@@ -123,8 +127,7 @@ func linesOf(item Item) sets.Set[string] {
 // not undone.
 func (d Difference) IsUndoneIn(later Stock) bool {
 	item, exists := later.Items[d.Key]
-	group := cmp.Or(d.Before.Object.Group, d.After.Object.Group)
-	wasRead := later.Read[d.Source] && !later.unreadGroups[group]
+	wasRead := later.covers(d.Key, d.Before) && later.covers(d.Key, d.After)
 	wentByItself := !exists && d.After.Transient
 	if !wasRead || wentByItself || d.Kind == result.VolumeChange {
 		return false
@@ -234,12 +237,8 @@ func (s Stock) AllowsNodeAddress(d Difference) bool {
 		return false
 	}
 	added := strings.Join(sets.List(linesOf(d.After).Difference(linesOf(d.Before))), "")
-	for key, item := range s.Items {
-		if address, _, _ := strings.Cut(item.Text, "/"); key.Name == addressesOf+"eth0" {
-			if regexp.MustCompile(`(?i)\b` + regexp.QuoteMeta(address) + `\b.*\baccept`).MatchString(added) {
-				return true
-			}
-		}
-	}
-	return false
+	return slices.ContainsFunc(s.nodeAddresses(), func(network string) bool {
+		address, _, _ := strings.Cut(network, "/")
+		return regexp.MustCompile(`(?i)\b` + regexp.QuoteMeta(address) + `\b.*\baccept`).MatchString(added)
+	})
 }

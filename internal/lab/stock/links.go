@@ -44,14 +44,16 @@ func (d Difference) UnroutedVPN() (link string, destinations []string) {
 
 // OverlapsCluster reports whether a route's destination overlaps one of the ranges, or the nodes' own network.
 func (s Stock) OverlapsCluster(destination string, ranges []string) bool {
-	networks := slices.Clone(ranges)
-	for key, item := range s.Items {
-		if key.Name == addressesOf+"eth0" {
-			networks = append(networks, strings.Fields(item.Text)...)
-		}
-	}
 	overlaps := func(network string) bool { return prefixOf(network).Overlaps(prefixOf(destination)) }
-	return destination == "default" || slices.ContainsFunc(networks, overlaps)
+	return destination == "default" || slices.ContainsFunc(slices.Concat(ranges, s.nodeAddresses()), overlaps)
+}
+
+// nodeAddresses returns the nodes' addresses on the lab's network, each with its prefix length.
+func (s Stock) nodeAddresses() (all []string) {
+	for node := range s.Read {
+		all = append(all, strings.Fields(s.Items[Key{result.NetworkChange, node, addressesOf + "eth0"}].Text)...)
+	}
+	return all
 }
 
 // prefixOf reads a network or a single IPv4 address. For any other text it returns a prefix that overlaps nothing.
