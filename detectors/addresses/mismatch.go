@@ -59,6 +59,7 @@ var cidrMismatch = rule.Detector{
 	ID:        "cidr-mismatch",
 	Summary:   "The controller manager, flannel and the nodes disagree about the pod range.",
 	Scenarios: []string{"cidr-exhaustion", "missing-subnet-env"},
+	From:      needRanges,
 	Rules:     []rule.Rule{refusedByAllocator, refusedByFlannel, rangeTooSmall, joinRefused, loggedByFlannel},
 	Checks: []rule.Check{{
 		Reasons: []detector.Reason{
@@ -93,7 +94,7 @@ func compareRanges(f *rule.Facts) []detector.Finding {
 }
 
 var refusedByAllocator = rule.Rule{
-	Reason: outsideRangeReason, From: needRanges, Signs: []evidence.Sign{outsideRange}, Unless: []string{"service", "family"},
+	Reason: outsideRangeReason, Signs: []evidence.Sign{outsideRange}, Unless: []string{"service", "family"},
 	NamedNodes: true,
 	Now: func(f *rule.Facts, _ message.Message) rule.State {
 		return rule.GoneIf(comparisonOf(f).rangeHoldsAllNodes)
@@ -116,7 +117,7 @@ func allocatorRestarted(f *rule.Facts, msg message.Message) bool {
 var movedRanges = rule.Once(func(f *rule.Facts) []string { return refusedByAllocator.Current(f).Values("range") })
 
 var refusedByFlannel = rule.Rule{
-	Reason: outsideFlannelReason, From: needRanges, Signs: []evidence.Sign{outsideFlannel},
+	Reason: outsideFlannelReason, Signs: []evidence.Sign{outsideFlannel},
 	// If the allocator refuses the same range, it is the range that moved, and flannel only followed.
 	When: func(f *rule.Facts, msg message.Message) bool {
 		return !slices.Contains(movedRanges(f), msg.Fields["range"])
@@ -139,7 +140,7 @@ func adviseOnFlannel(m rule.Match, found *detector.Finding) {
 }
 
 var loggedByFlannel = rule.Rule{
-	Reason: "subnet-outside-network", From: needRanges, Signs: []evidence.Sign{masqueraded}, Fallback: true,
+	Reason: "subnet-outside-network", Signs: []evidence.Sign{masqueraded}, Fallback: true,
 	When: func(f *rule.Facts, msg message.Message) bool { return statesStraySubnet(msg) && nothingDiffers(f) },
 	Now: func(f *rule.Facts, _ message.Message) rule.State {
 		return rule.GoneIf(comparisonOf(f).flannelHoldsAllNodes)
@@ -168,7 +169,7 @@ func statesStraySubnet(msg message.Message) bool {
 var editRange = rule.EditOnServers("{{distro.ControllerManagerConfig}}")
 
 var rangeTooSmall = rule.Rule{
-	Reason: "mask-too-short", From: needRanges, Signs: []evidence.Sign{maskTooShort}, Passed: []rule.Ending{rule.After(allocatorStarted)},
+	Reason: "mask-too-short", Signs: []evidence.Sign{maskTooShort}, Passed: []rule.Ending{rule.After(allocatorStarted)},
 	Severity: detector.Error,
 	Says:     "the pod range is smaller than one node subnet, so the controller manager cannot start.",
 	Said:     "the pod range was smaller than one node subnet",
@@ -179,7 +180,7 @@ var rangeTooSmall = rule.Rule{
 }
 
 var joinRefused = rule.Rule{
-	Reason: "servers-disagree", From: needRanges, Signs: []evidence.Sign{serversDisagree},
+	Reason: "servers-disagree", Signs: []evidence.Sign{serversDisagree},
 	Passed:   []rule.Ending{rule.After(allocatorStarted, facts.NodeUp)},
 	Severity: detector.Error,
 	Says:     "a server's pod range differs from the cluster's, so it cannot join.",

@@ -50,6 +50,7 @@ var staleNodeAddress = rule.Detector{
 	ID:        "stale-node-address",
 	Summary:   "A rule, an annotation or a setting holds an address that is not the node's own.",
 	Scenarios: []string{"cloned-node"},
+	From:      need.NodeLog,
 	Rules:     []rule.Rule{memberMoved, memberUnlisted, notOnHost, serverOnNAT, changedMAC},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"snat-rule"}, From: addressesAndRules, Find: findLeftoverSNAT},
@@ -73,7 +74,7 @@ var etcdStarted = []rule.Ending{rule.After(etcdUp), rule.NodeReady}
 // k3s requires a member with both its name and its address. So if the name is listed, the address differs.
 // A server that is not listed was removed, which is another fault.
 var memberMoved = rule.Rule{
-	Reason: "etcd-member", From: need.NodeLog, Signs: []evidence.Sign{notAMember}, Passed: etcdStarted,
+	Reason: "etcd-member", Signs: []evidence.Sign{notAMember}, Passed: etcdStarted,
 	When:     func(_ *rule.Facts, msg message.Message) bool { return listedURL(msg) != "" },
 	Severity: detector.Error,
 	Said:     "etcd listed {{nodes}} at an old address",
@@ -93,7 +94,7 @@ var memberMoved = rule.Rule{
 var allLinesAreCut = rule.Once(func(f *rule.Facts) bool { return len(f.Find(notAMember).With("member")) == 0 })
 
 var memberUnlisted = rule.Rule{
-	Reason: "etcd-member-unlisted", From: need.NodeLog, Signs: []evidence.Sign{notAMember}, Passed: etcdStarted,
+	Reason: "etcd-member-unlisted", Signs: []evidence.Sign{notAMember}, Passed: etcdStarted,
 	When:     func(f *rule.Facts, _ message.Message) bool { return allLinesAreCut(f) },
 	Severity: detector.Warning,
 	Says: "a server is not in etcd's member list, most often because its address has changed. " +
@@ -137,7 +138,7 @@ func listedURL(msg message.Message) string {
 }
 
 var notOnHost = rule.Rule{
-	Reason: "not-on-host", From: need.NodeLog, Signs: []evidence.Sign{noSuchAddress, cannotListen},
+	Reason: "not-on-host", Signs: []evidence.Sign{noSuchAddress, cannotListen},
 	Passed: []rule.Ending{
 		rule.After(policyControllerUp), rule.NodeReady,
 		// Each start gets past etcd before it fails on the node's address, so etcd's start ends only etcd's message.
@@ -297,7 +298,7 @@ var staleVTEPs = rule.Once(func(f *rule.Facts) []detector.Finding {
 
 // changedMAC is the check that flannel makes of its new device.
 var changedMAC = rule.Rule{
-	Reason: "vtep-mac-changed", From: need.NodeLog, Signs: []evidence.Sign{macChanged},
+	Reason: "vtep-mac-changed", Signs: []evidence.Sign{macChanged},
 	When:     func(f *rule.Facts, _ message.Message) bool { return len(staleVTEPs(f)) == 0 },
 	Passed:   []rule.Ending{rule.After(facts.FlannelUp)},
 	Severity: detector.Warning,

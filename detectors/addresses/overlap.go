@@ -45,6 +45,7 @@ var cidrOverlap = rule.Detector{
 	ID:        "cidr-overlap",
 	Summary:   "The pod or service range overlaps the other, or a network that the nodes are on.",
 	Scenarios: []string{"cidr-overlap", "cidr-exhaustion-270"},
+	From:      hostsNetworks,
 	Rules:     []rule.Rule{pluginRefuses, refusedRoute},
 	Checks: []rule.Check{
 		{
@@ -143,7 +144,7 @@ func reportClashes(f *rule.Facts, clashes []clash) []detector.Finding {
 
 // pluginRefuses has the words of Weave, Kube-OVN and OpenShift SDN, which check for an overlap as they start.
 var pluginRefuses = rule.Rule{
-	Reason: "plugin-refuses", From: hostsNetworks,
+	Reason: "plugin-refuses",
 	Signs: []evidence.Sign{{
 		ID:      "plugin-finds-overlap",
 		Phrases: []string{"overlaps with existing route", "conflict with node ", "conflicts with host network: "},
@@ -169,7 +170,7 @@ var pluginRefuses = rule.Rule{
 // refusedRoute is the one message that an overlap gets from flannel. The kernel
 // refuses a gateway that is an address, or the base, of one of its own networks.
 var refusedRoute = rule.Rule{
-	Reason: "route-refused", From: hostsNetworks, Signs: []evidence.Sign{routeRefused}, Require: []string{"invalid"},
+	Reason: "route-refused", Signs: []evidence.Sign{routeRefused}, Require: []string{"invalid"},
 	When: func(f *rule.Facts, msg message.Message) bool {
 		host, subnet := f.Host(msg.Node), prefixIn(msg, "subnet")
 		devicesWereRead := host != nil && host.AllInterfaces

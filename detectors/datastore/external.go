@@ -15,6 +15,7 @@ var databaseUnreachable = rule.Detector{
 	ID:      "datastore-unreachable",
 	Summary: "A server cannot reach its external database, or the database refuses it.",
 	Effects: []detector.ID{"server-unreachable", "datastore-slow"},
+	From:    need.ServerLog,
 	Rules:   []rule.Rule{databaseRefuses, databaseSilent},
 }
 
@@ -45,7 +46,6 @@ const keepDatabase = "Do not point the server at an empty database: it would sta
 
 var databaseRefuses = rule.Rule{
 	Reason:   "refused",
-	From:     need.ServerLog,
 	Signs:    []evidence.Sign{databaseFailed},
 	Require:  []string{"refusal"},
 	Passed:   databaseAnswers,
@@ -62,7 +62,6 @@ var databaseRefuses = rule.Rule{
 
 var databaseSilent = rule.Rule{
 	Reason:   "no-answer",
-	From:     need.ServerLog,
 	Signs:    []evidence.Sign{databaseFailed},
 	Require:  []string{"silent"},
 	Passed:   databaseAnswers,

@@ -23,6 +23,7 @@ var peerUnreachable = rule.Detector{
 	ID:        "etcd-peer-unreachable",
 	Summary:   "An etcd member is down, cannot be reached or cannot join.",
 	Scenarios: []string{"etcd-ports-blocked"},
+	From:      etcdLog,
 	Rules:     []rule.Rule{otherCluster, peerRejected, joinStalls, peerDoesNotAnswer},
 	Checks: []rule.Check{
 		{Reasons: []detector.Reason{"check-failed"}, Find: peersInSweep},
@@ -43,7 +44,6 @@ var peerSettled = evidence.Sign{ID: "etcd-peer-settled", Details: peerDetails, P
 
 var peerDoesNotAnswer = rule.Rule{
 	Reason:  "no-answer",
-	From:    etcdLog,
 	Signs:   []evidence.Sign{peerSilent, peerLost},
 	Unless:  []string{"certificate", "shutdown"},
 	Context: []evidence.Sign{notAMember, slowWrite},
@@ -121,7 +121,6 @@ func namePeers(m rule.Match, found *detector.Finding) {
 
 var joinStalls = rule.Rule{
 	Reason: "join-stalls",
-	From:   etcdLog,
 	Signs: []evidence.Sign{{
 		ID: "etcd-join-stalls",
 		Phrases: []string{
@@ -152,7 +151,6 @@ var joinStalls = rule.Rule{
 
 var peerRejected = rule.Rule{
 	Reason: "peer-rejected",
-	From:   etcdLog,
 	Signs: []evidence.Sign{{
 		ID: "etcd-peer-rejected", Phrases: []string{"does not match any of DNSNames"},
 		Details: rule.Details(`tls: "(?P<address>[\w.:]+)" does not match`),
@@ -170,7 +168,6 @@ var peerRejected = rule.Rule{
 
 var otherCluster = rule.Rule{
 	Reason:   "other-cluster",
-	From:     etcdLog,
 	Signs:    []evidence.Sign{{ID: "etcd-cluster-id-differs", Phrases: []string{"cluster ID mismatch"}}},
 	Passed:   []rule.Ending{logs.StoppedFor(severalProbes)},
 	Severity: detector.Warning,

@@ -14,6 +14,7 @@ import (
 var datastoreSlow = rule.Detector{
 	ID:      "datastore-slow",
 	Summary: "etcd or the SQL datastore answers too slowly for the control plane.",
+	From:    etcdLog,
 	Rules:   []rule.Rule{slowDisk, slowSQL, slowRequests, timeouts},
 }
 
@@ -63,7 +64,6 @@ var fasterDisk = rule.Fix{
 
 var slowDisk = rule.Rule{
 	Reason:  "slow-disk",
-	From:    etcdLog,
 	Signs:   []evidence.Sign{slowWrite},
 	Context: []evidence.Sign{facts.Started},
 	When: func(f *rule.Facts, msg message.Message) bool {
@@ -79,7 +79,6 @@ var slowDisk = rule.Rule{
 
 var slowSQL = rule.Rule{
 	Reason: "slow-sql",
-	From:   etcdLog,
 	Signs: []evidence.Sign{{ID: "kine-slow", Phrases: []string{
 		"Slow SQL", "desc = database is locked", `err:"database is locked"`, "lease, error: database is locked",
 	}}, {
@@ -115,7 +114,6 @@ var slowSQL = rule.Rule{
 
 var slowRequests = rule.Rule{
 	Reason: "slow-requests",
-	From:   etcdLog,
 	Signs: []evidence.Sign{{
 		ID:      "etcd-slow-request",
 		Phrases: []string{"apply request took too long", `" took too long (`},
@@ -168,7 +166,6 @@ var (
 
 var timeouts = rule.Rule{
 	Reason:   "timeouts",
-	From:     etcdLog,
 	Signs:    []evidence.Sign{timedOut, readRetried, slowTrace, leaseLate},
 	Context:  append([]evidence.Sign{leaseLost}, withoutMajority...),
 	When:     showsTimeouts,

@@ -20,6 +20,7 @@ var certificateInvalid = rule.Detector{
 	ID:      "certificate-invalid",
 	Summary: "A certificate has expired, is not yet valid, lacks a name, or is from another CA.",
 	Effects: []detector.ID{"kubelet-unreachable", "agent-unreachable"},
+	From:    need.NodeLog,
 	Rules:   []rule.Rule{notYetValid, otherServiceInvalid, expired, kubeletLacksName, serverLacksName, otherAuthority, expiring},
 	Checks:  []rule.Check{{Reasons: []detector.Reason{"file-expired"}, Find: expiredFiles}},
 }
@@ -69,7 +70,6 @@ var certificateFixed = []rule.Ending{rule.RanOn(time.Minute, facts.Started), rul
 
 var notYetValid = rule.Rule{
 	Reason:   "not-yet-valid",
-	From:     need.NodeLog,
 	Signs:    []evidence.Sign{outOfDate, certificateListed},
 	Require:  []string{"early"},
 	Passed:   orAfter(certificateFixed, admitted, facts.NodeUp),
@@ -88,7 +88,6 @@ var notYetValid = rule.Rule{
 
 var otherServiceInvalid = rule.Rule{
 	Reason: "other-service",
-	From:   need.NodeLog,
 	Signs:  []evidence.Sign{outOfDate, lacksName},
 	When: func(_ *rule.Facts, msg message.Message) bool {
 		belongsElsewhere := msg.Has("webhook", "service") && !msg.Has("cluster", "kubelet")
@@ -127,7 +126,6 @@ var renewCertificates = []rule.Fix{{
 
 var expired = rule.Rule{
 	Reason:   "expired",
-	From:     need.NodeLog,
 	Signs:    []evidence.Sign{outOfDate, certificateListed},
 	When:     onlyWith(certificateListed, "expired", "date"),
 	Passed:   certificateFixed,
@@ -140,7 +138,6 @@ var expired = rule.Rule{
 
 var expiring = rule.Rule{
 	Reason:   "expiring",
-	From:     need.NodeLog,
 	Signs:    []evidence.Sign{certificateListed},
 	Require:  []string{"soon"},
 	Passed:   []rule.Ending{rule.RanOn(time.Minute, facts.Started)},
@@ -153,7 +150,6 @@ var expiring = rule.Rule{
 
 var kubeletLacksName = rule.Rule{
 	Reason:   "kubelet-name",
-	From:     need.NodeLog,
 	Signs:    []evidence.Sign{lacksName},
 	Require:  []string{"kubelet"},
 	Passed:   certificateFixed,
@@ -198,7 +194,6 @@ func explainKubeletAddress(m rule.Match, found *detector.Finding) {
 
 var serverLacksName = rule.Rule{
 	Reason:   "server-name",
-	From:     need.NodeLog,
 	Signs:    []evidence.Sign{lacksName},
 	Require:  []string{"cluster"},
 	Passed:   orAfter(certificateFixed, admitted),
@@ -222,7 +217,6 @@ var serverLacksName = rule.Rule{
 
 var otherAuthority = rule.Rule{
 	Reason: "other-authority",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID:      "certificate-untrusted",
 		Phrases: []string{"certificate signed by unknown authority"},

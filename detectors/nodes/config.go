@@ -17,13 +17,13 @@ var serverConfigMismatch = rule.Detector{
 	Summary:  "Servers differ in settings that must agree.",
 	Causes:   []detector.ID{"cidr-mismatch"},
 	Explains: func(cause, _ detector.Finding) bool { return cause.Reason == "servers-disagree" },
+	From:     need.ServerLog,
 	Rules:    []rule.Rule{joinRefused, notOnEtcd},
 	Checks:   []rule.Check{{Reasons: []detector.Reason{"servers-differ"}, Find: serversDiffer}},
 }
 
 var joinRefused = rule.Rule{
 	Reason: "join-refused",
-	From:   need.ServerLog,
 	Signs: []evidence.Sign{{
 		ID:      "critical-configuration-differs",
 		Phrases: []string{"ritical configuration value mismatch", "ritical configuration mismatched"},
@@ -47,7 +47,6 @@ var joinRefused = rule.Rule{
 
 var notOnEtcd = rule.Rule{
 	Reason: "not-on-etcd",
-	From:   need.ServerLog,
 	Signs: []evidence.Sign{{ID: "join-without-etcd", Phrases: []string{
 		"cluster data: etcd disabled", "preparing server: etcd disabled", "etcd datastore disabled",
 	}, Details: rule.Details(`(?P<joining>preparing server|bootstrap cluster data)`)}},

@@ -11,6 +11,7 @@ import (
 var deniedByHost = rule.Detector{
 	ID:      "access-denied-by-host",
 	Summary: "SELinux or AppArmor denies something to the cluster's programs or to a pod.",
+	From:    need.NodeLog,
 	Rules:   []rule.Rule{seLinuxDenies, appArmorDenies, signalDenied},
 }
 
@@ -19,7 +20,6 @@ const clusterPrograms = `k3s[\w-]*|rke2[\w-]*|kube[\w-]*|containerd[\w-]*|runc\S
 
 var seLinuxDenies = rule.Rule{
 	Reason: "selinux",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "selinux-denied", Phrases: []string{"SELinux is preventing ", "avc: denied"},
 		Details: rule.Details(
@@ -51,7 +51,6 @@ var seLinuxDenies = rule.Rule{
 
 var appArmorDenies = rule.Rule{
 	Reason: "apparmor",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "apparmor-denied", Phrases: []string{`apparmor="DENIED"`},
 		Details: rule.Details(`operation="(?P<operation>\w+)"`, `profile="(?P<profile>cri-containerd\.apparmor\.d|runc|k3s\S*?|rke2\S*?)"`),
@@ -73,7 +72,6 @@ var appArmorDenies = rule.Rule{
 // signalDenied is how AppArmor's denial shows in the kubelet's log and in Events.
 var signalDenied = rule.Rule{
 	Reason:   "signal-denied",
-	From:     need.NodeLog,
 	Signs:    []evidence.Sign{{ID: "container-signal-denied", Phrases: []string{"unable to signal init: permission denied"}}},
 	Passed:   []rule.Ending{rule.SilentFor(backOff)},
 	Fallback: true,

@@ -18,6 +18,7 @@ var diskPressure = rule.Detector{
 	ID:      "disk-pressure",
 	Summary: "A node is short of disk, so its pods are evicted or cannot start.",
 	Effects: []detector.ID{"sandbox-image-pull"},
+	From:    need.NodeLogOrEvents,
 	Rules:   []rule.Rule{evicting, diskFull, nothingToCollect},
 }
 
@@ -38,7 +39,6 @@ var relieved = evidence.Sign{ID: "disk-pressure-over", Phrases: []string{"HasNoD
 
 var evicting = rule.Rule{
 	Reason: "evicting",
-	From:   need.NodeLogOrEvents,
 	Signs: []evidence.Sign{{
 		ID: "disk-pressure",
 		Phrases: []string{
@@ -105,7 +105,6 @@ func wasRelieved(f *rule.Facts, msg message.Message) bool {
 
 var diskFull = rule.Rule{
 	Reason: "disk-full",
-	From:   need.NodeLogOrEvents,
 	Signs: []evidence.Sign{{
 		ID:      "disk-full",
 		Phrases: []string{"no space left on device", "database or disk is full"},
@@ -128,7 +127,6 @@ var diskFull = rule.Rule{
 
 var nothingToCollect = rule.Rule{
 	Reason: "images-kept",
-	From:   need.NodeLogOrEvents,
 	Signs: []evidence.Sign{{ID: "image-collection-failed", Phrases: []string{
 		"ailed to garbage collect required amount of images", "Insufficient free disk space on the node's image filesystem",
 	}}},

@@ -20,6 +20,7 @@ var kernelFeatureMissing = rule.Detector{
 	ID:      "kernel-feature-missing",
 	Summary: "A module, a cgroup controller, a snapshotter or a sysctl is missing or denied.",
 	Effects: []detector.ID{"missing-subnet-env", "service-unreachable", "pod-traffic-failing", "dns-failing"},
+	From:    need.NodeLog,
 	Rules: []rule.Rule{
 		noController, unusableCgroups, noSnapshotter, noModule, noExtension, accessDenied, wrongSysctl, noInotify, notBuilt,
 	},
@@ -42,7 +43,6 @@ var pastOwnCheck = rule.EndsWhen(func(f *rule.Facts, msg message.Message) bool {
 
 var noController = rule.Rule{
 	Reason: "cgroup-controller",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{controllerRow, {
 		ID: "cgroup-controller-missing",
 		Phrases: []string{
@@ -81,7 +81,6 @@ var noController = rule.Rule{
 
 var unusableCgroups = rule.Rule{
 	Reason: "cgroup-version",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{ID: "cgroups-unusable", Phrases: []string{
 		"cannot enter cgroupv2", "unhandled cgroup mode", "configured to not run on a host using cgroup v1",
 		"cgroup mountpoint does not exist", "failed to evacuate root cgroup",
@@ -105,7 +104,6 @@ var overlayMountFailed = evidence.Sign{
 
 var noSnapshotter = rule.Rule{
 	Reason: "snapshotter",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "snapshotter-unusable",
 		Phrases: []string{
@@ -133,7 +131,6 @@ var noSnapshotter = rule.Rule{
 
 var accessDenied = rule.Rule{
 	Reason: "denied",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID:      "kernel-setting-denied",
 		Phrases: []string{"open /proc/sys/", "write /proc/sys/", "open /dev/kmsg", "write /sys/module/nf_conntrack/"},
@@ -174,7 +171,6 @@ func isAbout(part string) func(rule.Match) bool {
 
 var wrongSysctl = rule.Rule{
 	Reason:   "sysctl-value",
-	From:     need.NodeLog,
 	Signs:    []evidence.Sign{{ID: "kernel-defaults-differ", Phrases: []string{"nvalid kernel flag: ", "invalid kernel parameter value"}}},
 	Passed:   startsNow,
 	Severity: detector.Error,
@@ -196,7 +192,6 @@ var noWatches = evidence.Sign{
 
 var noInotify = rule.Rule{
 	Reason: "inotify-limit",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{ID: "inotify-used-up", Phrases: []string{
 		"inotify_init: too many open files", "fsnotify watcher: too many open files", "inotify fd: too many open files",
 	}}, noWatches},
@@ -213,7 +208,6 @@ var noInotify = rule.Rule{
 
 var notBuilt = rule.Rule{
 	Reason: "not-built",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID:      "kernel-option-missing",
 		Phrases: []string{": missing (fail)"},
@@ -260,7 +254,6 @@ var (
 
 var noModule = rule.Rule{
 	Reason:   "module",
-	From:     need.NodeLog,
 	Signs:    []evidence.Sign{noWireGuard, noVXLAN, noBridgeFilter, noVeth, noBridge, noIPVS},
 	Now:      moduleLoaded,
 	Passed:   append([]rule.Ending{rule.After(facts.FlannelUp), fellBack}, startsNow...),
@@ -296,7 +289,6 @@ func nameModules(m rule.Match, found *detector.Finding) {
 
 var noExtension = rule.Rule{
 	Reason: "iptables-extension",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "netfilter-extension-missing",
 		Phrases: []string{

@@ -17,12 +17,12 @@ var portInUse = rule.Detector{
 	ID:      "port-in-use",
 	Summary: "A port that a node or a pod needs is already in use.",
 	Effects: []detector.ID{"missing-subnet-env"},
+	From:    need.NodeLog,
 	Rules:   []rule.Rule{cannotListen, vxlanPortTaken, hostPortTaken},
 }
 
 var cannotListen = rule.Rule{
 	Reason: "cannot-listen",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "port-taken",
 		Phrases: []string{
@@ -49,7 +49,6 @@ var cannotListen = rule.Rule{
 
 var vxlanPortTaken = rule.Rule{
 	Reason: "vxlan-port",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{ID: "vxlan-port-taken", Phrases: []string{
 		"to UP state: address already in use", "cilium_vxlan: address already in use",
 	}}},

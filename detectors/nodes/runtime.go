@@ -16,6 +16,7 @@ var runtimeFailing = rule.Detector{
 	ID:      "runtime-failing",
 	Summary: "containerd does not start, or keeps exiting.",
 	Causes:  []detector.ID{"kernel-feature-missing", "disk-pressure", "access-denied-by-host"},
+	From:    need.NodeLog,
 	Rules:   []rule.Rule{runtimeExits, runtimeNotReady},
 }
 
@@ -35,7 +36,6 @@ var readRuntimeLog = []rule.Fix{{
 
 var runtimeExits = rule.Rule{
 	Reason: "exits",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "runtime-exited",
 		Phrases: []string{
@@ -57,7 +57,6 @@ var runtimeExits = rule.Rule{
 
 var runtimeNotReady = rule.Rule{
 	Reason: "not-ready",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{ID: "runtime-awaited", Phrases: []string{
 		"Waiting for containerd startup", "Waiting for CRI startup", "container runtime is down",
 	}}},

@@ -22,6 +22,7 @@ var serverUnreachable = rule.Detector{
 	Scenarios: []string{"api-port-blocked"},
 	Causes:    []detector.ID{"stale-node-address"},
 	Effects:   []detector.ID{"kubelet-unreachable"},
+	From:      need.NodeLog,
 	Rules:     []rule.Rule{wrongURL, serverNameUnknown, cannotJoin, tunnelDown, kubeletCutOff, callFails},
 	Checks:    []rule.Check{{Reasons: []detector.Reason{"check-failed"}, Find: apiInSweep}},
 }
@@ -52,7 +53,6 @@ var joinFails = evidence.Sign{
 
 var wrongURL = rule.Rule{
 	Reason: "wrong-url",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{joinFails, {ID: "server-url-malformed", Phrases: []string{
 		"only https:// URLs are supported", "Only https:// URLs are supported", "Initial server URL host is not defined",
 		"Invalid server url, failed to parse", `msg="--server is required`, "] --server is required",
@@ -97,7 +97,6 @@ var serverLookupFailed = evidence.Sign{
 
 var serverNameUnknown = rule.Rule{
 	Reason:   "name-unresolved",
-	From:     need.NodeLog,
 	Signs:    []evidence.Sign{serverLookupFailed},
 	Require:  []string{"name"},
 	Passed:   orAfter(joined, tunnelUp, answered),
@@ -112,7 +111,6 @@ var serverNameUnknown = rule.Rule{
 
 var cannotJoin = rule.Rule{
 	Reason: "no-answer",
-	From:   need.NodeLog,
 	Signs:  []evidence.Sign{joinFails},
 	Unless: []string{"certificate", "own", "busy"},
 	// A pager often cuts off the error. The first request checks no certificate, so it can only fail for lack of an answer.
@@ -136,7 +134,6 @@ var tunnelUp = evidence.Sign{ID: "tunnel-up", Details: rule.Details(`(?://|tunne
 
 var tunnelDown = rule.Rule{
 	Reason: "tunnel-down",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID:      "tunnel-dial-failed",
 		Phrases: []string{"Failed to connect to proxy", "Remotedialer proxy error"},
@@ -166,7 +163,6 @@ func tunnelRestored(f *rule.Facts, msg message.Message) bool {
 
 var kubeletCutOff = rule.Rule{
 	Reason: "api-silent",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "kubelet-request-failed",
 		Phrases: []string{
@@ -186,7 +182,6 @@ var kubeletCutOff = rule.Rule{
 
 var callFails = rule.Rule{
 	Reason: "call-fails",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "server-call-failed", Phrases: []string{"port 6443", "port 9345"},
 		Details: rule.Details(`onnect to ` + logs.Host +

@@ -18,6 +18,7 @@ var configInvalid = rule.Detector{
 	ID:        "config-invalid",
 	Summary:   "k3s, RKE2, the kubelet or CoreDNS refuses a flag, a value or a combination of settings.",
 	Scenarios: []string{"server-flag-on-agent"},
+	From:      need.NodeLog,
 	Rules:     []rule.Rule{unknownFlag, mixedFamilies, badValue, notYAML, cisUserMissing, badCorefile},
 	Checks:    []rule.Check{{Reasons: []detector.Reason{"server-flag-on-agent"}, Find: serverFlagsOnAgents}},
 }
@@ -56,7 +57,6 @@ var serverOnlyFlags = []string{
 
 var unknownFlag = rule.Rule{
 	Reason: "unknown-flag",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "flag-unknown", Phrases: []string{"flag provided but not defined: -", "unknown flag: --", "unrecognized feature gate: "},
 		Details: rule.Details(`(?:not defined|unknown flag): --?(?P<flag>[\w.-]+)`, `feature gate: (?P<gate>\w+)`, ofProgram,
@@ -80,7 +80,6 @@ var unknownFlag = rule.Rule{
 
 var mixedFamilies = rule.Rule{
 	Reason: "address-families",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{ID: "address-families-differ", Phrases: []string{
 		"], must share the same IP version", "must match public address family", "and they are not configured as dual stack",
 		"--service-cluster-ip-range must not contain more than two", "--service-cluster-ip-range[1] must be of different IP family",
@@ -97,7 +96,6 @@ var mixedFamilies = rule.Rule{
 
 var badValue = rule.Rule{
 	Reason: "bad-value",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "setting-invalid",
 		Phrases: []string{
@@ -117,7 +115,6 @@ var badValue = rule.Rule{
 
 var notYAML = rule.Rule{
 	Reason: "not-yaml",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "config-not-yaml", Phrases: []string{"yaml: line ", "yaml: unmarshal errors"},
 		// k3s also reads manifests, and goes on when one of those does not parse.
@@ -137,7 +134,6 @@ var notYAML = rule.Rule{
 
 var cisUserMissing = rule.Rule{
 	Reason: "cis-user",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID: "cis-user-missing", Phrases: []string{
 			"missing required user", "missing required: user", "missing required: group", "missing required group",

@@ -20,6 +20,7 @@ var versionSkew = rule.Detector{
 	ID:        "version-skew",
 	Summary:   "A node is newer than its server or far older, or needs an API that the server lacks.",
 	Scenarios: []string{"version-skew", "csinode-api-missing"},
+	From:      needVersions,
 	Rules:     skewMessageRules(),
 	Checks: []rule.Check{{
 		Reasons: []detector.Reason{"kubelet-newer", "kubelet-older", csiNodeMissing.Reason},

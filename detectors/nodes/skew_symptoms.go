@@ -41,7 +41,7 @@ var needVersions = need.Any(need.OfNodes("the versions of the server and the nod
 var restartedCleanly = rule.RanOn(5*time.Second, informersStarted)
 
 var csiNodeMissing = rule.Rule{
-	Reason: "csinode-missing", From: needVersions, Signs: []evidence.Sign{csiNodeFailed}, Require: []string{"unknown"},
+	Reason: "csinode-missing", Signs: []evidence.Sign{csiNodeFailed}, Require: []string{"unknown"},
 	Now:      func(f *rule.Facts, _ message.Message) rule.State { return rule.GoneIf(csiNodeLack(f) == rule.Gone) },
 	Passed:   []rule.Ending{restartedCleanly, rule.NodeReady, rule.After(becameReady)},
 	Severity: detector.Error,
@@ -83,7 +83,7 @@ var skewRules = []rule.Rule{
 
 func skewRule(reason detector.Reason, severity detector.Severity, says string, sign evidence.Sign, require ...string) rule.Rule {
 	return rule.Rule{
-		Reason: reason, From: needVersions, Signs: []evidence.Sign{sign}, Require: require, Now: stillSkewed,
+		Reason: reason, Signs: []evidence.Sign{sign}, Require: require, Now: stillSkewed,
 		Passed:   []rule.Ending{restartedCleanly},
 		Severity: severity, Says: says, Said: "{{nodes}} was newer than its server", Fallback: true,
 		Details: []string{"A node must never be newer than the API server. To see the versions, run: " + compareCommand},

@@ -15,6 +15,7 @@ var stateStale = rule.Detector{
 	ID:      "node-state-stale",
 	Summary: "A node has kept etcd's data, certificates or its identity from before it was removed or changed its role.",
 	Effects: []detector.ID{"etcd-peer-unreachable", "token-mismatch"},
+	From:    need.ServerLog,
 	Rules:   []rule.Rule{removedMember, duplicateMember, newerFiles, identityOfDeletedNode},
 }
 
@@ -29,7 +30,6 @@ func restartWithout(unit, path string) rule.Command {
 
 var removedMember = rule.Rule{
 	Reason: "removed-member",
-	From:   need.ServerLog,
 	Signs: []evidence.Sign{{ID: "etcd-member-removed", Phrases: []string{
 		"the member has been permanently removed from the cluster", "data-dir used by this member must be removed",
 		"This node has been removed from the cluster", "tombstone file has been detected but",
@@ -57,7 +57,6 @@ var removedMember = rule.Rule{
 
 var duplicateMember = rule.Rule{
 	Reason:   "member-exists",
-	From:     need.ServerLog,
 	Signs:    []evidence.Sign{{ID: "etcd-name-taken", Phrases: []string{"join failed: duplicate node name found"}}},
 	Passed:   rejoined,
 	Severity: detector.Error,
@@ -72,7 +71,6 @@ var duplicateMember = rule.Rule{
 
 var newerFiles = rule.Rule{
 	Reason:   "newer-files",
-	From:     need.ServerLog,
 	Signs:    []evidence.Sign{{ID: "files-newer-than-datastore", Phrases: []string{"newer than datastore and could cause"}}},
 	Passed:   rejoined,
 	Severity: detector.Error,

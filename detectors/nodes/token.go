@@ -19,6 +19,7 @@ var tokenMismatch = rule.Detector{
 	ID:        "token-mismatch",
 	Summary:   "A node's join token is not this cluster's.",
 	Scenarios: []string{"token-of-another-cluster"},
+	From:      need.NodeLog,
 	Rules:     []rule.Rule{otherCluster, tokenRefused, otherDatastoreKey, malformedToken, refusesANode},
 	Checks:    []rule.Check{{Reasons: []detector.Reason{"other-cluster"}, From: needServerCA, Find: tokensOfOtherClusters}},
 }
@@ -39,7 +40,6 @@ var useServersToken = []rule.Fix{{
 
 var otherCluster = rule.Rule{
 	Reason: "other-cluster",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{ID: "token-hash-differs", Phrases: []string{
 		"token CA hash does not match", "token does not match server", "token does not match the server",
 		"found in cluster-info ConfigMap is invalid", "found in cluster-info configmap is invalid",
@@ -54,7 +54,6 @@ var otherCluster = rule.Rule{
 
 var tokenRefused = rule.Rule{
 	Reason: "refused",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{ID: "token-refused", Phrases: []string{
 		"/apis: 401 Unauthorized", "/v1-k3s/config: 401", "/v1-rke2/config: 401", "/server-bootstrap: 401",
 		"configuration from server: not authorized", "server configuration: not authorized", "cluster data: not authorized",
@@ -76,7 +75,6 @@ var tokenRefused = rule.Rule{
 
 var otherDatastoreKey = rule.Rule{
 	Reason:   "datastore-key",
-	From:     need.NodeLog,
 	Signs:    []evidence.Sign{{ID: "token-not-datastores", Phrases: []string{"encrypted with different token"}}},
 	Passed:   joined,
 	Severity: detector.Error,
@@ -94,7 +92,6 @@ var otherDatastoreKey = rule.Rule{
 
 var malformedToken = rule.Rule{
 	Reason: "malformed",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{ID: "token-malformed", Phrases: []string{
 		"failed to normalize token", "failed to normalize server token", "invalid token CA hash length",
 		"_TOKEN is required to join a cluster", `msg="--token is required`, "] --token is required", "Error: --token is required",
@@ -115,7 +112,6 @@ var malformedToken = rule.Rule{
 
 var refusesANode = rule.Rule{
 	Reason: "client-refused",
-	From:   need.NodeLog,
 	Signs: []evidence.Sign{{
 		ID:      "token-of-client-refused",
 		Phrases: []string{"invalid username/password combination"},

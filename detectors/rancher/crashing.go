@@ -14,6 +14,7 @@ import (
 var agentCrashing = rule.Detector{
 	ID:      "agent-crashing",
 	Summary: "Rancher's or Fleet's agent crashes, although it can reach its server.",
+	From:    agentLog,
 	Rules:   []rule.Rule{lacksVariable, panics, exits, outOfMemory},
 }
 
@@ -39,7 +40,6 @@ var previousLog = rule.Run("kubectl -n NAMESPACE logs POD --all-containers --pre
 
 var lacksVariable = rule.Rule{
 	Reason: "variable-missing",
-	From:   agentLog,
 	Signs: []evidence.Sign{{
 		ID: "agent-variable-missing", Phrases: []string{"environment variable CATTLE_"},
 		Details: rule.Details(`variable (?P<variable>CATTLE_\w+) (?:is )?not set`),
@@ -61,7 +61,6 @@ var lacksVariable = rule.Rule{
 
 var panics = rule.Rule{
 	Reason: "panic",
-	From:   agentLog,
 	Signs: []evidence.Sign{{
 		ID: "go-panic", Phrases: []string{"panic: ", "fatal error: ", "panic({0x", "runtime.gopanic"}, Details: deathDetails,
 	}},
@@ -83,7 +82,6 @@ var panics = rule.Rule{
 
 var exits = rule.Rule{
 	Reason: "fatal-error",
-	From:   agentLog,
 	Signs: []evidence.Sign{{
 		ID:      "fatal-line",
 		Phrases: []string{"level=fatal", "[FATAL]", "failed to start agent", "problem running manager"},
@@ -134,7 +132,6 @@ var onlyAgentsFail = rule.Once(func(f *rule.Facts) map[string]bool {
 
 var outOfMemory = rule.Rule{
 	Reason:   "out-of-memory",
-	From:     agentLog,
 	Signs:    []evidence.Sign{{ID: "killed-for-memory", Phrases: []string{"Reason: OOMKilled", "reason: OOMKilled"}}},
 	Observed: killedForMemory,
 	Context:  []evidence.Sign{agentMark},

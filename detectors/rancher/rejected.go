@@ -12,6 +12,7 @@ var agentRejected = rule.Detector{
 	ID:      "agent-rejected",
 	Summary: "Rancher or Fleet is reached, but refuses the agent.",
 	Causes:  []detector.ID{"agent-churn"},
+	From:    agentLog,
 	Rules:   []rule.Rule{tunnelRefused, registrationRefused, noCredentials, machineRefused},
 }
 
@@ -24,7 +25,6 @@ func podGone(f *rule.Facts, msg message.Message) bool {
 
 var tunnelRefused = rule.Rule{
 	Reason: "tunnel-refused",
-	From:   agentLog,
 	Signs: []evidence.Sign{{
 		ID:      "agent-tunnel-refused",
 		Phrases: []string{"Failed to connect to proxy. Response status: 4", "Failed to handle tunnel request from remote address"},
@@ -58,7 +58,6 @@ const refusal = `(?P<refused>Unauthorized|provide credentials|[Ff]orbidden|must 
 
 var registrationRefused = rule.Rule{
 	Reason: "registration-refused",
-	From:   agentLog,
 	Signs: []evidence.Sign{{
 		ID:      "fleet-registration-refused",
 		Phrases: []string{"Failed to register agent", "Current credential failed", "failed to register with upstream cluster"},
@@ -83,7 +82,6 @@ var redeployFleetAgent = rule.Fix{
 
 var noCredentials = rule.Rule{
 	Reason: "no-credentials",
-	From:   agentLog,
 	Signs: []evidence.Sign{{
 		ID:      "fleet-bootstrap-missing",
 		Phrases: []string{`secrets "fleet-agent-bootstrap" not found`, "fleet-agent-bootstrap: invalid configuration"},
@@ -105,7 +103,6 @@ var installerRefused = evidence.Sign{ID: "system-agent-install-refused", Phrases
 
 var machineRefused = rule.Rule{
 	Reason: "machine-refused",
-	From:   agentLog,
 	Signs: []evidence.Sign{installerRefused, {
 		ID: "system-agent-refused", Phrases: []string{"error while connecting to Kubernetes cluster"}, Details: rule.Details(refusal),
 	}},

@@ -22,6 +22,8 @@ type Detector struct {
 	// Causes can explain its findings, and Effects are what any of its findings can explain.
 	Causes, Effects []detector.ID
 	Explains        func(cause, symptom detector.Finding) bool
+	// From is for the Rules that have none of their own.
+	From detector.Need
 	// Rules run in order, and then Checks.
 	Rules  []Rule
 	Checks []Check
@@ -44,6 +46,12 @@ type Check struct {
 
 // Build derives the signs, needs and kinds. Like regexp.MustCompile, it panics on a mistake in the source.
 func (d Detector) Build() detector.Detector {
+	d.Rules = lists.Map(d.Rules, func(r Rule) Rule {
+		if r.From == nil {
+			r.From = d.From
+		}
+		return r
+	})
 	if err := d.validate(); err != nil {
 		panic(fmt.Errorf("detector %s: %w", d.ID, err))
 	}

@@ -19,7 +19,7 @@ type Rule struct {
 	Reason detector.Reason
 	// OtherReasons are those that Amend may give instead.
 	OtherReasons []detector.Reason
-	// From is where the message is written. Without it the detector is not checked.
+	// From is where the message is written. Without that evidence the detector is not checked. The default is the detector's From.
 	From detector.Need
 
 	// Signs are the wordings of the message. If several rules of a detector match a message, the first rule takes it.
