@@ -115,6 +115,20 @@ func EditOnServers(path string) Command {
 // Log shows the lines of the nodes' logs that match an extended regular expression.
 func Log(pattern string) Command { return placed(pattern, distro.Distribution.Log) }
 
+// WhileStopped runs a command on the nodes between a stop and a start of a unit. If one of the three fails, the rest do not run.
+func WhileStopped(unit, command string) Command {
+	return OnNodes("sudo systemctl stop " + unit + " && " + command + " && sudo systemctl start " + unit)
+}
+
+// RestartRancherServers is RestartServers after an edit of the control plane's settings.
+// It gives nothing for kubeadm, whose kubelet restarts a pod when its manifest changes.
+func RestartRancherServers(m Match) []string {
+	if IfKubeadm(m) {
+		return nil
+	}
+	return RestartServers(m)
+}
+
 func placed(text string, place func(d distro.Distribution, command string, nodes ...string) string) Command {
 	return func(m Match) []string {
 		if command := m.Shell(text); command != "" {
@@ -131,9 +145,9 @@ var (
 	RestartServer     Command = func(m Match) []string { return []string{m.Facts.Distro().ServerService("restart", m.Nodes...)} }
 	EditServerConfigs         = EditOnServers("{{distro.Config}}")
 	Uncordon                  = Run("kubectl uncordon {{nodes}}")
+	DeleteNode                = Run("kubectl delete node {{nodes}}")
 	Drain             Command = func(m Match) []string { return []string{distro.Drain(m.Nodes...)} }
 	Reboot            Command = func(m Match) []string { return []string{m.Facts.Distro().Reboot(m.Nodes...)} }
 	RestartFlannel    Command = func(m Match) []string { return m.Facts.Distro().RestartFlannel(m.Nodes...) }
-
-	RestartServers Command = func(m Match) []string { return []string{m.Facts.Distro().RestartServers()} }
+	RestartServers    Command = func(m Match) []string { return []string{m.Facts.Distro().RestartServers()} }
 )

@@ -31,19 +31,6 @@ type Detector struct {
 	Undecided func(*Facts) error
 }
 
-// Check is code, for a fault that shows only when state is compared.
-type Check struct {
-	// Reasons are those that its findings can have. A finding with none is given the first.
-	Reasons []detector.Reason
-	// From is the evidence that it needs. It is nil for a check that only adds to what the rules find.
-	From detector.Need
-	// Signs are the messages from which Find can raise a finding, and Context the others that it reads.
-	Signs, Context []evidence.Sign
-	Effects        []detector.ID
-	// Find may return any number of quotes. Only the first few of each finding are kept.
-	Find func(*Facts) []detector.Finding
-}
-
 // Build derives the signs, needs and kinds. Like regexp.MustCompile, it panics on a mistake in the source.
 func (d Detector) Build() detector.Detector {
 	d.Rules = lists.Map(d.Rules, func(r Rule) Rule {
@@ -142,7 +129,7 @@ func (d Detector) detect(ev *evidence.Evidence) ([]detector.Finding, error) {
 		for _, msg := range msgs {
 			taken[idOf(msg)] = true
 		}
-		switch current, passed := r.sort(f, msgs); {
+		switch current, passed := r.split(f, msgs); {
 		case len(current) > 0:
 			f.Found = append(f.Found, r.finding(r.match(f, current)))
 		case len(passed) > 0 && r.Said != "":

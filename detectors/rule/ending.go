@@ -53,6 +53,13 @@ func After(recoveries ...evidence.Sign) Ending {
 	return EndsWhen(func(f *Facts, msg message.Message) bool { return f.Timeline(recoveries...).Recovered(msg) }, recoveries...)
 }
 
+// AnsweredBy is After with a test of its own for whether a recovery ends a message's fault.
+func AnsweredBy(sign evidence.Sign, answers func(recovery, msg message.Message) bool) Ending {
+	return EndsWhen(func(f *Facts, msg message.Message) bool {
+		return f.Find(sign).Any(func(recovery message.Message) bool { return answers(recovery, msg) })
+	}, sign)
+}
+
 // RanOn is for a fault that shows soon after every start.
 // It has ended when the program starts again and runs for a while without the message.
 func RanOn(while time.Duration, starts ...evidence.Sign) Ending {

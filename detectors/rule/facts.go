@@ -2,7 +2,6 @@ package rule
 
 import (
 	"slices"
-	"sync"
 
 	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
@@ -18,21 +17,13 @@ type Facts struct {
 	// Found is what the detector's earlier rules and checks have found.
 	Found []detector.Finding
 
-	hosts  func() map[string]*evidence.Host
-	distro func() distro.Distribution
 	// computed holds the results of Once, by the address of its function.
 	computed map[any]any
 }
 
-// NewFacts starts on the evidence.
+// NewFacts does no work until an index is used.
 func NewFacts(ev *evidence.Evidence) *Facts {
-	return &Facts{
-		Evidence: ev,
-		Index:    message.NewIndex(ev),
-		computed: map[any]any{},
-		hosts:    sync.OnceValue(func() map[string]*evidence.Host { return facts.Hosts(ev) }),
-		distro:   sync.OnceValue(func() distro.Distribution { return distro.Of(ev) }),
-	}
+	return &Facts{Evidence: ev, Index: message.NewIndex(ev), computed: map[any]any{}}
 }
 
 // Once makes a function run once for each Facts, so that When and Now can ask it about every message.
@@ -47,11 +38,16 @@ func Once[T any](compute func(*Facts) T) func(*Facts) T {
 	}
 }
 
+var (
+	hostsByNode  = Once(func(f *Facts) map[string]*evidence.Host { return facts.Hosts(f.Evidence) })
+	distribution = Once(func(f *Facts) distro.Distribution { return distro.Of(f.Evidence) })
+)
+
 // Host returns what was captured on a node, or nil.
-func (f *Facts) Host(node string) *evidence.Host { return f.hosts()[node] }
+func (f *Facts) Host(node string) *evidence.Host { return hostsByNode(f)[node] }
 
 // Distro returns the cluster's distribution.
-func (f *Facts) Distro() distro.Distribution { return f.distro() }
+func (f *Facts) Distro() distro.Distribution { return distribution(f) }
 
 // Live reports whether the evidence was taken from a running cluster.
 func (f *Facts) Live() bool { return facts.Live(f.Evidence) }

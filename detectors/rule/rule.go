@@ -61,6 +61,16 @@ type Rule struct {
 // Details compiles the details of a sign.
 func Details(patterns ...string) []*regexp.Regexp { return lists.Map(patterns, regexp.MustCompile) }
 
+// HasAny is a When for messages that have at least one of the fields.
+func HasAny(fields ...string) func(*Facts, message.Message) bool {
+	return func(_ *Facts, msg message.Message) bool { return msg.Has(fields...) }
+}
+
+// OnlyWith is HasAny for one of a rule's signs. The messages of its other signs always pass.
+func OnlyWith(sign evidence.Sign, fields ...string) func(*Facts, message.Message) bool {
+	return func(_ *Facts, msg message.Message) bool { return msg.Sign != sign.ID || msg.Has(fields...) }
+}
+
 // messages returns the messages that the rule matches, whether or not their fault has ended.
 func (r Rule) messages(f *Facts) message.List {
 	msgs := f.Find(r.Signs...).Where(func(msg message.Message) bool { return !msg.Has(r.Unless...) })
@@ -73,8 +83,8 @@ func (r Rule) messages(f *Facts) message.List {
 	return msgs.Where(func(msg message.Message) bool { return r.When == nil || r.When(f, msg) })
 }
 
-// sort separates the messages whose fault lasts from those whose fault has ended.
-func (r Rule) sort(f *Facts, messages message.List) (current, past message.List) {
+// split separates the messages whose fault lasts from those whose fault has ended.
+func (r Rule) split(f *Facts, messages message.List) (current, past message.List) {
 	if len(messages) == 0 {
 		return nil, nil
 	}
@@ -100,7 +110,7 @@ func (r Rule) sort(f *Facts, messages message.List) (current, past message.List)
 
 // Current returns the rule's messages whose fault lasts, for a Check that compares them with other evidence.
 func (r Rule) Current(f *Facts) message.List {
-	current, _ := r.sort(f, r.messages(f))
+	current, _ := r.split(f, r.messages(f))
 	return current
 }
 
