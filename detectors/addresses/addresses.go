@@ -7,7 +7,8 @@ import (
 	"slices"
 
 	"github.com/k3repro/k3repro/detectors/rule"
-	"github.com/k3repro/k3repro/internal/text/say"
+	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/message"
@@ -22,15 +23,6 @@ func Detectors() []detector.Detector {
 		cidrExhaustion, cidrHeadroom, podCIDRUnassigned, missingSubnetEnv, leaseExhaustion, cidrMismatch, cidrOverlap,
 		podIPExhaustion, staleBridge, staleNodeAddress, addressOutsideRange,
 	)
-}
-
-// onNodes gives a check's finding its nodes and fixes. With no node there is no finding.
-func onNodes(f *rule.Facts, nodes []string, found detector.Finding, fixes ...rule.Fix) []detector.Finding {
-	if len(nodes) == 0 {
-		return nil
-	}
-	found.Objects, found.Fixes = say.NodeRefs(nodes...), f.On(nodes...).Advise(fixes...)
-	return []detector.Finding{found}
 }
 
 // addressIn and prefixIn return the zero value for a field that is missing or malformed. It contains and overlaps nothing.
@@ -49,6 +41,10 @@ func isIPv4(prefix netip.Prefix) bool { return prefix.Addr().Is4() }
 func anyContains(prefixes []netip.Prefix, address netip.Addr) bool {
 	return slices.ContainsFunc(prefixes, func(prefix netip.Prefix) bool { return prefix.Contains(address) })
 }
+
+var flannelStarted = []rule.Ending{rule.After(facts.FlannelUp)}
+
+var rangesOf = rule.Once(func(f *rule.Facts) capacity.Ranges { return capacity.RangesOf(f.Evidence) })
 
 // eachNode reports whether the finding has nodes, and all are known and pass a test.
 func eachNode(m rule.Match, test func(*evidence.Node) bool) bool {

@@ -86,33 +86,36 @@ func deleteBridge(name string) rule.Fix {
 // outsideSubnet finds stale bridges that no message reports.
 func outsideSubnet(f *rule.Facts) []detector.Finding {
 	found := detector.Finding{Severity: detector.Warning}
-	var nodes []string
+	var stale rule.Affected
 	for i := range f.Hosts {
 		host := &f.Hosts[i]
 		subnets := subnetsOf(f, host)
 		if len(subnets) == 0 || f.Reported(host.Node) {
 			continue
 		}
+		subnets = append(subnets, addressesOn(host, k3s.VXLANDevice)...)
 		for _, device := range host.Interfaces {
-			for _, address := range device.Addresses {
+			for _, address := range lists.Filter(device.Addresses, isIPv4) {
 				fits := func(subnet netip.Prefix) bool { return address.Contains(subnet.Addr()) }
-				isBridge := device.Name == k3s.PodBridge && address.Addr().Is4()
-				if !isBridge || slices.ContainsFunc(subnets, fits) || slices.ContainsFunc(addressesOn(host, k3s.VXLANDevice), fits) {
+				if device.Name != k3s.PodBridge || slices.ContainsFunc(subnets, fits) {
 					continue
 				}
 				found.Message = cmp.Or(found.Message,
 					fmt.Sprintf("cni0 on %s has %s, which is not in the node's subnet.", say.Nodes(host.Node), address))
-				nodes = append(nodes, host.Node)
-				found.Culprits = append(found.Culprits, detector.Culprit{Node: host.Node, Input: host.Input, Device: &device})
-				found.Evidence = append(found.Evidence,
+				found.Culprits = append(found.Culprits, deviceOf(host, &device))
+				stale.Add(host.Node,
 					say.Quote(device.Source, "cni0 has %s, and the node's subnet starts at %s", address, subnets[0].Addr()))
 			}
 		}
 	}
-	return onNodes(f, nodes, found, deleteBridge(k3s.PodBridge))
+	return f.Report(stale, found, deleteBridge(k3s.PodBridge))
 }
 
-// subnetsOf returns all that says which subnet a host has.
+func deviceOf(host *evidence.Host, device *evidence.Interface) detector.Culprit {
+	return detector.Culprit{Node: host.Node, Input: host.Input, Device: device}
+}
+
+// subnetsOf returns a host's subnet according to each source: flannel's device, the Node and subnet.env.
 func subnetsOf(f *rule.Facts, host *evidence.Host) []netip.Prefix {
 	bridges := addressesOn(host, k3s.PodBridge)
 	// A paste may hold several nodes' devices, so a bridge is stale only if a flannel.1 lacks its bridge too.
@@ -164,8 +167,7 @@ func outsideConfig(f *rule.Facts) []detector.Finding {
 	for i := range f.Hosts {
 		host := &f.Hosts[i]
 		onHost := func(msg message.Message) bool { return msg.Node == host.Node && msg.Event == nil }
-		subnets := allSubnets.Where(onHost)
-		bridges := allBridges.Where(onHost)
+		subnets, bridges := allSubnets.Where(onHost), allBridges.Where(onHost)
 		if len(subnets) == 0 || len(bridges) == 0 || len(subnetsOf(f, host)) > 0 || f.Reported(host.Node) {
 			continue
 		}
@@ -184,12 +186,12 @@ func outsideConfig(f *rule.Facts) []detector.Finding {
 			if !ofPods || len(addresses) == 0 || subnets.Any(mayHold) {
 				continue
 			}
-			return onNodes(f, []string{host.Node}, detector.Finding{
+			return f.Report(rule.Affected{Nodes: []string{host.Node}, Quotes: subnets.Quotes()}, detector.Finding{
 				Severity: detector.Warning,
 				Message: fmt.Sprintf("%s on %s has %s, but its CNI config gives pods addresses from %s.",
 					device.Name, say.Nodes(host.Node), addresses[0], say.List(subnets.Values("subnet"))),
-				Culprits: []detector.Culprit{{Node: host.Node, Input: host.Input, Device: &device}},
-				Evidence: append([]evidence.Quote{say.Quote(device.Source, "%s has %s", device.Name, addresses[0])}, subnets.Quotes()...),
+				Culprits: []detector.Culprit{deviceOf(host, &device)},
+				Evidence: []evidence.Quote{say.Quote(device.Source, "%s has %s", device.Name, addresses[0])},
 			}, deleteBridge(device.Name))
 		}
 	}

@@ -43,6 +43,8 @@ type shortage struct {
 	ev      *evidence.Evidence
 	waiting podcidr.Waiting
 	ranges  capacity.Ranges
+	nodes   int
+	held    []netip.Prefix
 	// pool is the tightest one, if known is set.
 	pool  capacity.Pool
 	usage capacity.Usage
@@ -52,11 +54,14 @@ type shortage struct {
 }
 
 var shortageOf = rule.Once(func(f *rule.Facts) shortage {
-	s := shortage{ev: f.Evidence, waiting: podcidr.Read(f.Evidence), ranges: capacity.RangesOf(f.Evidence)}
-	s.pool, s.usage, s.known = s.ranges.Tightest(capacity.Held(f.Nodes))
+	s := shortage{ev: f.Evidence, waiting: podcidr.Read(f.Evidence), ranges: rangesOf(f)}
+	s.nodes, s.held = facts.CountNodes(f.Evidence), capacity.Held(f.Nodes)
+	s.pool, s.usage, s.known = s.ranges.Tightest(s.held)
 	s.trusted = s.known && s.ranges.Origin != evidence.FromKubeProxy && s.ranges.Origin != evidence.FromFlannel
 	return s
 })
+
+func (s shortage) usesPodCIDRs() bool { return s.waiting.Matters() && !s.ranges.AllocationOff }
 
 func (s shortage) quotePool() []evidence.Quote {
 	if !s.known {
@@ -84,7 +89,7 @@ func findExhaustion(f *rule.Facts) []detector.Finding {
 
 // judge returns an empty message if the evidence does not show a full range.
 func (s shortage) judge() (detector.Severity, string) {
-	w, total := s.waiting, max(facts.CountNodes(s.ev), len(s.waiting.Bare))
+	w, total := s.waiting, max(s.nodes, len(s.waiting.Bare))
 	holds := fmt.Sprintf("%s holds %s", s.pool.Range, say.Count(s.usage.Capacity, "node subnet"))
 	lacking := say.Have(w.Names()...) + " none"
 	if len(w.Bare) > 0 {
@@ -120,7 +125,7 @@ func (s shortage) judge() (detector.Severity, string) {
 	case s.known && s.usage.Capacity == 1 && w.Any():
 		return detector.Warning, fmt.Sprintf("%s, which the first node takes; %s none.", holds, say.Have(w.Names()...))
 	}
-	if block, full := filledBlock(capacity.Held(s.ev.Nodes)); full && !s.known && len(w.Bare) > 0 {
+	if block, full := filledBlock(s.held); full && !s.known && len(w.Bare) > 0 {
 		return detector.Warning, fmt.Sprintf(
 			"the nodes' subnets fill %s exactly, which is probably the whole pod range; %s.", block, lacking)
 	}
@@ -159,7 +164,7 @@ func (s shortage) finding(severity detector.Severity, says string) detector.Find
 
 	short := max(1, len(names), len(s.waiting.Bare))
 	if s.known && s.waiting.Seen == 0 {
-		short = max(short, facts.CountNodes(s.ev)-s.usage.Capacity)
+		short = max(short, s.nodes-s.usage.Capacity)
 	}
 	if s.mayHaveDeadHolder() {
 		found.Fixes = append(found.Fixes, s.freeSubnets(dead, names, short))
@@ -168,22 +173,21 @@ func (s shortage) finding(severity detector.Severity, says string) detector.Find
 		// Subnets that look free are held by nodes whose podCIDRs were not seen.
 		s.adviseWidening(&found, short+s.usage.Free)
 	}
-	found.Fixes = append(found.Fixes, s.rebuild(max(facts.CountNodes(s.ev), s.usage.Capacity+short)))
+	found.Fixes = append(found.Fixes, s.rebuild(max(s.nodes, s.usage.Capacity+short)))
 	return found
 }
 
 // mayHaveDeadHolder is false if the evidence shows that no subnet can be freed without deleting a Node that works.
 func (s shortage) mayHaveDeadHolder() bool {
-	if slices.ContainsFunc(s.ev.Nodes, func(node evidence.Node) bool {
+	hasDeadHolder := slices.ContainsFunc(s.ev.Nodes, func(node evidence.Node) bool {
 		return capacity.Dead(&node) && (len(node.PodCIDRs) > 0 || !node.PodCIDRsSeen)
-	}) {
-		return true
-	}
+	})
 	sawEveryStatus := facts.Complete(s.ev, evidence.NodeList) &&
 		!slices.ContainsFunc(s.ev.Nodes, func(node evidence.Node) bool { return node.Readiness == "" })
 	// The first server takes the only subnet.
 	hasOneSubnet := s.known && s.usage.Capacity <= 1
-	return !sawEveryStatus && !hasOneSubnet
+	mayHaveUnseenOne := !sawEveryStatus && !hasOneSubnet
+	return hasDeadHolder || mayHaveUnseenOne
 }
 
 func (s shortage) freeSubnets(dead []evidence.Node, names []string, short int) detector.Fix {
@@ -233,7 +237,7 @@ func isNearlyFull(usage capacity.Usage) bool {
 // canCountSubnets also holds where there is nothing to count, since nodes get no podCIDRs or need none.
 func canCountSubnets(ev *evidence.Evidence) bool {
 	s := shortageOf(rule.NewFacts(ev))
-	if _, hasStore := capacity.LeasesOf(ev.FlannelStore); hasStore || !s.waiting.Matters() || s.ranges.AllocationOff {
+	if _, hasStore := capacity.LeasesOf(ev.FlannelStore); hasStore || !s.usesPodCIDRs() {
 		return true
 	}
 	allSeen := s.waiting.Seen > 0 && s.waiting.Seen == len(ev.Nodes)
@@ -247,11 +251,11 @@ func findLowHeadroom(f *rule.Facts) (findings []detector.Finding) {
 	}
 	s := shortageOf(f)
 	// Once a node waits on a full range, cidr-exhaustion says all this.
-	outnumbered := s.usage.Taken == 0 && facts.CountNodes(s.ev) > s.usage.Capacity
+	outnumbered := s.usage.Taken == 0 && s.nodes > s.usage.Capacity
 	exhausted := s.waiting.Any() && (s.usage.Free == 0 || outnumbered)
 	ready := lists.Filter(f.Nodes, func(node evidence.Node) bool { return node.Readiness == evidence.Ready })
 	switch {
-	case !s.known || exhausted || !s.waiting.Matters() || s.ranges.AllocationOff:
+	case !s.known || exhausted || !s.usesPodCIDRs():
 	// If more nodes are Ready than fit, either the cluster does not use this range, or cidr-exhaustion reports it.
 	case s.usage.Taken == 0 && s.usage.Capacity <= 1 && s.trusted && len(ready) <= s.usage.Capacity:
 		findings = append(findings, s.tooSmall())
@@ -261,7 +265,7 @@ func findLowHeadroom(f *rule.Facts) (findings []detector.Finding) {
 	return findings
 }
 
-// tooSmall needs no Nodes, since the range is too small for any two.
+// tooSmall needs no list of Nodes, because the range is too small for any cluster of two.
 func (s shortage) tooSmall() detector.Finding {
 	const advisedSubnets = 16
 	says := "the pod range %s holds only 1 node subnet of /%d, so a second node gets no podCIDR and cannot run pods."

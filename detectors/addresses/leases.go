@@ -65,7 +65,7 @@ func storeIsFull(f *rule.Facts, msg message.Message) rule.State {
 	return rule.Unknown
 }
 
-// describeLeaseRange returns the range, as closely as the evidence shows it.
+// describeLeaseRange writes the message, with as much of the range as the evidence shows.
 func describeLeaseRange(m rule.Match, found *detector.Finding) {
 	store, hosts := m.Facts.FlannelStore, cmp.Or(say.List(m.Nodes), "a host")
 	leases, counted := capacity.LeasesOf(store)
@@ -92,8 +92,8 @@ func describeLeaseRange(m rule.Match, found *detector.Finding) {
 	}
 }
 
-// addressesOf returns the addresses under which each named host could hold a lease.
-func addressesOf(f *rule.Facts) map[netip.Addr]string {
+// hostsByAddress names the host of each address under which a lease could be held.
+func hostsByAddress(f *rule.Facts) map[netip.Addr]string {
 	owners := map[netip.Addr]string{}
 	for _, msg := range f.Find(facts.FlannelAddress) {
 		if address := addressIn(msg); address.IsValid() && msg.Node != "" {
@@ -109,7 +109,7 @@ func addressesOf(f *rule.Facts) map[netip.Addr]string {
 }
 
 var leaseHolders = rule.Once(func(f *rule.Facts) map[string]bool {
-	owners, holding := addressesOf(f), map[string]bool{}
+	owners, holding := hostsByAddress(f), map[string]bool{}
 	for _, lease := range cmp.Or(f.FlannelStore, &evidence.FlannelStore{}).Leases {
 		holding[owners[lease.PublicIP]] = true
 	}
@@ -117,7 +117,7 @@ var leaseHolders = rule.Once(func(f *rule.Facts) map[string]bool {
 })
 
 func describeLeases(f *rule.Facts) []string {
-	owners := addressesOf(f)
+	owners := hostsByAddress(f)
 	return lists.Map(f.FlannelStore.Leases, func(lease evidence.FlannelLease) string {
 		text := lease.Subnet.String()
 		if lease.PublicIP.IsValid() {

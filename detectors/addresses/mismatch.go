@@ -99,7 +99,7 @@ var refusedByAllocator = rule.Rule{
 	Now: func(f *rule.Facts, _ message.Message) rule.State {
 		return rule.GoneIf(comparisonOf(f).rangeHoldsAllNodes)
 	},
-	Passed:   []rule.Ending{rule.EndsWhen(allocatorRestarted, allocatorStarted)},
+	Passed:   []rule.Ending{rule.AnsweredBy(allocatorStarted, followsInSameLog)},
 	Severity: detector.Error,
 	Says: "the podCIDR{{with .subnet}} {{.}}{{end}} of {{nodes}} is outside the pod range{{with .range}} {{.}}{{end}}, " +
 		"so the controller manager cannot start.",
@@ -107,11 +107,9 @@ var refusedByAllocator = rule.Rule{
 	Fixes: restoreRange,
 }
 
-// allocatorRestarted looks in the message's own log: it names a node, but comes from a server.
-func allocatorRestarted(f *rule.Facts, msg message.Message) bool {
-	return f.Find(allocatorStarted).Any(func(start message.Message) bool {
-		return start.SameInput(msg) && start.Follows(msg)
-	})
+// followsInSameLog ignores the node: the message names one, but comes from a server.
+func followsInSameLog(start, msg message.Message) bool {
+	return start.SameInput(msg) && start.Follows(msg)
 }
 
 var movedRanges = rule.Once(func(f *rule.Facts) []string { return refusedByAllocator.Current(f).Values("range") })
@@ -127,7 +125,7 @@ var refusedByFlannel = rule.Rule{
 		started := f.Live() && host != nil && host.SubnetEnv != nil && !host.SubnetEnv.Missing
 		return rule.GoneIf(started || comparisonOf(f).flannelHoldsAllNodes)
 	},
-	Passed:   []rule.Ending{rule.After(facts.FlannelUp)},
+	Passed:   flannelStarted,
 	Severity: detector.Error,
 	Says: "flannel's network{{with .range}} {{.}}{{end}} does not contain the podCIDR{{with .subnet}} {{.}}{{end}} of {{nodes}}, " +
 		"so flannel exits.",
@@ -175,7 +173,7 @@ var rangeTooSmall = rule.Rule{
 	Said:     "the pod range was smaller than one node subnet",
 	Fixes: []rule.Fix{{
 		Summary:  "Give cluster-cidr a larger range, or node-cidr-mask-size a longer mask.",
-		Commands: []rule.Command{editRange, restartServers},
+		Commands: []rule.Command{editRange, rule.RestartRancherServers},
 	}},
 }
 
@@ -192,22 +190,14 @@ var joinRefused = rule.Rule{
 	}},
 }
 
-// restartServers returns nothing for kubeadm, whose kubelet restarts a pod when its manifest changes.
-func restartServers(m rule.Match) []string {
-	if rule.IfKubeadm(m) {
-		return nil
-	}
-	return rule.RestartServers(m)
-}
-
 var restoreRange = []rule.Fix{
 	{
 		Summary:  "Go back to a cluster-cidr that contains every node's podCIDR.",
-		Commands: []rule.Command{editRange, restartServers, rule.Run(podcidr.ListCommand)},
+		Commands: []rule.Command{editRange, rule.RestartRancherServers, rule.Run(podcidr.ListCommand)},
 	},
 	{
 		Summary:  "Or keep the new range, and register the nodes again: a podCIDR cannot be edited.",
-		Commands: []rule.Command{rule.Drain, rule.Run("kubectl delete node {{nodes}}"), rule.Reboot},
+		Commands: []rule.Command{rule.Drain, rule.DeleteNode, rule.Reboot},
 		InTurn:   true,
 		Caution: distro.DrainCaution + " Deleting a server's Node also removes its etcd member, " +
 			"and a k3s server stays up for only moments while this fault lasts.",
@@ -223,21 +213,21 @@ func compareServers(f *rule.Facts) []detector.Finding {
 		}
 	}
 	servers := slices.Sorted(maps.Keys(latest))
-	if !slices.ContainsFunc(servers, func(name string) bool {
-		return !slices.Equal(latest[name].ClusterCIDRs, latest[servers[0]].ClusterCIDRs)
-	}) {
+	var affected rule.Affected
+	differ := false
+	for _, name := range servers {
+		ranges := latest[name].ClusterCIDRs
+		differ = differ || !slices.Equal(ranges, latest[servers[0]].ClusterCIDRs)
+		affected.Add(name, say.Quote(latest[name].Source, "%s runs with the pod range %s", name, ranges[0]))
+	}
+	if !differ {
 		return nil
 	}
-	var quotes []evidence.Quote
-	for _, name := range servers {
-		quotes = append(quotes, say.Quote(latest[name].Source, "%s runs with the pod range %s", name, latest[name].ClusterCIDRs[0]))
-	}
-	return onNodes(f, servers, detector.Finding{
+	return f.Report(affected, detector.Finding{
 		Severity: detector.Warning,
 		Message: fmt.Sprintf("the servers %s run with different pod ranges, and only the one that holds the lease hands out subnets.",
 			say.List(servers)),
-		Details:  []string{"Once a node has a subnet outside a server's range, that server exits whenever it takes the lease."},
-		Evidence: quotes,
+		Details: []string{"Once a node has a subnet outside a server's range, that server exits whenever it takes the lease."},
 	}, rule.Fix{
 		Summary:  "Give every server the widest of these ranges, and restart them one at a time, and then the agents.",
 		Commands: []rule.Command{rule.EditServerConfigs, rule.RestartServers},

@@ -28,7 +28,7 @@ type comparison struct {
 }
 
 var comparisonOf = rule.Once(func(f *rule.Facts) comparison {
-	c := comparison{f: f, ranges: capacity.RangesOf(f.Evidence), held: capacity.Held(f.Nodes), plugin: facts.PluginOf(f.Evidence)}
+	c := comparison{f: f, ranges: rangesOf(f), held: capacity.Held(f.Nodes), plugin: facts.PluginOf(f.Evidence)}
 	if c.ranges.Origin != evidence.FromFlannel {
 		c.podRanges = c.ranges.Pods()
 	}
@@ -58,34 +58,32 @@ func quoteRange(ranges capacity.Ranges, pods ...netip.Prefix) evidence.Quote {
 	return say.Quote(ranges.Source, "pod range %s", say.List(pods))
 }
 
-func (c comparison) nodesOutside(ranges []netip.Prefix) (names []string, quotes []evidence.Quote) {
+func (c comparison) nodesOutside(ranges []netip.Prefix) (stray rule.Affected) {
 	for _, node := range c.f.Nodes {
 		if at := slices.IndexFunc(node.PodCIDRs, func(subnet netip.Prefix) bool { return outside(ranges, subnet) }); at >= 0 {
-			names = append(names, node.Name)
-			quotes = append(quotes, say.Quote(node.Source, "Node %s has podCIDR %s", node.Name, node.PodCIDRs[at]))
+			stray.Add(node.Name, say.Quote(node.Source, "Node %s has podCIDR %s", node.Name, node.PodCIDRs[at]))
 		}
 	}
-	return names, quotes
+	return stray
 }
 
 func (c comparison) holdsAllNodes(ranges []netip.Prefix) bool {
-	names, _ := c.nodesOutside(ranges)
-	return c.f.Live() && c.f.HasAll(evidence.NodeList) && len(ranges) > 0 && len(names) == 0
+	return c.f.Live() && c.f.HasAll(evidence.NodeList) && len(ranges) > 0 && len(c.nodesOutside(ranges).Nodes) == 0
 }
 
 func (c comparison) nodesAgainstRange() []detector.Finding {
-	names, quotes := c.nodesOutside(c.podRanges)
+	stray := c.nodesOutside(c.podRanges)
 	// Managed clusters add ranges of which kube-proxy is not told.
 	mayBeManaged := c.ranges.Origin == evidence.FromKubeProxy && c.plugin != facts.Flannel
 	if c.ranges.AllocationOff || mayBeManaged {
 		return nil
 	}
-	return onNodes(c.f, names, detector.Finding{
+	return c.f.Report(stray, detector.Finding{
 		Reason:   outsideRangeReason,
 		Severity: detector.Warning,
 		Message: fmt.Sprintf("%s a podCIDR outside the pod range %s; a controller manager with that range cannot start.",
-			say.Have(names...), say.List(c.podRanges)),
-		Evidence: append([]evidence.Quote{quoteRange(c.ranges, c.podRanges...)}, quotes...),
+			say.Have(stray.Nodes...), say.List(c.podRanges)),
+		Evidence: []evidence.Quote{quoteRange(c.ranges, c.podRanges...)},
 	}, restoreRange...)
 }
 
@@ -95,22 +93,18 @@ func (c comparison) flannelAgainstCluster() []detector.Finding {
 	}
 	network := say.List(c.flannel.ClusterCIDRs)
 	found := detector.Finding{Evidence: []evidence.Quote{say.Quote(c.flannel.Source, "flannel network %s", network)}}
-	names, quotes := c.nodesOutside(c.flannel.ClusterCIDRs)
+	stray := c.nodesOutside(c.flannel.ClusterCIDRs)
 	switch {
-	case len(names) > 0:
-		found.Severity, found.Objects, found.Evidence = detector.Error, say.NodeRefs(names...), append(found.Evidence, quotes...)
-		found.Reason, found.Message = outsideFlannelReason,
-			fmt.Sprintf("%s a podCIDR outside flannel's network %s.", say.Have(names...), network)
+	case len(stray.Nodes) > 0:
+		found.Reason, found.Severity = outsideFlannelReason, detector.Error
+		found.Message = fmt.Sprintf("%s a podCIDR outside flannel's network %s.", say.Have(stray.Nodes...), network)
 	case outside(c.flannel.ClusterCIDRs, c.podRanges...):
 		found.Reason, found.Severity = "range-outside-flannel", detector.Warning
 		found.Message = fmt.Sprintf("flannel's network %s does not contain the pod range %s, so flannel cannot serve every node.",
 			network, say.List(c.podRanges))
-		found.Evidence = append(found.Evidence, quoteRange(c.ranges, c.podRanges...))
-	default:
-		return nil
+		stray.Quotes = []evidence.Quote{quoteRange(c.ranges, c.podRanges...)}
 	}
-	found.Fixes = c.f.On(names...).Advise(c.alignFlannel())
-	return []detector.Finding{found}
+	return c.f.Report(stray, found, c.alignFlannel())
 }
 
 // flannelIsBuiltIn is true on k3s, whose flannel has no config of its own.
@@ -140,7 +134,7 @@ func (c comparison) alignFlannel() rule.Fix {
 func (c comparison) subnetFiles() []detector.Finding {
 	wrong := detector.Finding{Reason: "subnet-env-wrong", Severity: detector.Error}
 	narrow := detector.Finding{Reason: "subnet-env-narrow", Severity: detector.Warning}
-	var wrongNodes, narrowNodes []string
+	var wrongOn, narrowOn rule.Affected
 	for _, host := range c.f.Hosts {
 		env, node := host.SubnetEnv, c.f.Node(host.Node)
 		if env == nil || len(env.Subnets) == 0 {
@@ -149,16 +143,16 @@ func (c comparison) subnetFiles() []detector.Finding {
 		quote := say.Quote(env.Source, "FLANNEL_NETWORK=%s FLANNEL_SUBNET=%s", say.List(env.Networks), say.List(env.Subnets))
 		if fault := c.faultOf(env, node); fault != "" {
 			wrong.Message = cmp.Or(wrong.Message, fmt.Sprintf("in the subnet.env of %s, %s.", say.Nodes(host.Node), fault))
-			wrongNodes, wrong.Evidence = append(wrongNodes, host.Node), append(wrong.Evidence, quote)
+			wrongOn.Add(host.Node, quote)
 		} else if node != nil && outside(env.Networks, c.podRanges...) {
-			narrowNodes, narrow.Evidence = append(narrowNodes, host.Node), append(narrow.Evidence, quote)
+			narrowOn.Add(host.Node, quote)
 		}
 	}
-	if len(say.Names(wrongNodes)) > 1 {
-		wrong.Details = []string{"The file is wrong on " + say.Nodes(wrongNodes...) + "."}
+	if len(say.Names(wrongOn.Nodes)) > 1 {
+		wrong.Details = []string{"The file is wrong on " + say.Nodes(wrongOn.Nodes...) + "."}
 	}
 	narrow.Message = fmt.Sprintf("flannel on %s runs with a network that does not cover the pod range %s, "+
-		"so traffic to the rest of the range is masqueraded.", say.Nodes(narrowNodes...), say.List(c.podRanges))
+		"so traffic to the rest of the range is masqueraded.", say.Nodes(narrowOn.Nodes...), say.List(c.podRanges))
 	rewrite := []rule.Fix{{
 		Summary:  "If the file was written by hand, restart flannel, which writes it again.",
 		Commands: []rule.Command{rule.RestartFlannel},
@@ -167,10 +161,11 @@ func (c comparison) subnetFiles() []detector.Finding {
 	if !c.flannelIsBuiltIn() {
 		rewrite = append(rewrite, c.alignFlannel())
 	}
-	return append(onNodes(c.f, wrongNodes, wrong, rewrite...), onNodes(c.f, narrowNodes, narrow, c.alignFlannel())...)
+	return append(c.f.Report(wrongOn, wrong, rewrite...), c.f.Report(narrowOn, narrow, c.alignFlannel())...)
 }
 
 func (c comparison) faultOf(env *evidence.SubnetEnv, node *evidence.Node) string {
+	inNetwork := func(podCIDR netip.Prefix) bool { return !outside(env.Networks, podCIDR) }
 	for _, subnet := range env.Subnets {
 		switch {
 		case outside(env.Networks, subnet):
@@ -181,8 +176,7 @@ func (c comparison) faultOf(env *evidence.SubnetEnv, node *evidence.Node) string
 			return fmt.Sprintf("the subnet %s is not the node's podCIDR, %s", subnet.Masked(), say.List(node.PodCIDRs))
 		case outside(c.podRanges, subnet) && !slices.ContainsFunc(c.held, subnet.Overlaps):
 			return fmt.Sprintf("the subnet %s is outside the pod range %s", subnet.Masked(), say.List(c.podRanges))
-		case node == nil && len(c.held) > 0 &&
-			!slices.ContainsFunc(c.held, func(held netip.Prefix) bool { return !outside(env.Networks, held) }):
+		case node == nil && len(c.held) > 0 && !slices.ContainsFunc(c.held, inNetwork):
 			return fmt.Sprintf("the network %s contains no node's podCIDR", say.List(env.Networks))
 		}
 	}

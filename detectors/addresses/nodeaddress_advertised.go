@@ -43,17 +43,16 @@ var (
 // findForeignAddress compares the addresses that a Node advertises with those of its machine.
 func findForeignAddress(f *rule.Facts) []detector.Finding {
 	found := detector.Finding{Severity: detector.Error}
-	var names []string
+	var affected rule.Affected
 	for i := range f.Nodes {
 		node := &f.Nodes[i]
 		if address, where := foreignAddress(f, node); where != "" {
 			found.Message = cmp.Or(found.Message,
 				fmt.Sprintf("node %s advertises %s in %s, but none of its devices has that address.", node.Name, address, where))
-			names = append(names, node.Name)
-			found.Evidence = append(found.Evidence, say.Quote(node.Source, "Node %s has %s as %s", node.Name, address, where))
+			affected.Add(node.Name, say.Quote(node.Source, "Node %s has %s as %s", node.Name, address, where))
 		}
 	}
-	return onNodes(f, names, found, correctAddress(
+	return f.Report(affected, found, correctAddress(
 		rule.Run("kubectl annotate node {{nodes}} flannel.alpha.coreos.com/public-ip-overwrite-  # if it holds the old address"),
 	))
 }
@@ -87,8 +86,7 @@ type sharing struct {
 	address netip.Addr
 	what    string
 	count   int
-	nodes   []string
-	quotes  []evidence.Quote
+	rule.Affected
 }
 
 // findSharedAddress finds nodes that all advertise the address of a device that only they can reach.
@@ -100,18 +98,15 @@ func findSharedAddress(f *rule.Facts) []detector.Finding {
 	if s == nil {
 		return findFlannelOnNAT(f)
 	}
-	who := say.Nodes(s.nodes...)
-	if len(say.Names(s.nodes)) < 2 {
+	who := say.Nodes(s.Nodes...)
+	if len(say.Names(s.Nodes)) < 2 {
 		who = say.Count(s.count, "node")
 	}
-	return []detector.Finding{{
+	return f.Report(s.Affected, detector.Finding{
 		Severity: detector.Warning,
 		Message:  fmt.Sprintf("%s advertise the same address, %s, as %s, so traffic between them cannot arrive.", who, s.address, s.what),
 		Details:  explainNAT(s.address),
-		Objects:  say.NodeRefs(s.nodes...),
-		Evidence: s.quotes,
-		Fixes:    f.On(s.nodes...).Advise(nameDevice),
-	}}
+	}, nameDevice)
 }
 
 func publicIP(node *evidence.Node) netip.Addr {
@@ -144,11 +139,10 @@ func sharedByNodes(f *rule.Facts, what string, addressOf func(*evidence.Node) ne
 		for _, node := range nodes {
 			// A machine that has just gone looks Ready for a minute, and its successor may have its address.
 			if node == newest || node.LastHeartbeat.IsZero() || node.LastHeartbeat.After(newest.Created) {
-				s.count, s.nodes = s.count+1, append(s.nodes, node.Name)
-				s.quotes = append(s.quotes, say.Quote(node.Source, "Node %s has %s", node.Name, address))
+				s.Add(node.Name, say.Quote(node.Source, "Node %s has %s", node.Name, address))
 			}
 		}
-		if s.count > 1 {
+		if s.count = len(s.Nodes); s.count > 1 {
 			return &s
 		}
 	}
@@ -156,25 +150,22 @@ func sharedByNodes(f *rule.Facts, what string, addressOf func(*evidence.Node) ne
 }
 
 func sharedByDevices(f *rule.Facts) *sharing {
-	// One node's device, shown twice, keeps its subnet.
-	subnets := map[netip.Addr]map[netip.Prefix]evidence.Quote{}
-	for _, host := range f.Hosts {
-		for _, device := range host.Interfaces {
-			local := device.VXLANLocal
-			if device.Name != k3s.VXLANDevice || !local.IsValid() || len(device.Addresses) == 0 {
-				continue
-			}
-			if subnets[local] == nil {
-				subnets[local] = map[netip.Prefix]evidence.Quote{}
-			}
-			subnets[local][device.Addresses[0]] = say.Quote(device.Source, "flannel.1, with %s, sends from %s", device.Addresses[0], local)
-			if len(subnets[local]) > 1 {
-				quotes := slices.SortedFunc(maps.Values(subnets[local]), func(a, b evidence.Quote) int {
-					return strings.Compare(a.Text, b.Text)
-				})
-				return &sharing{address: local, what: asPublicIP, count: len(quotes), quotes: quotes}
-			}
+	quote := func(device *evidence.Interface) evidence.Quote {
+		return say.Quote(device.Source, "flannel.1, with %s, sends from %s", device.Addresses[0], device.VXLANLocal)
+	}
+	byLocal := map[netip.Addr]*evidence.Interface{}
+	for _, vtep := range vxlanDevices(f) {
+		device, local := vtep.Device, vtep.Device.VXLANLocal
+		if !local.IsValid() || len(device.Addresses) == 0 {
+			continue
 		}
+		// One node's device, shown twice, keeps its subnet.
+		if other := byLocal[local]; other != nil && other.Addresses[0] != device.Addresses[0] {
+			quotes := []evidence.Quote{quote(other), quote(device)}
+			slices.SortFunc(quotes, func(a, b evidence.Quote) int { return strings.Compare(a.Text, b.Text) })
+			return &sharing{local, asPublicIP, len(quotes), rule.Affected{Quotes: quotes}}
+		}
+		byLocal[local] = device
 	}
 	return nil
 }
@@ -209,7 +200,7 @@ func sharedByMessages(f *rule.Facts) *sharing {
 }
 
 func sharedIn(messages message.List, count int, nodes ...string) *sharing {
-	return &sharing{addressIn(messages[0]), asPublicIP, count, nodes, messages.Quotes()}
+	return &sharing{addressIn(messages[0]), asPublicIP, count, rule.Affected{Nodes: nodes, Quotes: messages.Quotes()}}
 }
 
 // sharedByPods reads a wide table, in which a pod on the host's network shows its node's address.
@@ -218,11 +209,11 @@ func sharedByPods(f *rule.Facts) *sharing {
 	for _, pod := range f.Pods {
 		onHost := facts.IsFlannelPod(pod) || strings.HasPrefix(pod.Name, "kube-proxy-")
 		if onHost && len(pod.IPs) > 0 && isNAT(pod.IPs[0]) {
-			s.address, s.nodes = pod.IPs[0], append(s.nodes, pod.Node)
-			s.quotes = append(s.quotes, say.Quote(pod.Source, "%s on %s has %s", pod.Name, pod.Node, s.address))
+			s.address = pod.IPs[0]
+			s.Add(pod.Node, say.Quote(pod.Source, "%s on %s has %s", pod.Name, pod.Node, s.address))
 		}
 	}
-	if s.count = len(say.Names(s.nodes)); s.count < 2 {
+	if s.count = len(say.Names(s.Nodes)); s.count < 2 {
 		return nil
 	}
 	return &s
@@ -295,12 +286,13 @@ func findServerOnNAT(f *rule.Facts) (findings []detector.Finding) {
 			return len(node.InternalIPs) == 0 || slices.ContainsFunc(node.InternalIPs, netip.PrefixFrom(address, 24).Contains)
 		})
 		if len(sameNetwork) <= 1 {
-			findings = append(findings, onNodes(f, []string{server.Name}, detector.Finding{
+			var affected rule.Affected
+			affected.Add(server.Name, say.Quote(server.Source, "its InternalIP is %s", address))
+			findings = append(findings, f.Report(affected, detector.Finding{
 				Severity: detector.Warning,
 				Message: fmt.Sprintf("the server %s advertises %s, which the other nodes cannot reach from their network.",
 					server.Name, address),
-				Details:  explainNAT(address),
-				Evidence: []evidence.Quote{say.Quote(server.Source, "its InternalIP is %s", address)},
+				Details: explainNAT(address),
 			}, serverOnNAT.Fixes...)...)
 		}
 	}
@@ -324,7 +316,7 @@ func isServer(f *rule.Facts, msg message.Message) bool {
 func natDials() []string {
 	var phrases []string
 	for address := range natGuests {
-		phrases = append(phrases, "dial tcp "+address.String()+":6443", "dial tcp "+address.String()+":9345")
+		phrases = append(phrases, fmt.Sprintf("dial tcp %s:%d", address, k3s.APIPort), fmt.Sprintf("dial tcp %s:9345", address))
 	}
 	return say.Names(phrases)
 }
@@ -360,15 +352,12 @@ func findFlannelOnNAT(f *rule.Facts) []detector.Finding {
 		return nil
 	}
 	nodes, address := choices.Nodes(), addressIn(choices[0])
-	return []detector.Finding{{
+	return f.Report(rule.Affected{Nodes: nodes, Quotes: choices.Quotes()}, detector.Finding{
 		Reason:   "nat-device",
 		Severity: detector.Warning,
 		Message: fmt.Sprintf(
 			"flannel on %s advertises %s, though the cluster's nodes are on another network, so their traffic cannot arrive.",
 			say.Nodes(nodes...), address),
-		Details:  explainNAT(address),
-		Objects:  say.NodeRefs(nodes...),
-		Evidence: choices.Quotes(),
-		Fixes:    f.On(nodes...).Advise(nameDevice),
-	}}
+		Details: explainNAT(address),
+	}, nameDevice)
 }

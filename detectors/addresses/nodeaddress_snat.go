@@ -28,9 +28,9 @@ type leftoverSNAT struct {
 func findLeftoverSNAT(f *rule.Facts) []detector.Finding {
 	// An address that is routed to the node works without being on a device, so only failing traffic makes this an error.
 	found := detector.Finding{Severity: detector.Warning}
-	ranges, lost := capacity.RangesOf(f.Evidence), lostConnections(f)
+	lost := lostConnections(f)
 	var worst leftoverSNAT
-	var names []string
+	var affected rule.Affected
 	for i := range f.Hosts {
 		host := &f.Hosts[i]
 		// Only the whole of `ip addr` shows that an address is not the node's.
@@ -41,7 +41,7 @@ func findLeftoverSNAT(f *rule.Facts) []detector.Finding {
 		if node != nil {
 			own = append(own, node.ExternalIPs...)
 		}
-		for _, l := range podSourceNAT(host, podNetworks(host, node, ranges)) {
+		for _, l := range podSourceNAT(host, podNetworks(host, node, rangesOf(f))) {
 			losesTraffic := slices.ContainsFunc(lost[host.Node], l.explains)
 			unused := l.snat.Packets != nil && *l.snat.Packets == 0 && !losesTraffic
 			if slices.Contains(own, l.snat.NATAddress) || unused {
@@ -51,11 +51,11 @@ func findLeftoverSNAT(f *rule.Facts) []detector.Finding {
 			if losesTraffic && found.Severity != detector.Error {
 				found.Severity, worst = detector.Error, l
 			}
-			names, found.Evidence = append(names, l.Node), append(found.Evidence, l.snat.Quote)
+			affected.Add(l.Node, l.snat.Quote)
 			found.Culprits = append(found.Culprits, l.Culprit)
 		}
 	}
-	if len(names) == 0 {
+	if len(affected.Nodes) == 0 {
 		return nil
 	}
 	d, address, chain := f.Distro(), worst.snat.NATAddress, shellescape.Quote(worst.Rule.Chain)
@@ -64,10 +64,9 @@ func findLeftoverSNAT(f *rule.Facts) []detector.Finding {
 	if owner := ownerOf(f, address); owner != "" {
 		found.Details = []string{fmt.Sprintf("%s belongs to %s. The node may have been cloned from it.", address, owner)}
 	}
-	if len(names) > 1 {
-		found.Details = append(found.Details, fmt.Sprintf("There are %d such rules, on %s.", len(names), say.Nodes(names...)))
+	if count := len(affected.Nodes); count > 1 {
+		found.Details = append(found.Details, fmt.Sprintf("There are %d such rules, on %s.", count, say.Nodes(affected.Nodes...)))
 	}
-	found.Objects = say.NodeRefs(names...)
 	found.Fixes = []detector.Fix{{
 		Summary: "Delete the rule, and remove it from whatever loads it at boot. Then restart the pods that failed.",
 		Commands: []string{
@@ -78,7 +77,7 @@ func findLeftoverSNAT(f *rule.Facts) []detector.Finding {
 		Caution:     "Check the rule's number first: it changes whenever the chain does.",
 		RehearsedBy: "cloned-node/remove-leftover",
 	}}
-	return []detector.Finding{found}
+	return f.Report(affected, found)
 }
 
 func podNetworks(host *evidence.Host, node *evidence.Node, ranges capacity.Ranges) []netip.Prefix {

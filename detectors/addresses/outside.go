@@ -88,7 +88,7 @@ func findPodsOutside(f *rule.Facts) []detector.Finding {
 	if !f.Live() || f.FlannelStore != nil || facts.PluginOf(f.Evidence) != facts.Flannel {
 		return nil
 	}
-	ranges := capacity.RangesOf(f.Evidence).Pods()
+	ranges := rangesOf(f).Pods()
 	isOutside := func(address netip.Addr) bool { return outside(ranges, facts.Single(address)) }
 	// A podCIDR or a subnet.env that is still outside the range is cidr-mismatch.
 	hasMoved := func(node *evidence.Node) bool {
@@ -102,18 +102,18 @@ func findPodsOutside(f *rule.Facts) []detector.Finding {
 		return !slices.ContainsFunc(subnets, func(subnet netip.Prefix) bool { return isOutside(subnet.Addr()) })
 	}
 	isFromFlannel := addressedByFlannel(f)
-	var nodes []string
-	var quotes []evidence.Quote
+	var stray rule.Affected
 	for i := range f.Pods {
 		pod := &f.Pods[i]
 		hasOwnAddress := pod.Status == "Running" && !pod.HostNetwork && len(pod.IPs) > 0
 		if hasOwnAddress && isOutside(pod.IPs[0]) && hasMoved(f.Node(pod.Node)) && isFromFlannel(pod) {
-			nodes, quotes = append(nodes, pod.Node), append(quotes, say.Quote(pod.Source, "%s has %s", pod.Ref(), pod.IPs[0]))
+			stray.Add(pod.Node, say.Quote(pod.Source, "%s has %s", pod.Ref(), pod.IPs[0]))
 		}
 	}
+	count := len(stray.Quotes)
 	says := fmt.Sprintf("the pod range %s does not contain the %s of %s on %s, so other nodes have no route there.",
-		say.List(ranges), say.Agree(len(quotes), "address", "addresses"), say.Count(len(quotes), "running pod"), say.Nodes(nodes...))
-	return onNodes(f, nodes, detector.Finding{Severity: detector.Warning, Message: says, Evidence: quotes}, renumberPods)
+		say.List(ranges), say.Agree(count, "address", "addresses"), say.Count(count, "running pod"), say.Nodes(stray.Nodes...))
+	return f.Report(stray, detector.Finding{Severity: detector.Warning, Message: says}, renumberPods)
 }
 
 // addressedByFlannel returns a test of whether a pod has its address from an earlier subnet of flannel, and not from another plugin.

@@ -107,9 +107,10 @@ func reportClashes(f *rule.Facts, clashes []clash) []detector.Finding {
 	if worst.ours.role == nodeSubnet && !worst.theirs.routed {
 		found.Severity = detector.Error
 	}
-	var nodes, others []string
+	var affected rule.Affected
+	var others []string
 	for _, c := range clashes {
-		nodes, found.Evidence = append(nodes, c.theirs.node), append(found.Evidence, c.theirs.quote)
+		affected.Add(c.theirs.node, c.theirs.quote)
 		if c.theirs.culprit != (detector.Culprit{}) {
 			found.Culprits = append(found.Culprits, c.theirs.culprit)
 		}
@@ -128,7 +129,7 @@ func reportClashes(f *rule.Facts, clashes []clash) []detector.Finding {
 	if worst.ours.role == serviceRange {
 		found.Reason, flag = "services-on-host-network", "--service-cidr"
 	}
-	return onNodes(f, nodes, found, rule.Fix{
+	return f.Report(affected, found, rule.Fix{
 		If:      func(rule.Match) bool { return isDockerBridge(worst.theirs.device) },
 		Summary: `Move Docker's networks, with "bip" and "default-address-pools".`,
 		Commands: []rule.Command{
@@ -192,15 +193,13 @@ var refusedRoute = rule.Rule{
 
 // onOwnBridge reports whether a cni0 in the evidence would explain a refused route.
 func onOwnBridge(ev *evidence.Evidence, subnet netip.Prefix) bool {
-	return slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool {
-		return slices.ContainsFunc(h.Interfaces, func(i evidence.Interface) bool {
-			return i.Name == k3s.PodBridge && slices.ContainsFunc(i.Addresses, subnet.Overlaps)
-		})
+	return slices.ContainsFunc(ev.Hosts, func(host evidence.Host) bool {
+		return slices.ContainsFunc(addressesOn(&host, k3s.PodBridge), subnet.Overlaps)
 	})
 }
 
 func findServiceOverlap(f *rule.Facts) []detector.Finding {
-	ranges := capacity.RangesOf(f.Evidence)
+	ranges := rangesOf(f)
 	for _, pool := range ranges.Pools {
 		at := slices.IndexFunc(pool.Services, pool.Range.Overlaps)
 		if at < 0 {

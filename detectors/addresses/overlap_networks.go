@@ -62,7 +62,7 @@ func (o ownNetworks) overlapping(prefix netip.Prefix) (network, bool) {
 }
 
 func clusterNetworks(f *rule.Facts) ownNetworks {
-	ranges := capacity.RangesOf(f.Evidence)
+	ranges := rangesOf(f)
 	var own ownNetworks
 	seen := map[netip.Prefix]bool{}
 	add := func(r role, prefix netip.Prefix, quote evidence.Quote) {
@@ -79,7 +79,7 @@ func clusterNetworks(f *rule.Facts) ownNetworks {
 	plugin := facts.PluginOf(f.Evidence)
 	mayBeFlannel := plugin == facts.UnknownPlugin && ranges.Origin != evidence.FromKubeProxy
 	if plugin == facts.Flannel || mayBeFlannel {
-		addPodNetworks(f, ranges, add)
+		addPodNetworks(f, add)
 	}
 	for _, services := range ranges.Services {
 		add(serviceRange, services, say.Quote(ranges.Source, "service range %s", services))
@@ -91,7 +91,8 @@ func clusterNetworks(f *rule.Facts) ownNetworks {
 	return own
 }
 
-func addPodNetworks(f *rule.Facts, ranges capacity.Ranges, add func(role, netip.Prefix, evidence.Quote)) {
+func addPodNetworks(f *rule.Facts, add func(role, netip.Prefix, evidence.Quote)) {
+	ranges := rangesOf(f)
 	// assumeDefault takes the pod range to be a default one, if part of the pod network lies in it.
 	assumeDefault := func(part netip.Prefix, quote evidence.Quote) bool {
 		at := slices.IndexFunc(defaultRanges, part.Overlaps)
@@ -112,9 +113,9 @@ func addPodNetworks(f *rule.Facts, ranges capacity.Ranges, add func(role, netip.
 			add(nodeSubnet, subnet, say.Quote(node.Source, "Node %s has podCIDR %s", node.Name, subnet))
 		}
 	}
-	for i := 0; i < len(f.Pods) && len(ranges.Pools) == 0; i++ {
+	for _, pod := range f.Pods {
 		// Tables do not say which pods use the host's network, but CoreDNS does not.
-		if pod := &f.Pods[i]; strings.HasPrefix(pod.Name, "coredns-") && len(pod.IPs) > 0 && !pod.HostNetwork {
+		if len(ranges.Pools) == 0 && strings.HasPrefix(pod.Name, "coredns-") && len(pod.IPs) > 0 && !pod.HostNetwork {
 			assumeDefault(facts.Single(pod.IPs[0]), say.Quote(pod.Source, "%s has %s", pod.Name, pod.IPs[0]))
 		}
 	}
@@ -154,17 +155,17 @@ func rancherDefaults(f *rule.Facts) []network {
 	if !d.IsRancher() || d.Assumed || movedDNS {
 		return nil
 	}
-	defaults := []network{{role: podRange, prefix: rancherPods}}
-	if !slices.ContainsFunc(f.Services, func(s evidence.Service) bool {
+	assume := func(r role, prefix netip.Prefix) network {
+		quote := say.Quote(evidence.Source{Name: d.Program + "'s defaults"}, "%s is %s", r, prefix)
+		return network{role: r, prefix: prefix, quote: quote, assumed: true}
+	}
+	isMoved := func(s evidence.Service) bool {
 		return len(s.ClusterIPs) > 0 && !rancherServices.Contains(s.ClusterIPs[0])
-	}) {
-		defaults = append(defaults, network{role: serviceRange, prefix: rancherServices})
 	}
-	for i := range defaults {
-		n := &defaults[i]
-		n.assumed, n.quote = true, say.Quote(evidence.Source{Name: d.Program + "'s defaults"}, "%s is %s", n.role, n.prefix)
+	if slices.ContainsFunc(f.Services, isMoved) {
+		return []network{assume(podRange, rancherPods)}
 	}
-	return defaults
+	return []network{assume(podRange, rancherPods), assume(serviceRange, rancherServices)}
 }
 
 var rancherPods, rancherServices = k3s.PodRange(), k3s.ServiceRange()
@@ -187,7 +188,7 @@ func networksOf(host evidence.Host) []network {
 				prefix: address.Masked(), node: host.Node, device: device.Name,
 				quote:   say.Quote(device.Source, "%s has %s", device.Name, address),
 				label:   fmt.Sprintf("%s on %s%s", address.Masked(), device.Name, where),
-				culprit: detector.Culprit{Node: host.Node, Input: host.Input, Device: &device},
+				culprit: deviceOf(&host, &device),
 			})
 		}
 	}
@@ -269,11 +270,10 @@ const (
 	dockerDefaultBits = 16
 )
 
-func isDockerBridge(device string) bool {
-	return strings.HasPrefix(device, "docker") || strings.HasPrefix(device, "br-")
-}
+func isDockerBridge(device string) bool { return facts.HasPrefix(device, "docker", "br-") }
 
-// narrowerThan reports whether a route is wider than one of the ranges. If no range is known, it uses the usual size of one.
+// narrowerThan reports whether one of the ranges is narrower than a route that overlaps it.
+// If no range is known, it uses the usual size of one.
 func (o ownNetworks) narrowerThan(route netip.Prefix) bool {
 	if len(o.ranges) == 0 {
 		return route.Bits() < usualRangeBits
@@ -297,7 +297,7 @@ func carriesPods(n network, ours ownNetworks, v hostView, fromNode bool) bool {
 	case n.device == "docker0":
 		// In etcd mode, flannel gives docker0 the host's subnet.
 		return own.role == podRange && n.prefix.Bits() > dockerDefaultBits && n.prefix.Bits() >= own.prefix.Bits()
-	case strings.HasPrefix(n.device, "tailscale") || strings.HasPrefix(n.device, "wg"):
+	case facts.HasPrefix(n.device, "tailscale", "wg"):
 		return subnetSized || n.prefix == own.prefix
 	case mayBeInPod && (subnetSized || n.prefix.IsSingleIP()):
 		// A paste may show a pod's eth0, alone or beside its node's devices.

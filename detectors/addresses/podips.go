@@ -46,7 +46,7 @@ var subnetFull = rule.Rule{
 	Signs:  []evidence.Sign{rangeFull},
 	Unless: []string{"podman"},
 	Observed: func(f *rule.Facts) message.List {
-		return lists.Map(usageWhere(f, subnetUsage.full), func(u subnetUsage) message.Message {
+		return lists.Map(lists.Filter(usageOf(f), subnetUsage.full), func(u subnetUsage) message.Message {
 			return message.Observation(u.node, u.quote())
 		})
 	},
@@ -89,12 +89,8 @@ var (
 	})
 )
 
-func usageWhere(f *rule.Facts, test func(subnetUsage) bool) usages {
-	return lists.Filter(usageOf(f), test)
-}
-
 func addCounts(m rule.Match, found *detector.Finding) {
-	full := usageWhere(m.Facts, subnetUsage.full)
+	full := lists.Filter(usageOf(m.Facts), subnetUsage.full)
 	if len(full) == 0 {
 		if len(m.Nodes) == 1 && m.Facts.HasAll(evidence.PodList) {
 			pods := podsWithAddresses(m.Facts.Evidence)[m.Nodes[0]]
@@ -114,7 +110,7 @@ func addCounts(m rule.Match, found *detector.Finding) {
 	}
 	counts, messages := m.Messages.Split(message.Message.IsObservation)
 	found.Message = fmt.Sprintf("%s; %s.", full[0], m.Say("{{blocked}}"))
-	found.Details = append(full.describeOthers(), found.Details...)
+	found.Details = append(describeOthers(full), found.Details...)
 	found.Evidence = slices.Concat(messages[:min(len(messages), 2)], counts).Quotes()
 	if full[0].pods >= full[0].reserved {
 		found.Fixes = []detector.Fix{{Summary: fmt.Sprintf(
@@ -125,27 +121,24 @@ func addCounts(m rule.Match, found *detector.Finding) {
 const subnetWarnsAtPercent = 90
 
 func nearlyFull(f *rule.Facts) []detector.Finding {
-	tight := usageWhere(f, func(u subnetUsage) bool { return 100*u.reserved >= subnetWarnsAtPercent*u.size })
+	tight := lists.Filter(usageOf(f), func(u subnetUsage) bool { return 100*u.reserved >= subnetWarnsAtPercent*u.size })
 	if len(tight) == 0 || f.Alarmed() {
 		return nil
 	}
-	found := detector.Finding{Severity: detector.Warning, Message: tight[0].String() + ".", Details: tight.describeOthers()}
-	found.Evidence = lists.Map(tight, subnetUsage.quote)
-	return onNodes(f, tight.nodes(), found, removeLeaked)
+	found := detector.Finding{Severity: detector.Warning, Message: tight[0].String() + ".", Details: describeOthers(tight)}
+	return f.Report(rule.Affected{Nodes: nodesOf(tight), Quotes: lists.Map(tight, subnetUsage.quote)}, found, removeLeaked)
 }
 
-type usages []subnetUsage
-
-func (all usages) nodes() []string {
+func nodesOf(all []subnetUsage) []string {
 	return lists.Map(all, func(u subnetUsage) string { return u.node })
 }
 
 // describeOthers names all but the first, which the message describes.
-func (all usages) describeOthers() []string {
+func describeOthers(all []subnetUsage) []string {
 	if len(all) < 2 {
 		return nil
 	}
-	return []string{"The same is true of " + say.Nodes(all[1:].nodes()...) + "."}
+	return []string{"The same is true of " + say.Nodes(nodesOf(all[1:])...) + "."}
 }
 
 // subnetUsage is one node's reservations against its subnet and its pods.

@@ -43,7 +43,7 @@ func (s shortage) describeWaste(found *detector.Finding) []evidence.Node {
 	return dead
 }
 
-// deleteDead plans to free so many subnets. Its commands name only disposable nodes.
+// deleteDead plans to free as many subnets as the cluster is short of. Its commands name only disposable nodes.
 func (s shortage) deleteDead(dead []evidence.Node, short int) detector.Fix {
 	var disposable, servers, withVolumes, reporting, recent []string
 	now := podcidr.ObservedAt(s.ev)
@@ -105,7 +105,7 @@ var usualLANs = netip.MustParsePrefix("192.168.0.0/23")
 // adviseWidening adds a fix for the smallest wider range with so many free subnets, or else a detail that says why there is none.
 func (s shortage) adviseWidening(found *detector.Finding, free int) (possible bool) {
 	pool, inUse, d := s.pool, podcidr.NetworksInUse(s.ev), distro.Of(s.ev)
-	wider, err := pool.Widen(capacity.Held(s.ev.Nodes), free, inUse)
+	wider, err := pool.Widen(s.held, free, inUse)
 	if err != nil {
 		found.Details = append(found.Details, fmt.Sprintf("The range cannot be widened in place: %v.", err))
 		return false

@@ -59,7 +59,7 @@ var lacksFile = rule.Rule{
 	Says:     "{{have}} no usable " + k3s.SubnetEnvFile + ", so {{blocked}}.",
 }
 
-// withoutPodCIDR returns no advice, since its cause is another detector's finding.
+// withoutPodCIDR gives no advice, since its cause is another detector's finding.
 func withoutPodCIDR() rule.Rule {
 	r := lacksFile
 	r.Reason = "no-podcidr"
@@ -101,8 +101,6 @@ func runsPods(f *rule.Facts, host *evidence.Host) bool {
 	mayBeANode := !f.Live() && mayBeUnlisted
 	return f.Node(host.Node) != nil || mayBeANode
 }
-
-var flannelStarted = []rule.Ending{rule.After(facts.FlannelUp)}
 
 // obstacles stop flannel from starting. They raise no finding themselves, and only explain why the file is missing.
 var obstacles = []rule.Rule{
@@ -159,8 +157,8 @@ func explainMissingFile(m rule.Match, found *detector.Finding) {
 	for _, obstacle := range obstacles {
 		for _, msg := range obstacle.Current(f) {
 			if msg.Node == "" || len(m.Nodes) == 0 || slices.Contains(m.Nodes, msg.Node) {
-				found.Reason, found.Details, found.Fixes = obstacle.Reason, append(found.Details, obstacle.Says),
-					m.Advise(obstacle.Fixes...)
+				found.Reason, found.Fixes = obstacle.Reason, m.Advise(obstacle.Fixes...)
+				found.Details = append(found.Details, obstacle.Says)
 				found.Evidence = slices.Insert(found.Evidence, 1, msg.Quote)
 				return
 			}
@@ -214,7 +212,7 @@ func rankCauses(m rule.Match, found *detector.Finding, hasPodCIDR bool) {
 	found.Fixes = m.Advise(restart)
 }
 
-// firstTries reports whether there are only messages, and no pod has more than one.
+// firstTries reports whether no pod has failed more than once, and no host was seen to lack the file.
 func firstTries(messages message.List) bool {
 	tries := map[evidence.Ref]int{}
 	for _, msg := range messages {

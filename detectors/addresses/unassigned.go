@@ -35,17 +35,10 @@ func findUnassigned(f *rule.Facts) []detector.Finding {
 	refused := len(w.Bare) > 0 && (full || len(w.Refusals) > 0)
 	overdue := len(w.Bare) > len(w.Joining) || refused
 	lacksNeededRange := w.Needed && overdue
-	switch {
-	case len(w.Complaints) > 0 || lacksNeededRange:
-	case len(w.PastComplaints) > 0:
-		return []detector.Finding{{
-			Severity: detector.Info,
-			Message:  rule.Earlier(say.Nodes(w.PastComplaints.Nodes()...) + " waited for a podCIDR"),
-			Objects:  say.NodeRefs(w.PastComplaints.Nodes()...),
-			Evidence: w.PastComplaints.Quotes(),
-		}}
-	default:
-		return nil
+	if len(w.Complaints) == 0 && !lacksNeededRange {
+		waited := w.PastComplaints.Nodes()
+		return f.Report(rule.Affected{Nodes: waited, Quotes: w.PastComplaints.Quotes()},
+			detector.Finding{Severity: detector.Info, Message: rule.Earlier(say.Nodes(waited...) + " waited for a podCIDR")})
 	}
 
 	names := w.Names()

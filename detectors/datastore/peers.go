@@ -43,15 +43,13 @@ var peerSettled = evidence.Sign{ID: "etcd-peer-settled", Details: peerDetails, P
 }}
 
 var peerDoesNotAnswer = rule.Rule{
-	Reason:  "no-answer",
-	Signs:   []evidence.Sign{peerSilent, peerLost},
-	Unless:  []string{"certificate", "shutdown"},
-	Context: []evidence.Sign{notAMember, slowWrite},
-	When:    showsSilentPeer,
-	Now:     peerReadySince,
-	Passed: []rule.Ending{
-		rule.EndsWhen(peerHasSettled, peerSettled), memberServes, logs.StoppedFor(severalProbes),
-	},
+	Reason:   "no-answer",
+	Signs:    []evidence.Sign{peerSilent, peerLost},
+	Unless:   []string{"certificate", "shutdown"},
+	Context:  []evidence.Sign{notAMember, slowWrite},
+	When:     showsSilentPeer,
+	Now:      peerReadySince,
+	Passed:   []rule.Ending{rule.EndsWhen(peerHasSettled, peerSettled), memberServes, logs.StoppedFor(severalProbes)},
 	Fallback: true,
 	Severity: detector.Warning,
 	Says: `etcd on {{nodes}} cannot reach {{if .address}}its peer at {{.address}}{{else}}{{or .peer "a peer"}}{{end}} ` +
@@ -107,7 +105,7 @@ func peerReadySince(f *rule.Facts, msg message.Message) rule.State {
 
 func peerHasSettled(f *rule.Facts, msg message.Message) bool {
 	return f.Find(peerSettled).Any(func(settled message.Message) bool {
-		return settled.Fields["peer"] != "" && settled.Fields["peer"] == msg.Fields["peer"] && logs.Answers(settled, msg, probeLag)
+		return settled.Has("peer") && settled.Fields["peer"] == msg.Fields["peer"] && logs.Answers(settled, msg, probeLag)
 	})
 }
 
@@ -213,8 +211,7 @@ func serversDown(f *rule.Facts) []detector.Finding {
 	if f.Alarmed() || !f.Live() || !f.HasAll(evidence.NodeList) || !runsEtcd(f) {
 		return nil
 	}
-	found := detector.Finding{Severity: detector.Warning}
-	var down []string
+	var down rule.Affected
 	servers := 0
 	for _, node := range f.Nodes {
 		if !node.Server || slices.Contains(node.K3sArgs, "--disable-etcd") {
@@ -222,20 +219,18 @@ func serversDown(f *rule.Facts) []detector.Finding {
 		}
 		servers++
 		if node.Readiness == evidence.Unreachable {
-			down = append(down, node.Name)
-			found.Evidence = append(found.Evidence, say.Quote(node.Source, "server %s has stopped reporting", node.Name))
+			down.Add(node.Name, say.Quote(node.Source, "server %s has stopped reporting", node.Name))
 		}
 	}
 	// The API has just answered, so etcd has a quorum even if most kubelets are silent.
-	spare := servers - len(down) - (servers/2 + 1)
-	if len(down) == 0 || spare < 0 {
+	up := servers - len(down.Nodes)
+	spare := up - (servers/2 + 1)
+	if spare < 0 {
 		return nil
 	}
-	m := f.On(down...)
-	found.Message = fmt.Sprintf("%s stopped reporting, so etcd probably has %d of its %d members, and can lose %d more.",
-		m.Say("{{have}}"), servers-len(down), servers, spare)
-	found.Objects, found.Fixes = say.NodeRefs(down...), m.Advise(removeDeadServer)
-	return []detector.Finding{found}
+	says := fmt.Sprintf("%s stopped reporting, so etcd probably has %d of its %d members, and can lose %d more.",
+		say.Have(down.Nodes...), up, servers, spare)
+	return f.Report(down, detector.Finding{Severity: detector.Warning, Message: says}, removeDeadServer)
 }
 
 func runsEtcd(f *rule.Facts) bool {

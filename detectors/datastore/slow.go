@@ -44,7 +44,8 @@ func persists(f *rule.Facts, msg message.Message) bool {
 		oldest--
 	}
 	const flood = 100
-	lasts := msg.Last.Sub(msg.Recent[oldest]) >= shortest || msg.Count >= flood && msg.Last.Sub(msg.First) >= shortest
+	isLongFlood := msg.Count >= flood && msg.Last.Sub(msg.First) >= shortest
+	lasts := msg.Last.Sub(msg.Recent[oldest]) >= shortest || isLongFlood
 	return len(msg.Recent)-oldest >= fewest && lasts
 }
 

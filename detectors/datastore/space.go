@@ -15,7 +15,7 @@ var spaceExceeded = rule.Detector{
 	ID:        "etcd-space-exceeded",
 	Summary:   "etcd has reached its quota, and refuses every write.",
 	Scenarios: []string{"etcd-space-exceeded"},
-	// k3s exits with its lease, and its kubelet with it.
+	// k3s exits when it cannot renew its lease, and that stops its kubelet too.
 	Effects: []detector.ID{"server-unreachable", "kubelet-unreachable"},
 	Rules:   []rule.Rule{quotaReached},
 }
@@ -55,12 +55,7 @@ var quotaReached = rule.Rule{
 			"and find which kind of object is so numerous.",
 		Commands: []rule.Command{
 			rule.EditOnServers("{{if distro.IsRancher}}{{distro.Config}}{{else}}/etc/kubernetes/manifests/etcd.yaml{{end}}"),
-			func(m rule.Match) []string {
-				if rule.IfKubeadm(m) {
-					return nil
-				}
-				return rule.RestartServers(m)
-			},
+			rule.RestartRancherServers,
 			rule.Run("kubectl get --raw /metrics | grep ^apiserver_storage_objects | sort -g -k2 | tail"),
 		},
 	}},

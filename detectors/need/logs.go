@@ -7,6 +7,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -64,26 +65,23 @@ func ExtraLog(name string, picks func(evidence.Pod) bool) detector.Need {
 
 func podLog(name, container string, picks func(evidence.Pod) bool, marks ...evidence.Sign) detector.Need {
 	read := func(ev *evidence.Evidence) (bool, []string) {
-		logged := map[string]bool{}
+		if slices.ContainsFunc(ev.Sightings, func(s evidence.Sighting) bool { return s.Pod.Name == "" && isOneOf(s.Sign, marks) }) {
+			return true, nil // A pasted log may be any pod's.
+		}
+		logged, anyLogged := map[string]bool{}, false
 		for _, input := range ev.Inputs {
 			logged[input.Pod.Name] = true
+			anyLogged = anyLogged || picks(evidence.Pod{Namespace: input.Pod.Namespace, Name: input.Pod.Name})
 		}
-		read, pasted := false, slices.ContainsFunc(ev.Sightings, func(s evidence.Sighting) bool {
-			return s.Pod.Name == "" && isOneOf(s.Sign, marks)
-		})
 		var missedNodes []string
-		for _, pod := range ev.Pods {
-			switch {
-			case !picks(pod):
-			case logged[pod.Name]:
-				read = true
-			case pod.Status == "Running" && !pasted:
+		for _, pod := range lists.Filter(ev.Pods, picks) {
+			if logged[pod.Name] {
+				anyLogged = true
+			} else if pod.Status == "Running" {
 				missedNodes = append(missedNodes, pod.Node)
 			}
 		}
-		return read || pasted || slices.ContainsFunc(ev.Inputs, func(input evidence.Input) bool {
-			return picks(evidence.Pod{Namespace: input.Pod.Namespace, Name: input.Pod.Name})
-		}), missedNodes
+		return anyLogged, missedNodes
 	}
 	return detector.Need{{
 		Name: name, Command: detector.ReadAPI, Pod: picks, Container: container, Signs: slices.Concat(marks, distro.Signs), Read: read,

@@ -127,7 +127,7 @@ var renewCertificates = []rule.Fix{{
 var expired = rule.Rule{
 	Reason:   "expired",
 	Signs:    []evidence.Sign{outOfDate, certificateListed},
-	When:     onlyWith(certificateListed, "expired", "date"),
+	When:     rule.OnlyWith(certificateListed, "expired", "date"),
 	Passed:   certificateFixed,
 	Severity: detector.Error,
 	Says:     `a certificate of the cluster {{if .date}}expired on {{.date}}{{else}}has expired, or a clock is wrong{{end}}.`,
@@ -243,26 +243,20 @@ var otherAuthority = rule.Rule{
 
 // expiredFiles finds expired certificates that no client has complained about yet.
 func expiredFiles(f *rule.Facts) []detector.Finding {
-	var nodes []string
-	var quotes []evidence.Quote
+	if !f.Live() || f.Alarmed(expired.Reason) {
+		return nil
+	}
+	var affected rule.Affected
 	for _, host := range f.Hosts {
 		for _, file := range host.Certificates {
-			if f.Live() && file.NotAfter.Before(f.CollectedAt) && !file.NotAfter.IsZero() && !f.Alarmed("expired") {
-				nodes = append(nodes, host.Node)
-				quotes = append(quotes, say.Quote(file.Source, "%s expired on %s", file.Path, file.NotAfter.Format(time.DateOnly)))
+			if !file.NotAfter.IsZero() && file.NotAfter.Before(f.CollectedAt) {
+				affected.Add(host.Node, say.Quote(file.Source, "%s expired on %s", file.Path, file.NotAfter.Format(time.DateOnly)))
 			}
 		}
 	}
-	if len(quotes) == 0 {
-		return nil
-	}
-	m := f.On(nodes...)
-	return []detector.Finding{{
+	return f.Report(affected, detector.Finding{
 		Severity: detector.Warning,
-		Message:  fmt.Sprintf("%s %s.", m.Say("{{have}}"), say.Count(len(quotes), "expired certificate")),
+		Message:  fmt.Sprintf("%s %s.", say.Have(affected.Nodes...), say.Count(len(affected.Quotes), "expired certificate")),
 		Details:  []string{"Open connections keep working. A file may also be left over from an earlier version, and unused."},
-		Objects:  say.NodeRefs(m.Nodes...),
-		Evidence: quotes,
-		Fixes:    m.Advise(renewCertificates...),
-	}}
+	}, renewCertificates...)
 }

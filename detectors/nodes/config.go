@@ -2,7 +2,6 @@ package nodes
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
@@ -72,8 +71,8 @@ var agreed = []struct {
 }
 
 func serversDiffer(f *rule.Facts) []detector.Finding {
-	var keys, nodes []string
-	var quotes []evidence.Quote
+	var keys []string
+	var affected rule.Affected
 	for _, setting := range agreed {
 		stated := lists.Filter(f.Settings, func(s evidence.Setting) bool {
 			return s.Origin == evidence.FromK3sServer && s.Node != "" && setting.value(s) != ""
@@ -83,22 +82,15 @@ func serversDiffer(f *rule.Facts) []detector.Finding {
 		}
 		keys = append(keys, setting.key)
 		for _, s := range stated {
-			nodes, quotes = append(nodes, s.Node),
-				append(quotes, say.Quote(s.Source, "%s has %s %s", s.Node, setting.key, setting.value(s)))
+			affected.Add(s.Node, say.Quote(s.Source, "%s has %s %s", s.Node, setting.key, setting.value(s)))
 		}
 	}
-	if len(keys) == 0 {
-		return nil
-	}
-	return []detector.Finding{{
+	return f.Report(affected, detector.Finding{
 		Severity: detector.Warning,
-		Message:  fmt.Sprintf("the servers differ in %s.", strings.Join(keys, " and ")),
+		Message:  fmt.Sprintf("the servers differ in %s.", say.List(keys)),
 		Details:  []string{"Servers are compared only when one joins. An agent takes the values of the first server that answers."},
-		Objects:  say.NodeRefs(nodes...),
-		Evidence: quotes,
-		Fixes: f.On(nodes...).Advise(rule.Fix{
-			Summary:  "Give every server the values that the cluster runs on, and restart those that you changed, one at a time.",
-			Commands: []rule.Command{rule.EditServerConfigs},
-		}),
-	}}
+	}, rule.Fix{
+		Summary:  "Give every server the values that the cluster runs on, and restart those that you changed, one at a time.",
+		Commands: []rule.Command{rule.EditServerConfigs},
+	})
 }

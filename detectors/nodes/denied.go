@@ -29,10 +29,8 @@ var seLinuxDenies = rule.Rule{
 			`scontext=\w+:\w+:(?P<domain>container_t|container_runtime_t|rke2_\w+|k3s_\w+):`, `(?P<permissive>permissive=1)`,
 		),
 	}},
-	Unless: []string{"permissive"},
-	When: func(_ *rule.Facts, msg message.Message) bool {
-		return msg.Has("program", "domain")
-	},
+	Unless:   []string{"permissive"},
+	When:     rule.HasAny("program", "domain"),
 	Passed:   []rule.Ending{rule.SilentFor(backOff)},
 	Severity: detector.Warning,
 	Says:     `SELinux on {{nodes}} denies {{or .program "a container"}} {{with .access}}the right to {{.}}{{else}}access{{end}}.`,

@@ -50,7 +50,7 @@ var evicting = rule.Rule{
 	}},
 	Observed: taintedNodes,
 	Now:      stillTainted,
-	Passed:   []rule.Ending{rule.EndsWhen(wasRelieved, relieved), rule.EndsWhen(foundRoom, scheduled), logs.StoppedFor(backOff)},
+	Passed:   []rule.Ending{rule.AnsweredBy(relieved, relieves), rule.AnsweredBy(scheduled, findsRoom), logs.StoppedFor(backOff)},
 	Severity: detector.Error,
 	Says:     "the kubelet on {{nodes}} is short of disk, so it evicts pods and takes no new ones.",
 	Said:     "{{nodes}} was short of disk",
@@ -87,20 +87,18 @@ func stillTainted(f *rule.Facts, msg message.Message) rule.State {
 	return rule.HoldsIf(anyPressure(f))
 }
 
-func foundRoom(f *rule.Facts, msg message.Message) bool {
-	return msg.Event != nil && msg.Event.Reason == "FailedScheduling" && wasScheduled(f, msg)
+func findsRoom(placed, msg message.Message) bool {
+	return msg.Event != nil && msg.Event.Reason == "FailedScheduling" && schedules(placed, msg)
 }
 
-func wasRelieved(f *rule.Facts, msg message.Message) bool {
-	return f.Find(relieved).Any(func(relief message.Message) bool {
-		if relief.Origin() != msg.Origin() {
-			return false
-		}
-		if relief.Event != nil && msg.Event != nil && relief.Event.LastAge != nil && msg.Event.LastAge != nil {
-			return *relief.Event.LastAge < *msg.Event.LastAge
-		}
-		return relief.Follows(msg)
-	})
+func relieves(relief, msg message.Message) bool {
+	if relief.Origin() != msg.Origin() {
+		return false
+	}
+	if relief.Event != nil && msg.Event != nil && relief.Event.LastAge != nil && msg.Event.LastAge != nil {
+		return *relief.Event.LastAge < *msg.Event.LastAge
+	}
+	return relief.Follows(msg)
 }
 
 var diskFull = rule.Rule{

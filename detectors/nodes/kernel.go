@@ -60,10 +60,8 @@ var noController = rule.Rule{
 	}},
 	Context: []evidence.Sign{controllerTable},
 	When: func(f *rule.Facts, msg message.Message) bool {
-		if msg.Sign != controllerRow.ID {
-			return true
-		}
-		return msg.Fields["enabled"] == "0" && logs.Beside(f, msg, controllerTable)
+		isDisabledInTable := msg.Fields["enabled"] == "0" && logs.Beside(f, msg, controllerTable)
+		return msg.Sign != controllerRow.ID || isDisabledInTable
 	},
 	Passed:   append([]rule.Ending{pastOwnCheck}, startsNow...),
 	Severity: detector.Error,
@@ -112,7 +110,7 @@ var noSnapshotter = rule.Rule{
 		},
 		Details: rule.Details(`"(?P<snapshotter>[\w-]+)" snapshotter`, `snapshotter "(?P<snapshotter>[\w-]+)"`),
 	}, overlayMountFailed},
-	When:     onlyWith(overlayMountFailed, "invalid"),
+	When:     rule.OnlyWith(overlayMountFailed, "invalid"),
 	Passed:   orAfter(startsNow, facts.NodeUp),
 	Severity: detector.Error,
 	Says:     `containerd on {{nodes}} cannot use the {{or .snapshotter "overlayfs"}} snapshotter, so no pod can start there.`,
@@ -195,7 +193,7 @@ var noInotify = rule.Rule{
 	Signs: []evidence.Sign{{ID: "inotify-used-up", Phrases: []string{
 		"inotify_init: too many open files", "fsnotify watcher: too many open files", "inotify fd: too many open files",
 	}}, noWatches},
-	When:     onlyWith(noWatches, "full"),
+	When:     rule.OnlyWith(noWatches, "full"),
 	Passed:   []rule.Ending{rule.RanOn(time.Minute, facts.Started), rule.WriterRecovered, logs.StoppedFor(backOff)},
 	Severity: detector.Warning,
 	Says:     "{{nodes}} has used up the kernel's inotify instances or watches, so programs that watch files fail.",

@@ -10,7 +10,6 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
-	"github.com/k3repro/k3repro/pkg/message"
 )
 
 //go:embed docs
@@ -48,9 +47,4 @@ var startsNow = []rule.Ending{
 // orAfter adds recoveries to a list of endings.
 func orAfter(endings []rule.Ending, recoveries ...evidence.Sign) []rule.Ending {
 	return append([]rule.Ending{rule.After(recoveries...)}, endings...)
-}
-
-// onlyWith is a When for a rule of which one sign counts only if its message has one of the fields.
-func onlyWith(sign evidence.Sign, fields ...string) func(*rule.Facts, message.Message) bool {
-	return func(_ *rule.Facts, msg message.Message) bool { return msg.Sign != sign.ID || msg.Has(fields...) }
 }

@@ -45,7 +45,7 @@ var passwordDiffers = rule.Rule{
 	Reason:   "password-differs",
 	From:     need.Any(need.ServerLog, need.NodeLog),
 	Signs:    []evidence.Sign{passwordRefused, passwordUnverified},
-	When:     onlyWith(passwordUnverified, "mismatch"),
+	When:     rule.OnlyWith(passwordUnverified, "mismatch"),
 	Passed:   []rule.Ending{rule.EndsWhen(admittedSince, passwordAccepted, facts.NodeUp)},
 	Severity: detector.Error,
 	Says:     "the server rejects the password of {{nodes}}: the name was registered by another machine, or before a reinstall.",

@@ -32,7 +32,7 @@ var pauseMissing = rule.Rule{
 	Signs: []evidence.Sign{{ID: "sandbox-image-missing", Details: pauseDetails, Phrases: []string{
 		"failed to get sandbox image", "unable to pull sandbox image",
 	}}, anyImage},
-	When:     onlyWith(anyImage, "image"),
+	When:     rule.OnlyWith(anyImage, "image"),
 	Passed:   []rule.Ending{rule.PodStarted},
 	Severity: detector.Error,
 	Says:     `{{nodes}} cannot get the pause image{{if .image}} {{.image}}{{end}}, so {{blocked}}.`,

@@ -74,7 +74,7 @@ var hostPortTaken = rule.Rule{
 		"didn't have free ports for the requested pod ports", "Predicate NodePorts failed", "PodFitsHostPorts",
 	}}},
 	Now:      stillUnscheduled,
-	Passed:   []rule.Ending{rule.EndsWhen(wasScheduled, scheduled), logs.StoppedFor(backOff)},
+	Passed:   []rule.Ending{rule.AnsweredBy(scheduled, schedules), logs.StoppedFor(backOff)},
 	Severity: detector.Error,
 	Says:     "a pod cannot be scheduled, because another pod has its host port on the nodes that it could run on.",
 	Fixes: []rule.Fix{{
@@ -98,10 +98,7 @@ func stillUnscheduled(f *rule.Facts, msg message.Message) rule.State {
 	return rule.GoneIf(msg.Object.Kind == "Pod" && f.HasAll(evidence.PodList))
 }
 
-// wasScheduled needs no order of events, since a pod is scheduled only once.
-func wasScheduled(f *rule.Facts, msg message.Message) bool {
-	return f.Find(scheduled).Any(func(placed message.Message) bool {
-		below := placed.LinesBelow(msg) > 0
-		return placed.Object == msg.Object && (msg.Object.Name != "" || below)
-	})
+// schedules needs no order of events, since a pod is scheduled only once.
+func schedules(placed, msg message.Message) bool {
+	return placed.Object == msg.Object && (msg.Object.Name != "" || placed.LinesBelow(msg) > 0)
 }

@@ -84,9 +84,9 @@ func (r regression) rule() rule.Rule {
 
 // fixFor returns the release that fixes the fault, or "" if this release does not have it.
 func (r regression) fixFor(release string) string {
+	own := releaseNumbers(release)
 	for first, fixed := range r.fixedIn {
-		if own := releaseNumbers(release); slices.Compare(own, releaseNumbers(first)) >= 0 &&
-			slices.Compare(own, releaseNumbers(fixed)) < 0 {
+		if slices.Compare(own, releaseNumbers(first)) >= 0 && slices.Compare(own, releaseNumbers(fixed)) < 0 {
 			return fixed
 		}
 	}
@@ -95,7 +95,7 @@ func (r regression) fixFor(release string) string {
 
 var k3sRelease = regexp.MustCompile(`^v1\.(\d+)\.(\d+)[+-]k3s(\d+)$`)
 
-// releaseNumbers returns nil for what is no release of k3s.
+// releaseNumbers returns nil if the version is not a release of k3s.
 func releaseNumbers(release string) []int {
 	var numbers []int
 	for i, digits := range k3sRelease.FindStringSubmatch(release) {

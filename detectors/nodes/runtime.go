@@ -28,8 +28,8 @@ var readRuntimeLog = []rule.Fix{{
 	Summary: "Read containerd's own log for the reason. The usual causes are a wrong config.toml.tmpl or registries.yaml, " +
 		"a meta.db that a power cut has damaged, and a snapshotter that the file system does not support.",
 	Commands: []rule.Command{rule.OnNodes(
-		"{{if distro.IsRancher}}sudo tail -n 100 {{distro.DataDir}}/agent/containerd/containerd.log{{else}}sudo journalctl -n 100 -u " +
-			"containerd{{end}}",
+		"{{if distro.IsRancher}}sudo tail -n 100 {{distro.DataDir}}/agent/containerd/containerd.log" +
+			"{{else}}sudo journalctl -n 100 -u containerd{{end}}",
 	)},
 	Caution: "If you move a damaged meta.db aside, containerd forgets its images and containers. Stop all pods on the node first.",
 }}

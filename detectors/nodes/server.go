@@ -57,7 +57,7 @@ var wrongURL = rule.Rule{
 		"only https:// URLs are supported", "Only https:// URLs are supported", "Initial server URL host is not defined",
 		"Invalid server url, failed to parse", `msg="--server is required`, "] --server is required",
 	}}},
-	When:     onlyWith(joinFails, "answer"),
+	When:     rule.OnlyWith(joinFails, "answer"),
 	Passed:   joined,
 	Severity: detector.Error,
 	Says:     `the server URL of {{nodes}} {{if .answer}}leads to something that does not accept joining nodes{{else}}is not valid{{end}}.`,
@@ -142,7 +142,7 @@ var tunnelDown = rule.Rule{
 	}},
 	Require:  []string{"supervisor", "address"},
 	Unless:   []string{"own"},
-	Passed:   []rule.Ending{rule.EndsWhen(tunnelRestored, tunnelUp), logs.StoppedFor(retried)},
+	Passed:   []rule.Ending{rule.AnsweredBy(tunnelUp, restoresTunnel), logs.StoppedFor(retried)},
 	Fallback: true,
 	Severity: detector.Warning,
 	Says:     "{{nodes}} cannot open its tunnel to the server at {{.address}}, so logs and exec through that server fail.",
@@ -154,11 +154,9 @@ var tunnelDown = rule.Rule{
 	}},
 }
 
-func tunnelRestored(f *rule.Facts, msg message.Message) bool {
-	return f.Find(tunnelUp).Any(func(up message.Message) bool {
-		sameServer := !up.Has("address") || up.Fields["address"] == msg.Fields["address"]
-		return sameServer && up.Origin() == msg.Origin() && up.Follows(msg)
-	})
+func restoresTunnel(up, msg message.Message) bool {
+	sameServer := !up.Has("address") || up.Fields["address"] == msg.Fields["address"]
+	return sameServer && up.Origin() == msg.Origin() && up.Follows(msg)
 }
 
 var kubeletCutOff = rule.Rule{
@@ -208,7 +206,7 @@ func apiInSweep(f *rule.Facts) []detector.Finding {
 	m := f.On(failed.Senders()...)
 	found := detector.Finding{
 		Severity: detector.Error,
-		Message:  fmt.Sprintf("%s cannot open a new connection to the API on %s.", m.Say("{{nodes}}"), say.List(failed.Receivers())),
+		Message:  fmt.Sprintf("%s cannot open a new connection to the API on %s.", say.Nodes(m.Nodes...), say.List(failed.Receivers())),
 		Details:  []string{"Open connections keep working, so the node stays Ready until it or the server restarts."},
 		Objects:  say.NodeRefs(m.Nodes...),
 		Evidence: failed.Quotes(),

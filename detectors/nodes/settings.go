@@ -65,8 +65,8 @@ var unknownFlag = rule.Rule{
 	When:     isFromNodeProgram,
 	Passed:   configAccepted,
 	Severity: detector.Error,
-	Says: `{{nodes}} does not start, because it is given {{if .gate}}the feature gate {{.gate}}{{else}}--{{or .flag "a ` +
-		`flag"}}{{end}}, which it does not know.`,
+	Says: `{{nodes}} does not start, because it is given ` +
+		`{{if .gate}}the feature gate {{.gate}}{{else}}--{{or .flag "a flag"}}{{end}}, which it does not know.`,
 	Said:  "{{nodes}} was given a flag that it does not know",
 	Fixes: correctSetting("Remove the flag, or correct its name. An upgrade may have removed it."),
 	Amend: func(m rule.Match, found *detector.Finding) {
@@ -160,7 +160,7 @@ var badCorefile = rule.Rule{
 		ID: "corefile-invalid", Phrases: []string{" - Error during parsing: ", " - Syntax error: ", "Corefile changed but reload failed"},
 		Details: rule.Details(`(?P<place>(?:Corefile|coredns/custom/[\w.-]+):\d+)`, `(?P<reload>reload failed|Restart failed)`),
 	}},
-	When: func(_ *rule.Facts, msg message.Message) bool { return msg.Has("place", "reload") },
+	When: rule.HasAny("place", "reload"),
 	Passed: []rule.Ending{
 		rule.WriterRecovered, rule.After(evidence.Sign{ID: "corefile-loaded", Phrases: []string{"plugin/reload: Running configuration"}}),
 	},
@@ -172,42 +172,39 @@ var badCorefile = rule.Rule{
 	Effects: []detector.ID{"dns-failing"},
 	Fixes: []rule.Fix{{
 		Summary: "Correct the Corefile, or the file in coredns-custom. Do not restart a CoreDNS pod before that.",
-		Commands: []rule.Command{rule.Run("kubectl -n kube-system get configmap {{distro.CoreDNS}} coredns-custom --ignore-not-found -o " +
-			"yaml")},
+		Commands: []rule.Command{
+			rule.Run("kubectl -n kube-system get configmap {{distro.CoreDNS}} coredns-custom --ignore-not-found -o yaml"),
+		},
 	}},
 }
 
 // serverFlagsOnAgents reads the units. In config.yaml such a key is only skipped.
 func serverFlagsOnAgents(f *rule.Facts) []detector.Finding {
 	found := detector.Finding{Severity: detector.Warning}
-	var nodes, flags []string
+	var affected rule.Affected
+	var flags []string
 	for _, host := range f.Hosts {
 		for _, unit := range host.Units {
 			for _, arg := range unit.Args {
 				if unit.Name != k3s.AgentUnit || !slices.Contains(serverOnlyFlags, arg.Name) || f.Reported(host.Node) {
 					continue
 				}
-				nodes, flags = append(nodes, host.Node), append(flags, "--"+arg.Name)
-				found.Evidence = append(found.Evidence, say.Quote(arg.Source, "%s.service has --%s", unit.Name, arg.Name))
+				flags = append(flags, "--"+arg.Name)
+				affected.Add(host.Node, say.Quote(arg.Source, "%s.service has --%s", unit.Name, arg.Name))
 				if node := f.Node(host.Node); node == nil || node.Readiness != evidence.Ready {
 					found.Severity = detector.Error
 				}
 			}
 		}
 	}
-	if len(nodes) == 0 {
-		return nil
-	}
 	found.Message = fmt.Sprintf("the agent's unit on %s has %s, which only a server knows, so the agent cannot start.",
-		say.Nodes(nodes...), say.List(say.Names(flags)))
-	found.Objects = say.NodeRefs(nodes...)
-	found.Fixes = f.On(nodes...).Advise(rule.Fix{
+		say.Nodes(affected.Nodes...), say.List(say.Names(flags)))
+	return f.Report(affected, found, rule.Fix{
 		Summary: "Remove the flag from the unit. If the node should be a server, run the installer again with the command `server`.",
 		Commands: []rule.Command{
-			rule.OnNodes("sudo systemctl edit --full k3s-agent"), rule.OnNodes("sudo systemctl restart k3s-agent"),
+			rule.OnNodes("sudo systemctl edit --full " + k3s.AgentUnit), rule.OnNodes("sudo systemctl restart " + k3s.AgentUnit),
 		},
 		Caution:     "`systemctl cat k3s-agent` shows whether the flag is in a drop-in. Then correct that file instead.",
 		RehearsedBy: "server-flag-on-agent/remove-flag",
 	})
-	return []detector.Finding{found}
 }

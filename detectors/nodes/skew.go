@@ -35,7 +35,7 @@ var versionsOf = rule.Once(readVersions)
 // They are silent when the versions themselves show the skew, and that finding then quotes their messages.
 func skewMessageRules() []rule.Rule {
 	csiNode := csiNodeMissing
-	csiNode.Observed = needCSINode
+	csiNode.Observed = kubeletsWithoutCSINode
 	csiNode.When = func(f *rule.Facts, _ message.Message) bool { return len(versionsOf(f).newer) == 0 }
 	rules := []rule.Rule{csiNode}
 	for _, r := range skewRules {
@@ -110,8 +110,8 @@ func olderKubelets(v versions) detector.Finding {
 const csiMigrationGone = "The `CSIMigration: false` workaround no longer exists: " +
 	"the feature gate was removed, and a kubelet that is given it does not start."
 
-// needCSINode returns the kubelets that need CSINode, if the server was seen not to serve it.
-func needCSINode(f *rule.Facts) message.List {
+// kubeletsWithoutCSINode returns the kubelets that need CSINode, if the server was seen not to serve it.
+func kubeletsWithoutCSINode(f *rule.Facts) message.List {
 	var messages message.List
 	for _, kubelet := range versionsOf(f).kubelets {
 		if kubelet.minor >= csiNodeSince && csiNodeLack(f) == rule.Holds {
@@ -234,16 +234,16 @@ func readVersions(f *rule.Facts) (v versions) {
 	}
 	fromServerNode := v.server
 	// A log can hold several starts, and the last one counts.
-	stated := map[string]bool{}
+	hasServer, hasKubelet := false, map[string]bool{}
 	for _, seen := range slices.Backward(f.Versions) {
 		p, ok := parseProgram(seen.Node, string(seen.Component), seen.Version, seen.Source)
 		isBetter := p.minor >= fromServerNode.minor || !v.exact
 		switch {
 		case !ok:
-		case seen.Component == evidence.APIServer && !stated[""] && isBetter:
-			v.server, v.exact, stated[""] = p, true, true
-		case seen.Component == evidence.Kubelet && f.Node(seen.Node) == nil && !f.Live() && !stated["/"+seen.Node]:
-			v.kubelets, stated["/"+seen.Node] = append(v.kubelets, p), true
+		case seen.Component == evidence.APIServer && !hasServer && isBetter:
+			v.server, v.exact, hasServer = p, true, true
+		case seen.Component == evidence.Kubelet && f.Node(seen.Node) == nil && !f.Live() && !hasKubelet[seen.Node]:
+			v.kubelets, hasKubelet[seen.Node] = append(v.kubelets, p), true
 		}
 	}
 	for _, kubelet := range v.kubelets {

@@ -1,7 +1,6 @@
 package nodes
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/k3repro/k3repro/detectors/need"
@@ -25,7 +24,7 @@ var rejoined = orAfter(startsNow, facts.NodeUp, evidence.Sign{ID: "etcd-rejoinin
 
 // restartWithout stops a unit, renames a file or a folder, and starts the unit again.
 func restartWithout(unit, path string) rule.Command {
-	return rule.OnNodes(fmt.Sprintf("sudo systemctl stop %[1]s && sudo mv %[2]s %[2]s.old && sudo systemctl start %[1]s", unit, path))
+	return rule.WhileStopped(unit, "sudo mv "+path+" "+path+".old")
 }
 
 var removedMember = rule.Rule{
@@ -64,7 +63,7 @@ var duplicateMember = rule.Rule{
 	Said:     "etcd had an old member with the name of {{nodes}}",
 	Fixes: []rule.Fix{{
 		Summary:  "Delete the old Node, which removes its member. The server's next try then joins.",
-		Commands: []rule.Command{rule.Run("kubectl delete node {{nodes}}")},
+		Commands: []rule.Command{rule.DeleteNode},
 		Caution:  "If another server really runs under this name, give the new one its own node-name instead.",
 	}},
 }

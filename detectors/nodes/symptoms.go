@@ -157,34 +157,26 @@ func unreadyNodes(f *rule.Facts) []detector.Finding {
 	for _, kind := range []struct {
 		reason   detector.Reason
 		severity detector.Severity
-		says     string
+		has      string
 	}{
-		{"not-ready", detector.Warning, "{{have}} the status NotReady."},
-		{"not-reporting", detector.Warning, "{{have}} stopped reporting to the API."},
-		{"starting", detector.Info, "{{have}} just started, and must still become Ready."},
+		{"not-ready", detector.Warning, "the status NotReady."},
+		{"not-reporting", detector.Warning, "stopped reporting to the API."},
+		{"starting", detector.Info, "just started, and must still become Ready."},
 	} {
-		var names []string
-		var quotes []evidence.Quote
+		var unready rule.Affected
 		for i := range f.Nodes {
 			if node := &f.Nodes[i]; unreadiness(f, node) == kind.reason {
-				names = append(names, node.Name)
-				quotes = append(quotes, say.Quote(node.Source, "Node %s: %s", node.Name, cmp.Or(node.ReadinessMessage, "NotReady")))
+				unready.Add(node.Name, say.Quote(node.Source, "Node %s: %s", node.Name, cmp.Or(node.ReadinessMessage, "NotReady")))
 				if kind.reason == "not-ready" && reportsOwnFailure(f, node) {
 					kind.severity = detector.Error
 				}
 			}
 		}
-		if len(names) == 0 {
-			continue
+		found := detector.Finding{Reason: kind.reason, Severity: kind.severity, Message: say.Have(unready.Nodes...) + " " + kind.has}
+		if kind.severity != detector.Info && len(unready.Nodes) > 0 {
+			found.Next = f.Distro().LastLog(unready.Nodes[0])
 		}
-		found := detector.Finding{
-			Reason: kind.reason, Severity: kind.severity, Message: f.On(names...).Say(kind.says),
-			Objects: say.NodeRefs(names...), Evidence: quotes,
-		}
-		if kind.severity != detector.Info {
-			found.Next = f.Distro().LastLog(names[0])
-		}
-		findings = append(findings, found)
+		findings = append(findings, f.Report(unready, found)...)
 	}
 	return findings
 }

@@ -150,32 +150,28 @@ func tokensOfOtherClusters(f *rule.Facts) []detector.Finding {
 		return token.CAHash == "" || slices.ContainsFunc(authorities, func(ca evidence.HostValue) bool { return ca.CAHash == token.CAHash })
 	}
 	severity := detector.Warning
-	var nodes []string
-	var quotes []evidence.Quote
+	var affected rule.Affected
 	for i := range f.Hosts {
 		host := &f.Hosts[i]
 		tokens := agentTokens(host)
 		if len(tokens) == 0 || slices.ContainsFunc(tokens, mayBeRight) || f.Reported(host.Node) {
 			continue
 		}
-		nodes = append(nodes, host.Node)
-		quotes = append(quotes, say.Quote(tokens[0].Source, "%s expects a CA whose hash begins with %s", host.Node, tokens[0].CAHash))
+		affected.Add(host.Node, say.Quote(tokens[0].Source, "%s expects a CA whose hash begins with %s", host.Node, tokens[0].CAHash))
 		if node := f.Node(host.Node); node != nil && node.Readiness != evidence.Ready {
 			severity = detector.Error
 		}
 	}
-	if len(nodes) == 0 {
+	if len(affected.Nodes) == 0 {
 		return nil
 	}
-	m, ca := f.On(nodes...), authorities[0]
-	return []detector.Finding{{
+	ca := authorities[0]
+	affected.Quotes = slices.Insert(affected.Quotes, 1, say.Quote(ca.Source, "the hash of the server's CA begins with %s", ca.CAHash))
+	return f.Report(affected, detector.Finding{
 		Severity: severity,
-		Message:  m.Say(otherCluster.Says),
+		Message:  f.On(affected.Nodes...).Say(otherCluster.Says),
 		Details:  append([]string{"A running agent keeps working until it restarts."}, otherCluster.Details...),
-		Objects:  say.NodeRefs(nodes...),
-		Evidence: slices.Insert(quotes, 1, say.Quote(ca.Source, "the hash of the server's CA begins with %s", ca.CAHash)),
-		Fixes:    m.Advise(useServersToken...),
-	}}
+	}, useServersToken...)
 }
 
 // serverCAs returns the CA of each server. An agent's copy is left out, because it can be from an earlier cluster.

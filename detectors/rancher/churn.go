@@ -272,16 +272,17 @@ func inLogs(f *rule.Facts) (traces []trace) {
 			separate := len(separateTurns(msg.Recent)) >= min(r.fewest, len(msg.Recent))
 			return msg.Count >= r.fewest && separate && paceOf(msg) <= longestPeriod
 		})
-		current, past := inLoop.Split(func(msg message.Message) bool {
-			return paceOf(msg) == 0 || f.Timeline().Silence(msg) <= max(quietPeriods*paceOf(msg), young)
-		})
-		for i, msg := range slices.Concat(current, past) {
+		hasStopped := func(msg message.Message) bool {
+			return paceOf(msg) != 0 && f.Timeline().Silence(msg) > max(quietPeriods*paceOf(msg), young)
+		}
+		past, current := inLoop.Split(hasStopped)
+		for _, msg := range slices.Concat(current, past) {
 			workload, what := evidence.Ref{Kind: "HelmRelease", Name: msg.Fields["subject"]}, r.what
 			if r.workload != "" {
 				workload, what = deployment("", r.workload), what+" "+msg.Fields["subject"]
 			}
 			t := newTrace(workload, []evidence.Quote{msg.Quote}, "%s %d times%s", what, msg.Count, every(paceOf(msg)))
-			if i >= len(current) {
+			if hasStopped(msg) {
 				t.severity = detector.Info
 			}
 			traces = append(traces, t)

@@ -18,7 +18,7 @@ import (
 // scaled matches all three wordings: "to 1", "to 1 from 0" and "from 0 to 1".
 var scaled = regexp.MustCompile(`Scaled (up|down) replica set (\S+)-([^\s-]+) (?:from (\d+) )?to (\d+)(?: from (\d+))?`)
 
-// start is a ReplicaSet's being scaled up from nothing.
+// start is a time at which a ReplicaSet was scaled up from 0 replicas.
 type start struct {
 	time time.Time
 	hash string
@@ -70,7 +70,8 @@ func inScalings(events []evidence.Event, now time.Time) []trace {
 		first, last := eventTimes(&e)
 		// A watch prints an event more than once.
 		key := fmt.Sprint(hash, last, e.UID)
-		isFromZero := from == "0" || from == "" && match[5] == "1"
+		isFirstReplica := from == "" && match[5] == "1"
+		isFromZero := from == "0" || isFirstReplica
 		switch {
 		case match[1] == "down":
 			scaledDown = true
@@ -134,8 +135,8 @@ func inPodEvents(f *rule.Facts) (traces []trace) {
 		if e.Reason == "ScalingReplicaSet" || e.Reason == "SuccessfulRescale" {
 			isScaled[deployment(e.Object.Namespace, e.Object.Name)] = true
 		}
-		workload, pod, found := podOf(e)
-		if !found {
+		workload, pod := podOf(e)
+		if pod == "" {
 			continue
 		}
 		key := workload.String() + " " + pod
@@ -172,26 +173,26 @@ func inPodEvents(f *rule.Facts) (traces []trace) {
 	return traces
 }
 
-// podOf returns the pod whose start or end an event reports, and its workload.
-func podOf(e *evidence.Event) (workload evidence.Ref, pod string, found bool) {
+// podOf returns the pod whose start or end an event reports, and its workload. The pod is "" for other events.
+func podOf(e *evidence.Event) (workload evidence.Ref, pod string) {
 	switch {
 	case e.Reason == "SuccessfulCreate" || e.Reason == "SuccessfulDelete":
 		match := podMadeOrDeleted.FindStringSubmatch(e.Message)
 		if match == nil || e.Object.Kind == "Job" {
-			return workload, "", false
+			return workload, ""
 		}
 		if e.Object.Kind == "DaemonSet" {
-			return e.Object, match[1], true
+			return e.Object, match[1]
 		}
 		pod = match[1]
 	// A container that fails its probe is killed too, but in other words.
 	case e.Reason == "Scheduled", e.Reason == "Killing" && strings.HasPrefix(e.Message, "Stopping container"):
 		pod = e.Object.Name
-	default:
-		return workload, "", false
 	}
-	name, _, found := deploymentOf(pod)
-	return deployment(e.Object.Namespace, name), pod, found
+	if name, _ := deploymentOf(pod); name != "" {
+		return deployment(e.Object.Namespace, name), pod
+	}
+	return workload, ""
 }
 
 func byBirth(lives []*lifespan) []*lifespan {
@@ -217,7 +218,7 @@ func successive(born []*lifespan) (generations []*lifespan) {
 	return generations
 }
 
-// fewestCreations is more pods than a drain or a few deletions by hand make a ReplicaSet replace.
+// After a drain or a few deletions by hand, a ReplicaSet makes fewer than fewestCreations pods.
 const fewestCreations = 8
 
 var podMade = regexp.MustCompile(`Created pod: (\S+)`)
@@ -238,11 +239,11 @@ func inOneReplicaSet(f *rule.Facts) (traces []trace) {
 		case "ScalingReplicaSet", "SuccessfulRescale":
 			isScaled[e.Object.Name] = true
 		case "SuccessfulDelete":
-			name, _, _ := deploymentOf(e.Message[strings.LastIndex(e.Message, " ")+1:])
+			name, _ := deploymentOf(e.Message[strings.LastIndex(e.Message, " ")+1:])
 			isScaled[name] = true
 		case "SuccessfulCreate":
 			if pod := podMade.FindStringSubmatch(e.Message); pod != nil && e.Object.Kind != "Job" {
-				if name, hash, found := deploymentOf(pod[1]); found {
+				if name, hash := deploymentOf(pod[1]); name != "" {
 					all = append(all, creation{e, name, hash})
 				}
 			}

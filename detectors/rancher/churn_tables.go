@@ -40,7 +40,7 @@ func inTables(f *rule.Facts) (traces []trace) {
 	return traces
 }
 
-func ageOf(f *rule.Facts, w *evidence.Workload) (time.Duration, bool) {
+func ageOf(f *rule.Facts, w evidence.Workload) (time.Duration, bool) {
 	if w.Age != nil {
 		return *w.Age, true
 	}
@@ -66,7 +66,7 @@ func inRevisions(f *rule.Facts) (traces []trace) {
 	}
 	var fresh []evidence.Workload
 	for _, w := range f.Workloads {
-		age, aged := ageOf(f, &w)
+		age, aged := ageOf(f, w)
 		rolledOutOften := aged && w.Revision >= manyRevisions && age/time.Duration(w.Revision) < young
 		if w.Object.Kind == "Deployment" && rolledOutOften {
 			quote := say.Quote(w.Source, "%s is at revision %d", w.Object.Name, w.Revision)
@@ -76,7 +76,7 @@ func inRevisions(f *rule.Facts) (traces []trace) {
 		if w.Object.Kind != "ReplicaSet" {
 			continue
 		}
-		if w.Desired > 0 && keepsReturning(&w) {
+		if w.Desired > 0 && keepsReturning(w) {
 			quote := say.Quote(w.Source, "%s was current at revisions %s", w.Object.Name, say.List(w.PastRevisions))
 			traces = append(traces, newTrace(ownerOf(w), []evidence.Quote{quote}, "has gone back and forth between its ReplicaSets"))
 		}
@@ -99,7 +99,7 @@ func inRevisions(f *rule.Facts) (traces []trace) {
 }
 
 // keepsReturning is true for a ReplicaSet that was current several times, with only a few others in between.
-func keepsReturning(w *evidence.Workload) bool {
+func keepsReturning(w evidence.Workload) bool {
 	const mostTemplates = 3
 	past := w.PastRevisions
 	return len(past) >= fewestFlips && w.Revision-past[len(past)-fewestFlips] <= mostTemplates*fewestFlips
@@ -111,14 +111,15 @@ func sortedQuotes(byName map[string]evidence.Quote) []evidence.Quote {
 
 var deploymentPod = regexp.MustCompile(`^(.+)-([a-z0-9]{8,10})-[a-z0-9]{5}$`)
 
-func deploymentOf(pod string) (name, hash string, found bool) {
+// deploymentOf returns empty strings for a pod that is not a Deployment's.
+func deploymentOf(pod string) (name, hash string) {
 	match := deploymentPod.FindStringSubmatch(pod)
 	// Where a Deployment's pods have a hash, a CronJob's have a time and a DaemonSet's a word.
 	const digits = "0123456789"
 	if match == nil || strings.Trim(match[2], digits) == "" || !strings.ContainsAny(match[2], digits) {
-		return "", "", false
+		return "", ""
 	}
-	return match[1], match[2], true
+	return match[1], match[2]
 }
 
 // usualReplicas are the agents' default replica counts. With them, a count of pods shows a loop even if no Deployment was seen.
@@ -142,11 +143,11 @@ func agentReplicas(f *rule.Facts, name string) (replicas int, isAgent bool) {
 func inPods(f *rule.Facts) (traces []trace) {
 	births, watched := firstRows(f, podBorn), map[string]bool{}
 	for pod := range births {
-		name, _, _ := deploymentOf(pod)
+		name, _ := deploymentOf(pod)
 		watched[name] = true
 	}
 	owner := func(pod evidence.Pod) evidence.Ref {
-		name, _, _ := deploymentOf(pod.Name)
+		name, _ := deploymentOf(pod.Name)
 		return deployment(pod.Namespace, name)
 	}
 	fresh := lists.Filter(f.Pods, func(pod evidence.Pod) bool {
@@ -158,7 +159,7 @@ func inPods(f *rule.Facts) (traces []trace) {
 		var order []string
 		pods, hashes := map[string]evidence.Quote{}, map[string]bool{}
 		for _, pod := range rows {
-			name, hash, _ := deploymentOf(pod.Name)
+			name, hash := deploymentOf(pod.Name)
 			// An excerpt of a watch may first show an old pod as it is deleted.
 			_, born := births[pod.Name]
 			if _, seen := pods[pod.Name]; !seen && (born || !watched[name]) {
@@ -203,8 +204,8 @@ func inPodWatch(f *rule.Facts) (traces []trace) {
 	pods := slices.SortedFunc(maps.Keys(births), func(a, b string) int { return cmp.Or(births[a].Line-births[b].Line, cmp.Compare(a, b)) })
 	generations := map[string][]string{}
 	for _, pod := range pods {
-		name, _, found := deploymentOf(pod)
-		if !found {
+		name, _ := deploymentOf(pod)
+		if name == "" {
 			continue
 		}
 		if earlier := generations[name]; len(earlier) > 0 {

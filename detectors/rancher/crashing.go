@@ -1,6 +1,7 @@
 package rancher
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/k3repro/k3repro/detectors/internal/logs"
@@ -106,11 +107,9 @@ var exits = rule.Rule{
 
 // byAnAgent identifies the writer by its pod, or else by the program in the line's header, or else by the rest of the input.
 func byAnAgent(f *rule.Facts, msg message.Message) bool {
-	switch {
-	case msg.Writer.Name != "":
-		return isAgent(evidence.Pod{Name: msg.Writer.Name})
-	case msg.Object.Name != "":
-		return isAgent(evidence.Pod{Name: msg.Object.Name})
+	switch pod := cmp.Or(msg.Writer.Name, msg.Object.Name); {
+	case pod != "":
+		return isAgent(evidence.Pod{Name: pod})
 	case msg.Has("program"):
 		return strings.HasSuffix(msg.Fields["program"], "system-agent")
 	}

@@ -34,10 +34,8 @@ var tunnelRefused = rule.Rule{
 			`(?P<k3s>\b(?:k3s|rke2)\[|/v1-(?:k3s|rke2)/|"kind":"Status")`,
 		),
 	}},
-	Unless: []string{"k3s"},
-	When: func(_ *rule.Facts, msg message.Message) bool {
-		return msg.Has("unknown", "denied")
-	},
+	Unless:   []string{"k3s"},
+	When:     rule.HasAny("unknown", "denied"),
 	Passed:   accepted,
 	Severity: detector.Error,
 	Says: `Rancher is reached, but {{if .unknown}}has no cluster or node for an agent's token` +
@@ -96,19 +94,17 @@ var noCredentials = rule.Rule{
 	Fixes:    []rule.Fix{redeployFleetAgent},
 }
 
-var installerRefused = evidence.Sign{ID: "system-agent-install-refused", Phrases: []string{
-	"401 received while downloading Rancher connection", "403 received while downloading Rancher connection",
-	"500 received while downloading Rancher connection",
-}}
+var systemAgentRefused = evidence.Sign{
+	ID: "system-agent-refused", Phrases: []string{"error while connecting to Kubernetes cluster"}, Details: rule.Details(refusal),
+}
 
 var machineRefused = rule.Rule{
 	Reason: "machine-refused",
-	Signs: []evidence.Sign{installerRefused, {
-		ID: "system-agent-refused", Phrases: []string{"error while connecting to Kubernetes cluster"}, Details: rule.Details(refusal),
-	}},
-	When: func(_ *rule.Facts, msg message.Message) bool {
-		return msg.Sign == installerRefused.ID || msg.Has("refused")
-	},
+	Signs: []evidence.Sign{{ID: "system-agent-install-refused", Phrases: []string{
+		"401 received while downloading Rancher connection", "403 received while downloading Rancher connection",
+		"500 received while downloading Rancher connection",
+	}}, systemAgentRefused},
+	When:     rule.OnlyWith(systemAgentRefused, "refused"),
 	Passed:   accepted,
 	Severity: detector.Error,
 	Says:     "Rancher is reached, but rejects the system agent of {{nodes}}.",

@@ -42,9 +42,7 @@ var agentUnreachable = rule.Detector{
 
 var causesOfUnreachable = []detector.ID{"stale-node-address", "cidr-overlap", "vxlan-blocked"}
 
-func callsRancher(pod evidence.Pod) bool {
-	return pod.ManagementURL != "" || isAgent(pod)
-}
+func callsRancher(pod evidence.Pod) bool { return pod.ManagementURL != "" || isAgent(pod) }
 
 // fitsFailure stops a network fault from explaining a certificate error.
 func fitsFailure(cause, symptom detector.Finding) bool {
@@ -194,9 +192,7 @@ var (
 	tunnelFailed = evidence.Sign{
 		ID:      "tunnel-failed",
 		Phrases: []string{"Failed to connect to proxy"},
-		Details: rule.Details(
-			failureWords, `(?P<k3s>/v1-(?:k3s|rke2)/|:6443|:9345| (?:k3s|rke2)\[)`, facts.AgentRefused,
-		),
+		Details: rule.Details(failureWords, `(?P<k3s>/v1-(?:k3s|rke2)/|:6443|:9345| (?:k3s|rke2)\[)`, facts.AgentRefused),
 	}
 	// This is never quoted: the agent's line holds half of its token.
 	dialling = evidence.Sign{ID: "rancher-dialling", Phrases: []string{
@@ -241,7 +237,8 @@ func failuresIn(f *rule.Facts) message.List {
 		delete(agentLogs, msg.Quote.Source.Name)
 	}
 	for _, msg := range append(f.Find(requestFatal).With("certificate"), f.Find(tunnelFailed)...) {
-		if !msg.Has("k3s", "unknown", "denied") && (agentLogs[msg.Quote.Source.Name] || strings.HasPrefix(msg.Writer.Name, "cattle-")) {
+		isAgents := agentLogs[msg.Quote.Source.Name] || strings.HasPrefix(msg.Writer.Name, "cattle-")
+		if isAgents && !msg.Has("k3s", "unknown", "denied") {
 			failures = append(failures, msg)
 		}
 	}

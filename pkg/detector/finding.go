@@ -87,7 +87,7 @@ type Fix struct {
 	Openings []Opening `json:"-"`
 }
 
-// Script is shell commands that are run in order on one node, exactly as the fix prints them.  They use sudo.
+// Script is shell commands that are run in order on one node, exactly as the fix prints them. They use sudo.
 type Script struct {
 	Node     string   `json:"node"`
 	Commands []string `json:"commands"`

@@ -36,6 +36,7 @@ func candidates(detectors []Detector) map[ID][]candidate {
 	return causes
 }
 
+// link gives each finding the first cause that explains it.
 func link(findings []Finding, detectors []Detector) {
 	causes := candidates(detectors)
 	for i := range findings {
@@ -59,7 +60,8 @@ func linkByCulprit(findings []Finding) {
 	for i := range findings {
 		later := &findings[i]
 		for j, first := range findings {
-			comesFirst := urgency[first.Severity] > urgency[later.Severity] || first.Severity == later.Severity && j < i
+			winsTie := first.Severity == later.Severity && j < i
+			comesFirst := urgency[first.Severity] > urgency[later.Severity] || winsTie
 			if later.CausedBy == "" && first.CausedBy == "" && comesFirst && blamesAll(first, later.Culprits) {
 				later.CausedBy, later.SameCulprit = first.ID, true
 			}

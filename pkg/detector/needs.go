@@ -125,7 +125,8 @@ func shortfall(ev *evidence.Evidence, d Detector, found bool) *NotChecked {
 		lacks = append(lacks, "the whole list of nodes")
 	}
 	if slices.ContainsFunc(d.Signs, func(sign evidence.Sign) bool { return !ev.WasSought(sign) }) {
-		short.Partly = found || short.Partly && slices.ContainsFunc(d.Signs, ev.WasSought)
+		searchedInPart := short.Partly && slices.ContainsFunc(d.Signs, ev.WasSought)
+		short.Partly = found || searchedInPart
 		lacks = append(lacks, "the original logs, since the saved evidence was not searched for all its messages")
 	}
 	if len(lacks) == 0 {
