@@ -3,6 +3,7 @@ package rancher
 import (
 	"cmp"
 	"fmt"
+	"net"
 	"net/netip"
 	"net/url"
 	"regexp"
@@ -314,11 +315,10 @@ func ping(server string) string {
 
 func adviseOnConnection(found *detector.Finding, d distro.Distribution, server string, nodes []string) {
 	const showServerURL = "kubectl get settings.management.cattle.io server-url  # in Rancher's own cluster"
-	host := cmp.Or(hostOf(server), "RANCHER_HOST")
-	name, _, hasPort := strings.Cut(host, ":")
+	address := url.URL{Host: hostOf(server)}
+	name, port := cmp.Or(address.Hostname(), "RANCHER_HOST"), cmp.Or(address.Port(), "443")
 	switch {
 	case found.Reason == nameUnresolved:
-		name = cmp.Or(name, "RANCHER_HOST")
 		patch := `{"spec":{"template":{"spec":{"hostAliases":[{"ip":"RANCHER_IP","hostnames":["` + name + `"]}]}}}}`
 		found.PossibleCauses = []detector.PossibleCause{{
 			Summary: "The name is only in /etc/hosts, which pods do not see.",
@@ -332,7 +332,7 @@ func adviseOnConnection(found *detector.Finding, d distro.Distribution, server s
 			Commands: []string{"kubectl -n cattle-system patch deployment cattle-cluster-agent --patch " + shellescape.Quote(patch)},
 			Caution:  "Rancher may drop the alias when it next deploys the agent.",
 		}}
-	case found.Reason == connectionRefused && slices.Contains([]string{"localhost", "127.0.0.1", "0.0.0.0"}, name):
+	case found.Reason == connectionRefused && slices.Contains([]string{"localhost", "127.0.0.1", "0.0.0.0", "::1"}, name):
 		found.Fixes = []detector.Fix{{
 			Summary: "In a pod, " + name +
 				" is the pod itself. Set Rancher's server-url to an address that the cluster can reach, and import the cluster again.",
@@ -344,15 +344,12 @@ func adviseOnConnection(found *detector.Finding, d distro.Distribution, server s
 			{Summary: "The server-url has the wrong port, or a name that resolves to the wrong machine.", Command: showServerURL},
 		}
 	case found.Reason == certificateUntrusted:
-		if !hasPort {
-			host += ":443"
-		}
 		found.PossibleCauses = []detector.PossibleCause{{
 			Summary: "agent-tls-mode is strict, and Rancher's cacerts setting is empty or holds another CA.",
 			Command: "kubectl get settings.management.cattle.io agent-tls-mode cacerts  # in Rancher's own cluster",
 		}, {
 			Summary: "The server's chain lacks an intermediate, has expired, or is for another name.",
-			Command: "openssl s_client -showcerts -connect " + shellescape.Quote(host) + " </dev/null",
+			Command: "openssl s_client -showcerts -connect " + shellescape.Quote(net.JoinHostPort(name, port)) + " </dev/null",
 		}}
 		found.Fixes = []detector.Fix{{
 			Summary: "Serve the whole chain. For a private CA, put it in Rancher's tls-ca Secret; for a public one, " +
