@@ -64,6 +64,16 @@ func (m *Map) Add(kind Kind, name, alias string) {
 	}
 }
 
+// AliasOf returns the alias of a name, or "".
+func (m *Map) AliasOf(kind Kind, name string) string {
+	for _, entry := range m.Entries {
+		if entry.Kind == kind && entry.Real == name {
+			return entry.Alias
+		}
+	}
+	return ""
+}
+
 // ToAliases replaces real names with their aliases.
 func (m *Map) ToAliases() *Replacer {
 	return m.replacer(func(e Entry) (string, string) { return e.Real, e.Alias })

@@ -7,9 +7,9 @@ import (
 	"strconv"
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
+	"github.com/k3repro/k3repro/internal/catalog"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/scenario"
-	"github.com/k3repro/k3repro/scenarios"
 )
 
 var errCannotGrow = errors.New("--nodes needs a source that is healthy or out of subnets, and this one has another fault; " +
@@ -31,9 +31,10 @@ type builtIn struct {
 	others []detector.Reason
 	// keepsCluster means that its versions, ranges and nodes are part of the fault.
 	keepsCluster bool
-	// shortestMask is the shortest node mask that its steps can run on, and adapt puts the source's numbers in it.
+	// shortestMask is the shortest node mask that its steps can run on.
 	shortestMask int
-	adapt        func(*scenario.Scenario, *nodePlan)
+	// adapt puts the source's numbers in the scenario.
+	adapt func(*scenario.Scenario, *nodePlan)
 }
 
 var fullRange = builtIn{scenario: "cidr-exhaustion", detector: exhaustion, reason: "range-full"}
@@ -74,11 +75,8 @@ func (b *builder) buildFrom(t builtIn, f detector.Finding) error {
 	if b.options.Nodes > 0 {
 		return errCannotGrow
 	}
-	data, err := scenarios.Files.ReadFile(t.scenario + ".yaml")
-	if err != nil {
-		return err
-	}
-	if b.scenario, err = scenario.Parse(t.scenario, data, b.detectorIDs()); err != nil {
+	var err error
+	if b.scenario, err = catalog.Scenario(t.scenario, b.detectors); err != nil {
 		return err
 	}
 	b.reproduced = []detector.Finding{f}
@@ -112,9 +110,9 @@ func (b *builder) buildFrom(t builtIn, f detector.Finding) error {
 		b.assume("The ranges and the nodes are the built-in scenario's. Give the cluster, or kubectl get nodes -o json, to copy its own.")
 		return nil
 	}
-	c, err := b.copyRangesAndNodes(t.shortestMask)
-	if c != nil && t.adapt != nil {
-		t.adapt(b.scenario, c)
+	p, err := b.copyRangesAndNodes(t.shortestMask)
+	if p != nil && t.adapt != nil {
+		t.adapt(b.scenario, p)
 	}
 	return err
 }
@@ -151,41 +149,41 @@ func (b *builder) copySkew() {
 
 // copyRangesAndNodes adds the source's ranges and stand-ins to the scenario. It returns nil if the real nodes do not fit in them.
 func (b *builder) copyRangesAndNodes(shortestMask int) (*nodePlan, error) {
-	c, err := b.planNodes()
+	p, err := b.planNodes()
 	if err != nil {
 		return nil, err
 	}
-	s, pods := b.scenario, c.pools[0]
-	booted, late := c.servers+s.Cluster.Agents, countFunc(s.Break, func(step scenario.Step) bool { return step.AddAgent != nil })
-	if pods.NodeMask < shortestMask || !pods.Range.Addr().Is4() || c.tightest().Capacity() < booted+late {
+	booted, pods := p.servers+b.scenario.Cluster.Agents, p.pools[0]
+	late := countFunc(b.scenario.Break, func(step scenario.Step) bool { return step.AddAgent != nil })
+	if pods.NodeMask < shortestMask || !isIPv4(pods.Range) || p.tightest().Capacity() < booted+late {
 		b.differ("The ranges and nodes are not the source's: the fault's steps cannot run on those.")
 		return nil, nil
 	}
-	c.holders, c.waiting = append(c.holders, c.waiting...), nil
-	c.chooseRealNodes(booted)
+	p.holders, p.waiting = append(p.holders, p.waiting...), nil
+	p.chooseRealNodes(booted)
 	// An agent that the break adds replaces a stand-in too, and needs a subnet.
 	for i := range late {
-		at := slices.IndexFunc(c.holders, plannedNode.alive)
-		if at < 0 && c.free(c.pools) <= i {
-			at = len(c.holders) - 1
+		at := slices.IndexFunc(p.holders, plannedNode.alive)
+		if at < 0 && p.free(p.pools) <= i {
+			at = len(p.holders) - 1
 		}
 		if at >= 0 {
-			c.holders = slices.Delete(c.holders, at, at+1)
+			p.holders = slices.Delete(p.holders, at, at+1)
 		}
 	}
-	c.newcomers = late
-	c.dropOverflow()
-	b.noteCount(c.total())
-	return c, b.copyNodes(c)
+	p.newcomers = late
+	p.dropOverflow()
+	b.noteCount(p.total())
+	return p, b.copyNodes(p)
 }
 
-func mentionSubnetSize(s *scenario.Scenario, c *nodePlan) {
-	s.Expect.Mentions = []string{string(scenario.Agent(0)), strconv.Itoa(capacity.PodAddresses(c.realHeld[0]))}
+func mentionSubnetSize(s *scenario.Scenario, p *nodePlan) {
+	s.Expect.Mentions = []string{string(scenario.Agent(0)), strconv.Itoa(capacity.PodAddresses(p.realHeld[0]))}
 }
 
 // dropUnpredictableHarm drops the harmful fixes if the pod range overlaps the one that they paste in, since they may then work.
-func dropUnpredictableHarm(s *scenario.Scenario, c *nodePlan) {
-	if c.pools[0].Range.Overlaps(netip.MustParsePrefix("10.244.0.0/16")) {
+func dropUnpredictableHarm(s *scenario.Scenario, p *nodePlan) {
+	if p.pools[0].Range.Overlaps(netip.MustParsePrefix("10.244.0.0/16")) {
 		s.Fixes = slices.DeleteFunc(s.Fixes, func(fix scenario.Fix) bool { return fix.Verdict == scenario.Harmful })
 	}
 }

@@ -16,21 +16,22 @@ var noSubnetEnv = scenario.Symptom{
 	Event: &scenario.EventSymptom{Node: lateAgent, Contains: "open " + k3s.SubnetEnvFile + ": no such file"},
 }
 
-func (b *builder) begin() (*nodePlan, error) {
+// planEmptyScenario starts a scenario with the source's settings and no steps, and plans its nodes.
+func (b *builder) planEmptyScenario() (*nodePlan, error) {
 	b.scenario = &scenario.Scenario{}
 	b.copyCluster()
-	c, err := b.planNodes()
-	if err == nil && c.tightest().Capacity() == 0 {
-		err = fmt.Errorf("the service range leaves no subnet in the pod range %s, so not even a server can start", c.tightest().Range)
+	p, err := b.planNodes()
+	if err == nil && p.tightest().Capacity() == 0 {
+		err = fmt.Errorf("the service range leaves no subnet in the pod range %s, so not even a server can start", p.tightest().Range)
 	}
-	return c, err
+	return p, err
 }
 
 // realAtBoot counts the servers and one agent, which is enough for traffic between nodes.
-func (c *nodePlan) realAtBoot() int { return c.servers + 1 }
+func (p *nodePlan) realAtBoot() int { return p.servers + 1 }
 
-func (c *nodePlan) tightest() capacity.Pool {
-	return slices.MinFunc(c.pools, func(a, b capacity.Pool) int { return c.freeIn(a) - c.freeIn(b) })
+func (p *nodePlan) tightest() capacity.Pool {
+	return slices.MinFunc(p.pools, func(a, b capacity.Pool) int { return p.freeIn(a) - p.freeIn(b) })
 }
 
 func (b *builder) buildExhausted(f detector.Finding) error {
@@ -41,41 +42,42 @@ func (b *builder) buildExhausted(f detector.Finding) error {
 		return b.buildFrom(fullRange, f)
 	}
 	b.reproduced = []detector.Finding{f}
-	c, err := b.begin()
+	p, err := b.planEmptyScenario()
 	if err != nil {
 		return err
 	}
-	unseen := max(0, c.free(c.pools))
-	c.chooseRealNodes(max(1, min(c.realAtBoot(), c.tightest().Capacity(), countFunc(c.holders, plannedNode.alive)+unseen)))
-	c.waiting = append(c.waiting, c.dropOverflow()...)
-	if free := c.free(c.pools); free > MostNodes {
-		return fmt.Errorf("filling %s would take %d nodes, and the most is %d; is that the pod range?", c.tightest().Range, free, MostNodes)
+	unseen := max(0, p.free(p.pools))
+	live := countFunc(p.holders, plannedNode.alive) + unseen
+	p.chooseRealNodes(max(1, min(p.realAtBoot(), p.tightest().Capacity(), live)))
+	p.waiting = append(p.waiting, p.dropOverflow()...)
+	if free := p.free(p.pools); free > MostNodes {
+		return fmt.Errorf("filling %s would take %d nodes, and the most is %d; is that the pod range?", p.tightest().Range, free, MostNodes)
 	} else if free > 0 {
 		b.assume("Live nodes hold the %s whose holders were not seen.", say.Count(max(free, unseen), "subnet"))
-		c.holders = append(c.holders, make([]plannedNode, free)...)
+		p.holders = append(p.holders, make([]plannedNode, free)...)
 	}
-	if len(c.waiting) == 0 {
-		c.waiting = make([]plannedNode, max(1, len(f.Nodes())))
-		b.assume("The nodes without a subnet were not counted. The replica has %d.", len(c.waiting))
+	if len(p.waiting) == 0 {
+		p.waiting = make([]plannedNode, max(1, len(f.Nodes())))
+		b.assume("The nodes without a subnet were not counted. The replica has %d.", len(p.waiting))
 	}
-	return b.finishCapacity(c)
+	return b.finishCapacity(p)
 }
 
 // buildRehearsal copies a cluster with no fault to add.
 func (b *builder) buildRehearsal() error {
-	c, err := b.begin()
+	p, err := b.planEmptyScenario()
 	if err != nil {
 		return err
 	}
 	// In a healthy cluster, a node without a subnet has just joined, or its network plugin needs none.
-	c.holders, c.waiting = append(c.holders, c.waiting...), nil
-	booted := c.realAtBoot()
+	p.holders, p.waiting = append(p.holders, p.waiting...), nil
+	booted := p.realAtBoot()
 	if len(b.ev.Nodes) > 0 {
-		booted = max(1, min(booted, countFunc(c.holders, plannedNode.alive)))
+		booted = max(1, min(booted, countFunc(p.holders, plannedNode.alive)))
 	}
-	c.chooseRealNodes(min(booted, c.tightest().Capacity()))
-	c.dropOverflow()
-	return b.finishCapacity(c)
+	p.chooseRealNodes(min(booted, p.tightest().Capacity()))
+	p.dropOverflow()
+	return b.finishCapacity(p)
 }
 
 func (b *builder) noteCount(total int) {
@@ -84,48 +86,48 @@ func (b *builder) noteCount(total int) {
 	}
 }
 
-func (b *builder) finishCapacity(c *nodePlan) error {
-	b.noteCount(c.total())
-	copied := c.total()
+func (b *builder) finishCapacity(p *nodePlan) error {
+	copied := p.total()
+	b.noteCount(copied)
 	if target := b.options.Nodes; target > 0 {
 		if target < copied {
 			return fmt.Errorf("--nodes %d is fewer than the %d that the cluster has", target, copied)
 		}
-		c.grow(target)
+		p.grow(target)
 	}
-	if err := b.copyNodes(c); err != nil {
+	if err := b.copyNodes(p); err != nil {
 		return err
 	}
-	s, pool := b.scenario, c.tightest()
+	s, pool := b.scenario, p.tightest()
 	subject := "A copy of " + say.Count(copied, "node")
-	if c.total() > copied {
-		subject += fmt.Sprintf(", grown to %d", c.total())
+	if p.total() > copied {
+		subject += fmt.Sprintf(", grown to %d", p.total())
 	}
 	subject += fmt.Sprintf(": %s holds %s", pool.Range, say.Count(pool.Capacity(), "subnet"))
 
-	newcomers := make([]plannedNode, c.newcomers)
-	if len(c.waiting) == 0 {
-		s.Summary = fmt.Sprintf("%s, with %d free.", subject, c.free(c.pools))
+	newcomers := make([]plannedNode, p.newcomers)
+	if len(p.waiting) == 0 {
+		s.Summary = fmt.Sprintf("%s, with %d free.", subject, p.free(p.pools))
 		s.Break = join(newcomerGroups, newcomers)
 	} else {
-		s.Summary = fmt.Sprintf("%s, which leaves %d without one.", subject, len(c.waiting))
-		s.Break = append(register(newcomerGroups, newcomers), join(waitingGroups, c.waiting)...)
-		s.Expect = expectExhaustion(c, s.Break[len(s.Break)-1])
+		s.Summary = fmt.Sprintf("%s, which leaves %d without one.", subject, len(p.waiting))
+		s.Break = append(register(newcomerGroups, newcomers), join(waitingGroups, p.waiting)...)
+		s.Expect = expectExhaustion(p, s.Break[len(s.Break)-1])
 	}
 	s.Description = "Nodes made by registerNodes are Node objects with no kubelet, which the real\n" +
 		"allocator treats like any other. The rest are real.\n"
-	s.Fixes = slices.Concat(b.widenFixes(c), deleteDeadFixes(c), b.rebuildFixes(c))
+	s.Fixes = slices.Concat(b.widenFixes(p), deleteDeadFixes(p), b.rebuildFixes(p))
 	return nil
 }
 
-func expectExhaustion(c *nodePlan, last scenario.Step) scenario.Expect {
+func expectExhaustion(p *nodePlan, last scenario.Step) scenario.Expect {
 	refused := &scenario.EventSymptom{Node: lateAgent, Reason: "CIDRNotAvailable"}
 	expect := scenario.Expect{
 		Symptoms: []scenario.Symptom{{Event: refused}},
 		Cause:    exhaustion,
 		Findings: []scenario.ExpectedFinding{{Cause: exhaustion, Reason: string(fullRange.reason)}},
 		Effects:  []scenario.DetectorID{unassigned},
-		Mentions: []string{strconv.Itoa(c.tightest().Capacity()), fmt.Sprintf("%d of %d", len(c.waiting), c.total())},
+		Mentions: []string{strconv.Itoa(p.tightest().Capacity()), fmt.Sprintf("%d of %d", len(p.waiting), p.total())},
 	}
 	if last.AddAgent == nil {
 		refused.Node = scenario.Target(last.RegisterNodes.Prefix + "-0")
@@ -140,17 +142,17 @@ func (b *builder) buildAllocationOff(f detector.Finding) error {
 	if b.options.Nodes > 0 {
 		return errCannotGrow
 	}
-	c, err := b.begin()
+	p, err := b.planEmptyScenario()
 	if err != nil {
 		return err
 	}
-	if c.tightest().Capacity() < 2 {
-		return fmt.Errorf("the pod range %s has no room for a second node", c.tightest().Range)
+	if p.tightest().Capacity() < 2 {
+		return fmt.Errorf("the pod range %s has no room for a second node", p.tightest().Range)
 	}
 	b.reproduced = []detector.Finding{f}
-	c.holders, c.waiting = nil, nil
-	c.chooseRealNodes(min(c.realAtBoot(), c.tightest().Capacity()-1))
-	if err := b.copyNodes(c); err != nil {
+	p.holders, p.waiting = nil, nil
+	p.chooseRealNodes(min(p.realAtBoot(), p.tightest().Capacity()-1))
+	if err := b.copyNodes(p); err != nil {
 		return err
 	}
 	if !capacity.RangesOf(b.ev).AllocationOff {

@@ -31,28 +31,28 @@ func predict(fix scenario.Fix, spare int) scenario.Fix {
 }
 
 // widenFixes are the next wider range, which operators try first, and the smallest that is enough.
-func (b *builder) widenFixes(c *nodePlan) []scenario.Fix {
-	need := len(c.waiting)
+func (b *builder) widenFixes(p *nodePlan) []scenario.Fix {
+	need := len(p.waiting)
 	if need == 0 {
-		need = c.free(c.pools) + 1
+		need = p.free(p.pools) + 1
 	}
 	var fixes []scenario.Fix
-	for pools, first := c.pools, true; c.free(pools) < need; first = false {
+	for pools, first := p.pools, true; p.free(pools) < need; first = false {
 		pools = slices.Clone(pools)
 		var named capacity.Pool
 		for i := range slices.Backward(pools) {
-			if c.freeIn(pools[i]) >= need {
+			if p.freeIn(pools[i]) >= need {
 				continue
 			}
 			pools[i].Range = capacity.Doubled(pools[i].Range)
-			if obstacle := b.obstacle(c.unmoved[i], pools[i]); obstacle != "" {
+			if obstacle := b.obstacle(p.unmoved[i], pools[i]); obstacle != "" {
 				b.omit("A fix that widens the pod range far enough: a /%d %s.", pools[i].Range.Bits(), obstacle)
 				return fixes
 			}
 			named = pools[i]
 		}
-		if isFirstTry := first && len(c.waiting) > 0; isFirstTry || c.free(pools) >= need {
-			fixes = append(fixes, widenFix(c, pools, named))
+		if isFirstTry := first && len(p.waiting) > 0; isFirstTry || p.free(pools) >= need {
+			fixes = append(fixes, widenFix(p, pools, named))
 		}
 	}
 	return fixes
@@ -73,7 +73,7 @@ func (b *builder) obstacle(source netip.Prefix, wider capacity.Pool) string {
 	return ""
 }
 
-func widenFix(c *nodePlan, pools []capacity.Pool, named capacity.Pool) scenario.Fix {
+func widenFix(p *nodePlan, pools []capacity.Pool, named capacity.Pool) scenario.Fix {
 	summary := fmt.Sprintf("Widen to %s, which holds %s", named.Range, say.Count(named.Capacity(), "subnet"))
 	if named.Use(nil).Reserved > 0 {
 		summary += " beside the service range"
@@ -83,28 +83,28 @@ func widenFix(c *nodePlan, pools []capacity.Pool, named capacity.Pool) scenario.
 		Summary:     summary + ".",
 		Unsupported: "k3s does not support changing the pod range of a running cluster.",
 		Steps:       []scenario.Step{configureServers(scenario.Network{ClusterCIDR: podCIDRs(pools)}, nil), restart(scenario.AllNodes)},
-	}, c.free(pools)-len(c.waiting))
+	}, p.free(pools)-len(p.waiting))
 }
 
-func deleteDeadFixes(c *nodePlan) []scenario.Fix {
-	if !slices.ContainsFunc(c.holders, plannedNode.dead) {
+func deleteDeadFixes(p *nodePlan) []scenario.Fix {
+	if !slices.ContainsFunc(p.holders, plannedNode.dead) {
 		return nil
 	}
-	after := *c
-	after.holders = slices.DeleteFunc(slices.Clone(c.holders), plannedNode.dead)
-	after.waiting = slices.DeleteFunc(slices.Clone(c.waiting), plannedNode.dead)
+	after := *p
+	after.holders = slices.DeleteFunc(slices.Clone(p.holders), plannedNode.dead)
+	after.waiting = slices.DeleteFunc(slices.Clone(p.waiting), plannedNode.dead)
 
 	command := []string{"delete", "nodes", "--selector=k3repro.io/stand-in=dead"}
-	if slices.ContainsFunc(slices.Concat(c.holders, c.waiting), func(m plannedNode) bool { return m.condition == protected }) {
+	if slices.ContainsFunc(slices.Concat(p.holders, p.waiting), func(m plannedNode) bool { return m.condition == protected }) {
 		// The protected nodes have the label too.
 		command = []string{"delete", "nodes"}
-		for _, step := range slices.Concat(register(waitingGroups[:1], c.waiting), register(holderGroups[:1], c.holders)) {
+		for _, step := range slices.Concat(register(waitingGroups[:1], p.waiting), register(holderGroups[:1], p.holders)) {
 			for i := range step.RegisterNodes.Count {
 				command = append(command, fmt.Sprintf("%s-%d", step.RegisterNodes.Prefix, i))
 			}
 		}
 	}
-	deleted := say.Count(c.total()-after.total(), "dead node")
+	deleted := say.Count(p.total()-after.total(), "dead node")
 	fix := scenario.Fix{
 		Name:    "delete-dead-nodes",
 		Summary: "Delete " + deleted + ".",
@@ -114,22 +114,22 @@ func deleteDeadFixes(c *nodePlan) []scenario.Fix {
 		fix.Summary = "Delete " + deleted + ", and nudge those that wait."
 		fix.Steps = append(fix.Steps, scenario.Step{Exec: &scenario.Exec{Node: scenario.Targets{scenario.Server}, Script: nudgeScript}})
 	}
-	return []scenario.Fix{predict(fix, after.free(c.pools)-len(after.waiting))}
+	return []scenario.Fix{predict(fix, after.free(p.pools)-len(after.waiting))}
 }
 
 // rebuildFixes rehearses the new IPv4 range that diagnose advises.
-func (b *builder) rebuildFixes(c *nodePlan) []scenario.Fix {
-	at := slices.IndexFunc(c.pools, func(pool capacity.Pool) bool { return pool.Range.Addr().Is4() })
-	if len(c.waiting) == 0 || at < 0 {
+func (b *builder) rebuildFixes(p *nodePlan) []scenario.Fix {
+	at := slices.IndexFunc(p.pools, func(pool capacity.Pool) bool { return isIPv4(pool.Range) })
+	if len(p.waiting) == 0 || at < 0 {
 		return nil
 	}
-	pools := slices.Clone(c.pools)
-	fresh, found := podcidr.FreshPool(b.ev, pools[at], max(c.total(), pools[at].Capacity()+len(c.waiting)))
+	pools := slices.Clone(p.pools)
+	fresh, found := podcidr.FreshPool(b.ev, pools[at], max(p.total(), pools[at].Capacity()+len(p.waiting)))
 	if !found {
 		return nil
 	}
 	pools[at].Range, pools[at].NodeMask = fresh.Range, fresh.NodeMask
-	live := c.real + c.newcomers + countFunc(slices.Concat(c.holders, c.waiting), plannedNode.alive)
+	live := p.real + p.newcomers + countFunc(slices.Concat(p.holders, p.waiting), plannedNode.alive)
 	spare := (&nodePlan{}).free(pools) - live
 	if spare < 0 {
 		return nil

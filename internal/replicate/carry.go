@@ -1,6 +1,7 @@
 package replicate
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,7 +23,7 @@ type Carrier struct {
 	names    *namemap.Map
 	scenario *scenario.Scenario
 	hasMap   bool
-	// uplinks are the names that the source's nodes have for theirs.
+	// uplinks are the source's names for its nodes' uplinks.
 	uplinks []string
 	// written pairs each text of the latest fix file with its translation, if that differs.
 	written namemap.Map
@@ -42,17 +43,15 @@ func NewCarrier(names *namemap.Map, s *scenario.Scenario) (*Carrier, error) {
 		return nil, fmt.Errorf("%s is not a replica, so it has no map", s.Name)
 	}
 	for _, entry := range names.Entries {
-		if entry.Kind == namemap.Node && !slices.Contains(s.Cluster.NodeNames(), scenario.Target(entry.Alias)) {
+		switch {
+		case entry.Kind == namemap.Node && !slices.Contains(s.Cluster.NodeNames(), scenario.Target(entry.Alias)):
 			return nil, fmt.Errorf("the map has a node %q that %s lacks; give the map that replicate wrote with this file",
 				entry.Alias, s.Name)
-		}
-	}
-	c.names.Entries, c.names.NodeAddresses = slices.Clone(names.Entries), names.NodeAddresses
-	for _, entry := range names.Entries {
-		if entry.Kind == namemap.Device && entry.Alias == labUplink {
+		case entry.Kind == namemap.Device && entry.Alias == labUplink:
 			c.uplinks = append(c.uplinks, entry.Real)
 		}
 	}
+	c.names.Entries, c.names.NodeAddresses = slices.Clone(names.Entries), names.NodeAddresses
 	// If production's uplink has another name, a fix that names the lab's uplink means some other device.
 	if len(c.uplinks) > 0 && !slices.ContainsFunc(names.Entries, func(e namemap.Entry) bool { return e.Real == labUplink }) {
 		c.names.Add(namemap.Device, labUplink, "other0")
@@ -67,11 +66,15 @@ func NewCarrier(names *namemap.Map, s *scenario.Scenario) (*Carrier, error) {
 	return c, nil
 }
 
-// takeWayBack returns a translation to the source's names, which gives back each text that was noted since the last call.
+// takeWayBack returns a translation to the source's names. It restores each text that noteWritten recorded since the last call.
 func (c *Carrier) takeWayBack() func(string) string {
 	back := namemap.Map{Entries: slices.Concat(c.written.Entries, c.names.Entries)}
 	c.written = namemap.Map{}
 	return back.ToReal().Replace
+}
+
+func (c *Carrier) refuse(format string, args ...any) {
+	c.refusals = append(c.refusals, fmt.Errorf(format, args...))
 }
 
 // noteWritten records a translation, so that the runbook can give the user's text back. A step may quote that text.
@@ -80,9 +83,8 @@ func (c *Carrier) noteWritten(written, carried string) {
 		return
 	}
 	if other := find(c.written.Entries, func(e namemap.Entry) bool { return e.Alias == carried && e.Real != written }); other != nil {
-		c.refusals = append(c.refusals, fmt.Errorf(
-			"%q and %q become the same text in the lab, so the runbook could not tell them apart; use one of them, or a script",
-			other.Real, written))
+		c.refuse("%q and %q become the same text in the lab, so the runbook could not tell them apart; use one of them, or a script",
+			other.Real, written)
 	}
 	c.written.Add(namemap.Other, written, carried)
 	if strings.Contains(carried, "'") {
@@ -97,12 +99,7 @@ var quoteEscaper = strings.NewReplacer(`'`, `'"'"'`)
 func (c *Carrier) InLabWords(text string) string { return c.toLab().Replace(text) }
 
 // Node returns the lab machine of a source's node. It leaves any other name as it is.
-func (c *Carrier) Node(name string) string {
-	if entry := find(c.names.Entries, func(e namemap.Entry) bool { return e.Kind == namemap.Node && e.Real == name }); entry != nil {
-		return entry.Alias
-	}
-	return name
-}
+func (c *Carrier) Node(name string) string { return cmp.Or(c.names.AliasOf(namemap.Node, name), name) }
 
 // untranslatedKeys hold prose, or the files and variables that Files translates.
 var untranslatedKeys = setOf("summary file extraVars")

@@ -100,15 +100,12 @@ func (b *builder) copyBackend() {
 	}
 }
 
-// copiedFlags change how pods are addressed or reached. inner is a flag that k3s passes on.
-var copiedFlags = []struct {
-	name, inner string
-	values      *regexp.Regexp
-}{
-	{"kubelet-arg", "max-pods", regexp.MustCompile(`^\d{1,5}$`)},
-	{"kube-proxy-arg", "proxy-mode", regexp.MustCompile(`^(iptables|ipvs|nftables)$`)},
-	{"egress-selector-mode", "", regexp.MustCompile(`^(disabled|agent|pod|cluster)$`)},
-	{"flannel-ipv6-masq", "", regexp.MustCompile(`^true$`)},
+// copiedFlags change how pods are addressed or reached. Each is copied if its value matches.
+var copiedFlags = map[string]*regexp.Regexp{
+	"kubelet-arg=max-pods":      regexp.MustCompile(`^\d{1,5}$`),
+	"kube-proxy-arg=proxy-mode": regexp.MustCompile(`^(iptables|ipvs|nftables)$`),
+	"egress-selector-mode":      regexp.MustCompile(`^(disabled|agent|pod|cluster)$`),
+	"flannel-ipv6-masq":         regexp.MustCompile(`^true$`),
 }
 
 var (
@@ -121,25 +118,32 @@ var (
 	flagName = regexp.MustCompile(`^[a-z][a-z0-9-]{0,50}(=[a-z][a-z0-9-]{0,50})?$`)
 )
 
+// flagsOf returns a node's flags. One that k3s passes on is named like kubelet-arg=max-pods.
+func flagsOf(node evidence.Node) objects.Flags {
+	parsed, flags := objects.ParseFlags(node.K3sArgs), objects.Flags{}
+	for name, values := range parsed {
+		if !strings.HasSuffix(name, "-arg") {
+			flags[name] = values
+			continue
+		}
+		for inner, values := range parsed.PassedOn(name) {
+			flags[name+"="+inner] = values
+		}
+	}
+	return flags
+}
+
 func (b *builder) copyFlags() {
 	cluster := &b.scenario.Cluster
-	// left are the flags that are set and not copied. One that k3s passes on is named like kubelet-arg=max-pods.
-	left := map[string]bool{}
+	// left are the flags that are set and not copied.
+	left := objects.Flags{}
 	var server, agent objects.Flags
 	for _, node := range b.ev.Nodes {
 		if len(node.K3sArgs) == 0 {
 			continue
 		}
-		flags := objects.ParseFlags(node.K3sArgs)
-		for name := range flags {
-			if !strings.HasSuffix(name, "-arg") {
-				left[name] = true
-				continue
-			}
-			for inner := range flags.PassedOn(name) {
-				left[name+"="+inner] = true
-			}
-		}
+		flags := flagsOf(node)
+		maps.Copy(left, flags)
 		if node.Server && server == nil {
 			server = flags
 		} else if !node.Server && agent == nil {
@@ -188,14 +192,11 @@ func lacksPolicyChains(ev *evidence.Evidence) bool {
 	return seen["KUBE-FORWARD"] && !seen["KUBE-ROUTER-FORWARD"]
 }
 
-func copyConfig(config *scenario.Config, flags objects.Flags, left map[string]bool) {
-	for _, flag := range copiedFlags {
-		name, value, prefix := flag.name, flags.Last(flag.name), ""
-		if flag.inner != "" {
-			name, value, prefix = flag.name+"="+flag.inner, flags.PassedOn(flag.name).Last(flag.inner), flag.inner+"="
-		}
-		if flag.values.MatchString(value) {
-			addConfig(config, flag.name, prefix+value)
+func copyConfig(config *scenario.Config, flags, left objects.Flags) {
+	for name, allowed := range copiedFlags {
+		if allowed.MatchString(flags.Last(name)) {
+			key, value, _ := strings.Cut(name+"="+flags.Last(name), "=")
+			addConfig(config, key, value)
 			delete(left, name)
 		}
 	}

@@ -48,34 +48,25 @@ func namedIn(text string) (addresses []evidence.Value, ports []int) {
 	return addresses, ports
 }
 
-func without[T comparable](all, known []T) []T {
-	return lists.Filter(all, func(item T) bool { return !slices.Contains(known, item) })
-}
+func textOf(file evidence.ConfigFile) string { return strings.Join(file.Lines, "\n") }
 
 // hasDrifted reports whether a manager's loaded rules and its files treat the cluster's traffic differently.
 // It notes the other loaded rules that the files lack, such as bans of outside addresses, as skipped.
 func (c *firewallCopy) hasDrifted(manager *evidence.FirewallManager, owns selection) (drifted bool) {
-	var configured, loaded strings.Builder
-	for _, file := range manager.Files {
-		configured.WriteString(strings.Join(file.Lines, "\n") + "\n")
-	}
-	addresses, ports := namedIn(configured.String())
-	if clusterService.MatchString(configured.String()) {
+	configured := strings.Join(lists.Map(manager.Files, textOf), "\n")
+	addresses, ports := namedIn(configured)
+	if clusterService.MatchString(configured) {
 		ports = clusterPorts
 	}
-	for _, chain := range c.chains {
-		for i := range chain.Rules {
-			rule := &chain.Rules[i]
-			if !owns(chain, rule) {
-				continue
-			}
-			loaded.WriteString(rule.Quote.Text + "\n")
-			// The manager writes its base chains itself.
-			ruleAddresses, rulePorts := namedIn(rule.Quote.Text)
-			if chain.Hook == "" && len(without(ruleAddresses, addresses))+len(without(rulePorts, ports)) > 0 {
-				c.skip(rule.Quote.Text, notConfigured)
-				drifted = drifted || c.canMatch(rule)
-			}
+	var loaded strings.Builder
+	for chain, rule := range c.rules(owns) {
+		loaded.WriteString(rule.Quote.Text + "\n")
+		ruleAddresses, rulePorts := namedIn(rule.Quote.Text)
+		namesMore := len(without(ruleAddresses, addresses))+len(without(rulePorts, ports)) > 0
+		// The manager writes its base chains itself.
+		if namesMore && chain.Hook == "" {
+			c.skip(rule.Quote.Text, notConfigured)
+			drifted = drifted || c.canMatch(rule)
 		}
 	}
 	if drifted || manager.Name != evidence.Firewalld || loaded.Len() == 0 {
@@ -88,7 +79,7 @@ func (c *firewallCopy) hasDrifted(manager *evidence.FirewallManager, owns select
 func (c *firewallCopy) awaitsReload(manager *evidence.FirewallManager, loaded string) bool {
 	loadedAddresses, loadedPorts := namedIn(loaded)
 	return slices.ContainsFunc(manager.Files, func(file evidence.ConfigFile) bool {
-		text, zoneChain := strings.Join(file.Lines, "\n"), "filter_IN_"+strings.TrimSuffix(path.Base(file.Path), ".xml")
+		text, zoneChain := textOf(file), "filter_IN_"+strings.TrimSuffix(path.Base(file.Path), ".xml")
 		isLoaded := slices.ContainsFunc(c.chains, func(chain *evidence.Chain) bool { return chain.Name == zoneChain })
 		if isActive := isLoaded || zoneSource.MatchString(text); !isActive || path.Dir(file.Path) != firewalldFolder+"zones" {
 			return false

@@ -29,14 +29,14 @@ const (
 // rootCauses returns the faults that a replica should have, errors first. Beside an error with a known cause, it leaves out
 // symptoms that are only warnings.
 func rootCauses(diagnosis detector.Diagnosis) []detector.Finding {
-	roots := slices.DeleteFunc(slices.Clone(diagnosis.Findings), func(f detector.Finding) bool {
+	roots := lists.Filter(diagnosis.Findings, func(f detector.Finding) bool {
 		// These come with the copied nodes and ranges, so there is no fault to add.
 		areDeadNodes := f.Detector == "node-not-ready" && f.Reason == "not-reporting"
 		overlapsServices := f.Detector == "cidr-overlap" && f.Reason == "service-range"
 		copied := f.Detector == headroom || areDeadNodes || overlapsServices
 		// A replica has the VPN's rule but not the VPN, so it gives only the findings about that rule.
 		isVPNRule := f.Detector == "vpn-conflict" && blamesDrop(f)
-		return !f.IsCause() || f.Severity == detector.Info || copied || isVPNRule
+		return f.IsCause() && f.Severity != detector.Info && !copied && !isVPNRule
 	})
 	hasCause := slices.ContainsFunc(roots, func(f detector.Finding) bool { return isError(f) && !f.Symptom })
 	return slices.DeleteFunc(roots, func(f detector.Finding) bool { return hasCause && f.Symptom && !isError(f) })

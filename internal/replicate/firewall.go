@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -103,7 +104,8 @@ func (c *firewallCopy) steps() []scenario.Step {
 	}
 	if len(c.ipsets) > 0 {
 		sets := heredoc("ipset -exist restore", c.ipsets)
-		if everyBoot = slices.Insert(everyBoot, 0, sets); len(once) > 0 {
+		everyBoot = slices.Insert(everyBoot, 0, sets)
+		if len(once) > 0 {
 			once = slices.Insert(once, 0, sets)
 		}
 	}
@@ -114,7 +116,7 @@ func (c *firewallCopy) steps() []scenario.Step {
 func (c *firewallCopy) copyManagers() {
 	for i := range c.host.Managers {
 		manager := &c.host.Managers[i]
-		before, differencesBefore := len(c.skipped), len(c.differences)
+		skippedBefore, differencesBefore := len(c.skipped), len(c.differences)
 		var made *managerCopy
 		switch manager.Name {
 		case evidence.UFW:
@@ -139,35 +141,33 @@ func (c *firewallCopy) copyManagers() {
 			}
 			problem = "differs from its loaded rules, as after a change that was not saved or not reloaded"
 		}
-		c.skipped, c.differences = c.skipped[:before], c.differences[:differencesBefore]
+		c.skipped, c.differences = c.skipped[:skippedBefore], c.differences[:differencesBefore]
 		c.warn("The configuration of %s on %s %s. "+
 			"The replica has the rules without the program, so a fix that uses its commands fails here.", manager.Name, c.node, problem)
 	}
-	isFromManager := func(chain *evidence.Chain) bool { return isUFWChain(chain.Name) || chain.Table == firewalldTable }
+	isFromManager := func(chain *evidence.Chain) bool { return isUFWChain(chain.Name) || inFirewalldTable(chain) }
 	if !slices.Contains(c.host.Captured, evidence.CaptureManagers) && slices.ContainsFunc(c.chains, isFromManager) {
 		c.differ("The source runs ufw or firewalld, but the input lacks its configuration. " +
 			"The replica has the rules without the program, so its commands do not work as on the source. " +
 			"Save the evidence again with k3repro check --hosts.")
 	}
-	if slices.ContainsFunc(c.chains, func(chain *evidence.Chain) bool {
+	hasLegacyRules := func(chain *evidence.Chain) bool {
 		return chain.Backend == evidence.IPTablesLegacy && len(chain.Rules) > 0
-	}) {
+	}
+	if slices.ContainsFunc(c.chains, hasLegacyRules) {
 		c.differ("The source has rules in iptables-legacy. The replica has them in the backend that its iptables uses.")
 	}
 }
 
 // noteSkipped puts only counts in the scenario. The skipped lines themselves are for the terminal.
 func (c *firewallCopy) noteSkipped() {
-	var reasons []skipReason
-	counts := map[skipReason]int{}
+	var fresh []skipped
 	for _, left := range c.skipped {
-		line := fmt.Sprintf("%s: %s", c.node, safetext.Clean(left.text))
-		if !slices.Contains(c.leftOut, line) {
-			reasons, counts[left.why] = appendNew(reasons, left.why), counts[left.why]+1
-			c.leftOut = append(c.leftOut, line)
+		if line := fmt.Sprintf("%s: %s", c.node, safetext.Clean(left.text)); !slices.Contains(c.leftOut, line) {
+			fresh, c.leftOut = append(fresh, left), append(c.leftOut, line)
 		}
 	}
-	for _, why := range reasons {
-		c.differ("The firewall of %s lacks %s of the source, for this reason: %s.", c.node, say.Count(counts[why], "line"), why)
+	for _, same := range lists.GroupBy(fresh, func(left skipped) skipReason { return left.why }) {
+		c.differ("The firewall of %s lacks %s of the source, for this reason: %s.", c.node, say.Count(len(same), "line"), same[0].why)
 	}
 }

@@ -62,8 +62,9 @@ type firewalldMap struct {
 	files map[string]evidence.ConfigFile
 }
 
+func inFirewalldTable(chain *evidence.Chain) bool { return chain.Table == firewalldTable }
+
 func (c *firewallCopy) copyFirewalld(manager *evidence.FirewallManager) *managerCopy {
-	owns := func(chain *evidence.Chain, _ *evidence.Rule) bool { return chain.Table == firewalldTable }
 	text := firewalldMap{c.hostMap, map[string]evidence.ConfigFile{}}
 	var conf evidence.ConfigFile
 	var order []string
@@ -83,7 +84,7 @@ func (c *firewallCopy) copyFirewalld(manager *evidence.FirewallManager) *manager
 	defaultZone := cmp.Or(settings["DefaultZone"], "public")
 	// firewalld has no nft table if it uses its iptables backend. Its chains then look like any others.
 	isUnseen := manager.Active && slices.Contains(c.host.Captured, evidence.CaptureNFTables) &&
-		!slices.ContainsFunc(c.chains, func(chain *evidence.Chain) bool { return owns(chain, nil) })
+		!slices.ContainsFunc(c.chains, inFirewalldTable)
 	if isUnseen || settings["FirewallBackend"] == "iptables" || text.reference("zones", defaultZone) == nil {
 		return nil
 	}
@@ -110,6 +111,7 @@ func (c *firewallCopy) copyFirewalld(manager *evidence.FirewallManager) *manager
 	}
 	c.differ("firewalld has the source's permanent configuration, without changes that were made only at run time. " +
 		"It is version 1.3, whose reload also flushes the rules of Kubernetes.")
+	owns := func(chain *evidence.Chain, _ *evidence.Rule) bool { return inFirewalldTable(chain) }
 	return &managerCopy{commands: commands, owns: owns, flushes: manager.Active}
 }
 
@@ -121,7 +123,7 @@ func (c *firewallCopy) zoneOfUplink() string {
 	}
 	for _, chain := range c.chains {
 		for _, rule := range chain.Rules {
-			if chain.Table == firewalldTable && chain.Name == "filter_INPUT_ZONES" && slices.ContainsFunc(rule.Matches, namesUplink) {
+			if inFirewalldTable(chain) && chain.Name == "filter_INPUT_ZONES" && slices.ContainsFunc(rule.Matches, namesUplink) {
 				return strings.TrimPrefix(rule.Target, "filter_IN_")
 			}
 		}
@@ -143,7 +145,7 @@ func (t firewalldMap) reference(kind, name string) []string {
 // file returns nil for a file that cannot be parsed. It skips the children of the root that cannot be translated.
 func (t firewalldMap) file(source evidence.ConfigFile) []string {
 	var root xmlElement
-	if err := xml.Unmarshal([]byte(strings.Join(source.Lines, "\n")), &root); err != nil {
+	if err := xml.Unmarshal([]byte(textOf(source)), &root); err != nil {
 		return nil
 	}
 	children := root.Children

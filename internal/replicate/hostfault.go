@@ -19,6 +19,8 @@ type hostFault struct {
 	detector.Culprit
 	finding detector.Finding
 	host    *evidence.Host
+	// machine is the host's machine in the lab, if it got one.
+	machine scenario.Target
 	// chain holds the culprit's rule or policy.
 	chain *evidence.Chain
 }
@@ -86,12 +88,13 @@ func (b *builder) buildHostFaults(causes []detector.Finding, diagnosis detector.
 		}
 	}
 	lab.useRanges(b.copied)
-	if lab.servers > 1 {
-		s.Cluster.Servers = lab.servers
+	if count := labServers(b.ev); count > 1 {
+		s.Cluster.Servers = count
 	}
 
 	var copied, left []hostFault
 	for _, x := range faults {
+		x.machine = lab.machines[x.host.Node]
 		if b.copyState(x) {
 			copied = append(copied, x)
 		} else {
@@ -123,20 +126,19 @@ func (b *builder) change(apply, undo scenario.Step) {
 
 // copyState reports whether the state could be copied, as do the functions that it calls.
 func (b *builder) copyState(x hostFault) bool {
-	switch node := b.lab.machines[x.host.Node]; {
-	case node == "":
+	switch {
+	case x.machine == "":
 		return false
 	case x.isRule():
 		return b.copyFirewall(x)
 	case x.Device != nil:
-		return b.copyMTU(x, node)
+		return b.copyMTU(x)
 	case x.Route != nil:
-		return b.copyRouteMTU(x, node)
+		return b.copyRouteMTU(x)
 	case x.Sysctl != nil:
-		return b.copySysctl(x, node)
-	default:
-		return b.copyLostState(x, node)
+		return b.copySysctl(x)
 	}
+	return b.copyLostState(x)
 }
 
 // copyFirewall copies a host's firewall once, and reports whether the blamed rule is in it.
@@ -162,11 +164,11 @@ func (b *builder) copyFirewall(x hostFault) bool {
 }
 
 func (b *builder) expectHostFaults(copied []hostFault) {
-	s, lab := b.scenario, b.lab
+	s := b.scenario
 	var causes []scenario.DetectorID
 	var nodes, kinds []string
 	for _, x := range copied {
-		nodes = append(nodes, string(lab.machines[x.host.Node]))
+		nodes = append(nodes, string(x.machine))
 		if b.reproduces(x.finding) {
 			continue
 		}
@@ -174,12 +176,14 @@ func (b *builder) expectHostFaults(copied []hostFault) {
 		b.require(x.finding)
 		causes = appendNew(causes, scenario.DetectorID(x.finding.Detector))
 		s.Expect.Symptoms = appendNew(s.Expect.Symptoms, scenario.Symptom{SweepFails: failingCheck(b.ev, x)})
-		if left := slices.DeleteFunc(x.finding.Nodes(), lab.hasMachine); len(left) > 0 {
+		if left := slices.DeleteFunc(x.finding.Nodes(), b.lab.hasMachine); len(left) > 0 {
 			b.differ("The source has its %s fault on %s than the replica.", x.finding.Detector, say.Count(len(left), "more node"))
 		}
 	}
-	if s.Expect.Causes = causes; len(causes) == 1 {
-		s.Expect.Cause, s.Expect.Causes = causes[0], nil
+	if len(causes) == 1 {
+		s.Expect.Cause = causes[0]
+	} else {
+		s.Expect.Causes = causes
 	}
 	s.Summary = fmt.Sprintf("A copy of the cluster with its own %s fault, on %s.", say.List(say.Names(kinds)), say.List(say.Names(nodes)))
 }

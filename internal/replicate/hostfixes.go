@@ -119,11 +119,9 @@ func (c *firewallCopy) advice(openings []detector.Opening) (commands []string) {
 	for _, r := range c.rulesFor(openings) {
 		a, source := c.inLab(r), r.Manager
 		if source.File != "" {
-			copied := find(c.names.Entries, func(e namemap.Entry) bool { return e.Kind == namemap.Other && e.Real == source.File })
-			if copied == nil {
+			if a.File = c.names.AliasOf(namemap.Other, source.File); a.File == "" {
 				return nil
 			}
-			a.File = copied.Alias
 		}
 		if source.Zone != "" {
 			if a.Zone = c.knownName(source.Zone); a.Zone == "" {
@@ -150,9 +148,9 @@ func isBan(rule *evidence.Rule) bool {
 	isRange := func(element evidence.Element) bool { return len(element) != 1 || element[0].First != element[0].Last }
 	hasSender := false
 	for _, match := range firewall.Conditions(rule) {
-		isSender := isOnField(match, evidence.FieldSource) && !match.Negated && !slices.ContainsFunc(match.Elements, isRange)
-		hasSender = hasSender || isSender
-		if !isSender && !isOnField(match, evidence.FieldProtocol) {
+		if isOnField(match, evidence.FieldSource) && !match.Negated && !slices.ContainsFunc(match.Elements, isRange) {
+			hasSender = true
+		} else if !isOnField(match, evidence.FieldProtocol) {
 			return false
 		}
 	}

@@ -32,9 +32,9 @@ func (m *labMap) forHost(host *evidence.Host) *hostMap {
 	return &hostMap{labMap: m, host: host, uplink: m.uplinkOf(host)}
 }
 
-func (w *hostMap) skip(text string, why skipReason) {
+func (h *hostMap) skip(text string, why skipReason) {
 	if why != "" {
-		w.skipped = append(w.skipped, skipped{text, why})
+		h.skipped = append(h.skipped, skipped{text, why})
 	}
 }
 
@@ -45,31 +45,31 @@ var (
 )
 
 // labDevice returns the lab's name for a device or a pattern of devices, or "" if the lab has no such device.
-func (w *hostMap) labDevice(name string) string {
+func (h *hostMap) labDevice(name string) string {
 	if slices.Contains(sharedDevices, name) {
 		return name
 	}
 	prefix, isPattern := strings.CutSuffix(name, "+")
-	if matchesUplink := isPattern && strings.HasPrefix(w.uplink, prefix); matchesUplink || name == w.uplink {
+	if matchesUplink := isPattern && strings.HasPrefix(h.uplink, prefix); matchesUplink || name == h.uplink {
 		return labUplink
 	}
 	return ""
 }
 
 // device is like labDevice, but invents a name for a device that the lab lacks.
-func (w *hostMap) device(name string) string {
-	if inLab := w.labDevice(name); inLab != "" || slices.Contains(commonDevices, name) {
+func (h *hostMap) device(name string) string {
+	if inLab := h.labDevice(name); inLab != "" || slices.Contains(commonDevices, name) {
 		return cmp.Or(inLab, name)
 	}
-	return w.alias(namemap.Device, name, func(n int) string { return fmt.Sprint("other", n) })
+	return h.alias(namemap.Device, name, func(n int) string { return fmt.Sprint("other", n) })
 }
 
 func deviceNamed(host *evidence.Host, name string) *evidence.Interface {
 	return find(host.Interfaces, func(device evidence.Interface) bool { return device.Name == name })
 }
 
-func (w *hostMap) hasDevice(name string) bool {
-	exists := w.labDevice(name) != "" || deviceNamed(w.host, name) != nil
+func (h *hostMap) hasDevice(name string) bool {
+	exists := h.labDevice(name) != "" || deviceNamed(h.host, name) != nil
 	return exists && !isSafeWord(name)
 }
 
@@ -79,32 +79,32 @@ const mostPlaceholders = 50
 const longList skipReason = "the rest of a long list of addresses that the lab lacks"
 
 // elements translates the elements of a set. The separator joins the values within each element.
-func (w *hostMap) elements(set *evidence.Set, separator string) (all []string) {
+func (h *hostMap) elements(set *evidence.Set, separator string) (all []string) {
 	outside := 0
 	for _, element := range set.Elements {
-		if slices.ContainsFunc(element, w.isOutsideLab) {
+		if slices.ContainsFunc(element, h.isOutsideLab) {
 			if outside++; outside > mostPlaceholders {
 				continue
 			}
 		}
-		lines, why := choices(lists.Map(element, w.value)).joined(separator)
+		lines, why := choices(lists.Map(element, h.value)).joined(separator)
 		all = append(all, lines...)
-		w.skip("an element of the set "+set.Name, why)
+		h.skip("an element of the set "+set.Name, why)
 	}
 	if outside > mostPlaceholders {
-		w.skip(fmt.Sprintf("%d elements of the set %s", outside-mostPlaceholders, set.Name), longList)
+		h.skip(fmt.Sprintf("%d elements of the set %s", outside-mostPlaceholders, set.Name), longList)
 	}
 	return all
 }
 
-func (w *hostMap) value(value evidence.Value) []string {
+func (h *hostMap) value(value evidence.Value) []string {
 	switch {
 	case value.First.IsValid():
-		return w.addresses(formatRange(netipx.IPRangeFrom(value.First, value.Last)))
+		return h.addresses(formatRange(netipx.IPRangeFrom(value.First, value.Last)))
 	case value.High == 0 && isSafeWord(value.Name):
 		return []string{value.Name}
 	case value.High == 0:
-		return []string{w.device(value.Name)}
+		return []string{h.device(value.Name)}
 	case value.Name != "" && !isSafeWord(value.Name):
 		return nil
 	}

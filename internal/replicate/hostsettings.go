@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"go4.org/netipx"
-
 	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
@@ -44,7 +42,7 @@ func (b *builder) sizeInLab(mtu int) int {
 	return size
 }
 
-func (b *builder) copyMTU(x hostFault, node scenario.Target) bool {
+func (b *builder) copyMTU(x hostFault) bool {
 	name := b.lab.forHost(x.host).labDevice(x.Device.Name)
 	if name == "" || name == "lo" {
 		return false
@@ -54,7 +52,7 @@ func (b *builder) copyMTU(x hostFault, node scenario.Target) bool {
 	if name != labUplink {
 		b.differ("A reboot creates %s again, with the right MTU. Whatever lowered it on the source may do so again.", name)
 		restore := fmt.Sprintf(`. %s; ip link set dev %s mtu "$FLANNEL_MTU"`, k3s.SubnetEnvFile, name)
-		b.change(script(node, "", lower), script(node, "", restore))
+		b.change(script(x.machine, "", lower), script(x.machine, "", restore))
 		return true
 	}
 	// MTU probing lets the nodes' open connections adapt to the lower MTU, as the source's did long ago. Otherwise they stall
@@ -64,21 +62,20 @@ func (b *builder) copyMTU(x hostFault, node scenario.Target) bool {
 		b.scenario.Setup = append(b.scenario.Setup, probe)
 	}
 	b.differ("/etc/boot.d/mtu sets the MTU at each boot. " + unknownAtBoot)
-	b.change(script(node, "mtu", lower), script(node, "", set(labMTU), "rm /etc/boot.d/mtu"))
+	b.change(script(x.machine, "mtu", lower), script(x.machine, "", set(labMTU), "rm /etc/boot.d/mtu"))
 	if x.finding.Reason == "nodes-differ" {
 		// On the source, the node's pods took their MTU from this device.
-		b.change(reboot(node), reboot(node))
+		b.change(reboot(x.machine), reboot(x.machine))
 	}
 	return true
 }
 
 // copyRouteMTU copies only routes to other nodes. Routes to pods depend on which subnets the lab's nodes get.
-func (b *builder) copyRouteMTU(x hostFault, node scenario.Target) bool {
+func (b *builder) copyRouteMTU(x hostFault) bool {
 	var apply, undo []string
-	covered := netipx.RangeOfPrefix(x.Route.Destination)
 	for _, name := range slices.Sorted(maps.Keys(b.lab.machines)) {
 		peer := find(b.ev.Nodes, func(n evidence.Node) bool { return n.Name == name && name != x.host.Node })
-		if peer != nil && slices.ContainsFunc(peer.InternalIPs, covered.Contains) {
+		if peer != nil && slices.ContainsFunc(peer.InternalIPs, x.Route.Destination.Contains) {
 			route := fmt.Sprintf("%s dev %s", addressOf(b.lab.machines[name]), labUplink)
 			apply = append(apply, fmt.Sprintf("ip route replace %s mtu lock %d", route, b.sizeInLab(x.Route.MTU)))
 			undo = append(undo, "ip route del "+route)
@@ -91,14 +88,14 @@ func (b *builder) copyRouteMTU(x hostFault, node scenario.Target) bool {
 	file := fmt.Sprintf("route-mtu-%d", len(b.scenario.Break))
 	b.differ("/etc/boot.d/%s adds the route at each boot. "+unknownAtBoot, file)
 	undo = append(undo, "rm /etc/boot.d/"+file)
-	b.change(script(node, scenario.Name(file), apply...), script(node, "", undo...))
+	b.change(script(x.machine, scenario.Name(file), apply...), script(x.machine, "", undo...))
 	return true
 }
 
 // copiedSysctl matches the sysctls that are 1 on a working node.
 var copiedSysctl = regexp.MustCompile(`^net\.(?:ipv4\.ip_forward|bridge\.bridge-nf-call-iptables|ipv4\.conf\.([^.]+)\.forwarding)$`)
 
-func (b *builder) copySysctl(x hostFault, node scenario.Target) bool {
+func (b *builder) copySysctl(x hostFault) bool {
 	match := copiedSysctl.FindStringSubmatch(x.Sysctl.Name)
 	if match == nil || x.Sysctl.Value != "0" {
 		return false
@@ -112,6 +109,6 @@ func (b *builder) copySysctl(x hostFault, node scenario.Target) bool {
 		path = "net/ipv4/conf/" + device + "/forwarding"
 	}
 	b.differ("The sysctl is set once, and a reboot or a restart of k3s may set it back. Whatever set it on the source may do so again.")
-	b.change(script(node, "", "echo 0 >/proc/sys/"+path), script(node, "", "echo 1 >/proc/sys/"+path))
+	b.change(script(x.machine, "", "echo 0 >/proc/sys/"+path), script(x.machine, "", "echo 1 >/proc/sys/"+path))
 	return true
 }

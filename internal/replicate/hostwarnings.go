@@ -14,24 +14,22 @@ import (
 // warnOfPartialCopy warns wherever a fix could work on the replica and fail on the source.
 func (b *builder) warnOfPartialCopy(copied, left []hostFault) error {
 	for _, x := range left {
-		if b.lab.hasMachine(x.host.Node) {
-			b.warn("The replica lacks part of the source's fault: the lab cannot make the %s fault of %s.",
-				x.finding.Detector, b.lab.machines[x.host.Node])
+		if x.machine != "" {
+			b.warn("The replica lacks part of the source's fault: the lab cannot make the %s fault of %s.", x.finding.Detector, x.machine)
 		}
 	}
 	for _, x := range copied {
-		node, peers := b.lab.machines[x.host.Node], failingPeers(b.ev, x.host)
-		if len(peers) > 0 && !slices.ContainsFunc(peers, b.lab.hasMachine) {
-			b.warn("The replica lacks part of the source's fault: it has no machine for a node that cannot reach %s.", node)
+		if peers := failingPeers(b.ev, x.host); len(peers) > 0 && !slices.ContainsFunc(peers, b.lab.hasMachine) {
+			b.warn("The replica lacks part of the source's fault: it has no machine for a node that cannot reach %s.", x.machine)
 		}
 		if x.isRule() && isOtherBackend(x.host, x.chain.Backend) {
 			b.warn("The source's rules are in another iptables backend than Kubernetes' own, and the replica has only one. " +
 				"A fix in the wrong backend would pass here.")
 		}
-		isDNSKnown := slices.ContainsFunc(b.ev.Pods, isCoreDNS)
-		if failingCheck(b.ev, x) == evidence.SweepDNS && isDNSKnown && runsCoreDNS(b.ev, x.host.Node) != (node == scenario.Server) {
+		movesCoreDNS := slices.ContainsFunc(b.ev.Pods, isCoreDNS) && runsCoreDNS(b.ev, x.host.Node) != (x.machine == scenario.Server)
+		if movesCoreDNS && failingCheck(b.ev, x) == evidence.SweepDNS {
 			b.warn("The replica runs CoreDNS on %s and the source elsewhere, so the rules of %s see other DNS queries.",
-				scenario.Server, node)
+				scenario.Server, x.machine)
 		}
 	}
 	return b.warnOfHiddenFaults(copied)

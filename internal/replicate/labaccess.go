@@ -74,7 +74,7 @@ func (c *firewallCopy) labAccessInFirewalld() []string {
 	const format = `  <rule family="ipv4"><source address="%s"/><port port="%d" protocol="tcp"/><accept/></rule>`
 	var rules []string
 	for _, r := range c.labAccess {
-		if r.base.Table == firewalldTable && !r.Outbound {
+		if inFirewalldTable(r.base) && !r.Outbound {
 			rules = append(rules, fmt.Sprintf(format, r.peer, r.Port))
 		}
 	}

@@ -2,7 +2,6 @@ package replicate
 
 import (
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -98,7 +97,7 @@ func kindOfRange(span netipx.IPRange) namemap.Kind {
 	return namemap.Network
 }
 
-// counterparts returns the lab's addresses for a range of the source. They are empty, and known, if the lab has none.
+// counterparts returns the lab's addresses for a range of the source. If the lab has none, words is empty and isKnown is true.
 func (m *labMap) counterparts(span netipx.IPRange) (words []string, isKnown bool) {
 	prefix, isPrefix := span.Prefix()
 	if isUniversal(prefix) {
@@ -106,13 +105,14 @@ func (m *labMap) counterparts(span netipx.IPRange) (words []string, isKnown bool
 	}
 	nodes := m.nodesIn(span)
 	holdsAllNodes := slices.Equal(nodes, []string{labNetwork})
-	for i, source := range m.sourceRanges {
-		switch {
+	ranges := m.network.ranges()
+	for i, source := range m.network.unmoved {
+		switch isForServices := i >= len(m.network.pools); {
 		case holds(span, source):
-			words = append(words, m.ranges[i].String())
+			words = append(words, ranges[i].String())
 		case !span.Overlaps(netipx.RangeOfPrefix(source)):
-		case i >= m.podRanges && isPrefix:
-			return []string{formatRange(netipx.RangeOfPrefix(moves{{source, m.ranges[i]}}.apply(prefix)))}, true
+		case isForServices && isPrefix:
+			return []string{formatRange(netipx.RangeOfPrefix(moves{{source, ranges[i]}}.apply(prefix)))}, true
 		default:
 			// It is not known in advance which node of the lab gets which part of the pod range.
 			return nil, false
@@ -121,7 +121,7 @@ func (m *labMap) counterparts(span netipx.IPRange) (words []string, isKnown bool
 	// A private network is kept as it is if it matches the same things in the lab as on the source.
 	allInBoth := holdsAllNodes && holds(span, m.nodeRange)
 	noneInBoth := len(nodes) == 0 && !span.Overlaps(netipx.RangeOfPrefix(m.nodeRange))
-	sameNodes, sameRanges := allInBoth || noneInBoth, len(words) > 0 && slices.Equal(m.sourceRanges, m.ranges)
+	sameNodes, sameRanges := allInBoth || noneInBoth, len(words) > 0 && len(m.network.moves) == 0
 	if sameNodes && sameRanges && isPrefix && !isPublic(prefix) {
 		return []string{prefix.String()}, true
 	}
@@ -133,15 +133,15 @@ func (m *labMap) counterparts(span netipx.IPRange) (words []string, isKnown bool
 
 func (m *labMap) nodesIn(span netipx.IPRange) []string {
 	var inLab []string
-	holdsAll := span.From() != span.To()
+	holdsEach := span.From() != span.To()
 	for name, address := range m.nodeAddresses {
-		isIn := span.Contains(address)
-		if machine, hasMachine := m.machines[name]; isIn && hasMachine {
-			inLab = append(inLab, addressOf(machine))
+		if !span.Contains(address) {
+			holdsEach = false
+		} else if m.hasMachine(name) {
+			inLab = append(inLab, addressOf(m.machines[name]))
 		}
-		holdsAll = holdsAll && isIn
 	}
-	if holdsAll && len(inLab) > 0 {
+	if holdsEach && len(inLab) > 0 {
 		return []string{labNetwork}
 	}
 	slices.Sort(inLab)
@@ -157,7 +157,7 @@ func (m *labMap) placeholder(span netipx.IPRange) string {
 		case span.From() == span.To():
 			return fmt.Sprintf("240.%d.%d.%d", byte(n>>16), byte(n>>8), byte(n))
 		}
-		return fmt.Sprintf("%d.%d.%d.0/24", 241+n>>16%7, byte(n>>8), byte(n))
+		return fmt.Sprintf("%d.%d.%d.0/24", 241+(n>>16)%7, byte(n>>8), byte(n))
 	})
 }
 
@@ -194,9 +194,9 @@ func (m *labMap) readNodeAddresses() {
 // chooseNodeRange avoids the source's node addresses, which the machine that runs the lab may need to reach.
 func (m *labMap) chooseNodeRange() {
 	isElsewhere := func(address netip.Addr) bool { return !netTen.Contains(address) || rangeInTen.Contains(address) }
-	addresses := slices.Collect(maps.Values(m.nodeAddresses))
+	addresses, isTaken := m.names.NodeAddresses, slices.ContainsFunc(m.network.ranges(), rangeInTen.Overlaps)
 	m.nodeRange = rangeInTen
-	if len(addresses) == 0 || slices.ContainsFunc(addresses, isElsewhere) || slices.ContainsFunc(m.ranges, rangeInTen.Overlaps) {
+	if isTaken || len(addresses) == 0 || slices.ContainsFunc(addresses, isElsewhere) {
 		m.nodeRange = defaultNodeRange
 	}
 }

@@ -24,15 +24,13 @@ const (
 
 // labMap translates the source's nodes, addresses and names for the lab.
 type labMap struct {
-	ev              *evidence.Evidence
-	servers, agents int
+	ev     *evidence.Evidence
+	agents int
 	// machines maps the names of the source's nodes to the lab's real machines.
 	machines      map[string]scenario.Target
 	nodeAddresses map[string]netip.Addr
-	// sourceRanges are the source's pod and service ranges, and ranges are the replica's. The first podRanges of each are for pods.
-	sourceRanges, ranges []netip.Prefix
-	podRanges            int
-	nodeRange            netip.Prefix
+	network       *network
+	nodeRange     netip.Prefix
 
 	names   *namemap.Map
 	aliases map[namemap.Kind]map[string]string
@@ -43,11 +41,7 @@ type labMap struct {
 // assignMachines gives real machines to the most wanted nodes. The machines are numbered in the order of the nodes' names, so
 // agent-1 of a small cluster is agent-1 of its replica.
 func assignMachines(ev *evidence.Evidence, faults []hostFault, mostServers, mostAgents int) *labMap {
-	defaults := []netip.Prefix{k3s.PodRange(), k3s.ServiceRange()}
-	m := &labMap{
-		ev: ev, servers: mostServers, machines: map[string]scenario.Target{}, sourceRanges: defaults, ranges: defaults, podRanges: 1,
-		names: &namemap.Map{}, aliases: map[namemap.Kind]map[string]string{},
-	}
+	m := &labMap{ev: ev, machines: map[string]scenario.Target{}, names: &namemap.Map{}, aliases: map[namemap.Kind]map[string]string{}}
 	wanted, onlyPeers := wantedNodes(ev, faults)
 	isServer := map[string]bool{}
 	for _, node := range liveNodes(ev) {
@@ -55,12 +49,13 @@ func assignMachines(ev *evidence.Evidence, faults []hostFault, mostServers, most
 	}
 	var serverNames, agentNames []string
 	hasAgent := slices.Contains(slices.Collect(maps.Values(isServer)), false)
-	needsAgents := m.servers == 1 && (!hasAgent || servers(ev) >= len(isServer))
+	hasOnlyServers := !hasAgent || servers(ev) >= len(isServer)
+	needsAgents := mostServers == 1 && hasOnlyServers
 	for _, name := range lists.Unique(wanted) {
 		// A server that gets no server machine can still be a peer, as an agent.
 		canBeAgent := !isServer[name] || needsAgents || slices.Contains(onlyPeers, name)
 		switch {
-		case isServer[name] && len(serverNames) < m.servers:
+		case isServer[name] && len(serverNames) < mostServers:
 			serverNames = append(serverNames, name)
 		case canBeAgent && len(agentNames) < mostAgents:
 			agentNames = append(agentNames, name)
@@ -99,8 +94,7 @@ func wantedNodes(ev *evidence.Evidence, faults []hostFault) (wanted, onlyPeers [
 			}
 		}
 	}
-	isFaulty := func(name string) bool { return slices.Contains(faulty, name) }
-	return append(wanted, byFirewallSize(ev)...), slices.DeleteFunc(victims, isFaulty)
+	return append(wanted, byFirewallSize(ev)...), without(victims, faulty)
 }
 
 // liveNodes are the captured hosts if the evidence has several and no Nodes, as in archives from collect.
@@ -123,12 +117,8 @@ func byFirewallSize(ev *evidence.Evidence) []string {
 			sizes[host.Node] = size
 		}
 	}
-	var names []string
-	for _, node := range liveNodes(ev) {
-		if sizes[node.Name] > 0 {
-			names = append(names, node.Name)
-		}
-	}
+	names := lists.Map(liveNodes(ev), func(node evidence.Node) string { return node.Name })
+	names = lists.Filter(names, func(name string) bool { return sizes[name] > 0 })
 	slices.SortStableFunc(names, func(a, b string) int { return sizes[b] - sizes[a] })
 	return names
 }
@@ -147,9 +137,7 @@ func (m *labMap) hasMachine(node string) bool { return m.machines[node] != "" }
 
 // useRanges sets the copied ranges, if any, and adds the names that any script may use to the map.
 func (m *labMap) useRanges(copied *network) {
-	if copied != nil {
-		m.sourceRanges, m.ranges, m.podRanges = copied.unmoved, copied.ranges(), len(copied.pools)
-	}
+	m.network = cmp.Or(copied, defaultNetwork)
 	m.readNodeAddresses()
 	m.names.NodeAddresses = slices.SortedFunc(maps.Values(m.nodeAddresses), netip.Addr.Compare)
 	m.chooseNodeRange()
@@ -167,8 +155,8 @@ func (m *labMap) useRanges(copied *network) {
 			}
 		}
 	}
-	for i, source := range m.sourceRanges {
-		m.names.Add(namemap.Network, source.String(), m.ranges[i].String())
+	for i, inLab := range m.network.ranges() {
+		m.names.Add(namemap.Network, m.network.unmoved[i].String(), inLab.String())
 	}
 }
 
@@ -206,12 +194,12 @@ func (m *labMap) name(source string) string {
 }
 
 func (m *labMap) uplinkOf(host *evidence.Host) string {
-	underTunnel, byDefault := "", ""
+	uplink := firewall.Links(m.ev, host)[0].Device
 	for _, device := range host.Interfaces {
-		underTunnel = cmp.Or(underTunnel, device.VXLANDevice)
+		uplink = cmp.Or(uplink, device.VXLANDevice)
 	}
-	if route := find(host.Routes, func(r evidence.Route) bool { return r.Destination.Bits() == 0 }); route != nil {
-		byDefault = route.Device
+	if byDefault := find(host.Routes, func(r evidence.Route) bool { return r.Destination.Bits() == 0 }); byDefault != nil {
+		uplink = cmp.Or(uplink, byDefault.Device)
 	}
-	return cmp.Or(firewall.Links(m.ev, host)[0].Device, underTunnel, byDefault)
+	return uplink
 }

@@ -3,6 +3,7 @@ package replicate
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -32,32 +33,42 @@ type ruleCopy struct {
 // selection reports whether a rule is selected. With a nil rule it reports whether the chain itself is.
 type selection func(*evidence.Chain, *evidence.Rule) bool
 
-func (w *hostMap) liveRules() *liveRules {
-	l := &liveRules{hostMap: w, index: firewall.Of(w.host), copies: map[*evidence.Rule]ruleCopy{}, nftSets: map[string][]string{}}
-	if w.host.Firewall == nil {
+func (h *hostMap) liveRules() *liveRules {
+	l := &liveRules{hostMap: h, index: firewall.Of(h.host), copies: map[*evidence.Rule]ruleCopy{}, nftSets: map[string][]string{}}
+	if h.host.Firewall == nil {
 		return l
 	}
 	// names holds the chains and sets of each table. The key of the ipsets is "".
 	names := map[string]map[string]bool{"": {}}
-	for i := range w.host.Firewall.Chains {
-		chain := &w.host.Firewall.Chains[i]
+	for i := range h.host.Firewall.Chains {
+		chain := &h.host.Firewall.Chains[i]
 		if isKubernetes(chain.Table) || isKubernetes(chain.Name) || l.index.MirrorsIPTables(chain) {
 			continue
 		}
 		if names[tableOf(chain)] == nil {
 			names[tableOf(chain)] = map[string]bool{}
 		}
-		l.chains, names[tableOf(chain)][chain.Name] = append(l.chains, chain), true
+		names[tableOf(chain)][chain.Name] = true
+		l.chains = append(l.chains, chain)
 	}
 	l.copySets(names)
-	for _, chain := range l.chains {
-		for i := range chain.Rules {
-			if rule := &chain.Rules[i]; isHostRule(*rule) {
-				l.copies[rule] = l.copyRule(chain, rule, names[tableOf(chain)], names[""])
+	for chain, rule := range l.rules(func(_ *evidence.Chain, rule *evidence.Rule) bool { return isHostRule(*rule) }) {
+		l.copies[rule] = l.copyRule(chain, rule, names[tableOf(chain)], names[""])
+	}
+	return l
+}
+
+// rules yields the selected rules, each with its chain.
+func (l *liveRules) rules(selected selection) iter.Seq2[*evidence.Chain, *evidence.Rule] {
+	return func(yield func(*evidence.Chain, *evidence.Rule) bool) {
+		for _, chain := range l.chains {
+			for i := range chain.Rules {
+				if rule := &chain.Rules[i]; selected(chain, rule) && !yield(chain, rule) {
+					return
+				}
 			}
 		}
 	}
-	return l
 }
 
 func tableOf(chain *evidence.Chain) string { return cmp.Or(chain.Table, "filter") }
@@ -87,10 +98,12 @@ func (l *liveRules) copySets(names map[string]map[string]bool) {
 		switch fields := uses[[2]string{set.Table, set.Name}]; {
 		case fields == nil || set.Unread || isKubernetes(set.Name):
 		case set.Table == "":
-			l.ipsets, names[""][set.Name] = append(l.ipsets, iptablesMap{hostMap: l.hostMap}.ipset(set, len(fields))...), true
+			l.ipsets = append(l.ipsets, iptablesMap{hostMap: l.hostMap}.ipset(set, len(fields))...)
+			names[""][set.Name] = true
 		default:
 			lines := nftMap{hostMap: l.hostMap}.set(set, fields, l.isFilledByRules(set))
-			l.nftSets[set.Table], names[set.Table][set.Name] = append(l.nftSets[set.Table], lines...), lines != nil
+			l.nftSets[set.Table] = append(l.nftSets[set.Table], lines...)
+			names[set.Table][set.Name] = lines != nil
 		}
 	}
 }
@@ -173,12 +186,8 @@ func (l *liveRules) nftTable(source string) string {
 }
 
 func (l *liveRules) noteSkippedRules(selected selection) {
-	for _, chain := range l.chains {
-		for i := range chain.Rules {
-			if rule := &chain.Rules[i]; selected(chain, rule) {
-				l.skip(rule.Quote.Text, l.copies[rule].why)
-			}
-		}
+	for _, rule := range l.rules(selected) {
+		l.skip(rule.Quote.Text, l.copies[rule].why)
 	}
 }
 
@@ -275,7 +284,8 @@ func (l *liveRules) forNFT(selected selection) (lines []string) {
 				block = append(block, formatEach("\t\t%s", l.copies[rule].lines)...)
 			}
 		}
-		tables, blocks[chain.Table] = appendNew(tables, chain.Table), append(append(blocks[chain.Table], block...), "\t}")
+		tables = appendNew(tables, chain.Table)
+		blocks[chain.Table] = slices.Concat(blocks[chain.Table], block, []string{"\t}"})
 	}
 	for _, table := range tables {
 		lines = slices.Concat(lines, []string{"table " + l.nftTable(table) + " {"}, l.nftSets[table], blocks[table], []string{"}"})

@@ -48,9 +48,8 @@ func (c *firewallCopy) ownsChains(isOwn func(name string) bool) selection {
 
 // canRestore is false for a partial file, and for one that uses ipsets, which the lab loads later in the boot.
 func canRestore(file evidence.ConfigFile) bool {
-	return !file.Partial && !slices.ContainsFunc(file.Lines, func(line string) bool {
-		return strings.Contains(line, "--match-set") && !isKubernetesRule(line)
-	})
+	usesIPSet := func(line string) bool { return strings.Contains(line, "--match-set") && !isKubernetesRule(line) }
+	return !file.Partial && !slices.ContainsFunc(file.Lines, usesIPSet)
 }
 
 const savedRules = "/etc/iptables/rules.v4"
@@ -296,7 +295,8 @@ func (t iptablesMap) tuple(text string) ([]string, skipReason) {
 			sides := strings.Split(field, "!")
 			for j, side := range sides {
 				direction, device, _ := strings.Cut(side, "_")
-				if sides[j] = direction + "_" + t.device(device); direction != "in" && direction != "out" {
+				sides[j] = direction + "_" + t.device(device)
+				if direction != "in" && direction != "out" {
 					return nil, unknownWord
 				}
 			}

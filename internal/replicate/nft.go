@@ -39,7 +39,7 @@ func nftTokens(line string) []string {
 	return slices.DeleteFunc(nftToken.FindAllString(line, -1), func(token string) bool { return token[0] == '#' })
 }
 
-// statement is rebuilt from its tokens, so no text between them is copied.
+// statement rebuilds a statement from its tokens, so no text between them is copied.
 func (t nftMap) statement(tokens []string) (string, skipReason) {
 	var text strings.Builder
 	depth := 0
@@ -136,7 +136,7 @@ func nftNames(files []evidence.ConfigFile) (all, tables map[string]bool) {
 	return all, tables
 }
 
-// file reports that it is not whole if more than single rules would have to be skipped.
+// file translates a file. isWhole is false if more than single rules would have to be skipped.
 func (t nftMap) file(source evidence.ConfigFile, all []evidence.ConfigFile) (lines []string, isWhole bool) {
 	var tokens []string
 	depth := 0
@@ -166,7 +166,8 @@ func (t nftMap) file(source evidence.ConfigFile, all []evidence.ConfigFile) (lin
 		if isEssential := nftStructure[tokens[0]] || opened != 0; isEssential && why != "" {
 			return nil, false
 		}
-		if t.skip(strings.Join(tokens, " "), why); line != "" && line != ";" {
+		t.skip(strings.Join(tokens, " "), why)
+		if line != "" && line != ";" {
 			lines = append(lines, strings.Repeat("\t", max(0, depth+min(opened, 0)))+line)
 		}
 		tokens, depth = nil, depth+opened

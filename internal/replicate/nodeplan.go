@@ -47,7 +47,7 @@ func (b *builder) planNodes() (*nodePlan, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &nodePlan{network: n, servers: labServers(b.ev)}
+	p := &nodePlan{network: n, servers: labServers(b.ev)}
 	now, seen, strays := podcidr.ObservedAt(b.ev), map[netip.Prefix]bool{}, 0
 	for i := range b.ev.Nodes {
 		node := &b.ev.Nodes[i]
@@ -60,7 +60,7 @@ func (b *builder) planNodes() (*nodePlan, error) {
 			if node.Readiness == evidence.NotReady {
 				m = plannedNode{}
 			}
-			c.waiting = append(c.waiting, m)
+			p.waiting = append(p.waiting, m)
 			continue
 		}
 		for _, pool := range n.pools {
@@ -74,7 +74,7 @@ func (b *builder) planNodes() (*nodePlan, error) {
 		if len(m.subnets) < len(node.PodCIDRs) {
 			strays++
 		}
-		c.holders = append(c.holders, m)
+		p.holders = append(p.holders, m)
 	}
 	if strays > 0 {
 		b.differ("Subnets that lie outside the pod range or are held twice are not copied (%s).", say.Count(strays, "node"))
@@ -82,7 +82,7 @@ func (b *builder) planNodes() (*nodePlan, error) {
 	if unseen := countFunc(b.ev.Nodes, func(n evidence.Node) bool { return !n.PodCIDRsSeen && len(n.PodCIDRs) == 0 }); unseen > 0 {
 		b.assume("The input lacks the podCIDR of %s. Each holds a subnet, as far as the range allows.", say.Count(unseen, "node"))
 	}
-	return c, nil
+	return p, nil
 }
 
 func conditionOf(node *evidence.Node) condition {
@@ -99,59 +99,59 @@ func (m plannedNode) alive() bool       { return m.condition == alive }
 func (m plannedNode) dead() bool        { return m.condition == dead }
 func (m plannedNode) needsSubnet() bool { return len(m.subnets) == 0 }
 
-func (c *nodePlan) total() int { return c.real + len(c.holders) + c.newcomers + len(c.waiting) }
+func (p *nodePlan) total() int { return p.real + len(p.holders) + p.newcomers + len(p.waiting) }
 
-func (c *nodePlan) held() []netip.Prefix {
-	held := slices.Clone(c.realHeld)
-	for _, m := range c.holders {
+func (p *nodePlan) held() []netip.Prefix {
+	held := slices.Clone(p.realHeld)
+	for _, m := range p.holders {
 		held = append(held, m.subnets...)
 	}
 	return held
 }
 
 // freeIn is negative if more nodes need a subnet than the pool has.
-func (c *nodePlan) freeIn(pool capacity.Pool) int {
-	return pool.Use(c.held()).Free - countFunc(c.holders, plannedNode.needsSubnet) - c.newcomers
+func (p *nodePlan) freeIn(pool capacity.Pool) int {
+	return pool.Use(p.held()).Free - countFunc(p.holders, plannedNode.needsSubnet) - p.newcomers
 }
 
-func (c *nodePlan) free(pools []capacity.Pool) int { return slices.Min(lists.Map(pools, c.freeIn)) }
+func (p *nodePlan) free(pools []capacity.Pool) int { return slices.Min(lists.Map(pools, p.freeIn)) }
 
 // chooseRealNodes turns live holders into real nodes. Real nodes boot first and take the first subnets, so the nodes that held
 // those subnets swap with them.
-func (c *nodePlan) chooseRealNodes(booted int) {
-	c.real, c.bootPools = booted, slices.Clone(c.pools)
-	if booted < c.servers {
-		c.servers = 1
+func (p *nodePlan) chooseRealNodes(booted int) {
+	p.real, p.bootPools = booted, slices.Clone(p.pools)
+	if booted < p.servers {
+		p.servers = 1
 	}
-	held := c.held()
-	for i, pool := range c.pools {
+	held := p.held()
+	for i, pool := range p.pools {
 		// The mask may have been changed after the nodes got their subnets.
 		if pool.NodeMask = capacity.CommonestMask(held, pool.Range, pool.NodeMask); pool.Capacity() >= booted {
-			c.bootPools[i] = pool
+			p.bootPools[i] = pool
 		}
-		c.realHeld = append(c.realHeld, firstSubnets(c.bootPools[i], booted)...)
+		p.realHeld = append(p.realHeld, firstSubnets(p.bootPools[i], booted)...)
 	}
-	inTheWay := func(subnet netip.Prefix) bool { return slices.ContainsFunc(c.realHeld, subnet.Overlaps) }
+	inTheWay := func(subnet netip.Prefix) bool { return slices.ContainsFunc(p.realHeld, subnet.Overlaps) }
 
 	var left []netip.Prefix
 	for range booted {
-		at := slices.IndexFunc(c.holders, func(m plannedNode) bool { return m.alive() && slices.ContainsFunc(m.subnets, inTheWay) })
+		at := slices.IndexFunc(p.holders, func(m plannedNode) bool { return m.alive() && slices.ContainsFunc(m.subnets, inTheWay) })
 		if at < 0 {
-			at = slices.IndexFunc(c.holders, plannedNode.alive)
+			at = slices.IndexFunc(p.holders, plannedNode.alive)
 		}
 		if at >= 0 {
-			left = append(left, slices.DeleteFunc(c.holders[at].subnets, inTheWay)...)
-			c.holders = slices.Delete(c.holders, at, at+1)
+			left = append(left, slices.DeleteFunc(p.holders[at].subnets, inTheWay)...)
+			p.holders = slices.Delete(p.holders, at, at+1)
 		}
 	}
-	for i, m := range c.holders {
+	for i, m := range p.holders {
 		for j, subnet := range m.subnets {
 			if !inTheWay(subnet) {
 				continue
 			}
-			at := slices.IndexFunc(left, func(p netip.Prefix) bool { return p.Addr().Is4() == subnet.Addr().Is4() })
+			at := slices.IndexFunc(left, func(spare netip.Prefix) bool { return isIPv4(spare) == isIPv4(subnet) })
 			if at < 0 {
-				c.holders[i].subnets = nil
+				p.holders[i].subnets = nil
 				break
 			}
 			m.subnets[j] = left[at]
@@ -170,12 +170,11 @@ func firstSubnets(pool capacity.Pool, n int) (subnets []netip.Prefix) {
 }
 
 // dropOverflow removes and returns the holders that the range has no room for, live ones first.
-func (c *nodePlan) dropOverflow() []plannedNode {
-	var dropped []plannedNode
-	excess := -c.free(c.pools)
-	for _, first := range []bool{true, false} {
-		c.holders = slices.DeleteFunc(c.holders, func(m plannedNode) bool {
-			leaves := len(dropped) < excess && m.needsSubnet() && m.alive() == first
+func (p *nodePlan) dropOverflow() (dropped []plannedNode) {
+	excess := -p.free(p.pools)
+	for _, isAlive := range []bool{true, false} {
+		p.holders = slices.DeleteFunc(p.holders, func(m plannedNode) bool {
+			leaves := len(dropped) < excess && m.needsSubnet() && m.alive() == isAlive
 			if leaves {
 				dropped = append(dropped, m)
 			}
@@ -186,8 +185,8 @@ func (c *nodePlan) dropOverflow() []plannedNode {
 }
 
 // grow adds live nodes up to a total. Those that the range cannot hold wait.
-func (c *nodePlan) grow(total int) {
-	extra := total - c.total()
-	c.newcomers = max(0, min(extra, c.free(c.pools)))
-	c.waiting = append(c.waiting, make([]plannedNode, extra-c.newcomers)...)
+func (p *nodePlan) grow(total int) {
+	extra := total - p.total()
+	p.newcomers = max(0, min(extra, p.free(p.pools)))
+	p.waiting = append(p.waiting, make([]plannedNode, extra-p.newcomers)...)
 }

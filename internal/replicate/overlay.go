@@ -9,7 +9,6 @@ import (
 	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
-	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
 // findPeer finds a peer's entries by its address, since its subnet in the lab is not known in advance.
@@ -22,7 +21,7 @@ func isLostState(f detector.Finding) bool {
 	return isOverlay || f.Reason == masqueradeMissing
 }
 
-func (b *builder) copyLostState(x hostFault, node scenario.Target) bool {
+func (b *builder) copyLostState(x hostFault) bool {
 	var commands []string
 	switch x.finding.Reason {
 	case masqueradeMissing:
@@ -38,7 +37,7 @@ func (b *builder) copyLostState(x hostFault, node scenario.Target) bool {
 		}
 	}
 	if commands != nil {
-		b.change(script(node, "", commands...), restart(node))
+		b.change(script(x.machine, "", commands...), restart(x.machine))
 		b.differ("The state is removed once, and a restart of k3s brings it back. Whatever removed it on the source may do so again.")
 	}
 	return commands != nil
@@ -59,7 +58,7 @@ func lostDevice(host *evidence.Host) []string {
 	return nil
 }
 
-// lostEntry compares a host's route, neighbour or fdb entry with the peer's Node, and returns the commands that break it alike.
+// lostEntry compares a host's route, neighbour or fdb entry with the peer's Node, and returns commands that cause the same fault.
 func lostEntry(x hostFault, peer *evidence.Node, address string) []string {
 	subnet := find(peer.PodCIDRs, isIPv4)
 	if subnet == nil {

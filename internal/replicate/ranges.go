@@ -30,6 +30,11 @@ var (
 	kubeadmServices = netip.MustParsePrefix("10.96.0.0/12")
 )
 
+var defaultNetwork = &network{
+	pools: []capacity.Pool{{Range: k3s.PodRange()}}, services: []netip.Prefix{k3s.ServiceRange()},
+	unmoved: []netip.Prefix{k3s.PodRange(), k3s.ServiceRange()},
+}
+
 func (n *network) ranges() []netip.Prefix { return append(poolRanges(n.pools), n.services...) }
 
 func (b *builder) readNetwork() (*network, error) {
@@ -152,10 +157,11 @@ func inferServices(services []evidence.Service, pods []netip.Prefix) []netip.Pre
 
 func defaultServices(pods netip.Prefix, held []netip.Prefix, isK3s bool) netip.Prefix {
 	services := k3s.ServiceRange()
+	isFree := !capacity.Contains(services, pods) && !slices.ContainsFunc(held, services.Overlaps)
 	switch {
 	case pods.Addr().Is6():
 		return k3sServicesIPv6
-	case isK3s && !capacity.Contains(services, pods) && !slices.ContainsFunc(held, services.Overlaps), pods.Overlaps(kubeadmServices):
+	case isK3s && isFree, pods.Overlaps(kubeadmServices):
 		return services
 	}
 	return kubeadmServices
@@ -205,7 +211,7 @@ func joinCIDRs(prefixes []netip.Prefix) scenario.CIDRs {
 
 func withMasks(settings scenario.Network, pools []capacity.Pool) scenario.Network {
 	for _, pool := range pools {
-		if pool.Range.Addr().Is4() {
+		if isIPv4(pool.Range) {
 			settings.NodeMask = pool.NodeMask
 		} else {
 			settings.NodeMaskIPv6 = pool.NodeMask

@@ -3,6 +3,7 @@ package replicate
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -25,9 +26,8 @@ func (b *builder) render() ([]byte, error) {
 	if err := root.Encode(b.scenario); err != nil {
 		return nil, err
 	}
-	for i := 0; i < len(root.Content); i += 2 {
-		key := root.Content[i]
-		key.HeadComment = comment(sectionComments[key.Value])
+	for entry := range slices.Chunk(root.Content, 2) {
+		entry[0].HeadComment = comment(sectionComments[entry[0].Value])
 	}
 	style("", &root)
 
@@ -55,8 +55,8 @@ func style(key string, node *yaml.Node) {
 			node.Style = yaml.FlowStyle
 		}
 	case yaml.MappingNode:
-		for i := 0; i < len(node.Content); i += 2 {
-			field, value := node.Content[i], node.Content[i+1]
+		for entry := range slices.Chunk(node.Content, 2) {
+			field, value := entry[0], entry[1]
 			if field.Value == "registerNodes" {
 				node.HeadComment = comment(groupComment(value.Content[1].Value))
 			}

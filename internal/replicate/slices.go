@@ -26,6 +26,10 @@ func appendNew[T comparable](items []T, more ...T) []T {
 	return items
 }
 
+func without[T comparable](all, known []T) []T {
+	return lists.Filter(all, func(item T) bool { return !slices.Contains(known, item) })
+}
+
 func formatEach(format string, values []string) []string {
 	return lists.Map(values, func(value string) string { return fmt.Sprintf(format, value) })
 }

@@ -60,7 +60,7 @@ func register(groups []group, nodes []plannedNode) []scenario.Step {
 	return steps
 }
 
-// groupComment describes the stand-ins of a prefix that register gave.
+// groupComment describes the stand-ins that register named with a prefix.
 func groupComment(prefix string) string {
 	prefix, _, _ = strings.Cut(prefix, "-more")
 	if g := find(slices.Concat(holderGroups, waitingGroups, newcomerGroups), func(g group) bool { return g.prefix == prefix }); g != nil {
@@ -88,31 +88,32 @@ func join(groups []group, nodes []plannedNode) []scenario.Step {
 }
 
 // copyNodes sets the ranges and the real nodes, and registers the stand-ins that hold subnets before any other setup.
-func (b *builder) copyNodes(c *nodePlan) error {
-	if c.total() > MostNodes {
-		return fmt.Errorf("the replica would need %d nodes, and the most is %d", c.total(), MostNodes)
+func (b *builder) copyNodes(p *nodePlan) error {
+	if p.total() > MostNodes {
+		return fmt.Errorf("the replica would need %d nodes, and the most is %d", p.total(), MostNodes)
 	}
 	s := b.scenario
-	b.copied = c.network
-	s.Cluster.ClusterCIDR, s.Cluster.ServiceCIDR = podCIDRs(c.pools), joinCIDRs(c.services)
-	s.Cluster.Network = withMasks(s.Cluster.Network, c.bootPools)
-	if s.Cluster.Agents = c.real - c.servers; c.servers > 1 {
-		s.Cluster.Servers = c.servers
+	b.copied = p.network
+	s.Cluster.ClusterCIDR, s.Cluster.ServiceCIDR = podCIDRs(p.pools), joinCIDRs(p.services)
+	s.Cluster.Network = withMasks(s.Cluster.Network, p.bootPools)
+	s.Cluster.Agents = p.real - p.servers
+	if p.servers > 1 {
+		s.Cluster.Servers = p.servers
 	}
-	if c.total() > manyNodes {
+	if p.total() > manyNodes {
 		addConfig(&s.Cluster.ServerConfig, "kube-controller-manager-arg", "kube-api-qps=500", "kube-api-burst=1000")
 		b.differ("The replica's controller manager may make 500 requests a second, not 20, so it hands out subnets sooner.")
 	}
-	if thousands := c.total() / 1000; thousands > 0 {
+	if thousands := p.total() / 1000; thousands > 0 {
 		s.Deadline = max(s.Deadline, time.Duration(1+thousands)*time.Minute)
 	}
 	var steps []scenario.Step
-	if now := withMasks(scenario.Network{}, c.pools); now != withMasks(scenario.Network{}, c.bootPools) {
+	if now := withMasks(scenario.Network{}, p.pools); now != withMasks(scenario.Network{}, p.bootPools) {
 		b.assume("Most nodes hold subnets of another size than the node mask. " +
 			"The replica starts with that size, and then changes the mask.")
 		steps = []scenario.Step{configureServers(now, nil), restart(scenario.Servers)}
 	}
-	s.Setup = slices.Concat(steps, register(holderGroups, c.holders), s.Setup)
+	s.Setup = slices.Concat(steps, register(holderGroups, p.holders), s.Setup)
 	return nil
 }
 

@@ -90,9 +90,10 @@ func (c choices) joined(separator string) ([]string, skipReason) {
 				longer = append(longer, strings.TrimPrefix(line+separator+word, separator))
 			}
 		}
-		if lines = longer; len(lines) == 0 || len(lines) > mostLines {
+		if len(longer) == 0 || len(longer) > mostLines {
 			return nil, unknownAddress
 		}
+		lines = longer
 	}
 	return lines, ""
 }
