@@ -50,14 +50,9 @@ func requireAllChecked(results evidence.Attempts) error {
 	if !triedAnything(results) {
 		return machineError(errors.New("the network was not checked, because none of the pods could run a test"))
 	}
-	var untried []evidence.SweepCheck
-	for _, r := range results.With(evidence.SweepNotChecked) {
-		if !r.Optional {
-			untried = append(untried, r.Check)
-		}
-	}
-	if len(untried) > 0 {
-		return incomplete(say.List(lists.Unique(untried)) + " could not be checked everywhere")
+	if untried := results.With(evidence.SweepNotChecked).Where(evidence.SweepResult.FallsShort); len(untried) > 0 {
+		checks := lists.Map(untried, func(r evidence.SweepResult) evidence.SweepCheck { return r.Check })
+		return incomplete(say.List(lists.Unique(checks)) + " could not be checked everywhere")
 	}
 	return nil
 }

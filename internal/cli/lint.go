@@ -34,10 +34,13 @@ fix file, name its scenario before it.`,
 				kind := catalog.KindOf(arg, data)
 				isFile := err == nil && !slices.Contains(catalog.Names(), arg)
 				isFix := kind != catalog.FixFile || hasKindFix(data)
-				verdict := "ok"
-				if !isFile || !isFix {
+				if isFile && isFix {
+					_, err = files.FixFrom(arg, s)
+				} else {
 					s, err = files.Scenario(arg, detectors.All())
-				} else if _, err = files.FixFrom(arg, s); s == nil && kind == catalog.FixFile {
+				}
+				verdict := "ok"
+				if s == nil && kind == catalog.FixFile {
 					verdict = "ok, but its node names are not checked; name its scenario before it"
 				}
 				if errs = append(errs, err); err == nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/report"
 	"github.com/k3repro/k3repro/internal/report/outdir"
 	"github.com/k3repro/k3repro/internal/report/trials"
@@ -78,7 +79,6 @@ type runOutput struct {
 func (f *reportFlags) merge(cmd *cobra.Command, dirs []string) error {
 	out := f.folder()
 	var parts []runOutput
-	var reports []*result.Report
 	var unread error
 	for _, dir := range dirs {
 		if isSameFile(dir, out) || isSameFile(dir, filepath.Join(out, outdir.Previous)) {
@@ -86,13 +86,13 @@ func (f *reportFlags) merge(cmd *cobra.Command, dirs []string) error {
 		}
 		r, err := report.Read(dir)
 		if unread = errors.Join(unread, err); err == nil {
-			parts, reports = append(parts, runOutput{os.DirFS(dir), r}), append(reports, r)
+			parts = append(parts, runOutput{os.DirFS(dir), r})
 		}
 	}
 	if len(parts) == 0 {
 		return unread
 	}
-	joined, missing, err := trials.Join(reports)
+	joined, missing, err := trials.Join(lists.Map(parts, func(part runOutput) *result.Report { return part.report }))
 	// A shard that was killed leaves no report, and is shown as missing.
 	if isUnexplained := unread != nil && len(missing) == 0; err != nil || isUnexplained {
 		return errors.Join(unread, err)
@@ -113,7 +113,7 @@ func (f *reportFlags) merge(cmd *cobra.Command, dirs []string) error {
 	case len(missing) > 0:
 		var absent []error
 		for _, index := range missing {
-			absent = append(absent, fmt.Errorf("shard %d/%d is missing", index, reports[0].Shard.Count))
+			absent = append(absent, fmt.Errorf("shard %d/%d is missing", index, parts[0].report.Shard.Count))
 		}
 		return exitError{exitUnmet, errors.Join(append(absent, unread)...)}
 	case slices.ContainsFunc(joined.Scenarios, func(s result.Scenario) bool { return s.MachineFailure }):
@@ -145,23 +145,25 @@ func writeMerged(out *outdir.Dir, joined *result.Report, parts []runOutput) (err
 	if err := out.Take(); err != nil {
 		return err
 	}
-	copiedFiles, copied := map[string]bool{}, map[string]bool{}
+	seenFiles, seenInputs := map[string]bool{}, map[string]bool{}
 	for _, part := range parts {
 		for _, file := range part.trialFiles() {
 			content, copyErr := fs.ReadFile(part.files, file)
-			if copyErr == nil && !copiedFiles[file] {
+			if copyErr == nil && !seenFiles[file] {
 				copyErr = out.Add(file, content)
 			}
-			copiedFiles[file], err = true, errors.Join(err, copyErr)
+			seenFiles[file] = true
+			err = errors.Join(err, copyErr)
 		}
 		for _, input := range part.report.Inputs {
 			// Every shard has the same inputs, and a CI job may have kept only the reports.
 			content, readErr := fs.ReadFile(part.files, input)
-			if readErr != nil || copied[string(content)] {
+			if readErr != nil || seenInputs[string(content)] {
 				continue
 			}
+			seenInputs[string(content)] = true
 			name, copyErr := out.AddInput(path.Base(input), content)
-			copied[string(content)], joined.Inputs, err = true, append(joined.Inputs, name), errors.Join(err, copyErr)
+			joined.Inputs, err = append(joined.Inputs, name), errors.Join(err, copyErr)
 		}
 	}
 	return errors.Join(err, report.WriteFiles(out, joined))

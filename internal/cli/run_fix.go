@@ -90,7 +90,8 @@ func (f *runFlags) readFix(
 		return nil, err
 	}
 	carrier.Files(fix)
-	if fix.Warning, err = carrier.TakeProblems(fix.Name); fix.Warning != "" {
+	fix.Warning, err = carrier.TakeProblems(fix.Name)
+	if fix.Warning != "" {
 		f.warnings = append(f.warnings, fix.Warning)
 	}
 	return fix, err
@@ -146,7 +147,7 @@ func (o *scriptFlags) variables() (map[string]string, error) {
 			if !found {
 				return nil, errors.New("--extra-vars takes KEY=VALUE; put other variables in group_vars/all.yml beside the playbook")
 			}
-			if len(text) > 1 && strings.ContainsAny(text[:1], `"'`) && text[0] == text[len(text)-1] {
+			if isQuoted := len(text) > 1 && strings.ContainsAny(text[:1], `"'`) && text[0] == text[len(text)-1]; isQuoted {
 				text = text[1 : len(text)-1]
 			}
 			variables[key] = text

@@ -66,7 +66,8 @@ func byAttempt(results evidence.Attempts) map[evidence.SweepAttempt]evidence.Swe
 
 // withoutPeer clears the peer. For a Rancher agent it clears the node too, because a restart can move the agent.
 func withoutPeer(attempt evidence.SweepAttempt) evidence.SweepAttempt {
-	if attempt.To = ""; attempt.Check == evidence.SweepAgentServer {
+	attempt.To = ""
+	if attempt.Check == evidence.SweepAgentServer {
 		attempt.From = ""
 	}
 	return attempt

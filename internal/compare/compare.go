@@ -108,17 +108,15 @@ func sameKindAs(f detector.Finding) func(detector.Finding) bool {
 
 // isKnown is false for a fault that has spread to another node, and for a warning that has become an error.
 func isKnown(f detector.Finding, old []detector.Finding) bool {
-	var objects []evidence.Ref
-	found := false
-	for _, earlier := range old {
-		wasAsSevere := earlier.Severity == f.Severity || earlier.Severity == detector.Error
-		if sameKindAs(f)(earlier) && wasAsSevere {
-			objects, found = append(objects, earlier.Objects...), true
-		}
-	}
-	return found && !slices.ContainsFunc(f.Objects, func(object evidence.Ref) bool {
-		return object.Kind == "Node" && !slices.Contains(objects, object)
+	earlier := lists.Filter(old, func(other detector.Finding) bool {
+		wasAsSevere := other.Severity == f.Severity || other.Severity == detector.Error
+		return sameKindAs(f)(other) && wasAsSevere
 	})
+	isNewNode := func(object evidence.Ref) bool {
+		namesIt := func(other detector.Finding) bool { return slices.Contains(other.Objects, object) }
+		return object.Kind == "Node" && !slices.ContainsFunc(earlier, namesIt)
+	}
+	return len(earlier) > 0 && !slices.ContainsFunc(f.Objects, isNewNode)
 }
 
 func (r *Result) nodes(before, now Check) {

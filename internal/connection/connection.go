@@ -42,7 +42,8 @@ func Parse(from, to string) (Question, error) {
 		failures = append(failures, fmt.Errorf("--from: %q is not a NAMESPACE/POD such as default/web-0", from))
 	}
 	host, port, ok := SplitHostPort(to)
-	if q.Host, q.Port = strings.ToLower(host), port; !ok {
+	q.Host, q.Port = strings.ToLower(host), port
+	if !ok {
 		failures = append(failures, fmt.Errorf("--to: %q is not a HOST:PORT such as db.prod:5432 or 10.43.0.1:443", to))
 	}
 	return q, errors.Join(failures...)
@@ -137,7 +138,7 @@ func (p *Path) Nodes() []string {
 	return nodes
 }
 
-// addressOf returns the address of a pod that is in the same IP family as like, or else its first one.
+// addressOf returns the pod's address in the IP family of like, or else its first address.
 func addressOf(pod *corev1.Pod, like netip.Addr) netip.Addr {
 	for _, ip := range pod.Status.PodIPs {
 		if address, err := netip.ParseAddr(ip.IP); err == nil && like.IsValid() && address.Is4() == like.Is4() {

@@ -26,7 +26,8 @@ func (p *Path) Explain(ev *evidence.Evidence) *evidence.Connection {
 	c := &evidence.Connection{From: podRef(p.source), Node: p.source.Spec.NodeName, To: net.JoinHostPort(p.Host, fmt.Sprint(p.Port))}
 	add := func(kind evidence.HopKind, hops ...evidence.Hop) {
 		for _, hop := range hops {
-			if hop.Kind = kind; hop.Status != "" {
+			if hop.Status != "" {
+				hop.Kind = kind
 				c.Hops = append(c.Hops, hop)
 			}
 		}
@@ -208,6 +209,7 @@ func (p *Path) connectionHop(isExplained bool) evidence.Hop {
 			reached, retried = reached+1, cmp.Or(retried, b.attempt.detail)
 		}
 	}
+	reachedDirectly := reached > 0 && !p.frontend.IsValid()
 	unexplained := ""
 	if !isExplained {
 		unexplained = "; no hop explains that. Calico and Cilium policies, and devices outside the nodes, are not checked"
@@ -223,7 +225,7 @@ func (p *Path) connectionHop(isExplained bool) evidence.Hop {
 		return failed(nil, "%s: %s%s", p.frontend, p.atFrontend.detail, unexplained)
 	case len(broken) > 0:
 		return failed(nil, "%s: %s%s", broken[0].address, broken[0].attempt.detail, unexplained)
-	case !p.atFrontend.passed() && (p.frontend.IsValid() || reached == 0):
+	case !p.atFrontend.passed() && !reachedDirectly:
 		return notChecked("%s", p.untried)
 	case p.needsLookup() && !p.isResolved:
 		return notChecked("the address accepts it, but the pod did not get that address from its name server")

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -76,8 +77,7 @@ func (p *Path) findName(ctx context.Context) error {
 		p.name = failed([]evidence.Ref{podRef(p.source)},
 			"the pod asks its host's name servers, which do not know Services; give it dnsPolicy ClusterFirstWithHostNet")
 	case service.Spec.Type == corev1.ServiceTypeExternalName:
-		p.name = notChecked("%s is an alias of %s, and a lookup needs --hosts",
-			serviceRef(service), service.Spec.ExternalName)
+		p.name = notChecked("%s is an alias of %s, and a lookup needs --hosts", serviceRef(service), service.Spec.ExternalName)
 	default:
 		p.name = passed("it is the name of %s", serviceRef(service))
 	}
@@ -171,11 +171,13 @@ func (p *Path) findDestination(ctx context.Context, address netip.Addr) error {
 	}
 	pods, err := p.api.pods(ctx, "", options)
 	for _, pod := range pods {
-		ports := declaredPorts(&pod)
-		if at := slices.IndexFunc(ports, func(port corev1.ContainerPort) bool { return port.HostPort == p.Port }); node != "" && at >= 0 {
+		published := lists.Filter(declaredPorts(&pod), func(port corev1.ContainerPort) bool { return port.HostPort == p.Port })
+		switch {
+		case node != "" && len(published) > 0:
 			// The node forwards a hostPort to the pod, as a Service does.
-			p.frontend, target.address = target.address, netip.AddrPortFrom(addressOf(&pod, address), uint16(ports[at].ContainerPort))
-		} else if node != "" || pod.Status.PodIP != text {
+			p.frontend = target.address
+			target.address = netip.AddrPortFrom(addressOf(&pod, address), uint16(published[0].ContainerPort))
+		case node != "" || pod.Status.PodIP != text:
 			continue
 		}
 		target.pod, target.node = &pod, pod.Spec.NodeName

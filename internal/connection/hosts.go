@@ -31,7 +31,7 @@ func (p *Path) unreadHost(ev *evidence.Evidence, node string, capture evidence.C
 	return ""
 }
 
-// routeHop tests the tunnel by the check's own pods, to which no policy applies.
+// routeHop judges the tunnel by the results of the check's own pods, to which no policy applies.
 func (p *Path) routeHop(ev *evidence.Evidence, b *backend) evidence.Hop {
 	node := p.source.Spec.NodeName
 	if b.node == node {

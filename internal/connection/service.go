@@ -27,7 +27,8 @@ func serviceRef(service *corev1.Service) evidence.Ref {
 func (p *Path) findBackends(ctx context.Context, service *corev1.Service, frontend netip.Addr, hostname string) error {
 	p.destination = destination{service: service, frontend: netip.AddrPortFrom(frontend, uint16(p.Port))}
 	port, hop := p.servicePort()
-	if p.atService = hop; hop.Status != evidence.SweepPassed {
+	p.atService = hop
+	if hop.Status != evidence.SweepPassed {
 		return nil
 	}
 	pods, err := p.api.pods(ctx, service.Namespace, metav1.ListOptions{})
@@ -65,8 +66,7 @@ func (p *Path) servicePort() (*corev1.ServicePort, evidence.Hop) {
 		}
 		offered = append(offered, fmt.Sprintf("%d/%s", port.Port, port.Protocol))
 	}
-	return nil, failed([]evidence.Ref{ref}, "%s has no TCP port %d; it has %s",
-		ref, p.Port, cmp.Or(say.List(offered), "none"))
+	return nil, failed([]evidence.Ref{ref}, "%s has no TCP port %d; it has %s", ref, p.Port, cmp.Or(say.List(offered), "none"))
 }
 
 func (p *Path) isClusterIP() bool {
@@ -106,20 +106,14 @@ func (p *Path) endpointsHop(pods []corev1.Pod, hostname string) evidence.Hop {
 	ref, selector := serviceRef(p.service), labels.Set(p.service.Spec.Selector)
 	culprit := []evidence.Ref{ref}
 	policy, node := p.service.Spec.InternalTrafficPolicy, p.source.Spec.NodeName
-	if policy != nil && *policy == corev1.ServiceInternalTrafficPolicyLocal && p.isClusterIP() && len(p.backends) > 0 {
-		if p.backends = slices.DeleteFunc(p.backends, func(b *backend) bool { return b.node != node }); len(p.backends) == 0 {
+	isLocal := policy != nil && *policy == corev1.ServiceInternalTrafficPolicyLocal && p.isClusterIP()
+	if isLocal && len(p.backends) > 0 {
+		p.backends = lists.Filter(p.backends, func(b *backend) bool { return b.node == node })
+		if len(p.backends) == 0 {
 			return failed(culprit, "%s has internalTrafficPolicy Local, and no ready endpoint on %s", ref, node)
 		}
 	}
-	var selected, unready []string
-	for _, pod := range pods {
-		if !selector.AsSelector().Matches(labels.Set(pod.Labels)) {
-			continue
-		}
-		if selected = append(selected, pod.Name); !isReady(&pod) {
-			unready = append(unready, pod.Name)
-		}
-	}
+	selected := lists.Filter(pods, func(pod corev1.Pod) bool { return selector.AsSelector().Matches(labels.Set(pod.Labels)) })
 	switch {
 	case len(p.backends) > maxBackends:
 		return passed("%d are ready, and the first %d are followed", len(p.backends), maxBackends)
@@ -131,13 +125,14 @@ func (p *Path) endpointsHop(pods []corev1.Pod, hostname string) evidence.Hop {
 		return failed(culprit, "%s has no selector, and nothing has given it a ready endpoint", ref)
 	case len(selected) == 0:
 		return failed(culprit, "the selector %s of %s matches no pod%s", selector, ref, nearestMiss(selector, pods))
-	case len(unready) == len(selected):
+	case !slices.ContainsFunc(selected, isReady):
+		unready := lists.Map(selected, func(pod corev1.Pod) string { return pod.Name })
 		return failed(culprit, "%s selects only pods that are not ready: %s", ref, say.List(unready))
 	}
 	return failed(culprit, "%s selects ready pods, but has no ready endpoint; the controller manager may be down", ref)
 }
 
-func isReady(pod *corev1.Pod) bool {
+func isReady(pod corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})

@@ -118,7 +118,8 @@ func (p *Path) lookUp(ctx context.Context, run Runner) error {
 	switch {
 	case !lookup.passed() && p.name.Status == evidence.SweepFailed:
 	case lookup.failed():
-		if p.name = failed(nil, "the name %s does not resolve: %s", p.Host, lookup.detail); p.service == nil {
+		p.name = failed(nil, "the name %s does not resolve: %s", p.Host, lookup.detail)
+		if p.service == nil {
 			p.name.Detail += p.sameNameHint()
 		}
 	case !lookup.passed() || len(addresses) == 0:
@@ -147,11 +148,13 @@ func (p *Path) connect(ctx context.Context, run Runner) {
 	for _, b := range p.backends {
 		plan(&b.attempt, b.address, 1)
 	}
-	if p.untried = "there is no address to connect to"; len(commands) == 0 {
+	p.untried = "there is no address to connect to"
+	if len(commands) == 0 {
 		return
 	}
 	for i, made := range attempts(ctx, run, p.source.Spec.NodeName, p.source, commands...) {
-		if *results[i] = made; made.status == evidence.SweepNotChecked {
+		*results[i] = made
+		if made.status == evidence.SweepNotChecked {
 			p.untried = made.detail
 		}
 	}

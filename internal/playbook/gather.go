@@ -70,10 +70,11 @@ func (g *gatherer) add(name string) { g.addMatching(name, "") }
 
 // addMatching takes only those files of a folder whose paths contain the piece.
 func (g *gatherer) addMatching(name, piece string) {
-	if g.err != nil || g.tried[[2]string{name, piece}] || !fs.ValidPath(name) || name == g.home || isPrivate(strings.TrimPrefix(name, g.home+"/")) {
+	search := [2]string{name, piece}
+	if g.err != nil || g.tried[search] || !fs.ValidPath(name) || name == g.home || isPrivate(strings.TrimPrefix(name, g.home+"/")) {
 		return
 	}
-	g.tried[[2]string{name, piece}] = true
+	g.tried[search] = true
 	if _, err := fs.Lstat(g.fsys, name); err != nil {
 		return
 	}
@@ -104,7 +105,8 @@ func (g *gatherer) addFile(name string, size int64) {
 		g.err = fmt.Errorf("with %s, its roles and files exceed the limit of %d files or %d MiB", name, maxFiles, maxBytes>>20)
 		return
 	}
-	if g.files[name] = nil; slices.Contains([]string{".yml", ".yaml", ".json"}, path.Ext(name)) || strings.Contains(name, "_vars/") {
+	g.files[name] = nil // Gather reads it last, unless it may name other files.
+	if slices.Contains([]string{".yml", ".yaml", ".json"}, path.Ext(name)) || strings.Contains(name, "_vars/") {
 		g.files[name], g.err = fs.ReadFile(g.fsys, name)
 		g.follow(name, g.files[name])
 	}

@@ -32,19 +32,17 @@ func Check(file string, data []byte, inLabWords func(string) string) error {
 		return scenario.Problems{{File: file, Message: "a playbook is one list of plays"}}
 	}
 	var problems scenario.Problems
+	report := func(at *yaml.Node, format string, args ...any) {
+		problems = append(problems, scenario.Problem{File: file, Line: at.Line, Message: fmt.Sprintf(format, args...)})
+	}
 	for _, play := range documents[0].Content {
-		hosts, imports := valueOf(play, "hosts"), valueOf(play, "import_playbook") != nil
-		switch {
-		case hosts == nil && !imports && valueOf(play, "<<") == nil:
-			problems = append(problems, scenario.Problem{
-				File: file, Line: play.Line,
-				Message: "this list is neither a playbook nor a fix file: " +
-					"a play needs the field hosts, and a fix file needs kind: Fix and the field steps",
-			})
+		switch hosts := valueOf(play, "hosts"); {
+		case hosts == nil && valueOf(play, "import_playbook") == nil && valueOf(play, "<<") == nil:
+			report(play, "this list is neither a playbook nor a fix file: "+
+				"a play needs the field hosts, and a fix file needs kind: Fix and the field steps")
 		case hosts != nil && !makesGroups.Match(data):
 			for _, name := range unknownHosts(hosts, inLabWords) {
-				problems = append(problems, scenario.Problem{File: file, Line: hosts.Line, Message: fmt.Sprintf(
-					"the lab has no host or group %q; its groups are %s, %s and %s", name, Servers, Agents, Cluster)})
+				report(hosts, "the lab has no host or group %q; its groups are %s, %s and %s", name, Servers, Agents, Cluster)
 			}
 		}
 	}

@@ -103,8 +103,7 @@ func caveatFacts(caveats []caveat) []fact {
 }
 
 // timeIn sums either the stages that belong to a fix, or those before it.
-func timeIn(stages []result.Stage, ofFix bool) result.Seconds {
-	var total result.Seconds
+func timeIn(stages []result.Stage, ofFix bool) (total result.Seconds) {
 	for _, stage := range stages {
 		if stage.Name.OfFix() == ofFix {
 			total += stage.Duration

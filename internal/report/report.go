@@ -50,10 +50,9 @@ func Files(scenarios []result.Scenario) (files []string) {
 }
 
 // WriteError says which reports could not be written.
-type WriteError struct{ cause error }
+type WriteError struct{ error }
 
-func (e WriteError) Error() string { return e.cause.Error() }
-func (e WriteError) Unwrap() error { return e.cause }
+func (e WriteError) Unwrap() error { return e.error }
 
 // Folder receives new files. Paths are relative to it.
 type Folder interface {

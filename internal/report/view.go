@@ -120,7 +120,7 @@ func scenarioViewOf(s result.Scenario) scenarioView {
 			caveats = view.addCaveats(f.Caveats)
 		}
 		// A failure that ended every fix is shown once, as the reason of the scenario.
-		f.Reasons = slices.DeleteFunc(slices.Clone(f.Reasons), func(reason string) bool { return reason == s.Reason })
+		f.Reasons = lists.Filter(f.Reasons, func(reason string) bool { return reason != s.Reason })
 		fix := fixViewOf(f, caveats, s.NoFault)
 		view.Fixes = append(view.Fixes, fix)
 		view.Passed = view.Passed && fix.Passed

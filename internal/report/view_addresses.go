@@ -128,9 +128,7 @@ func (s scenarioView) AddressPanels() addressPanels {
 }
 
 // sameUse ignores which node holds which subnet: that differs from one cluster to the next.
-func sameUse(a, b result.AddressMap) bool {
-	return describeAddresses(a) == describeAddresses(b)
-}
+func sameUse(a, b result.AddressMap) bool { return describeAddresses(a) == describeAddresses(b) }
 
 func gridOf(m result.AddressMap) addressGrid {
 	return addressGrid{m, slices.Concat(subnetRows(m), looseRows("waiting", m.Waiting), looseRows("outside", m.Outside)), legendOf(m)}

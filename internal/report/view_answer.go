@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
@@ -61,7 +62,7 @@ func (s scenarioView) tallyFixes() string {
 	answer := none + "."
 	if working := s.fixesThat(fixView.Works); len(working) > 0 {
 		answer = s.someFixes(working, worked)
-	} else if len(s.fixesThat(func(f fixView) bool { return f.Judged() && f.Verdict == scenario.Fixed })) > 0 {
+	} else if slices.ContainsFunc(s.Fixes, func(f fixView) bool { return f.Judged() && f.Verdict == scenario.Fixed }) {
 		answer = none + " within its budget."
 	}
 	if harmful := s.fixesThat(func(f fixView) bool { return f.Verdict == scenario.Harmful }); len(harmful) > 0 {
@@ -111,13 +112,13 @@ func (f fixView) answer() string {
 
 // whyNotPassed says why a fix that was judged did not pass.
 func (f fixView) whyNotPassed() string {
+	onlyRollbackFailed := f.rollbackFailed() && !f.Unexpected() && len(f.OverBudget) == 0
 	switch {
 	case f.Unexpected() && f.Verdict == scenario.Fixed:
 		return fmt.Sprintf("%s was expected to be %s, but it was not.", f.Name, f.ExpectedStatus)
-	case f.Unexpected() || len(f.OverBudget) > 0 || !f.rollbackFailed():
-		if f.Works() {
-			return "The run did not end as expected."
-		}
+	case !onlyRollbackFailed && f.Works():
+		return "The run did not end as expected."
+	case !onlyRollbackFailed:
 		return f.answer()
 	case f.Rollback.Verdict == "":
 		return "The rollback of " + f.Name + " was not judged."

@@ -41,7 +41,8 @@ func (f fixView) WhatItChanged() (facts []fact) {
 	if f.Changes == nil {
 		return nil
 	}
-	if facts = limited(maxChanges, labelled("", lists.Map(grouped(f.Changes.Parts), changeText))); len(facts) == 0 {
+	facts = limited(maxChanges, labelled("", lists.Map(grouped(f.Changes.Parts), changeText)))
+	if len(facts) == 0 {
 		facts = append(facts, fact{"", "no object, file, rule, unit or network setting"})
 	}
 	for _, port := range f.Changes.OpenedPorts {

@@ -50,24 +50,20 @@ func (s scenarioView) SweepGrids() []sweepGrid {
 
 // sweepGridOf shows the last sweep of each moment.
 func sweepGridOf(sweeps []result.Sweep, waived []evidence.SweepCheck) (g sweepGrid) {
-	last, verdictColumn := map[result.Moment]evidence.Attempts{}, -1
+	last := map[result.Moment]evidence.Attempts{}
 	for _, sweep := range sweeps {
 		last[sweep.Moment] = sweep.Results
 	}
 	for _, m := range moments {
 		if results, ran := last[m.moment]; ran {
+			column := grid.Column{Heading: m.heading, Results: results}
 			if m.moment == result.AtVerdict {
-				verdictColumn = len(g.Columns)
+				column.Waived = waived
 			}
-			g.Columns = append(g.Columns, grid.Column{Heading: m.heading, Results: results})
+			g.Columns = append(g.Columns, column)
 		}
 	}
 	g.Rows = grid.Rows(g.Columns)
-	for _, row := range g.Rows {
-		if verdictColumn >= 0 && slices.Contains(waived, row.Check) {
-			row.Cells[verdictColumn].Waived = true
-		}
-	}
 	return g
 }
 

@@ -40,7 +40,8 @@ func (c *checker) mismatch(node *yaml.Node, at path, want string) {
 
 // exceedsLimit counts one more value.
 func (c *checker) exceedsLimit() bool {
-	if c.values++; c.values > maxValues {
+	c.values++
+	if c.values > maxValues {
 		c.reportLine(0, "the file expands to more than %d values", maxValues)
 	}
 	return c.values > maxValues
@@ -135,8 +136,8 @@ func (c *checker) entries(node *yaml.Node, at path) []entry {
 	has := func(key *yaml.Node) bool {
 		return slices.ContainsFunc(own, func(e entry) bool { return e.key.Value == key.Value })
 	}
-	for i := 0; i < len(node.Content); i += 2 {
-		switch key, value := node.Content[i], node.Content[i+1]; {
+	for pair := range slices.Chunk(node.Content, 2) {
+		switch key, value := pair[0], pair[1]; {
 		case key.ShortTag() == "!!merge":
 			merged = append(merged, c.entries(resolve(value), at)...)
 		case has(key):

@@ -58,7 +58,7 @@ func (s *Step) NeedsHost() bool { return s.Script != nil || s.Playbook != nil }
 // CheckFix finds the mistakes of a fix that was not read from a fix file. Its error is Problems, under the given name.
 func CheckFix(name string, fix *Fix, s *Scenario) error {
 	c := &checker{file: name, scenario: s}
-	c.checkFix("", fix, (&checker{}).checkUpToFix(s))
+	c.checkFix("", fix, machinesBeforeFix(s))
 	return c.err()
 }
 

@@ -43,17 +43,20 @@ func ParseFix(file string, data []byte, s *Scenario, load Loader) (*Fix, error) 
 	var parsed FixFile
 	c := &checker{file: file, scenario: s, load: load}
 	if c.decode(data, "Fix", reflect.ValueOf(&parsed).Elem()) {
-		// A second checker collects any mistakes of the scenario, so that they are not blamed on this file.
-		var lab labState
-		if s != nil {
-			lab = (&checker{}).checkUpToFix(s)
-		}
-		c.checkFix("", &parsed.Fix, lab)
+		c.checkFix("", &parsed.Fix, machinesBeforeFix(s))
 	}
 	if err := c.err(); err != nil {
 		return nil, err
 	}
 	return &parsed.Fix, nil
+}
+
+// machinesBeforeFix uses a checker of its own, so that the scenario's mistakes are not blamed on the fix.
+func machinesBeforeFix(s *Scenario) labState {
+	if s == nil {
+		return nil
+	}
+	return (&checker{}).checkUpToFix(s)
 }
 
 // path is a place in a file, such as .fixes[0].steps[1].exec.

@@ -54,14 +54,14 @@ func describeInput(input evidence.Input) string {
 
 func describeObjects(ev *evidence.Evidence) string {
 	var parts []string
-	for _, list := range []struct {
-		count int
-		noun  string
-	}{{len(ev.Nodes), "node"}, {len(ev.Pods), "pod"}, {len(ev.Events), "event"}} {
-		if list.count > 0 {
-			parts = append(parts, say.Count(list.count, list.noun))
+	add := func(count int, noun string) {
+		if count > 0 {
+			parts = append(parts, say.Count(count, noun))
 		}
 	}
+	add(len(ev.Nodes), "node")
+	add(len(ev.Pods), "pod")
+	add(len(ev.Events), "event")
 	if parts == nil {
 		return ""
 	}
@@ -92,8 +92,7 @@ func (p printer) nextCommand(r *Report) {
 	}
 	for _, source := range evidenceCommands {
 		if slices.ContainsFunc(r.NotChecked, func(skipped detector.NotChecked) bool { return skipped.Command == source.command }) {
-			p.blankLine()
-			p.line(0, "Next: %s  # %s", source.command, source.purpose)
+			p.paragraph("Next: %s  # %s", source.command, source.purpose)
 			return
 		}
 	}
@@ -102,8 +101,7 @@ func (p printer) nextCommand(r *Report) {
 // notChecked counts the detectors that could not check. If isVerbose, it also says what they need.
 func (p printer) notChecked(d detector.Diagnosis, isVerbose bool) {
 	if len(d.NotChecked) == 0 {
-		p.blankLine()
-		p.line(0, "All %d detectors checked. They find only the faults that they know.", len(d.Checked))
+		p.paragraph("All %d detectors checked. They find only the faults that they know.", len(d.Checked))
 		return
 	}
 	title := fmt.Sprintf("Could not check (%d of %d detectors", len(d.NotChecked), len(d.NotChecked)+len(d.Checked))
@@ -111,8 +109,7 @@ func (p printer) notChecked(d detector.Diagnosis, isVerbose bool) {
 		title += fmt.Sprintf(", %d of them only in part", partly)
 	}
 	if !isVerbose {
-		p.blankLine()
-		p.line(0, "%s). Add -v to see which, and what they need.", title)
+		p.paragraph("%s). Add -v to see which, and what they need.", title)
 		return
 	}
 	p.heading(title + ")")
@@ -120,9 +117,10 @@ func (p printer) notChecked(d detector.Diagnosis, isVerbose bool) {
 	for _, source := range evidenceCommands {
 		needsIt := func(skipped detector.NotChecked) bool { return skipped.Command == source.command }
 		group, what := lists.Filter(others, needsIt), source.collects
-		if others = slices.DeleteFunc(others, needsIt); group == nil {
+		if group == nil {
 			continue
 		}
+		others = slices.DeleteFunc(others, needsIt)
 		if source.command == detector.ReadHosts {
 			what += " " + missedNodes(group)
 		}

@@ -31,6 +31,12 @@ func (p printer) line(depth int, format string, args ...any) {
 
 func (p printer) blankLine() { fmt.Fprintln(p.w) }
 
+// paragraph prints a line after a blank one.
+func (p printer) paragraph(format string, args ...any) {
+	p.blankLine()
+	p.line(0, format, args...)
+}
+
 func (p printer) heading(title string) {
 	fmt.Fprintf(p.w, "\n%s\n", p.Paint(colour.Neutral, title+":"))
 }

@@ -139,7 +139,10 @@ func (m *metrics) answers(r *Report) {
 		}
 	}
 	if c := r.Connection; c != nil && c.Status() != evidence.SweepNotChecked {
-		value := map[evidence.SweepStatus]int{evidence.SweepPassed: 1}[c.Status()]
+		value := 0
+		if c.Status() == evidence.SweepPassed {
+			value = 1
+		}
 		opens.add(value, "from", oneLine(c.From.Namespace+"/"+c.From.Name), "to", oneLine(c.To))
 	}
 	if r.Comparison != nil {

@@ -18,8 +18,11 @@ const (
 	gridWidth  = 84
 	checkWidth = 18
 	cellWidth  = len("FAIL 1/4")
+	columnGap  = 2
 	maxReasons = 15
 )
+
+func widthOf(column grid.Column) int { return max(cellWidth, len(column.Heading)) + columnGap }
 
 // sweep prints a grid of checks and nodes, and says why any attempt did not pass.
 func (p printer) sweep(results evidence.Attempts) {
@@ -31,7 +34,7 @@ func (p printer) sweep(results evidence.Attempts) {
 		row := fmt.Sprintf("%-*s", checkWidth, name)
 		for i, column := range columns {
 			tone, text := cell(i)
-			row += p.Paint(tone, text) + strings.Repeat(" ", max(0, max(cellWidth, len(column.Heading))-len(text))+2)
+			row += p.Paint(tone, text) + strings.Repeat(" ", max(columnGap, widthOf(column)-len(text)))
 		}
 		fmt.Fprintln(p.w, strings.TrimRight(row, " "))
 	}
@@ -57,7 +60,8 @@ func nodeColumns(results evidence.Attempts) (columns []grid.Column) {
 	})
 	shown, width := 0, 0
 	for ; shown < len(columns); shown++ {
-		if width += max(cellWidth, len(columns[shown].Heading)) + 2; width > gridWidth && shown > 0 && shown < len(columns)-1 {
+		width += widthOf(columns[shown])
+		if isAtEnd := shown == 0 || shown == len(columns)-1; width > gridWidth && !isAtEnd {
 			break
 		}
 	}

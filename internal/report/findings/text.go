@@ -66,8 +66,7 @@ func (p printer) diagnosis(r *Report) {
 	if !r.namesACause(detector.Error) {
 		p.unknownErrors(r.UnknownErrors)
 	} else if len(r.UnknownErrors) > 0 {
-		p.blankLine()
-		p.line(0, "There are other errors that no finding explains (-o json lists them).")
+		p.paragraph("There are other errors that no finding explains (-o json lists them).")
 	}
 }
 

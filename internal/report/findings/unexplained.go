@@ -88,10 +88,10 @@ func unknownErrors(all []errorlog.Line, explained explanations, stops []errorlog
 		phrases = append(phrases, sign.Phrases...)
 	}
 	knownHarmless := phrase.New(phrases)
-	all = slices.DeleteFunc(slices.Clone(all), func(line errorlog.Line) bool {
+	all = lists.Filter(all, func(line errorlog.Line) bool {
 		isShown := slices.ContainsFunc(stops, func(stop errorlog.Stop) bool { return stop.Quote == line.Quote })
 		isHarmless := line.Level == logline.Error && knownHarmless.Contains([]byte(line.Quote.Text))
-		return isShown || isHarmless || explained.explain(line)
+		return !isShown && !isHarmless && !explained.explain(line)
 	})
 	slices.SortStableFunc(all, byRelevance)
 	var unknown []evidence.ErrorLine
@@ -220,8 +220,8 @@ func isOpenQuestion(f detector.Finding) bool { return f.Next != "" }
 
 // notInFindings leaves out the stops that a finding shows.
 func notInFindings(stops []errorlog.Stop, found []detector.Finding) []errorlog.Stop {
-	return slices.DeleteFunc(slices.Clone(stops), func(stop errorlog.Stop) bool {
-		return slices.ContainsFunc(found, func(f detector.Finding) bool {
+	return lists.Filter(stops, func(stop errorlog.Stop) bool {
+		return !slices.ContainsFunc(found, func(f detector.Finding) bool {
 			namesThePod := stop.Quote.Text == "" && slices.Contains(f.Objects, stop.Pod)
 			return namesThePod || slices.Contains(f.Evidence, stop.Quote)
 		})

@@ -16,6 +16,8 @@ import (
 type Column struct {
 	Heading string
 	Results evidence.Attempts
+	// Waived are the checks that a fix is allowed to break.
+	Waived []evidence.SweepCheck
 }
 
 // Row has a cell for each column.
@@ -27,14 +29,17 @@ type Row struct {
 // Cell counts the attempts of one check in one column.
 type Cell struct {
 	Passed, Failed, All int
-	// Waived means that the fix is allowed to break this check.
-	Waived bool
+	Waived              bool
 }
 
 // Rows leaves out the checks that have no attempt, such as etcd-peers on a single server.
 func Rows(columns []Column) (rows []Row) {
 	for _, check := range evidence.SweepChecks() {
-		cells := lists.Map(columns, func(column Column) Cell { return Count(column.Results.Of(check)) })
+		cells := lists.Map(columns, func(column Column) Cell {
+			cell := Count(column.Results.Of(check))
+			cell.Waived = slices.Contains(column.Waived, check)
+			return cell
+		})
 		if slices.ContainsFunc(cells, func(c Cell) bool { return c.All > 0 }) {
 			rows = append(rows, Row{check, cells})
 		}
@@ -44,11 +49,7 @@ func Rows(columns []Column) (rows []Row) {
 
 // Count counts results of any checks.
 func Count(results evidence.Attempts) Cell {
-	counts := map[evidence.SweepStatus]int{}
-	for _, result := range results {
-		counts[result.Status]++
-	}
-	return Cell{Passed: counts[evidence.SweepPassed], Failed: counts[evidence.SweepFailed], All: len(results)}
+	return Cell{Passed: len(results.With(evidence.SweepPassed)), Failed: len(results.Failed()), All: len(results)}
 }
 
 // NotChecked is the number of attempts that could not be made.

@@ -238,7 +238,8 @@ func (p *Printer) update(change func() string) {
 func cut(text string, columns int) string {
 	text = strings.ReplaceAll(text, "\t", " ")
 	for at, character := range text {
-		if columns--; character > unicode.MaxASCII {
+		columns--
+		if character > unicode.MaxASCII {
 			columns--
 		}
 		if columns < 0 {

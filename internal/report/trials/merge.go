@@ -20,16 +20,13 @@ var (
 
 // worst returns the trial with the worst result, so that good trials never hide a bad one.
 func worst(trials []result.Scenario) result.Scenario {
+	if failed := lists.Filter(trials, func(trial result.Scenario) bool { return trial.MachineFailure }); len(failed) > 0 {
+		trials = failed
+	}
 	return slices.MaxFunc(trials, func(a, b result.Scenario) int {
-		if a.MachineFailure != b.MachineFailure {
-			if a.MachineFailure {
-				return 1
-			}
-			return -1
-		}
 		return cmp.Or(
-			cmp.Compare(slices.Index(outcomes, a.Outcome), slices.Index(outcomes, b.Outcome)),
-			cmp.Compare(slices.Index(verdicts, fixOf(a).Verdict), slices.Index(verdicts, fixOf(b).Verdict)),
+			slices.Index(outcomes, a.Outcome)-slices.Index(outcomes, b.Outcome),
+			slices.Index(verdicts, fixOf(a).Verdict)-slices.Index(verdicts, fixOf(b).Verdict),
 		)
 	})
 }

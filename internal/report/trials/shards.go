@@ -88,9 +88,7 @@ func joinShards(parts []*result.Report) (scenarios []result.Scenario, missing []
 			continue
 		}
 		all[place] = NotRun(all[place], fmt.Sprintf("shard %d/%d is missing", index, first.Count))
-		if !slices.Contains(missing, index) {
-			missing = append(missing, index)
-		}
+		missing = append(missing, index)
 	}
-	return Merge(all), missing, nil
+	return Merge(all), lists.Unique(missing), nil
 }
