@@ -31,7 +31,8 @@ func NewClock(start []byte, now time.Time) *Clock {
 	c := &Clock{near: now.Unix() - halfYear}
 	var e Entry
 	for line := range bytes.Lines(start) {
-		if e.Parse(line); e.exact.known() || e.outer.year != 0 {
+		e.Parse(line)
+		if e.exact.known() || e.outer.year != 0 {
 			c.Time(&e)
 			break
 		}

@@ -2,10 +2,17 @@ package logline
 
 import "bytes"
 
+func hasMicroseconds(number []byte) bool { return len(number) > 7 && number[len(number)-7] == '.' }
+
+// isUptime recognises the "   12.345678" of dmesg.
+func isUptime(inside []byte) bool {
+	return hasMicroseconds(inside) && len(bytes.Trim(inside, " .0123456789")) == 0
+}
+
 // isDelta recognises the "12.345678 < 0.000123 >" of journalctl -o short-delta. A star marks another boot.
 func isDelta(inside []byte) bool {
 	uptime, delta, _ := bytes.Cut(skipSpaces(inside), []byte(" "))
-	return len(uptime) > 7 && uptime[len(uptime)-7] == '.' && isDigit(uptime[0]) && len(bytes.Trim(delta, " <>*.0123456789")) == 0
+	return hasMicroseconds(uptime) && isDigit(uptime[0]) && len(bytes.Trim(delta, " <>*.0123456789")) == 0
 }
 
 // readUnixTime reads the header of journalctl -o short-unix.

@@ -90,7 +90,8 @@ func valueOf(line []byte, key string) []byte {
 		}
 		followsQuote := i > 0 && line[i-1] == '"'
 		whole := key[0] == '"' || followsQuote
-		if line = skipSpaces(line[i+len(key):]); whole && hasPrefix(line, ":") {
+		line = skipSpaces(line[i+len(key):])
+		if whole && hasPrefix(line, ":") {
 			return skipSpaces(line[1:])
 		}
 	}

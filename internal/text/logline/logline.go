@@ -103,7 +103,8 @@ func (e *Entry) readHeaders(alreadyRead int) {
 		if !found || e.Severity != 0 {
 			return
 		}
-		if e.Body = skipSpaces(e.Body); e.readZap() {
+		e.Body = skipSpaces(e.Body)
+		if e.readZap() {
 			return
 		}
 	}
@@ -238,7 +239,7 @@ func (e *Entry) readBracketed() bool {
 	case hasPrefix(inside, "pod/"):
 		e.Program = inside
 		return e.found(Levelled, nil, rest)
-	case len(inside) > 7 && inside[len(inside)-7] == '.' && len(bytes.Trim(inside, " .0123456789")) == 0, isDelta(inside):
+	case isUptime(inside), isDelta(inside):
 		body, _ := e.readHostAndProgram(skipSpaces(rest), true)
 		return e.found(Journal, nil, body)
 	}

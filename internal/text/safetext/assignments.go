@@ -43,9 +43,9 @@ func valueAt(line string, at int) (value span, isQuoted bool) {
 		return span{at, at}, false
 	}
 	match := leadingValue.FindStringSubmatchIndex(line[at:])
-	for group := 1; match != nil && group <= word; group++ {
-		if match[2*group] >= 0 {
-			return span{at + match[2*group], at + match[2*group+1]}, group != word
+	for n := 1; match != nil && n <= word; n++ {
+		if found := group(match, n); found.start >= 0 {
+			return span{at + found.start, at + found.end}, n != word
 		}
 	}
 	return span{at, at}, false
@@ -68,7 +68,7 @@ func (s span) withoutPunctuation(line string) span {
 // findFlagValues finds the secrets in "--token VALUE".
 func findFlagValues(line string) (spans []span) {
 	for _, match := range flag.FindAllStringSubmatchIndex(line, -1) {
-		name := line[match[2]:match[3]]
+		name := group(match, 1).in(line)
 		if secrecyOf(name) == notSecret || strings.HasPrefix(name, "--no-") || strings.Contains(name, "-ask-") {
 			continue
 		}
@@ -93,7 +93,7 @@ func findFlagValues(line string) (spans []span) {
 func findAssignedValues(line string) (spans []span) {
 	searched := 0
 	for _, match := range assignment.FindAllStringSubmatchIndex(line, -1) {
-		before, name, sign := line[:match[0]], line[match[2]:match[3]], line[match[6]:match[7]]
+		before, name, sign := line[:match[0]], group(match, 1).in(line), group(match, 3).in(line)
 		isExpanded := strings.HasSuffix(before, "$") || strings.HasSuffix(before, "${")
 		if match[3] <= searched || isExpanded || secrecyOf(name) == notSecret || namesFile.MatchString(commandBefore(line, match[0])) {
 			continue
@@ -129,26 +129,26 @@ func findAssignedValues(line string) (spans []span) {
 // phraseAfterColon finds a secret that consists of plain words, if the context shows that they are not prose.
 func phraseAfterColon(line string, name span, at int) span {
 	const shortestToken = 8
-	words, none := span{at, at + len(phrase.FindString(line[at:]))}, span{at, at}
+	words, none := matchAt(phrase, line, at), span{at, at}
 	if strings.HasPrefix(line[words.end:], "=") {
 		words.end = at + max(0, strings.LastIndex(words.in(line), " "))
 	}
 	text, lower := words.in(line), strings.ToLower(name.in(line))
 	isPassword := strings.Contains(lower, "passw") || strings.Contains(lower, "passphrase")
 	isOneWord := alphanumerics.FindString(text) == text && len(text) >= shortestToken
+	hasSpace, isCause := strings.Contains(text, " "), causeWord.MatchString(text)
 	switch {
-	case line[at-1] != ' ':
+	case line[at-1] != ' ', hasSpace && isCause:
 		return none
-	case writesSetting(line, name.start) && (!strings.Contains(text, " ") || !causeWord.MatchString(text)):
+	case writesSetting(line, name.start):
 		return words
-	case causeWord.MatchString(text):
+	case isCause:
 		return none
 	case isOneWord && strings.HasSuffix(lower, "token"),
-		isPassword && (!strings.Contains(text, " ") || !failedAction.MatchString(commandBefore(line, name.start))):
+		isPassword && (!hasSpace || !failedAction.MatchString(commandBefore(line, name.start))):
 		return words
-	default:
-		return none
 	}
+	return none
 }
 
 func wordAfterEquals(line, before, sign string, word span) span {
@@ -157,9 +157,9 @@ func wordAfterEquals(line, before, sign string, word span) span {
 		return word.upTo(line, "&")
 	case sign == " = " && strings.TrimLeft(before, " \t") == "" && word.end > word.start:
 		// In a file of settings, a value may hold spaces.
-		return span{word.start, word.start + len(restOfSetting.FindString(line[word.start:]))}
+		return matchAt(restOfSetting, line, word.start)
 	case sign == " = " && strings.HasSuffix(before, `"`) && word.end > word.start:
-		return span{word.start, word.start + len(restOfMessage.FindString(line[word.start:]))}
+		return matchAt(restOfMessage, line, word.start)
 	default:
 		return word.withoutPunctuation(line)
 	}
@@ -180,7 +180,7 @@ func wordAfterColon(line, before, name, sign string, word span) span {
 		return word.upTo(line, ",}]")
 	}
 	if strings.Contains(strings.ToLower(name), "pass") && startOfMessage.MatchString(before) && word.end > word.start {
-		return span{word.start, word.start + len(restOfMessage.FindString(line[word.start:]))}
+		return matchAt(restOfMessage, line, word.start)
 	}
 	word = word.withoutPunctuation(line)
 	text := word.in(line)

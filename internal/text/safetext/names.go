@@ -11,6 +11,7 @@ var nameHints = []string{"token", "pass", "pw", "secret", "cred", "key", "psk", 
 
 var (
 	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])`)
+	toDashes  = strings.NewReplacer("_", "-", ".", "-", "/", "-")
 
 	// These three match a name in lower case, with a dash between its words.
 	secretName = regexp.MustCompile(`(?:token|passw(?:or)?d|passphrase|secret|credentials?|psk|(?:^|-)creds` +
@@ -47,13 +48,7 @@ func secrecyOf(name string) secrecy {
 	if !holdsAny(strings.ToLower(name), nameHints) {
 		return notSecret
 	}
-	words := strings.ToLower(wordStart.ReplaceAllString(name, "$1-$2"))
-	words = strings.Map(func(r rune) rune {
-		if strings.ContainsRune("_./", r) {
-			return '-'
-		}
-		return r
-	}, words)
+	words := toDashes.Replace(strings.ToLower(wordStart.ReplaceAllString(name, "$1-$2")))
 	// A name with a slash is a label, an annotation or a path. Its value usually describes a secret, and is not one.
 	isQualified := strings.Contains(name, "/")
 	switch {
@@ -74,11 +69,11 @@ func isSecret(name, value string) bool {
 	if secrecy == notSecret || placeholder.MatchString(value) || plainValue.MatchString(value) {
 		return false
 	}
-	// Programs log the ids of containers and commits as "key".
-	isID := name == "key" && digest.MatchString(value)
 	if secrecy == surelySecret || isEncodedLogin(value) {
 		return true
 	}
+	// Programs log the ids of containers and commits as "key".
+	isID := name == "key" && digest.MatchString(value)
 	return looksRandom(value) && !isID
 }
 

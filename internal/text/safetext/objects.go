@@ -32,6 +32,7 @@ type document struct {
 	text     string
 	mappings []*mapping
 	anchors  map[string]span
+	// mentions are the matches of kindMention, after an empty one. They are found when first needed.
 	mentions [][]int
 }
 
@@ -90,7 +91,7 @@ func (d *document) isSecretObject(m *mapping) bool {
 		d.mentions = append([][]int{{0, 0}}, kindMention.FindAllStringIndex(d.text, -1)...)
 	}
 	last := d.mentions[sort.Search(len(d.mentions), func(i int) bool { return d.mentions[i][1] > m.start })-1]
-	return secretType.MatchString(d.get(m, "type")) || strings.Contains(strings.ToLower(d.text[last[0]:last[1]]), "secret")
+	return secretType.MatchString(d.get(m, "type")) || strings.Contains(strings.ToLower(group(last, 0).in(d.text)), "secret")
 }
 
 func (d *document) get(m *mapping, key string) string {
@@ -118,7 +119,7 @@ func (d *document) dataIn(value span) (spans []span) {
 			spans = append(spans, secret)
 		}
 	}
-	value.end += len(indentedComments.FindString(d.text[value.end:]))
+	value.end = matchAt(indentedComments, d.text, value.end).end
 	for _, match := range commentedField.FindAllStringSubmatchIndex(value.in(d.text), -1) {
 		spans = append(spans, span{value.start + match[2], value.start + match[3]})
 	}

@@ -69,7 +69,7 @@ func blockMappings(text string) (all []*mapping) {
 				open = append(open, level{column, all[len(all)-1]})
 			}
 			innermost := open[len(open)-1]
-			innermost.fields = append(innermost.fields, field{line[key[4]:key[5]], span{start + key[1], end}})
+			innermost.fields = append(innermost.fields, field{group(key, 2).in(line), span{start + key[1], end}})
 		}
 		for _, l := range open {
 			l.fields[len(l.fields)-1].value.end = end
@@ -119,7 +119,8 @@ func (s *flowScanner) collection(rest span, depth int) int {
 			rest.start += len(key[0])
 		}
 		value := span{rest.start, s.endOfValue(rest, depth+1)}
-		if rest.start = value.end; key != nil {
+		rest.start = value.end
+		if key != nil {
 			m.fields = append(m.fields, field{key[1] + key[2], value})
 		}
 	}

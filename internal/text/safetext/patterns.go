@@ -132,15 +132,14 @@ func findInLine(line string) (spans []span) {
 func (r rule) find(line string) (spans []span) {
 	name := r.pattern.SubexpIndex("name")
 	for _, match := range r.pattern.FindAllStringSubmatchIndex(line, -1) {
-		group := func(n int) span { return span{match[2*n], match[2*n+1]} }
 		last := r.pattern.NumSubexp()
-		for group(last).start < 0 {
+		for group(match, last).start < 0 {
 			last--
 		}
-		secret := group(last).in(line)
-		isNamedSecret := name < 0 || isSecret(group(name).in(line), secret)
-		if isNamedSecret && (r.accept == nil || r.accept(group(0).in(line), secret)) {
-			spans = append(spans, group(last))
+		secret := group(match, last).in(line)
+		isNamedSecret := name < 0 || isSecret(group(match, name).in(line), secret)
+		if isNamedSecret && (r.accept == nil || r.accept(group(match, 0).in(line), secret)) {
+			spans = append(spans, group(match, last))
 		}
 	}
 	return spans

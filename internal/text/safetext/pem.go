@@ -34,11 +34,11 @@ func findPrivateKeys(text string) (spans []span) {
 func findKeyBody(text string) []span {
 	firstLine, rest, _ := strings.Cut(text, "\n")
 	match := keyOnFirstLine.FindStringSubmatchIndex(firstLine)
-	if isWhole := match[2] >= 0; isWhole {
-		return []span{{match[2], match[3]}}
+	if wholeKey := group(match, 1); wholeKey.start >= 0 {
+		return []span{wholeKey}
 	}
 	lines := findKeyLines(rest, strings.TrimSpace(firstLine) == "")
-	return append(within(len(firstLine)+len("\n"), lines), span{match[4], match[5]})
+	return append(within(len(firstLine)+len("\n"), lines), group(match, 2))
 }
 
 // findKeyLines finds the lines of a key. Short lines count too, until some other text interrupts the key.
@@ -51,7 +51,7 @@ func findKeyLines(text string, uninterrupted bool) (spans []span) {
 			break
 		}
 		if match := keyLine.FindStringSubmatchIndex(line); match != nil {
-			word := span{match[2], match[3]}
+			word := group(match, 1)
 			isLong := len(word.in(line)) >= longWord && hasBothCases(word.in(line))
 			standsAlone := uninterrupted && strings.TrimSpace(line) == word.in(line)
 			isLast := len(spans) > 0 && i+1 < len(lines) && strings.Contains(lines[i+1], "-----END")

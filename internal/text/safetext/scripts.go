@@ -55,7 +55,8 @@ func delimiterAt(line string, at int) string {
 		_, rest, _ = strings.Cut(rest, match[0])
 		delimiter, parts := match[1]+match[2], 1+len(match[1])
 		for ; parts > 0; parts-- {
-			end := indexUnescaped(rest, delimiter)
+			// Escaped delimiters are blanked out, which keeps the positions.
+			end := strings.Index(strings.ReplaceAll(rest, `\`+delimiter, "  "), delimiter)
 			switch {
 			case end >= 0:
 				rest = rest[end+1:]
@@ -66,10 +67,6 @@ func delimiterAt(line string, at int) string {
 			}
 		}
 	}
-}
-
-func indexUnescaped(text, delimiter string) int {
-	return strings.Index(strings.ReplaceAll(text, `\`+delimiter, "  "), delimiter)
 }
 
 // writesSetting reports whether the name at a place starts a line that a script writes to a file, or that is commented out.

@@ -15,6 +15,14 @@ type span struct{ start, end int }
 
 func (s span) in(text string) string { return text[s.start:s.end] }
 
+// group returns a group of a match, given as indexes. Group 0 is the whole match. A group that did not match starts at -1.
+func group(match []int, n int) span { return span{match[2*n], match[2*n+1]} }
+
+// matchAt returns what a pattern that starts with ^ matches at a position. The span is empty if it matches nothing.
+func matchAt(pattern *regexp.Regexp, text string, at int) span {
+	return span{at, at + len(pattern.FindString(text[at:]))}
+}
+
 // within converts the spans of a part that begins at offset into spans of the whole text.
 func within(offset int, spans []span) []span {
 	for i, s := range spans {

@@ -20,7 +20,7 @@ var unsuitedRules = []string{"private-key", "curl-auth-header", "curl-auth-user"
 // nearbyWords starts the pattern of each rule that guesses.
 const nearbyWords = `[\w.-]{0,50}?`
 
-// shortestToken is the length of the shortest token. Lines without so long a word are not searched.
+// A line is searched only if it has a word of shortestToken bytes.
 const shortestToken = 16
 
 type vendorRule struct {
@@ -58,7 +58,7 @@ var vendorRules = sync.OnceValue(func() (rules []vendorRule) {
 })
 
 func findVendorTokens(line, lower string) (spans []span) {
-	if !hasWordOf(shortestToken, line) {
+	if !hasLongWord(line) {
 		return nil
 	}
 	for _, r := range vendorRules() {
@@ -67,10 +67,10 @@ func findVendorTokens(line, lower string) (spans []span) {
 		}
 		pattern, exceptions := r.patterns()[0], r.patterns()[1:]
 		for _, match := range pattern.FindAllStringSubmatchIndex(line, -1) {
-			token := span{match[0], match[1]}
+			token := group(match, 0)
 			// Where the first group is the token, the rest of the match is the text around it.
 			if len(match) > 2 && match[3]-match[2] >= shortestToken {
-				token = span{match[2], match[3]}
+				token = group(match, 1)
 			}
 			if !slices.ContainsFunc(exceptions, func(e *regexp.Regexp) bool { return e.MatchString(token.in(line)) }) {
 				spans = append(spans, token)
@@ -80,14 +80,14 @@ func findVendorTokens(line, lower string) (spans []span) {
 	return spans
 }
 
-// hasWordOf reports whether a line has at least length letters, digits, dashes and underscores in a row.
-func hasWordOf(length int, line string) bool {
+// hasLongWord reports whether a line has shortestToken letters, digits, dashes and underscores in a row.
+func hasLongWord(line string) bool {
 	run := 0
 	for _, c := range []byte(line) {
 		run++
 		if isInWord := (c|0x20)-'a' < 26 || c-'0' < 10 || c == '-' || c == '_'; !isInWord {
 			run = 0
-		} else if run == length {
+		} else if run == shortestToken {
 			return true
 		}
 	}

@@ -20,13 +20,11 @@ const listed = 5
 
 // Count returns "1 node" or "2 nodes".
 func Count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
+	plural := noun + "s"
 	if strings.HasSuffix(noun, "s") {
-		return fmt.Sprintf("%d %ses", n, noun)
+		plural = noun + "es"
 	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	return fmt.Sprintf("%d %s", n, Agree(n, noun, plural))
 }
 
 // Agree picks the form of a word that agrees with n.
@@ -101,23 +99,15 @@ func Quote(source evidence.Source, format string, args ...any) evidence.Quote {
 // Operands quotes object names for a command, or returns the placeholder if there are none. It drops a name that starts with
 // a dash: no real name does, and it would be read as a flag.
 func Operands(placeholder string, names ...string) string {
-	var words []string
-	for _, name := range names {
-		if name != "" && !strings.HasPrefix(name, "-") {
-			words = append(words, shellescape.Quote(name))
-		}
-	}
-	return cmp.Or(strings.Join(words, " "), placeholder)
+	usable := lists.Filter(names, func(name string) bool { return name != "" && name[0] != '-' })
+	return cmp.Or(shellescape.QuoteCommand(usable), placeholder)
 }
 
-var plainName = regexp.MustCompile(`[^\w.:-]`)
+var unsafeInComment = regexp.MustCompile(`[^\w.:-]`)
 
 // On marks a command as one to run on the given nodes.
 func On(command string, nodes ...string) string {
-	names := Names(nodes)
-	for i, name := range names {
-		// Quoting means nothing in a comment, and some shells do not honour comments.
-		names[i] = plainName.ReplaceAllString(name, "_")
-	}
+	// Quoting means nothing in a comment, and some shells do not honour comments.
+	names := lists.Map(Names(nodes), func(name string) string { return unsafeInComment.ReplaceAllString(name, "_") })
 	return command + "  # on " + cmp.Or(List(names), "the node")
 }

@@ -81,7 +81,7 @@ func (s *Script) read(text string, firstLine int) error {
 			}
 		case *syntax.UnaryTest:
 			if word, isWord := node.X.(*syntax.Word); isWord && node.Op == syntax.TsExec {
-				s.checked = append(s.checked, textOf(word.Parts))
+				s.checked = append(s.checked, textOf(word))
 			}
 		case *syntax.Stmt:
 			if call, isCall := node.Cmd.(*syntax.CallExpr); isCall {
@@ -91,7 +91,7 @@ func (s *Script) read(text string, firstLine int) error {
 			}
 		case *syntax.Word:
 			if !programs[node] {
-				s.mentioned = append(s.mentioned, textOf(node.Parts))
+				s.mentioned = append(s.mentioned, textOf(node))
 			}
 		}
 		return true
@@ -119,9 +119,9 @@ func (s *Script) readCall(args []*syntax.Word, redirects []*syntax.Redirect, lin
 	lineOf := func(word *syntax.Word) int { return linesBefore + int(word.Pos().Line()) }
 	// Syntax errors in a text for another shell are ignored, since that text may hold anything.
 	readInner := func(word *syntax.Word) {
-		_ = s.read(strings.ReplaceAll(textOf(word.Parts), unknown, "${x}"), lineOf(word))
+		_ = s.read(strings.ReplaceAll(textOf(word), unknown, "${x}"), lineOf(word))
 	}
-	words := lists.Map(args, func(arg *syntax.Word) string { return textOf(arg.Parts) })
+	words := lists.Map(args, textOf)
 	s.Calls = append(s.Calls, Call{lineOf(args[0]), words})
 
 	program := path.Base(words[0])
@@ -173,7 +173,9 @@ func (w wrapper) start(words []string) int {
 	return min(i+w.operands, len(words))
 }
 
-func textOf(parts []syntax.WordPart) string {
+func textOf(word *syntax.Word) string { return textOfParts(word.Parts...) }
+
+func textOfParts(parts ...syntax.WordPart) string {
 	var text strings.Builder
 	for _, part := range parts {
 		switch part := part.(type) {
@@ -182,7 +184,7 @@ func textOf(parts []syntax.WordPart) string {
 		case *syntax.SglQuoted:
 			text.WriteString(part.Value)
 		case *syntax.DblQuoted:
-			text.WriteString(textOf(part.Parts))
+			text.WriteString(textOfParts(part.Parts...))
 		default:
 			text.WriteString(unknown)
 		}

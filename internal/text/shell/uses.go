@@ -29,16 +29,16 @@ func RelativeFiles(text string) (patterns []string) {
 		switch node := node.(type) {
 		case *syntax.Redirect:
 			if node.Op == syntax.RdrOut {
-				written[textOf(node.Word.Parts)] = true
+				written[textOf(node.Word)] = true
 			}
 		case *syntax.CallExpr:
-			words := lists.Map(node.Args, func(arg *syntax.Word) string { return textOf(arg.Parts) })
+			words := lists.Map(node.Args, textOf)
 			if len(words) > 1 && words[0] == "cd" && path.IsAbs(words[1]) {
 				hasMovedAway = true
 			}
 			return !slices.Contains(words, "systemctl") // Its units are not files in the current folder.
 		case *syntax.Word:
-			word := textOf(node.Parts)
+			word := textOf(node)
 			name, isInAFolder := strings.CutPrefix(word[strings.LastIndex(word, "=")+1:], unknown+"/")
 			isBeside := !hasMovedAway && !path.IsAbs(name)
 			if isInAFolder {
@@ -60,7 +60,7 @@ func RelativeFiles(text string) (patterns []string) {
 func hasQuotedStar(word *syntax.Word) bool {
 	return slices.ContainsFunc(word.Parts, func(part syntax.WordPart) bool {
 		_, isBare := part.(*syntax.Lit)
-		return !isBare && strings.Contains(textOf([]syntax.WordPart{part}), "*")
+		return !isBare && strings.Contains(textOfParts(part), "*")
 	})
 }
 
