@@ -105,11 +105,11 @@ func enclosing(first, last netip.Addr) netip.Prefix {
 
 // blockOf widens what is narrower than a /24 or a /64.
 func blockOf(prefix netip.Prefix) netip.Prefix {
-	narrowest := 64
+	bits := 64
 	if prefix.Addr().Is4() {
-		narrowest = 24
+		bits = 24
 	}
-	return netip.PrefixFrom(prefix.Addr(), min(prefix.Bits(), narrowest)).Masked()
+	return netip.PrefixFrom(prefix.Addr(), min(prefix.Bits(), bits)).Masked()
 }
 
 // isRegion reports whether a network contains a range that does not move, or is public and too wide to have one owner.
@@ -128,7 +128,8 @@ func isRegion(network netip.Prefix, staying []netip.Prefix) bool {
 func (a *addresses) settle() error {
 	staying, avoided := slices.Clone(fixed), slices.Collect(maps.Values(a.moves))
 	for _, known := range wellKnown {
-		if avoided = append(avoided, known.Masked()); a.singles[known.Addr()] {
+		avoided = append(avoided, known.Masked())
+		if a.singles[known.Addr()] {
 			staying = append(staying, known.Masked())
 			if known.Addr().IsPrivate() {
 				a.kept = append(a.kept, known.Masked())
@@ -169,14 +170,19 @@ func (a *addresses) settle() error {
 // classify sorts the input's networks into regions and blocks.
 func (a *addresses) classify(staying []netip.Prefix) (homes, blocks map[netip.Prefix]bool) {
 	homes, blocks = map[netip.Prefix]bool{}, map[netip.Prefix]bool{}
+	// An address at the edge of a region stands for that region, and makes no block.
 	edges := map[netip.Addr]bool{}
 	for _, network := range slices.AppendSeq(slices.Clone(regions), maps.Keys(a.networks)) {
 		if network.Bits() > 64 {
 			a.narrow = append(a.narrow, network)
 		}
-		if block := blockOf(network); !isRegion(block, staying) {
+		block := blockOf(network)
+		if !isRegion(block, staying) {
 			blocks[block] = true
-		} else if homes[block] = true; a.networks[network] {
+			continue
+		}
+		homes[block] = true
+		if a.networks[network] {
 			edges[network.Addr()], edges[netipx.PrefixLastIP(network)] = true, true
 		}
 	}
@@ -219,7 +225,10 @@ func (a *addresses) alias(prefix netip.Prefix) netip.Prefix {
 		}
 	}
 	alias, _ := netip.AddrFromSlice(moved)
-	if !isNetwork && a.mayHoldMAC(address) {
+	if isNetwork {
+		return netip.PrefixFrom(alias, prefix.Bits())
+	}
+	if a.mayHoldMAC(address) {
 		if a.hardware[address.String()] == "" {
 			binary.BigEndian.PutUint64(moved[8:], 1<<32+uint64(len(a.hardware)))
 			alias, _ = netip.AddrFromSlice(moved)
@@ -227,7 +236,7 @@ func (a *addresses) alias(prefix netip.Prefix) netip.Prefix {
 		}
 		alias, _ = netip.ParseAddr(a.hardware[address.String()]) // restore has parsed it.
 	}
-	if !isNetwork && alias != address {
+	if alias != address {
 		a.record.Add(namemap.Address, address.String(), alias.String())
 	}
 	return netip.PrefixFrom(alias, prefix.Bits())

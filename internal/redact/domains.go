@@ -88,7 +88,7 @@ func (n *names) learnDomain(domain string) {
 	}
 	label := labels[strings.LastIndexByte(labels, '.')+1:]
 	owned := label + "." + ending
-	isAllCommon := !slices.ContainsFunc(words.FindAllString(label, -1), func(word string) bool { return !n.isCommon(word) })
+	isAllCommon := len(n.uncommonWords(label)) == 0
 	if isAllCommon && isAlphanumeric(owned[0]) && !slices.Contains(publicDomains, owned) {
 		n.learnt[owned] = namemap.Other
 	}

@@ -1,6 +1,7 @@
 package redact
 
 import (
+	"cmp"
 	_ "embed"
 	"maps"
 	"regexp"
@@ -89,6 +90,10 @@ func (n *names) isCommon(word string) bool {
 	return len(word) < 3 || n.common[word] || n.common[stem] || generated.MatchString(word) || technical.MatchString(word)
 }
 
+func (n *names) uncommonWords(text string) []string {
+	return slices.DeleteFunc(words.FindAllString(text, -1), n.isCommon)
+}
+
 // learn records each word of a name that is not common. So billing-api-7d9f8c6b5-x2klp becomes name1-api-7d9f8c6b5-x2klp,
 // and still belongs to its Deployment. The first label of a node's name is also recorded as a whole.
 func (n *names) learn(kind namemap.Kind, name string) {
@@ -102,10 +107,8 @@ func (n *names) learn(kind namemap.Kind, name string) {
 		n.learnHost(host)
 		n.learnDomain(domain)
 	}
-	for _, word := range words.FindAllString(name, -1) {
-		if !n.isCommon(word) && n.learnt[word] == "" {
-			n.learnt[word] = namemap.Other
-		}
+	for _, word := range n.uncommonWords(name) {
+		n.learnt[word] = cmp.Or(n.learnt[word], namemap.Other)
 	}
 }
 
@@ -148,12 +151,12 @@ func (n *names) learnCompounds() {
 	}
 }
 
+// learnHost learns the first label of a node's name as a whole, unless it has only common words.
 func (n *names) learnHost(host string) {
-	parts := words.FindAllString(host, -1)
-	switch {
-	case len(host) < 2 || !strings.ContainsFunc(host, func(r rune) bool { return 'a' <= r && r <= 'z' }) || technical.MatchString(host):
-	case !isAlphanumeric(host[0]) || strings.ContainsAny(host, " :/"):
-	case slices.ContainsFunc(parts, func(word string) bool { return !n.common[word] || isDigit(word[0]) }):
+	hasLetter := strings.ContainsAny(host, "abcdefghijklmnopqrstuvwxyz")
+	isName := len(host) > 1 && hasLetter && isAlphanumeric(host[0]) && !strings.ContainsAny(host, " :/") && !technical.MatchString(host)
+	isUncommon := func(word string) bool { return !n.common[word] || isDigit(word[0]) }
+	if isName && slices.ContainsFunc(words.FindAllString(host, -1), isUncommon) {
 		n.learnt[host] = namemap.Node
 	}
 }
@@ -175,6 +178,7 @@ func (n *names) learnNode(name string) {
 	}
 }
 
+// settle gives each name an alias, unless the map has one for it.
 func (n *names) settle() {
 	n.learnCompounds()
 	counts := map[string]int{}

@@ -1,6 +1,7 @@
 package redact
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -88,7 +89,8 @@ func (n *names) learnTokens(line string) {
 		at += len(gap)
 		at += escapeAt(line, at)
 		token := line[at : at+span(line[at:], isOfToken)]
-		if at += len(token); token == "" || token == "-" {
+		at += len(token)
+		if token == "" || token == "-" {
 			continue
 		}
 		gap = strings.ReplaceAll(gap, `\`, "")
@@ -97,7 +99,8 @@ func (n *names) learnTokens(line string) {
 		switch {
 		case gap == "@" && isLetter(token[0]) && !technical.MatchString(token[:span(token, isAlphanumeric)]):
 			n.learn(namemap.Other, previous)
-			if kind = namemap.Node; !startsPath {
+			kind = namemap.Node
+			if !startsPath {
 				n.learn(kind, name)
 			}
 			n.learnHostName(name)
@@ -111,9 +114,7 @@ func (n *names) learnTokens(line string) {
 			kind = kindAfter(keyBefore(previous, gap, previous == first), gap, line[at:])
 			n.learnToken(kind, name, startsPath)
 		}
-		if previous = token; first == "" {
-			first = token
-		}
+		first, previous = cmp.Or(first, token), token
 	}
 }
 
@@ -171,7 +172,7 @@ func isHost(first, previous, gap, token, rest string) bool {
 // keyBefore returns the previous token in lower case and without dashes if the gap makes it a key, and otherwise "". A colon
 // and a space make a key only at the start of a line, because prose has them too.
 func keyBefore(key, gap string, startsLine bool) string {
-	switch mark := strings.TrimSpace(gap); mark {
+	switch strings.TrimSpace(gap) {
 	case "=", `="`, "='", `"`, `:"`, `":"`, `": "`, "/":
 	case ":", `: "`:
 		if gap != ":" && !startsLine {

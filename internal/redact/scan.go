@@ -40,7 +40,7 @@ func escapeAt(text string, at int) int {
 	return max(0, len(leadingEscape.FindString(text[at-1:]))-1)
 }
 
-// eachWord calls take at the start of each word, and goes on after the length that it gives.
+// eachWord calls take at the start of each word. take returns how many bytes it has used, or 0.
 func eachWord(text string, take func(at int) int) {
 	for at := 0; at < len(text); {
 		if !isAlphanumeric(text[at]) {
@@ -108,7 +108,8 @@ func addressAt(text string, at int) (found written, length int) {
 	switch separator := rest[first]; separator {
 	case '.':
 		address, length = ipv4At(rest, separator)
-		if found.isReversed = length > 0 && strings.HasPrefix(rest[length:], ".in-addr.arpa"); found.isReversed {
+		found.isReversed = length > 0 && strings.HasPrefix(rest[length:], ".in-addr.arpa")
+		if found.isReversed {
 			address = reversed(address)
 		}
 	case '-':
