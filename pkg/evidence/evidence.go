@@ -112,6 +112,11 @@ type Gap struct {
 	Reason string `json:"reason"`
 }
 
+// AddGap records that something could not be read.
+func (ev *Evidence) AddGap(what, reason string) {
+	ev.Gaps = append(ev.Gaps, Gap{What: what, Reason: reason})
+}
+
 // SomeNodes is the What of a Gap for a list of nodes that was read only in part.
 const SomeNodes = "some " + string(NodeList)
 

@@ -21,8 +21,8 @@ func SoughtOf(signs []Sign) Sought {
 
 // WasSought reports whether all the text behind the evidence was searched for a sign with these phrases.
 // If it was not, the lack of a Sighting means nothing. Evidence that no reader made has nothing left to search.
-func (e *Evidence) WasSought(sign Sign) bool {
-	return e.Sought == nil || e.Sought[sign.ID] == sign.hash()
+func (ev *Evidence) WasSought(sign Sign) bool {
+	return ev.Sought == nil || ev.Sought[sign.ID] == sign.hash()
 }
 
 func (s Sign) hash() string {

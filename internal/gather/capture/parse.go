@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/hex"
+	"net"
 	"net/netip"
 	"path"
 	"slices"
@@ -118,10 +119,11 @@ func hasValue(l line) bool { return len(l.Fields) > 1 }
 func readConfig(host *evidence.Host, lines []line) {
 	key := ""
 	for _, l := range lines {
-		value, isItem := strings.CutPrefix(l.Text, "  - ")
 		if l.Text[0] == '#' {
 			continue
-		} else if !isItem {
+		}
+		value, isItem := strings.CutPrefix(l.Text, "  - ")
+		if !isItem {
 			key, value, _ = strings.Cut(l.Text, ":")
 		}
 		if value = strings.TrimSpace(value); value != "" {
@@ -154,10 +156,7 @@ func readCertificates(host *evidence.Host, lines []line) {
 		if certificate == nil {
 			continue
 		}
-		names := certificate.DNSNames
-		for _, address := range certificate.IPAddresses {
-			names = append(names, address.String())
-		}
+		names := slices.Concat(certificate.DNSNames, lists.Map(certificate.IPAddresses, net.IP.String))
 		host.Certificates = append(host.Certificates, evidence.Certificate{
 			Source: l.Source, Path: file, NotBefore: certificate.NotBefore, NotAfter: certificate.NotAfter, Names: names,
 		})

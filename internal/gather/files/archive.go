@@ -24,7 +24,11 @@ func (w *walk) container(start []byte) func(Origin, source, int) error {
 	for _, format := range compressions {
 		if format.starts(start) {
 			return func(origin Origin, input source, depth int) error {
-				return w.readCompressed(format, origin, input, depth)
+				output, err := format.open(w.countInput(input))
+				if err != nil {
+					return explain(format.name, err)
+				}
+				return w.readStream(origin, w.limitOutput(format.name, output), depth)
 			}
 		}
 	}
@@ -109,14 +113,6 @@ func (w *walk) limitOutput(format string, output io.Reader) io.Reader {
 		}
 		return explain(format, err)
 	}}
-}
-
-func (w *walk) readCompressed(format compression, origin Origin, input source, depth int) error {
-	output, err := format.open(w.countInput(input))
-	if err != nil {
-		return explain(format.name, err)
-	}
-	return w.readStream(origin, w.limitOutput(format.name, output), depth)
 }
 
 func memberOf(archive Origin, name string) (origin Origin, cleanName string) {

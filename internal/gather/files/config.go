@@ -1,8 +1,6 @@
 package files
 
 import (
-	"errors"
-	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,14 +11,9 @@ import (
 	"github.com/k3repro/k3repro/internal/gather/files/paste"
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
 	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/internal/text/yamlslip"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
-
-// config is a range of a passage's lines that is a configuration file. documents is nil unless it parses without repair.
-type config struct {
-	start, end int
-	documents  []*yaml.Node
-}
 
 // yamlLine is a blank or indented line, a comment, a marker, an item, the end of a list, or a key.
 var yamlLine = regexp.MustCompile(`^(?:$|[\s#\]}]|---|\.\.\.$|-(?: |$)|["']?[\w./+-]+["']? *:(?:\s|$))`)
@@ -43,50 +36,41 @@ func mayBeConfig(line paste.Line) bool {
 // readPassage reads a passage. It unwraps all lines except configuration files that parse, since unwrapping could only
 // damage those.
 func (in *interpreter) readPassage(lines []paste.Line) {
-	from := 0
-	for i := 0; i < len(lines); i++ {
-		if found := configInBraces(lines[i:]); found.documents != nil {
-			in.readRepaired(lines[from:i])
-			in.readConfig(lines[i:i+found.end], found.documents)
-			from = i + found.end
-			i = from - 1
+	for at := 0; at < len(lines); {
+		start, end, documents := in.configAt(lines, at)
+		if documents == nil {
+			at = end
 			continue
 		}
-		if !configtext.HasKey(lines[i].Text) || !mayBeConfig(lines[i]) {
-			continue
-		}
-		found := in.configAround(lines[from:], i-from)
-		start, end := from+found.start, from+found.end
-		if i = end - 1; found.documents != nil {
-			in.readRepaired(lines[from:start])
-			in.readConfig(lines[start:end], found.documents)
-			from = end
-		}
+		in.readRepaired(lines[:start])
+		in.readConfig(lines[start:end], documents)
+		lines, at = lines[end:], 0
 	}
-	in.readRepaired(lines[from:])
+	in.readRepaired(lines)
 }
 
-// configInBraces returns the configuration in JSON or in YAML's flow style at the start of the lines.
-func configInBraces(lines []paste.Line) config {
+// configInBraces returns the configuration in JSON or in YAML's flow style at the start of the lines, or nil.
+func configInBraces(lines []paste.Line) (length int, documents []*yaml.Node) {
 	const mostLines = 200
 	if !strings.HasPrefix(strings.TrimSpace(lines[0].Text), "{") {
-		return config{}
+		return 0, nil
 	}
 	depth, hasKey := 0, false
 	for i, line := range lines[:min(len(lines), mostLines)] {
 		hasKey = hasKey || configtext.MentionsKey(line.Text)
-		if depth += strings.Count(line.Text, "{") - strings.Count(line.Text, "}"); depth > 0 {
+		depth += strings.Count(line.Text, "{") - strings.Count(line.Text, "}")
+		if depth > 0 {
 			continue
 		}
-		if !hasKey {
-			break
+		if hasKey {
+			documents = parseYAML(lines[:i+1])
 		}
-		if documents := parseYAML(lines[:i+1]); slices.ContainsFunc(documents, configtext.IsConfig) {
-			return config{end: i + 1, documents: documents}
+		if slices.ContainsFunc(documents, configtext.IsConfig) {
+			return i + 1, documents
 		}
 		break
 	}
-	return config{}
+	return 0, nil
 }
 
 func (in *interpreter) readRepaired(lines []paste.Line) {
@@ -95,47 +79,48 @@ func (in *interpreter) readRepaired(lines []paste.Line) {
 	}
 }
 
-// configAround returns the lines around a key that look like YAML. It returns no documents if they need repair.
-func (in *interpreter) configAround(lines []paste.Line, key int) config {
-	c := config{start: key, end: key + 1}
-	for c.start > 0 && mayBeConfig(lines[c.start-1]) {
-		c.start--
+// configAt returns the range of lines around a line that looks like a configuration file, or else that one line. It returns
+// documents only if the file parses without repair.
+func (in *interpreter) configAt(lines []paste.Line, at int) (start, end int, documents []*yaml.Node) {
+	if length, documents := configInBraces(lines[at:]); documents != nil {
+		return at, at + length, documents
 	}
-	for c.end < len(lines) && mayBeConfig(lines[c.end]) {
-		c.end++
+	start, end = at, at+1
+	if !configtext.HasKey(lines[at].Text) || !mayBeConfig(lines[at]) {
+		return start, end, nil
 	}
-	if c.end < len(lines) {
-		switch last, next := lines[c.end-1], lines[c.end]; {
+	for start > 0 && mayBeConfig(lines[start-1]) {
+		start--
+	}
+	for end < len(lines) && mayBeConfig(lines[end]) {
+		end++
+	}
+	if end < len(lines) {
+		switch last, next := lines[end-1], lines[end]; {
 		case isPrompt(next.Text) || strings.TrimSpace(last.Text) == "":
 		case isComment(last):
 			// It may be the prompt that printed what follows.
-			c.end--
+			end--
 		case in.Shape(next.Text) == paste.Shapeless:
 			// It may be the rest of a line that was wrapped.
-			return c
+			return start, end, nil
 		}
 	}
-	c.documents = parseYAML(lines[c.start:c.end])
-	return c
+	return start, end, parseYAML(lines[start:end])
 }
 
 // parseYAML returns the documents that are mappings, or nil if the lines do not parse.
 func parseYAML(lines []paste.Line) []*yaml.Node {
-	var text strings.Builder
+	var text []byte
 	for _, line := range lines {
-		text.WriteString(line.Text + "\n")
+		text = append(text, line.Text+"\n"...)
 	}
 	// yamlslip.Parse would reject the whole text for one wide space, and so lose its other keys.
-	var roots []*yaml.Node
-	for decoder := yaml.NewDecoder(strings.NewReader(text.String())); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return roots
-		} else if err != nil {
-			return nil
-		}
-		roots = append(roots, lists.Filter(document.Content, func(root *yaml.Node) bool { return root.Kind == yaml.MappingNode })...)
+	roots, err := yamlslip.Decode(text)
+	if err != nil {
+		return nil
 	}
+	return lists.Filter(roots, func(root *yaml.Node) bool { return root.Kind == yaml.MappingNode })
 }
 
 // readConfig first reads each line by itself, since a file may also hold versions, flags and messages. The parsed documents

@@ -95,7 +95,8 @@ func (r *onlyUTF16) Read(buffer []byte) (int, error) {
 	n, err := r.Reader.Read(buffer)
 	for i, b := range buffer[:n] {
 		isText := b <= '~' && isTextByte(b)
-		if r.run = append(r.run, b); len(r.run) == longestRun && isText && asciiWord.Match(r.run) {
+		r.run = append(r.run, b)
+		if len(r.run) == longestRun && isText && asciiWord.Match(r.run) {
 			return i, errMixedEncodings
 		}
 		if !isText || len(r.run) == longestRun {

@@ -40,7 +40,7 @@ func newInterpreter(signs *sightings.Signs, origin Origin, clock *logline.Clock)
 	}
 	return &interpreter{
 		Signs: signs, t: t, origin: origin, clock: clock, deferred: map[uint64]*deferredLine{},
-		collector: sightings.NewCollector(signs, origin.Name, sightings.Writer{Node: origin.Node, Pod: origin.Pod}),
+		collector: sightings.NewCollector(signs, origin.Name, origin.writer()),
 		hosts:     hosttext.New(t), kube: kubetext.New(t, signs.Plain), config: configtext.New(t),
 	}
 }
@@ -62,7 +62,7 @@ func (in *interpreter) finish() *evidence.Evidence {
 	}
 	if in.origin.isUnused && len(ev.Settings) > 0 && in.t.Input.First.IsZero() {
 		ev.Settings = nil
-		in.t.AddGap("the settings in "+in.origin.Name,
+		in.t.Evidence.AddGap("the settings in "+in.origin.Name,
 			"its name shows that it is a backup, or a file that k3s does not read; to read it, give it as an argument")
 	}
 	in.collector.AddTo(ev)
@@ -114,7 +114,7 @@ func (in *interpreter) skim(entry *logline.Entry, number int) {
 	if isDone, settingsKey := in.collector.Skim(&message); settingsKey != 0 {
 		in.deferSettings(settingsKey, entry, number)
 	} else if !isDone {
-		in.interpret(paste.Record{Line: paste.Line{Text: paste.TidyLine(string(entry.Line())), Number: number}})
+		in.interpretLine(string(entry.Line()), number)
 	}
 }
 
@@ -147,6 +147,11 @@ func (in *interpreter) noteProgram(name []byte) {
 	}
 }
 
+// interpretLine reads a line that needs no unwrapping.
+func (in *interpreter) interpretLine(text string, number int) {
+	in.interpret(paste.Record{Line: paste.Line{Text: paste.TidyLine(text), Number: number}})
+}
+
 func (in *interpreter) interpret(record paste.Record) {
 	text := paste.TidyRecord(record.Text)
 	if text == "" {
@@ -173,7 +178,8 @@ func (in *interpreter) interpret(record paste.Record) {
 
 func (in *interpreter) interpretEntry(message *sightings.Message) {
 	in.collector.NoteLine(message.Line(), message.LineNumber, true)
-	if in.collector.Scan(message); in.Contains(message.Raw()) && configtext.IsUsefulLog(message.Text()) {
+	in.collector.Scan(message)
+	if in.Contains(message.Raw()) && configtext.IsUsefulLog(message.Text()) {
 		in.readDeferredSettings()
 		in.readSettings(message.Entry, message.LineNumber)
 	}
@@ -223,20 +229,18 @@ func (in *interpreter) Search(text []byte, number int) {
 func (in *interpreter) beginCommand(prompt transcript.Prompt) {
 	in.endCommand()
 	in.t.Begin(prompt)
-	pod := in.origin.Pod
-	if command, named := prompt.Command, prompt.Command.Operands("logs"); len(named) > 0 && !command.Has("docker", "crictl") {
+	writer, command := in.origin.writer(), prompt.Command
+	if named := command.Operands("logs"); len(named) > 0 && !command.Has("docker", "crictl") {
 		if name := strings.TrimPrefix(named[0], "pod/"); !strings.ContainsAny(name, "/$<`") {
-			pod = evidence.Ref{Kind: "Pod", Namespace: command.Namespace(), Name: name}
+			writer.Pod = evidence.Ref{Kind: "Pod", Namespace: command.Namespace(), Name: name}
 		}
 	}
-	node := in.origin.Node
 	// A configuration file belongs to the machine that prints it. A log may have been copied there from another.
-	command := prompt.Command
 	namesConfig := command.Mentions("/etc/") || command.Mentions(".conf")
 	if command.Has("cat") && !command.Has("exec") && namesConfig {
-		node = cmp.Or(node, prompt.Machine)
+		writer.Node = cmp.Or(writer.Node, prompt.Machine)
 	}
-	in.setWriter(sightings.Writer{Node: node, Pod: pod})
+	in.setWriter(writer)
 }
 
 func (in *interpreter) setWriter(writer sightings.Writer) {
@@ -255,7 +259,7 @@ func (in *interpreter) readDumpMarker(text string) bool {
 	if marker == nil {
 		return false
 	}
-	writer := sightings.Writer{Node: in.origin.Node, Pod: in.origin.Pod}
+	writer := in.origin.writer()
 	if marker[1] == "START" {
 		writer.Pod = evidence.Ref{Kind: "Pod", Namespace: marker[2], Name: marker[3]}
 	}

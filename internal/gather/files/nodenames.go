@@ -1,6 +1,7 @@
 package files
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,25 +26,20 @@ func placeByName(ev *evidence.Evidence) {
 	if len(placed) == 0 {
 		return
 	}
-	place := func(node *string, input string) {
-		if *node == "" {
-			*node = placed[input]
-		}
-	}
 	ev.Settings, ev.Versions = slices.Clone(ev.Settings), slices.Clone(ev.Versions)
 	for i := range ev.Sightings {
 		if s := &ev.Sightings[i]; s.Pod.Name == "" {
-			place(&s.Node, s.Quote.Source.Name)
+			s.Node = cmp.Or(s.Node, placed[s.Quote.Source.Name])
 		}
 	}
 	for i := range ev.Settings {
 		if s := &ev.Settings[i]; s.Origin == evidence.FromK3sConfig {
-			place(&s.Node, s.Source.Name)
+			s.Node = cmp.Or(s.Node, placed[s.Source.Name])
 		}
 	}
 	for i := range ev.Versions {
 		if v := &ev.Versions[i]; v.Component != evidence.APIServer {
-			place(&v.Node, v.Source.Name)
+			v.Node = cmp.Or(v.Node, placed[v.Source.Name])
 		}
 	}
 	for i := range ev.Hosts {

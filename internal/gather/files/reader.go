@@ -35,6 +35,8 @@ type Origin struct {
 	readAt time.Time
 }
 
+func (o Origin) writer() sightings.Writer { return sightings.Writer{Node: o.Node, Pod: o.Pod} }
+
 // Reader gathers evidence from many inputs. It is not safe for concurrent use.
 type Reader struct {
 	signs  *sightings.Signs

@@ -15,6 +15,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/gather/merge"
 	"github.com/k3repro/k3repro/internal/gather/saved"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -88,9 +89,7 @@ func (w *walk) readRunReport(origin Origin, input io.Reader) error {
 }
 
 func (f *runFolder) trials() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(f.saved)), func(name string) bool {
-		return !strings.HasSuffix(name, brokenEvidence)
-	})
+	return lists.Filter(slices.Sorted(maps.Keys(f.saved)), func(name string) bool { return strings.HasSuffix(name, brokenEvidence) })
 }
 
 // isTrialLog reports whether a file is a machine's log beside saved evidence.
@@ -139,9 +138,10 @@ func (w *walk) addSavedEvidence() error {
 		choices = slices.Sorted(maps.Keys(f.saved))
 	}
 	for _, name := range choices {
-		w.readLogsAgain(f.saved[name], folderOf(name)+logsFolder)
-		f.saved[name].Inputs = slices.Insert(f.saved[name].Inputs, 0, evidence.Input{Name: name, Formats: []string{"saved evidence"}})
-		w.merged.Add(f.saved[name])
+		ev := f.saved[name]
+		w.readLogsAgain(ev, folderOf(name)+logsFolder)
+		ev.Inputs = slices.Insert(ev.Inputs, 0, evidence.Input{Name: name, Formats: []string{"saved evidence"}})
+		w.merged.Add(ev)
 	}
 	return nil
 }

@@ -34,7 +34,8 @@ type textStream struct {
 
 	// held is the previous log line. It is complete only if the next line starts an entry too. spare collects the next line.
 	held, spare *logLine
-	entries     int
+	// entries counts the log entries in a row.
+	entries int
 
 	passage     []paste.Line
 	passageSize int
@@ -106,10 +107,15 @@ func (s *textStream) csvHeader() *csvLayout {
 	return parseCSVHeader(string(s.spare.text))
 }
 
+// isSteadyLog reports whether the current line may take the fast path.
+func (s *textStream) isSteadyLog() bool {
+	return s.entries >= steadyRun && s.t.Input.Lines > pastedLines
+}
+
 // take receives a line, or a piece of a long one.
 func (s *textStream) take(piece []byte, midLine bool) {
 	plain := piece
-	if !midLine && (s.document != nil || s.entries < steadyRun || s.t.Input.Lines <= pastedLines) {
+	if !midLine && (s.document != nil || !s.isSteadyLog()) {
 		plain = paste.TidyCode(piece)
 	}
 	if s.document != nil && s.document.Feed(plain, s.t.Input.Lines) {
@@ -143,10 +149,11 @@ func (s *textStream) takeLine() {
 	line := s.spare
 	line.number, line.text = s.t.Input.Lines, trimLineEnd(line.text)
 	isEntry := s.parse(line) && !line.entry.Partial && bytes.IndexByte(line.text, 0x1b) < 0
-	if s.entries++; !isEntry {
+	s.entries++
+	if !isEntry {
 		s.entries = 0
 	}
-	if s.entries < steadyRun || line.number <= pastedLines {
+	if !s.isSteadyLog() {
 		s.release()
 		s.gather(string(line.text), line.number, isEntry)
 		line.text = line.text[:0]
@@ -184,9 +191,9 @@ func (s *textStream) release() {
 }
 
 func (s *textStream) gather(text string, number int, startsEntry bool) {
-	over := max(len(s.passage)/passageLines, s.passageSize/passageBytes)
+	timesFull := max(len(s.passage)/passageLines, s.passageSize/passageBytes)
 	isGoodEnd := startsEntry || text == ""
-	if over > 1 || (over > 0 && isGoodEnd) {
+	if timesFull > 1 || (timesFull > 0 && isGoodEnd) {
 		s.flush()
 	}
 	s.passageSize += len(text)

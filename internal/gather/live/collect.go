@@ -143,16 +143,15 @@ func requireMainList(parts []part) error {
 	return failure
 }
 
+// complete returns the lists whose parts were all read without a gap.
 func complete(parts []part) []evidence.List {
-	var whole, partial []evidence.List
+	whole := lists.Unique(lists.Map(listings, func(l listing) evidence.List { return l.completes }))
 	for i, l := range listings {
-		if len(parts[i].Gaps) > 0 {
-			partial = append(partial, l.completes)
-		} else if l.completes != "" && !slices.Contains(whole, l.completes) {
-			whole = append(whole, l.completes)
+		if l.completes == "" || len(parts[i].Gaps) > 0 {
+			whole = lists.Filter(whole, func(list evidence.List) bool { return list != l.completes })
 		}
 	}
-	return slices.DeleteFunc(whole, func(list evidence.List) bool { return slices.Contains(partial, list) })
+	return whole
 }
 
 func (c *client) readList(ctx context.Context, r resource, logs []detector.Source, into *part) error {
@@ -170,11 +169,11 @@ func (c *client) readList(ctx context.Context, r resource, logs []detector.Sourc
 	switch {
 	case refused(err):
 		into.refusal = err
-		into.Gaps = append(into.Gaps, evidence.Gap{What: r.name, Reason: reason(err)})
+		into.AddGap(r.name, reason(err))
 	case err != nil:
 		return err
 	case unreadable != nil:
-		into.Gaps = append(into.Gaps, evidence.Gap{What: "some " + r.name, Reason: reason(unreadable)})
+		into.AddGap("some "+r.name, reason(unreadable))
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ func (c *client) readVersion(ctx context.Context, ev *evidence.Evidence) error {
 	info, err := decode[version.Info](ctx, c.request("/version"), smallTimeout)
 	switch {
 	case apierrors.IsForbidden(err):
-		ev.Gaps = append(ev.Gaps, evidence.Gap{What: "the API server's version", Reason: reason(err)})
+		ev.AddGap("the API server's version", reason(err))
 	case err != nil:
 		return err
 	case info.GitVersion == "":
@@ -39,7 +39,7 @@ func (c *client) readCSINodeAPI(ctx context.Context, ev *evidence.Evidence) erro
 	case err == nil:
 		ev.APIs = append(ev.APIs, evidence.API{GroupVersion: storageV1, Resource: "csinodes", Served: served})
 	case refused(err), errors.Is(err, errNoDiscovery):
-		ev.Gaps = append(ev.Gaps, evidence.Gap{What: "whether " + storageV1 + " has csinodes", Reason: reason(err)})
+		ev.AddGap("whether "+storageV1+" has csinodes", reason(err))
 	default:
 		return err
 	}

@@ -52,7 +52,8 @@ type watchedObject struct {
 func (f *follower) report(failure error) {
 	f.watch.mu.Lock()
 	defer f.watch.mu.Unlock()
-	switch f.failure = failure; {
+	f.failure = failure
+	switch {
 	case failure == nil:
 		f.failingSince = time.Time{}
 	case f.failingSince.IsZero():

@@ -34,8 +34,8 @@ func creators(entries []managedFields) []string {
 // field has no owner, so it is attributed to all that have just written.
 func updaters(entries []managedFields, earlier []write, differences []difference) []string {
 	justWrote := func(candidates []managedFields) []managedFields {
-		return slices.DeleteFunc(slices.Clone(candidates), func(entry managedFields) bool {
-			return entry.Subresource == "status" || slices.Contains(earlier, entry.write)
+		return lists.Filter(candidates, func(entry managedFields) bool {
+			return entry.Subresource != "status" && !slices.Contains(earlier, entry.write)
 		})
 	}
 	var found []managedFields

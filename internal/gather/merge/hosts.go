@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -36,7 +37,7 @@ func combineValues(known, more []evidence.HostValue) []evidence.HostValue {
 	for _, value := range more {
 		later[value.Name] = true
 	}
-	return append(slices.DeleteFunc(slices.Clone(known), func(value evidence.HostValue) bool { return later[value.Name] }), more...)
+	return append(lists.Filter(known, func(value evidence.HostValue) bool { return !later[value.Name] }), more...)
 }
 
 func sameSubnets(a, b *evidence.SubnetEnv) bool {

@@ -48,7 +48,7 @@ func (m *Merger) add(more *evidence.Evidence) {
 		all.CollectedAt = at
 	}
 	for _, gap := range take(&rest.Gaps) {
-		all.Gaps = append(all.Gaps, evidence.Gap{What: safetext.Clean(gap.What), Reason: safetext.Clean(gap.Reason)})
+		all.AddGap(safetext.Clean(gap.What), safetext.Clean(gap.Reason))
 	}
 	all.Complete = lists.Unique(slices.Concat(all.Complete, take(&rest.Complete)))
 	all.APIs = lists.Unique(slices.Concat(all.APIs, take(&rest.APIs)))

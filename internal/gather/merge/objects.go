@@ -23,14 +23,6 @@ type workloadIdentity struct {
 	generation int64
 }
 
-// positionOf returns the position of a key. A new key gets the position next.
-func positionOf[K comparable](positions map[K]int, key K, next int) (position int, seen bool) {
-	if position, seen = positions[key]; !seen {
-		position, positions[key] = next, next
-	}
-	return position, seen
-}
-
 // fillFrom sets an object's unknown fields from another copy of it.
 func fillFrom[T evidence.Node | evidence.Pod | evidence.Host | evidence.Interface | evidence.FlannelStore](object, other *T) {
 	to, from := reflect.ValueOf(object).Elem(), reflect.ValueOf(other).Elem()
@@ -44,8 +36,9 @@ func fillFrom[T evidence.Node | evidence.Pod | evidence.Host | evidence.Interfac
 // addNode prefers the live cluster, then a whole object, then the later copy.
 func (m *Merger) addNode(node evidence.Node, live bool) {
 	node.ReadinessMessage = safetext.Clean(node.ReadinessMessage)
-	i, seen := positionOf(m.nodes, node.Name, len(m.all.Nodes))
+	i, seen := m.nodes[node.Name]
 	if !seen || node.Name == "" {
+		m.nodes[node.Name] = len(m.all.Nodes)
 		m.all.Nodes = append(m.all.Nodes, node)
 		return
 	}
@@ -71,12 +64,13 @@ func (m *Merger) hasLiveObjects() bool { return !m.all.CollectedAt.IsZero() }
 func (m *Merger) addPod(pod evidence.Pod, live bool) {
 	pod.Message, pod.ManagementURL = safetext.Clean(pod.Message), safetext.Clean(pod.ManagementURL)
 	name := objectName{pod.Namespace, pod.Name}
-	i, seen := positionOf(m.pods, name, len(m.all.Pods))
+	i, seen := m.pods[name]
 	if seen && replaces(pod, m.all.Pods[i]) {
 		m.all.Pods[i].Status, m.all.Pods[i].Ready = "Terminating", false
-		m.pods[name], seen = len(m.all.Pods), false
+		seen = false
 	}
 	if !seen {
+		m.pods[name] = len(m.all.Pods)
 		m.all.Pods = append(m.all.Pods, pod)
 		return
 	}

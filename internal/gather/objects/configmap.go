@@ -32,8 +32,7 @@ func (c configMap) addTo(ev *evidence.Evidence, source evidence.Source, _ string
 		setting, err = kubeProxySetting(c.Data.KubeProxy)
 	}
 	if err != nil {
-		ref := evidence.Ref{Kind: "ConfigMap", Namespace: string(c.Metadata.Namespace), Name: string(c.Metadata.Name)}
-		ev.Gaps = append(ev.Gaps, evidence.Gap{What: ref.String(), Reason: "its configuration does not parse"})
+		ev.AddGap(c.ref("ConfigMap").String(), "its configuration does not parse")
 		return
 	}
 	if len(setting.ClusterCIDRs)+len(setting.ServiceCIDRs) > 0 || setting.FlannelBackend != "" {

@@ -32,7 +32,8 @@ func (p pod) addControlPlane(ev *evidence.Evidence, source evidence.Source) {
 				words = append(words, strings.Fields(string(arg))...)
 			}
 			flags := ParseFlags(words)
-			if delete(flags, "c"); len(flags) == 0 {
+			delete(flags, "c")
+			if len(flags) == 0 {
 				continue
 			}
 			setting := evidence.Setting{

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/safetext"
 )
 
@@ -50,17 +51,13 @@ func (f Flags) Last(name string) string {
 
 // On reports whether a boolean flag is given and true.
 func (f Flags) On(name string) bool {
-	on, err := strconv.ParseBool(f.Last(name))
-	return err == nil && on
+	on, _ := strconv.ParseBool(f.Last(name)) // Other text gives false.
+	return on
 }
 
 // PassedOn returns the flags that k3s passes to a component, such as the values of kubelet-arg.
 func (f Flags) PassedOn(name string) Flags {
-	var args []string
-	for _, value := range f[name] {
-		args = append(args, "--"+strings.TrimLeft(value, "-"))
-	}
-	return ParseFlags(args)
+	return ParseFlags(lists.Map(f[name], func(value string) string { return "--" + strings.TrimLeft(value, "-") }))
 }
 
 var (

@@ -53,11 +53,11 @@ func readK3sArgs(ev *evidence.Evidence, node *evidence.Node, annotations map[str
 	ev.Settings = append(ev.Settings, setting)
 
 	// These flags override k3s's ranges only for the allocator. Flannel still uses k3s's.
-	if controller.Last("cluster-cidr") != "" || controller.Last("service-cluster-ip-range") != "" {
+	if pods, services := controller.Last("cluster-cidr"), controller.Last("service-cluster-ip-range"); pods != "" || services != "" {
 		ev.Settings = append(ev.Settings, evidence.Setting{
 			Source: node.Source, Origin: evidence.FromControllerManager, Node: node.Name,
-			ClusterCIDRs: Prefixes(cmp.Or(controller.Last("cluster-cidr"), strings.Join(flags["cluster-cidr"], ","))),
-			ServiceCIDRs: Prefixes(cmp.Or(controller.Last("service-cluster-ip-range"), strings.Join(flags["service-cidr"], ","))),
+			ClusterCIDRs: Prefixes(cmp.Or(pods, strings.Join(flags["cluster-cidr"], ","))),
+			ServiceCIDRs: Prefixes(cmp.Or(services, strings.Join(flags["service-cidr"], ","))),
 			NodeMaskIPv4: setting.NodeMaskIPv4, NodeMaskIPv6: setting.NodeMaskIPv6, AllocatesNodeCIDRs: setting.AllocatesNodeCIDRs,
 		})
 	}
@@ -70,15 +70,18 @@ func decodeArgs(annotation string) (args []string, whole bool) {
 		return nil, false
 	}
 	for {
-		token, err := decoder.Token()
-		arg, isString := token.(string)
-		if !isString {
-			if whole = err == nil && token == json.Delim(']'); !whole && len(args) > 0 && isFlag(args[len(args)-1]) {
-				args = args[:len(args)-1]
-			}
-			return args, whole
+		token, _ := decoder.Token() // After an error it is nil.
+		switch arg, isString := token.(string); {
+		case isString:
+			args = append(args, arg)
+		case token == json.Delim(']'):
+			return args, true
+		case len(args) > 0 && isFlag(args[len(args)-1]):
+			// The last flag may have lost its value.
+			return args[:len(args)-1], false
+		default:
+			return args, false
 		}
-		args = append(args, arg)
 	}
 }
 

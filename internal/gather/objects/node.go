@@ -20,6 +20,9 @@ type condition struct {
 
 func (c condition) is(status string) bool { return strings.EqualFold(string(c.Status), status) }
 
+// ReadinessOf has the meaning of each status of a Ready condition.
+var ReadinessOf = map[string]evidence.Readiness{"True": evidence.Ready, "False": evidence.NotReady, "Unknown": evidence.Unreachable}
+
 type node struct {
 	header
 	Spec *struct {
@@ -108,13 +111,10 @@ func (n node) readStatus(out *evidence.Node) {
 			out.OtherCNI = pluginByConditionReason[c.Reason]
 		case "Ready":
 			out.ReadinessSince, out.LastHeartbeat, out.ReadinessMessage = c.Changed.Time, c.LastHeartbeat.Time, string(c.Message)
-			switch {
-			case c.is("True"):
-				out.Readiness = evidence.Ready
-			case c.is("False"):
-				out.Readiness = evidence.NotReady
-			case c.is("Unknown"):
-				out.Readiness = evidence.Unreachable
+			for status, readiness := range ReadinessOf {
+				if c.is(status) {
+					out.Readiness = readiness
+				}
 			}
 		}
 	}

@@ -69,6 +69,10 @@ type header struct {
 	} `json:"metadata"`
 }
 
+func (h header) ref(kind string) evidence.Ref {
+	return evidence.Ref{Kind: kind, Namespace: string(h.Metadata.Namespace), Name: string(h.Metadata.Name)}
+}
+
 func (h header) head() header { return h }
 
 // isBuiltIn is false for a custom resource that shares a built-in kind's name, such as Longhorn's Node or Knative's Service.

@@ -57,7 +57,7 @@ func SplitList(text string) []string {
 }
 
 // parseList drops repeated items, and items that do not parse, such as the addresses that a collector has obfuscated.
-func parseList[T comparable](parse func(string) (T, error), lists []string) []T {
+func parseList[T comparable](parse func(string) (T, error), lists ...string) []T {
 	var values []T
 	for _, item := range SplitList(strings.Join(lists, ",")) {
 		if value, err := parse(item); err == nil && !slices.Contains(values, value) {
@@ -68,14 +68,14 @@ func parseList[T comparable](parse func(string) (T, error), lists []string) []T 
 }
 
 // Addresses returns the addresses in some lists.
-func Addresses(lists ...string) []netip.Addr { return parseList(netip.ParseAddr, lists) }
+func Addresses(lists ...string) []netip.Addr { return parseList(netip.ParseAddr, lists...) }
 
 // Prefixes returns the networks in some lists. It drops host bits, as Kubernetes does.
 func Prefixes(lists ...string) []netip.Prefix {
 	return parseList(func(s string) (netip.Prefix, error) {
 		prefix, err := netip.ParsePrefix(s)
 		return prefix.Masked(), err
-	}, lists)
+	}, lists...)
 }
 
 // number returns 0 for anything but a whole number.

@@ -23,7 +23,7 @@ func (w workload) addTo(ev *evidence.Evidence, source evidence.Source, kind stri
 	annotations := w.Metadata.Annotations
 	out := evidence.Workload{
 		Source:     source,
-		Object:     evidence.Ref{Kind: kind, Namespace: string(w.Metadata.Namespace), Name: string(w.Metadata.Name)},
+		Object:     w.ref(kind),
 		UID:        string(w.Metadata.UID),
 		Owner:      w.owner(),
 		Created:    w.Metadata.Created.Time,
@@ -31,7 +31,7 @@ func (w workload) addTo(ev *evidence.Evidence, source evidence.Source, kind stri
 		Revision: int64(number(string(cmp.Or(
 			annotations["deployment.kubernetes.io/revision"], annotations["deprecated.daemonset.template.generation"])))),
 		PastRevisions: parseList(func(s string) (int64, error) { return strconv.ParseInt(s, 10, 64) },
-			[]string{string(annotations["deployment.kubernetes.io/revision-history"])}),
+			string(annotations["deployment.kubernetes.io/revision-history"])),
 		Desired: 1,
 		Ready:   w.Status.ReadyReplicas,
 	}

@@ -22,19 +22,29 @@ type Slip struct {
 
 // Parse returns the roots of a file's documents, or its first mistake.
 func Parse(data []byte) ([]*yaml.Node, *Slip) {
-	var roots []*yaml.Node
+	roots, err := Decode(data)
+	for _, root := range roots {
+		if key := keyWithWideSpace(root); key != nil {
+			return nil, &Slip{key.Line, "not valid YAML: " + wideSpaceAdvice}
+		}
+	}
+	if err != nil {
+		line, cause := explain(data, err.Error())
+		return nil, &Slip{line, "not valid YAML: " + cause}
+	}
+	return roots, nil
+}
+
+// Decode returns the roots of the documents that come before the parser's first error.
+func Decode(data []byte) (roots []*yaml.Node, err error) {
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return roots, nil
 		} else if err != nil {
-			line, cause := explain(data, err.Error())
-			return nil, &Slip{line, "not valid YAML: " + cause}
+			return roots, err
 		}
-		if key := keyWithWideSpace(&document); key != nil {
-			return nil, &Slip{key.Line, "not valid YAML: " + wideSpaceAdvice}
-		}
-		roots = append(roots, document.Content[0])
+		roots = append(roots, document.Content...)
 	}
 }
 

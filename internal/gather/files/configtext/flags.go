@@ -68,7 +68,8 @@ func (p *Parser) readFlags(line transcript.Line, node string) bool {
 		flag = p.openFlag + "=" + strings.Trim(line.Fields[0], `"',`)
 	}
 	// k3s's unit file puts each word on a line of its own.
-	if p.openFlag = ""; !strings.ContainsAny(flag, "= ") && strings.HasSuffix(line.Text, `\`) {
+	p.openFlag = ""
+	if !strings.ContainsAny(flag, "= ") && strings.HasSuffix(line.Text, `\`) {
 		p.openFlag = flag
 	}
 	if flag != "" {
@@ -134,14 +135,16 @@ func (p *Parser) forgetAllocationOff(node string) {
 // apply records flags. A whole command line replaces what came before.
 func (p *Parser) apply(origin evidence.SettingOrigin, node string, source evidence.Source, flags objects.Flags, whole bool) bool {
 	var stated evidence.Setting
-	if setFlags(&stated, flags); origin == otherProgram || reflect.ValueOf(stated).IsZero() {
+	setFlags(&stated, flags)
+	if origin == otherProgram || reflect.ValueOf(stated).IsZero() {
 		return false
 	}
 	setting := p.setting(origin, node, source)
 	if whole {
-		*setting = evidence.Setting{Origin: origin, Node: setting.Node, Source: source}
+		*setting = evidence.Setting{Origin: origin, Node: node, Source: source}
 	}
-	if setFlags(setting, flags); stated.ClusterCIDRs != nil {
+	setFlags(setting, flags)
+	if stated.ClusterCIDRs != nil {
 		setting.Source = source
 	}
 	p.t.NoteFormat("network settings")

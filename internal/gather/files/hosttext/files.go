@@ -65,7 +65,8 @@ func (p *Parser) readSubnetEnv(line transcript.Line) bool {
 // named for each address.
 func (p *Parser) readReservations(line transcript.Line) bool {
 	listing := p.t.Command.Mentions(reservationsDir) && p.t.Command.Has("ls", "ll", "find")
-	if !listing && (len(line.Fields) > 1 || !strings.Contains(line.Text, reservationsDir+"/")) {
+	isLonePath := len(line.Fields) == 1 && strings.Contains(line.Text, reservationsDir+"/")
+	if !listing && !isLonePath {
 		return false
 	}
 	b := p.blockFor("pod address reservations", "")

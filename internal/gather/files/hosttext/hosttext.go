@@ -63,7 +63,7 @@ func (p *Parser) Read(line transcript.Line) bool {
 	if p.lines++; p.lines > mostLines {
 		// Half a firewall would mislead.
 		p.blocks = slices.DeleteFunc(p.blocks, func(b *block) bool { return b == p.open })
-		p.t.AddGap("network state in "+p.t.Input.Name, fmt.Sprintf("it has more than %d lines", mostLines))
+		p.t.Evidence.AddGap("network state in "+p.t.Input.Name, fmt.Sprintf("it has more than %d lines", mostLines))
 	}
 	return true
 }
@@ -136,7 +136,8 @@ func (p *Parser) Finish() {
 	unnamed := 0
 	for _, host := range hosts {
 		if host.Node == "" {
-			if host.Input, unnamed = p.t.Input.Name, unnamed+1; unnamed > 1 {
+			host.Input = p.t.Input.Name
+			if unnamed++; unnamed > 1 {
 				host.Input += fmt.Sprintf(" (part %d)", unnamed)
 			}
 		}
@@ -192,9 +193,18 @@ func parsePrefix(text string) (netip.Prefix, bool) {
 	return prefix, err == nil
 }
 
+// after returns the word that follows a keyword, or "".
 func after(fields []string, keyword string) string {
-	if i := slices.Index(fields, keyword); i >= 0 && i+1 < len(fields) {
-		return fields[i+1]
+	if i := slices.Index(fields, keyword); i >= 0 {
+		return wordAt(fields, i+1)
+	}
+	return ""
+}
+
+// wordAt returns a word, or "" past the end.
+func wordAt(words []string, i int) string {
+	if i < len(words) {
+		return words[i]
 	}
 	return ""
 }

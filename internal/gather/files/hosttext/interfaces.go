@@ -56,7 +56,7 @@ func (p *Parser) readInterface(line transcript.Line) bool {
 	if p.continues(formatAddresses) {
 		current = &p.open.Interfaces[len(p.open.Interfaces)-1]
 	}
-	oneLineEach := name != "" && len(line.Fields) > 2 && strings.HasPrefix(line.Fields[2], "inet")
+	oneLineEach := name != "" && strings.HasPrefix(wordAt(line.Fields, 2), "inet")
 	if name == "" {
 		// In an excerpt or after grep, an address's label is all that names its device.
 		name, oneLineEach = addressLabel(line.Fields), true
@@ -94,7 +94,7 @@ func addressLabel(fields []string) string {
 func readDeviceFields(device *evidence.Interface, fields []string) {
 	brief := len(fields) > 2 && slices.Contains([]string{"UP", "DOWN", "UNKNOWN"}, fields[1])
 	for i, word := range fields {
-		next := after(fields[i:], word)
+		next := wordAt(fields, i+1)
 		switch {
 		case brief:
 			if prefix, err := netip.ParsePrefix(word); err == nil {
@@ -128,13 +128,10 @@ func readDeviceFields(device *evidence.Interface, fields []string) {
 
 // parseDeviceAddress reads what follows inet or inet6.
 func parseDeviceAddress(fields []string) (netip.Prefix, bool) {
-	if len(fields) > 0 && fields[0] == "addr:" {
+	if wordAt(fields, 0) == "addr:" {
 		fields = fields[1:]
 	}
-	if len(fields) == 0 {
-		return netip.Prefix{}, false
-	}
-	text := strings.TrimPrefix(fields[0], "addr:")
+	text := strings.TrimPrefix(wordAt(fields, 0), "addr:")
 	prefix, ok := parsePrefix(text)
 	if !ok || strings.Contains(text, "/") {
 		return prefix, ok

@@ -14,8 +14,8 @@ func isSetHeading(f []string) bool {
 	if len(f) < 3 || f[0] != "create" {
 		return false
 	}
-	method, _, _ := strings.Cut(f[2], ":")
-	return slices.Contains([]string{"hash", "bitmap", "list"}, method) && method != f[2]
+	method, _, hasDimensions := strings.Cut(f[2], ":")
+	return hasDimensions && slices.Contains([]string{"hash", "bitmap", "list"}, method)
 }
 
 func startsSetLine(f []string) bool {

@@ -61,7 +61,8 @@ func (p *Parser) readFDB(line transcript.Line) bool {
 }
 
 func isRoutingRule(f []string) bool {
-	return len(f) > 3 && (f[1] == "from" || f[1] == "not") && strings.HasSuffix(f[0], ":") && parseCounter(f[0][:len(f[0])-1]) != nil
+	priority, hasColon := strings.CutSuffix(f[0], ":")
+	return len(f) > 3 && (f[1] == "from" || f[1] == "not") && hasColon && parseCounter(priority) != nil
 }
 
 func (p *Parser) readRoutingRule(line transcript.Line) bool {
@@ -72,7 +73,7 @@ func (p *Parser) readRoutingRule(line transcript.Line) bool {
 	rule := evidence.RoutingRule{Source: line.Source}
 	rule.Priority, _ = strconv.Atoi(f[0][:len(f[0])-1])
 	for i := 1; i < len(f); i++ {
-		switch word, value := f[i], after(f[i:], f[i]); {
+		switch word, value := f[i], wordAt(f, i+1); {
 		case slices.Contains(rejectTypes, word):
 			rule.Type = word
 			continue

@@ -107,7 +107,7 @@ var portNames = strings.NewReplacer("otv", strconv.Itoa(k3s.VXLANPort), "vxlan",
 
 func readListedMatches(rule *evidence.Rule, f []string) {
 	for i := 0; i < len(f); i++ {
-		word, next := f[i], after(f[i:], f[i])
+		word, next := f[i], wordAt(f, i+1)
 		name, value, _ := strings.Cut(word, ":")
 		modelled := true
 		switch name {

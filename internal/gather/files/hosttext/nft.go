@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -42,11 +43,11 @@ func isNFTTable(f []string) bool {
 	return len(f) > 3 && f[0] == "table" && f[3] == "{" && (slices.Contains(ipv4Families, f[1]) || slices.Contains(otherFamilies, f[1]))
 }
 
-func isNFTChain(f []string) bool { return len(f) > 2 && f[0] == "chain" && f[2] == "{" }
+func isNFTChain(f []string) bool { return f[0] == "chain" && wordAt(f, 2) == "{" }
 
 func startsNFTLine(line transcript.Line) bool {
 	f := line.Fields
-	isHook := len(f) > 2 && f[0] == "type" && f[2] == "hook"
+	isHook := f[0] == "type" && wordAt(f, 2) == "hook"
 	isStatement := line.Text[0] <= ' ' && startsNFTStatement(f[0])
 	return isHook || isStatement || isNFTTable(f) || isNFTChain(f)
 }
@@ -79,7 +80,7 @@ func (p *Parser) readNFT(line transcript.Line) bool {
 		return false
 	case at.kind == "" && slices.Contains(f, "{"):
 		// A brace that stands alone has no name after it.
-		at.kind, at.name, at.setType = f[0], after(f, f[0]), ""
+		at.kind, at.name, at.setType = f[0], wordAt(f, 1), ""
 	case at.kind == "":
 		if f[0] == "flags" && strings.Contains(line.Text, "dormant") {
 			at.skipped = true
@@ -118,7 +119,7 @@ func (p *Parser) readNFTStatement(line transcript.Line) {
 	default:
 		chain := p.nftChain(line)
 		for _, rule := range parseNFTRule(quoteOf(line), text) {
-			p.narrowToDevice(&rule)
+			p.narrowToDevice(&rule, chain.Hook)
 			chain.Rules = append(chain.Rules, rule)
 		}
 	}
@@ -128,7 +129,8 @@ func (p *Parser) readNFTHook(chain *evidence.Chain, text string) {
 	if hook := nftHook.FindStringSubmatch(text); hook != nil && hook[1] != "nat" {
 		offset, _ := strconv.Atoi(hook[6] + hook[7])
 		chain.Hook, chain.Priority = hook[2], nftPriorities[hook[5]]+offset
-		if p.nft.device = hook[3]; hook[4] != "" {
+		p.nft.device = hook[3]
+		if hook[4] != "" {
 			p.nft.device = "*"
 		}
 	}
@@ -138,12 +140,12 @@ func (p *Parser) readNFTHook(chain *evidence.Chain, text string) {
 	}
 }
 
-func (p *Parser) narrowToDevice(rule *evidence.Rule) {
+func (p *Parser) narrowToDevice(rule *evidence.Rule, hook string) {
 	switch device := p.nft.device; {
 	case device == "":
 	case device == "*":
 		addUnmodelled(rule)
-	case p.nftChain(transcript.Line{}).Hook == "egress":
+	case hook == "egress":
 		rule.Out = device
 	default:
 		rule.In = device
@@ -168,7 +170,8 @@ func (p *Parser) readNFTSet(line transcript.Line, text string) {
 			value := parseSetValue(part)
 			isName := value.High == 0 && !value.First.IsValid()
 			isModelledName := holdsNames && part[0] != '$'
-			if element = append(element, value); isName && !isModelledName {
+			element = append(element, value)
+			if isName && !isModelledName {
 				set.Unread = true
 			}
 		}
@@ -178,13 +181,8 @@ func (p *Parser) readNFTSet(line transcript.Line, text string) {
 
 // nftItems splits a list, with or without braces.
 func nftItems(list string) []string {
-	var items []string
-	for item := range strings.SplitSeq(strings.Trim(list, "{}; "), ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
+	items := lists.Map(strings.Split(strings.Trim(list, "{}; "), ","), strings.TrimSpace)
+	return lists.Filter(items, func(item string) bool { return item != "" })
 }
 
 // nftParts splits a concatenation, and drops what follows it, such as a timeout.

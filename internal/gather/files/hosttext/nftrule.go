@@ -1,7 +1,7 @@
 package hosttext
 
 import (
-	"fmt"
+	"cmp"
 	"math"
 	"regexp"
 	"slices"
@@ -73,11 +73,8 @@ func parseNFTRule(quote evidence.Quote, text string) []evidence.Rule {
 }
 
 func (r *nftRule) next() string {
-	if len(r.words) == 0 {
-		return ""
-	}
-	word := r.words[0]
-	r.words = r.words[1:]
+	word := wordAt(r.words, 0)
+	r.take(word)
 	return word
 }
 
@@ -92,12 +89,11 @@ func (r *nftRule) take(words ...string) bool {
 
 func (r *nftRule) readVerdict() bool {
 	if target, isVerdict := nftVerdicts[r.words[0]]; isVerdict {
-		if target != "" {
-			r.rule.Target = target
-		}
+		r.rule.Target = cmp.Or(target, r.rule.Target)
 		return true
 	}
-	if r.rule.Goto = r.take("goto"); r.rule.Goto || r.take("jump") {
+	r.rule.Goto = r.take("goto")
+	if r.rule.Goto || r.take("jump") {
 		r.rule.Target = r.next()
 		return true
 	}
@@ -140,8 +136,8 @@ func (r *nftRule) readSelectors() evidence.Match {
 	var match evidence.Match
 	for more := true; more; more = r.take(".") {
 		r.take("meta")
-		if len(r.words) > 0 && slices.Contains(nftProtocols, r.words[0]) {
-			r.rule.Protocol = r.words[0]
+		if header := wordAt(r.words, 0); slices.Contains(nftProtocols, header) {
+			r.rule.Protocol = header
 		}
 		var field evidence.PacketField
 		for n := min(3, len(r.words)); n > 0 && field == ""; n-- {
@@ -173,17 +169,17 @@ func (r *nftRule) skipExpression() {
 func (r *nftRule) readComparison(match evidence.Match) evidence.Match {
 	if r.take("&") || r.take("and") {
 		mask, ok := parseUint32(r.next())
-		if match.Mask = mask; !ok || mask == 0 || match.Fields[0] != evidence.FieldMark {
+		match.Mask = mask
+		if !ok || mask == 0 || match.Fields[0] != evidence.FieldMark {
 			return evidence.Match{}
 		}
 	}
-	for _, bound := range []struct {
-		operator, format string
-		negated          bool
-	}{{"<=", "0-%s", false}, {">", "0-%s", true}, {">=", "%s-" + allBits, false}, {"<", "%s-" + allBits, true}} {
-		if r.take(bound.operator) {
-			return matchOf(match.Fields[0], bound.negated, fmt.Sprintf(bound.format, r.next()))
-		}
+	// An inequality becomes a range. "> 5" is "not 0-5".
+	switch operator := wordAt(r.words, 0); {
+	case r.take("<="), r.take(">"):
+		return matchOf(match.Fields[0], operator == ">", "0-"+r.next())
+	case r.take(">="), r.take("<"):
+		return matchOf(match.Fields[0], operator == "<", r.next()+"-"+allBits)
 	}
 	match.Negated = r.take("!=")
 	r.take("==")

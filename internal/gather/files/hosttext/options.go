@@ -17,12 +17,7 @@ type option struct {
 	module string
 }
 
-func (o option) value() string {
-	if len(o.values) == 0 {
-		return ""
-	}
-	return o.values[0]
-}
+func (o option) value() string { return wordAt(o.values, 0) }
 
 // comparingOptions compare a field with a list.
 var comparingOptions = map[string]evidence.PacketField{
@@ -44,7 +39,8 @@ var plainModules = []string{
 func readOptions(rule *evidence.Rule, words []string) {
 	var o option
 	for len(words) > 0 {
-		if o.negated = words[0] == "!" && len(words) > 1; o.negated {
+		o.negated = words[0] == "!" && len(words) > 1
+		if o.negated {
 			words = words[1:]
 		}
 		end := 1

@@ -58,7 +58,7 @@ func defaultRoute(via netip.Addr) netip.Prefix {
 
 // parseKernelTableRow reads a row of route -n or netstat -rn.
 func parseKernelTableRow(f []string) (evidence.Route, bool) {
-	if len(f) < 4 || !strings.HasPrefix(f[3], "U") {
+	if !strings.HasPrefix(wordAt(f, 3), "U") {
 		return evidence.Route{}, false
 	}
 	bits, ok := maskLength(f[2])
@@ -95,7 +95,7 @@ func (p *Parser) readRoute(line transcript.Line) bool {
 	}
 	// A table has only one route for each destination and metric, so a repeat shows another machine.
 	key := route.Destination.String() + " " + after(line.Fields, "metric")
-	if line.Fields[1] != "via" && line.Fields[1] != "dev" {
+	if isKernelTableRow := line.Fields[1] != "via" && line.Fields[1] != "dev"; isKernelTableRow {
 		key += line.Fields[4]
 	}
 	if route.Destination.Addr().Is6() || route.Destination.Addr().IsLinkLocalUnicast() {

@@ -204,7 +204,7 @@ func (d *jsonDocument) Close() {
 		return
 	}
 	if d.depth > 0 {
-		d.t.AddGap("the end of a list in "+d.t.Input.Name, fmt.Sprintf("its JSON breaks off after line %d", d.originalLine))
+		d.t.Evidence.AddGap("the end of a list in "+d.t.Input.Name, fmt.Sprintf("its JSON breaks off after line %d", d.originalLine))
 	}
 	if len(bytes.Trim(d.original, " ,\r\n")) > 0 {
 		d.text.Reread(d.original, d.originalLine)

@@ -93,7 +93,7 @@ func (l *list) add(object, original []byte, line int) {
 		}
 		return
 	case kind == saved.Kind:
-		l.t.AddGap("the saved evidence in "+l.t.Input.Name,
+		l.t.Evidence.AddGap("the saved evidence in "+l.t.Input.Name,
 			"only its messages were read, because it was reformatted or is mixed with other text; give the file as it was saved")
 		l.text.Search(original, line)
 		return
@@ -166,7 +166,8 @@ func (l *list) closeItems(head []byte) {
 	case l.unparsed.Lines != nil:
 		l.noteMissingNodes("has items that do not parse")
 	}
-	if l.damaged || len(l.kinds) != 1 || l.t.Command.Filtered() || len(l.t.Command.Operands("get")) > 1 || hasNextPage(head) {
+	isNarrowed := l.t.Command.Filtered() || len(l.t.Command.Operands("get")) > 1
+	if l.damaged || len(l.kinds) != 1 || isNarrowed || hasNextPage(head) {
 		return
 	}
 	ev := l.t.Evidence
@@ -183,7 +184,7 @@ func (l *list) closeItems(head []byte) {
 func (l *list) noteMissingNodes(why string) {
 	addedNodes := l.kinds["Node"] && len(l.t.Evidence.Nodes) > l.nodes
 	if l.itemKind == "Node" || addedNodes {
-		l.t.AddGap(evidence.SomeNodes, "the list in "+l.t.Input.Name+" "+why)
+		l.t.Evidence.AddGap(evidence.SomeNodes, "the list in "+l.t.Input.Name+" "+why)
 	}
 }
 

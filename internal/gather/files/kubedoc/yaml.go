@@ -73,7 +73,8 @@ func (d *yamlDocument) startLine(piece []byte, line int) bool {
 	}
 	d.addItem()
 	d.keys[string(key[1])] = true
-	if d.inItems = string(key[1]) == "items"; d.inItems {
+	d.inItems = string(key[1]) == "items"
+	if d.inItems {
 		head, _ := yaml.YAMLToJSON(d.head)
 		d.openItems(head)
 	}

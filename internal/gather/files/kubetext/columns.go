@@ -14,18 +14,14 @@ func (p *Parser) readCustomColumns(line transcript.Line) bool {
 	if p.isNodeHeader() {
 		return p.readUnderHeader(line)
 	}
-	if p.t.Command.Mentions("spec.podCIDR") {
-		return p.readPodCIDRs(line)
-	}
-	return false
+	return p.t.Command.Mentions("spec.podCIDR") && p.readPodCIDRs(line)
 }
 
 // isNodeHeader reports whether the header is one of custom columns for nodes. It rules out kubectl's built-in tables, and
 // tables of other objects with ranges, such as Calico's pools.
 func (p *Parser) isNodeHeader() bool {
-	if p.header == nil || slices.ContainsFunc(p.header, func(column string) bool {
-		return slices.Contains([]string{"NAMESPACE", "AGE", "SELECTOR", "NAT", "CREATED"}, column)
-	}) {
+	has := func(column string) bool { return slices.Contains(p.header, column) }
+	if p.header == nil || slices.ContainsFunc([]string{"NAMESPACE", "AGE", "SELECTOR", "NAT", "CREATED"}, has) {
 		return false
 	}
 	resources := p.t.Command.Operands("get")
@@ -55,7 +51,7 @@ func (p *Parser) readUnderHeader(line transcript.Line) bool {
 		case isStatus:
 			node.Readiness = readiness
 		case column == "READY":
-			node.Readiness = conditionStatuses[cell]
+			node.Readiness = objects.ReadinessOf[cell]
 		case addresses == nil:
 		case strings.Contains(column, "PUBLIC") || strings.Contains(column, "FLANNEL"):
 			node.Flannel, understood = &evidence.FlannelNode{PublicIP: addresses[0]}, true

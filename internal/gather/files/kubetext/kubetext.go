@@ -36,8 +36,8 @@ func Starts(line transcript.Line) bool {
 	if isHeader(line.Fields) || looksLikeRow(line.Fields) || startsOutlineLine(line) {
 		return true
 	}
-	var scratch evidence.Evidence
-	return (&Parser{t: &transcript.Transcript{Evidence: &scratch}}).readRow(line)
+	scratch := Parser{t: &transcript.Transcript{Evidence: &evidence.Evidence{}}}
+	return scratch.readRow(line)
 }
 
 // Read reports whether it recognised a line. It must be given every line, in order.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/gather/files/transcript"
+	"github.com/k3repro/k3repro/internal/gather/objects"
 )
 
 // entry is a "key: value" line of describe, YAML or JSON.
@@ -75,7 +76,7 @@ func isDescribeHeader(f []string) bool {
 }
 
 func isCondition(f []string) bool {
-	return len(f) > 1 && isCamelCase(f[0]) && conditionStatuses[f[1]] != ""
+	return len(f) > 1 && isCamelCase(f[0]) && objects.ReadinessOf[f[1]] != ""
 }
 
 func (p *Parser) readOutline(line transcript.Line) bool {
@@ -85,10 +86,7 @@ func (p *Parser) readOutline(line transcript.Line) bool {
 	}
 	e, ok := parseEntry(line.Text)
 	if !ok {
-		if isDescribeHeader(line.Fields) {
-			return true
-		}
-		return p.subject != nil && p.subject.readContinuation(line.Text)
+		return isDescribeHeader(line.Fields) || (p.subject != nil && p.subject.readContinuation(line.Text))
 	}
 	if p.subject == nil || p.subject.endsAt(e) {
 		p.openSubject(line.Source)

@@ -22,6 +22,8 @@ type subject struct {
 	described bool
 	// keys are those seen so far that an object has only once.
 	keys map[string]bool
+	// elided means that the paste omits some of its lines.
+	elided bool
 	// block is the last key with no value, and last the last key of all.
 	block, last entry
 	// nameIndent is where metadata's own keys are, or 0 outside metadata.
@@ -34,8 +36,6 @@ type subject struct {
 	// address is an item of status.addresses whose type has not been read yet.
 	address string
 }
-
-var conditionStatuses = map[string]evidence.Readiness{"True": evidence.Ready, "False": evidence.NotReady, "Unknown": evidence.Unreachable}
 
 var (
 	nodeAnnotations = []string{"flannel.alpha.coreos.com/", "k3s.io/", "projectcalico.org/", "io.cilium.", "network.cilium.io/"}
@@ -72,7 +72,8 @@ func (s *subject) read(e entry, line transcript.Line, command transcript.Command
 	} else if !s.described && e.indent < s.nameIndent {
 		s.nameIndent = 0
 	}
-	if s.last = e; e.value == "" || e.value == "[" {
+	s.last = e
+	if e.value == "" || e.value == "[" {
 		s.block = e
 	}
 	value := strings.Clone(e.value)
@@ -107,7 +108,7 @@ func (s *subject) readNodeEntry(e entry, value string) bool {
 		node.Server = isServerRole(value)
 	case "podCIDR", "podCIDRs", "PodCIDR", "PodCIDRs":
 		// k0s's configuration and the kubelet's have a podCIDR that is no node's.
-		if ranges := objects.Prefixes(value); len(ranges) > 0 && s.block.key != "network" {
+		if s.block.key != "network" {
 			s.addPodCIDRs(value)
 		}
 		return len(node.PodCIDRs) > 0
@@ -133,7 +134,7 @@ func (s *subject) readNodeEntry(e entry, value string) bool {
 		return false
 	case "Non-terminated Pods":
 		// describe prints PodCIDR between Kubelet Version and this key, if the node has one.
-		if s.keys["Kubelet Version"] && !s.keys["PodCIDR"] && !s.keys[elided] {
+		if s.keys["Kubelet Version"] && !s.keys["PodCIDR"] && !s.elided {
 			node.PodCIDRsSeen = true
 		}
 	default:
@@ -145,9 +146,6 @@ func (s *subject) readNodeEntry(e entry, value string) bool {
 	}
 	return true
 }
-
-// elided is added to a subject's keys when the paste omits some of its lines.
-const elided = "..."
 
 func (s *subject) addPodCIDRs(list string) {
 	for _, podCIDR := range objects.Prefixes(list) {
@@ -168,7 +166,7 @@ func (s *subject) readContinuation(line string) bool {
 	text := strings.TrimSpace(line)
 	switch key := s.last.key; {
 	case strings.Trim(text, ".…[]()<> ") == "":
-		s.keys[elided] = true
+		s.elided = true
 		return false
 	case key == "podCIDRs":
 		s.addPodCIDRs(text)
@@ -240,7 +238,7 @@ func (p *Parser) readCondition(line transcript.Line) {
 	}
 	p.subject.object.Kind = "Node"
 	node := &p.subject.node
-	node.Readiness = conditionStatuses[f[1]]
+	node.Readiness = objects.ReadinessOf[f[1]]
 	node.LastHeartbeat = parseDescribedTime(strings.Join(f[2:2+timeFields], " "))
 	node.ReadinessSince = parseDescribedTime(strings.Join(f[2+timeFields:2+2*timeFields], " "))
 	node.ReadinessMessage = p.tidy(strings.Join(f[min(len(f), 3+2*timeFields):], " "))
@@ -253,7 +251,8 @@ func (p *Parser) openSubject(source evidence.Source) {
 
 func (p *Parser) closeSubject() {
 	s, ev := p.subject, p.t.Evidence
-	if p.subject = nil; s == nil {
+	p.subject = nil
+	if s == nil {
 		return
 	}
 	switch s.object.Kind {

@@ -10,8 +10,6 @@ import (
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-const formatTable = "kubectl table"
-
 func isHeader(f []string) bool {
 	has := func(column string) bool { return slices.Contains(f, column) }
 	startsAsUsual := slices.Contains([]string{"NAME", "NAMESPACE", "EVENT", "LAST", "NODENAME", "NODE_NAME"}, f[0])
@@ -46,7 +44,8 @@ func (p *Parser) readRow(line transcript.Line) bool {
 			break
 		}
 		r := row{line.Source, parseRef(f[name]), f[name+1:]}
-		if r.object.Namespace = p.t.Command.Namespace(); hasNamespace {
+		r.object.Namespace = p.t.Command.Namespace()
+		if hasNamespace {
 			r.object.Namespace = strings.Clone(f[0])
 		}
 		isNode := !hasNamespace && p.readNodeRow(r)
@@ -54,7 +53,7 @@ func (p *Parser) readRow(line transcript.Line) bool {
 	}
 	if known {
 		p.closeSubject()
-		p.t.NoteFormat(formatTable)
+		p.t.NoteFormat("kubectl table")
 	}
 	return known
 }
@@ -191,7 +190,8 @@ func (p *Parser) readPodRow(r row) bool {
 		}
 	}
 	if len(rest) > 2 && (rest[1] == "<none>" || strings.ContainsAny(rest[1], ".:")) {
-		if pod.IPs = objects.Addresses(rest[1]); isName(rest[2]) {
+		pod.IPs = objects.Addresses(rest[1])
+		if isName(rest[2]) {
 			pod.Node = strings.Clone(rest[2])
 		}
 	}

@@ -60,6 +60,7 @@ type measured struct {
 // also have one width, but they stay apart because each starts a new record.
 func Unwrap(lines []Line, grammar Grammar) []Record {
 	all := measure(lines, grammar)
+	// breaks counts, for each width, the lines that may have been wrapped at it.
 	breaks := map[int]int{}
 	for i := 1; i < len(all); i++ {
 		if all[i].follows && all[i].width <= all[i-1].width+1 && all[i-1].width >= narrowest {
@@ -142,6 +143,7 @@ func newParagraph(lines []measured, breaks map[int]int, words *vocabulary) *para
 	if breaks[candidate+1] > 0 {
 		candidate++
 	}
+	// Wider lines speak against the candidate, and so do lines of prose that break just before it.
 	const longWord = 12
 	atEdge, against := breaks[candidate]+breaks[candidate-1], 0
 	for i, line := range lines {
@@ -185,10 +187,9 @@ func (p *paragraph) appendRecords(records []Record) []Record {
 			next := p.lines[end].Text
 			text += glue + next
 			if glue == "" {
-				alternative += " " + next
-			} else {
-				alternative += next
+				alternative += " "
 			}
+			alternative += next
 		}
 		record := Record{Line: Line{text, p.lines[start].Number}}
 		if end > start+1 {

@@ -70,9 +70,8 @@ type identity struct {
 type tally struct {
 	evidence.Sighting
 	isMark bool
-	// line is the latest message as it was read. If that is too long, text holds an excerpt instead.
+	// line is the latest message as it was read. It counts only while Quote has no text.
 	line []byte
-	text string
 }
 
 // NewCollector returns a Collector for one input.
@@ -104,12 +103,14 @@ func (c *Collector) Skim(m *Message) (isDone bool, otherKey uint64) {
 	known, repeated := c.cache.repeats[c.cache.keyHash]
 	if !repeated {
 		c.missesInARow++
-		if c.phrases = c.signs.AppendPhrases(c.phrases[:0], c.searchedPart(m)); len(c.phrases) == 0 {
+		c.phrases = c.signs.AppendPhrases(c.phrases[:0], c.searchedPart(m))
+		if len(c.phrases) == 0 {
 			c.cache.rememberPlain()
 			c.countError(m)
 			return true, 0
 		}
-		if known.tallies = c.talliesOfVariant(c.isOfOtherProgram(m)); len(known.tallies) == 0 {
+		known.tallies = c.talliesOfVariant(c.isOfOtherProgram(m))
+		if len(known.tallies) == 0 {
 			return false, 0
 		}
 	}
@@ -122,7 +123,7 @@ func (c *Collector) Skim(m *Message) (isDone bool, otherKey uint64) {
 	}
 	for _, t := range known.tallies {
 		if t.count(m) {
-			t.line, t.text = append(t.line[:0], m.Line()...), ""
+			t.line, t.Quote.Text = append(t.line[:0], m.Line()...), ""
 		}
 	}
 	c.missesInARow = 0
@@ -212,7 +213,7 @@ func (c *Collector) Scan(m *Message) bool {
 		found := c.signs.signs[sign].fields(spellings)
 		t := c.tallyFor(sign, m, found)
 		if t.count(m) {
-			t.text = excerpt(text, match.Start)
+			t.Quote.Text = excerpt(text, match.Start)
 		}
 		repeatable = m.Alternative == "" && c.cache.learn(sign, found, t) && repeatable
 		signs, tallies = append(signs, sign), append(tallies, t)
@@ -254,7 +255,8 @@ func (c *Collector) tallyFor(sign int, m *Message, fields map[string]string) *ta
 		t.Node, t.Pod, c.overflow[sign] = c.writer.Node, evidence.Ref{}, t
 		return t
 	}
-	if c.byIdentity[id] = t; len(fields) > 0 {
+	c.byIdentity[id] = t
+	if len(fields) > 0 {
 		t.Fields = fields
 	}
 	return t
@@ -321,7 +323,7 @@ func excerpt(text string, around int) string {
 // AddTo adds the sightings to ev, in the order of their first messages.
 func (c *Collector) AddTo(ev *evidence.Evidence) {
 	for _, t := range c.tallies {
-		t.Quote.Source.Name, t.Quote.Text = c.input, quoteOf(t.text, t.line)
+		t.Quote.Source.Name, t.Quote.Text = c.input, quoteOf(t.Quote.Text, t.line)
 		for name, value := range t.Fields {
 			t.Fields[name] = safetext.Clean(value)
 		}
@@ -331,9 +333,7 @@ func (c *Collector) AddTo(ev *evidence.Evidence) {
 	c.errors.addTo(ev, c.input)
 	c.addLastLinesTo(ev)
 	if len(c.overflow) > 0 {
-		ev.Gaps = append(ev.Gaps, evidence.Gap{
-			What:   "names and addresses in some messages of " + c.input,
-			Reason: "it has thousands of different ones, so the later ones were only counted",
-		})
+		ev.AddGap("names and addresses in some messages of "+c.input,
+			"it has thousands of different ones, so the later ones were only counted")
 	}
 }

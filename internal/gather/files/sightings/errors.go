@@ -58,7 +58,8 @@ func (c *Collector) countShaped(m *Message, showsSign bool, shapeOf func(body []
 }
 
 func (t *errorTally) count(m *Message) {
-	if t.Count++; !extendPeriod(&t.First, &t.Last, m.Time) {
+	t.Count++
+	if !extendPeriod(&t.First, &t.Last, m.Time) {
 		return
 	}
 	t.Quote.Source.Line = m.LineNumber

@@ -96,11 +96,6 @@ func Unquote(value string) string {
 	return strings.TrimSuffix(value, ",")
 }
 
-// AddGap records that something could not be read.
-func (t *Transcript) AddGap(what, reason string) {
-	t.Evidence.Gaps = append(t.Evidence.Gaps, evidence.Gap{What: what, Reason: reason})
-}
-
 // LineGap is one Gap that lists several lines. The zero value has none.
 type LineGap struct {
 	Lines []int
@@ -112,7 +107,7 @@ type LineGap struct {
 func (t *Transcript) AddLine(gap *LineGap, line int, one, many, reason string) {
 	if gap.Lines == nil {
 		gap.index = len(t.Evidence.Gaps)
-		t.AddGap("", reason)
+		t.Evidence.AddGap("", reason)
 	}
 	gap.Lines = append(gap.Lines, line)
 	t.Evidence.Gaps[gap.index].What = fmt.Sprintf("%s %s of %s", say.Agree(len(gap.Lines), one, many), say.List(gap.Lines), t.Input.Name)

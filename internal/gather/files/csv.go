@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/k3repro/k3repro/internal/gather/files/paste"
 	"github.com/k3repro/k3repro/internal/gather/files/sightings"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/logline"
@@ -39,7 +38,7 @@ func parseCSVHeader(line string) *csvLayout {
 		if len(header) < 2 || slices.ContainsFunc(header, func(name string) bool { return len(strings.Fields(name)) > 3 }) {
 			continue
 		}
-		e := &csvLayout{
+		layout := &csvLayout{
 			delimiter: delimiter, header: header,
 			message:   columnNamed(header, "message", "line", "log", "msg", "_raw", "@message", "logmessage", "textpayload", "content", "body"),
 			time:      columnNamed(header, "time", "timestamp", "@timestamp", "_time", "date", "timegenerated", "timegenerated [utc]"),
@@ -51,11 +50,11 @@ func parseCSVHeader(line string) *csvLayout {
 		isEvents := columnNamed(header, "reason") >= 0 && columnNamed(header, "type") >= 0
 		isObjects := columnNamed(header, "name") >= 0 && columnNamed(header, "status", "ready", "podcidr") >= 0
 		switch {
-		case !isEvents && !isObjects && e.message >= 0:
-			return e
+		case !isEvents && !isObjects && layout.message >= 0:
+			return layout
 		case (isEvents || isObjects) && delimiter != '\t':
-			e.message = -1
-			return e
+			layout.message = -1
+			return layout
 		}
 	}
 	return nil
@@ -78,13 +77,13 @@ func newRecordReader(input io.Reader, delimiter rune) *csv.Reader {
 }
 
 // readCSV reads the records that follow the header.
-func (in *interpreter) readCSV(e *csvLayout, input io.Reader) error {
+func (in *interpreter) readCSV(layout *csvLayout, input io.Reader) error {
 	in.t.NoteFormat("CSV")
 	headerLine := in.t.Input.Lines
-	if e.message < 0 {
-		in.readCell(strings.ToUpper(strings.ReplaceAll(tableRow(e.header), "<none>", "-")), headerLine)
+	if layout.message < 0 {
+		in.readCell(strings.ToUpper(strings.ReplaceAll(tableRow(layout.header), "<none>", "-")), headerLine)
 	}
-	for records := newRecordReader(input, e.delimiter); ; {
+	for records := newRecordReader(input, layout.delimiter); ; {
 		cells, err := records.Read()
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -94,37 +93,37 @@ func (in *interpreter) readCSV(e *csvLayout, input io.Reader) error {
 		line, _ := records.FieldPos(0)
 		in.t.Input.Lines = headerLine + line
 		switch {
-		case len(cells) != len(e.header):
-			in.readCell(strings.Join(cells, string(e.delimiter)), in.t.Input.Lines)
-		case e.message < 0:
+		case len(cells) != len(layout.header):
+			in.readCell(strings.Join(cells, string(layout.delimiter)), in.t.Input.Lines)
+		case layout.message < 0:
 			in.readCell(tableRow(cells), in.t.Input.Lines)
 		default:
-			in.readCSVMessage(e, cells)
+			in.readCSVMessage(layout, cells)
 		}
 	}
 }
 
-func (in *interpreter) readCSVMessage(e *csvLayout, cells []string) {
+func (in *interpreter) readCSVMessage(layout *csvLayout, cells []string) {
 	cell := func(column int) string {
 		if column < 0 {
 			return ""
 		}
 		return strings.TrimSpace(cells[column])
 	}
-	writer := sightings.Writer{Node: cmp.Or(in.origin.Node, cell(e.node)), Pod: in.origin.Pod}
-	if pod := cell(e.pod); pod != "" {
-		writer.Pod = evidence.Ref{Kind: "Pod", Namespace: cell(e.namespace), Name: pod}
+	writer := sightings.Writer{Node: cmp.Or(in.origin.Node, cell(layout.node)), Pod: in.origin.Pod}
+	if pod := cell(layout.pod); pod != "" {
+		writer.Pod = evidence.Ref{Kind: "Pod", Namespace: cell(layout.namespace), Name: pod}
 	}
 	in.setWriter(writer)
-	message := cell(e.message)
+	message := cell(layout.message)
 	var dated logline.Entry
-	switch at := normaliseTime(cell(e.time)); {
+	switch at := normaliseTime(cell(layout.time)); {
 	case at == "" || message == "":
 	case dated.Parse([]byte(at)):
 		message = at + " " + message
-	case !e.lostTimes && !dated.Parse([]byte(message)):
-		e.lostTimes = true
-		in.t.AddGap("the times in "+in.t.Input.Name, fmt.Sprintf(
+	case !layout.lostTimes && !dated.Parse([]byte(message)):
+		layout.lostTimes = true
+		in.t.Evidence.AddGap("the times in "+in.t.Input.Name, fmt.Sprintf(
 			"%q on line %d is not like 2006-01-02 15:04:05, so k3repro cannot tell which errors are over", at, in.t.Input.Lines))
 	}
 	in.readCell(message, in.t.Input.Lines)
@@ -145,7 +144,7 @@ func normaliseTime(cell string) string {
 
 func (in *interpreter) readCell(text string, number int) {
 	for line := range strings.Lines(text) {
-		in.interpret(paste.Record{Line: paste.Line{Text: paste.TidyLine(strings.TrimRight(line, "\r\n")), Number: number}})
+		in.interpretLine(strings.TrimRight(line, "\r\n"), number)
 		number++
 	}
 }
