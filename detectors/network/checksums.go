@@ -99,7 +99,8 @@ func countedChecksumErrors(f *rule.Facts) []detector.Finding {
 	var quotes []evidence.Quote
 	for node, ofNode := range failed.ByNode() {
 		host := f.Host(node)
-		if host == nil || !slices.ContainsFunc(ofNode.Ends(), func(peer string) bool { return peer != node && offloads(f.Host(peer)) }) {
+		maySendBadChecksums := func(peer string) bool { return peer != node && offloads(f.Host(peer)) }
+		if host == nil || !slices.ContainsFunc(ofNode.Ends(), maySendBadChecksums) {
 			continue
 		}
 		for _, counter := range host.Counters {

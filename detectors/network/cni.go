@@ -224,6 +224,22 @@ func startedSince(f *rule.Facts, msg message.Message) bool {
 	})
 }
 
+// configInUse returns the file that the runtime uses, which is the first by name, or nil.
+func configInUse(f *rule.Facts, host *evidence.Host) (first *evidence.CNIConfig) {
+	for _, config := range host.CNIConfigs {
+		isRead := path.Dir(config.Path) == f.Distro().CNIConfDir && isOneOf(path.Ext(config.Path), ".conf", ".conflist", ".json")
+		if isRead && (first == nil || config.Path < first.Path) {
+			first = &config
+		}
+	}
+	return first
+}
+
+// callsMultus reports whether a file uses Multus, which calls the plugins of another file.
+func callsMultus(config *evidence.CNIConfig) bool {
+	return strings.Contains(strings.Join(config.Plugins, " "), "multus")
+}
+
 // rivalConfig finds a file that comes before flannel's, and neither calls flannel nor is known to pass pods on to it.
 func rivalConfig(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
 	callsFlannel := func(config evidence.CNIConfig) bool { return slices.Contains(config.Plugins, "flannel") }
@@ -233,15 +249,9 @@ func rivalConfig(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *f
 	if at < 0 || f.Reported(host.Node) || pluginOf(f) != facts.Flannel {
 		return nil
 	}
-	own, first := host.CNIConfigs[at], host.CNIConfigs[at]
-	for _, config := range host.CNIConfigs {
-		isRead := path.Dir(config.Path) == path.Dir(own.Path) && isOneOf(path.Ext(config.Path), ".conf", ".conflist", ".json")
-		if isRead && config.Path < first.Path {
-			first = config
-		}
-	}
+	own, first := host.CNIConfigs[at], configInUse(f, host)
 	tried = tried.Of(evidence.SweepNewWorkload, evidence.SweepPodTraffic, evidence.SweepUniqueAddresses, evidence.SweepSourceAddress)
-	if callsFlannel(first) || strings.Contains(strings.Join(first.Plugins, " "), "multus") || tried.AllPassed() {
+	if first == nil || first.Path >= own.Path || callsFlannel(*first) || callsMultus(first) || tried.AllPassed() {
 		return nil
 	}
 	return &fault{

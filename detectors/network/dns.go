@@ -47,7 +47,8 @@ func giveResolvers(summary string) rule.Fix {
 
 var realUpstream = giveResolvers("Give pods a resolv.conf with a real name server.")
 
-// whileCoreDNSIsDown is the Now of a message with which CoreDNS exits. It is Ready for a moment after each start.
+// whileCoreDNSIsDown is the Now of a message with which CoreDNS exits.
+// A Ready pod proves nothing, because CoreDNS is Ready for a moment after each start.
 func whileCoreDNSIsDown(f *rule.Facts, msg message.Message) rule.State {
 	if pod := f.Pod(msg.Writer); pod != nil && !pod.Ready {
 		return rule.Holds
@@ -225,7 +226,7 @@ var unansweredOutside = rule.Once(func(f *rule.Facts) evidence.Attempts {
 	lookups := f.Tried(evidence.SweepDNS)
 	inside := lookups.Part(evidence.SweepServiceName).ByNode()
 	return lookups.Part(evidence.SweepOutsideName).Failed().Where(func(r evidence.SweepResult) bool {
-		return inside[r.From].AnyPassed() && !r.NoSuchName() && !isCaptured(r)
+		return inside[r.From].AnyPassed() && !r.NoSuchName() && r.CapturingDomain() == ""
 	})
 })
 
@@ -271,10 +272,8 @@ func blameRule(m rule.Match, found *detector.Finding, resolvers []string) {
 			query.Out = link.Device
 			query.To, _ = netip.ParseAddr(resolver)
 			if verdict := wall.Follow(query); verdict.ExplainsFailure() {
-				found.Details = append(found.Details,
-					fmt.Sprintf("The firewall of node %s drops the queries, in %s.", node, verdict.Place()))
-				found.Evidence = slices.Insert(found.Evidence, 0, verdict.Quote())
-				found.Attributes, found.Culprits, found.PossibleCauses = verdict.Attributes(), []detector.Culprit{verdict.Culprit()}, nil
+				verdict.Explain(found, fmt.Sprintf("The firewall of node %s drops the queries, in %s.", node, verdict.Place()))
+				found.Culprits = []detector.Culprit{verdict.Culprit()}
 				found.Fixes = []detector.Fix{{
 					Summary: "Remove that rule, or accept pods' queries before it. Change the copy that is loaded at boot too.",
 				}}

@@ -41,7 +41,7 @@ type fault struct {
 // kind is the same for the faults that one finding reports.
 func (x *fault) kind() string { return fmt.Sprint(x.reason, x.attributes, len(x.failed) > 0) }
 
-// report returns one finding for the faults of each kind, since one policy or image usually put it on every node.
+// report returns one finding for the faults of each kind, since one policy or image usually puts the same fault on every node.
 func report(f *rule.Facts, faults []*fault) []detector.Finding {
 	return lists.Map(lists.GroupBy(faults, (*fault).kind), func(alike []*fault) detector.Finding { return findingOf(f, alike) })
 }
@@ -54,6 +54,7 @@ func findingOf(f *rule.Facts, alike []*fault) detector.Finding {
 	// A command with one node's addresses or devices would be wrong on another.
 	var nodes, sameFix []string
 	var drops []hostfirewall.Drop
+	firstAdvice := f.On().Advise(first.fixes...)
 	for _, x := range alike {
 		nodes, found.Evidence = append(nodes, x.node), append(found.Evidence, x.quotes...)
 		if x.culprit != (detector.Culprit{}) {
@@ -62,7 +63,7 @@ func findingOf(f *rule.Facts, alike []*fault) detector.Finding {
 		if x.drop != nil {
 			drops = append(drops, *x.drop)
 		}
-		if reflect.DeepEqual(f.On().Advise(x.fixes...), f.On().Advise(first.fixes...)) {
+		if reflect.DeepEqual(f.On().Advise(x.fixes...), firstAdvice) {
 			sameFix = append(sameFix, x.node)
 		}
 	}
@@ -90,11 +91,7 @@ func onEachHost(check hostCheck) func(*rule.Facts) []detector.Finding {
 
 func faultsOfHosts(f *rule.Facts, check hostCheck) []*fault {
 	var faults []*fault
-	for i := range f.Hosts {
-		host := &f.Hosts[i]
-		if hasLeft(f, host) {
-			continue
-		}
+	for _, host := range currentHosts(f) {
 		if x := check(f, host, triedByNode(f)[host.Node]); x != nil {
 			if x.culprit != (detector.Culprit{}) {
 				x.culprit.Node, x.culprit.Input = host.Node, host.Input
@@ -131,7 +128,7 @@ func toOutside(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) evid
 	return outside
 }
 
-// triedByNode has every attempt under "", since an unknown node may be any.
+// triedByNode indexes the attempts by their ends. The key "" has them all, since an unknown node may be any node.
 var triedByNode = rule.Once(func(f *rule.Facts) map[string]evidence.Attempts {
 	all := f.Tried(evidence.SweepChecks()...)
 	index := all.ByNode()

@@ -32,12 +32,30 @@ func captured(host *evidence.Host, captures ...evidence.Capture) bool {
 	return host != nil && !slices.ContainsFunc(captures, func(c evidence.Capture) bool { return !slices.Contains(host.Captured, c) })
 }
 
-// hasLeft is true for a machine that is not among the cluster's nodes.
-func hasLeft(f *rule.Facts, host *evidence.Host) bool {
-	return host.Node != "" && f.Node(host.Node) == nil && len(f.Nodes) > 0 && f.HasAll(evidence.NodeList)
+// currentHosts leaves out the machines that are known not to be among the cluster's nodes.
+func currentHosts(f *rule.Facts) (hosts []*evidence.Host) {
+	nodesAreKnown := len(f.Nodes) > 0 && f.HasAll(evidence.NodeList)
+	for i, host := range f.Hosts {
+		if hasLeft := nodesAreKnown && host.Node != "" && f.Node(host.Node) == nil; !hasLeft {
+			hosts = append(hosts, &f.Hosts[i])
+		}
+	}
+	return hosts
 }
 
-// devices returns those of one name. A paste may hold several nodes' devices.
+// hasChain reports whether a host has a chain, or a jump to one, whose name begins with one of the prefixes.
+func hasChain(host *evidence.Host, prefixes ...string) bool {
+	return slices.ContainsFunc(facts.Chains(host), func(chain evidence.Chain) bool {
+		return facts.HasPrefix(chain.Name, prefixes...) ||
+			slices.ContainsFunc(chain.Rules, func(r evidence.Rule) bool { return facts.HasPrefix(r.Target, prefixes...) })
+	})
+}
+
+func hasDeviceNamed(host *evidence.Host, prefixes ...string) bool {
+	return slices.ContainsFunc(host.Interfaces, func(d evidence.Interface) bool { return facts.HasPrefix(d.Name, prefixes...) })
+}
+
+// devices returns the devices with a name. A paste may hold several nodes' devices.
 func devices(host *evidence.Host, name string) []*evidence.Interface {
 	var found []*evidence.Interface
 	for i := range host.Interfaces {
@@ -48,7 +66,7 @@ func devices(host *evidence.Host, name string) []*evidence.Interface {
 	return found
 }
 
-// device returns the only one of that name, or nil.
+// device returns the device with a name, or nil if there is not exactly one.
 func device(host *evidence.Host, name string) *evidence.Interface {
 	if found := devices(host, name); len(found) == 1 {
 		return found[0]
@@ -92,7 +110,7 @@ func sysctl(host *evidence.Host, name string) *evidence.HostValue {
 	return nil
 }
 
-// defaultRouteOf returns the IPv4 one that is in use, or nil.
+// defaultRouteOf returns the IPv4 default route that is in use, or nil.
 func defaultRouteOf(host *evidence.Host) *evidence.Route {
 	defaults := lists.Filter(host.Routes, func(r evidence.Route) bool { return r.Destination.Bits() == 0 })
 	return facts.RouteTo(netip.IPv4Unspecified(), defaults)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"path"
 	"slices"
 	"strings"
 
@@ -49,7 +48,7 @@ func lostHostPorts(f *rule.Facts) []detector.Finding {
 				}
 				lost = append(lost, pod)
 				quotes = append(quotes, say.Quote(pod.Source, "%s runs on %s at %s, and no nat rule there leads %s to it",
-					pod.Name, pod.Node, firstIPv4(pod.IPs), say.List(ports)))
+					pod.Name, pod.Node, facts.FirstIPv4(pod.IPs), say.List(ports)))
 			}
 		}
 	}
@@ -109,11 +108,9 @@ func recreate(lost []evidence.Pod) detector.Fix {
 
 // kubeProxyServes reports whether kube-proxy takes a port at one of the host's addresses, as it does for ServiceLB's Services.
 func kubeProxyServes(rules []evidence.Rule, host *evidence.Host, port evidence.Port) bool {
+	own := lists.Map(facts.Addresses(host), facts.Single)
 	return slices.ContainsFunc(rules, func(r evidence.Rule) bool {
-		hasAddress := func(device evidence.Interface) bool {
-			return slices.ContainsFunc(device.Addresses, func(own netip.Prefix) bool { return r.To == facts.Single(own.Addr()) })
-		}
-		return strings.HasPrefix(r.Target, "KUBE-") && matchesPort(r, port) && slices.ContainsFunc(host.Interfaces, hasAddress)
+		return strings.HasPrefix(r.Target, "KUBE-") && slices.Contains(own, r.To) && matchesPort(r, port)
 	})
 }
 
@@ -130,31 +127,23 @@ func showsAllNAT(host *evidence.Host) bool {
 
 // usesPortmap is false where eBPF or CRI-O may serve hostPorts. Cilium and CRI-O do that even beside portmap.
 func usesPortmap(f *rule.Facts, host *evidence.Host) bool {
-	configs := lists.Filter(host.CNIConfigs, func(config evidence.CNIConfig) bool {
-		return path.Dir(config.Path) == f.Distro().CNIConfDir && isOneOf(path.Ext(config.Path), ".conf", ".conflist", ".json")
-	})
 	isOfCRIO := func(c evidence.Chain) bool {
 		return c.Name == "KUBE-HOSTPORTS" || strings.Contains(c.Table+c.Name, "crio")
 	}
-	switch {
-	case hasDeviceNamed(host, "cilium_"), slices.ContainsFunc(host.Firewall.Chains, isOfCRIO):
+	if hasDeviceNamed(host, "cilium_") || slices.ContainsFunc(host.Firewall.Chains, isOfCRIO) {
 		return false
-	case len(configs) == 0:
-		return hasChain(host, portmapChain)
 	}
-	first := slices.MinFunc(configs, func(a, b evidence.CNIConfig) int { return strings.Compare(a.Path, b.Path) })
-	// Multus calls the plugins of another file.
-	isMultus := strings.Contains(strings.Join(first.Plugins, " "), "multus")
-	return slices.Contains(first.Plugins, "portmap") || isMultus && hasChain(host, portmapChain)
-}
-
-func hasDeviceNamed(host *evidence.Host, prefixes ...string) bool {
-	return slices.ContainsFunc(host.Interfaces, func(d evidence.Interface) bool { return facts.HasPrefix(d.Name, prefixes...) })
+	config := configInUse(f, host)
+	if config != nil && slices.Contains(config.Plugins, "portmap") {
+		return true
+	}
+	pluginsAreUnknown := config == nil || callsMultus(config)
+	return pluginsAreUnknown && hasChain(host, portmapChain)
 }
 
 // ranAtCapture reports whether a pod had its network while the host was read. The API may have been read earlier or later.
 func ranAtCapture(pod evidence.Pod, host *evidence.Host) bool {
-	address := firstIPv4(pod.IPs)
+	address := facts.FirstIPv4(pod.IPs)
 	// Both times are from the node's clock.
 	hadStarted := pod.Status == "Running" && !pod.RunningSince.IsZero() && pod.RunningSince.Before(host.CapturedAt)
 	// host-local keeps a reservation for each pod, and Calico keeps a route.
@@ -191,7 +180,7 @@ func reachableNATRules(rules *evidence.Firewall) (found []evidence.Rule) {
 
 func untranslatedPorts(pod evidence.Pod, rules []evidence.Rule) []evidence.Port {
 	return lists.Filter(pod.HostPorts, func(port evidence.Port) bool {
-		return !slices.ContainsFunc(rules, func(r evidence.Rule) bool { return translates(r, port, firstIPv4(pod.IPs)) })
+		return !slices.ContainsFunc(rules, func(r evidence.Rule) bool { return translates(r, port, facts.FirstIPv4(pod.IPs)) })
 	})
 }
 

@@ -40,11 +40,11 @@ var (
 	needRuleLog = need.Any(need.NodeLog, need.PodLog("kube-proxy's log", need.Named("kube-proxy-"), evidence.Sign{
 		ID: "log-of-kube-proxy", Phrases: []string{"Using iptables Proxier", "Using ipvs Proxier", "Using nftables Proxier"},
 	}))
-	// ruleChecks are those that kube-proxy's and flannel's rules serve.
+	// ruleChecks are the checks that need kube-proxy's or flannel's rules.
 	ruleChecks = []evidence.SweepCheck{evidence.SweepNewService, evidence.SweepNodePort, evidence.SweepPodToAPI, evidence.SweepEgress}
 
-	// moduleLacking is iptables' hint that a kernel module is missing, which kernel-feature-missing reports. klog puts it on a separate
-	// line.
+	// moduleLacking is iptables' hint that a kernel module is missing, which kernel-feature-missing reports.
+	// klog puts it on a separate line.
 	moduleLacking = evidence.Sign{ID: "iptables-module-hint", Phrases: []string{
 		"missing kernel module?", "Couldn't load match", "Couldn't load target", "can't initialize iptables table", "do you need to insmod",
 	}}
@@ -258,10 +258,7 @@ func restartKubeProxy(m rule.Match) []string {
 // serviceEntries returns each backend's jump into kube-proxy's rules.
 func serviceEntries(host *evidence.Host) map[evidence.FirewallBackend]evidence.Quote {
 	entries := map[evidence.FirewallBackend]evidence.Quote{}
-	if host.Firewall == nil {
-		return entries
-	}
-	for _, chain := range host.Firewall.Chains {
+	for _, chain := range facts.Chains(host) {
 		at := slices.IndexFunc(chain.Rules, func(r evidence.Rule) bool { return r.Target == serviceChain })
 		if at >= 0 && chain.Table == "nat" && chain.Name == "PREROUTING" {
 			entries[chain.Backend] = chain.Rules[at].Quote
@@ -285,17 +282,15 @@ var (
 // duplicateRules finds repeated copies of a rule. They come from an iptables version whose -C does not see existing rules.
 func duplicateRules(host *evidence.Host) *fault {
 	const fewest = 6
-	if host.Firewall == nil {
-		return nil
-	}
-	for _, chain := range host.Firewall.Chains {
+	for _, chain := range facts.Chains(host) {
 		if cmp.Or(chain.Table, "filter") != "filter" && !facts.HasPrefix(chain.Name, "POSTROUTING", "FLANNEL-") {
 			continue
 		}
 		copies, most := map[string]int{}, evidence.Quote{}
 		for _, r := range chain.Rules {
 			text := ruleCounters.ReplaceAllString(r.Quote.Text, "")
-			if copies[text]++; copies[text] > copies[most.Text] && clusterComment.MatchString(text) {
+			copies[text]++
+			if copies[text] > copies[most.Text] && clusterComment.MatchString(text) {
 				most = evidence.Quote{Source: r.Quote.Source, Text: text}
 			}
 		}
@@ -320,7 +315,7 @@ const masqueradeMissing detector.Reason = "masquerade-missing"
 func masqueradeFlushed(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *fault {
 	node := f.Node(host.Node)
 	runsFlannel := node != nil && node.Flannel != nil && device(host, k3s.PodBridge) != nil && !hasChain(host, "cali-")
-	if !runsFlannel || host.Firewall == nil || len(host.Firewall.Chains) == 0 || !captured(host, evidence.CaptureIPTables) {
+	if !runsFlannel || len(facts.Chains(host)) == 0 || !captured(host, evidence.CaptureIPTables) {
 		return nil
 	}
 	if f.Reported(host.Node) || masquerades(host.Firewall, node.PodCIDRs) {

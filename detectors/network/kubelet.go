@@ -73,7 +73,7 @@ func kubeletRule(r rule.Rule) rule.Rule {
 	return r
 }
 
-// Go's HTTP client gives only the words of the status when a proxy refuses to connect.
+// When a proxy refuses to connect, Go's HTTP client logs only the text of the HTTP status.
 var throughProxy = kubeletRule(rule.Rule{
 	Reason: "through-proxy",
 	Signs: []evidence.Sign{{
@@ -193,7 +193,7 @@ var noMetrics = rule.Rule{
 	Causes: portCauses,
 }
 
-// kubeletState drops a message if the sweep has tried that kubelet, or if its whole node is down.
+// kubeletState is a rule's Now. It drops a message if the sweep has tried that kubelet, or if its whole node is down.
 func kubeletState(part evidence.SweepPart) func(*rule.Facts, message.Message) rule.State {
 	return func(f *rule.Facts, msg message.Message) rule.State {
 		node := cmp.Or(f.Node(msg.Fields["node"]), logs.NodeAt(f, msg.Fields["address"]))
@@ -248,11 +248,9 @@ func kubeletDrop(f *rule.Facts, result evidence.SweepResult) (hostfirewall.Drop,
 	node := kubeletOf(result)
 	switch {
 	case result.Part == evidence.SweepExec:
-		for i := range f.Nodes {
-			if server := &f.Nodes[i]; server.Server {
-				if drop, found := hostfirewall.Between(f, server.Name, node, k3s.KubeletPort); found {
-					return drop, true
-				}
+		for _, server := range lists.Filter(f.Nodes, func(n evidence.Node) bool { return n.Server }) {
+			if drop, found := hostfirewall.Between(f, server.Name, node, k3s.KubeletPort); found {
+				return drop, true
 			}
 		}
 		return hostfirewall.Drop{}, false

@@ -58,10 +58,11 @@ func blameRandomDrops(f *rule.Facts, failed evidence.Attempts, found *detector.F
 	byNode := failed.ByNode()
 	var random, limited []hostfirewall.Drop
 	for _, node := range failed.Ends() {
-		if f.Host(node) == nil || f.Host(node).Firewall == nil {
+		host := f.Host(node)
+		if host == nil || host.Firewall == nil {
 			continue
 		}
-		wall := hostfirewall.Of(f, f.Host(node))
+		wall := hostfirewall.Of(f, host)
 		for _, packet := range lossyPackets(wall, byNode[node]) {
 			drop := wall.Follow(packet)
 			isSame := func(other hostfirewall.Drop) bool { return other.Rule == drop.Rule && other.Limiter == drop.Limiter }
@@ -133,8 +134,7 @@ func dropsAtRandom(drop hostfirewall.Drop) bool {
 // dropsOverLimit reports whether a limited allow rule is in use, and what follows it may have dropped the excess.
 // iptables over nftables may never count for a policy, so only a rule must have counted.
 func dropsOverLimit(drop hostfirewall.Drop) bool {
-	isInUse := drop.Limiter != nil && drop.Limiter.Packets != nil && *drop.Limiter.Packets > 0
-	return isInUse && (drop.Rule == nil || drop.Counted())
+	return drop.LimiterCounted() && (drop.Rule == nil || drop.Counted())
 }
 
 // lossyPackets returns the packets of a host's failed attempts: the tunnel's, and the pings and TCP inside it, in both directions.

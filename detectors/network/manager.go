@@ -54,7 +54,8 @@ var deviceManaged = rule.Rule{
 			"dhcp4 (flannel", "dhcp4 (cni0", "dhcp4 (cali", "DHCPDISCOVER on flannel", "DHCPDISCOVER on cni0", "route socket overflowed",
 			"created default wired connection",
 		},
-		// dhcpcd returns every veth a link-local address, which does no harm by itself. Its log counts as one, whichever veth it names.
+		// dhcpcd gives every veth a link-local address, which does no harm by itself.
+		// The field leaves out the rest of a veth's name, so that the lines about all veths count as one message.
 		Details: rule.Details(
 			`(?P<device>veth|cali|flannel\.\d+|cni0)\w*(?:: adding default route|: using static address|: leased |`+
 				` \{add\} route 0\.0\.0\.0)`,
@@ -65,9 +66,7 @@ var deviceManaged = rule.Rule{
 			`(?P<overflow>dhcpcd).*route socket overflowed`,
 		),
 	}},
-	When: func(_ *rule.Facts, msg message.Message) bool {
-		return msg.Has("device", "overflow")
-	},
+	When:     func(_ *rule.Facts, msg message.Message) bool { return msg.Has("device", "overflow") },
 	Now:      untilPassing(forwardedChecks...),
 	Passed:   []rule.Ending{rule.RanOn(settling, evidence.Sign{ID: "host-booted", Phrases: []string{"Linux version "}})},
 	Severity: detector.Warning,
@@ -147,7 +146,7 @@ func isCloudSetupRule(r evidence.RoutingRule) bool {
 	return r.Priority == 30400 && r.Table == "30400" && r.From.IsValid()
 }
 
-// borrowedAddress finds an uplink's very address on a device of the pod network, where a static profile for all devices puts it.
+// borrowedAddress finds a device of the pod network that has the same address as an uplink. A static profile for all devices does that.
 func borrowedAddress(host *evidence.Host) (*evidence.Interface, netip.Prefix) {
 	ofUplinks := map[netip.Prefix]bool{}
 	for _, d := range host.Interfaces {
@@ -159,7 +158,7 @@ func borrowedAddress(host *evidence.Host) (*evidence.Interface, netip.Prefix) {
 	}
 	for i, d := range host.Interfaces {
 		at := slices.IndexFunc(d.Addresses, func(a netip.Prefix) bool { return ofUplinks[a] })
-		// A bridge whose only address is an uplink's too is an overlap.
+		// If the bridge has no other address, the fault is an overlap of ranges.
 		ipv4 := lists.Filter(d.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() })
 		isOwnAddress := d.Name == k3s.PodBridge && len(ipv4) == 1
 		if at >= 0 && podDevice.MatchString(d.Name) && !isOwnAddress {

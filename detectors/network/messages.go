@@ -45,16 +45,16 @@ func inRanges(f *rule.Facts, text string, stated, usual []netip.Prefix) bool {
 	if len(stated) == 0 {
 		stated = usual
 	}
-	address, err := netip.ParseAddr(text)
-	return err == nil && slices.ContainsFunc(stated, func(r netip.Prefix) bool { return r.Contains(address) }) &&
-		!slices.ContainsFunc(f.Nodes, func(node evidence.Node) bool { return slices.Contains(node.InternalIPs, address) })
+	address, _ := netip.ParseAddr(text) // No range contains the zero address.
+	isInRange := slices.ContainsFunc(stated, func(r netip.Prefix) bool { return r.Contains(address) })
+	return isInRange && !slices.ContainsFunc(f.Nodes, func(node evidence.Node) bool { return slices.Contains(node.InternalIPs, address) })
 }
 
 // persists distinguishes a lasting message from one that any start or upgrade logs for a moment.
 // A rule that uses it must have facts.NodeUp in its Context.
 func persists(f *rule.Facts, msg message.Message) bool {
 	const fewest = 3
-	// A long log of a healthy node gathers a few, far apart.
+	// A long log of a healthy node has a few such messages, far apart.
 	isRare := len(msg.Recent) >= fewest && msg.Last.Sub(msg.Recent[len(msg.Recent)-fewest]) > fewest*fullSync
 	if msg.Count >= fewest && msg.Span() >= settling && !isRare {
 		return true
@@ -75,10 +75,8 @@ func inSameLog(f *rule.Facts, msg message.Message, signs ...evidence.Sign) bool 
 func isOneOf(value string, values ...string) bool { return slices.Contains(values, value) }
 
 func podRangeOf(f *rule.Facts) string {
-	for _, pods := range rangesOf(f).Pods() {
-		if pods.Addr().Is4() {
-			return pods.String()
-		}
+	if pods := facts.FirstIPv4Range(rangesOf(f).Pods()); pods.IsValid() {
+		return pods.String()
 	}
 	return "POD_NETWORK"
 }

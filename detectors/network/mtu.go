@@ -30,7 +30,7 @@ var mtu = rule.Detector{
 	Rules:     []rule.Rule{tooBig},
 	Checks: []rule.Check{
 		{
-			Reasons: []detector.Reason{"uplink", "pod-device", "route", "nodes-differ", "firewall-rule"},
+			Reasons: []detector.Reason{"uplink", "pod-device", "route", "nodes-differ", firewallRule},
 			From:    needSizes, Find: onEachHost(narrowHost),
 		},
 		{Reasons: []detector.Reason{"path"}, Find: narrowPath},
@@ -101,8 +101,8 @@ func sizesOf(f *rule.Facts, host *evidence.Host) sizes {
 	if host.SubnetEnv != nil {
 		s.pod = host.SubnetEnv.MTU
 	}
-	for i := range host.Interfaces {
-		if d := &host.Interfaces[i]; isPodPort(d) {
+	for _, d := range host.Interfaces {
+		if leadsToPod := d.Master == k3s.PodBridge || facts.HasPrefix(d.Name, "cali"); leadsToPod {
 			s.pod = max(s.pod, d.MTU)
 		}
 	}
@@ -113,15 +113,10 @@ func sizesOf(f *rule.Facts, host *evidence.Host) sizes {
 	return s
 }
 
-// isPodPort is true for the host's end of a pod's link.
-func isPodPort(d *evidence.Interface) bool {
-	return d.Master == k3s.PodBridge || facts.HasPrefix(d.Name, "cali")
-}
-
 // widestHost is the first of the hosts whose pods send the largest packets.
 var widestHost = rule.Once(func(f *rule.Facts) (widest sizes) {
-	for i := range f.Hosts {
-		if s := sizesOf(f, &f.Hosts[i]); s.pod > widest.pod && s.host.Node != "" && !hasLeft(f, s.host) {
+	for _, host := range currentHosts(f) {
+		if s := sizesOf(f, host); s.pod > widest.pod && host.Node != "" {
 			widest = s
 		}
 	}
@@ -158,9 +153,9 @@ func (s sizes) narrowDevice() *fault {
 		return x
 	}
 	narrow := []*evidence.Interface{s.tunnel}
-	for i := range s.host.Interfaces {
-		if d := &s.host.Interfaces[i]; d.Master == k3s.PodBridge {
-			narrow = append(narrow, d)
+	for i, d := range s.host.Interfaces {
+		if d.Master == k3s.PodBridge {
+			narrow = append(narrow, &s.host.Interfaces[i])
 		}
 	}
 	for _, d := range append(narrow, device(s.host, k3s.PodBridge)) {
@@ -223,22 +218,27 @@ func (s sizes) ruleOnLength(f *rule.Facts) *fault {
 	wall, pod := hostfirewall.Of(f, s.host), cmp.Or(s.pod, usualPodMTU)
 	for _, link := range wall.Links {
 		for _, direction := range []firewall.Direction{firewall.Inbound, firewall.Outbound} {
-			for i, small := range []firewall.Packet{link.Pods(direction), link.VXLAN(direction)} {
-				full := small
-				full.Length = pod + i*s.overhead
-				if v := wall.Follow(full); v.Outcome == firewall.Dropped && wall.Follow(small).Outcome != firewall.Dropped {
-					return &fault{
-						reason: "firewall-rule", attributes: v.Attributes(), culprit: v.Culprit(),
-						message: fmt.Sprintf("the firewall of %s drops packets of %d bytes, in %s.",
-							say.Nodes(s.host.Node), full.Length, v.Place()),
-						quotes: []evidence.Quote{v.Quote()},
-						fixes:  []rule.Fix{{Summary: "Remove that rule, and the copy that is loaded at boot."}},
-					}
-				}
+			x := cmp.Or(dropsAtLength(wall, link.Pods(direction), pod), dropsAtLength(wall, link.VXLAN(direction), pod+s.overhead))
+			if x != nil {
+				return x
 			}
 		}
 	}
 	return nil
+}
+
+func dropsAtLength(wall *hostfirewall.Firewall, small firewall.Packet, length int) *fault {
+	full := small
+	full.Length = length
+	drop := wall.Follow(full)
+	if drop.Outcome != firewall.Dropped || wall.Follow(small).Outcome == firewall.Dropped {
+		return nil
+	}
+	return &fault{
+		reason: firewallRule, attributes: drop.Attributes(), culprit: drop.Culprit(), quotes: []evidence.Quote{drop.Quote()},
+		message: fmt.Sprintf("the firewall of %s drops packets of %d bytes, in %s.", say.Nodes(wall.Host.Node), length, drop.Place()),
+		fixes:   []rule.Fix{{Summary: "Remove that rule, and the copy that is loaded at boot."}},
+	}
 }
 
 // narrowPath reports large packets that are lost where no host explains it.
@@ -250,19 +250,16 @@ func narrowPath(f *rule.Facts) []detector.Finding {
 		return nil
 	}
 	nodes := commonEnds(lost)
-	found := detector.Finding{
-		Severity: detector.Error,
+	detail := "The nodes' devices were not all read: k3repro check --hosts compares their MTUs."
+	if allCaptured(f, lost.Ends(), evidence.CaptureAddresses) {
+		detail = "No host explains it, so look at the network between them: a VPN, a tunnel or a switch with a smaller MTU."
+	}
+	return []detector.Finding{{
+		Severity: detector.Error, Details: []string{detail},
 		Message: fmt.Sprintf("small packets pass %s and full-size ones are lost, so the path's MTU is smaller than the pods' MTU.",
 			where(lost)),
 		Objects: say.NodeRefs(nodes...), Evidence: lost.Quotes(), Fixes: f.On(nodes...).Advise(lowerPodMTU),
-		Details: []string{"The nodes' devices were not all read: k3repro check --hosts compares their MTUs."},
-	}
-	if allCaptured(f, lost.Ends(), evidence.CaptureAddresses) {
-		found.Details = []string{
-			"No host explains it, so look at the network between them: a VPN, a tunnel or a switch with a smaller MTU.",
-		}
-	}
-	return []detector.Finding{found}
+	}}
 }
 
 func hasErrorOn(f *rule.Facts, node string) bool {

@@ -18,7 +18,7 @@ import (
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
-// lease is the subnet and address that a running flannel advertises.
+// lease is a node whose flannel runs, with the subnet that it advertises.
 type lease struct {
 	*evidence.Node
 	subnet netip.Prefix
@@ -28,11 +28,8 @@ func leaseOf(node *evidence.Node) (lease, bool) {
 	if node == nil || node.Flannel == nil || !node.Flannel.PublicIP.Is4() || capacity.Dead(node) {
 		return lease{}, false
 	}
-	at := slices.IndexFunc(node.PodCIDRs, func(p netip.Prefix) bool { return p.Addr().Is4() })
-	if at < 0 {
-		return lease{}, false
-	}
-	return lease{node, node.PodCIDRs[at]}, true
+	subnet := facts.FirstIPv4Range(node.PodCIDRs)
+	return lease{node, subnet}, subnet.IsValid()
 }
 
 var leases = rule.Once(func(f *rule.Facts) (all []lease) {
@@ -90,24 +87,22 @@ func overlayOf(f *rule.Facts, host *evidence.Host, own lease) hostOverlay {
 // firstFault prefers a fault that failing traffic confirms.
 // It ignores entries for a peer if traffic passes, since they may have been read too early.
 func (o hostOverlay) firstFault(tried evidence.Attempts) *fault {
-	var suspected *fault
-	withPeer := tried.AcrossNodes().ByNode()
-	consider := func(x *fault, tried evidence.Attempts) bool {
-		isBest := suspected == nil || tried.AnyFailed()
-		if x != nil && !tried.AllPassed() && isBest {
-			suspected, x.failed = x, tried.Failed()
+	var faults []*fault
+	add := func(x *fault, tried evidence.Attempts) {
+		if x != nil && !tried.AllPassed() {
+			x.failed, faults = tried.Failed(), append(faults, x)
 		}
-		return suspected != nil && len(suspected.failed) > 0
 	}
-	if consider(o.tunnelFault(), tried.AcrossNodes()) || consider(o.bridgeFault(), tried) {
-		return suspected
-	}
+	add(o.tunnelFault(), tried.AcrossNodes())
+	add(o.bridgeFault(), tried)
+	byPeer := tried.AcrossNodes().ByNode()
 	for _, peer := range leases(o.facts) {
-		if peer.Name != o.Node && peer.Flannel.Backend == o.own.Flannel.Backend && consider(o.peerFault(peer), withPeer[peer.Name]) {
-			break
+		if peer.Name != o.Node && peer.Flannel.Backend == o.own.Flannel.Backend {
+			add(o.peerFault(peer), byPeer[peer.Name])
 		}
 	}
-	return suspected
+	confirmed := lists.Filter(faults, func(x *fault) bool { return len(x.failed) > 0 })
+	return cmp.Or(append(confirmed, faults...)...)
 }
 
 func (o hostOverlay) fault(reason detector.Reason, quote evidence.Quote, format string, args ...any) *fault {
@@ -123,7 +118,7 @@ func (o hostOverlay) tunnelFault() *fault {
 	}
 	tunnel := device(o.Host, k3s.VXLANDevice)
 	switch {
-	case tunnel == nil && slices.ContainsFunc(o.Interfaces, func(d evidence.Interface) bool { return facts.HasPrefix(d.Name, "flannel.") }):
+	case tunnel == nil && hasDeviceNamed(o.Host, "flannel."):
 		return nil
 	case tunnel == nil:
 		return o.fault("device", say.Quote(o.own.Source, "Node %s has backend-type vxlan", o.Node),
@@ -261,7 +256,7 @@ func (o hostOverlay) isOfOwnAddress(route *evidence.Route) bool {
 		slices.ContainsFunc(link.Addresses, func(address netip.Prefix) bool { return address.Masked() == route.Destination })
 }
 
-// divertedByRule asks the routing rules that come before the main table's.
+// divertedByRule finds a routing rule that sends the packets elsewhere before the main table is asked.
 func (o hostOverlay) divertedByRule(address netip.Addr, whose string, isRight func(*evidence.Route) bool) *fault {
 	r, route := facts.DivertingRule(o.Host, o.own.subnet.Addr().Next().Next(), address)
 	if delivers := route != nil && route.Type == "" && isRight(route); r == nil || delivers {

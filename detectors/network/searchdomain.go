@@ -85,10 +85,8 @@ var ingressAnswered = rule.Rule{
 	Fixes:    dropSearchDomain,
 }
 
-func isCaptured(r evidence.SweepResult) bool { return r.CapturingDomain() != "" }
-
 func capturedNames(f *rule.Facts) []detector.Finding {
-	failed := f.Tried(evidence.SweepDNS).Failed().Where(isCaptured)
+	failed := f.Tried(evidence.SweepDNS).Failed().Where(func(r evidence.SweepResult) bool { return r.CapturingDomain() != "" })
 	if len(failed) == 0 {
 		return nil
 	}

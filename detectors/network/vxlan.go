@@ -27,7 +27,7 @@ var vxlan = rule.Detector{
 	Summary:   "A node's firewall drops flannel's VXLAN packets, so pods cannot reach pods on other nodes.",
 	Scenarios: []string{"vxlan-blocked"},
 	Checks: []rule.Check{
-		{Reasons: []detector.Reason{"firewall-rule"}, From: rulesOrTraffic, Context: facts.PluginSigns, Find: vxlanInRules},
+		{Reasons: []detector.Reason{firewallRule}, From: rulesOrTraffic, Context: facts.PluginSigns, Find: vxlanInRules},
 		{
 			Reasons: []detector.Reason{
 				"drop-logged", "refusal-captured", "port-denied", "tcp-only", "port-not-opened", "no-answer", "overlay-test-fails",
@@ -84,9 +84,8 @@ var blockages = rule.Once(func(f *rule.Facts) []blockage {
 	}
 	runsFlannel, backend := pluginOf(f) == facts.Flannel, facts.Backend(f.Evidence)
 	var all []blockage
-	for i := range f.Hosts {
-		host := &f.Hosts[i]
-		if host.Firewall == nil || hasLeft(f, host) {
+	for _, host := range currentHosts(f) {
+		if host.Firewall == nil {
 			continue
 		}
 		wall, tried := hostfirewall.Of(f, host), triedByNode(f)[host.Node].Of(evidence.SweepPodTraffic).AcrossNodes().ByNode()
@@ -104,7 +103,7 @@ var blockages = rule.Once(func(f *rule.Facts) []blockage {
 	return all
 })
 
-// blockageOf is given the host's attempts with each peer. Replies cross the other way, so each tests both directions.
+// blockageOf is given the host's attempts with each peer. An attempt needs a reply, so it tests both directions.
 func blockageOf(wall *hostfirewall.Firewall, direction firewall.Direction, tried map[string]evidence.Attempts) blockage {
 	var found blockage
 	var stopped []string

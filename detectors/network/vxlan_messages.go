@@ -73,15 +73,13 @@ func vxlanInMessages(f *rule.Facts) []detector.Finding {
 	if worksEverywhere := isRuledOut && len(untried) == 0; worksEverywhere || f.Alarmed() {
 		return nil
 	}
-	for _, find := range []func(*rule.Facts) []detector.Finding{vxlanInLog, vxlanInRefusals, vxlanInListings, vxlanInSilence} {
-		if findings := find(f); len(findings) > 0 {
-			return findings
-		}
+	if found := cmp.Or(vxlanInLog(f), vxlanInRefusals(f), vxlanInListings(f), vxlanInSilence(f)); found != nil {
+		return []detector.Finding{*found}
 	}
 	return nil
 }
 
-func vxlanInLog(f *rule.Facts) []detector.Finding {
+func vxlanInLog(f *rule.Facts) *detector.Finding {
 	drops := loggedDrops(f)
 	if len(drops) == 0 {
 		return nil
@@ -94,7 +92,7 @@ func vxlanInLog(f *rule.Facts) []detector.Finding {
 		"the firewall logs that it drops flannel's VXLAN packets (%s) %s on %s.", vxlanPort, direction, say.Nodes(nodes...))
 }
 
-func vxlanInRefusals(f *rule.Facts) []detector.Finding {
+func vxlanInRefusals(f *rule.Facts) *detector.Finding {
 	targets := f.Find(vxlanCaptured).Values("to")
 	refusals := f.Find(refusalInCapture).Where(func(msg message.Message) bool {
 		// A refusal on behalf of a pod's address is the FORWARD chain's, which is another fault.
@@ -107,59 +105,56 @@ func vxlanInRefusals(f *rule.Facts) []detector.Finding {
 		"a capture shows %s refusing inbound VXLAN packets (%s).", cmp.Or(say.List(refusals.Values("host")), "a node"), vxlanPort)
 }
 
-func vxlanInListings(f *rule.Facts) []detector.Finding {
+func vxlanInListings(f *rule.Facts) *detector.Finding {
+	report := func(reason detector.Reason, lines message.List, does string) *detector.Finding {
+		return reportVXLAN(reason, lines, lines.Nodes(), "the firewall of %s %s.", say.Nodes(lines.Nodes()...), does)
+	}
 	listed := f.Find(portOpened)
 	denied := listed.With("denied")
 	if !hasNFTHooks(f) {
 		denied = append(denied, listed.With("dropped")...)
 	}
 	// Denying the port to all but the nodes is good practice.
-	if nodes := denied.Nodes(); len(denied) > 0 && len(listed.With("accepted")) == 0 {
-		return reportVXLAN("port-denied", denied, nodes,
-			"the firewall of %s denies flannel's VXLAN port, %s.", say.Nodes(nodes...), vxlanPort)
+	if len(denied) > 0 && len(listed.With("accepted")) == 0 {
+		return report("port-denied", denied, "denies flannel's VXLAN port, "+vxlanPort)
 	}
 	if tcp := listed.With("tcp"); len(tcp) > 0 && len(listed.With("udp")) == 0 {
-		return reportVXLAN("tcp-only", tcp, tcp.Nodes(),
-			"the firewall of %s opens port %d inbound for TCP only, but flannel's VXLAN is UDP.", say.Nodes(tcp.Nodes()...), k3s.VXLANPort)
+		return report("tcp-only", tcp, fmt.Sprintf("opens port %d inbound for TCP only, but flannel's VXLAN is UDP", k3s.VXLANPort))
 	}
 	zones := f.Find(zonePorts).With("zone")
 	mayBeOpen := len(listed)+len(zones.With("range")) > 0 || f.Seen(zoneTrusts) || f.Seen(droppedOnArrival)
 	if len(zones) == 0 || mayBeOpen || pluginOf(f) != facts.Flannel {
 		return nil
 	}
-	return reportVXLAN("port-not-opened", zones, zones.Nodes(),
-		"the firewall of %s opens Kubernetes' ports inbound, but not flannel's VXLAN port, %s.", say.Nodes(zones.Nodes()...), vxlanPort)
+	return report("port-not-opened", zones, "opens Kubernetes' ports inbound, but not flannel's VXLAN port, "+vxlanPort)
 }
 
-// hasNFTHooks means that nft's rules were read in their chains, so that one line of them says nothing by itself.
+// hasNFTHooks reports whether nft's rules were read with their chains. vxlanInRules then judges them, and a single line does not count.
 func hasNFTHooks(f *rule.Facts) bool {
 	return slices.ContainsFunc(f.Hosts, func(host evidence.Host) bool {
-		return host.Firewall != nil &&
-			slices.ContainsFunc(host.Firewall.Chains, func(chain evidence.Chain) bool { return chain.Hook != "" })
+		return slices.ContainsFunc(facts.Chains(&host), func(chain evidence.Chain) bool { return chain.Hook != "" })
 	})
 }
 
 func loggedDrops(f *rule.Facts) message.List {
 	peers := map[netip.Addr]bool{}
-	for i := range f.Nodes {
-		node := &f.Nodes[i]
-		for _, address := range slices.Concat(node.InternalIPs, node.ExternalIPs, []netip.Addr{firewall.UnderlayAddress(node)}) {
+	for _, node := range f.Nodes {
+		for _, address := range slices.Concat(node.InternalIPs, node.ExternalIPs, []netip.Addr{firewall.UnderlayAddress(&node)}) {
 			if address.IsValid() {
 				peers[address] = true
 			}
 		}
 	}
-	timeline := f.Timeline()
 	return f.Find(loggedDrop).With("dropped").With("udp").Where(func(msg message.Message) bool {
 		// A firewall is meant to drop packets from hosts outside the cluster.
 		from, err := netip.ParseAddr(msg.Fields["from"])
 		mayBePeer := len(peers) < 2 || peers[from]
-		return err == nil && mayBePeer && !timeline.Quiet(msg)
+		return err == nil && mayBePeer && !f.Timeline().Quiet(msg)
 	})
 }
 
-func reportVXLAN(reason detector.Reason, messages message.List, nodes []string, format string, args ...any) []detector.Finding {
-	return []detector.Finding{{
+func reportVXLAN(reason detector.Reason, messages message.List, nodes []string, format string, args ...any) *detector.Finding {
+	return &detector.Finding{
 		Reason:   reason,
 		Severity: detector.Warning,
 		Message:  fmt.Sprintf(format, args...),
@@ -176,7 +171,7 @@ func reportVXLAN(reason detector.Reason, messages message.List, nodes []string, 
 			},
 			Caution: "VXLAN has no authentication: keep the port closed to all but the other nodes.",
 		}},
-	}}
+	}
 }
 
 var (
@@ -223,25 +218,25 @@ var (
 )
 
 // vxlanInSilence reads traffic that gets no answer. A filter is its commonest cause, but not its only one.
-func vxlanInSilence(f *rule.Facts) []detector.Finding {
+func vxlanInSilence(f *rule.Facts) *detector.Finding {
 	runs := f.Find(captureRun)
 	neverArrived := len(runs.With("empty")) > 0 && len(runs.With("tunnel")) == 0
 	mayHaveArrived := !neverArrived && (f.Seen(droppedOnArrival) || suspectsMACs(f))
 	if len(f.Find(lostOtherwise).With("hint")) > 0 || mayHaveArrived {
 		return nil
 	}
-	var findings []detector.Finding
+	var found *detector.Finding
 	if sent := unanswered(f, runs); len(sent) > 0 {
-		findings = reportVXLAN("no-answer", sent, nil,
+		found = reportVXLAN("no-answer", sent, nil,
 			"a capture shows packets to another node getting no answer, so %s is probably blocked between the nodes.", vxlanPort)
 	} else if failed := failedAcrossNodes(f); len(failed) > 0 {
-		findings = reportVXLAN("overlay-test-fails", failed, nil,
+		found = reportVXLAN("overlay-test-fails", failed, nil,
 			"the overlay test cannot ping pods on %s from other nodes, so %s is probably blocked between the nodes.",
 			say.Nodes(failed.Values("to")...), vxlanPort)
 	} else {
 		return nil
 	}
-	findings[0].PossibleCauses = []detector.PossibleCause{
+	found.PossibleCauses = []detector.PossibleCause{
 		{
 			Summary: "A firewall, a security group or VMware NSX drops " + vxlanPort + ". Then nothing from the peer shows here.",
 			Command: say.On("sudo tcpdump -ni flannel.1"),
@@ -255,7 +250,7 @@ func vxlanInSilence(f *rule.Facts) []detector.Finding {
 			Command: say.On("ip -d link show flannel.1; bridge fdb show dev flannel.1"),
 		},
 	}
-	return findings
+	return found
 }
 
 func suspectsMACs(f *rule.Facts) bool {
@@ -279,7 +274,7 @@ func unanswered(f *rule.Facts, runs message.List) message.List {
 	// Packets on flannel.1 may be the receiver's, which have got through.
 	case len(empty) == 0 && len(runs.With("tunnel")) > 0:
 		return nil
-	// Pings survive a checksum fault, so other packets count only beside a capture that saw none.
+	// A checksum fault loses all packets but pings. So other packets count only beside a second capture that is empty.
 	case packets.Total() > 1 && len(pings) > 0, len(packets) > 0 && len(empty) > 0:
 		return append(packets, empty...)
 	case len(pings) > 0 && len(empty) > 0 && len(runs.With("vxlan")) > 0:

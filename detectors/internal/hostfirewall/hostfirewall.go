@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -57,7 +57,7 @@ func (w *Firewall) ForAnyPods(packet firewall.Packet) []firewall.Packet {
 	return packets
 }
 
-// namedNeighbours returns a pod's address, and a few others of its subnet that rules name.
+// namedNeighbours returns a pod's address, and a few other addresses of its subnet that the host's own rules name.
 func (w *Firewall) namedNeighbours(pod netip.Addr) []netip.Addr {
 	const most = 8
 	addresses, subnets := []netip.Addr{pod}, clusterOf(w.facts).subnets
@@ -66,7 +66,7 @@ func (w *Firewall) namedNeighbours(pod netip.Addr) []netip.Addr {
 		return addresses
 	}
 	for _, chain := range w.Host.Firewall.Chains {
-		if strings.HasPrefix(chain.Name, "KUBE-") || strings.HasPrefix(chain.Name, "CNI-") {
+		if facts.HasPrefix(chain.Name, "KUBE-", "CNI-") {
 			continue
 		}
 		for _, r := range chain.Rules {
@@ -109,6 +109,12 @@ func (d Drop) Culprit() detector.Culprit {
 	return detector.Culprit{Node: d.Host.Node, Input: d.Host.Input, Rule: detector.RuleIn(d.Chain, d.Rule)}
 }
 
+// Explain adds the rule and a detail to a finding, in place of its possible causes.
+func (d Drop) Explain(found *detector.Finding, detail string) {
+	found.Details, found.Evidence = append(found.Details, detail), slices.Insert(found.Evidence, 0, d.Quote())
+	found.Attributes, found.PossibleCauses = d.Attributes(), nil
+}
+
 func (d Drop) hasSameRule(other Drop) bool { return d.Chain == other.Chain && d.Rule == other.Rule }
 
 // BlameForFailures adds to a finding the rules that stop failed connections between nodes, if there are any.
@@ -126,9 +132,6 @@ func BlameForFailures(f *rule.Facts, found *detector.Finding, failed evidence.At
 		return
 	}
 	first := drops[0]
-	found.Details = append(found.Details,
-		fmt.Sprintf("Node %s drops %s TCP %d in %s.", first.Host.Node, first.Direction, first.Packet.Port, first.Place()))
-	found.Attributes, found.PossibleCauses = first.Attributes(), nil
-	found.Evidence = slices.Insert(found.Evidence, 0, first.Quote())
+	first.Explain(found, fmt.Sprintf("Node %s drops %s TCP %d in %s.", first.Host.Node, first.Direction, first.Packet.Port, first.Place()))
 	Blame(found, found.Fixes[0], drops...)
 }

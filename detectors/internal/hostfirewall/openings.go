@@ -49,21 +49,17 @@ func (d Drop) openings(isAlike func(Drop) bool) []opening {
 // neededPackets returns the packets that a working cluster sends over a link.
 func (w *Firewall) neededPackets(link firewall.Link) []firewall.Packet {
 	f, c := w.facts, clusterOf(w.facts)
-	isServer := func(name string) bool { return f.Node(name) != nil && f.Node(name).Server }
+	isServer, peerIsServer := facts.IsServer(f.Node(w.Host.Node)), facts.IsServer(f.Node(link.Peer))
 	var packets []firewall.Packet
-	for _, direction := range []firewall.Direction{firewall.Inbound, firewall.Outbound} {
+	add := func(direction firewall.Direction, receiverIsServer bool) {
 		if c.usesVXLAN {
 			packets = append(packets, link.VXLAN(direction))
 		}
 		ports := []int{k3s.KubeletPort}
-		receiver := link.Peer
-		if direction == firewall.Inbound {
-			receiver = w.Host.Node
-		}
-		if isServer(receiver) {
+		if receiverIsServer {
 			ports = append(ports, k3s.APIPort, f.Distro().JoinPort)
 		}
-		if isServer(w.Host.Node) && isServer(link.Peer) {
+		if isServer && peerIsServer {
 			ports = append(ports, firewall.EtcdPorts...)
 		}
 		for _, port := range ports {
@@ -73,11 +69,13 @@ func (w *Firewall) neededPackets(link firewall.Link) []firewall.Packet {
 			packets = append(packets, link.Pods(direction))
 		}
 	}
-	if toAPI := link.PodToKubelet(); c.runsFlannel {
-		packets = append(packets, toAPI)
-		if toAPI.Port = k3s.APIPort; isServer(w.Host.Node) {
-			packets = append(packets, toAPI)
-		}
+	add(firewall.Inbound, isServer)
+	add(firewall.Outbound, peerIsServer)
+	if c.runsFlannel {
+		packets = append(packets, link.PodToKubelet())
+	}
+	if c.runsFlannel && isServer {
+		packets = append(packets, link.PodToHost(k3s.APIPort))
 	}
 	return packets
 }
@@ -136,11 +134,7 @@ func (w *Firewall) podRange() netip.Prefix {
 	if node := w.facts.Node(w.Host.Node); node != nil {
 		ranges = append(ranges, node.PodCIDRs...)
 	}
-	return firstIPv4(ranges)
-}
-
-func firstIPv4(ranges []netip.Prefix) netip.Prefix {
-	return cmp.Or(lists.Filter(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() })...)
+	return facts.FirstIPv4Range(ranges)
 }
 
 // cluster is what the advice for every host depends on.

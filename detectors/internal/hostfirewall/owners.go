@@ -9,6 +9,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
@@ -75,8 +76,10 @@ func (tool *owner) hasPlaceholder(o opening) bool {
 
 // ownerOf returns nil for a rule that no known tool has loaded.
 func ownerOf(d Drop) *owner {
-	if at := slices.IndexFunc(owners, func(tool *owner) bool { return tool.owns(d) }); at >= 0 {
-		return owners[at]
+	for _, tool := range owners {
+		if tool.owns(d) {
+			return tool
+		}
 	}
 	return nil
 }
@@ -113,7 +116,8 @@ var zoneChain = regexp.MustCompile(`^(?:filter_)?(?:IN|FWD[IO]?)_([\w-]+)$`)
 // firewalld trusts the pod and service ranges. It opens a node's ports in the zone that the packet is sent to.
 func firewalld(o opening) detector.Manager {
 	if o.OfPods {
-		return detector.Manager{Name: evidence.Firewalld, Zone: "trusted", Services: firstIPv4(clusterOf(o.drop.facts).Services)}
+		services := facts.FirstIPv4Range(clusterOf(o.drop.facts).Services)
+		return detector.Manager{Name: evidence.Firewalld, Zone: "trusted", Services: services}
 	}
 	return detector.Manager{Name: evidence.Firewalld, Zone: zoneOf(o.drop)}
 }
@@ -121,14 +125,13 @@ func firewalld(o opening) detector.Manager {
 // zoneOf returns the zone that the packet is sent to, or "" for the default zone.
 func zoneOf(d Drop) string {
 	for _, name := range []string{"INPUT_ZONES_SOURCE", "INPUT_ZONES", "INPUT_POLICIES"} {
-		for i := range d.Host.Firewall.Chains {
-			chain := &d.Host.Firewall.Chains[i]
+		for _, chain := range d.Host.Firewall.Chains {
 			if strings.TrimPrefix(chain.Name, "filter_") != name || !strings.HasSuffix(chain.Table, d.Table()) {
 				continue
 			}
-			for j := range chain.Rules {
-				zone := zoneChain.FindStringSubmatch(chain.Rules[j].Target)
-				if zone != nil && !strings.HasPrefix(zone[1], "policy_") && d.Rules.Applies(chain, &chain.Rules[j], d.Packet) {
+			for _, r := range chain.Rules {
+				zone := zoneChain.FindStringSubmatch(r.Target)
+				if zone != nil && !strings.HasPrefix(zone[1], "policy_") && d.Rules.Applies(&chain, &r, d.Packet) {
 					return zone[1]
 				}
 			}
@@ -152,9 +155,8 @@ func nftablesFile(d Drop) string {
 	// The family ip need not be written.
 	makesTable := regexp.MustCompile(`\btable\s+(?:ip\s+)?` +
 		strings.Join(strings.Fields(regexp.QuoteMeta(strings.TrimPrefix(d.Table(), "ip "))), `\s+`) + `\b`)
-	if manager == nil || !slices.ContainsFunc(manager.Files, func(file evidence.ConfigFile) bool {
-		return slices.ContainsFunc(file.Lines, makesTable.MatchString)
-	}) {
+	hasTable := func(file evidence.ConfigFile) bool { return slices.ContainsFunc(file.Lines, makesTable.MatchString) }
+	if manager == nil || !slices.ContainsFunc(manager.Files, hasTable) {
 		return ""
 	}
 	return manager.Files[0].Path

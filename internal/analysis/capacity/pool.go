@@ -106,7 +106,7 @@ func (p Pool) Subnet(index int) netip.Prefix {
 }
 
 func (p Pool) touched(prefixes []netip.Prefix) int {
-	spans := make([]Span, 0, len(prefixes))
+	var spans []Span
 	for _, prefix := range prefixes {
 		if span, ok := p.Span(prefix); ok {
 			spans = append(spans, span)

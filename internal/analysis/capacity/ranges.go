@@ -58,9 +58,7 @@ func RangesOf(ev *evidence.Evidence) Ranges {
 		if podRange.Addr().Is6() {
 			mask, fallback = mask6, DefaultMaskIPv6
 		}
-		if mask == 0 {
-			mask = CommonestMask(Held(ev.Nodes), podRange, fallback)
-		}
+		mask = cmp.Or(mask, CommonestMask(Held(ev.Nodes), podRange, fallback))
 		ranges.Pools = append(ranges.Pools, Pool{Range: podRange.Masked(), NodeMask: mask, Services: ranges.Services})
 	}
 	return ranges

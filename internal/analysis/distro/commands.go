@@ -235,15 +235,11 @@ func (d Distribution) ReinstallAgent(version string, nodes ...string) []string {
 	stop := say.On("sudo "+d.KillAll, nodes...)
 	switch d.Name {
 	case K3s:
-		return []string{
-			stop, say.On("curl -sfL https://get.k3s.io | INSTALL_K3S_VERSION="+version+" K3S_URL=SERVER_URL K3S_TOKEN_FILE=FILE sh -",
-				nodes...),
-		}
+		install := "curl -sfL https://get.k3s.io | INSTALL_K3S_VERSION=" + version + " K3S_URL=SERVER_URL K3S_TOKEN_FILE=FILE sh -"
+		return []string{stop, say.On(install, nodes...)}
 	case RKE2:
-		return []string{
-			stop, say.On("curl -sfL https://get.rke2.io | sudo INSTALL_RKE2_VERSION="+version+" INSTALL_RKE2_TYPE=agent sh -", nodes...),
-			say.On("sudo systemctl start "+d.AgentUnit, nodes...),
-		}
+		install := "curl -sfL https://get.rke2.io | sudo INSTALL_RKE2_VERSION=" + version + " INSTALL_RKE2_TYPE=agent sh -"
+		return []string{stop, say.On(install, nodes...), say.On("sudo systemctl start "+d.AgentUnit, nodes...)}
 	default:
 		return nil
 	}

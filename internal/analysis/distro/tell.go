@@ -138,8 +138,7 @@ func containsAny(text string, words ...string) bool {
 
 // Caveat returns a sentence if the distribution is assumed and some of the advice depends on it.
 func (d Distribution) Caveat(advice []string) string {
-	own := []string{d.Program, d.AgentUnit, "/etc/kubernetes"}
-	if !d.Assumed || !containsAny(strings.Join(advice, "\n"), own...) {
+	if !d.Assumed || !containsAny(strings.Join(advice, "\n"), d.Program, d.AgentUnit, "/etc/kubernetes") {
 		return ""
 	}
 	return fmt.Sprintf("The evidence does not show the distribution, so the commands assume %s. "+

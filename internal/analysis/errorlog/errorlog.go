@@ -66,10 +66,9 @@ func Read(ev *evidence.Evidence) []Line {
 	add := func(line evidence.ErrorLine, least logline.Level) {
 		level, shape := LevelAndShape(line.Quote.Text)
 		level, seen[line.Quote.Source] = max(level, least), true
-		if level == logline.Routine {
-			return
+		if level != logline.Routine {
+			all = append(all, Line{line, level, shape, isOver(line, level)})
 		}
-		all = append(all, Line{line, level, shape, isOver(line, level)})
 	}
 	for _, line := range ev.ErrorLines {
 		add(line, logline.Error)
@@ -143,6 +142,7 @@ func nearby(a, b evidence.Quote) bool {
 // Repeats reports whether the line has come so often that its program is in a loop.
 func (l Line) Repeats() bool { return l.Count >= stopsInALoop }
 
+// overIn returns the function that decides Line.Over.
 func overIn(ev *evidence.Evidence, index *message.Index) func(evidence.ErrorLine, logline.Level) bool {
 	starts := index.Timeline(Starts...)
 	reached := map[message.Origin]message.List{}
@@ -168,7 +168,8 @@ func overIn(ev *evidence.Evidence, index *message.Index) func(evidence.ErrorLine
 		// In a loop, each start may get as far as a milestone before it fails.
 		gotFurther := reached[msg.Origin()].Any(func(milestone message.Message) bool {
 			cameJustBefore := func(at time.Time) bool { return !at.After(line.Last) && line.Last.Sub(at) < settled }
-			return milestone.Follows(msg) && (line.Count < stopsInALoop || !slices.ContainsFunc(milestone.Recent, cameJustBefore))
+			isInLoop := line.Count >= stopsInALoop && slices.ContainsFunc(milestone.Recent, cameJustBefore)
+			return milestone.Follows(msg) && !isInLoop
 		})
 		return gotFurther || starts.Outlived(msg) || starts.RanOnAfterStart(msg, time.Minute)
 	}

@@ -8,13 +8,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
 // Live reports whether the evidence was taken from a running cluster.
 func Live(ev *evidence.Evidence) bool { return !ev.CollectedAt.IsZero() }
 
-// Complete reports whether absence from a list means something.
+// Complete reports whether the evidence holds every object of a list.
 func Complete(ev *evidence.Evidence, list evidence.List) bool {
 	return slices.Contains(ev.Complete, list)
 }
@@ -57,6 +58,27 @@ func Addresses(host *evidence.Host) []netip.Addr {
 		}
 	}
 	return addresses
+}
+
+// Chains returns a host's firewall chains, or none if its rules were not read.
+func Chains(host *evidence.Host) []evidence.Chain {
+	if host.Firewall == nil {
+		return nil
+	}
+	return host.Firewall.Chains
+}
+
+// IsServer is false for a node that is not known, and so is nil.
+func IsServer(node *evidence.Node) bool { return node != nil && node.Server }
+
+// FirstIPv4 returns the zero address if there is none.
+func FirstIPv4(addresses []netip.Addr) netip.Addr {
+	return cmp.Or(lists.Filter(addresses, netip.Addr.Is4)...)
+}
+
+// FirstIPv4Range returns the zero prefix if there is none.
+func FirstIPv4Range(ranges []netip.Prefix) netip.Prefix {
+	return cmp.Or(lists.Filter(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() })...)
 }
 
 // podDevices begin the names of the devices that network plugins and kube-proxy make.

@@ -42,7 +42,7 @@ func PluginOf(ev *evidence.Evidence) Plugin {
 	switch index := message.NewIndex(ev); {
 	case slices.ContainsFunc(ev.Pods, IsFlannelPod):
 		return Flannel
-	case backend(ev) == "none":
+	case configuredBackend(ev) == "none":
 		return OtherPlugin
 	case slices.ContainsFunc(ev.Nodes, func(n evidence.Node) bool { return n.Flannel != nil }):
 		if flannelWasReplaced(ev) {
@@ -51,7 +51,7 @@ func PluginOf(ev *evidence.Evidence) Plugin {
 		return Flannel
 	case hasOtherAnnotation && Live(ev):
 		return OtherPlugin
-	case backend(ev) != "" || showsFlannel(ev) || index.Seen(flannelAtWork):
+	case configuredBackend(ev) != "" || showsFlannel(ev) || index.Seen(flannelAtWork):
 		return Flannel
 	case hasOtherAnnotation, hasDevice(ev, otherPluginDevices...), slices.ContainsFunc(ev.Pods, IsOtherPluginPod),
 		index.Seen(otherPluginAtWork):
@@ -65,7 +65,7 @@ func PluginOf(ev *evidence.Evidence) Plugin {
 
 // flannelWasReplaced reports whether another plugin runs and only annotations are left of flannel. Nothing ever removes those.
 func flannelWasReplaced(ev *evidence.Evidence) bool {
-	return Complete(ev, evidence.PodList) && backend(ev) == "" && !showsFlannel(ev) &&
+	return Complete(ev, evidence.PodList) && configuredBackend(ev) == "" && !showsFlannel(ev) &&
 		slices.ContainsFunc(ev.Pods, func(pod evidence.Pod) bool { return pod.Ready && IsOtherPluginPod(pod) })
 }
 
@@ -90,10 +90,10 @@ func Backend(ev *evidence.Evidence) string {
 			return flannel.Backend
 		}
 	}
-	return backend(ev)
+	return configuredBackend(ev)
 }
 
-func backend(ev *evidence.Evidence) string {
+func configuredBackend(ev *evidence.Evidence) string {
 	for _, s := range slices.Backward(ev.Settings) {
 		if s.FlannelBackend != "" {
 			return s.FlannelBackend
@@ -113,9 +113,7 @@ func hasFlannelChain(ev *evidence.Evidence) bool {
 		return HasPrefix(chain.Name, "FLANNEL-") || chain.Table == "ip flannel-ipv4" ||
 			slices.ContainsFunc(chain.Rules, func(rule evidence.Rule) bool { return HasPrefix(rule.Target, "FLANNEL-") })
 	}
-	return slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool {
-		return h.Firewall != nil && slices.ContainsFunc(h.Firewall.Chains, isFlannels)
-	})
+	return slices.ContainsFunc(ev.Hosts, func(h evidence.Host) bool { return slices.ContainsFunc(Chains(&h), isFlannels) })
 }
 
 // hasDevice counts only devices in use: the kernel makes a bare tunl0 whenever ipip is loaded.

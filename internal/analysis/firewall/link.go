@@ -1,7 +1,6 @@
 package firewall
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 
@@ -10,7 +9,6 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/k3s"
-	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -88,19 +86,15 @@ func UnderlayAddress(node *evidence.Node) netip.Addr {
 	if node.Flannel != nil && node.Flannel.PublicIP.Is4() {
 		return node.Flannel.PublicIP
 	}
-	return cmp.Or(lists.Filter(node.InternalIPs, netip.Addr.Is4)...)
+	return facts.FirstIPv4(node.InternalIPs)
 }
 
 // podAddress is the last of a node's pod addresses. A real pod seldom has it, so no network policy applies.
 func podAddress(node *evidence.Node) netip.Addr {
-	if node != nil {
-		for _, podCIDR := range node.PodCIDRs {
-			if podCIDR.Addr().Is4() {
-				return netipx.PrefixLastIP(podCIDR).Prev()
-			}
-		}
+	if node == nil {
+		return netip.Addr{}
 	}
-	return netip.Addr{}
+	return netipx.PrefixLastIP(facts.FirstIPv4Range(node.PodCIDRs)).Prev()
 }
 
 func vxlanPort(ev *evidence.Evidence, host *evidence.Host) int {
@@ -148,8 +142,11 @@ func (l Link) TCP(direction Direction, port int) Packet {
 func (l Link) API(direction Direction) Packet { return l.TCP(direction, k3s.APIPort) }
 
 // PodToKubelet opens a connection from one of the host's own pods to its kubelet.
-func (l Link) PodToKubelet() Packet {
-	packet := l.TCP(Inbound, k3s.KubeletPort)
+func (l Link) PodToKubelet() Packet { return l.PodToHost(k3s.KubeletPort) }
+
+// PodToHost opens a connection from one of the host's own pods to a port of the host.
+func (l Link) PodToHost(port int) Packet {
+	packet := l.TCP(Inbound, port)
 	packet.In, packet.From = k3s.PodBridge, l.ownPod
 	return packet
 }

@@ -18,7 +18,7 @@ const policyAllowsMark = 0x20000
 
 var policyChains = []string{"KUBE-ROUTER-INPUT", "KUBE-ROUTER-FORWARD", "KUBE-ROUTER-OUTPUT"}
 
-// throughPodChain is given the jump to one of policyChains. It reports whether the pod's chain accepts the packet at once.
+// throughPodChain imitates the pod's chain, if the rule jumps to one of policyChains. It reports whether that accepts the packet at once.
 func (w *walk) throughPodChain(rule *evidence.Rule, s *state) (isAccepted bool) {
 	p := w.packet
 	isOfLocalPod := p.In == k3s.PodBridge || p.Out == k3s.PodBridge

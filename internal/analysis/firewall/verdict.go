@@ -53,14 +53,16 @@ func (v Verdict) Attributes() map[string]string {
 
 // Counted reports whether what drops the packet is known to have dropped some.
 func (v Verdict) Counted() bool {
-	var packets *uint64
 	if v.Rule != nil {
-		packets = v.Rule.Packets
-	} else if v.Chain != nil {
-		packets = v.Chain.Packets
+		return isPositive(v.Rule.Packets)
 	}
-	return packets != nil && *packets > 0
+	return v.Chain != nil && isPositive(v.Chain.Packets)
 }
+
+// LimiterCounted reports whether there is a Limiter, and it is known to have allowed some packets.
+func (v Verdict) LimiterCounted() bool { return v.Limiter != nil && isPositive(v.Limiter.Packets) }
+
+func isPositive(counter *uint64) bool { return counter != nil && *counter > 0 }
 
 // Idle reports whether the rule's counter was read, and is 0. iptables over nftables may never count for a policy.
 func (v Verdict) Idle() bool { return v.Rule != nil && v.Rule.Packets != nil && *v.Rule.Packets == 0 }
@@ -73,7 +75,7 @@ func (v Verdict) NamesPort() bool {
 	})
 }
 
-// suspicion ranks the rules that may drop a packet.
+// suspicion ranks the rules that may drop a packet. Each test outweighs all the later ones.
 func (v Verdict) suspicion() int {
 	rank := 0
 	for _, holds := range []bool{v.Chain != nil, v.NamesPort(), v.Counted(), v.Limiter != nil} {

@@ -153,15 +153,12 @@ func (w *walk) apply(chain *evidence.Chain, rule *evidence.Rule, s state) []endi
 		s.mark = s.mark&^change.Clear ^ change.Flip
 	}
 	s.untracked = s.untracked || rule.Target == "NOTRACK"
-	if w.throughPodChain(rule, &s) {
-		return []ending{{fate: accepted, state: s}}
-	}
-	called := w.Called(chain, rule)
+	podChainAccepts, called := w.throughPodChain(rule, &s), w.Called(chain, rule)
 	switch {
+	case podChainAccepts, slices.Contains(accepting, rule.Target):
+		return []ending{{fate: accepted, state: s}}
 	case rule.Target == "DROP", rule.Target == "REJECT":
 		return []ending{{fate: dropped, state: s, chain: chain, rule: rule}}
-	case slices.Contains(accepting, rule.Target):
-		return []ending{{fate: accepted, state: s}}
 	case rule.Target == "RETURN":
 		return []ending{{fate: returns, state: s}}
 	case called != nil:

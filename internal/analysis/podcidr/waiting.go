@@ -64,15 +64,16 @@ type Waiting struct {
 	// PastComplaints and PastRefusals are those that the evidence shows to be over.
 	PastComplaints, PastRefusals message.List
 	Plugin                       facts.Plugin
-	// Unused means that pods get their addresses although no node has a podCIDR.
-	Unused bool
 	// Needed means that a bare Node alone shows a fault. Many plugins need no podCIDR.
 	Needed bool
+
+	// unused means that pods get their addresses although no node has a podCIDR.
+	unused bool
 }
 
 // Read finds the nodes that wait. A Node's own state counts before any message about it.
 func Read(ev *evidence.Evidence) Waiting {
-	w := Waiting{Plugin: facts.PluginOf(ev), Unused: worksWithout(ev)}
+	w := Waiting{Plugin: facts.PluginOf(ev), unused: worksWithout(ev)}
 	for i := range ev.Nodes {
 		node := &ev.Nodes[i]
 		if node.PodCIDRsSeen || len(node.PodCIDRs) > 0 {
@@ -86,9 +87,14 @@ func Read(ev *evidence.Evidence) Waiting {
 		}
 	}
 	w.Whole = facts.Complete(ev, evidence.NodeList) && w.Seen == len(ev.Nodes)
-	flannelNeedsThem := w.Plugin == facts.Flannel && ev.FlannelStore == nil && !w.Unused
+	flannelNeedsThem := w.Plugin == facts.Flannel && ev.FlannelStore == nil && !w.unused
 	w.Needed = flannelNeedsThem || w.Plugin == facts.UnknownPlugin && w.SomeHaveOne()
+	w.readMessages(ev)
+	return w
+}
 
+// readMessages separates the messages about nodes that still wait from those that are over.
+func (w *Waiting) readMessages(ev *evidence.Evidence) {
 	nodes, index := ev.NodesByName(), message.NewIndex(ev)
 	timeline := index.Timeline(facts.FlannelUp, assigned)
 	assignedAt := map[string]time.Time{}
@@ -98,7 +104,7 @@ func Read(ev *evidence.Evidence) Waiting {
 	stillWaits := func(msg message.Message) bool {
 		isRefusal := msg.Sign == noneLeft.ID
 		// A controller manager's log comes from a server, but is about whichever node waits.
-		aboutAnyNode := isRefusal && Subject(msg) == ""
+		aboutAnyNode := isRefusal && subject(msg) == ""
 		switch node := nodes[msg.Node]; {
 		case node != nil && len(node.PodCIDRs) > 0:
 			unseenMayWait := !w.Whole && !timeline.Quiet(msg)
@@ -107,7 +113,7 @@ func Read(ev *evidence.Evidence) Waiting {
 		case node != nil && node.PodCIDRsSeen:
 			return true
 		case w.Whole:
-			fromUnknownNode := msg.Node == "" && Subject(msg) == ""
+			fromUnknownNode := msg.Node == "" && subject(msg) == ""
 			return len(w.Bare) > 0 && (aboutAnyNode || fromUnknownNode)
 		case aboutAnyNode:
 			return !timeline.Quiet(msg)
@@ -124,11 +130,10 @@ func Read(ev *evidence.Evidence) Waiting {
 	}
 	w.Complaints, w.PastComplaints = complaints.Split(stillWaits)
 	w.Refusals, w.PastRefusals = index.Find(noneLeft).Split(stillWaits)
-	return w
 }
 
-// Subject returns the node that a refusal is about, if it says.
-func Subject(refusal message.Message) string {
+// subject returns the node that a refusal is about, if it says.
+func subject(refusal message.Message) string {
 	if refusal.Object.Kind == "Node" {
 		return refusal.Object.Name
 	}
@@ -137,7 +142,7 @@ func Subject(refusal message.Message) string {
 
 // Matters reports whether the cluster's plugin can be taken to need podCIDRs.
 func (w Waiting) Matters() bool {
-	return (w.Plugin != facts.OtherPlugin && !w.Unused) || len(w.Complaints) > 0
+	return (w.Plugin != facts.OtherPlugin && !w.unused) || len(w.Complaints) > 0
 }
 
 // SomeHaveOne reports whether any Node was seen to have a podCIDR.
@@ -150,7 +155,7 @@ func (w Waiting) Names() []string {
 		names = append(names, node.Name)
 	}
 	for _, refusal := range w.Refusals {
-		names = append(names, Subject(refusal))
+		names = append(names, subject(refusal))
 	}
 	return say.Names(names)
 }
@@ -181,8 +186,7 @@ const ListCommand = "kubectl get nodes -o custom-columns=NAME:.metadata.name,POD
 // The flannel in k3s has no such mode.
 func worksWithout(ev *evidence.Evidence) bool {
 	d := distro.Of(ev)
-	if isK3s := !d.Assumed && d.IsK3s(); isK3s ||
-		slices.ContainsFunc(ev.Nodes, func(node evidence.Node) bool { return len(node.PodCIDRs) > 0 }) {
+	if isK3s := !d.Assumed && d.IsK3s(); isK3s || len(capacity.Held(ev.Nodes)) > 0 {
 		return false
 	}
 	var leased []netip.Prefix
