@@ -127,8 +127,8 @@ func (b *builder) warning(causes []detector.Finding) string {
 		return "The replica is healthy, but checks fail on the source, and no cause was found to copy."
 	case len(b.reproduced) > 0 && !isError(b.reproduced[0]):
 		return fmt.Sprintf("The source's %s was only a warning. The replica assumes that it is the fault.", nameOf(b.reproduced[0]))
-	case b.firstWarning != "":
-		return b.firstWarning
+	case b.replica.Warning != "":
+		return b.replica.Warning
 	case b.assumesCause:
 		return fmt.Sprintf("The source shows %s but not its cause, so the replica may have another cause.", nameOf(b.reproduced[0]))
 	}

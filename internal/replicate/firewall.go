@@ -116,7 +116,7 @@ func (c *firewallCopy) steps() []scenario.Step {
 func (c *firewallCopy) copyManagers() {
 	for i := range c.host.Managers {
 		manager := &c.host.Managers[i]
-		skippedBefore, differencesBefore := len(c.skipped), len(c.differences)
+		skippedBefore, differencesBefore := len(c.skipped), len(c.replica.Differences)
 		var made *managerCopy
 		switch manager.Name {
 		case evidence.UFW:
@@ -141,7 +141,7 @@ func (c *firewallCopy) copyManagers() {
 			}
 			problem = "differs from its loaded rules, as after a change that was not saved or not reloaded"
 		}
-		c.skipped, c.differences = c.skipped[:skippedBefore], c.differences[:differencesBefore]
+		c.skipped, c.replica.Differences = c.skipped[:skippedBefore], c.replica.Differences[:differencesBefore]
 		c.warn("The configuration of %s on %s %s. "+
 			"The replica has the rules without the program, so a fix that uses its commands fails here.", manager.Name, c.node, problem)
 	}
@@ -163,8 +163,8 @@ func (c *firewallCopy) copyManagers() {
 func (c *firewallCopy) noteSkipped() {
 	var fresh []skipped
 	for _, left := range c.skipped {
-		if line := fmt.Sprintf("%s: %s", c.node, safetext.Clean(left.text)); !slices.Contains(c.leftOut, line) {
-			fresh, c.leftOut = append(fresh, left), append(c.leftOut, line)
+		if line := fmt.Sprintf("%s: %s", c.node, safetext.Clean(left.text)); !slices.Contains(c.replica.LeftOut, line) {
+			fresh, c.replica.LeftOut = append(fresh, left), append(c.replica.LeftOut, line)
 		}
 	}
 	for _, same := range lists.GroupBy(fresh, func(left skipped) skipReason { return left.why }) {

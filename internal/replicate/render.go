@@ -38,7 +38,7 @@ func (b *builder) render() ([]byte, error) {
 		return nil, err
 	}
 	header := "# Written by k3repro replicate. It holds no token, host name or public address of the source.\n" +
-		noteList("Assumed:", b.assumed) + noteList("Not copied:", b.notCopied)
+		noteList("Assumed:", b.replica.Assumed) + noteList("Not copied:", b.notCopied)
 	return []byte(header + foldSubnets(body.String())), nil
 }
 
@@ -58,7 +58,8 @@ func style(key string, node *yaml.Node) {
 		for entry := range slices.Chunk(node.Content, 2) {
 			field, value := entry[0], entry[1]
 			if field.Value == "registerNodes" {
-				node.HeadComment = comment(groupComment(value.Content[1].Value))
+				prefix, _, _ := strings.Cut(value.Content[1].Value, "-more")
+				node.HeadComment = comment(groupComments[prefix])
 			}
 			style(field.Value, value)
 		}

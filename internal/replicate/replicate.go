@@ -48,8 +48,8 @@ type builder struct {
 	// reproduced are the findings that the scenario reproduces. assumesCause means that their cause is a guess.
 	reproduced   []detector.Finding
 	assumesCause bool
-	// firstWarning is the first difference that could change a verdict.
-	firstWarning string
+	// replica collects the notes. Until Build ends, its Warning is the first difference that could change a verdict.
+	replica Replica
 
 	// copied is nil unless the scenario has the source's ranges.
 	copied *network
@@ -57,16 +57,13 @@ type builder struct {
 	// undo reverts the copied host state, but no firewall: most of its rules are not at fault.
 	undo []scenario.Step
 	// firewalls are the copies that hold a blamed rule.
-	firewalls   map[*evidence.Host]*firewallCopy
-	scenario    *scenario.Scenario
-	assumed     []string
-	notCopied   []string
-	differences []string
-	leftOut     []string
+	firewalls map[*evidence.Host]*firewallCopy
+	scenario  *scenario.Scenario
+	notCopied []string
 }
 
 func (b *builder) assume(format string, args ...any) {
-	b.assumed = append(b.assumed, fmt.Sprintf(format, args...))
+	b.replica.Assumed = append(b.replica.Assumed, fmt.Sprintf(format, args...))
 }
 
 func (b *builder) omit(format string, args ...any) {
@@ -75,13 +72,13 @@ func (b *builder) omit(format string, args ...any) {
 
 // differ notes a difference that matters to a fix. Each verdict repeats it.
 func (b *builder) differ(format string, args ...any) {
-	b.differences = appendNew(b.differences, fmt.Sprintf(format, args...))
+	b.replica.Differences = appendNew(b.replica.Differences, fmt.Sprintf(format, args...))
 }
 
 // warn notes a difference that could change a verdict.
 func (b *builder) warn(format string, args ...any) {
 	b.differ(format, args...)
-	b.firstWarning = cmp.Or(b.firstWarning, fmt.Sprintf(format, args...))
+	b.replica.Warning = cmp.Or(b.replica.Warning, fmt.Sprintf(format, args...))
 }
 
 // Build diagnoses the evidence and writes its replica, which has passed the scenario loader's checks.
@@ -97,25 +94,21 @@ func Build(ev *evidence.Evidence, detectors []detector.Detector, options Options
 	}
 	b.copyHosts(causes)
 	b.noteUnread()
-	warning := b.warning(causes)
-
-	s := b.scenario
+	s, replica := b.scenario, &b.replica
+	replica.Warning = b.warning(causes)
 	s.APIVersion, s.Kind, s.Name = scenario.APIVersion, "Scenario", "replica"
-	s.Replica = &scenario.Replica{Warning: warning, Servers: servers(ev), Differences: b.differences}
-	if warning != "" && len(b.reproduced) == 0 {
+	s.Replica = &scenario.Replica{Warning: replica.Warning, Servers: servers(ev), Differences: replica.Differences}
+	if replica.Warning != "" && len(b.reproduced) == 0 {
 		s.Summary = "A copy of the cluster without its fault."
 	}
-	data, err := b.render()
-	if err == nil {
-		_, err = scenario.Parse("replica", data, b.detectorIDs())
+	replica.Summary, replica.Names = s.Summary, b.lab.names
+	if replica.YAML, err = b.render(); err == nil {
+		_, err = scenario.Parse("replica", replica.YAML, b.detectorIDs())
 	}
 	if err != nil {
 		return nil, fmt.Errorf("this cluster cannot be written as a scenario:\n%w", err)
 	}
-	return &Replica{
-		YAML: data, Summary: s.Summary, Assumed: b.assumed, Differences: b.differences,
-		Warning: warning, LeftOut: b.leftOut, Names: b.lab.names,
-	}, nil
+	return replica, nil
 }
 
 func (b *builder) detectorIDs() []scenario.DetectorID {

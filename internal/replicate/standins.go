@@ -3,7 +3,6 @@ package replicate
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/k3repro/k3repro/internal/lists"
@@ -19,32 +18,34 @@ const (
 	lateAgent = "late"
 )
 
+// group names the stand-ins that are in one condition.
 type group struct {
-	condition       condition
-	prefix, comment string
+	condition condition
+	prefix    scenario.Name
 }
 
 var (
-	holderGroups = []group{
-		{dead, "dead", "NotReady, and holding a subnet."},
-		{protected, "kept", "NotReady and holding a subnet, but no fix deletes them: " +
-			"servers, nodes with local volumes, kubelets that still report."},
-		{alive, "worker", "Live, and holding a subnet."},
-	}
-	waitingGroups = []group{
-		{dead, "dead-waiting", "Dead, and never given a subnet."},
-		{protected, "kept-waiting", "Dead and never given a subnet, but no fix deletes them: servers, or nodes with local volumes."},
-		{alive, "waiting", "Live, and left without a subnet."},
-	}
-	newcomerGroups = []group{{alive, "new", "The nodes that --nodes adds."}}
+	holderGroups   = []group{{dead, "dead"}, {protected, "kept"}, {alive, "worker"}}
+	waitingGroups  = []group{{dead, "dead-waiting"}, {protected, "kept-waiting"}, {alive, "waiting"}}
+	newcomerGroups = []group{{alive, "new"}}
 )
+
+var groupComments = map[string]string{
+	"dead":         "NotReady, and holding a subnet.",
+	"kept":         "NotReady and holding a subnet, but no fix deletes them: servers, nodes with local volumes, kubelets that still report.",
+	"worker":       "Live, and holding a subnet.",
+	"dead-waiting": "Dead, and never given a subnet.",
+	"kept-waiting": "Dead and never given a subnet, but no fix deletes them: servers, or nodes with local volumes.",
+	"waiting":      "Live, and left without a subnet.",
+	"new":          "The nodes that --nodes adds.",
+}
 
 func register(groups []group, nodes []plannedNode) []scenario.Step {
 	var steps []scenario.Step
 	for _, g := range groups {
 		own := lists.Filter(nodes, func(m plannedNode) bool { return m.condition == g.condition })
 		slices.SortStableFunc(own, bySubnet)
-		prefix := scenario.Name(g.prefix)
+		prefix := g.prefix
 		for part := range slices.Chunk(own, groupLimit) {
 			deadFor := slices.Min(lists.Map(part, func(m plannedNode) time.Duration { return m.deadFor })).Truncate(time.Minute)
 			step := &scenario.RegisterNodes{Prefix: prefix, Count: len(part), Live: g.condition == alive, DeadFor: deadFor}
@@ -58,15 +59,6 @@ func register(groups []group, nodes []plannedNode) []scenario.Step {
 		}
 	}
 	return steps
-}
-
-// groupComment describes the stand-ins that register named with a prefix.
-func groupComment(prefix string) string {
-	prefix, _, _ = strings.Cut(prefix, "-more")
-	if g := find(slices.Concat(holderGroups, waitingGroups, newcomerGroups), func(g group) bool { return g.prefix == prefix }); g != nil {
-		return g.comment
-	}
-	return ""
 }
 
 // bySubnet sorts the nodes that need a subnet last, as registerNodes expects.
