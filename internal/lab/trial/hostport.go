@@ -2,29 +2,33 @@ package trial
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/k3repro/k3repro/internal/sweep"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
+
+// standingJump matches the rule that leads to the chain of the standing pod's hostPort. That chain can outlast the rule.
+var standingJump = regexp.MustCompile(fmt.Sprintf(`dports? %d .*CNI-DN-`, sweep.StandingHostPort))
 
 // hostPorts says, by node, whether the standing pod had its hostPort before the fix. A node is absent if that is not known.
 // The hostPort is there only to show a fix that flushes the nat table, and the scenario's own steps may have flushed it first.
 type hostPorts map[string]bool
 
 // hostPortsIn needs both the last sweep and the rules. The fault may keep the sweep from running, and a node's tools may list the
-// rules of another backend than the one that portmap uses.
-func hostPortsIn(swept evidence.Attempts, rules firewalls) hostPorts {
+// rules of another backend than the one that portmap uses. dead names the nodes on which a sweep has shown the hostPort dead.
+func hostPortsIn(swept evidence.Attempts, dead []string, rules firewalls) hostPorts {
 	had := hostPorts{}
 	for node, listed := range rules {
 		running := evidence.SweepAttempt{Check: evidence.SweepHostPort, Part: evidence.SweepRunningPod, From: node, To: node}
-		hasRule := strings.Contains(listed, fmt.Sprint("dport ", sweep.StandingHostPort, " "))
-		switch status := swept.StatusOf(running); {
-		case status == evidence.SweepPassed || hasRule:
+		switch {
+		case swept.StatusOf(running) == evidence.SweepPassed:
 			had[node] = true
-		case status == "" && worksForNewPod(swept, running): // blameFix has left out its failure.
+		case slices.Contains(dead, node):
 			had[node] = false
+		case standingJump.MatchString(listed):
+			had[node] = true
 		}
 	}
 	return had
@@ -58,13 +62,17 @@ func worksForNewPod(swept evidence.Attempts, attempt evidence.SweepAttempt) bool
 	return swept.StatusOf(attempt) == evidence.SweepPassed
 }
 
-// blameFixForHostPorts adds a caveat for each failure that may or may not come from the fix.
+// blameFixForHostPorts records the failures before the fix. Later it adds a caveat for each that may or may not come from the fix.
 func (t *trial) blameFixForHostPorts(swept evidence.Attempts) evidence.Attempts {
 	kept, unknown := t.hostPortsBeforeFix.blameFix(swept)
+	if t.hostPortsBeforeFix == nil {
+		t.deadHostPorts = append(t.deadHostPorts, unknown...)
+		return kept
+	}
 	for _, node := range unknown {
 		caveat := "Running pods on " + node + " have lost their hostPorts, as after a flush of the nat table. " +
 			"The lab could not check them before the fix, so the fix may be the cause."
-		if fixHasBegun := t.hostPortsBeforeFix != nil; fixHasBegun && !slices.Contains(t.Result.Fix.Caveats, caveat) {
+		if !slices.Contains(t.Result.Fix.Caveats, caveat) {
 			t.Result.Fix.Caveats = append(t.Result.Fix.Caveats, caveat)
 		}
 	}

@@ -141,7 +141,7 @@ func (t *trial) acceptTaints() {
 // pinSweep records the taints and firewall rules before a fix, so that those which the fix adds are recognised as new.
 func (t *trial) pinSweep(ctx context.Context) {
 	t.rulesBeforeFix = t.readFirewalls(ctx)
-	t.hostPortsBeforeFix = hostPortsIn(t.brokenSweep.results, t.rulesBeforeFix)
+	t.hostPortsBeforeFix = hostPortsIn(t.brokenSweep.results, t.deadHostPorts, t.rulesBeforeFix)
 	for _, node := range t.cluster.LiveNodes() {
 		name := string(node.Name)
 		if t.apiAnswers() {

@@ -103,6 +103,8 @@ type trial struct {
 	// These are nil until a fix begins.
 	rulesBeforeFix     firewalls
 	hostPortsBeforeFix hostPorts
+	// deadHostPorts names the nodes on which the standing pod's hostPort failed before the fix, while a new pod's worked.
+	deadHostPorts []string
 	// taints are those that the sweep tolerates, by node. healthyTaints are those from before the break.
 	taints, healthyTaints map[string][]corev1.Taint
 	// healthy and healthySweep are empty if the fault was there from the first boot.
