@@ -18,12 +18,15 @@ var stranger = End{Namespace: "any other", Address: k3s.PodRange().Addr().Next()
 
 const unusedPort = 61999
 
+// direction judges a connection between a pod and a stranger. It is fromStranger or toStranger.
+type direction func(policies []networkingv1.NetworkPolicy, pod labels.Set) Verdict
+
 // CancelledBy names the policies of one namespace that isolated their pods before, and that still exist but no longer do so,
 // because the named policy allows a stranger on any port. Policies add up, so one that allows everything cancels the others.
 func CancelledBy(name string, before, after []networkingv1.NetworkPolicy) (cancelled []string) {
 	for _, policy := range before {
 		pod := leastLabelsFor(policy.Spec.PodSelector)
-		isOpened := func(side func([]networkingv1.NetworkPolicy, labels.Set) Verdict) bool {
+		isOpened := func(side direction) bool {
 			old, now := side(before, pod), side(named(name, after), pod)
 			return !old.Allowed && slices.Contains(old.Policies, policy.Name) && now.Allowed && len(now.Policies) > 0
 		}
@@ -34,8 +37,8 @@ func CancelledBy(name string, before, after []networkingv1.NetworkPolicy) (cance
 	return cancelled
 }
 
-// IsEmptied reports whether the named policy was edited so that it isolates no pod, and no other policy has taken over.
-// pods are the labels of the namespace's pods.
+// IsEmptied reports whether the named policy was edited so that it isolates no pod, and no other policy has taken over in
+// the same direction. pods are the labels of the namespace's pods.
 func IsEmptied(name string, before, after []networkingv1.NetworkPolicy, pods []labels.Set) bool {
 	old, now := named(name, before), named(name, after)
 	if len(old) == 0 || len(now) == 0 {
@@ -48,7 +51,9 @@ func IsEmptied(name string, before, after []networkingv1.NetworkPolicy, pods []l
 	}
 	pods = slices.Concat(pods, later)
 	isFreed := func(pod labels.Set) bool {
-		return isolatedBy(old)(pod) && isolatedBy(before)(pod) && !isolatedBy(after)(pod)
+		return slices.ContainsFunc([]direction{fromStranger, toStranger}, func(side direction) bool {
+			return !side(old, pod).Allowed && !side(before, pod).Allowed && side(after, pod).Allowed
+		})
 	}
 	return slices.ContainsFunc(pods, isFreed) && !slices.ContainsFunc(pods, isolatedBy(now))
 }

@@ -30,13 +30,19 @@ func (d Difference) EndedVPN() string {
 	return ""
 }
 
-// UnroutedVPN returns the name of a VPN's link that has no route left, and the destinations that it had.
+// UnroutedVPN returns the name of a VPN's link that has no route left, and the destinations that it had. While the link keeps
+// the route that the kernel adds for its address, only the other routes count.
 func (d Difference) UnroutedVPN() (link string, destinations []string) {
+	routesOf := func(item Item) []string {
+		return slices.DeleteFunc(slices.Collect(strings.Lines(item.Text)), func(route string) bool {
+			return d.Action != result.Removed && strings.Contains(route, kernelRoute)
+		})
+	}
 	link, isRoutes := strings.CutPrefix(d.Name, routesThrough)
-	if !isRoutes || d.Action != result.Removed {
+	if !isRoutes || len(routesOf(d.After)) > 0 {
 		return "", nil
 	}
-	for route := range strings.Lines(d.Before.Text) {
+	for _, route := range routesOf(d.Before) {
 		destinations = append(destinations, strings.Fields(route)[0])
 	}
 	return link, destinations

@@ -48,7 +48,8 @@ const (
 	addressesOf   = "the addresses of "
 	routesThrough = "the routes through "
 
-	linkIsDown = ", down"
+	linkIsDown  = ", down"
+	kernelRoute = "proto kernel"
 )
 
 // sections are the lines that node.sh prints, by the section's name.
@@ -163,7 +164,7 @@ func (n nodeStock) addNetwork(printed sections) {
 		case link != nil && facts.IsVPNDevice(link[1]):
 			n.addLine(result.NetworkChange, routesThrough+link[1], route)
 		// The kernel's routes follow from the addresses, and flannel's from the Nodes.
-		case !strings.Contains(route, "proto kernel") && !strings.Contains(route, "dev flannel"):
+		case !strings.Contains(route, kernelRoute) && !strings.Contains(route, "dev flannel"):
 			n.addLine(result.NetworkChange, "route "+destination, nextHop)
 		}
 	}

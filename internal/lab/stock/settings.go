@@ -8,7 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 )
 
@@ -26,25 +28,36 @@ var (
 	freeForm = regexp.MustCompile(`(^|\.)(data|labels|annotations|matchLabels|selector|nodeSelector|parameters)$`)
 )
 
-// builtInDefaults are the values that the API fills in for Services, workloads, pods, storage and webhooks.
-var builtInDefaults = []string{
-	"type: ClusterIP", "externalTrafficPolicy: Cluster", "internalTrafficPolicy: Cluster", "ipFamilyPolicy: SingleStack",
-	"sessionAffinity: None", "timeoutSeconds: 10800", "protocol: TCP", "allocateLoadBalancerNodePorts: true",
+// builtInDefaults are the values that the API fills in, by the kinds that have them.
+var builtInDefaults = map[string][]string{
+	"Service": {
+		"type: ClusterIP", "externalTrafficPolicy: Cluster", "internalTrafficPolicy: Cluster", "ipFamilyPolicy: SingleStack",
+		"sessionAffinity: None", "timeoutSeconds: 10800", "protocol: TCP", "allocateLoadBalancerNodePorts: true",
+	},
+	"Secret": {"type: Opaque"},
 
-	"replicas: 1", "minReplicas: 1", "type: RollingUpdate", "maxSurge: 25%", "maxSurge: 0", "maxUnavailable: 25%", "maxUnavailable: 1",
-	"partition: 0", "revisionHistoryLimit: 10", "progressDeadlineSeconds: 600", "podManagementPolicy: OrderedReady",
-	"whenDeleted: Retain", "whenScaled: Retain",
-	"concurrencyPolicy: Allow", "suspend: false", "successfulJobsHistoryLimit: 3", "failedJobsHistoryLimit: 1",
+	"Deployment StatefulSet DaemonSet": {"type: RollingUpdate", "revisionHistoryLimit: 10"},
 
-	"dnsPolicy: ClusterFirst", "restartPolicy: Always", "schedulerName: default-scheduler", "terminationGracePeriodSeconds: 30",
-	"imagePullPolicy: IfNotPresent", "imagePullPolicy: Always", "terminationMessagePolicy: File", "defaultMode: 420",
-	"scheme: HTTP", "path: /", "timeoutSeconds: 1", "periodSeconds: 10", "successThreshold: 1", "failureThreshold: 3",
-	"preemptionPolicy: PreemptLowerPriority",
+	"Deployment":  {"replicas: 1", "maxSurge: 25%", "maxUnavailable: 25%", "progressDeadlineSeconds: 600"},
+	"StatefulSet": {"replicas: 1", "partition: 0", "podManagementPolicy: OrderedReady", "whenDeleted: Retain", "whenScaled: Retain"},
+	"DaemonSet":   {"maxSurge: 0", "maxUnavailable: 1"},
+	"CronJob":     {"concurrencyPolicy: Allow", "suspend: false", "successfulJobsHistoryLimit: 3", "failedJobsHistoryLimit: 1"},
+	"Deployment StatefulSet DaemonSet CronJob": {
+		"dnsPolicy: ClusterFirst", "restartPolicy: Always", "schedulerName: default-scheduler", "terminationGracePeriodSeconds: 30",
+		"imagePullPolicy: IfNotPresent", "imagePullPolicy: Always", "terminationMessagePolicy: File", "defaultMode: 420", "protocol: TCP",
+		"scheme: HTTP", "path: /", "timeoutSeconds: 1", "periodSeconds: 10", "successThreshold: 1", "failureThreshold: 3",
+	},
+	"HorizontalPodAutoscaler": {"minReplicas: 1"},
+	"PriorityClass":           {"preemptionPolicy: PreemptLowerPriority"},
 
-	"reclaimPolicy: Delete", "persistentVolumeReclaimPolicy: Retain", "volumeBindingMode: Immediate", "volumeMode: Filesystem",
-	"storageClassName: local-path", "attachRequired: true",
+	"StorageClass":          {"reclaimPolicy: Delete", "volumeBindingMode: Immediate"},
+	"PersistentVolume":      {"persistentVolumeReclaimPolicy: Retain", "volumeMode: Filesystem"},
+	"PersistentVolumeClaim": {"storageClassName: local-path", "volumeMode: Filesystem"},
+	"CSIDriver":             {"attachRequired: true"},
 
-	"failurePolicy: Fail", "matchPolicy: Equivalent", "reinvocationPolicy: Never", "timeoutSeconds: 10",
+	"MutatingWebhookConfiguration ValidatingWebhookConfiguration ValidatingAdmissionPolicy": {
+		"failurePolicy: Fail", "matchPolicy: Equivalent", "reinvocationPolicy: Never", "timeoutSeconds: 10",
+	},
 }
 
 // schemaDefault matches a field and its default in the text of a CustomResourceDefinition.
@@ -70,10 +83,10 @@ func (s Stock) DroppedSettings(key Key, before Item) []Setting {
 	var old, now any
 	after := s.Items[key]
 	_, _ = yaml.Unmarshal([]byte(before.Text), &old), yaml.Unmarshal([]byte(after.Text), &now)
-	return recreated{s, after.Object, s.defaultsOf(after.Object)}.dropped("", "", old, now)
+	return recreated{s, after, s.defaultsOf(after.Object)}.dropped("", "", old, now)
 }
 
-// defaultsOf reads the defaults of a custom resource from its definition.
+// defaultsOf returns the defaults of an object's kind. Those of a custom resource are in its definition.
 func (s Stock) defaultsOf(object Object) (defaults []string) {
 	for _, item := range s.Items {
 		isOfGroup := item.Object.Kind == "CustomResourceDefinition" && strings.HasSuffix(item.Object.Name, "."+object.Group)
@@ -84,13 +97,18 @@ func (s Stock) defaultsOf(object Object) (defaults []string) {
 			return defaults
 		}
 	}
-	return builtInDefaults
+	for kinds, values := range builtInDefaults {
+		if slices.Contains(strings.Fields(kinds), object.Kind) {
+			defaults = append(defaults, values...)
+		}
+	}
+	return defaults
 }
 
 // recreated compares the fields of an object with those of its predecessor.
 type recreated struct {
 	stock    Stock
-	object   Object
+	item     Item
 	defaults []string
 }
 
@@ -133,19 +151,42 @@ func (r recreated) isReset(field string, old, now map[string]any) bool {
 	case field == "clusterIP":
 		return old[field] == corev1.ClusterIPNone
 	case field == "targetPort":
-		return same(now[field], now["port"]) && !same(old[field], old["port"])
+		return same(now[field], now["port"]) && !same(old[field], old["port"]) && !r.podsDeclare(old[field], now[field])
 	case field == "imagePullPolicy" && !same(old["image"], now["image"]): // Its default depends on the image's tag.
 		return false
 	}
 	return slices.Contains(r.defaults, fmt.Sprintf("%s: %v", field, now[field]))
 }
 
-// isUsedByIngress reports whether an Ingress, or Traefik's IngressRoute, refers to a port of the Service by this name.
-func (r recreated) isUsedByIngress(portName string) bool {
-	backend := regexp.MustCompile(`name: ` + regexp.QuoteMeta(r.object.Name) + `\s+port:\s+(name: )?` + regexp.QuoteMeta(portName) + `\n`)
+// podsDeclare reports whether a workload that the Service selects gives this name to this port number.
+func (r recreated) podsDeclare(name, number any) bool {
+	var service corev1.Service
+	_ = yaml.Unmarshal([]byte(r.item.Text), &service) // This package wrote the text.
+	isThePort := func(port corev1.ContainerPort) bool {
+		return name == port.Name && number == float64(port.ContainerPort)
+	}
+	hasThePort := func(container corev1.Container) bool { return slices.ContainsFunc(container.Ports, isThePort) }
 	for _, item := range r.stock.Items {
-		isIngress := strings.HasPrefix(item.Object.Kind, "Ingress") && item.Object.Namespace == r.object.Namespace
-		if isIngress && backend.MatchString(item.Text) {
+		var workload appsv1.Deployment // A StatefulSet and a DaemonSet have their template in the same place.
+		if item.Object.Namespace != r.item.Object.Namespace || yaml.Unmarshal([]byte(item.Text), &workload) != nil {
+			continue
+		}
+		pod := workload.Spec.Template
+		isSelected := labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(pod.Labels))
+		if isSelected && slices.ContainsFunc(pod.Spec.Containers, hasThePort) {
+			return true
+		}
+	}
+	return false
+}
+
+// isUsedByIngress reports whether an Ingress, or Traefik's IngressRoute, names the Service and a port with this name.
+func (r recreated) isUsedByIngress(portName string) bool {
+	service, port := r.item.Object, regexp.MustCompile(`port:\s+(name: )?`+regexp.QuoteMeta(portName)+`\n`)
+	for _, item := range r.stock.Items {
+		isInReach := item.Object.Namespace == service.Namespace || strings.Contains(item.Text, " namespace: "+service.Namespace+"\n")
+		namesService := isInReach && strings.Contains(item.Text, " name: "+service.Name+"\n")
+		if strings.HasPrefix(item.Object.Kind, "Ingress") && namesService && port.MatchString(item.Text) {
 			return true
 		}
 	}

@@ -93,7 +93,7 @@ func (j *judge) lostSettings(d stock.Difference, now stock.Stock, steps []stepTe
 	sinceHealthy := lists.Map(now.DroppedSettings(d.Key, j.healthyStock.Items[d.Key]), pathOf)
 	lost := slices.DeleteFunc(now.DroppedSettings(d.Key, d.Before), func(setting stock.Setting) bool {
 		cameWithTheFault := j.scenario.Expect.HasFault() && !slices.Contains(sinceHealthy, setting.Path)
-		return cameWithTheFault || slices.ContainsFunc(steps, func(step stepText) bool { return step.drops(setting) })
+		return cameWithTheFault || slices.ContainsFunc(steps, func(step stepText) bool { return step.drops(setting, j.stockBefore) })
 	})
 	if len(lost) == 0 {
 		return nil
@@ -131,14 +131,15 @@ func (j *judge) lostVPN(d stock.Difference, now stock.Stock) []string {
 		wasRebooted := now.Boots[d.Source] != j.stockBefore.Boots[d.Source]
 		return !wasRebooted || j.stockBefore.RefersTo(stock.Key{Source: d.Source, Name: name})
 	}
+	describe := func(link string) []string { return []string{fmt.Sprintf("the VPN link %s on %s", link, d.Source)} }
+	if link := d.EndedVPN(); link != "" && wouldHaveLasted(link) {
+		return describe(link)
+	}
 	link, destinations := d.UnroutedVPN()
-	if !slices.ContainsFunc(slices.DeleteFunc(destinations, j.mayBeTheFault), wouldHaveLasted) {
-		link = d.EndedVPN()
+	if slices.ContainsFunc(slices.DeleteFunc(destinations, j.mayBeTheFault), wouldHaveLasted) && wouldHaveLasted(link) {
+		return describe(link)
 	}
-	if link == "" || !wouldHaveLasted(link) {
-		return nil
-	}
-	return []string{fmt.Sprintf("the VPN link %s on %s", link, d.Source)}
+	return nil
 }
 
 // mayBeTheFault reports whether a VPN's route can take the cluster's own packets, so that a right fix may remove it.

@@ -93,9 +93,16 @@ func TestADefaultIsALossUnlessTheFixAsksForIt(t *testing.T) {
 		return holdsObject(stock.Object{Kind: "Service", Namespace: "shop", Name: "web", UID: uid}, "spec: {"+spec+"}\n")
 	}
 	local, anyNode := web("old", "externalTrafficPolicy: Local"), web("new", "externalTrafficPolicy: Cluster")
-	three, one := web("old", "replicas: 3"), web("new", "replicas: 1")
-	const without = "settings of Service shop/web (it was recreated without spec."
-	const policy, replicas = without + "externalTrafficPolicy)", without + "replicas)"
+	scaled := func(uid types.UID, replicas string) story {
+		return holdsObject(stock.Object{Kind: "Deployment", Namespace: "shop", Name: "web", UID: uid}, "spec: {replicas: "+replicas+"}\n")
+	}
+	three, one := scaled("old", "3"), scaled("new", "1")
+	const without = " shop/web (it was recreated without spec."
+	const policy, replicas = "settings of Service" + without + "externalTrafficPolicy)", "settings of Deployment" + without + "replicas)"
+	file := func(text string) story {
+		return holds(stock.Key{Kind: result.FileChange, Source: "a", Name: "/srv/web.yaml"}, text)
+	}
+	asks, silent := file("replicas: 1"), file("# replicas: 1")
 	applies := func(manifest string) []scenario.Step { return []scenario.Step{{Apply: manifest}} }
 	testLosses(t, map[string]lossTest{
 		"it is forgotten":             {local, local, anyNode, applies("spec:\n  type: NodePort\n"), policy},
@@ -108,9 +115,14 @@ func TestADefaultIsALossUnlessTheFixAsksForIt(t *testing.T) {
 		"it came with the fault":      {web("old", "externalTrafficPolicy: Cluster"), local, anyNode, nil, ""},
 		"the number is elsewhere":     {three, three, one, script("sleep 1; kubectl scale x --replicas=10; ping 10.3.1.1"), replicas},
 		"a patch sets it":             {three, three, one, script(`kubectl patch -p '[{"path": "/spec/replicas", "value": 1}]'`), ""},
-		"a variable sets it":          {three, three, one, script("n=1; kubectl create --replicas=$n"), ""},
-		"a variable is empty":         {three, three, one, script("kubectl create --replicas=$n"), replicas},
-		"the fault had changed it":    {three, web("old", "replicas: 0"), one, nil, replicas},
+		"a named file sets it":        {three, both(three, asks), both(one, asks), script("cd /srv; kubectl apply -f web.yaml"), ""},
+		"a named folder sets it":      {three, both(three, asks), both(one, asks), kubectl("apply -f /srv/"), ""},
+		"another file sets it":        {three, both(three, asks), both(one, asks), kubectl("apply -f /srv/db.yaml"), replicas},
+		"the named file forgets it":   {three, both(three, silent), both(one, silent), kubectl("apply -f /srv/web.yaml"), replicas},
+		"a line ends with a space":    {three, three, one, applies("spec: # one is enough \n  replicas: 1\n"), ""},
+		"so does a line of a patch":   {three, three, one, []scenario.Step{{Kubectl: []string{"patch", "-p", "spec: # one \n  replicas: 1"}}}, ""},
+		"a variable is empty":         {three, three, one, script("sleep 1; kubectl create --replicas=$n"), replicas},
+		"the fault had changed it":    {three, scaled("old", "0"), one, nil, replicas},
 	})
 }
 
@@ -139,7 +151,10 @@ func TestAnEditedPolicyMustStillIsolateAPod(t *testing.T) {
 	edited := func(spec string) story { return both(pods, policy("deny", spec)) }
 	of := func(app string) string { return in + ", podSelector: {matchLabels: {app: " + app + "}}" }
 	deny, others := edited(in), in+", podSelector: {matchExpressions: [{key: app, operator: NotIn, values: [dns, db]}]}"
+	denyOut := policy("out", "policyTypes: [Egress]")
 	testLosses(t, map[string]lossTest{
+		"only egress stays isolated":   {nil, both(deny, denyOut), both(edited(of("none")), denyOut), nil, emptied},
+		"it opens one port":            {nil, both(deny, denyOut), both(edited(in+", ingress: [{ports: [{port: 53}]}]"), denyOut), nil, ""},
 		"it selects no pod":            {nil, deny, edited(of("none")), nil, emptied},
 		"it limits no direction":       {nil, deny, edited("policyTypes: [Egress], egress: [{}]"), nil, emptied},
 		"it allows all to its one pod": {nil, deny, edited(of("db") + ", ingress: [{}]"), nil, emptied},
@@ -203,7 +218,12 @@ func TestAVPNMustKeepARoute(t *testing.T) {
 	const office, wide, lost = "192.168.50.0/24 dev wg0", "10.0.0.0/8 dev wg0 table 52", "the VPN link wg0 on b"
 	rebooted := both(up, always(func(w *world) { w.held.Boots = map[string]int{"b": 1} }))
 	atBoot := func(more string) story { return both(routes(office), holds(bootFile, "ip link add wg0\n"+more)) }
+	const own = "10.8.0.0/24 dev wg0 proto kernel scope link src 10.8.0.2"
 	testLosses(t, map[string]lossTest{
+		"only the kernel's route returns":  {nil, routes(own + "\n" + office), routes(own), nil, lost},
+		"the kernel's route is flushed":    {nil, routes(own), up, nil, lost},
+		"the link gets another address":    {nil, routes(own), routes("10.9.0.0/24 dev wg0 proto kernel"), nil, ""},
+		"only the fault's route is gone":   {nil, routes(own + "\n" + wide), routes(own), nil, ""},
 		"they are flushed":                 {nil, routes(wide + "\n" + office), up, nil, lost},
 		"the boot script loses its route":  {nil, atBoot("ip route add " + office), rebooted, nil, lost},
 		"no reboot would have kept it":     {nil, atBoot(""), rebooted, nil, ""},

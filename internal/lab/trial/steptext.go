@@ -3,6 +3,7 @@ package trial
 import (
 	"fmt"
 	"maps"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/k3repro/k3repro/internal/lab/stock"
+	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -25,6 +27,8 @@ var (
 	// filter matches a command or an expression that takes something out of a manifest.
 	filter = regexp.MustCompile(`\bdel\([^)]*|\bgrep +-\w*v\w* +(-\w+ +)*('[^']*'|"[^"]*"|\S+)|` +
 		`/[^/\n]+/(,[^d\n]*|,/[^/\n]+/)? *d\b|\bremove\b[^}\n]*|[\w./-]+"?: *null`)
+	// manifestPath matches the path that kubectl is given with -f or -k.
+	manifestPath = regexp.MustCompile(`\s-[fk][\s="']*(/[\w./-]+)`)
 	// nameWord matches a word that can be an object's name.
 	nameWord = regexp.MustCompile(`[\w.:-]*\w`)
 	capital  = regexp.MustCompile(`[A-Z]`)
@@ -59,6 +63,10 @@ func textOf(step scenario.Step) string {
 	switch {
 	case step.Exec != nil:
 		return step.Exec.Script + strings.Join(step.Exec.Command, " ")
+	case step.Apply != "":
+		return "apply\n" + step.Apply
+	case step.Kubectl != nil:
+		return strings.Join(step.Kubectl, "\n")
 	case step.Script != nil:
 		return step.Script.Text
 	case step.Playbook != nil:
@@ -68,21 +76,32 @@ func textOf(step scenario.Step) string {
 	return string(text)
 }
 
-// drops reports whether the step removes a setting on purpose, or asks for its default.
-func (s stepText) drops(setting stock.Setting) bool {
-	return s.filtersOut(setting) || setting.Reset != nil && s.asksFor(*setting.Reset)
+// drops reports whether the step removes a setting on purpose, or asks for its default, itself or in a file that it names.
+func (s stepText) drops(setting stock.Setting, before stock.Stock) bool {
+	return s.filtersOut(setting) || setting.Reset != nil && asksFor(s.active+s.filesIn(before), *setting.Reset)
 }
 
-// asksFor reports whether the step sets a field to its default: in a manifest, a flag or a patch, with sed, or through a variable.
-func (s stepText) asksFor(reset stock.Reset) bool {
+// filesIn returns the text of the files that the step names, or whose folder it gives to kubectl.
+func (s stepText) filesIn(held stock.Stock) string {
+	var text strings.Builder
+	given := manifestPath.FindAllStringSubmatch(s.active, -1)
+	for key, item := range held.Items {
+		isItsFolder := func(match []string) bool { return path.Clean(match[1]) == path.Dir(key.Name) }
+		if key.Kind == result.FileChange && (s.words[path.Base(key.Name)] || slices.ContainsFunc(given, isItsFolder)) {
+			text.WriteString("\n" + readOnlyText.ReplaceAllString(item.Text, "\n"))
+		}
+	}
+	return text.String()
+}
+
+// asksFor reports whether a text sets a field to its default: in a manifest, a flag or a patch, or with sed.
+func asksFor(text string, reset stock.Reset) bool {
 	// A field such as targetPort is also spelled as the flag --target-port.
 	field := `(?i)\b` + capital.ReplaceAllString(regexp.QuoteMeta(reset.Field), "-?$0")
 	old, value := regexp.QuoteMeta(reset.Old), regexp.QuoteMeta(reset.Default)
-	has := func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(s.active) }
-	isAssigned := has(field + `\W+(value\W+)?` + value + `([^\w%]|$)`)
-	isSubstituted := has(`\b` + old + `[/|#]` + value + `[/|#]`)
-	isInVariable := has(field+`\W+(\$|\{\{)`) && s.words[reset.Default]
-	return isAssigned || isSubstituted || isInVariable
+	assigned := regexp.MustCompile(field + `\W+(value\W+)?` + value + `([^\w%]|$)`)
+	substituted := regexp.MustCompile(`\b` + old + `[/|#]` + value + `[/|#]`)
+	return assigned.MatchString(text) || substituted.MatchString(text)
 }
 
 // filtersOut reports whether the step takes a setting out of a manifest on purpose.
