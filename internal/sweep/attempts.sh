@@ -163,36 +163,40 @@ transfer() {
   return 1
 }
 
-# is_unanswered CLIENT succeeds if a client's connection has failed, or has sent its first packet and got no answer. It reads the
-# state from the kernel, where 02 is SYN_SENT, so a client that lacks CPU cannot look blocked.
+has_socket() {
+  for descriptor in /proc/"$1"/fd/*; do [ ! -S "$descriptor" ] || return 0; done
+  return 1
+}
+
+# is_unanswered CLIENT succeeds if a client's connection has failed, or has sent its first packet and got no answer. That wait is
+# the only one in which the client sleeps (state S), so a client that lacks CPU cannot look blocked.
 is_unanswered() {
   case " $failed " in *" $1 "*) return 0 ;; esac
   while kill -0 "$1" 2>/dev/null; do
-    state=$({ ls -l /proc/"$1"/fd; cat /proc/net/tcp /proc/net/tcp6; } 2>/dev/null |
-      awk '/socket:/ { owned[$NF] = 1; next } ("socket:[" $10 "]") in owned { print $4 }')
-    [ -z "$state" ] || { [ "$state" = 02 ]; return; }
+    has_socket "$1" && read -r _ _ state _ </proc/"$1"/stat && [ "$state" = S ] && return
     [ "$(centiseconds)" -lt "$give_up" ] || return 1
   done
   wait "$1"
   [ $? -eq 1 ] && failed="$failed $1"
 }
 
-# is_blocked FORBIDDEN-URL ALLOWED-URL POD opens two connections, and succeeds if neither has an answer, though a later one to
-# the allowed port has ended. It does not wait for them to fail: the kernel can ignore a REJECT until it sends again after a second.
+# is_blocked ADDRESS FORBIDDEN-PORT ALLOWED-URL POD opens two connections, and succeeds if neither has an answer, though a later
+# one to the allowed port has ended. It does not wait for them to fail: the kernel can ignore a REJECT until it sends again after
+# a second.
 is_blocked() {
   failed= give_up=$(($(centiseconds) + 200))
-  wget -q -Y off -O /dev/null "$1/name" >/dev/null 2>&1 &
+  nc "$1" "$2" -e true >/dev/null 2>&1 &
   first=$!
-  wget -q -Y off -O /dev/null "$1/name" >/dev/null 2>&1 &
+  nc "$1" "$2" -e true >/dev/null 2>&1 &
   second=$!
-  is_unanswered $first && is_unanswered $second && { control=$(reach "$2" "$3"); is_unanswered $first && is_unanswered $second; }
+  is_unanswered $first && is_unanswered $second && { control=$(reach "$3" "$4"); is_unanswered $first && is_unanswered $second; }
   status=$?
   kill $first $second 2>/dev/null
   return $status
 }
 
-# policy FORBIDDEN-URL ALLOWED-URL POD retries, because the controller needs time to apply a new policy. It asks for two blocked
-# rounds in a row, because lost packets or a busy receiver can imitate one.
+# policy takes the arguments of is_blocked. It retries, because the controller needs time to apply a new policy. It asks for two
+# blocked rounds in a row, because lost packets or a busy receiver can imitate one.
 policy() {
   for _ in $(seq 20); do
     if is_blocked "$@" && is_blocked "$@"; then

@@ -79,7 +79,7 @@ func (s *Sweep) policy() *networkingv1.NetworkPolicy {
 
 func networkPolicy(e ends) plan {
 	address := e.receiver.Status.PodIP
-	return run("policy", urlOf(address, PodPort), urlOf(address, allowedPort), e.receiver.Name)
+	return run("policy", address, strconv.Itoa(PodPort), urlOf(address, allowedPort), e.receiver.Name)
 }
 
 // policyRetryPeriod gives extra time to k3s's controller, which rewrites all of a node's rules for each change.
