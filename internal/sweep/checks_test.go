@@ -11,8 +11,10 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,6 +22,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -93,14 +96,41 @@ func TestAUsersNodeNeverGetsItsFirstHostPort(t *testing.T) {
 	assert.Equal(t, 1, nodesWithAHostPort(f))
 }
 
+func (f *fakeAPI) runStandingPods(node string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, deployment := range StandingDeployments(node, "busybox") {
+		pod := corev1.Pod{ObjectMeta: deployment.Spec.Template.ObjectMeta, Spec: deployment.Spec.Template.Spec}
+		pod.Name, pod.Namespace, pod.Spec.NodeName = deployment.Name, StandingNamespace, node
+		f.run(pod)
+	}
+}
+
+func TestTwoPodsWithHostPortsNeverStartTogether(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 1)
+	startStandingPods := sync.OnceFunc(func() { time.AfterFunc(200*time.Millisecond, func() { f.runStandingPods("n0") }) })
+	f.refuse = func(c call) *apierrors.StatusError {
+		if c.verb == "watch" {
+			startStandingPods()
+		}
+		return nil
+	}
+	var started []string
+	f.start = func(pod *corev1.Pod) *corev1.Event {
+		started = append(started, pod.Name)
+		return nil
+	}
+	checks := []evidence.SweepCheck{evidence.SweepHostPort}
+	f.sweep(t, Options{Standing: true, Strict: true, Hosts: true, KnownToForward: []string{"n0"}, RetryPeriod: time.Minute, Checks: checks})
+	require.Len(t, started, 3)
+	assert.Equal(t, StandingName("n0"), started[0])
+}
+
 func TestTheLabAlsoTriesTheHostPortOfARunningPod(t *testing.T) {
 	t.Parallel()
 	f := newFakeAPI(t, 1)
-	for _, deployment := range StandingDeployments("n0", "busybox") {
-		pod := corev1.Pod{ObjectMeta: deployment.Spec.Template.ObjectMeta, Spec: deployment.Spec.Template.Spec}
-		pod.Name, pod.Namespace, pod.Spec.NodeName = deployment.Name, StandingNamespace, "n0"
-		f.run(pod)
-	}
+	f.runStandingPods("n0")
 	port := f.pods[0].Spec.Containers[0].Ports[0].HostPort
 	f.answer = failing("reach "+urlOf("198.18.0.0", port), "refused")
 	options := Options{Standing: true, Strict: true, Hosts: true, RetryPeriod: 1, Checks: []evidence.SweepCheck{evidence.SweepHostPort}}

@@ -124,10 +124,30 @@ func (s *Sweep) createServices(ctx context.Context) error {
 }
 
 func (s *Sweep) createPods(ctx context.Context, n *node) error {
-	if err := s.createPod(ctx, n.newPod); err != nil || s.options.Standing {
+	if s.options.Standing {
+		if err := s.awaitStart(ctx, n.standingPod); err != nil {
+			return err
+		}
+		return s.createPod(ctx, n.newPod)
+	}
+	if err := s.createPod(ctx, n.newPod); err != nil {
 		return err
 	}
 	return s.createPod(ctx, n.standingPod)
+}
+
+// awaitStart gives a standing pod time to start before the new pod. If two pods get a node's first hostPorts at the same moment,
+// the portmap plugin can fail one of them, and the kubelet then waits more than 10 s before it tries again.
+func (s *Sweep) awaitStart(ctx context.Context, g *group) error {
+	for began := time.Now(); time.Since(began) < s.options.RetryPeriod; {
+		if g.blocked.isSet() || s.running(g) != nil || s.reportedProblem(g).isSet() {
+			break
+		}
+		if err := pause(ctx, cachePollInterval); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Sweep) createPod(ctx context.Context, g *group) error {
