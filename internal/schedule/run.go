@@ -249,7 +249,7 @@ func (r *run) execute(ctx context.Context) (err error) {
 		if err := r.takeFolder(); err != nil {
 			return err
 		}
-		for _, t := range j.tasks {
+		for _, t := range slowestFirst(j.tasks) {
 			plan := t.plan
 			plan.Cluster, plan.Progress = options[i], r.printer
 			plan.Cluster.Trial = plan.Label

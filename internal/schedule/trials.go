@@ -55,6 +55,19 @@ func tasksOf(s *scenario.Scenario, options Options) []*task {
 	return tasks
 }
 
+// slowestFirst puts the fixes that should fail first. They wait for a whole deadline, and the others can run meanwhile.
+func slowestFirst(tasks []*task) []*task {
+	var slow, quick []*task
+	for _, t := range tasks {
+		if t.plan.Fix != nil && t.plan.Fix.Expected() != scenario.Fixed {
+			slow = append(slow, t)
+		} else {
+			quick = append(quick, t)
+		}
+	}
+	return append(slow, quick...)
+}
+
 // record adds to what a cluster showed what its files say.
 func (t *task) record(ran trial.Result) {
 	spec, s := t.plan.Scenario, ran.Scenario
