@@ -25,7 +25,7 @@ func takeBaseline(ctx context.Context, s subject) observation {
 	answered := probe.Results{}
 	var seen observation
 	_ = poll.Until(ctx, answerTimeout, func(context.Context) (err error) {
-		seen = s.observe(ctx) // The poll's deadline would make the workloads look broken.
+		seen = s.observe(ctx) // The poll's deadline would cut the look at the symptoms short.
 		for name, r := range seen.probes {
 			if r.Unstable {
 				continue

@@ -25,7 +25,7 @@ func (t *trial) crashes(ctx context.Context) map[string]string {
 			all["k3s on "+string(node.Name)] = death.Error()
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, workloadsLimit)
+	ctx, cancel := context.WithTimeout(ctx, readLimit)
 	defer cancel()
 	pods := t.monitor.View().Pods
 	for i := range pods {

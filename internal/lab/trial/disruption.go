@@ -97,7 +97,7 @@ func (t *trial) removeNewAgent(ctx context.Context) error {
 	if err := t.cluster.Stop(ctx, node, true); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, workloadsLimit)
+	ctx, cancel := context.WithTimeout(ctx, readLimit)
 	defer cancel()
 	// The error is ignored, because the fix may have taken the API down.
 	_ = t.cluster.API().Client.CoreV1().Nodes().Delete(ctx, string(newAgent), metav1.DeleteOptions{})

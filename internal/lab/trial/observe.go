@@ -14,7 +14,8 @@ import (
 
 // A trial implements subject with the methods here and in sweep.go, cost.go, stock.go, crashes.go, control.go and disruption.go.
 
-const workloadsLimit = 10 * time.Second
+// readLimit bounds a read of the API or of the nodes.
+const readLimit = 10 * time.Second
 
 func (t *trial) apply(ctx context.Context, list []scenario.Step, ready func()) error {
 	return t.runSteps(ctx, steps.Runner{Jobs: &t.jobs, Record: &t.record}, list, ready)
@@ -29,11 +30,11 @@ func (t *trial) starvedSince(since time.Time) bool { return t.monitor.StarvedSin
 func (t *trial) apiAnswers() bool { return t.monitor.Results()[probe.API].Passing }
 
 func (t *trial) pin(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, workloadsLimit)
+	ctx, cancel := context.WithTimeout(ctx, readLimit)
 	defer cancel()
 	t.pinSweep(ctx)
 	for i := range t.workloads {
-		t.workloads[i].Pin(ctx, t.cluster, t.monitor.View())
+		t.workloads[i].Pin(t.monitor.View(), t.kubelets())
 	}
 }
 
@@ -44,10 +45,8 @@ func (t *trial) observe(ctx context.Context) observation {
 		seen.symptoms = append(seen.symptoms, "the symptoms cannot be checked: "+err.Error())
 	}
 	if t.apiAnswers() {
-		ctx, cancel := context.WithTimeout(ctx, workloadsLimit)
-		defer cancel()
 		for _, w := range t.workloads {
-			seen.workloads = append(seen.workloads, w.Look(ctx, t.cluster, t.monitor.View()))
+			seen.workloads = append(seen.workloads, w.Look(t.monitor.View(), t.kubelets()))
 		}
 	}
 	for _, m := range t.cluster.Machines() {

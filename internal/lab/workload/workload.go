@@ -3,6 +3,7 @@ package workload
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -101,35 +102,27 @@ func workloadOf(object *unstructured.Unstructured) (Workload, bool) {
 	return w, false
 }
 
-// Look reads the workload, and finds its pods in the view.
-func (w Workload) Look(ctx context.Context, c *cluster.Cluster, view probe.View) State {
+// Look finds the workload and its pods in the view.
+func (w Workload) Look(view probe.View, liveNodes []string) State {
 	state := State{Name: w.ref.String(), Wanted: w.replicas, Pods: map[types.UID]Pod{}}
-	selector, replicas, err := w.read(ctx, c)
+	controller, selector, err := w.read(view)
 	if err != nil {
 		state.Unreadable = err
 		return state
 	}
-	live := liveNodes(c)
-	for _, pod := range w.podsIn(view, selector, live) {
+	for _, pod := range w.podsIn(view, selector, liveNodes) {
 		state.Pods[pod.UID] = Pod{Ready: probe.PodReady(pod), Since: readinessChanged(pod), Restarts: Restarts(pod)}
 	}
-	if replicas != nil {
+	if w.scales() {
 		// In a stuck rollout, the old pods must not count in place of the new ones.
-		state.Wanted = max(state.Wanted, int(replicas.asked), int(replicas.made))
+		state.Wanted = max(state.Wanted, int(controller.Asked), int(controller.Made))
 		return state
 	}
 	if len(w.nodes) > 0 {
-		state.Wanted = len(slices.DeleteFunc(slices.Clone(w.nodes), func(node string) bool { return !slices.Contains(live, node) }))
+		state.Wanted = len(slices.DeleteFunc(slices.Clone(w.nodes), func(node string) bool { return !slices.Contains(liveNodes, node) }))
 	}
 	state.Wanted = max(state.Wanted, len(state.Pods))
 	return state
-}
-
-func liveNodes(c *cluster.Cluster) (names []string) {
-	for _, node := range c.LiveNodes() {
-		names = append(names, string(node.Name))
-	}
-	return names
 }
 
 func (w Workload) podsIn(view probe.View, selector labels.Selector, nodes []string) (pods []*corev1.Pod) {
@@ -161,48 +154,29 @@ func Restarts(pod *corev1.Pod) (total int32) {
 	return total
 }
 
-// replicaCounts differ during a rollout, when there are pods of two templates.
-type replicaCounts struct{ asked, made int32 }
-
-// read returns the workload's current selector, and its replicas if its kind has them.
-func (w Workload) read(ctx context.Context, c *cluster.Cluster) (labels.Selector, *replicaCounts, error) {
-	apps, options := c.API().Client.AppsV1(), metav1.GetOptions{}
-	selector := &metav1.LabelSelector{}
-	var replicas *replicaCounts
-	switch w.ref.Kind {
-	case "Deployment":
-		object, err := apps.Deployments(w.ref.Namespace).Get(ctx, w.ref.Name, options)
-		if err != nil {
-			return nil, nil, err
-		}
-		selector, replicas = object.Spec.Selector, &replicaCounts{*object.Spec.Replicas, object.Status.Replicas}
-	case "StatefulSet":
-		object, err := apps.StatefulSets(w.ref.Namespace).Get(ctx, w.ref.Name, options)
-		if err != nil {
-			return nil, nil, err
-		}
-		selector, replicas = object.Spec.Selector, &replicaCounts{*object.Spec.Replicas, object.Status.Replicas}
-	case "DaemonSet":
-		object, err := apps.DaemonSets(w.ref.Namespace).Get(ctx, w.ref.Name, options)
-		if err != nil {
-			return nil, nil, err
-		}
-		selector = object.Spec.Selector
+// read returns the workload's controller and the selector of its pods. A bare pod has no controller, and is found by its name.
+func (w Workload) read(view probe.View) (probe.Controller, labels.Selector, error) {
+	if w.ref.Kind == "Pod" {
+		return probe.Controller{}, labels.Everything(), nil
 	}
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	return parsed, replicas, err
+	controller, exists := view.Controllers[w.ref]
+	if !exists {
+		return controller, nil, errors.New("not found")
+	}
+	selector, err := metav1.LabelSelectorAsSelector(controller.Selector)
+	return controller, selector, err
 }
 
 // Pin records the workload's current size as its minimum, so that scaling it down does not count as a fix. A workload that cannot
 // be read keeps the replicas of its manifest.
-func (w *Workload) Pin(ctx context.Context, c *cluster.Cluster, view probe.View) {
-	selector, replicas, err := w.read(ctx, c)
+func (w *Workload) Pin(view probe.View, liveNodes []string) {
+	controller, selector, err := w.read(view)
 	switch {
 	case err != nil:
-	case replicas != nil:
-		w.replicas = int(replicas.asked)
+	case w.scales():
+		w.replicas = int(controller.Asked)
 	case w.ref.Kind == "DaemonSet":
-		for _, pod := range w.podsIn(view, selector, liveNodes(c)) {
+		for _, pod := range w.podsIn(view, selector, liveNodes) {
 			w.nodes = append(w.nodes, pod.Spec.NodeName)
 		}
 		w.nodes = slices.Compact(slices.Sorted(slices.Values(w.nodes)))
