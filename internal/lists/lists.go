@@ -1,6 +1,8 @@
 // Package lists has the operations on slices that the standard library lacks. None changes its input.
 package lists
 
+import "slices"
+
 // Filter returns the items that match.
 func Filter[T any](items []T, matches func(T) bool) (kept []T) {
 	for _, item := range items {
@@ -35,4 +37,27 @@ func GroupBy[T any, Key comparable](items []T, keyOf func(T) Key) (groups [][]T)
 // Unique returns the first occurrence of each item.
 func Unique[T comparable](items []T) []T {
 	return Map(GroupBy(items, func(item T) T { return item }), func(same []T) T { return same[0] })
+}
+
+// Find returns the first item that matches, or nil.
+func Find[T any](items []T, matches func(T) bool) *T {
+	if at := slices.IndexFunc(items, matches); at >= 0 {
+		return &items[at]
+	}
+	return nil
+}
+
+// AppendNew is append for the items that the list does not have yet.
+func AppendNew[T comparable](items []T, more ...T) []T {
+	for _, item := range more {
+		if !slices.Contains(items, item) {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// Without returns the items that are not among the others.
+func Without[T comparable](items, others []T) []T {
+	return Filter(items, func(item T) bool { return !slices.Contains(others, item) })
 }

@@ -83,7 +83,7 @@ func Path(ctx context.Context, path string, out *os.File, aliases *namemap.Map, 
 		return result, fmt.Errorf("the result cannot be read again: %w", err)
 	}
 	before, after := findingsOf(original.Evidence(), detectors), findingsOf(redacted.Evidence(), detectors)
-	result.Lost, result.Gained = without(before, after), without(after, before)
+	result.Lost, result.Gained = surplus(before, after), surplus(after, before)
 	return result, nil
 }
 
@@ -193,8 +193,8 @@ func findingsOf(ev *evidence.Evidence, detectors []detector.Detector) (list []st
 	return list
 }
 
-// without removes one occurrence of each of the others from a list.
-func without(list, others []string) []string {
+// surplus removes one occurrence of each of the others from a list, so that the loss of one of two equal findings shows.
+func surplus(list, others []string) []string {
 	list = slices.Clone(list)
 	for _, other := range others {
 		if at := slices.Index(list, other); at >= 0 {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/capacity"
 	"github.com/k3repro/k3repro/internal/catalog"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -64,7 +65,7 @@ func (t builtIn) gives(f detector.Finding) bool {
 }
 
 func builtInFor(f detector.Finding) *builtIn {
-	return find(builtIns, func(t builtIn) bool {
+	return lists.Find(builtIns, func(t builtIn) bool {
 		isOther := f.Detector == t.detector && slices.Contains(t.others, f.Reason)
 		return isOther || t.gives(f)
 	})

@@ -82,7 +82,7 @@ func (c *Carrier) noteWritten(written, carried string) {
 	if written, carried = strings.TrimSpace(written), strings.TrimSpace(carried); written == carried {
 		return
 	}
-	if other := find(c.written.Entries, func(e namemap.Entry) bool { return e.Alias == carried && e.Real != written }); other != nil {
+	if other := lists.Find(c.written.Entries, func(e namemap.Entry) bool { return e.Alias == carried && e.Real != written }); other != nil {
 		c.refuse("%q and %q become the same text in the lab, so the runbook could not tell them apart; use one of them, or a script",
 			other.Real, written)
 	}

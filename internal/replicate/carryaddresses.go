@@ -48,7 +48,7 @@ func (c *Carrier) noteAddress(word, line, place string) {
 	}
 	prefix, _ := span.Prefix()
 	nodeRange, ranges := rangesOf(c.scenario.Cluster)
-	entry := find(c.names.Entries, func(e namemap.Entry) bool { return e.Real == word || e.Real == formatRange(span) })
+	entry := lists.Find(c.names.Entries, func(e namemap.Entry) bool { return e.Real == word || e.Real == formatRange(span) })
 	// A network such as 10.0.0.0/8 is meant for the nodes too, unless it is the cluster's new range.
 	isClusterRange := slices.ContainsFunc(ranges, func(own netip.Prefix) bool {
 		isNewRange := own.Overlaps(prefix) && strings.Contains(strings.ToLower(line), "cidr")
@@ -75,7 +75,7 @@ func (c *Carrier) noteAddress(word, line, place string) {
 		c.names.Add(namemap.Network, word, labNetwork)
 	case len(c.unknown) >= mostUnknown:
 	case holdsNodes, !isClusterRange:
-		c.unknown = appendNew(c.unknown, place)
+		c.unknown = lists.AppendNew(c.unknown, place)
 	}
 }
 

@@ -62,7 +62,7 @@ func (c *firewallCopy) hasDrifted(manager *evidence.FirewallManager, owns select
 	for chain, rule := range c.rules(owns) {
 		loaded.WriteString(rule.Quote.Text + "\n")
 		ruleAddresses, rulePorts := namedIn(rule.Quote.Text)
-		namesMore := len(without(ruleAddresses, addresses))+len(without(rulePorts, ports)) > 0
+		namesMore := len(lists.Without(ruleAddresses, addresses))+len(lists.Without(rulePorts, ports)) > 0
 		// The manager writes its base chains itself.
 		if namesMore && chain.Hook == "" {
 			c.skip(rule.Quote.Text, notConfigured)
@@ -85,6 +85,6 @@ func (c *firewallCopy) awaitsReload(manager *evidence.FirewallManager, loaded st
 			return false
 		}
 		addresses, ports := namedIn(forwardPort.ReplaceAllString(text, ""))
-		return len(without(ports, loadedPorts))+len(slices.DeleteFunc(without(addresses, loadedAddresses), c.isOutsideLab)) > 0
+		return len(lists.Without(ports, loadedPorts))+len(slices.DeleteFunc(lists.Without(addresses, loadedAddresses), c.isOutsideLab)) > 0
 	})
 }

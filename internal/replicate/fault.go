@@ -91,7 +91,7 @@ func (b *builder) require(f detector.Finding) {
 		Table: f.Attributes["table"], Direction: f.Attributes["direction"],
 	}
 	if f.Reason != "" {
-		expect.Findings = appendNew(expect.Findings, wanted)
+		expect.Findings = lists.AppendNew(expect.Findings, wanted)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -75,7 +76,7 @@ func (c *firewallCopy) copyFirewalld(manager *evidence.FirewallManager) *manager
 		case firewalldKinds[kind]:
 			// A file in /etc comes later, and takes the place of the distribution's.
 			key := kind + "/" + strings.TrimSuffix(name, ".xml")
-			text.files[key], order = file, appendNew(order, key)
+			text.files[key], order = file, lists.AppendNew(order, key)
 		default:
 			c.skip(file.Path, "firewalld's direct rules, which are loaded as other rules are")
 		}

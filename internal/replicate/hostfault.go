@@ -112,7 +112,7 @@ func (b *builder) buildHostFaults(causes []detector.Finding, diagnosis detector.
 	for _, f := range diagnosis.Findings {
 		id := scenario.DetectorID(f.Detector)
 		if f.Severity != detector.Info && !f.Symptom && !slices.Contains(s.Expect.AllCauses(), id) {
-			s.Expect.Tolerate = appendNew(s.Expect.Tolerate, id)
+			s.Expect.Tolerate = lists.AppendNew(s.Expect.Tolerate, id)
 		}
 	}
 	s.Fixes = b.candidateFixes(copied)
@@ -174,8 +174,8 @@ func (b *builder) expectHostFaults(copied []hostFault) {
 		}
 		b.reproduced, kinds = append(b.reproduced, x.finding), append(kinds, nameOf(x.finding))
 		b.require(x.finding)
-		causes = appendNew(causes, scenario.DetectorID(x.finding.Detector))
-		s.Expect.Symptoms = appendNew(s.Expect.Symptoms, scenario.Symptom{SweepFails: failingCheck(b.ev, x)})
+		causes = lists.AppendNew(causes, scenario.DetectorID(x.finding.Detector))
+		s.Expect.Symptoms = lists.AppendNew(s.Expect.Symptoms, scenario.Symptom{SweepFails: failingCheck(b.ev, x)})
 		if left := slices.DeleteFunc(x.finding.Nodes(), b.lab.hasMachine); len(left) > 0 {
 			b.differ("The source has its %s fault on %s than the replica.", x.finding.Detector, say.Count(len(left), "more node"))
 		}

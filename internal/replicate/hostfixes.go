@@ -52,9 +52,9 @@ func (b *builder) candidateFixes(copied []hostFault) []scenario.Fix {
 			if kind == asAdvised {
 				into = lasting
 			}
-			firewalls, into[c] = appendNew(firewalls, c), appendNew(into[c], commands...)
+			firewalls, into[c] = lists.AppendNew(firewalls, c), lists.AppendNew(into[c], commands...)
 		}
-		remedies = appendNew(remedies, kind)
+		remedies = lists.AppendNew(remedies, kind)
 	}
 
 	summaries := lists.Map(remedies, func(kind remedy) string { return kind.summary })

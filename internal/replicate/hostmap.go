@@ -65,7 +65,7 @@ func (h *hostMap) device(name string) string {
 }
 
 func deviceNamed(host *evidence.Host, name string) *evidence.Interface {
-	return find(host.Interfaces, func(device evidence.Interface) bool { return device.Name == name })
+	return lists.Find(host.Interfaces, func(device evidence.Interface) bool { return device.Name == name })
 }
 
 func (h *hostMap) hasDevice(name string) bool {

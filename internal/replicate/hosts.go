@@ -8,6 +8,7 @@ import (
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
@@ -32,7 +33,7 @@ func (b *builder) copyHosts(causes []detector.Finding) {
 	s.Cluster.NodeKind = scenario.HostNode
 	b.copyUnits()
 	for _, name := range slices.Sorted(maps.Keys(b.lab.machines)) {
-		host := find(b.ev.Hosts, func(h evidence.Host) bool { return h.Node == name && isCaptured(h) })
+		host := lists.Find(b.ev.Hosts, func(h evidence.Host) bool { return h.Node == name && isCaptured(h) })
 		if host == nil {
 			b.differ("%s has no firewall, because its host in the source was not read.", b.lab.machines[name])
 		} else if b.firewalls[host] == nil && countHostRules(host) > 0 {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -74,7 +75,7 @@ func (b *builder) copyMTU(x hostFault) bool {
 func (b *builder) copyRouteMTU(x hostFault) bool {
 	var apply, undo []string
 	for _, name := range slices.Sorted(maps.Keys(b.lab.machines)) {
-		peer := find(b.ev.Nodes, func(n evidence.Node) bool { return n.Name == name && name != x.host.Node })
+		peer := lists.Find(b.ev.Nodes, func(n evidence.Node) bool { return n.Name == name && name != x.host.Node })
 		if peer != nil && slices.ContainsFunc(peer.InternalIPs, x.Route.Destination.Contains) {
 			route := fmt.Sprintf("%s dev %s", addressOf(b.lab.machines[name]), labUplink)
 			apply = append(apply, fmt.Sprintf("ip route replace %s mtu lock %d", route, b.sizeInLab(x.Route.MTU)))

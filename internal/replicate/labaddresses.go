@@ -80,7 +80,7 @@ func (m *labMap) addresses(list string) []string {
 		if len(words) == 1 && words[0] != formatRange(span) {
 			m.names.Add(kindOfRange(span), formatRange(span), words[0])
 		}
-		all = appendNew(all, words...)
+		all = lists.AppendNew(all, words...)
 	}
 	return all
 }
@@ -184,7 +184,7 @@ func (m *labMap) readNodeAddresses() {
 	}
 	for _, host := range m.ev.Hosts {
 		if uplink := deviceNamed(&host, m.uplinkOf(&host)); uplink != nil {
-			if address := find(uplink.Addresses, isIPv4); address != nil {
+			if address := lists.Find(uplink.Addresses, isIPv4); address != nil {
 				m.nodeAddresses[host.Node] = address.Addr()
 			}
 		}

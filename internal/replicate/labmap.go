@@ -94,7 +94,7 @@ func wantedNodes(ev *evidence.Evidence, faults []hostFault) (wanted, onlyPeers [
 			}
 		}
 	}
-	return append(wanted, byFirewallSize(ev)...), without(victims, faulty)
+	return append(wanted, byFirewallSize(ev)...), lists.Without(victims, faulty)
 }
 
 // liveNodes are the captured hosts if the evidence has several and no Nodes, as in archives from collect.
@@ -198,7 +198,7 @@ func (m *labMap) uplinkOf(host *evidence.Host) string {
 	for _, device := range host.Interfaces {
 		uplink = cmp.Or(uplink, device.VXLANDevice)
 	}
-	if byDefault := find(host.Routes, func(r evidence.Route) bool { return r.Destination.Bits() == 0 }); byDefault != nil {
+	if byDefault := lists.Find(host.Routes, func(r evidence.Route) bool { return r.Destination.Bits() == 0 }); byDefault != nil {
 		uplink = cmp.Or(uplink, byDefault.Device)
 	}
 	return uplink

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -217,9 +218,9 @@ func (l *liveRules) forIPTables(selected selection) (lines []string) {
 			switch {
 			case !selected(chain, nil):
 			case !isBuiltIn(chain):
-				declared = appendNew(declared, ":"+l.name(chain.Name)+" - [0:0]")
+				declared = lists.AppendNew(declared, ":"+l.name(chain.Name)+" - [0:0]")
 			case chain.Policy == "DROP":
-				declared = appendNew(declared, ":"+chain.Name+" DROP [0:0]")
+				declared = lists.AppendNew(declared, ":"+chain.Name+" DROP [0:0]")
 			}
 			rules = append(rules, l.iptablesRules(chain, selected)...)
 		}
@@ -284,7 +285,7 @@ func (l *liveRules) forNFT(selected selection) (lines []string) {
 				block = append(block, formatEach("\t\t%s", l.copies[rule].lines)...)
 			}
 		}
-		tables = appendNew(tables, chain.Table)
+		tables = lists.AppendNew(tables, chain.Table)
 		blocks[chain.Table] = slices.Concat(blocks[chain.Table], block, []string{"\t}"})
 	}
 	for _, table := range tables {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/k3s"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/detector"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
@@ -30,7 +31,7 @@ func (b *builder) copyLostState(x hostFault) bool {
 		commands = lostDevice(x.host)
 	default:
 		for _, name := range failingPeers(b.ev, x.host) {
-			peer := find(b.ev.Nodes, func(node evidence.Node) bool { return node.Name == name })
+			peer := lists.Find(b.ev.Nodes, func(node evidence.Node) bool { return node.Name == name })
 			if peer != nil && peer.Flannel != nil && b.lab.hasMachine(name) {
 				commands = append(commands, lostEntry(x, peer, addressOf(b.lab.machines[name]))...)
 			}
@@ -60,14 +61,14 @@ func lostDevice(host *evidence.Host) []string {
 
 // lostEntry compares a host's route, neighbour or fdb entry with the peer's Node, and returns commands that cause the same fault.
 func lostEntry(x hostFault, peer *evidence.Node, address string) []string {
-	subnet := find(peer.PodCIDRs, isIPv4)
+	subnet := lists.Find(peer.PodCIDRs, isIPv4)
 	if subnet == nil {
 		return nil
 	}
 	isPeers := func(mac string) bool { return strings.EqualFold(mac, peer.Flannel.VtepMAC) }
-	route := find(x.host.Routes, func(r evidence.Route) bool { return r.Destination == *subnet })
-	neighbour := find(x.host.Neighbours, func(n evidence.Neighbour) bool { return n.Address == subnet.Addr() && n.MAC != "" })
-	entry := find(x.host.FDB, func(e evidence.FDBEntry) bool { return isPeers(e.MAC) })
+	route := lists.Find(x.host.Routes, func(r evidence.Route) bool { return r.Destination == *subnet })
+	neighbour := lists.Find(x.host.Neighbours, func(n evidence.Neighbour) bool { return n.Address == subnet.Addr() && n.MAC != "" })
+	entry := lists.Find(x.host.FDB, func(e evidence.FDBEntry) bool { return isPeers(e.MAC) })
 	var command string
 	switch reason := x.finding.Reason; {
 	case reason == "route" && route == nil && peer.Flannel.Backend == "host-gw":

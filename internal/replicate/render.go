@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/k3repro/k3repro/internal/text/say"
 )
 
 const lineWidth = 100
@@ -73,14 +75,14 @@ func foldSubnets(body string) string {
 	for line := range strings.Lines(body) {
 		indent, list, found := strings.Cut(line, "podCIDRs: [")
 		if found && strings.TrimSpace(indent) == "" && len(line) > lineWidth {
-			line = indent + "podCIDRs: [\n" + wrap(list, indent+"  ", indent+"  ") + "\n"
+			line = indent + "podCIDRs: [\n" + say.Wrap(list, lineWidth, indent+"  ", indent+"  ") + "\n"
 		}
 		folded.WriteString(line)
 	}
 	return folded.String()
 }
 
-func comment(text string) string { return wrap(text, "# ", "# ") }
+func comment(text string) string { return say.Wrap(text, lineWidth, "# ", "# ") }
 
 func noteList(title string, notes []string) string {
 	if len(notes) == 0 {
@@ -88,23 +90,7 @@ func noteList(title string, notes []string) string {
 	}
 	text := "#\n# " + title + "\n"
 	for _, note := range notes {
-		text += wrap(note, "#  - ", "#    ") + "\n"
+		text += say.Wrap(note, lineWidth, "#  - ", "#    ") + "\n"
 	}
 	return text
-}
-
-// wrap fills lines and starts each with a prefix. Line breaks in the text become spaces, so it cannot leave a comment.
-func wrap(text, firstPrefix, prefix string) string {
-	var lines []string
-	for word := range strings.FieldsSeq(text) {
-		switch last := len(lines) - 1; {
-		case last < 0:
-			lines = append(lines, firstPrefix+word)
-		case len(lines[last])+1+len(word) > lineWidth:
-			lines = append(lines, prefix+word)
-		default:
-			lines[last] += " " + word
-		}
-	}
-	return strings.Join(lines, "\n")
 }

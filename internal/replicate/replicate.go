@@ -72,7 +72,7 @@ func (b *builder) omit(format string, args ...any) {
 
 // differ notes a difference that matters to a fix. Each verdict repeats it.
 func (b *builder) differ(format string, args ...any) {
-	b.replica.Differences = appendNew(b.replica.Differences, fmt.Sprintf(format, args...))
+	b.replica.Differences = lists.AppendNew(b.replica.Differences, fmt.Sprintf(format, args...))
 }
 
 // warn notes a difference that could change a verdict.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/evidence"
 )
 
@@ -58,13 +59,6 @@ func (e ending) verdict(outcome Outcome, base *evidence.Chain, direction Directi
 	return verdict
 }
 
-func appendNew[T comparable](items []T, item T) []T {
-	if slices.Contains(items, item) {
-		return items
-	}
-	return append(items, item)
-}
-
 // throughBase returns the states in which the packet can pass a base chain, and what can drop it.
 func (w *walk) throughBase(base *evidence.Chain, states []state) (passed []state, drops []ending) {
 	for _, s := range states {
@@ -72,14 +66,14 @@ func (w *walk) throughBase(base *evidence.Chain, states []state) (passed []state
 			if e.fate == returns && base.Policy == "DROP" {
 				// A pasted policy with no rules may be all that grep left of its chain.
 				if len(base.Rules) == 0 && !w.whole && base.Backend != evidence.NFTables {
-					passed = appendNew(passed, e.state)
+					passed = lists.AppendNew(passed, e.state)
 				}
 				e = ending{fate: dropped, state: e.state, chain: base}
 			}
 			if e.fate == dropped {
 				drops = append(drops, e)
 			} else {
-				passed = appendNew(passed, state{mark: e.state.mark, untracked: e.state.untracked})
+				passed = lists.AppendNew(passed, state{mark: e.state.mark, untracked: e.state.untracked})
 			}
 		}
 	}
@@ -101,9 +95,9 @@ func (w *walk) through(chain *evidence.Chain, start state) []ending {
 		for _, s := range states {
 			for _, e := range w.meet(chain, &chain.Rules[i], s) {
 				if e.fate == goesOn {
-					next = appendNew(next, e.state)
+					next = lists.AppendNew(next, e.state)
 				} else {
-					endings = appendNew(endings, e)
+					endings = lists.AppendNew(endings, e)
 				}
 			}
 		}
@@ -111,7 +105,7 @@ func (w *walk) through(chain *evidence.Chain, start state) []ending {
 		w.gaveUp = w.gaveUp || len(states) > mostStates || len(w.known) > mostStates*len(w.chains)
 	}
 	for _, s := range states {
-		endings = appendNew(endings, ending{fate: returns, state: s})
+		endings = lists.AppendNew(endings, ending{fate: returns, state: s})
 	}
 	w.known[entry{chain, start}] = endings
 	return endings

@@ -7,6 +7,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/k3repro/k3repro/internal/lists"
+	"github.com/k3repro/k3repro/internal/text/say"
 	"github.com/k3repro/k3repro/pkg/detector"
 )
 
@@ -24,7 +25,8 @@ func List(w io.Writer, detectors []detector.Detector) {
 // Explain prints a detector's doc and the scenarios that show its fault. The
 // doc's tables are too wide for a terminal, so each row becomes a paragraph.
 func Explain(w io.Writer, d detector.Detector) {
-	wrap(w, "", "", fmt.Sprintf("%s: %s", d.ID, d.Summary))
+	paragraph := func(first, rest, text string) { fmt.Fprintln(w, say.Wrap(text, pageWidth, first, rest)) }
+	paragraph("", "", fmt.Sprintf("%s: %s", d.ID, d.Summary))
 	fmt.Fprintln(w)
 	var headings []string
 	for line := range strings.Lines(d.Doc) {
@@ -35,15 +37,15 @@ func Explain(w io.Writer, d detector.Detector) {
 			headings = cells(line)
 		case strings.HasPrefix(line, "|"):
 			row := cells(line)
-			wrap(w, "- ", "  ", row[0])
+			paragraph("- ", "  ", row[0])
 			for i := 1; i < min(len(row), len(headings)); i++ {
-				wrap(w, "    ", "      ", headings[i]+": "+row[i])
+				paragraph("    ", "      ", headings[i]+": "+row[i])
 			}
 		case strings.HasPrefix(line, "- "):
-			wrap(w, "- ", "  ", line[2:])
+			paragraph("- ", "  ", line[2:])
 		default:
 			headings = nil
-			wrap(w, "", "", line)
+			paragraph("", "", line)
 		}
 	}
 	if len(d.Scenarios) == 0 {
@@ -58,16 +60,4 @@ func Explain(w io.Writer, d detector.Detector) {
 
 func cells(row string) []string {
 	return lists.Map(strings.Split(strings.Trim(row, "|"), "|"), strings.TrimSpace)
-}
-
-func wrap(w io.Writer, first, rest, text string) {
-	line, space := first, ""
-	for word := range strings.FieldsSeq(text) {
-		if space != "" && len(line+space+word) > pageWidth {
-			fmt.Fprintln(w, line)
-			line, space = rest, ""
-		}
-		line, space = line+space+word, " "
-	}
-	fmt.Fprintln(w, line)
 }

@@ -111,3 +111,19 @@ func On(command string, nodes ...string) string {
 	names := lists.Map(Names(nodes), func(name string) string { return unsafeInComment.ReplaceAllString(name, "_") })
 	return command + "  # on " + cmp.Or(List(names), "the node")
 }
+
+// Wrap fills lines up to a width, and starts each with a prefix. Line breaks in the text become spaces, so it cannot leave a comment.
+func Wrap(text string, width int, firstPrefix, prefix string) string {
+	var lines []string
+	for word := range strings.FieldsSeq(text) {
+		switch last := len(lines) - 1; {
+		case last < 0:
+			lines = append(lines, firstPrefix+word)
+		case len(lines[last])+1+len(word) > width:
+			lines = append(lines, prefix+word)
+		default:
+			lines[last] += " " + word
+		}
+	}
+	return strings.Join(lines, "\n")
+}
