@@ -109,16 +109,6 @@ func sudo(words ...string) rule.Command {
 	}
 }
 
-// rebootInTurn names no node if there are several, since draining them all at once would leave pods nowhere to go.
-func rebootInTurn(m rule.Match) []string {
-	if len(m.Nodes) > 1 {
-		m.Nodes = nil
-	}
-	commands := slices.Concat(rule.Drain(m), rule.Reboot(m), rule.Uncordon(m))
-	commands[0] += "  # one node at a time; what pods keep in emptyDir volumes is lost"
-	return commands
-}
-
 // toOutside picks a host's attempts whose packets go from its pods to outside the cluster.
 func toOutside(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) evidence.Attempts {
 	outside := tried.Of(evidence.SweepEgress)

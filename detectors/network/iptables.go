@@ -11,6 +11,7 @@ import (
 
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/text/say"
@@ -78,8 +79,11 @@ var backendConflict = rule.Rule{
 	Fixes: []rule.Fix{{
 		Summary: "Move the host's own nft rules into a table with another name, and reboot. " +
 			"All programs that write iptables' tables must use the same version.",
-		Commands: []rule.Command{rule.OnNodes("sudo nft list ruleset"), rule.OnNodes("iptables --version"), rebootInTurn},
-		Caution:  "`flush ruleset` in nftables.conf also deletes the cluster's rules whenever it is loaded.",
+		Commands: []rule.Command{
+			rule.OnNodes("sudo nft list ruleset"), rule.OnNodes("iptables --version"), rule.Drain, rule.Reboot, rule.Uncordon,
+		},
+		InTurn:  true,
+		Caution: distro.DrainCaution + " `flush ruleset` in nftables.conf also deletes the cluster's rules whenever it is loaded.",
 	}, preferBundled},
 }
 
@@ -218,7 +222,9 @@ func brokenRules(f *rule.Facts, host *evidence.Host, tried evidence.Attempts) *f
 		x.quotes = []evidence.Quote{entries[evidence.IPTables], entries[evidence.IPTablesLegacy]}
 		x.fixes = []rule.Fix{{
 			Summary:  "Reboot the node, which clears both, and make sure that nothing loads a saved copy of the cluster's rules.",
-			Commands: []rule.Command{rebootInTurn},
+			Commands: []rule.Command{rule.Drain, rule.Reboot, rule.Uncordon},
+			InTurn:   true,
+			Caution:  distro.DrainCaution,
 		}}
 	case len(entries) == 0 && captured(host, evidence.CaptureIPTables) && usesIPTables(host):
 		x.reason = "service-rules-missing"
@@ -301,7 +307,9 @@ func duplicateRules(host *evidence.Host) *fault {
 					chain.Name, say.Nodes(host.Node), copies[most.Text]),
 				fixes: []rule.Fix{preferBundled, {
 					Summary:  "Upgrade the host's iptables, and reboot to clear the copies.",
-					Commands: []rule.Command{rule.OnNodes("iptables --version"), rebootInTurn},
+					Commands: []rule.Command{rule.OnNodes("iptables --version"), rule.Drain, rule.Reboot, rule.Uncordon},
+					InTurn:   true,
+					Caution:  distro.DrainCaution,
 				}},
 			}
 		}

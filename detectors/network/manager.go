@@ -7,6 +7,7 @@ import (
 
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/lists"
@@ -101,17 +102,19 @@ var (
 				`interface-name:cali*\n' | sudo tee /etc/NetworkManager/conf.d/pod-devices.conf`),
 			rule.OnHosts(`printf '[Match]\nName=flannel* cni* veth* cali*\n[Link]\nUnmanaged=yes\n' | ` +
 				"sudo tee /etc/systemd/network/05-pod-devices.network"),
-			rebootInTurn,
+			rule.Drain, rule.Reboot, rule.Uncordon,
 		},
-		Caution: "dhcpcd reads the line only above its first interface block. For ConnMan, add the names to NetworkInterfaceBlacklist in " +
-			"/etc/connman/main.conf.",
+		InTurn: true,
+		Caution: distro.DrainCaution + " dhcpcd reads the line only above its first interface block. " +
+			"For ConnMan, add the names to NetworkInterfaceBlacklist in /etc/connman/main.conf.",
 	}
 	disableCloudSetup = rule.Fix{
 		Summary: "Disable nm-cloud-setup and reboot, which clears its routing rules.",
 		Commands: []rule.Command{
-			rule.OnHosts("sudo systemctl disable nm-cloud-setup.service nm-cloud-setup.timer"), rebootInTurn,
+			rule.OnHosts("sudo systemctl disable nm-cloud-setup.service nm-cloud-setup.timer"), rule.Drain, rule.Reboot, rule.Uncordon,
 		},
-		Caution: "nm-cloud-setup configures the machine's secondary addresses and network cards, if it has any.",
+		InTurn:  true,
+		Caution: distro.DrainCaution + " nm-cloud-setup configures the machine's secondary addresses and network cards, if it has any.",
 	}
 )
 

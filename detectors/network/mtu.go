@@ -10,6 +10,7 @@ import (
 	"github.com/k3repro/k3repro/detectors/internal/hostfirewall"
 	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/detectors/rule"
+	"github.com/k3repro/k3repro/internal/analysis/distro"
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/internal/analysis/firewall"
 	"github.com/k3repro/k3repro/internal/k3s"
@@ -61,8 +62,9 @@ var tooBig = rule.Rule{
 var lowerPodMTU = rule.Fix{
 	Summary: "Give the uplink of every node the smallest MTU of any path between nodes, in its permanent settings, and reboot the " +
 		"nodes one at a time. flannel takes the pods' MTU from the uplink's when it starts.",
-	Commands: []rule.Command{rule.OnNodes("ping -c 1 -M do -s 1472 PEER_ADDRESS"), rebootInTurn},
-	Caution: "Lower -s until the ping is answered: the path's MTU is 28 more. " +
+	Commands: []rule.Command{rule.OnNodes("ping -c 1 -M do -s 1472 PEER_ADDRESS"), rule.Drain, rule.Reboot, rule.Uncordon},
+	InTurn:   true,
+	Caution: distro.DrainCaution + " Lower -s until the ping is answered: the path's MTU is 28 more. " +
 		"If you only restart flannel, running pods keep their old MTU.",
 }
 

@@ -1,0 +1,32 @@
+package detectors_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/k3repro/k3repro/detectors"
+	"github.com/k3repro/k3repro/internal/gather/files"
+	"github.com/k3repro/k3repro/internal/report/findings"
+	"github.com/k3repro/k3repro/pkg/detector"
+)
+
+func printedFor(t *testing.T, paste string) string {
+	reader := files.New(detector.Signs(detectors.All()))
+	require.NoError(t, reader.ReadGiven(t.Context(), files.Origin{Name: "paste"}, strings.NewReader(paste)))
+	diagnosis, err := detector.Diagnose(reader.Evidence(), detectors.All())
+	require.NoError(t, err)
+	var printed strings.Builder
+	findings.Write(&printed, diagnosis)
+	return printed.String()
+}
+
+func TestNodesAreRebootedInTurn(t *testing.T) {
+	const refusal = " k3s[7]: iptables v1.8.7 (nf_tables): table `filter' is incompatible, use 'nft' tool.\n"
+	printed := printedFor(t, "Mar 01 11:00:30 w1"+refusal+"Mar 01 11:00:30 w2"+refusal)
+	for _, words := range []string{"--delete-emptydir-data w1\n", "sudo reboot  # on w1\n", "repeat them for w2", "emptyDir volumes"} {
+		assert.Contains(t, printed, words)
+	}
+}
