@@ -30,3 +30,15 @@ func TestNodesAreRebootedInTurn(t *testing.T) {
 		assert.Contains(t, printed, words)
 	}
 }
+
+func TestVXLANAdviceFitsK3d(t *testing.T) {
+	const paste = `NAME              STATUS   ROLES    AGE   VERSION
+k3d-lab-agent-0   Ready    <none>   1h    v1.31.5+k3s1
+
+Mar 01 11:00:30 k3d-lab-agent-0 kernel: [UFW BLOCK] IN=eth0 OUT= SRC=172.18.0.2 DST=172.18.0.3 LEN=110 PROTO=UDP SPT=4711 DPT=8472 LEN=90
+`
+	printed := printedFor(t, paste)
+	assert.Contains(t, printed, "docker exec k3d-lab-agent-0 sh -c 'tcpdump -ni flannel.1'\n")
+	assert.Contains(t, printed, "proto udp  # on the machine that runs Docker")
+	assert.Contains(t, printedFor(t, strings.ReplaceAll(paste, "k3d-lab-", "")), "sudo tcpdump -ni flannel.1  # on agent-0")
+}

@@ -131,10 +131,11 @@ func blockageOf(wall *hostfirewall.Firewall, direction firewall.Direction, tried
 // vxlanInRules returns one finding for all the nodes with a drop in the same place, since one policy is usually the cause.
 func vxlanInRules(f *rule.Facts) []detector.Finding {
 	shown := lists.Filter(blockages(f), func(b blockage) bool { return b.isShown() && !b.mayBeUnused })
-	return lists.Map(lists.GroupBy(shown, func(b blockage) string { return fmt.Sprint(b.Attributes()) }), vxlanFinding)
+	groups := lists.GroupBy(shown, func(b blockage) string { return fmt.Sprint(b.Attributes()) })
+	return lists.Map(groups, func(alike []blockage) detector.Finding { return vxlanFinding(f, alike) })
 }
 
-func vxlanFinding(alike []blockage) detector.Finding {
+func vxlanFinding(f *rule.Facts, alike []blockage) detector.Finding {
 	first := alike[0]
 	found := detector.Finding{Severity: detector.Warning, Attributes: first.Attributes()}
 	var nodes []string
@@ -169,8 +170,8 @@ func vxlanFinding(alike []blockage) detector.Finding {
 	found.Objects = say.NodeRefs(named...)
 	hostfirewall.Blame(&found, detector.Fix{
 		Summary: fmt.Sprintf("Let UDP %d through between the nodes, and make the same change in whatever loads the rules at boot.",
-			port),
-		Commands:    []string{watchPort(port, nodes)},
+			port) + watchNote,
+		Commands:    []string{f.Distro().On(watchTunnel, nodes...)},
 		Caution:     "VXLAN has no authentication: open the port to the other nodes only. Opening the TCP port does nothing.",
 		RehearsedBy: "vxlan-blocked/open-port",
 	}, drops...)
@@ -192,6 +193,7 @@ func doubtOfRules(f *rule.Facts) error {
 	return nil
 }
 
-func watchPort(port int, nodes []string) string {
-	return say.On("sudo tcpdump -ni flannel.1", nodes...) + fmt.Sprintf(": packets from other nodes show here once UDP %d is open", port)
-}
+const (
+	watchTunnel = "sudo tcpdump -ni flannel.1"
+	watchNote   = " tcpdump then shows packets from other nodes."
+)

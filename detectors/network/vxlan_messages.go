@@ -88,7 +88,7 @@ func vxlanInLog(f *rule.Facts) *detector.Finding {
 	if drops[0].Fields["in"] != "" {
 		direction = firewall.Inbound
 	}
-	return reportVXLAN("drop-logged", drops, nodes,
+	return reportVXLAN(f, "drop-logged", drops, nodes,
 		"the firewall logs that it drops flannel's VXLAN packets (%s) %s on %s.", vxlanPort, direction, say.Nodes(nodes...))
 }
 
@@ -101,13 +101,13 @@ func vxlanInRefusals(f *rule.Facts) *detector.Finding {
 	if len(refusals) == 0 {
 		return nil
 	}
-	return reportVXLAN("refusal-captured", refusals, nil,
+	return reportVXLAN(f, "refusal-captured", refusals, nil,
 		"a capture shows %s refusing inbound VXLAN packets (%s).", cmp.Or(say.List(refusals.Values("host")), "a node"), vxlanPort)
 }
 
 func vxlanInListings(f *rule.Facts) *detector.Finding {
 	report := func(reason detector.Reason, lines message.List, does string) *detector.Finding {
-		return reportVXLAN(reason, lines, lines.Nodes(), "the firewall of %s %s.", say.Nodes(lines.Nodes()...), does)
+		return reportVXLAN(f, reason, lines, lines.Nodes(), "the firewall of %s %s.", say.Nodes(lines.Nodes()...), does)
 	}
 	listed := f.Find(portOpened)
 	denied := listed.With("denied")
@@ -153,7 +153,9 @@ func loggedDrops(f *rule.Facts) message.List {
 	})
 }
 
-func reportVXLAN(reason detector.Reason, messages message.List, nodes []string, format string, args ...any) *detector.Finding {
+func reportVXLAN(
+	f *rule.Facts, reason detector.Reason, messages message.List, nodes []string, format string, args ...any,
+) *detector.Finding {
 	return &detector.Finding{
 		Reason:   reason,
 		Severity: detector.Warning,
@@ -161,13 +163,13 @@ func reportVXLAN(reason detector.Reason, messages message.List, nodes []string, 
 		Objects:  say.NodeRefs(nodes...),
 		Evidence: messages.Quotes(),
 		Fixes: []detector.Fix{{
-			Summary: "Let " + vxlanPort + " through between the nodes, in the firewall that they use.",
+			Summary: "Let " + vxlanPort + " through between the nodes, in the firewall that they use." + watchNote,
 			Commands: []string{
-				say.On(fmt.Sprintf("sudo ufw allow from NODE_NETWORK to any port %d proto udp", k3s.VXLANPort), nodes...),
+				f.Distro().OnHost(fmt.Sprintf("sudo ufw allow from NODE_NETWORK to any port %d proto udp", k3s.VXLANPort), nodes...),
 				// A reload would flush the cluster's rules, so the change is made twice.
-				say.On(fmt.Sprintf("sudo firewall-cmd --add-port=%d/udp && sudo firewall-cmd --permanent --add-port=%[1]d/udp",
+				f.Distro().OnHost(fmt.Sprintf("sudo firewall-cmd --add-port=%d/udp && sudo firewall-cmd --permanent --add-port=%[1]d/udp",
 					k3s.VXLANPort), nodes...),
-				watchPort(k3s.VXLANPort, nodes),
+				f.Distro().On(watchTunnel, nodes...),
 			},
 			Caution: "VXLAN has no authentication: keep the port closed to all but the other nodes.",
 		}},
@@ -227,10 +229,10 @@ func vxlanInSilence(f *rule.Facts) *detector.Finding {
 	}
 	var found *detector.Finding
 	if sent := unanswered(f, runs); len(sent) > 0 {
-		found = reportVXLAN("no-answer", sent, nil,
+		found = reportVXLAN(f, "no-answer", sent, nil,
 			"a capture shows packets to another node getting no answer, so %s is probably blocked between the nodes.", vxlanPort)
 	} else if failed := failedAcrossNodes(f); len(failed) > 0 {
-		found = reportVXLAN("overlay-test-fails", failed, nil,
+		found = reportVXLAN(f, "overlay-test-fails", failed, nil,
 			"the overlay test cannot ping pods on %s from other nodes, so %s is probably blocked between the nodes.",
 			say.Nodes(failed.Values("to")...), vxlanPort)
 	} else {
@@ -239,15 +241,15 @@ func vxlanInSilence(f *rule.Facts) *detector.Finding {
 	found.PossibleCauses = []detector.PossibleCause{
 		{
 			Summary: "A firewall, a security group or VMware NSX drops " + vxlanPort + ". Then nothing from the peer shows here.",
-			Command: say.On("sudo tcpdump -ni flannel.1"),
+			Command: f.Distro().On(watchTunnel),
 		},
 		{
 			Summary: "Forwarding is denied. Then the packets show on flannel.1, but not on cni0.",
-			Command: say.On("sudo iptables -nvL FORWARD"),
+			Command: f.Distro().On("sudo iptables -nvL FORWARD"),
 		},
 		{
 			Detector: staleNodeAddress, Summary: "Peers have a wrong address or MAC for the node.",
-			Command: say.On("ip -d link show flannel.1; bridge fdb show dev flannel.1"),
+			Command: f.Distro().On("ip -d link show flannel.1; bridge fdb show dev flannel.1"),
 		},
 	}
 	return found
