@@ -13,13 +13,17 @@ import (
 	"github.com/k3repro/k3repro/pkg/detector"
 )
 
-func printedFor(t *testing.T, paste string) string {
+func diagnosisOfPaste(t *testing.T, paste string) detector.Diagnosis {
 	reader := files.New(detector.Signs(detectors.All()))
 	require.NoError(t, reader.ReadGiven(t.Context(), files.Origin{Name: "paste"}, strings.NewReader(paste)))
 	diagnosis, err := detector.Diagnose(reader.Evidence(), detectors.All())
 	require.NoError(t, err)
+	return diagnosis
+}
+
+func printedFor(t *testing.T, paste string) string {
 	var printed strings.Builder
-	findings.Write(&printed, diagnosis)
+	findings.Write(&printed, diagnosisOfPaste(t, paste))
 	return printed.String()
 }
 

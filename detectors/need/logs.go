@@ -68,14 +68,12 @@ func podLog(name, container string, picks func(evidence.Pod) bool, marks ...evid
 		if slices.ContainsFunc(ev.Sightings, func(s evidence.Sighting) bool { return s.Pod.Name == "" && isOneOf(s.Sign, marks) }) {
 			return true, nil // A pasted log may be any pod's.
 		}
-		logged, anyLogged := map[string]bool{}, false
-		for _, input := range ev.Inputs {
-			logged[input.Pod.Name] = true
-			anyLogged = anyLogged || picks(evidence.Pod{Namespace: input.Pod.Namespace, Name: input.Pod.Name})
-		}
+		anyLogged := slices.ContainsFunc(ev.Inputs, func(input evidence.Input) bool {
+			return picks(evidence.Pod{Namespace: input.Pod.Namespace, Name: input.Pod.Name})
+		})
 		var missedNodes []string
 		for _, pod := range lists.Filter(ev.Pods, picks) {
-			if logged[pod.Name] {
+			if slices.ContainsFunc(ev.Inputs, func(input evidence.Input) bool { return NamesPod(input.Pod, pod) }) {
 				anyLogged = true
 			} else if pod.Status == "Running" {
 				missedNodes = append(missedNodes, pod.Node)
@@ -86,6 +84,12 @@ func podLog(name, container string, picks func(evidence.Pod) bool, marks ...evid
 	return detector.Need{{
 		Name: name, Command: detector.ReadAPI, Pod: picks, Container: container, Signs: slices.Concat(marks, distro.Signs), Read: read,
 	}}
+}
+
+// NamesPod reports whether a reference is to a pod. A paste may give the namespace for one command and not for another.
+func NamesPod(ref evidence.Ref, pod evidence.Pod) bool {
+	sameNamespace := ref.Namespace == pod.Namespace || ref.Namespace == "" || pod.Namespace == ""
+	return ref.Kind == "Pod" && ref.Name == pod.Name && sameNamespace
 }
 
 func isOneOf(id evidence.SignID, signs []evidence.Sign) bool {

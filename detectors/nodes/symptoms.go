@@ -282,12 +282,12 @@ var stopsOfWriters = rule.Once(func(f *rule.Facts) []errorlog.Line { return erro
 // lastLogLine returns a pod's last fatal line, or else the end of its log, if that was read.
 func lastLogLine(f *rule.Facts, pod evidence.Pod) []evidence.Quote {
 	for _, stop := range stopsOfWriters(f) {
-		if stop.Pod.Name == pod.Name {
+		if need.NamesPod(stop.Pod, pod) {
 			return []evidence.Quote{stop.Quote}
 		}
 	}
 	for _, last := range f.LastLines {
-		if last.Pod.Name == pod.Name {
+		if need.NamesPod(last.Pod, pod) {
 			return []evidence.Quote{last.Quote}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3repro/k3repro/detectors/need"
 	"github.com/k3repro/k3repro/internal/analysis/errorlog"
 	"github.com/k3repro/k3repro/internal/analysis/harmless"
 	"github.com/k3repro/k3repro/internal/lists"
@@ -171,11 +172,7 @@ func withCrashLoops(stops []errorlog.Stop, ev *evidence.Evidence, found []detect
 		if !strings.HasSuffix(pod.Status, "CrashLoopBackOff") {
 			continue
 		}
-		// A paste may give the namespace for one command and not for another.
-		isPod := func(ref evidence.Ref) bool {
-			sameNamespace := ref.Namespace == pod.Namespace || ref.Namespace == "" || pod.Namespace == ""
-			return ref.Kind == "Pod" && ref.Name == pod.Name && sameNamespace
-		}
+		isPod := func(ref evidence.Ref) bool { return need.NamesPod(ref, pod) }
 		if slices.ContainsFunc(found, func(f detector.Finding) bool { return slices.ContainsFunc(f.Objects, isPod) }) {
 			continue
 		}
