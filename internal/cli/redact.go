@@ -32,8 +32,9 @@ stay as they were. Secrets are masked. INPUT may be - for standard input.
 The result goes to standard output. An archive or a folder becomes a tar.gz, and
 anything else stays text.
 
-Names are recognised in known fields and columns. A name that appears only in free
-text is missed, so read the result before you post it.
+Names are recognised in known fields, columns, prompts and commands. A name that
+appears only in free text is missed, so read the result before you post it. To hide
+such a name, add it to the file of --map and run redact again.
 
 Exit status:
   0  the result was written

@@ -18,12 +18,26 @@ var (
 		home users opt srv mnt media`)
 )
 
-// ownText lists the places in a line that hold text which the cluster's operator wrote. Each group is such a place.
-var ownText = []struct {
+// place is a form of line. The groups of its pattern hold the names.
+type place struct {
 	// hints spare most lines the pattern: it is tried only on a line that has one of them.
 	hints   []string
 	pattern *regexp.Regexp
-}{
+}
+
+// words returns the words in the groups of every match.
+func (p place) words(line string) (found []string) {
+	if !slices.ContainsFunc(p.hints, func(hint string) bool { return strings.Contains(line, hint) }) {
+		return nil
+	}
+	for _, match := range p.pattern.FindAllStringSubmatch(strings.TrimRight(line, "\r\n"), -1) {
+		found = append(found, strings.Fields(strings.Join(match[1:], " "))...)
+	}
+	return found
+}
+
+// ownText lists the places that hold text which the cluster's operator wrote.
+var ownText = []place{
 	// The names of chains, tables and sets.
 	{[]string{"-A ", "-N ", " - ["}, regexp.MustCompile(`(?:^:|-[AN] )([\w.-]+)(?: -|$)`)},
 	{[]string{" -j ", " -g ", "-set "}, regexp.MustCompile(` (?:-[jg]|--match-set) (\S+)`)},
@@ -42,31 +56,43 @@ var ownText = []struct {
 	{[]string{".service", ".timer", ".mount"}, regexp.MustCompile(`([\w@.-]+)\.(?:service|timer|mount)\b`)},
 	{[]string{"systemd["}, regexp.MustCompile(`systemd\[\d+\]: (?:St[ao]\w+|Finished|Failed to start) (.*)`)},
 	{[]string{"Description="}, regexp.MustCompile(`^Description=(.*)`)},
+	// The user in a prompt of Windows, Kali or macOS.
+	{[]string{`:\Users\`, "㉿", "$ "}, regexp.MustCompile(`:\\Users\\([\w.-]+)|([\w.-]+)㉿|^[\w-]+:\S+ ([\w.-]+)\$ `)},
+	// What a client tried to reach. It may be a public service, so its common words stay.
+	{[]string{"dial "}, regexp.MustCompile(`dial (?:tcp|udp) ([\w.-]+):\d`)},
+	{[]string{":6443", ":9345", ":10250", ":2379"}, regexp.MustCompile(`(?:^|[^\w.-])([\w-]+):(?:6443|9345|10250|2379)\b`)},
+	{[]string{"resolve host", "onnect to "}, regexp.MustCompile(`resolve host(?:name|:)? ([\w.-]+)|onnect to (?:host )?([\w.-]+) port `)},
+	{[]string{"is valid for "}, regexp.MustCompile(`is valid for .*?, not ([\w.-]+)`)},
 }
 
 var (
 	// journalHeader has the host and the program as its groups.
 	journalHeader = regexp.MustCompile(`^\s*(?:<\d+>1? ?)?(?:\pL{3,4}\.? +\d+ \d\d:\d\d:\d\d[.\d]*|\d{4}-\d\d-\d\dT[\d:.+Z-]+` +
 		`|\[ *\d+\.\d+\]) ([\w.-]+) ([\w.@/-]+)(?:\[\d+\])?: `)
-	dashes = strings.NewReplacer("-", "", "_", "")
+	// quotedHeader has the same groups, after any prefix and any form of date. A log level in capitals is not a host.
+	quotedHeader = regexp.MustCompile(`:\d\d:\d\d[\d:.+Z-]* (?:[A-Z]{3,5} )?([A-Z]*[a-z\d-][\w.-]*) (?:([\w.@/-]+)\[\d+\]|kernel): `)
+	dashes       = strings.NewReplacer("-", "", "_", "")
 )
 
 func isOfToken(c byte) bool { return isAlphanumeric(c) || c == '-' || c == '_' || c == '.' }
 
 // learnLine finds names by their place in a line.
 func (n *names) learnLine(line string) {
-	if match := journalHeader.FindStringSubmatch(line[:min(len(line), 2*longestName)]); match != nil {
+	start := line[:min(len(line), 2*longestName)]
+	match := journalHeader.FindStringSubmatch(start)
+	if match == nil && (strings.Contains(start, "]: ") || strings.Contains(start, " kernel: ")) {
+		match = quotedHeader.FindStringSubmatch(start)
+	}
+	if match != nil {
 		n.learnNode(match[1])
 		n.learnProgram(match[2])
 	}
 	for _, place := range ownText {
-		if !slices.ContainsFunc(place.hints, func(hint string) bool { return strings.Contains(line, hint) }) {
-			continue
-		}
-		for _, match := range place.pattern.FindAllStringSubmatch(strings.TrimRight(line, "\r\n"), -1) {
-			n.learnText(strings.Join(match[1:], " "))
+		for _, word := range place.words(line) {
+			n.learnText(word)
 		}
 	}
+	n.learnPasted(line)
 	n.learnRow(line)
 	n.learnTokens(line)
 }
