@@ -22,8 +22,9 @@ import (
 
 // BenchmarkRunAgainstBareK3d times, in turn and on one engine, k3d's own
 // command making two nodes, and one whole scenario with one fix, with restarts and without.
+// Last, it times several trials in one run, where the next cluster boots while another waits.
 func BenchmarkRunAgainstBareK3d(b *testing.B) {
-	const pairs = 3
+	const pairs, several = 3, 6
 	u := newUser(b)
 	k3d := filepath.Join(b.TempDir(), "k3d")
 	built, err := exec.CommandContext(b.Context(), "go", "build", "-o", k3d, "./k3d").CombinedOutput()
@@ -50,7 +51,11 @@ func BenchmarkRunAgainstBareK3d(b *testing.B) {
 			stages[string(stage.Name)] += float64(stage.Duration)
 		}
 	}
+	repeat := fmt.Sprint("--repeat=", several)
+	each := u.timed(u.command("run", "cidr-exhaustion", "--fix", "delete-dead-node", "--durable=false", repeat, "--out", "out")) / several
 	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(each)/float64(bare/pairs), "each-of-several/k3d")
+	b.ReportMetric(each.Seconds(), "s-each-of-several")
 	b.ReportMetric(float64(whole)/float64(bare), "run/k3d")
 	b.ReportMetric(float64(quick)/float64(bare), "run-without-restarts/k3d")
 	b.ReportMetric(quick.Seconds()/pairs, "s-run-without-restarts")
