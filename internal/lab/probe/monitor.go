@@ -5,12 +5,14 @@ package probe
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/k3repro/k3repro/internal/lab/cluster"
 	"github.com/k3repro/k3repro/internal/lab/poll"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
 
@@ -62,6 +64,16 @@ func Start(c *cluster.Cluster, checks []scenario.Check) *Monitor {
 type check struct {
 	scenario.Check
 	history
+	probe Name
+}
+
+// newCheck gives a check a probe name that none of the earlier ones has. A scenario may use one name for several checks.
+func newCheck(asked scenario.Check, earlier []*check) *check {
+	name := fmt.Sprintf("check %q", asked.Name)
+	if namesakes := lists.Filter(earlier, func(other *check) bool { return other.Name == asked.Name }); len(namesakes) > 0 {
+		name += fmt.Sprintf(" number %d", len(namesakes)+1)
+	}
+	return &check{Check: asked, probe: Name(name)}
 }
 
 // AddChecks starts more custom checks, and returns when each has run once.
@@ -72,7 +84,7 @@ func (m *Monitor) addChecks(checks []scenario.Check) (firstRuns *sync.WaitGroup)
 	defer m.mu.Unlock()
 	firstRuns = &sync.WaitGroup{}
 	for _, asked := range checks {
-		added := &check{Check: asked}
+		added := newCheck(asked, m.checks)
 		m.checks = append(m.checks, added)
 		firstRuns.Add(1)
 		m.workers.Go(func() {

@@ -1,7 +1,6 @@
 package probe
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -74,7 +73,7 @@ func (m *Monitor) Results() Results {
 		// A custom check may run for longer than passValidFor, so its last result stays valid.
 		h := &check.history
 		lastRunPassed := !h.lastPass.IsZero() && h.failures == 0
-		results[Name(fmt.Sprintf("check %q", check.Name))] = Result{
+		results[check.probe] = Result{
 			Passing:    h.passing(now) || lastRunPassed,
 			Confirmed:  h.lastPass,
 			AfterBreak: check.AfterBreak,
@@ -93,12 +92,11 @@ func (m *Monitor) Fails(from, to scenario.Target) bool {
 	})
 }
 
-// CheckFails reports whether the scenario's check of that name has failed more than once since it last passed.
+// CheckFails reports whether one of the scenario's checks of that name has failed more than once since it last passed.
 func (m *Monitor) CheckFails(name string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	i := slices.IndexFunc(m.checks, func(check *check) bool { return check.Name == name })
-	return i >= 0 && m.checks[i].failing(time.Now())
+	return slices.ContainsFunc(m.checks, func(check *check) bool { return check.Name == name && check.failing(time.Now()) })
 }
 
 // Gaps returns the periods after since in which the API or a traffic probe got no answer. It covers only probes that passed in before.
