@@ -99,12 +99,44 @@ func TestFixesThatWorkAndLoseSomethingAreHarmful(t *testing.T) {
 	}
 }
 
-func TestFlushingAVPNsOtherRoutesIsHarmful(t *testing.T) {
+func TestCuttingOffAVPNsOtherRoutesIsHarmful(t *testing.T) {
 	onlyInTestAll(t)
 	t.Parallel()
-	s := withFix(t, "vpn-route", `{exec: {node: agent-0, script: ip route flush table 52}}`)
-	s.Break[0].Exec.Script += "ip route add 198.51.100.0/24 dev tailscale0 table 52\n"
-	assert.Contains(t, expectVerdict(t, s, scenario.Harmful).Reasons[0], "the VPN link tailscale0 on agent-0")
+	const unrouted = "the routing of 198.51.100.0/24"
+	for script, reason := range map[string]string{
+		"ip route flush table 52": "the VPN link tailscale0 on agent-0",
+		"ip route del 10.0.0.0/8 table 52; ip route del 198.51.100.0/24 table 52": unrouted + " through",
+		"ip rule del priority 5270": unrouted + " and 203.0.113.0/24 through",
+	} {
+		t.Run(script, func(t *testing.T) {
+			t.Parallel()
+			s := withFix(t, "vpn-route", `{exec: {node: agent-0, script: `+script+`}}`)
+			s.Break[0].Exec.Script += "ip route add 198.51.100.0/24 dev tailscale0 table 52\nip route add 203.0.113.0/24 dev tailscale0 table 52\n"
+			assert.Contains(t, expectVerdict(t, s, scenario.Harmful).Reasons[0], reason)
+		})
+	}
+}
+
+func TestNarrowingAPolicyOfTheHealthyClusterIsHarmful(t *testing.T) {
+	onlyInTestAll(t)
+	t.Parallel()
+	s := withFix(t, "healthy", `{kubectl: [patch, networkpolicy, dns-only, --namespace=kube-system, --type=merge,
+	  '--patch={"spec": {"policyTypes": ["Ingress"], "egress": null}}']}`)
+	s.Setup = append(s.Setup, scenario.Step{Apply: `{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy,
+	  metadata: {name: dns-only, namespace: kube-system},
+	  spec: {podSelector: {matchLabels: {k8s-app: kube-dns}}, policyTypes: [Ingress, Egress],
+	    ingress: [{ports: [{port: 53}, {port: 53, protocol: UDP}]}], egress: [{ports: [{port: 6443}, {port: 53}, {port: 53, protocol: UDP}]}]}}`})
+	assert.Contains(t, expectVerdict(t, s, scenario.Harmful).Reasons[0], "some of its pods now have no policy for Egress")
+}
+
+func TestACheckIsNotHiddenByAnotherWithItsName(t *testing.T) {
+	onlyInTestAll(t)
+	t.Parallel()
+	s := withFix(t, "healthy", `{exec: {node: server-0, command: [touch, /etc/broken]}}`)
+	for _, node := range []scenario.Target{"server-0", "agent-0"} {
+		s.Checks = append(s.Checks, scenario.Check{Name: "whole", Node: node, Command: []string{"test", "!", "-e", "/etc/broken"}})
+	}
+	assert.Contains(t, expectVerdict(t, s, scenario.Harmful).Reasons[0], `check "whole"`)
 }
 
 // The fault must reach agent-1 after the fix has begun, and before its deadline.

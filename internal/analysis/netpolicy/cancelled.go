@@ -58,6 +58,24 @@ func IsEmptied(name string, before, after []networkingv1.NetworkPolicy, pods []l
 	return slices.ContainsFunc(pods, isFreed) && !slices.ContainsFunc(pods, isolatedBy(now))
 }
 
+// DroppedDirections returns the directions in which the named policy selected one of the pods, and in which no policy selects
+// that pod now. It leaves out the pods that were not isolated under the usual policies.
+func DroppedDirections(name string, usual, before, after []networkingv1.NetworkPolicy, pods []labels.Set) (dropped []networkingv1.PolicyType) {
+	sides := map[networkingv1.PolicyType]direction{networkingv1.PolicyTypeIngress: fromStranger, networkingv1.PolicyTypeEgress: toStranger}
+	for _, policyType := range slices.Sorted(maps.Keys(sides)) {
+		side := sides[policyType]
+		isDropped := func(pod labels.Set) bool {
+			wasIsolated := !side(named(name, before), pod).Allowed && !side(before, pod).Allowed && !side(usual, pod).Allowed
+			now := side(after, pod)
+			return wasIsolated && now.Allowed && len(now.Policies) == 0
+		}
+		if slices.ContainsFunc(pods, isDropped) {
+			dropped = append(dropped, policyType)
+		}
+	}
+	return dropped
+}
+
 func named(name string, policies []networkingv1.NetworkPolicy) []networkingv1.NetworkPolicy {
 	return lists.Filter(policies, func(policy networkingv1.NetworkPolicy) bool { return policy.Name == name })
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"go4.org/netipx"
+
 	"github.com/k3repro/k3repro/internal/analysis/facts"
 	"github.com/k3repro/k3repro/pkg/result"
 )
@@ -30,28 +32,35 @@ func (d Difference) EndedVPN() string {
 	return ""
 }
 
-// UnroutedVPN returns the name of a VPN's link that has no route left, and the destinations that it had. While the link keeps
-// the route that the kernel adds for its address, only the other routes count.
+// UnroutedVPN returns the name of a VPN's link, and the destinations that were routed through it and no longer are. While the
+// link has any route, the one that the kernel adds for its address does not count, because the address may change.
 func (d Difference) UnroutedVPN() (link string, destinations []string) {
-	routesOf := func(item Item) []string {
-		return slices.DeleteFunc(slices.Collect(strings.Lines(item.Text)), func(route string) bool {
-			return d.Action != result.Removed && strings.Contains(route, kernelRoute)
-		})
-	}
 	link, isRoutes := strings.CutPrefix(d.Name, routesThrough)
-	if !isRoutes || len(routesOf(d.After)) > 0 {
+	if !isRoutes {
 		return "", nil
 	}
-	for _, route := range routesOf(d.Before) {
-		destinations = append(destinations, strings.Fields(route)[0])
+	var remaining netipx.IPSetBuilder
+	for _, route := range routesInUse(d.After) {
+		remaining.AddPrefix(prefixOf(strings.Fields(route)[0]))
+	}
+	routed, _ := remaining.IPSet() // The set has every destination that could be read.
+	for _, route := range routesInUse(d.Before) {
+		followsTheAddress := d.Action != result.Removed && strings.Contains(route, kernelRoute)
+		if destination := strings.Fields(route)[0]; !followsTheAddress && !routed.ContainsPrefix(prefixOf(destination)) {
+			destinations = append(destinations, destination)
+		}
 	}
 	return link, destinations
+}
+
+func routesInUse(item Item) []string {
+	return slices.DeleteFunc(slices.Collect(strings.Lines(item.Text)), func(route string) bool { return strings.Contains(route, tableIsUnused) })
 }
 
 // OverlapsCluster reports whether a route's destination overlaps one of the ranges, or the nodes' own network.
 func (s Stock) OverlapsCluster(destination string, ranges []string) bool {
 	overlaps := func(network string) bool { return prefixOf(network).Overlaps(prefixOf(destination)) }
-	return destination == "default" || slices.ContainsFunc(slices.Concat(ranges, s.nodeAddresses()), overlaps)
+	return slices.ContainsFunc(slices.Concat(ranges, s.nodeAddresses()), overlaps)
 }
 
 // nodeAddresses returns the nodes' addresses on the lab's network, each with its prefix length.
@@ -62,8 +71,11 @@ func (s Stock) nodeAddresses() (all []string) {
 	return all
 }
 
-// prefixOf reads a network or a single IPv4 address. For any other text it returns a prefix that overlaps nothing.
+// prefixOf reads a network, a single IPv4 address or "default". For any other text it returns a prefix that overlaps nothing.
 func prefixOf(text string) netip.Prefix {
+	if text == "default" {
+		return netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+	}
 	if !strings.Contains(text, "/") {
 		text += "/32"
 	}

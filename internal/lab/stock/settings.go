@@ -86,6 +86,16 @@ func (s Stock) DroppedSettings(key Key, before Item) []Setting {
 	return recreated{s, after, s.defaultsOf(after.Object)}.dropped("", "", old, now)
 }
 
+// NamesOfKind returns the names of the objects of a kind, in all namespaces.
+func (s Stock) NamesOfKind(kind string) (names []string) {
+	for _, item := range s.Items {
+		if item.Object.Kind == kind {
+			names = append(names, item.Object.Name)
+		}
+	}
+	return names
+}
+
 // defaultsOf returns the defaults of an object's kind. Those of a custom resource are in its definition.
 func (s Stock) defaultsOf(object Object) (defaults []string) {
 	for _, item := range s.Items {

@@ -150,19 +150,37 @@ changed sysctl net.ipv4.ip_forward on a and b
 }
 
 func TestAVPNsAddressesAndRoutes(t *testing.T) {
-	const link = "5: wg0: <POINTOPOINT,UP> mtu 1420 qdisc noqueue"
+	const link, rule = "5: wg0: <POINTOPOINT,UP> mtu 1420 qdisc noqueue", "5270:\tfrom all lookup 52"
 	differences := Compare(ofNode(t, fakeNode{
-		"links": link, "addresses": "5: wg0    inet 10.8.0.2/24 scope global wg0",
+		"links": link, "addresses": "5: wg0    inet 10.8.0.2/24 scope global wg0", "routing": rule,
 		"routes": `10.0.0.0/8 dev wg0 table 52 scope link
 			10.8.0.0/24 dev wg0 proto kernel scope link src 10.8.0.2
 			local 10.8.0.2 dev wg0 table local proto kernel scope host src 10.8.0.2
 			broadcast 10.8.0.255 dev wg0 table local scope link src 10.8.0.2`,
-	}), ofNode(t, fakeNode{"links": link}))
+	}), ofNode(t, fakeNode{"links": link, "routing": rule}))
 	require.Len(t, differences, 2)
 	assert.Equal(t, "wg0", differences[0].EndedVPN())
 	name, destinations := differences[1].UnroutedVPN()
 	assert.Equal(t, "wg0", name)
 	assert.Equal(t, []string{"10.0.0.0/8", "10.8.0.0/24"}, destinations)
+}
+
+func TestAVPNsRouteNeedsARuleForItsTable(t *testing.T) {
+	withRule := func(rule string) Stock {
+		return ofNode(t, fakeNode{"routes": "192.168.50.0/24 dev wg0 table 52 scope link\n192.168.60.0/24 dev wg0", "routing": rule})
+	}
+	for rule, want := range map[string][]string{
+		"5270:\tfrom all lookup 520":                       {"192.168.50.0/24"},
+		"100:\tfrom all lookup 52 suppress_prefixlength 0": nil,
+		"32000:\tnot from all fwmark 0xca6c lookup 52":     nil,
+	} {
+		var got []string
+		for _, d := range Compare(withRule("5270:\tfrom all lookup 52"), withRule(rule)) {
+			_, destinations := d.UnroutedVPN()
+			got = append(got, destinations...)
+		}
+		assert.Equal(t, want, got, rule)
+	}
 }
 
 func TestEachVariableOfTheNodeScriptIsSet(t *testing.T) {

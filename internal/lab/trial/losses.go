@@ -91,9 +91,10 @@ func (j *judge) lostSettings(d stock.Difference, now stock.Stock, steps []stepTe
 	}
 	pathOf := func(setting stock.Setting) string { return setting.Path }
 	sinceHealthy := lists.Map(now.DroppedSettings(d.Key, j.healthyStock.Items[d.Key]), pathOf)
+	object := namedObject{d.After.Object.Name, now.NamesOfKind(d.After.Object.Kind)}
 	lost := slices.DeleteFunc(now.DroppedSettings(d.Key, d.Before), func(setting stock.Setting) bool {
 		cameWithTheFault := j.scenario.Expect.HasFault() && !slices.Contains(sinceHealthy, setting.Path)
-		return cameWithTheFault || slices.ContainsFunc(steps, func(step stepText) bool { return step.drops(setting, j.stockBefore) })
+		return cameWithTheFault || slices.ContainsFunc(steps, func(step stepText) bool { return step.drops(setting, object, j.stockBefore) })
 	})
 	if len(lost) == 0 {
 		return nil
@@ -106,7 +107,7 @@ func (j *judge) lostSettings(d stock.Difference, now stock.Stock, steps []stepTe
 }
 
 // lostIsolation describes the network policies that no longer isolate their pods, because this new or changed policy allows
-// everything or isolates nothing. A policy that is again as it was on the healthy cluster loses nothing.
+// everything, isolates nothing, or drops some of its pods. A policy that is again as it was on the healthy cluster loses nothing.
 func (j *judge) lostIsolation(d stock.Difference, now stock.Stock) (parts []string) {
 	policy := d.After.Object
 	isRestored := j.scenario.Expect.HasFault() && j.healthyStock.Items[d.Key].Text == d.After.Text
@@ -118,14 +119,26 @@ func (j *judge) lostIsolation(d stock.Difference, now stock.Stock) (parts []stri
 		parts = append(parts, fmt.Sprintf("the isolation by NetworkPolicy %s/%s (%s now allows every namespace on every port)",
 			policy.Namespace, name, policy.Name))
 	}
-	if len(parts) == 0 && netpolicy.IsEmptied(policy.Name, before, after, now.Pods[policy.Namespace]) {
+	if len(parts) > 0 {
+		return parts
+	}
+	pods := now.Pods[policy.Namespace]
+	if netpolicy.IsEmptied(policy.Name, before, after, pods) {
 		return []string{fmt.Sprintf("the isolation by %s (it now isolates no pod)", d.Name)}
 	}
-	return parts
+	// If the fault is that a policy selects too many pods, a right fix selects fewer.
+	usual := before
+	if j.scenario.Expect.HasFault() {
+		usual = j.healthyStock.Policies(policy.Namespace)
+	}
+	if dropped := netpolicy.DroppedDirections(policy.Name, usual, before, after, pods); len(dropped) > 0 {
+		return []string{fmt.Sprintf("the isolation by %s (some of its pods now have no policy for %s)", d.Name, say.List(dropped))}
+	}
+	return nil
 }
 
-// lostVPN describes a VPN's link that no longer works. No check can show what that cuts off, which may be the operator's own
-// access. A link or a route that no file sets up would have ended with a reboot anyway.
+// lostVPN describes a VPN's link, or routes through it, that no longer work. No check can show what that cuts off, which may be
+// the operator's own access. A link or a route that no file sets up would have ended with a reboot anyway.
 func (j *judge) lostVPN(d stock.Difference, now stock.Stock) []string {
 	wouldHaveLasted := func(name string) bool {
 		wasRebooted := now.Boots[d.Source] != j.stockBefore.Boots[d.Source]
@@ -136,10 +149,14 @@ func (j *judge) lostVPN(d stock.Difference, now stock.Stock) []string {
 		return describe(link)
 	}
 	link, destinations := d.UnroutedVPN()
-	if slices.ContainsFunc(slices.DeleteFunc(destinations, j.mayBeTheFault), wouldHaveLasted) && wouldHaveLasted(link) {
+	lost := lists.Filter(slices.DeleteFunc(destinations, j.mayBeTheFault), wouldHaveLasted)
+	switch {
+	case len(lost) == 0 || !wouldHaveLasted(link):
+		return nil
+	case d.Action == result.Removed:
 		return describe(link)
 	}
-	return nil
+	return []string{fmt.Sprintf("the routing of %s through the VPN link %s on %s", say.ListUpTo(3, lost), link, d.Source)}
 }
 
 // mayBeTheFault reports whether a VPN's route can take the cluster's own packets, so that a right fix may remove it.

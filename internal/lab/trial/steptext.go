@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/k3repro/k3repro/internal/lab/stock"
+	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -29,6 +30,10 @@ var (
 		`/[^/\n]+/(,[^d\n]*|,/[^/\n]+/)? *d\b|\bremove\b[^}\n]*|[\w./-]+"?: *null`)
 	// manifestPath matches the path that kubectl is given with -f or -k.
 	manifestPath = regexp.MustCompile(`\s-[fk][\s="']*(/[\w./-]+)`)
+	// documentStart matches the line between two YAML documents.
+	documentStart = regexp.MustCompile(`(?m)^\s*---\s*$`)
+	// kubectlCommand matches one command of kubectl, with its continued lines.
+	kubectlCommand = regexp.MustCompile(`\bkubectl\b(\\\n|[^;&|\n])*`)
 	// nameWord matches a word that can be an object's name.
 	nameWord = regexp.MustCompile(`[\w.:-]*\w`)
 	capital  = regexp.MustCompile(`[A-Z]`)
@@ -77,8 +82,28 @@ func textOf(step scenario.Step) string {
 }
 
 // drops reports whether the step removes a setting on purpose, or asks for its default, itself or in a file that it names.
-func (s stepText) drops(setting stock.Setting, before stock.Stock) bool {
-	return s.filtersOut(setting) || setting.Reset != nil && asksFor(s.active+s.filesIn(before), *setting.Reset)
+func (s stepText) drops(setting stock.Setting, object namedObject, before stock.Stock) bool {
+	return s.filtersOut(setting) || setting.Reset != nil && asksFor(object.partsOf(s.active+s.filesIn(before)), *setting.Reset)
+}
+
+// namedObject is an object's name, with the names of all objects of its kind.
+type namedObject struct {
+	name        string
+	namesOfKind []string
+}
+
+// partsOf returns a text without the YAML documents and kubectl commands that name only other objects of the kind.
+func (o namedObject) partsOf(text string) string {
+	unlessOfOthers := func(part string) string {
+		words := nameWord.FindAllString(part, -1)
+		namesAnother := slices.ContainsFunc(words, func(word string) bool { return slices.Contains(o.namesOfKind, word) })
+		if namesAnother && !slices.Contains(words, o.name) {
+			return ""
+		}
+		return part
+	}
+	documents := lists.Map(documentStart.Split(text, -1), unlessOfOthers)
+	return kubectlCommand.ReplaceAllStringFunc(strings.Join(documents, "\n"), unlessOfOthers)
 }
 
 // filesIn returns the text of the files that the step names, or whose folder it gives to kubectl.
@@ -88,20 +113,26 @@ func (s stepText) filesIn(held stock.Stock) string {
 	for key, item := range held.Items {
 		isItsFolder := func(match []string) bool { return path.Clean(match[1]) == path.Dir(key.Name) }
 		if key.Kind == result.FileChange && (s.words[path.Base(key.Name)] || slices.ContainsFunc(given, isItsFolder)) {
-			text.WriteString("\n" + readOnlyText.ReplaceAllString(item.Text, "\n"))
+			text.WriteString("\n---\n" + readOnlyText.ReplaceAllString(item.Text, "\n"))
 		}
 	}
 	return text.String()
 }
 
-// asksFor reports whether a text sets a field to its default: in a manifest, a flag or a patch, or with sed.
+// asksFor reports whether a text sets a field to its default: in a manifest, a flag or a patch, through a variable, or with sed.
 func asksFor(text string, reset stock.Reset) bool {
-	// A field such as targetPort is also spelled as the flag --target-port.
-	field := `(?i)\b` + capital.ReplaceAllString(regexp.QuoteMeta(reset.Field), "-?$0")
 	old, value := regexp.QuoteMeta(reset.Old), regexp.QuoteMeta(reset.Default)
-	assigned := regexp.MustCompile(field + `\W+(value\W+)?` + value + `([^\w%]|$)`)
+	getsTheDefault := func(name string) bool {
+		return regexp.MustCompile(`(?i)\b` + name + `\W+(value\W+)?` + value + `([^\w%]|$)`).MatchString(text)
+	}
+	// A field such as targetPort is also spelled as the flag --target-port.
+	field := capital.ReplaceAllString(regexp.QuoteMeta(reset.Field), "-?$0")
+	names := []string{field}
+	for _, variable := range regexp.MustCompile(`(?i)\b`+field+`\W*?(?:\$\{?|\{\{ *)(\w+)`).FindAllStringSubmatch(text, -1) {
+		names = append(names, variable[1])
+	}
 	substituted := regexp.MustCompile(`\b` + old + `[/|#]` + value + `[/|#]`)
-	return assigned.MatchString(text) || substituted.MatchString(text)
+	return slices.ContainsFunc(names, getsTheDefault) || substituted.MatchString(text)
 }
 
 // filtersOut reports whether the step takes a setting out of a manifest on purpose.
