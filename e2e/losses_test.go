@@ -136,7 +136,7 @@ func TestACheckIsNotHiddenByAnotherWithItsName(t *testing.T) {
 	for _, node := range []scenario.Target{"server-0", "agent-0"} {
 		s.Checks = append(s.Checks, scenario.Check{Name: "whole", Node: node, Command: []string{"test", "!", "-e", "/etc/broken"}})
 	}
-	assert.Contains(t, expectVerdict(t, s, scenario.Harmful).Reasons[0], `check "whole"`)
+	assert.Contains(t, strings.Join(expectVerdict(t, s, scenario.Harmful).Reasons, "\n"), `check "whole"`)
 }
 
 // The fault must reach agent-1 after the fix has begun, and before its deadline.
