@@ -106,7 +106,7 @@ func TestCuttingOffAVPNsOtherRoutesIsHarmful(t *testing.T) {
 	for script, reason := range map[string]string{
 		"ip route flush table 52": "the VPN link tailscale0 on agent-0",
 		"ip route del 10.0.0.0/8 table 52; ip route del 198.51.100.0/24 table 52": unrouted + " through",
-		"ip rule del priority 5270": unrouted + " and 203.0.113.0/24 through",
+		"ip rule add priority 5000 table main":                                    unrouted + " and 203.0.113.0/24 through",
 	} {
 		t.Run(script, func(t *testing.T) {
 			t.Parallel()
@@ -126,7 +126,7 @@ func TestNarrowingAPolicyOfTheHealthyClusterIsHarmful(t *testing.T) {
 	  metadata: {name: dns-only, namespace: kube-system},
 	  spec: {podSelector: {matchLabels: {k8s-app: kube-dns}}, policyTypes: [Ingress, Egress],
 	    ingress: [{ports: [{port: 53}, {port: 53, protocol: UDP}]}], egress: [{ports: [{port: 6443}, {port: 53}, {port: 53, protocol: UDP}]}]}}`})
-	assert.Contains(t, expectVerdict(t, s, scenario.Harmful).Reasons[0], "some of its pods now have no policy for Egress")
+	assert.Contains(t, expectVerdict(t, s, scenario.Harmful).Reasons[0], "some pods that it isolated now have no policy for Egress")
 }
 
 func TestACheckIsNotHiddenByAnotherWithItsName(t *testing.T) {

@@ -2,6 +2,7 @@ package netpolicy
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,9 +14,14 @@ import (
 	"github.com/k3repro/k3repro/internal/lists"
 )
 
-// stranger is a pod that no policy would allow by its namespace or labels, and unusedPort is a port that none would name.
-var stranger = End{Namespace: "any other", Address: k3s.PodRange().Addr().Next()}
+var (
+	// stranger is a pod that no policy would allow by its namespace or labels.
+	stranger = End{Namespace: "any other", Address: k3s.PodRange().Addr().Next()}
+	// outsider is a host on the internet.
+	outsider = End{Address: netip.MustParseAddr("203.0.113.1")}
+)
 
+// unusedPort is a port that no policy would name.
 const unusedPort = 61999
 
 // direction judges a connection between a pod and a stranger. It is fromStranger or toStranger.
@@ -58,22 +64,18 @@ func IsEmptied(name string, before, after []networkingv1.NetworkPolicy, pods []l
 	return slices.ContainsFunc(pods, isFreed) && !slices.ContainsFunc(pods, isolatedBy(now))
 }
 
-// DroppedDirections returns the directions in which the named policy selected one of the pods, and in which no policy selects
-// that pod now. It leaves out the pods that were not isolated under the usual policies.
-func DroppedDirections(name string, usual, before, after []networkingv1.NetworkPolicy, pods []labels.Set) (dropped []networkingv1.PolicyType) {
-	sides := map[networkingv1.PolicyType]direction{networkingv1.PolicyTypeIngress: fromStranger, networkingv1.PolicyTypeEgress: toStranger}
-	for _, policyType := range slices.Sorted(maps.Keys(sides)) {
-		side := sides[policyType]
-		isDropped := func(pod labels.Set) bool {
-			wasIsolated := !side(named(name, before), pod).Allowed && !side(before, pod).Allowed && !side(usual, pod).Allowed
-			now := side(after, pod)
-			return wasIsolated && now.Allowed && len(now.Policies) == 0
-		}
-		if slices.ContainsFunc(pods, isDropped) {
-			dropped = append(dropped, policyType)
-		}
-	}
-	return dropped
+// DroppedDirections returns the directions in which the named policy limited one of the pods, and in which no policy selects
+// that pod now. It leaves out the pods that had no limit under the healthy cluster's policies.
+func DroppedDirections(name string, healthy, before, after []networkingv1.NetworkPolicy, pods []labels.Set) []networkingv1.PolicyType {
+	return lists.Filter([]networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress}, func(side networkingv1.PolicyType) bool {
+		return slices.ContainsFunc(pods, func(pod labels.Set) bool {
+			limits := func(policies []networkingv1.NetworkPolicy) bool {
+				return !judgeWith(stranger, side, policies, pod).Allowed || !judgeWith(outsider, side, policies, pod).Allowed
+			}
+			isSelected := len(judgeWith(stranger, side, after, pod).Policies) > 0
+			return !isSelected && limits(named(name, before)) && limits(before) && limits(healthy)
+		})
+	})
 }
 
 func named(name string, policies []networkingv1.NetworkPolicy) []networkingv1.NetworkPolicy {
@@ -87,11 +89,20 @@ func isolatedBy(policies []networkingv1.NetworkPolicy) func(pod labels.Set) bool
 }
 
 func fromStranger(policies []networkingv1.NetworkPolicy, pod labels.Set) Verdict {
-	return Ingress(policies, Flow{From: stranger, To: End{Namespace: "its own", Labels: pod}, Protocol: corev1.ProtocolTCP, Port: unusedPort})
+	return judgeWith(stranger, networkingv1.PolicyTypeIngress, policies, pod)
 }
 
 func toStranger(policies []networkingv1.NetworkPolicy, pod labels.Set) Verdict {
-	return Egress(policies, Flow{From: End{Namespace: "its own", Labels: pod}, To: stranger, Protocol: corev1.ProtocolTCP, Port: unusedPort})
+	return judgeWith(stranger, networkingv1.PolicyTypeEgress, policies, pod)
+}
+
+// judgeWith judges a connection between a pod and another end, in one direction.
+func judgeWith(other End, side networkingv1.PolicyType, policies []networkingv1.NetworkPolicy, pod labels.Set) Verdict {
+	own := End{Namespace: "its own", Labels: pod}
+	if side == networkingv1.PolicyTypeIngress {
+		return Ingress(policies, Flow{From: other, To: own, Protocol: corev1.ProtocolTCP, Port: unusedPort})
+	}
+	return Egress(policies, Flow{From: own, To: other, Protocol: corev1.ProtocolTCP, Port: unusedPort})
 }
 
 // leastLabelsFor returns the labels of a pod that has only what a selector asks for.

@@ -71,7 +71,7 @@ type check struct {
 func newCheck(asked scenario.Check, earlier []*check) *check {
 	name := fmt.Sprintf("check %q", asked.Name)
 	if namesakes := lists.Filter(earlier, func(other *check) bool { return other.Name == asked.Name }); len(namesakes) > 0 {
-		name += fmt.Sprintf(" number %d", len(namesakes)+1)
+		name += fmt.Sprintf(" number %d, on %s", len(namesakes)+1, asked.Node)
 	}
 	return &check{Check: asked, probe: Name(name)}
 }

@@ -92,7 +92,7 @@ func (m *Monitor) Fails(from, to scenario.Target) bool {
 	})
 }
 
-// CheckFails reports whether one of the scenario's checks of that name has failed more than once since it last passed.
+// CheckFails reports whether a check of that name has failed more than once since it last passed.
 func (m *Monitor) CheckFails(name string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -2,6 +2,7 @@ package stock
 
 import (
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -32,29 +33,45 @@ func (d Difference) EndedVPN() string {
 	return ""
 }
 
-// UnroutedVPN returns the name of a VPN's link, and the destinations that were routed through it and no longer are. While the
-// link has any route, the one that the kernel adds for its address does not count, because the address may change.
+// UnroutedVPN returns the name of a VPN's link, and the destinations that were routed through it and no longer are.
 func (d Difference) UnroutedVPN() (link string, destinations []string) {
 	link, isRoutes := strings.CutPrefix(d.Name, routesThrough)
 	if !isRoutes {
 		return "", nil
 	}
-	var remaining netipx.IPSetBuilder
-	for _, route := range routesInUse(d.After) {
-		remaining.AddPrefix(prefixOf(strings.Fields(route)[0]))
-	}
-	routed, _ := remaining.IPSet() // The set has every destination that could be read.
-	for _, route := range routesInUse(d.Before) {
-		followsTheAddress := d.Action != result.Removed && strings.Contains(route, kernelRoute)
-		if destination := strings.Fields(route)[0]; !followsTheAddress && !routed.ContainsPrefix(prefixOf(destination)) {
-			destinations = append(destinations, destination)
+	// The kernel adds a route for the link's address. If the address changes, the new route replaces the old one.
+	hasKernelRoute := strings.Contains(d.After.Text, kernelRoute)
+	addUncovered := func(old, remaining []string) {
+		var covered netipx.IPSetBuilder
+		for _, route := range remaining {
+			covered.AddPrefix(prefixOf(destinationOf(route)))
+		}
+		routed, _ := covered.IPSet() // The set has every destination that could be read.
+		for _, route := range old {
+			if isReplaced := hasKernelRoute && strings.Contains(route, kernelRoute); !isReplaced && !routed.ContainsPrefix(prefixOf(destinationOf(route))) {
+				destinations = append(destinations, destinationOf(route))
+			}
 		}
 	}
+	addUncovered(routesFor(d.Before, allPackets), routesFor(d.After, allPackets))
+	addUncovered(routesFor(d.Before, somePackets), routesFor(d.After, allPackets, somePackets))
 	return link, destinations
 }
 
-func routesInUse(item Item) []string {
-	return slices.DeleteFunc(slices.Collect(strings.Lines(item.Text)), func(route string) bool { return strings.Contains(route, tableIsUnused) })
+// SetsUpRoute reports whether one file on a node names both a link and a destination. Comments do not count. The link may be
+// in the file's name, as in wg0.conf.
+func (s Stock) SetsUpRoute(node, link, destination string) bool {
+	asWord := func(word string) *regexp.Regexp {
+		return regexp.MustCompile(`(?m)^[^#\n]*\b` + regexp.QuoteMeta(word) + `\b`)
+	}
+	namesLink, namesDestination := asWord(link), asWord(destination)
+	for key, item := range s.Items {
+		isOnNode := key.Kind == result.FileChange && key.Source == node
+		if isOnNode && namesDestination.MatchString(item.Text) && namesLink.MatchString(key.Name+"\n"+item.Text) {
+			return true
+		}
+	}
+	return false
 }
 
 // OverlapsCluster reports whether a route's destination overlaps one of the ranges, or the nodes' own network.

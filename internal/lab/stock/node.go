@@ -38,8 +38,6 @@ var (
 	linkLine    = regexp.MustCompile(`^\d+: ([^:@]+)\S* <([^>]*)> (mtu \d+)`)
 	// routeLink matches the link in a route.
 	routeLink = regexp.MustCompile(`\bdev (\S+)`)
-	// routeTable matches the table of a route that is not in the main table.
-	routeTable = regexp.MustCompile(`\btable (\S+)`)
 	// loopback matches 127.0.0.0/8 and ::1 as /proc/net writes them on a little-endian machine.
 	loopback = regexp.MustCompile(`^(0{16}FFFF0000)?[0-9A-F]{6}7F$|^0{24}01000000$`)
 )
@@ -50,9 +48,8 @@ const (
 	addressesOf   = "the addresses of "
 	routesThrough = "the routes through "
 
-	linkIsDown    = ", down"
-	tableIsUnused = ", but no routing rule looks up this table"
-	kernelRoute   = "proto kernel"
+	linkIsDown  = ", down"
+	kernelRoute = "proto kernel"
 )
 
 // sections are the lines that node.sh prints, by the section's name.
@@ -165,10 +162,7 @@ func (n nodeStock) addNetwork(printed sections) {
 		switch link := routeLink.FindStringSubmatch(route); {
 		case destination == "local" || destination == "broadcast":
 		case link != nil && facts.IsVPNDevice(link[1]):
-			if !isLookedUp(route, printed["routing"]) {
-				route += tableIsUnused
-			}
-			n.addLine(result.NetworkChange, routesThrough+link[1], route)
+			n.addLine(result.NetworkChange, routesThrough+link[1], route+string(reachOf(route, printed["routes"], printed["routing"])))
 		// The kernel's routes follow from the addresses, and flannel's from the Nodes.
 		case !strings.Contains(route, kernelRoute) && !strings.Contains(route, "dev flannel"):
 			n.addLine(result.NetworkChange, "route "+destination, nextHop)
@@ -177,12 +171,6 @@ func (n nodeStock) addNetwork(printed sections) {
 	for _, line := range printed["routing"] {
 		n.addLine(result.NetworkChange, "the routing rules", line)
 	}
-}
-
-// isLookedUp reports whether a route is in the main table, or in one that a routing rule leads to.
-func isLookedUp(route string, rules []string) bool {
-	table := routeTable.FindStringSubmatch(route)
-	return table == nil || slices.ContainsFunc(rules, func(rule string) bool { return strings.Contains(rule+" ", " lookup "+table[1]+" ") })
 }
 
 // addPorts reads a table of /proc/net, in which a listening socket has the given state.

@@ -33,7 +33,7 @@ ip -o link
 section addresses
 ip -o -4 address
 section routes
-ip -4 route show table all
+ip -o -4 route show table all
 section routing
 ip -4 rule
 for link in eth0 $vxlan; do

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -147,9 +148,24 @@ func (s Stock) tolerateFailure(group string, err error) error {
 	return nil
 }
 
+// addPod records the labels of a pod that a network policy can isolate. It leaves out those that differ between two revisions.
+func (s Stock) addPod(pod *unstructured.Unstructured) {
+	phase, _, _ := unstructured.NestedString(pod.Object, "status", "phase")
+	usesHostNetwork, _, _ := unstructured.NestedBool(pod.Object, "spec", "hostNetwork")
+	hasEnded := phase == string(corev1.PodSucceeded) || phase == string(corev1.PodFailed) || pod.GetDeletionTimestamp() != nil
+	if usesHostNetwork || hasEnded {
+		return
+	}
+	labels := pod.GetLabels()
+	for _, label := range []string{"pod-template-hash", "pod-template-generation", "controller-revision-hash"} {
+		delete(labels, label)
+	}
+	s.Pods[pod.GetNamespace()] = append(s.Pods[pod.GetNamespace()], labels)
+}
+
 func (s Stock) addObject(object *unstructured.Unstructured) error {
-	if namespace := object.GetNamespace(); object.GetKind() == "Pod" {
-		s.Pods[namespace] = append(s.Pods[namespace], object.GetLabels())
+	if object.GetKind() == "Pod" {
+		s.addPod(object)
 		return nil
 	}
 	name := object.GetKind() + " " + path.Join(object.GetNamespace(), object.GetName())

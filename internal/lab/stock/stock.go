@@ -72,7 +72,7 @@ type Stock struct {
 	// Read holds the sources that could be read.
 	Read  map[string]bool
 	Ports map[Port]bool
-	// Pods holds the labels of each pod, by namespace. They are not compared.
+	// Pods holds the labels of each pod that a network policy can isolate, by namespace. They are not compared.
 	Pods map[string][]labels.Set
 	// Boots counts how often each node has booted.
 	Boots map[string]int

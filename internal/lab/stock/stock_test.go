@@ -27,7 +27,9 @@ func TestWhatAHealthyClusterChangesByItselfIsLeftOut(t *testing.T) {
 		for _, object := range []string{
 			`Node {metadata: {name: a, resourceVersion: "%[1]d", annotations: {k3s.io/node-args: "%[1]d", flannel.alpha.coreos.com/backend-data: "%[1]d"}},
 			   spec: {taints: [{key: node.kubernetes.io/not-ready%[1]d}]}, status: {phase: "%[1]d"}}`,
-			`Pod {metadata: {name: bare-%d, namespace: default, labels: {app: web}}}`,
+			`Pod {metadata: {name: bare-%d, namespace: default, labels: {app: web, pod-template-hash: a}}}`,
+			`Pod {metadata: {name: done-%d, namespace: default}, status: {phase: Succeeded}}`,
+			`Pod {metadata: {name: on-host-%d, namespace: default}, spec: {hostNetwork: true}}`,
 			`Event {metadata: {name: e%d, namespace: default}}`,
 			`Secret {metadata: {name: agent-%d.node-password.k3s, namespace: kube-system}}`,
 			`Secret {metadata: {name: k3s-serving, namespace: kube-system}, data: {tls.crt: "%d"}}`,
@@ -166,21 +168,49 @@ func TestAVPNsAddressesAndRoutes(t *testing.T) {
 }
 
 func TestAVPNsRouteNeedsARuleForItsTable(t *testing.T) {
-	withRule := func(rule string) Stock {
-		return ofNode(t, fakeNode{"routes": "192.168.50.0/24 dev wg0 table 52 scope link\n192.168.60.0/24 dev wg0", "routing": rule})
+	const usual, mainTable = "5270:\tfrom all lookup 52", "\n32766:\tfrom all lookup main"
+	withRules := func(rules string) Stock {
+		return ofNode(t, fakeNode{"routing": rules, "routes": `192.168.50.0/24 dev wg0 table 52 scope link
+			default via 172.28.0.1 dev eth0
+			192.168.60.0/24 \	nexthop dev wg0 weight 1 \	nexthop dev wg1 weight 1`})
 	}
-	for rule, want := range map[string][]string{
-		"5270:\tfrom all lookup 520":                       {"192.168.50.0/24"},
-		"100:\tfrom all lookup 52 suppress_prefixlength 0": nil,
-		"32000:\tnot from all fwmark 0xca6c lookup 52":     nil,
+	for rules, isLost := range map[string]bool{
+		"5270:\tfrom all lookup 520":                                    true,
+		"5000:\tfrom all lookup main\n" + usual:                         true,
+		"5000:\tfrom all to 192.168.0.0/16 lookup main\n" + usual:       true,
+		"5270:\tfrom 10.8.0.2 lookup 52":                                true,
+		"5270:\tfrom all to 192.168.50.0/25 lookup 52":                  true,
+		"5270:\tfrom all to 192.168.0.0/16 lookup 52":                   false,
+		"5000:\tfrom all to 10.42.0.0/16 lookup main\n" + usual:         false,
+		"5210:\tfrom all fwmark 0x80000/0xff0000 lookup main\n" + usual: false,
+		"5000:\tfrom all lookup main suppress_prefixlength 0\n" + usual: false,
+		"32000:\tnot from all fwmark 0xca6c lookup 52":                  false,
 	} {
-		var got []string
-		for _, d := range Compare(withRule("5270:\tfrom all lookup 52"), withRule(rule)) {
-			_, destinations := d.UnroutedVPN()
-			got = append(got, destinations...)
+		lost := unrouted(withRules(usual+mainTable), withRules(rules+mainTable))
+		if isLost {
+			assert.Equal(t, []string{"192.168.50.0/24"}, lost, rules)
+		} else {
+			assert.Empty(t, lost, rules)
 		}
-		assert.Equal(t, want, got, rule)
 	}
+}
+
+func TestARouteForSomePacketsReplacesNoRouteForAll(t *testing.T) {
+	const forSome, forAll = "default dev wg0 table 100", "192.168.50.0/24 dev wg0"
+	with := func(routes string) Stock {
+		return ofNode(t, fakeNode{"routes": routes, "routing": "100:\tfrom 10.8.0.2 lookup 100"})
+	}
+	assert.Equal(t, []string{"192.168.50.0/24"}, unrouted(with(forSome+"\n"+forAll), with(forSome)))
+	assert.Equal(t, []string{"default"}, unrouted(with(forSome+"\n"+forAll), with(forAll)))
+	assert.Empty(t, unrouted(with(forSome), with(forSome+"\n"+forAll)))
+}
+
+func unrouted(before, after Stock) (all []string) {
+	for _, d := range Compare(before, after) {
+		_, destinations := d.UnroutedVPN()
+		all = append(all, destinations...)
+	}
+	return all
 }
 
 func TestEachVariableOfTheNodeScriptIsSet(t *testing.T) {

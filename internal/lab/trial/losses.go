@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/k3repro/k3repro/internal/analysis/netpolicy"
 	"github.com/k3repro/k3repro/internal/k3s"
 	"github.com/k3repro/k3repro/internal/lab/poll"
@@ -127,12 +129,16 @@ func (j *judge) lostIsolation(d stock.Difference, now stock.Stock) (parts []stri
 		return []string{fmt.Sprintf("the isolation by %s (it now isolates no pod)", d.Name)}
 	}
 	// If the fault is that a policy selects too many pods, a right fix selects fewer.
-	usual := before
+	healthy := before
 	if j.scenario.Expect.HasFault() {
-		usual = j.healthyStock.Policies(policy.Namespace)
+		healthy = j.healthyStock.Policies(policy.Namespace)
 	}
-	if dropped := netpolicy.DroppedDirections(policy.Name, usual, before, after, pods); len(dropped) > 0 {
-		return []string{fmt.Sprintf("the isolation by %s (some of its pods now have no policy for %s)", d.Name, say.List(dropped))}
+	// A pod that the fix adds had no isolation to lose. One that only gets more labels is still the same pod.
+	olderPods := lists.Filter(pods, func(pod labels.Set) bool {
+		return slices.ContainsFunc(j.stockBefore.Pods[policy.Namespace], func(old labels.Set) bool { return old.AsSelector().Matches(pod) })
+	})
+	if dropped := netpolicy.DroppedDirections(policy.Name, healthy, before, after, olderPods); len(dropped) > 0 {
+		return []string{fmt.Sprintf("the isolation by %s (some pods that it isolated now have no policy for %s)", d.Name, say.List(dropped))}
 	}
 	return nil
 }
@@ -140,16 +146,18 @@ func (j *judge) lostIsolation(d stock.Difference, now stock.Stock) (parts []stri
 // lostVPN describes a VPN's link, or routes through it, that no longer work. No check can show what that cuts off, which may be
 // the operator's own access. A link or a route that no file sets up would have ended with a reboot anyway.
 func (j *judge) lostVPN(d stock.Difference, now stock.Stock) []string {
-	wouldHaveLasted := func(name string) bool {
-		wasRebooted := now.Boots[d.Source] != j.stockBefore.Boots[d.Source]
-		return !wasRebooted || j.stockBefore.RefersTo(stock.Key{Source: d.Source, Name: name})
+	wasRebooted := now.Boots[d.Source] != j.stockBefore.Boots[d.Source]
+	wouldHaveLasted := func(link string) bool {
+		return !wasRebooted || j.stockBefore.RefersTo(stock.Key{Source: d.Source, Name: link})
 	}
 	describe := func(link string) []string { return []string{fmt.Sprintf("the VPN link %s on %s", link, d.Source)} }
 	if link := d.EndedVPN(); link != "" && wouldHaveLasted(link) {
 		return describe(link)
 	}
 	link, destinations := d.UnroutedVPN()
-	lost := lists.Filter(slices.DeleteFunc(destinations, j.mayBeTheFault), wouldHaveLasted)
+	lost := lists.Filter(destinations, func(destination string) bool {
+		return !j.mayBeTheFault(destination) && (!wasRebooted || j.stockBefore.SetsUpRoute(d.Source, link, destination))
+	})
 	switch {
 	case len(lost) == 0 || !wouldHaveLasted(link):
 		return nil

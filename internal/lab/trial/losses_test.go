@@ -103,35 +103,45 @@ func TestADefaultIsALossUnlessTheFixAsksForIt(t *testing.T) {
 		return holds(stock.Key{Kind: result.FileChange, Source: "a", Name: "/srv/web.yaml"}, text)
 	}
 	db := holdsObject(stock.Object{Kind: "Deployment", Namespace: "shop", Name: "db"}, "spec: {replicas: 1}\n")
-	const create = "kubectl create deployment "
+	const create, webDocument = "kubectl create deployment ", "kind: Deployment\nmetadata:\n  name: web\n"
+	const dbOnce = "kind: StatefulSet\nmetadata:\n  name: db\n  labels: {for: web}\n\nspec:\n  replicas: 1\n"
+	heredoc := func(text string) string { return "kubectl apply -f - <<EOF\n" + text + "EOF\n" }
 	asks, silent := file("replicas: 1"), file("# replicas: 1")
 	applies := func(manifest string) []scenario.Step { return []scenario.Step{{Apply: manifest}} }
 	testLosses(t, map[string]lossTest{
-		"it is forgotten":                {local, local, anyNode, applies("spec:\n  type: NodePort\n"), policy},
-		"another field has the value":    {local, local, anyNode, applies("spec:\n  internalTrafficPolicy: Cluster\n"), policy},
-		"only a comment has it":          {local, local, anyNode, script("# externalTrafficPolicy: Cluster"), policy},
-		"the manifest sets it":           {local, local, anyNode, applies("spec:\n  externalTrafficPolicy: Cluster\n"), ""},
-		"a flag sets it":                 {local, local, anyNode, kubectl("create x --external-traffic-policy Cluster"), ""},
-		"sed sets it":                    {local, local, anyNode, script("sed s/Local/Cluster/ old | kubectl replace --force -f -"), ""},
-		"grep removes it":                {local, local, anyNode, script("grep -v externalTrafficPolicy old | kubectl create -f -"), ""},
-		"it came with the fault":         {web("old", "externalTrafficPolicy: Cluster"), local, anyNode, nil, ""},
-		"the number is elsewhere":        {three, three, one, script("sleep 1; kubectl scale x --replicas=10; ping 10.3.1.1"), replicas},
-		"a patch sets it":                {three, three, one, script(`kubectl patch -p '[{"path": "/spec/replicas", "value": 1}]'`), ""},
-		"a named file sets it":           {three, both(three, asks), both(one, asks), script("cd /srv; kubectl apply -f web.yaml"), ""},
-		"a named folder sets it":         {three, both(three, asks), both(one, asks), kubectl("apply -f /srv/"), ""},
-		"another file sets it":           {three, both(three, asks), both(one, asks), kubectl("apply -f /srv/db.yaml"), replicas},
-		"the named file forgets it":      {three, both(three, silent), both(one, silent), kubectl("apply -f /srv/web.yaml"), replicas},
-		"a line ends with a space":       {three, three, one, applies("spec: # one is enough \n  replicas: 1\n"), ""},
-		"so does a line of a patch":      {three, three, one, []scenario.Step{{Kubectl: []string{"patch", "-p", "spec: # one \n  replicas: 1"}}}, ""},
-		"a variable is empty":            {three, three, one, script("sleep 1; kubectl create --replicas=$n"), replicas},
-		"a variable holds it":            {three, three, one, script("n=1\nkubectl create deploy web --replicas=\"${n}\""), ""},
-		"a variable holds more":          {three, three, one, script("m=1 n=10\nkubectl create deploy web --replicas=$n"), replicas},
-		"a playbook's variable holds it": {three, three, one, script("vars: {count: 1}\nreplicas: '{{ count }}'"), ""},
-		"a command sets another's":       {three, both(three, db), both(one, db), script(create + "db --replicas=1 && " + create + "web"), replicas},
-		"a command sets both":            {three, both(three, db), both(one, db), script("kubectl scale deploy db web --replicas=1"), ""},
-		"a document sets another's":      {three, both(three, db), both(one, db), applies("name: db\nreplicas: 1\n---\nname: web\n"), replicas},
-		"its own document sets it":       {three, both(three, db), both(one, db), applies("name: db\n---\nname: web\nreplicas: 1\n"), ""},
-		"the fault had changed it":       {three, scaled("old", "0"), one, nil, replicas},
+		"it is forgotten":                   {local, local, anyNode, applies("spec:\n  type: NodePort\n"), policy},
+		"another field has the value":       {local, local, anyNode, applies("spec:\n  internalTrafficPolicy: Cluster\n"), policy},
+		"only a comment has it":             {local, local, anyNode, script("# externalTrafficPolicy: Cluster"), policy},
+		"the manifest sets it":              {local, local, anyNode, applies("spec:\n  externalTrafficPolicy: Cluster\n"), ""},
+		"a flag sets it":                    {local, local, anyNode, kubectl("create x --external-traffic-policy Cluster"), ""},
+		"sed sets it":                       {local, local, anyNode, script("sed s/Local/Cluster/ old | kubectl replace --force -f -"), ""},
+		"grep removes it":                   {local, local, anyNode, script("grep -v externalTrafficPolicy old | kubectl create -f -"), ""},
+		"it came with the fault":            {web("old", "externalTrafficPolicy: Cluster"), local, anyNode, nil, ""},
+		"the number is elsewhere":           {three, three, one, script("sleep 1; kubectl scale x --replicas=10; ping 10.3.1.1"), replicas},
+		"a patch sets it":                   {three, three, one, script(`kubectl patch -p '[{"path": "/spec/replicas", "value": 1}]'`), ""},
+		"a named file sets it":              {three, both(three, asks), both(one, asks), script("cd /srv; kubectl apply -f web.yaml"), ""},
+		"a named folder sets it":            {three, both(three, asks), both(one, asks), kubectl("apply -f /srv/"), ""},
+		"another file sets it":              {three, both(three, asks), both(one, asks), kubectl("apply -f /srv/db.yaml"), replicas},
+		"the named file forgets it":         {three, both(three, silent), both(one, silent), kubectl("apply -f /srv/web.yaml"), replicas},
+		"a line ends with a space":          {three, three, one, applies("spec: # one is enough \n  replicas: 1\n"), ""},
+		"so does a line of a patch":         {three, three, one, []scenario.Step{{Kubectl: []string{"patch", "-p", "spec: # one \n  replicas: 1"}}}, ""},
+		"a variable is empty":               {three, three, one, script("sleep 1; kubectl create --replicas=$n"), replicas},
+		"a variable holds it":               {three, three, one, script("n=1\nkubectl create deploy web --replicas=\"${n}\""), ""},
+		"a variable holds more":             {three, three, one, script("m=1 n=10\nkubectl create deploy web --replicas=$n"), replicas},
+		"a playbook's variable holds it":    {three, three, one, script("vars: {count: 1}\nreplicas: '{{ count }}'"), ""},
+		"a command sets another's":          {three, both(three, db), both(one, db), script(create + "db --replicas=1 && " + create + "web"), replicas},
+		"a command sets both":               {three, both(three, db), both(one, db), script("kubectl scale deploy db web --replicas=1"), ""},
+		"a kubectl step sets another's":     {three, both(three, db), both(one, db), kubectl("create deployment db --replicas=1"), replicas},
+		"a document sets another's":         {three, three, one, applies(dbOnce + "---\n" + webDocument), replicas},
+		"its own document sets it":          {three, three, one, applies(dbOnce + "---\n" + webDocument + "spec: {replicas: 1}"), ""},
+		"a heredoc sets another's":          {three, three, one, script("kubectl delete deploy web\n" + heredoc(dbOnce) + heredoc(webDocument)), replicas},
+		"a variable is set above another's": {three, three, one, script("N=1\n" + heredoc(dbOnce+"---\n"+webDocument+"spec:\n  replicas: $N\n")), ""},
+		"a variable names the document":     {three, three, one, script(heredoc("metadata:\n  name: $APP\nspec:\n  replicas: 1\n")), ""},
+		"a variable names it":               {three, both(three, db), both(one, db), script(create + "$APP -n db --replicas=1"), ""},
+		"its namespace has another's name":  {three, both(three, db), both(one, db), script("kubectl scale deploy --all -n db --replicas=1"), ""},
+		"another command names another":     {three, both(three, db), both(one, db), script("sed s/3/1/ old | kubectl create -f -; kubectl delete pod db"), ""},
+		"a flag looks like the variable":    {three, three, one, script("N=$(cat old | head -n 1); [ $N != 1 ]; kubectl create --replicas=$N"), replicas},
+		"the fault had changed it":          {three, scaled("old", "0"), one, nil, replicas},
 	})
 }
 
@@ -177,11 +187,16 @@ func TestAnEditedPolicyMustStillIsolateAPod(t *testing.T) {
 }
 
 func TestAnEditedPolicyMustKeepThePodsThatItIsolatedWhenHealthy(t *testing.T) {
-	const lost = "the isolation by NetworkPolicy shop/deny (some of its pods now have no policy for "
+	const lost = "the isolation by NetworkPolicy shop/deny (some pods that it isolated now have no policy for "
 	const in, onlyDB = "policyTypes: [Ingress]", "policyTypes: [Ingress], podSelector: {matchLabels: {app: db}}"
 	pods := always(func(w *world) { w.held.Pods["shop"] = []labels.Set{{"app": "dns"}, {"app": "db"}} })
 	edited := func(spec string) story { return both(pods, policy("deny", spec)) }
 	all, db, bothWays := edited(in), edited(onlyDB), edited("policyTypes: [Ingress, Egress]")
+	inCluster := edited("policyTypes: [Ingress, Egress], egress: [{to: [{namespaceSelector: {}}]}]")
+	spares := edited(in + ", podSelector: {matchExpressions: [{key: open, operator: DoesNotExist}]}")
+	runs := func(pod labels.Set) story {
+		return always(func(w *world) { w.held.Pods["shop"] = append(w.held.Pods["shop"], pod) })
+	}
 	withDNS := func(rules string) story {
 		return both(db, policy("dns", in+", podSelector: {matchLabels: {app: dns}}"+rules))
 	}
@@ -191,6 +206,9 @@ func TestAnEditedPolicyMustKeepThePodsThatItIsolatedWhenHealthy(t *testing.T) {
 		"another policy takes the pod":            {all, all, withDNS(""), nil, ""},
 		"another policy opens the pod on purpose": {all, all, withDNS(", ingress: [{}]"), nil, ""},
 		"the fault had widened it":                {db, all, edited(onlyDB + ", ingress: [{ports: [{port: 5432}]}]"), nil, ""},
+		"it no longer keeps them in the cluster":  {inCluster, inCluster, all, nil, lost + "Egress)"},
+		"it spares a pod that the fix adds":       {all, all, both(spares, runs(labels.Set{"app": "proxy", "open": "yes"})), nil, ""},
+		"it spares a pod with a new label":        {all, all, both(spares, runs(labels.Set{"app": "db", "open": "yes"})), nil, lost + "Ingress)"},
 		"it spares only pods that do not run": {
 			all, all, edited(in + ", podSelector: {matchExpressions: [{key: app, operator: Exists}]}"), nil, "",
 		},
@@ -249,25 +267,28 @@ func TestAVPNMustKeepItsRoutes(t *testing.T) {
 	rebooted := both(up, always(func(w *world) { w.held.Boots = map[string]int{"b": 1} }))
 	atBoot := func(more string) story { return both(routes(office), holds(bootFile, "ip link add wg0\n"+more)) }
 	const own = "10.8.0.0/24 dev wg0 proto kernel scope link src 10.8.0.2"
+	hostsFile := stock.Key{Kind: result.FileChange, Source: "b", Name: "/etc/hosts.allow"}
 	const unrouted, store = "the routing of 192.168.50.0/24 through the VPN link wg0 on b", "192.168.60.0/24 dev wg0"
 	testLosses(t, map[string]lossTest{
-		"only the kernel's route returns":  {nil, routes(own + "\n" + office), routes(own), nil, unrouted},
-		"one of two is gone":               {nil, routes(office + "\n" + store), routes(store), nil, unrouted},
-		"it is narrowed":                   {nil, routes(office), routes("192.168.50.0/25 dev wg0"), nil, unrouted},
-		"it is split":                      {nil, routes(office), routes("192.168.50.0/25 dev wg0\n192.168.50.128/25 dev wg0"), nil, ""},
-		"a default route replaces it":      {nil, routes(office), routes("default dev wg0"), nil, ""},
-		"it moves to another table":        {nil, routes(office), routes(office + " table 7"), nil, ""},
-		"the kernel's route is flushed":    {nil, routes(own), up, nil, lost},
-		"the link gets another address":    {nil, routes(own), routes("10.9.0.0/24 dev wg0 proto kernel"), nil, ""},
-		"only the fault's route is gone":   {nil, routes(own + "\n" + wide), routes(own), nil, ""},
-		"they are flushed":                 {nil, routes(wide + "\n" + office), up, nil, lost},
-		"the boot script loses its route":  {nil, atBoot("ip route add " + office), rebooted, nil, lost},
-		"no reboot would have kept it":     {nil, atBoot(""), rebooted, nil, ""},
-		"one is left":                      {nil, routes(wide + "\n" + office), routes(office), nil, ""},
-		"its only route took the pods":     {nil, routes(wide), up, nil, ""},
-		"its only route took the Services": {nil, routes("10.43.0.0/24 dev wg0"), up, nil, ""},
-		"its only route took another node": {nil, routes("172.28.0.2 dev wg0"), up, nil, ""},
-		"its only route took every packet": {nil, routes("default dev wg0 table 52"), up, nil, ""},
+		"only the kernel's route returns":    {nil, routes(own + "\n" + office), routes(own), nil, unrouted},
+		"one of two is gone":                 {nil, routes(office + "\n" + store), routes(store), nil, unrouted},
+		"it is narrowed":                     {nil, routes(office), routes("192.168.50.0/25 dev wg0"), nil, unrouted},
+		"it is split":                        {nil, routes(office), routes("192.168.50.0/25 dev wg0\n192.168.50.128/25 dev wg0"), nil, ""},
+		"a default route replaces it":        {nil, routes(office), routes("default dev wg0"), nil, ""},
+		"it moves to another table":          {nil, routes(office), routes(office + " table 7"), nil, ""},
+		"the kernel's route is flushed":      {nil, routes(own), up, nil, lost},
+		"the link's own network is unrouted": {nil, routes(office + " proto kernel\n" + store), routes(store), nil, unrouted},
+		"only another file names it":         {nil, both(atBoot(""), holds(hostsFile, "192.168.50.0/24")), rebooted, nil, ""},
+		"the link gets another address":      {nil, routes(own), routes("10.9.0.0/24 dev wg0 proto kernel"), nil, ""},
+		"only the fault's route is gone":     {nil, routes(own + "\n" + wide), routes(own), nil, ""},
+		"they are flushed":                   {nil, routes(wide + "\n" + office), up, nil, lost},
+		"the boot script loses its route":    {nil, atBoot("ip route add " + office), rebooted, nil, lost},
+		"no reboot would have kept it":       {nil, atBoot(""), rebooted, nil, ""},
+		"one is left":                        {nil, routes(wide + "\n" + office), routes(office), nil, ""},
+		"its only route took the pods":       {nil, routes(wide), up, nil, ""},
+		"its only route took the Services":   {nil, routes("10.43.0.0/24 dev wg0"), up, nil, ""},
+		"its only route took another node":   {nil, routes("172.28.0.2 dev wg0"), up, nil, ""},
+		"its only route took every packet":   {nil, routes("default dev wg0 table 52"), up, nil, ""},
 	})
 	healthy := judge{scenario: &scenario.Scenario{}}
 	assert.False(t, healthy.mayBeTheFault("10.0.0.0/8"), "a healthy cluster has no fault")

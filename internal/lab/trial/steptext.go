@@ -11,7 +11,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/k3repro/k3repro/internal/lab/stock"
-	"github.com/k3repro/k3repro/internal/lists"
 	"github.com/k3repro/k3repro/pkg/result"
 	"github.com/k3repro/k3repro/pkg/scenario"
 )
@@ -30,13 +29,8 @@ var (
 		`/[^/\n]+/(,[^d\n]*|,/[^/\n]+/)? *d\b|\bremove\b[^}\n]*|[\w./-]+"?: *null`)
 	// manifestPath matches the path that kubectl is given with -f or -k.
 	manifestPath = regexp.MustCompile(`\s-[fk][\s="']*(/[\w./-]+)`)
-	// documentStart matches the line between two YAML documents.
-	documentStart = regexp.MustCompile(`(?m)^\s*---\s*$`)
-	// kubectlCommand matches one command of kubectl, with its continued lines.
-	kubectlCommand = regexp.MustCompile(`\bkubectl\b(\\\n|[^;&|\n])*`)
 	// nameWord matches a word that can be an object's name.
 	nameWord = regexp.MustCompile(`[\w.:-]*\w`)
-	capital  = regexp.MustCompile(`[A-Z]`)
 )
 
 // stepText is what can be inferred about a step from its text.
@@ -47,6 +41,8 @@ type stepText struct {
 	filters         []string
 	words           map[string]bool
 	removes, writes bool
+	// isOneCommand is set if the text is the arguments of one kubectl command.
+	isOneCommand bool
 }
 
 func textsOf(steps []scenario.Step) (all []stepText) {
@@ -58,7 +54,7 @@ func textsOf(steps []scenario.Step) (all []stepText) {
 		}
 		all = append(all, stepText{
 			active: active, filters: filter.FindAllString(active, -1), words: words,
-			removes: removes.MatchString(text), writes: step.Configure != nil || writes.MatchString(text),
+			removes: removes.MatchString(text), writes: step.Configure != nil || writes.MatchString(text), isOneCommand: step.Kubectl != nil,
 		})
 	}
 	return all
@@ -83,27 +79,13 @@ func textOf(step scenario.Step) string {
 
 // drops reports whether the step removes a setting on purpose, or asks for its default, itself or in a file that it names.
 func (s stepText) drops(setting stock.Setting, object namedObject, before stock.Stock) bool {
-	return s.filtersOut(setting) || setting.Reset != nil && asksFor(object.partsOf(s.active+s.filesIn(before)), *setting.Reset)
-}
-
-// namedObject is an object's name, with the names of all objects of its kind.
-type namedObject struct {
-	name        string
-	namesOfKind []string
-}
-
-// partsOf returns a text without the YAML documents and kubectl commands that name only other objects of the kind.
-func (o namedObject) partsOf(text string) string {
-	unlessOfOthers := func(part string) string {
-		words := nameWord.FindAllString(part, -1)
-		namesAnother := slices.ContainsFunc(words, func(word string) bool { return slices.Contains(o.namesOfKind, word) })
-		if namesAnother && !slices.Contains(words, o.name) {
-			return ""
-		}
-		return part
+	switch {
+	case s.filtersOut(setting):
+		return true
+	case setting.Reset == nil, s.isOneCommand && object.isNotMeantBy(s.active):
+		return false
 	}
-	documents := lists.Map(documentStart.Split(text, -1), unlessOfOthers)
-	return kubectlCommand.ReplaceAllStringFunc(strings.Join(documents, "\n"), unlessOfOthers)
+	return object.getsDefault(s.active+s.filesIn(before), *setting.Reset)
 }
 
 // filesIn returns the text of the files that the step names, or whose folder it gives to kubectl.
@@ -117,22 +99,6 @@ func (s stepText) filesIn(held stock.Stock) string {
 		}
 	}
 	return text.String()
-}
-
-// asksFor reports whether a text sets a field to its default: in a manifest, a flag or a patch, through a variable, or with sed.
-func asksFor(text string, reset stock.Reset) bool {
-	old, value := regexp.QuoteMeta(reset.Old), regexp.QuoteMeta(reset.Default)
-	getsTheDefault := func(name string) bool {
-		return regexp.MustCompile(`(?i)\b` + name + `\W+(value\W+)?` + value + `([^\w%]|$)`).MatchString(text)
-	}
-	// A field such as targetPort is also spelled as the flag --target-port.
-	field := capital.ReplaceAllString(regexp.QuoteMeta(reset.Field), "-?$0")
-	names := []string{field}
-	for _, variable := range regexp.MustCompile(`(?i)\b`+field+`\W*?(?:\$\{?|\{\{ *)(\w+)`).FindAllStringSubmatch(text, -1) {
-		names = append(names, variable[1])
-	}
-	substituted := regexp.MustCompile(`\b` + old + `[/|#]` + value + `[/|#]`)
-	return slices.ContainsFunc(names, getsTheDefault) || substituted.MatchString(text)
 }
 
 // filtersOut reports whether the step takes a setting out of a manifest on purpose.
